@@ -1,0 +1,1 @@
+"""Typed TensorFlow ops, and a small runtime that builds and runs graphs of them."""

@@ -1,0 +1,1 @@
+"""TensorFlow's message types and their files: the layer below everything else."""

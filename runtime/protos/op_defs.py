@@ -1,0 +1,14 @@
+"""Facts that both the generator and the core read from an OpDef."""
+
+import re
+from collections.abc import Container
+
+from opsmith.protos.messages import OpDef
+
+
+def successor_of(op_def: OpDef, op_names: Container[str]) -> str | None:
+    """The op that replaces a removed one: the first that its explanation names."""
+    for word in re.findall(r"[A-Z][\w>]*", op_def.deprecation.explanation):
+        if word != op_def.name and word in op_names:
+            return str(word)
+    return None
