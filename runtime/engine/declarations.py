@@ -1,0 +1,106 @@
+"""The part of TensorFlow's C API that we call, as cffi reads it.
+
+It is parsed at every start, so it lists only what is used. Enums are plain ints.
+"""
+
+_OPAQUE = """
+    TF_Status TF_Tensor TF_TString TF_Library TF_Graph TF_Operation TF_Function
+    TF_OperationDescription TF_ImportGraphDefOptions TF_Session TF_SessionOptions
+    TF_Server TFE_ContextOptions TFE_Context TFE_Op TFE_TensorHandle
+    TFE_CancellationManager
+"""
+
+DECLARATIONS = "".join(f"typedef struct {n} {n};" for n in _OPAQUE.split()) + """
+typedef struct { const void* data; size_t length; void* deallocator; } TF_Buffer;
+typedef struct { TF_Operation* oper; int index; } TF_Output;
+typedef struct { TF_Operation* oper; int index; } TF_Input;
+
+const char* TF_Version(void);
+
+TF_Status* TF_NewStatus(void);
+void TF_DeleteStatus(TF_Status*);
+int TF_GetCode(TF_Status*);
+const char* TF_Message(TF_Status*);
+
+TF_Buffer* TF_NewBuffer(void);
+void TF_DeleteBuffer(TF_Buffer*);
+
+TF_Buffer* TF_GetAllOpList(void);
+TF_Buffer* TF_GetRegisteredKernelsForOp(const char*, TF_Status*);
+TF_Library* TF_LoadLibrary(const char*, TF_Status*);
+TF_Buffer TF_GetOpList(TF_Library*);
+
+TF_Tensor* TF_AllocateTensor(int, const int64_t*, int, size_t);
+TF_Tensor* TF_NewTensor(int, const int64_t*, int, void*, size_t, void*, void*);
+TF_Tensor* TF_TensorMaybeMove(TF_Tensor*);
+void TF_DeleteTensor(TF_Tensor*);
+int TF_NumDims(TF_Tensor*);
+int64_t TF_Dim(TF_Tensor*, int);
+int TF_TensorType(TF_Tensor*);
+size_t TF_TensorByteSize(TF_Tensor*);
+char* TF_TensorData(TF_Tensor*);
+void TF_StringInit(char*);
+void TF_StringCopy(char*, const char*, size_t);
+const char* TF_StringGetDataPointer(char*);
+size_t TF_StringGetSize(char*);
+void TF_StringDealloc(char*);
+
+TF_Graph* TF_NewGraph(void);
+void TF_DeleteGraph(TF_Graph*);
+TF_ImportGraphDefOptions* TF_NewImportGraphDefOptions(void);
+void TF_DeleteImportGraphDefOptions(TF_ImportGraphDefOptions*);
+void TF_ImportGraphDefOptionsAddInputMapping(
+    TF_ImportGraphDefOptions*, const char*, int, TF_Output);
+void TF_ImportGraphDefOptionsRemapControlDependency(
+    TF_ImportGraphDefOptions*, const char*, TF_Operation*);
+void TF_ImportGraphDefOptionsSetValidateColocationConstraints(
+    TF_ImportGraphDefOptions*, unsigned char);
+void TF_GraphImportGraphDef(
+    TF_Graph*, TF_Buffer*, TF_ImportGraphDefOptions*, TF_Status*);
+TF_Operation* TF_GraphOperationByName(TF_Graph*, const char*);
+int TF_OperationNumOutputs(TF_Operation*);
+int TF_GraphGetTensorNumDims(TF_Graph*, TF_Output, TF_Status*);
+void TF_GraphGetTensorShape(TF_Graph*, TF_Output, int64_t*, int, TF_Status*);
+void TF_GraphGetOpDef(TF_Graph*, const char*, TF_Buffer*, TF_Status*);
+TF_OperationDescription* TF_NewOperation(TF_Graph*, const char*, const char*);
+void TF_SetDevice(TF_OperationDescription*, const char*);
+void TF_AddInput(TF_OperationDescription*, TF_Output);
+void TF_AddInputList(TF_OperationDescription*, TF_Output*, int);
+void TF_AddControlInput(TF_OperationDescription*, TF_Operation*);
+void TF_SetAttrValueProto(
+    TF_OperationDescription*, const char*, const char*, size_t, TF_Status*);
+TF_Operation* TF_FinishOperation(TF_OperationDescription*, TF_Status*);
+
+TF_SessionOptions* TF_NewSessionOptions(void);
+void TF_DeleteSessionOptions(TF_SessionOptions*);
+void TF_SetTarget(TF_SessionOptions*, const char*);
+void TF_SetConfig(TF_SessionOptions*, const char*, size_t, TF_Status*);
+TF_Session* TF_NewSession(TF_Graph*, TF_SessionOptions*, TF_Status*);
+void TF_CloseSession(TF_Session*, TF_Status*);
+void TF_DeleteSession(TF_Session*, TF_Status*);
+void TF_SessionRun(
+    TF_Session*, TF_Buffer*, TF_Output*, TF_Tensor**, int, TF_Output*, TF_Tensor**,
+    int, TF_Operation**, int, TF_Buffer*, TF_Status*);
+
+TF_Server* TF_NewServer(const char*, size_t, TF_Status*);
+void TF_ServerStart(TF_Server*, TF_Status*);
+const char* TF_ServerTarget(TF_Server*);
+
+TFE_ContextOptions* TFE_NewContextOptions(void);
+void TFE_DeleteContextOptions(TFE_ContextOptions*);
+void TFE_ContextOptionsSetConfig(TFE_ContextOptions*, const char*, size_t, TF_Status*);
+TFE_Context* TFE_NewContext(TFE_ContextOptions*, TF_Status*);
+void TFE_DeleteContext(TFE_Context*);
+void TFE_ContextAddFunctionDef(TFE_Context*, const char*, size_t, TF_Status*);
+TFE_TensorHandle* TFE_NewTensorHandle(TF_Tensor*, TF_Status*);
+void TFE_DeleteTensorHandle(TFE_TensorHandle*);
+int TFE_TensorHandleNumDims(TFE_TensorHandle*, TF_Status*);
+int64_t TFE_TensorHandleDim(TFE_TensorHandle*, int, TF_Status*);
+TF_Tensor* TFE_TensorHandleResolve(TFE_TensorHandle*, TF_Status*);
+TFE_Op* TFE_NewOp(TFE_Context*, const char*, TF_Status*);
+void TFE_DeleteOp(TFE_Op*);
+void TFE_OpSetDevice(TFE_Op*, const char*, TF_Status*);
+void TFE_OpAddInput(TFE_Op*, TFE_TensorHandle*, TF_Status*);
+void TFE_OpSetAttrValueProto(TFE_Op*, const char*, const char*, size_t, TF_Status*);
+void TFE_Execute(TFE_Op*, TFE_TensorHandle**, int*, TF_Status*);
+"""

@@ -1,0 +1,111 @@
+"""Finds and loads the C library in TensorFlow's wheel, without importing the wheel.
+
+`lib` holds the C functions and `ffi` is cffi's interface. Both load on first use.
+"""
+
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+from opsmith.engine.declarations import DECLARATIONS
+from opsmith.errors import TensorFlowMissingError
+
+if TYPE_CHECKING:
+    from cffi import FFI
+
+Pointer: TypeAlias = Any
+"""A C value. cffi makes their types at run time."""
+
+_FILE = (
+    "libtensorflow_cc.2.dylib" if sys.platform == "darwin" else "libtensorflow_cc.so.2"
+)
+_INSTALL = "install it with: pip install 'opsmith[run]'"
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+
+_lock = threading.Lock()
+_loaded: "tuple[FFI, Any] | None" = None
+
+
+def wheel_folder() -> str:
+    """The folder of the installed `tensorflow` package."""
+    spec = importlib.util.find_spec("tensorflow")
+    if spec is None or spec.origin is None:
+        raise TensorFlowMissingError(
+            f"this needs TensorFlow's runtime, which is not installed; {_INSTALL}"
+        )
+    return os.path.dirname(spec.origin)
+
+
+def load() -> "tuple[FFI, Any]":
+    """cffi's interface and TensorFlow's C functions, loaded once."""
+    global _loaded
+    with _lock:
+        if _loaded is None:
+            _loaded = _open(os.path.join(wheel_folder(), _FILE))
+        return _loaded
+
+
+def _open(path: str) -> "tuple[FFI, Any]":
+    import ctypes
+
+    try:
+        from cffi import FFI
+    except ImportError:
+        raise TensorFlowMissingError(
+            f"calling TensorFlow needs cffi, which is not installed; {_INSTALL}"
+        ) from None
+    # TensorFlow reads the level as it loads. Its notes on start-up are noise here.
+    os.environ.setdefault(_LOG_LEVEL, "1")
+    try:
+        # ctypes never closes a library. cffi would at exit, under running threads.
+        ctypes.CDLL(path)
+    except OSError as error:
+        raise TensorFlowMissingError(
+            f"cannot load TensorFlow's C library ({error}); this needs TensorFlow "
+            f"2.16 or newer on Linux or macOS; {_INSTALL}"
+        ) from None
+    interface = FFI()
+    interface.cdef(DECLARATIONS)
+    return interface, interface.dlopen(path)
+
+
+class _OnFirstUse:
+    """Stands for an object that is costly to get, and keeps each member looked up."""
+
+    def __init__(self, get: Callable[[], object]) -> None:
+        self._get = get
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # Asked by tools that inspect a module.
+            raise AttributeError(name)
+        member = self.__dict__[name] = getattr(self._get(), name)
+        return member
+
+
+ffi = cast("FFI", _OnFirstUse(lambda: load()[0]))
+lib: Any = _OnFirstUse(lambda: load()[1])
+
+
+def release() -> str:
+    """The version of the TensorFlow that is loaded, such as "2.22.0"."""
+    return read_text(lib.TF_Version())
+
+
+def read_text(text: Pointer) -> str:
+    return cast(bytes, ffi.string(text)).decode(errors="backslashreplace")
+
+
+def read_buffer(buffer: Pointer) -> bytes:
+    """A copy of what a `TF_Buffer` holds."""
+    return bytes(ffi.buffer(buffer.data, buffer.length)) if buffer.length else b""
+
+
+def take_buffer(buffer: Pointer) -> bytes:
+    """Reads and deletes a `TF_Buffer` that TensorFlow handed over."""
+    try:
+        return read_buffer(buffer)
+    finally:
+        lib.TF_DeleteBuffer(buffer)
