@@ -12,3 +12,17 @@ def successor_of(op_def: OpDef, op_names: Container[str]) -> str | None:
         if word != op_def.name and word in op_names:
             return str(word)
     return None
+
+
+def without_prose(op_def: OpDef) -> OpDef:
+    """A copy that has the facts alone."""
+    facts = OpDef()
+    facts.CopyFrom(op_def)
+    facts.summary = facts.description = ""
+    for argument in (*facts.input_arg, *facts.output_arg):
+        argument.description = ""
+    for attr in facts.attr:
+        attr.description = ""
+    if facts.HasField("deprecation"):
+        facts.deprecation.explanation = ""
+    return facts

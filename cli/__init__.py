@@ -1,0 +1,32 @@
+"""The `opsmith` command. Each command imports what it needs when it runs."""
+
+import io
+import sys
+
+import typer
+
+from opsmith.cli.failures import ReportingGroup
+from opsmith.cli.generate import generate
+from opsmith.cli.pull import pull
+
+__all__ = ["main"]
+
+app = typer.Typer(
+    cls=ReportingGroup,
+    help="Typed Python classes for every TensorFlow op, generated from OpDefs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(generate)
+
+registry = typer.Typer(help="Make registry folders.", no_args_is_help=True)
+registry.command()(pull)
+app.add_typer(registry, name="registry")
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="opsmith")
