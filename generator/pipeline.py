@@ -1,0 +1,123 @@
+"""Joins the stages: from a catalog of ops to a package on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opsmith.errors import FileError
+from opsmith.generator.embedding import data_files
+from opsmith.generator.existing import ExistingFolder, read_existing
+from opsmith.generator.formatting import Progress, format_files
+from opsmith.generator.modelling import build_model
+from opsmith.generator.render import render_package
+from opsmith.generator.selection import select
+from opsmith.generator.sources import Catalog
+from opsmith.generator.stamps import STAMPS, encode_stamps, make_stamp
+from opsmith.generator.writing import write_folder
+
+
+@dataclass(frozen=True)
+class Report:
+    classes: int
+    modules: int
+    left_out: dict[str, list[str]]
+    """The ops that got no class, by reason."""
+    notes: tuple[str, ...]
+    differences: dict[str, str]
+    """How the folder differed from the package: a few words for each such file."""
+
+
+def unformatted_texts(catalog: Catalog) -> dict[str, str]:
+    """What black is given for the whole catalog, by file name."""
+    return render_package(build_model(catalog, select(catalog).ops), catalog.release)
+
+
+def generate(
+    catalog: Catalog,
+    folder: Path,
+    *,
+    only: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    check: bool = False,
+    force: bool = False,
+    progress: Progress = lambda done, total: None,
+) -> Report:
+    """Writes the package, or with `check` only compares. `force` overwrites edits."""
+    selection = select(catalog, only, exclude)
+    model = build_model(catalog, selection.ops)
+    libraries = {source.library for source in catalog.ops if source.library}
+    existing = read_existing(folder, libraries)
+    if not check:
+        _refuse_foreign(folder, existing)
+
+    texts = render_package(model, catalog.release)
+    files = data_files(catalog, selection.ops, folder) | {"py.typed": b""}
+    files |= _formatted(texts, existing, progress)
+    files[STAMPS] = encode_stamps(
+        {name: make_stamp(files[name], texts.get(name, "")) for name in files}
+    )
+
+    differences = _compare(files, existing)
+    if differences and not check:
+        # Formatting is slow, and the folder may have changed meanwhile.
+        _write(folder, files, read_existing(folder, libraries), force)
+    modules = len({op.module for op in model.ops})
+    return Report(len(model.ops), modules, selection.left_out, model.notes, differences)
+
+
+def _formatted(
+    texts: dict[str, str], existing: ExistingFolder, progress: Progress
+) -> dict[str, bytes]:
+    """Formats each text, unless the folder holds black's result for that very text."""
+    files = {
+        name: content
+        for name, content in existing.files.items()
+        if name in texts and existing.stamps[name] == make_stamp(content, texts[name])
+    }
+    rest = {name: text for name, text in texts.items() if name not in files}
+    return files | {
+        n: text.encode() for n, text in format_files(rest, progress).items()
+    }
+
+
+def _compare(files: dict[str, bytes], existing: ExistingFolder) -> dict[str, str]:
+    differences = dict.fromkeys(existing.foreign, "not generated")
+    for name in files.keys() | existing.files.keys():
+        if name not in existing.files:
+            differences.setdefault(name, "missing")
+        elif existing.files[name] != files.get(name):
+            stale = "out of date" if name in files else "no longer generated"
+            differences[name] = "edited" if existing.is_edited(name) else stale
+    return dict(sorted(differences.items()))
+
+
+def _write(
+    folder: Path, files: dict[str, bytes], existing: ExistingFolder, force: bool
+) -> None:
+    _refuse_foreign(folder, existing)
+    edited = [n for n, how in _compare(files, existing).items() if how == "edited"]
+    if edited and not force:
+        raise FileError(
+            f"{folder}: edited since it was generated: {_some(edited)}; "
+            "--force discards the edits"
+        )
+    if folder.resolve() == Path.cwd():
+        raise FileError(
+            f"{folder}: the package replaces its folder, which is the current one; "
+            "run this from outside it"
+        )
+    changed = {n: data for n, data in files.items() if existing.files.get(n) != data}
+    write_folder(folder, changed, keep={*existing.guests, *files} - changed.keys())
+
+
+def _refuse_foreign(folder: Path, existing: ExistingFolder) -> None:
+    if existing.foreign:
+        raise FileError(
+            f"{folder}: it holds files that opsmith did not generate: "
+            f"{_some(existing.foreign)}; move them, or choose another --out"
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more

@@ -1,0 +1,310 @@
+"""All that generated code imports of the runtime.
+
+Packages that users generated long ago import these names, so none may go or change
+its meaning while `FORMATS` holds their format.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVarTuple
+
+from typing_extensions import TypeVar, deprecated
+
+from opsmith.core.attrs import FunctionRef, attr_from_proto
+from opsmith.core.constant import ScopeWithConstant
+from opsmith.core.dtypes import (
+    BFloat16,
+    Bool,
+    Complex64,
+    Complex128,
+    DType,
+    Float4E2M1FN,
+    Float8E4M3B11FNUZ,
+    Float8E4M3FN,
+    Float8E4M3FNUZ,
+    Float8E5M2,
+    Float8E5M2FNUZ,
+    Float16,
+    Float32,
+    Float64,
+    Int2,
+    Int4,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    QInt8,
+    QInt16,
+    QInt32,
+    QUInt8,
+    QUInt16,
+    Resource,
+    String,
+    UInt2,
+    UInt4,
+    UInt8,
+    UInt16,
+    UInt32,
+    UInt64,
+    Variant,
+)
+from opsmith.core.literals import TensorLike
+from opsmith.core.locations import hide_package
+from opsmith.core.operands import Operand, OperandLike, Output
+from opsmith.core.operation import Operation
+from opsmith.core.registry import Registry
+from opsmith.core.scope import Scope
+from opsmith.core.shapes import ShapeLike
+from opsmith.errors import FileError, OpsmithAttributeError
+from opsmith.protos import messages
+
+__all__ = [
+    "BFloat16",
+    "BaseOps",
+    "Bool",
+    "Complex128",
+    "Complex64",
+    "DType",
+    "Float16",
+    "Float32",
+    "Float4E2M1FN",
+    "Float64",
+    "Float8E4M3B11FNUZ",
+    "Float8E4M3FN",
+    "Float8E4M3FNUZ",
+    "Float8E5M2",
+    "Float8E5M2FNUZ",
+    "FunctionRef",
+    "Int16",
+    "Int2",
+    "Int32",
+    "Int4",
+    "Int64",
+    "Int8",
+    "ListOp",
+    "NestedTupleOp",
+    "NoOutputOp",
+    "Op",
+    "OpIndex",
+    "Operand",
+    "OperandLike",
+    "OperandOp",
+    "Output",
+    "QInt16",
+    "QInt32",
+    "QInt8",
+    "QUInt16",
+    "QUInt8",
+    "Resource",
+    "Scope",
+    "ShapeLike",
+    "String",
+    "TensorLike",
+    "TupleOp",
+    "TypeVar",
+    "UInt16",
+    "UInt2",
+    "UInt32",
+    "UInt4",
+    "UInt64",
+    "UInt8",
+    "Variant",
+    "decode_attr",
+    "deprecated",
+    "output_property",
+    "registry_beside",
+    "require_format",
+]
+
+FORMATS = (1,)
+
+D = TypeVar("D", bound=DType, default=Any)
+Outputs = TypeVarTuple("Outputs")
+OpsClass = TypeVar("OpsClass", bound="type[BaseOps]")
+
+
+class Op:
+    """The base of every generated class. `create` builds the op and wraps it."""
+
+    __slots__ = ()
+
+    OP_NAME: ClassVar[str]
+    op: Operation
+
+
+class NoOutputOp(Op):
+    """An op that is run for its effect."""
+
+    __slots__ = ("op",)
+
+    def __init__(self, op: Operation) -> None:
+        self.op = op
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.op.name!r}>"
+
+
+class OperandOp(Operand[D], Op):
+    """An op with one output, which it stands for."""
+
+    __slots__ = ()
+
+    def __init__(self, op: Operation) -> None:
+        self.op = op
+        self.dtype = op.outputs[0].dtype
+
+
+class TupleOp(Op, tuple[*Outputs]):
+    """An op that is the tuple of its outputs."""
+
+    # An output may take the name of either method.
+    count: Any
+    index: Any
+
+    def __new__(cls, op: Operation) -> Self:
+        self = tuple.__new__(cls, cls._items(op))
+        self.op = op
+        return self
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (self.op,)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.op.name!r} {tuple(self)}>"
+
+    @staticmethod
+    def _items(op: Operation) -> tuple[Any, ...]:
+        return op.outputs
+
+
+class ListOp(TupleOp[*tuple[Output[D], ...]]):
+    """An op whose one output is a list."""
+
+
+class NestedTupleOp(TupleOp[*Outputs]):
+    """An op with several outputs, of which those that are lists are tuples in turn."""
+
+    @staticmethod
+    def _items(op: Operation) -> tuple[Any, ...]:
+        return tuple(
+            (
+                op.output_list(arg.name)
+                if arg.number_attr or arg.type_list_attr
+                else op.output_list(arg.name)[0]
+            )
+            for arg in op._schema.op_def.output_arg
+        )
+
+
+def output_property(position: int | None = None) -> Any:
+    """For an output named `count` or `index`: mypy lets no `@property` hide those."""
+    return property(lambda op: tuple(op) if position is None else op[position])
+
+
+def decode_attr(encoded: bytes) -> Any:
+    """An ApiDef's default that has no literal, such as a tensor."""
+    return attr_from_proto(messages.AttrValue.FromString(encoded))
+
+
+def registry_beside(module_file: str) -> Registry:
+    return Registry.from_folder(os.path.dirname(module_file))
+
+
+def require_format(version: int, package: str) -> None:
+    if version not in FORMATS:
+        raise FileError(
+            f"the package {package} was generated in format {version}, which this "
+            "opsmith cannot serve; regenerate it with `opsmith generate`, or install "
+            "the opsmith that made it"
+        )
+    hide_package(package)
+
+
+class BaseOps(ScopeWithConstant):
+    """The base of each generated package's `Ops`."""
+
+    __slots__ = ()
+
+    if not TYPE_CHECKING:  # A checker would take every misspelling for an attribute.
+
+        def __getattr__(self, name):
+            _refuse(f"{type(self).__name__} has no method", name, dir(type(self)))
+
+
+class OpIndex:
+    """Knows a package's classes and methods, and loads each on first use."""
+
+    def __init__(
+        self,
+        package: str,
+        package_file: str,
+        modules: Mapping[str, Mapping[str, str | None]],
+        class_aliases: Mapping[str, str],
+        method_aliases: Mapping[str, str],
+    ) -> None:
+        """`modules` gives each module's classes, and for each its method, if any."""
+        self._package = package
+        self._class_aliases = class_aliases
+        self._modules = {name: module for module in modules for name in modules[module]}
+        self._methods = {
+            method: name
+            for classes in modules.values()
+            for name, method in classes.items()
+            if method is not None
+        } | dict(method_aliases)
+        # Now, so that a loaded graph finds the package's op libraries too.
+        registry_beside(package_file)
+
+    def public_names(self) -> list[str]:
+        return sorted({"Ops", *self._methods.values(), *self._class_aliases})
+
+    def load(self, name: str) -> Any:
+        class_name = self._class_aliases.get(name, name)
+        if class_name not in self._modules:
+            _refuse(f"{self._package} has no op", name, self.public_names())
+        module = importlib.import_module(f".{self._modules[class_name]}", self._package)
+        op_class = getattr(module, class_name)
+        setattr(sys.modules[self._package], name, op_class)
+        return op_class
+
+    def add_methods(self, ops_class: OpsClass) -> OpsClass:
+        self._ops_class = ops_class
+        for method in self._methods:
+            setattr(ops_class, method, _LazyMethod(self, method))
+        return ops_class
+
+    def load_method(self, method: str) -> Any:
+        create = self.load(self._methods[method]).create
+        setattr(self._ops_class, method, create)
+        return create
+
+
+class _LazyMethod:
+    """Gives way to `create` itself, which binds the `Ops` as its scope."""
+
+    __slots__ = ("_index", "_name")
+
+    def __init__(self, index: OpIndex, name: str) -> None:
+        self._index = index
+        self._name = name
+
+    def __get__(self, ops: BaseOps | None, owner: type | None = None) -> Any:
+        return self._index.load_method(self._name).__get__(ops, owner)
+
+
+def _refuse(complaint: str, name: str, known: Collection[str]) -> NoReturn:
+    near = [] if name.startswith("_") else _near_names(name, known)
+    hint = f"; did you mean {' or '.join(near)}?" if near else ""
+    raise OpsmithAttributeError(f"{complaint} {name!r}{hint}")
+
+
+def _near_names(name: str, known: Collection[str]) -> list[str]:
+    import difflib
+
+    def letters(text: str) -> str:
+        return text.replace("_", "").lower()
+
+    public = {letters(each): each for each in known if not each.startswith("_")}
+    return [public[each] for each in difflib.get_close_matches(letters(name), public)]
