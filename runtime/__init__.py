@@ -1,1 +1,140 @@
 """Typed TensorFlow ops, and a small runtime that builds and runs graphs of them."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+# Each name loads its module on first use: a program pays only for what it needs, and
+# the generator runs before `opsmith.ops` exists.
+_MODULES = {
+    "core.attrs": "AttrPlaceholder FunctionRef",
+    "core.builder": "OperationBuilder",
+    "core.constant": "Constant",
+    "core.devices": "DeviceSpec",
+    "core.dtypes": """
+        BFloat16 Bool Complex128 Complex64 DType Float16 Float32 Float4E2M1FN Float64
+        Float8E4M3B11FNUZ Float8E4M3FN Float8E4M3FNUZ Float8E5M2 Float8E5M2FNUZ Int16
+        Int2 Int32 Int4 Int64 Int8 QInt16 QInt32 QInt8 QUInt16 QUInt8 Resource String
+        UInt16 UInt2 UInt32 UInt4 UInt64 UInt8 Variant
+    """,
+    "core.graph": "Graph",
+    "core.literals": "TensorLike",
+    "core.operands": "Operand OperandLike Output",
+    "core.operation": "Operation",
+    "core.scope": "Scope",
+    "core.shapes": "Shape UNKNOWN_RANK",
+    "errors": "OpsmithError",
+}
+
+if TYPE_CHECKING:
+    from opsmith.core.attrs import AttrPlaceholder, FunctionRef
+    from opsmith.core.builder import OperationBuilder
+    from opsmith.core.constant import Constant
+    from opsmith.core.devices import DeviceSpec
+    from opsmith.core.dtypes import (
+        BFloat16,
+        Bool,
+        Complex64,
+        Complex128,
+        DType,
+        Float4E2M1FN,
+        Float8E4M3B11FNUZ,
+        Float8E4M3FN,
+        Float8E4M3FNUZ,
+        Float8E5M2,
+        Float8E5M2FNUZ,
+        Float16,
+        Float32,
+        Float64,
+        Int2,
+        Int4,
+        Int8,
+        Int16,
+        Int32,
+        Int64,
+        QInt8,
+        QInt16,
+        QInt32,
+        QUInt8,
+        QUInt16,
+        Resource,
+        String,
+        UInt2,
+        UInt4,
+        UInt8,
+        UInt16,
+        UInt32,
+        UInt64,
+        Variant,
+    )
+    from opsmith.core.graph import Graph
+    from opsmith.core.literals import TensorLike
+    from opsmith.core.operands import Operand, OperandLike, Output
+    from opsmith.core.operation import Operation
+    from opsmith.core.scope import Scope
+    from opsmith.core.shapes import UNKNOWN_RANK, Shape
+    from opsmith.errors import OpsmithError
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                value = getattr(importlib.import_module(f"opsmith.{module}"), name)
+                globals()[name] = value
+                return value
+        raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+__all__ = [
+    "AttrPlaceholder",
+    "BFloat16",
+    "Bool",
+    "Complex128",
+    "Complex64",
+    "Constant",
+    "DType",
+    "DeviceSpec",
+    "Float16",
+    "Float32",
+    "Float4E2M1FN",
+    "Float64",
+    "Float8E4M3B11FNUZ",
+    "Float8E4M3FN",
+    "Float8E4M3FNUZ",
+    "Float8E5M2",
+    "Float8E5M2FNUZ",
+    "FunctionRef",
+    "Graph",
+    "Int16",
+    "Int2",
+    "Int32",
+    "Int4",
+    "Int64",
+    "Int8",
+    "Operand",
+    "OperandLike",
+    "Operation",
+    "OperationBuilder",
+    "OpsmithError",
+    "Output",
+    "QInt16",
+    "QInt32",
+    "QInt8",
+    "QUInt16",
+    "QUInt8",
+    "Resource",
+    "Scope",
+    "Shape",
+    "String",
+    "TensorLike",
+    "UInt16",
+    "UInt2",
+    "UInt32",
+    "UInt4",
+    "UInt64",
+    "UInt8",
+    "UNKNOWN_RANK",
+    "Variant",
+]

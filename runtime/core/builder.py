@@ -1,0 +1,301 @@
+"""Collects an op's inputs and attrs, checks them against its OpDef, and adds it."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from google.protobuf.message import Message
+
+from opsmith.core import operators, services
+from opsmith.core.attrs import AttrPlaceholder, FunctionRef, function_refs
+from opsmith.core.devices import DeviceSpec, merge_devices
+from opsmith.core.dtypes import DTypeMeta, as_dtype
+from opsmith.core.forms import ArgDTypes, OpForm, settle_form
+from opsmith.core.inputs import InputList, PendingConstant, TypedInput, type_inputs
+from opsmith.core.literals import to_array
+from opsmith.core.locations import op_label, user_location
+from opsmith.core.operands import Operand, OperandLike, Output
+from opsmith.core.operation import Operation
+from opsmith.core.schema import CACHE_SIZE, OpSchema
+from opsmith.core.tensors import tensor_attr_entry
+from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.protos.op_defs import successor_of
+
+if TYPE_CHECKING:
+    from opsmith.core.environment import Environment
+    from opsmith.core.scope import HasOperation, Scope
+
+
+class OperationBuilder:
+    """Builds one op. Get one from `Scope.op_builder`."""
+
+    __slots__ = (
+        "_env",
+        "_schema",
+        "_name",
+        "_scope",
+        "_inputs",
+        "_attrs",
+        "_controls",
+        "_device",
+        "_is_spent",
+    )
+
+    def __init__(
+        self, env: "Environment", schema: OpSchema, name: str, scope: "Scope | None"
+    ) -> None:
+        self._env = env
+        self._schema = schema
+        self._name = name
+        self._scope = scope
+        self._inputs: list[Any] = []
+        self._attrs: dict[str, Any] = {}
+        self._controls: tuple[Operation, ...] = ()
+        self._device = ""
+        self._is_spent = False
+
+    def add_input(self, operand: OperandLike[Any]) -> Self:
+        """Gives the OpDef's next input. A literal or array becomes a constant."""
+        self._inputs.append(operand)
+        return self
+
+    def add_input_list(self, operands: Sequence[OperandLike[Any]]) -> Self:
+        """Gives the OpDef's next input, where that is a list."""
+        is_list = isinstance(operands, list | tuple) or (
+            isinstance(operands, Iterable)
+            and not isinstance(operands, Operand | str | bytes | np.ndarray)
+        )
+        # Anything else is refused by `build`, which knows the argument's name.
+        self._inputs.append(InputList(operands) if is_list else operands)
+        return self
+
+    def add_control_input(self, op: "Operation | HasOperation") -> Self:
+        """Makes the op wait for another."""
+        self._controls += (as_operation(op),)
+        return self
+
+    def set_device(self, device: DeviceSpec | str) -> Self:
+        """Sets the op's device. The scope's fills the parts that this leaves open."""
+        self._device = merge_devices("", device)
+        return self
+
+    def set_attr(self, name: str, value: object) -> Self:
+        """Sets an attr of the OpDef, or a free one whose name starts with `_`."""
+        self._attrs[name] = value
+        return self
+
+    def build(self) -> Operation:
+        """Checks the op and adds it, or raises and adds nothing."""
+        if self._is_spent:
+            raise OpsmithValueError(f"{self._label}: this builder has built its op")
+        scope, env = self._scope, self._env
+        if scope is not None:
+            scope.apply(self)
+        # Most ops take only tensors that their own graph already has.
+        inputs: list[Output[Any]] = []
+        input_dtypes: list[ArgDTypes] = []
+        for given in self._inputs:
+            start = len(inputs)
+            is_list = type(given) is InputList
+            for value in given if is_list else (given,):
+                if not isinstance(value, Operand) or value._is_lazy:
+                    return self._build_with_helpers()
+                output = value._output
+                if output._env is not env:
+                    return self._build_with_helpers()
+                inputs.append(output)
+            input_dtypes.append(
+                tuple([x.dtype for x in inputs[start:]]) if is_list else output.dtype
+            )
+        if self._schema.is_completable:
+            return self._build_with_helpers()
+        return self._add(inputs, *self._check(input_dtypes))
+
+    def _build_with_helpers(self) -> Operation:
+        """Builds an op that needs constants, reads, captures or functions added first."""
+        env, schema = self._env, self._schema
+        mark = env._mark()
+        try:
+            if schema.is_completable and self._needs_completion():
+                services.completion().complete(self)
+            try:
+                groups = type_inputs(schema, self._inputs, self._attrs)
+            except OpsmithError as error:
+                raise self._located(error) from None
+            checked = self._check(
+                [
+                    tuple([x.dtype for x in group]) if arg.is_list else group[0].dtype
+                    for arg, group in zip(schema.inputs, groups, strict=True)
+                ]
+            )
+            inputs = [self._tensor_for(value) for group in groups for value in group]
+            if schema.function_attrs:
+                for function in function_refs(self._attrs.values()):
+                    env._add_functions(function._definitions())
+            return self._add(inputs, *checked)
+        except BaseException:
+            env._roll_back(mark)
+            raise
+
+    def _needs_completion(self) -> bool:
+        attrs, schema = self._attrs, self._schema
+        for value in map(attrs.get, schema.function_attrs):
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if callable(item) and type(item) is not FunctionRef:
+                    return True
+        return any(
+            name in attrs and attrs[name] is None for name in schema.element_attrs
+        )
+
+    def _check(self, input_dtypes: list[ArgDTypes]) -> tuple[OpForm, bytes]:
+        """The op's form, and its tensor attrs."""
+        schema, env = self._schema, self._env
+        try:
+            if schema.removed_in <= env._producer:
+                raise self._removal()
+            entries = []
+            specs = schema.attrs
+            for name, value in self._attrs.items():
+                spec = specs.get(name) or schema.attr(name)
+                if spec.kind != "tensor" and (
+                    value is not None or spec.kind == "shape"
+                ):
+                    entries.append(spec.encode(value))
+            key: Hashable = (*input_dtypes, *entries)
+            form = schema.forms.get(key)
+            if form is None:
+                form = settle_form(schema, input_dtypes, entries)
+                if len(schema.forms) >= CACHE_SIZE:
+                    schema.forms.clear()
+                schema.forms[key] = form
+            if form.placeholders:
+                env._check_placeholders(form.placeholders)
+            if self._controls:
+                self._check_controls()
+            return form, self._tensor_attrs() if schema.tensor_attrs else b""
+        except OpsmithError as error:
+            raise self._located(error) from None
+
+    def _tensor_attrs(self) -> bytes:
+        encoded = b""
+        # By TensorFlow's custom, an attr `dtype` types the op's tensor attr.
+        dtype = self._attrs.get("dtype")
+        for name in sorted(self._schema.tensor_attrs):
+            spec, value = self._schema.attrs[name], self._attrs.get(name)
+            if value is None and spec.default is None:
+                raise OpsmithTypeError(f"attr {name!r} (tensor) is required")
+            if value is None:
+                value = spec.default
+            if isinstance(dtype, DTypeMeta) and not isinstance(
+                value, Message | AttrPlaceholder
+            ):
+                typed = as_dtype(dtype)
+                encoded += tensor_attr_entry(name, to_array(value, typed), typed)
+            else:
+                encoded += spec.encode(value)
+        return encoded
+
+    def _check_controls(self) -> None:
+        is_init = self._scope is not None and self._scope.is_init
+        controls = usable_controls(self._controls, is_init)
+        for op in controls:
+            self._env._check_control(op)
+        self._controls = controls
+
+    def _tensor_for(self, value: TypedInput) -> Output[Any]:
+        env, scope = self._env, self._scope
+        if isinstance(value, PendingConstant):
+            array, array_dtype, dtype, arg_name = value
+            name = env._names.claim(f"{self._name}/", arg_name.lstrip("_") or "x")
+            constant = env._add_constant(array, array_dtype, name, scope)
+            if dtype is array_dtype:
+                return constant
+            return operators.cast(constant._home(), constant, dtype)
+        home = value.op.env if value._is_lazy else value._output._env
+        if home is not env and not env._can_capture(home):
+            raise OpsmithValueError(
+                f"{self._label}: input {value.name!r} belongs to {home!r}, not to {env!r}"
+            )
+        output = value._read(self._reader_scope()) if value._is_lazy else value._output
+        return output if output._env is env else env._capture(output)
+
+    def _reader_scope(self) -> "Scope":
+        """Where a variable is read: under the consumer's name, device and controls."""
+        from opsmith.core.scope import Scope
+
+        scope = (self._scope or Scope(self._env))._at(f"{self._name}/", self._device)
+        scope._controls = self._controls
+        return scope
+
+    def _add(
+        self, inputs: list[Output[Any]], form: OpForm, tensor_attrs: bytes
+    ) -> Operation:
+        if self._schema.takes_refs:
+            self._check_refs(inputs, form)
+        scope = self._scope
+        op = self._env._add_op(
+            form,
+            self._name,
+            tuple(inputs),
+            self._controls,
+            self._device,
+            tensor_attrs,
+            scope,
+        )
+        self._is_spent = True
+        if scope is not None:
+            scope.on_op_created(op)
+        return op
+
+    def _check_refs(self, inputs: list[Output[Any]], form: OpForm) -> None:
+        for arg in self._schema.inputs:
+            given = inputs[form.span_of(self._schema.inputs, arg.name)]
+            if arg.is_ref and not all(map(_is_ref, given)):
+                raise OpsmithTypeError(
+                    f"{self._label}: input {arg.name!r} must be a reference, such as "
+                    "the output of VariableV2"
+                )
+
+    def _removal(self) -> OpsmithError:
+        message = f"the op was removed in GraphDef version {self._schema.removed_in}"
+        successor = successor_of(self._schema.op_def, self._env.registry.op_defs)
+        return OpsmithValueError(
+            f"{message}; use {successor}" if successor else message
+        )
+
+    @property
+    def _label(self) -> str:
+        return op_label(user_location(), self._schema.name, self._name)
+
+    def _located(self, error: OpsmithError) -> OpsmithError:
+        return type(error)(f"{self._label}: {error}")
+
+    def __repr__(self) -> str:
+        return f"<OperationBuilder {self._name!r} {self._schema.name}>"
+
+
+def _is_ref(output: Output[Any]) -> bool:
+    op = output.op
+    return any(
+        arg.is_ref and output in op.output_list(arg.name) for arg in op._schema.outputs
+    )
+
+
+def as_operation(value: object) -> Operation:
+    op = getattr(value, "op", value)
+    if not isinstance(op, Operation):
+        raise OpsmithTypeError(f"a control input is an op, not {value!r:.60}")
+    return op
+
+
+def usable_controls(ops: Iterable[Operation], is_init: bool) -> tuple[Operation, ...]:
+    """Drops repeats, and init ops that an ordinary op would run a second time."""
+    unique = dict.fromkeys(ops)
+    if not is_init:
+        return tuple(op for op in unique if not op.is_init)
+    for op in unique:
+        if not op.is_init:
+            raise OpsmithValueError(
+                f"an init op cannot wait for {op.name!r}, which is not an init op"
+            )
+    return tuple(unique)

@@ -1,0 +1,163 @@
+"""Constants, typed by their values."""
+
+# The first overload that matches is the right one: a bool is also an int.
+# mypy: disable-error-code="overload-overlap"
+# pyright: reportOverlappingOverload=false
+
+from collections.abc import Sequence
+from typing import Any, Never, TypeAlias, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsmith.core import dtypes as dt
+from opsmith.core.literals import TensorLike, natural_dtype, to_array
+from opsmith.core.locations import op_label, user_location
+from opsmith.core.operands import D, Operand, Output
+from opsmith.core.scope import Scope
+from opsmith.errors import OpsmithError
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+_T = TypeVar("_T")
+# With one array type, mypy would take it as a hint for `np.ones(3, np.int64)`, fall
+# back on an array of Any, and match the first overload. A second one stops that.
+_Array: TypeAlias = NDArray[_Scalar] | NDArray["_NoScalar"] | _Scalar
+_Nested: TypeAlias = (
+    _T | Sequence[_T] | Sequence[Sequence[_T]] | Sequence[Sequence[Sequence[_T]]]
+)
+
+
+class _NoScalar(np.void): ...
+
+
+@overload
+def make_constant(
+    scope: Scope, value: TensorLike, dtype: type[D], *, name: str | None = None
+) -> "Constant[D]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.float32], *, name: str | None = None
+) -> "Constant[dt.Float32]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.float64], *, name: str | None = None
+) -> "Constant[dt.Float64]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.float16], *, name: str | None = None
+) -> "Constant[dt.Float16]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.int8], *, name: str | None = None
+) -> "Constant[dt.Int8]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.int16], *, name: str | None = None
+) -> "Constant[dt.Int16]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.int32], *, name: str | None = None
+) -> "Constant[dt.Int32]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.int64], *, name: str | None = None
+) -> "Constant[dt.Int64]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.uint8], *, name: str | None = None
+) -> "Constant[dt.UInt8]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.uint16], *, name: str | None = None
+) -> "Constant[dt.UInt16]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.uint32], *, name: str | None = None
+) -> "Constant[dt.UInt32]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.uint64], *, name: str | None = None
+) -> "Constant[dt.UInt64]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.complex64], *, name: str | None = None
+) -> "Constant[dt.Complex64]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.complex128], *, name: str | None = None
+) -> "Constant[dt.Complex128]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.bool_], *, name: str | None = None
+) -> "Constant[dt.Bool]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Array[np.str_ | np.bytes_], *, name: str | None = None
+) -> "Constant[dt.String]": ...
+@overload
+def make_constant(
+    scope: Scope, value: list[Never], *, name: str | None = None
+) -> "Constant[dt.Float32]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Nested[str | bytes], *, name: str | None = None
+) -> "Constant[dt.String]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Nested[bool], *, name: str | None = None
+) -> "Constant[dt.Bool]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Nested[int], *, name: str | None = None
+) -> "Constant[dt.Int32]": ...
+@overload
+def make_constant(
+    scope: Scope, value: _Nested[float], *, name: str | None = None
+) -> "Constant[dt.Float32]": ...
+@overload
+def make_constant(
+    scope: Scope, value: TensorLike, dtype: None = None, *, name: str | None = None
+) -> "Constant[Any]": ...
+def make_constant(
+    scope: Scope,
+    value: TensorLike,
+    dtype: type[Any] | None = None,
+    *,
+    name: str | None = None,
+) -> "Constant[Any]":
+    """A constant of `dtype`, or else of the array's dtype or the values' natural one."""
+    if name is not None:
+        scope = scope.with_name(name)
+    op_name = scope.make_op_name("Const")
+    try:
+        if dtype is None:
+            dtype = natural_dtype([value]) or dt.Float32
+        array = to_array(value, dt.as_dtype(dtype))
+    except OpsmithError as error:
+        label = op_label(user_location(), "Const", op_name)
+        raise type(error)(f"{label}: {error}") from None
+    return Constant(scope.env._add_constant(array, dtype, op_name, scope))
+
+
+class Constant(Operand[D]):
+    """A `Const` op made from a Python value or an array."""
+
+    __slots__ = ("output",)
+    OP_NAME = "Const"
+    create = make_constant
+
+    def __init__(self, output: Output[D]) -> None:
+        self.output = output
+        self.op = output.op
+        self.dtype = output.dtype
+
+    @property
+    def _output(self) -> Output[D]:
+        return self.output
+
+
+class ScopeWithConstant(Scope):
+    """The base of every generated `Ops`."""
+
+    __slots__ = ()
+    constant = make_constant

@@ -1,0 +1,116 @@
+"""Where ops go: a graph, a function's body, or eager execution."""
+
+import abc
+import contextlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from opsmith.core.builder import OperationBuilder
+from opsmith.core.dtypes import DType
+from opsmith.core.forms import OpForm
+from opsmith.core.names import NameTable, check_path
+from opsmith.core.operands import Output
+from opsmith.core.operation import Operation
+from opsmith.core.registry import Registry
+from opsmith.core.schema import OpSchema
+from opsmith.core.shapes import UNKNOWN_RANK, Shape
+from opsmith.errors import OpsmithValueError
+from opsmith.protos.messages import FunctionDef
+
+if TYPE_CHECKING:
+    from opsmith.core.scope import Scope
+
+
+class Environment(abc.ABC):
+    """The base of `Graph` and `Eager`."""
+
+    _traced_body: ContextVar["Environment | None"] = ContextVar("body", default=None)
+    """The function being traced. Operators on outer operands build their ops in it."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self._producer = registry.producer
+        self._names = NameTable()
+
+    def op_builder(
+        self, type: str | OpSchema, name: str, scope: "Scope | None" = None
+    ) -> OperationBuilder:
+        """Starts an op with exactly this name. `scope` gives it a device and controls."""
+        if name is not self._names.latest:
+            self._names.reserve(check_path(name))
+        schema = type if isinstance(type, OpSchema) else self._schema(type)
+        return OperationBuilder(self, schema, name, scope)
+
+    def _schema(self, op_type: str) -> OpSchema:
+        return self.registry[op_type]
+
+    @abc.abstractmethod
+    def _add_op(
+        self,
+        form: OpForm,
+        name: str,
+        inputs: tuple[Output[Any], ...],
+        controls: tuple[Operation, ...],
+        device: str,
+        tensor_attrs: bytes,
+        scope: "Scope | None",
+    ) -> Operation:
+        """Takes an op that has passed every check."""
+
+    @abc.abstractmethod
+    def _add_functions(self, definitions: Iterable[FunctionDef]) -> None: ...
+
+    def _shape_of(self, output: Output[Any]) -> Shape:
+        return UNKNOWN_RANK
+
+    def _add_constant(
+        self, array: NDArray[Any], dtype: type[DType], name: str, scope: "Scope | None"
+    ) -> Output[Any]:
+        """`array` already holds values of `dtype`, and `name` is reserved."""
+        builder = OperationBuilder(self, self.registry["Const"], name, scope)
+        builder._attrs = {"dtype": dtype, "value": array}
+        return builder.build().outputs[0]
+
+    def _mark_init(self, op: Operation) -> None:
+        op.is_init = True
+
+    def _init_env(self) -> "Environment":
+        """Where this environment's init ops go."""
+        return self
+
+    def _can_capture(self, env: "Environment") -> bool:
+        """Whether ops here may use operands of that other environment."""
+        return False
+
+    def _capture(self, output: Output[Any]) -> Output[Any]:
+        """Stands here for an operand of an environment that `_can_capture` allows."""
+        raise NotImplementedError
+
+    def _check_control(self, op: Operation) -> None:
+        if op.env is not self:
+            raise OpsmithValueError(f"control input {op.name!r} is in another graph")
+
+    def _check_placeholders(self, attr_names: frozenset[str]) -> None:
+        raise OpsmithValueError(
+            f"the placeholder {min(attr_names)!r} has a meaning only inside a function"
+        )
+
+    def _mark(self) -> tuple[int, int]:
+        """A moment that `_roll_back` can return to."""
+        return 0, 0
+
+    def _roll_back(self, mark: tuple[int, int]) -> None:  # noqa: B027
+        """Takes out what was added since `mark`. Eager ops leave nothing behind."""
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Adds nothing if the block raises."""
+        mark = self._mark()
+        try:
+            yield
+        except BaseException:
+            self._roll_back(mark)
+            raise

@@ -1,0 +1,211 @@
+"""A graph of ops, and its library of functions."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType, ModuleType
+from typing import Any, Self
+
+from google.protobuf.message import Message
+
+from opsmith.core import exporting, importing, services
+from opsmith.core.environment import Environment
+from opsmith.core.forms import OpForm
+from opsmith.core.locations import op_label, user_location
+from opsmith.core.operands import Operand, Output
+from opsmith.core.operation import Operation
+from opsmith.core.registry import Registry, as_registry
+from opsmith.core.schema import OpSchema, suggestion
+from opsmith.core.scope import Scope
+from opsmith.core.shapes import Shape
+from opsmith.errors import (
+    FileError,
+    OpsmithError,
+    OpsmithLookupError,
+    OpsmithTypeError,
+    OpsmithValueError,
+)
+from opsmith.protos.messages import FunctionDef, GraphDef, VersionDef
+from opsmith.protos.parsing import StrPath, as_message
+from opsmith.protos.writing import write_message
+
+
+class Graph(Environment):
+    """Build it from one thread at a time.
+
+    `registry`, a registry folder or a generated package, gives the ops that can be
+    found by name and the GraphDef version. With `check_shapes`, a wrong shape raises
+    at the call that makes it, which needs TensorFlow.
+    """
+
+    def __init__(
+        self,
+        *,
+        registry: Registry | ModuleType | StrPath | None = None,
+        check_shapes: bool = False,
+    ) -> None:
+        super().__init__(as_registry(registry))
+        self._check_shapes = check_shapes
+        self._ops: list[Operation] = []
+        self._ops_by_name: dict[str, Operation] = {}
+        self._init_ops: list[Operation] = []
+        self._functions: dict[str, FunctionDef] = {}
+        self._function_schemas: dict[str, OpSchema] = {}
+        self._header = GraphDef(versions=VersionDef(producer=self._producer))
+        """All of the GraphDef but its nodes and functions."""
+        self._mirror_instance: services.Mirror | None = None
+
+    @classmethod
+    def load(
+        cls, path: StrPath, *, registry: Registry | ModuleType | StrPath | None = None
+    ) -> Self:
+        """Reads a GraphDef, in text or binary. The graph keeps the file's versions."""
+        from opsmith.protos.model_files import read_model
+
+        meta_graph = read_model(path).select(None)
+        graph = cls(registry=registry)
+        try:
+            importing.load_graph_def(graph, meta_graph.graph_def)
+        except OpsmithError as error:
+            raise FileError(f"{path}: {error}") from None
+        return graph
+
+    def import_graph_def(
+        self,
+        graph_def: Message | bytes,
+        *,
+        prefix: str = "",
+        input_map: Mapping[str, Operand[Any]] | None = None,
+    ) -> dict[str, Operation]:
+        """Adds a GraphDef's nodes, and gives them by the names that they had there.
+
+        They go under the sub-scope `prefix`; with none, a name that an op has is an
+        error. `input_map` replaces the GraphDef's tensors, by name, with operands.
+        """
+        message = as_message(graph_def, GraphDef)
+        return importing.import_graph_def(self, message, prefix, input_map or {})
+
+    def to_graph_def(self, *, strip_default_attrs: bool = False) -> GraphDef:
+        """A copy as a message. Without default attrs, older releases can often load it."""
+        return exporting.to_graph_def(self, strip_default_attrs)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the GraphDef: as text if `path` ends in `.pbtxt`, else in binary."""
+        write_message(path, self.to_graph_def())
+
+    @property
+    def operations(self) -> Sequence[Operation]:
+        return tuple(self._ops)
+
+    @property
+    def init_ops(self) -> Sequence[Operation]:
+        return tuple(self._init_ops)
+
+    @property
+    def functions(self) -> Mapping[str, FunctionDef]:
+        """The library, by name."""
+        return MappingProxyType(self._functions)
+
+    def operation(self, name: str) -> Operation:
+        if name not in self._ops_by_name:
+            hint = suggestion(name, list(self._ops_by_name)[-5000:])
+            raise OpsmithLookupError(f"the graph has no op {name!r:.200}{hint}")
+        return self._ops_by_name[name]
+
+    def output(self, name: str) -> Output[Any]:
+        """The tensor `op:index`. A bare op name means its first output."""
+        if not isinstance(name, str):
+            raise OpsmithTypeError(f"a tensor's name is a str, not {name!r:.60}")
+        op_name, index = importing.split_tensor_name(name)
+        return importing.output_of(self.operation(op_name), index)
+
+    def validate(self) -> None:
+        """Raises if TensorFlow refuses any op or its inputs' shapes."""
+        self._mirror().validate()
+
+    @property
+    def _versions(self) -> VersionDef:
+        return self._header.versions
+
+    def _mirror(self) -> services.Mirror:
+        if self._mirror_instance is None:
+            self._mirror_instance = services.new_mirror(self)
+        return self._mirror_instance
+
+    def _shape_of(self, output: Output[Any]) -> Shape:
+        return self._mirror().shape_of(output)
+
+    def _schema(self, op_type: str) -> OpSchema:
+        if op_type not in self._functions:
+            return self.registry[op_type]
+        if op_type not in self._function_schemas:
+            self._function_schemas[op_type] = OpSchema(
+                self._functions[op_type].signature
+            )
+        return self._function_schemas[op_type]
+
+    def _add_op(
+        self,
+        form: OpForm,
+        name: str,
+        inputs: tuple[Output[Any], ...],
+        controls: tuple[Operation, ...],
+        device: str,
+        tensor_attrs: bytes,
+        scope: Scope | None,
+    ) -> Operation:
+        location = user_location()
+        op = Operation(
+            self, form, name, inputs, controls, device, tensor_attrs, scope, location
+        )
+        if self._ops_by_name.setdefault(name, op) is not op:
+            label = op_label(location, op.type, name)
+            raise OpsmithValueError(f"{label}: the graph has an op of this name")
+        op._index = len(self._ops)
+        self._ops.append(op)
+        if self._check_shapes:
+            try:
+                self._mirror().check(op)
+            except BaseException:
+                self._roll_back((op._index, len(self._functions)))
+                raise
+        return op
+
+    def _add_functions(self, definitions: Iterable[FunctionDef]) -> None:
+        for definition in definitions:
+            name = definition.signature.name
+            present = self._functions.get(name)
+            if present is None:
+                self._functions[name] = definition
+            elif present is not definition and present != definition:
+                raise OpsmithValueError(
+                    f"the graph has another function named {name!r}"
+                )
+
+    def _mark_init(self, op: Operation) -> None:
+        op.is_init = True
+        self._init_ops.append(op)
+
+    def _replace_input(self, op: Operation, index: int, output: Output[Any]) -> None:
+        """Closes the cycle of a TensorFlow 1 loop, which no order of building can."""
+        if output._env is not self or output.dtype is not op.inputs[index].dtype:
+            raise OpsmithValueError(f"{op._label}: {output!r} cannot be input {index}")
+        op._replace_input(index, output)
+        if self._mirror_instance is not None:
+            self._mirror_instance.rewire(op, index)
+
+    def _mark(self) -> tuple[int, int]:
+        return len(self._ops), len(self._functions)
+
+    def _roll_back(self, mark: tuple[int, int]) -> None:
+        op_count, function_count = mark
+        removed = self._ops[op_count:]
+        del self._ops[op_count:]
+        for op in removed:
+            del self._ops_by_name[op.name]
+        self._init_ops[:] = [op for op in self._init_ops if op._index < op_count]
+        while len(self._functions) > function_count:
+            self._function_schemas.pop(self._functions.popitem()[0], None)
+        if removed and self._mirror_instance is not None:
+            self._mirror_instance.forget(removed)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self._ops)} ops at {id(self):#x}>"

@@ -1,0 +1,87 @@
+"""`x[...]`, with NumPy's basic indexing rules, as one `StridedSlice`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opsmith.core import dtypes
+from opsmith.core.operators import build, cast, is_operand, scope_for
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+
+if TYPE_CHECKING:
+    from opsmith.core.operands import Operand, Output
+    from opsmith.core.scope import Scope
+
+MAX_INDICES = 30  # the op's masks are 32-bit integers
+_FAR = 2**62  # past the end of any tensor, with room to add
+
+_MASKS = (
+    "begin_mask",
+    "end_mask",
+    "ellipsis_mask",
+    "new_axis_mask",
+    "shrink_axis_mask",
+)
+
+
+def strided_slice(x: "Operand[Any]", index: object) -> "Output[Any]":
+    items = (index if isinstance(index, tuple) else (index,)) or (...,)
+    if len(items) > MAX_INDICES or sum(item is ... for item in items) > 1:
+        raise OpsmithValueError(
+            f"an index takes at most {MAX_INDICES} items, and `...` only once"
+        )
+    masks = dict.fromkeys(_MASKS, 0)
+    rows = [_bounds(item, 1 << axis, masks) for axis, item in enumerate(items)]
+    positions = [position for row in rows for position in row]
+    operands = [position for position in positions if is_operand(position)]
+    is_wide = any(
+        p.dtype is dtypes.Int64 if is_operand(p) else abs(p) >= 2**31 for p in positions
+    )
+    dtype = dtypes.Int64 if is_wide else dtypes.Int32
+    scope = scope_for([x, *operands])
+    with scope.env._transaction():
+        vectors = [_vector(scope, column, dtype) for column in zip(*rows, strict=True)]
+        return build(scope, "StridedSlice", x, *vectors, **masks)
+
+
+def _bounds(item: object, bit: int, masks: dict[str, int]) -> tuple[Any, Any, Any]:
+    """The begin, end and stride for one item. It sets the item's bit in `masks`."""
+    if item is None or item is ...:
+        masks["new_axis_mask" if item is None else "ellipsis_mask"] |= bit
+        return 0, 0, 1
+    if isinstance(item, slice):
+        masks["begin_mask"] |= bit * (item.start is None)
+        masks["end_mask"] |= bit * (item.stop is None)
+        step = _position(item.step, 1)
+        if not is_operand(step) and step == 0:
+            raise OpsmithValueError("a slice's step cannot be zero")
+        return _position(item.start, 0), _position(item.stop, 0), step
+    masks["shrink_axis_mask"] |= bit
+    position = _position(item, 0)
+    # The op ignores the end of an axis that it drops.
+    return position, 0 if is_operand(position) else position + 1, 1
+
+
+def _position(value: object, default: int) -> Any:
+    if value is None:
+        return default
+    if is_operand(value) and value.dtype in (dtypes.Int32, dtypes.Int64):
+        return value
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return max(-_FAR, min(int(value), _FAR))
+    raise OpsmithTypeError(
+        f"cannot index with {value!r:.60}: use ints, int32 or int64 scalars, slices, "
+        "`...` and None; for a list of indices or a mask, use GatherV2 or Where"
+    )
+
+
+def _vector(
+    scope: "Scope", column: tuple[Any, ...], dtype: type[dtypes.DType]
+) -> object:
+    if not any(map(is_operand, column)):
+        return np.array(column, dtype.numpy_dtype)
+    values = [
+        cast(scope, p, dtype) if is_operand(p) and p.dtype is not dtype else p
+        for p in column
+    ]
+    return scope.op_builder("Pack", "Pack").add_input_list(values).build().outputs[0]

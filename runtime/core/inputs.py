@@ -1,0 +1,103 @@
+"""Gives a dtype to each literal among an op's inputs, before any node is added."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsmith.core import dtypes
+from opsmith.core.dtypes import DType, DTypeMeta
+from opsmith.core.forms import check_arity
+from opsmith.core.literals import natural_dtype, to_array
+from opsmith.core.operands import Operand
+from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
+from opsmith.errors import OpsmithError
+
+
+class InputList(list[Any]):
+    """A list argument, as opposed to a literal that is a list."""
+
+    __slots__ = ()
+
+
+class PendingConstant(NamedTuple):
+    """A literal that becomes a `Const` once its op has passed every check."""
+
+    array: NDArray[Any]
+    array_dtype: type[DType]
+    dtype: type[DType]
+    """Differs from `array_dtype` only if it is a placeholder, which needs a cast."""
+    arg_name: str
+
+
+TypedInput: TypeAlias = Operand[Any] | PendingConstant
+_Slot: TypeAlias = tuple[str, int]
+"""A type attr and -1, or a type list and a place in it: inputs that share a dtype."""
+
+
+def type_inputs(
+    schema: OpSchema, args: Sequence[Any], attrs: Mapping[str, object]
+) -> list[list[TypedInput]]:
+    """The inputs of each argument, with literals converted."""
+    check_arity(schema, [type(given) is InputList for given in args])
+    groups = [given if type(given) is InputList else [given] for given in args]
+    decided: dict[_Slot, type[DType]] = {}
+    literals: dict[_Slot, list[object]] = {}
+    for _, slot, value in _slots(schema, groups):
+        if isinstance(value, Operand):
+            decided.setdefault(slot, value.dtype)
+        else:
+            literals.setdefault(slot, []).append(value)
+    typed: dict[str, list[TypedInput]] = {arg.name: [] for arg in schema.inputs}
+    for arg, slot, value in _slots(schema, groups):
+        if not isinstance(value, Operand):
+            try:
+                dtype = arg.dtype or decided.get(slot) or _given(slot, attrs)
+                if dtype is None and isinstance(value, np.ndarray | np.generic):
+                    dtype = dtypes.dtype_of_numpy(value.dtype)
+                if dtype is None:
+                    dtype = decided[slot] = _decide(
+                        schema.attr(slot[0]), literals[slot]
+                    )
+                value = _pending(value, dtype, arg.name)
+            except OpsmithError as error:
+                raise type(error)(f"input {arg.name!r}: {error}") from None
+        typed[arg.name].append(value)
+    return list(typed.values())
+
+
+def _slots(
+    schema: OpSchema, groups: Sequence[Sequence[object]]
+) -> Iterator[tuple[ArgSpec, _Slot, object]]:
+    for arg, values in zip(schema.inputs, groups, strict=True):
+        for index, value in enumerate(values):
+            if arg.type_list_attr:
+                yield arg, (arg.type_list_attr, index), value
+            else:
+                yield arg, (arg.type_attr, -1), value
+
+
+def _given(slot: _Slot, attrs: Mapping[str, object]) -> type[DType] | None:
+    name, index = slot
+    given = attrs.get(name)
+    if isinstance(given, Sequence) and 0 <= index < len(given):
+        given = given[index]
+    return dtypes.as_dtype(given) if isinstance(given, DTypeMeta) else None
+
+
+def _decide(spec: AttrSpec, values: list[object]) -> type[DType]:
+    """The dtype of literals that no typed operand accompanies."""
+    number = 0 if spec.default is None else spec.default.type
+    default = dtypes.dtype_of_number(number) if number else None
+    dtype = natural_dtype(values, default)
+    if dtype is None and spec.allowed and dtypes.Float32 not in spec.allowed:
+        return dtypes.as_dtype(spec.allowed[0])
+    return dtype or dtypes.Float32
+
+
+def _pending(value: object, dtype: type[DType], arg_name: str) -> PendingConstant:
+    array_dtype = dtype
+    if dtype._kind == "placeholder":
+        array_dtype = natural_dtype([value], dtypes.Float64) or dtypes.Float64
+    return PendingConstant(to_array(value, array_dtype), array_dtype, dtype, arg_name)

@@ -1,0 +1,46 @@
+"""Finds the user's line that makes an op, cheaply enough to do it for every op."""
+
+import os
+import sys
+from types import CodeType, FrameType
+
+Location = tuple[CodeType, int]
+"""Code and an offset in it. The line number is worked out only for a message."""
+
+_hidden_packages = {"opsmith"}
+_is_hidden: dict[str, bool] = {}
+
+
+def hide_package(name: str) -> None:
+    """Marks a package's code as ours, so that errors point at its callers."""
+    _hidden_packages.add(name)
+    _is_hidden.clear()
+
+
+def user_location() -> Location | None:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        code = frame.f_code
+        hidden = _is_hidden.get(code.co_filename)
+        if hidden is None:
+            module = f"{frame.f_globals.get('__name__')}."
+            hidden = any(module.startswith(f"{name}.") for name in _hidden_packages)
+            _is_hidden[code.co_filename] = hidden
+        if not hidden:
+            return code, frame.f_lasti
+        frame = frame.f_back
+    return None
+
+
+def format_location(location: Location | None) -> str | None:
+    if location is None:
+        return None
+    code, offset = location
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return f"{os.path.basename(code.co_filename)}:{next(lines, code.co_firstlineno)}"
+
+
+def op_label(location: Location | None, op_type: str, name: str) -> str:
+    """How messages name an op: `model.py:14: MatMul 'linear/MatMul'`."""
+    place = format_location(location)
+    return f"{place}: {op_type} {name!r}" if place else f"{op_type} {name!r}"

@@ -1,0 +1,61 @@
+"""Valid and unique names for ops and sub-scopes."""
+
+import re
+
+from opsmith.errors import OpsmithValueError
+
+_PART = r"[A-Za-z0-9.][A-Za-z0-9_.\-]*"
+is_name = re.compile(_PART).fullmatch
+# What TensorFlow's importer takes as a whole node name.
+_is_path = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*").fullmatch
+
+
+def check_name(name: object) -> str:
+    if not (isinstance(name, str) and is_name(name)):
+        raise OpsmithValueError(
+            f"{name!r:.100} is not a valid name: it must match {_PART}"
+        )
+    return name
+
+
+def check_path(path: object) -> str:
+    """Checks a full name, with its prefix."""
+    return path if isinstance(path, str) and _is_path(path) else check_name(path)
+
+
+class NameTable:
+    """The names that a graph's ops and sub-scopes have taken."""
+
+    __slots__ = ("_next_suffix", "latest")
+
+    def __init__(self) -> None:
+        self._next_suffix: dict[str, int] = {}
+        self.latest = "."
+        """The newest name from `claim`, which needs no second check."""
+
+    def claim(self, prefix: str, name: str) -> str:
+        """Takes `prefix + name`, with the lowest suffix that makes it new."""
+        taken = self._next_suffix
+        try:
+            unique = path = prefix + name
+        except TypeError:
+            check_name(name)
+            raise
+        suffix = taken.get(path)
+        if suffix is None or "/" in name:
+            check_name(name)
+        if suffix is not None:
+            while (unique := f"{path}_{suffix}") in taken:
+                suffix += 1
+            taken[path] = suffix + 1
+        taken[unique] = 1
+        self.latest = unique
+        return unique
+
+    def reserve(self, path: str) -> None:
+        """Takes a name as it is, and its sub-scopes."""
+        taken = self._next_suffix
+        taken.setdefault(path, 1)
+        path = path[:1024]  # keeps the work linear in a name's length
+        while (path := path.rpartition("/")[0]) and path not in taken:
+            taken[path] = 1

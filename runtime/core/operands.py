@@ -1,0 +1,256 @@
+"""Typed values that ops take and give, with Python's operators."""
+
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    NoReturn,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
+
+from numpy.typing import NDArray
+
+from opsmith.core import dtypes as dt
+from opsmith.core import indexing, operators
+from opsmith.core.literals import TensorLike
+from opsmith.core.shapes import Shape
+from opsmith.errors import OpsmithTypeError
+
+if TYPE_CHECKING:
+    from types import EllipsisType
+
+    import numpy as np
+
+    from opsmith.core.environment import Environment
+    from opsmith.core.operation import Operation
+    from opsmith.core.scope import Scope
+
+D = TypeVar("D", bound=dt.DType)
+_D_co = TypeVar("_D_co", bound=dt.DType, covariant=True)
+
+
+class _Of(Protocol[_D_co]):
+    """Limits an operator to some dtypes: mypy ignores a bound on the type of `self`."""
+
+    @property
+    def dtype(self) -> type[_D_co]: ...
+
+
+_Signed: TypeAlias = dt.Int8 | dt.Int16 | dt.Int32 | dt.Int64
+_Integer: TypeAlias = _Signed | dt.UInt8 | dt.UInt16 | dt.UInt32 | dt.UInt64
+_Float: TypeAlias = dt.BFloat16 | dt.Float16 | dt.Float32 | dt.Float64
+_Inexact: TypeAlias = _Float | dt.Complex64 | dt.Complex128
+_Reals: TypeAlias = _Of[_Integer | _Float]
+_Numbers: TypeAlias = _Of[_Integer | _Inexact]
+_SignedNumbers: TypeAlias = _Of[_Signed | _Inexact]
+_Addable: TypeAlias = _Of[_Integer | _Inexact | dt.String]
+_Bits: TypeAlias = _Of[_Integer | dt.Bool]
+_Position: TypeAlias = "int | np.integer[Any] | Operand[dt.Int32] | Operand[dt.Int64]"
+_Index: TypeAlias = "_Position | slice | EllipsisType | None"
+
+
+class Operand(Generic[D]):
+    """Anything that can be an op's input: an output, a one-output op, a variable.
+
+    `==` is identity, so that operands can be the keys of feeds.
+    """
+
+    __slots__ = ("op", "dtype")
+    __array_priority__ = 100  # so that `array + x` is ours to compute
+
+    op: "Operation"
+    dtype: type[D]
+    _is_lazy: ClassVar[bool] = False
+    """Whether each use builds an op, through `_read`, as a variable's does."""
+
+    @property
+    def _output(self) -> "Output[D]":
+        return self.op.outputs[0]
+
+    def _read(self, scope: "Scope") -> "Output[D]":
+        """The value for a consumer that is being built in `scope`."""
+        return self._output
+
+    def _home(self) -> "Scope":
+        """The scope that operators build in."""
+        return operators.home_of(self.op)
+
+    @property
+    def name(self) -> str:
+        """The tensor's name, such as `linear/MatMul:0`."""
+        output = self._output
+        return f"{output.op.name}:{output.index}"
+
+    @property
+    def shape(self) -> Shape:
+        """The static shape, from TensorFlow's inference."""
+        return self._output.shape
+
+    def numpy(self) -> NDArray[Any]:
+        """The value of an eager operand."""
+        return self._output.numpy()
+
+    if not TYPE_CHECKING:  # or checkers take `array + x` for an array
+
+        def __array__(self, dtype=None, copy=None):
+            return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self._output)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._output._describe()}>"
+
+    def __iter__(self) -> NoReturn:
+        raise OpsmithTypeError(
+            f"cannot iterate over {self.name!r}; split it with Unpack"
+        )
+
+    def __getitem__(self, index: "_Index | tuple[_Index, ...]") -> "Output[D]":
+        return indexing.strided_slice(self, index)
+
+    def __add__(self: _Addable, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("+", self, other)
+
+    def __radd__(self: _Addable, other: TensorLike) -> "Output[D]":
+        return operators.apply("+", other, self)
+
+    def __sub__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("-", self, other)
+
+    def __rsub__(self: _Numbers, other: TensorLike) -> "Output[D]":
+        return operators.apply("-", other, self)
+
+    def __mul__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("*", self, other)
+
+    def __rmul__(self: _Numbers, other: TensorLike) -> "Output[D]":
+        return operators.apply("*", other, self)
+
+    def __floordiv__(self: _Reals, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("//", self, other)
+
+    def __rfloordiv__(self: _Reals, other: TensorLike) -> "Output[D]":
+        return operators.apply("//", other, self)
+
+    def __mod__(self: _Reals, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("%", self, other)
+
+    def __rmod__(self: _Reals, other: TensorLike) -> "Output[D]":
+        return operators.apply("%", other, self)
+
+    def __pow__(self: _SignedNumbers, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("**", self, other)
+
+    def __rpow__(self: _SignedNumbers, other: TensorLike) -> "Output[D]":
+        return operators.apply("**", other, self)
+
+    def __matmul__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("@", self, other)
+
+    def __rmatmul__(self: _Numbers, other: TensorLike) -> "Output[D]":
+        return operators.apply("@", other, self)
+
+    def __and__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("&", self, other)
+
+    def __rand__(self: _Bits, other: TensorLike) -> "Output[D]":
+        return operators.apply("&", other, self)
+
+    def __or__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("|", self, other)
+
+    def __ror__(self: _Bits, other: TensorLike) -> "Output[D]":
+        return operators.apply("|", other, self)
+
+    def __xor__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
+        return operators.apply("^", self, other)
+
+    def __rxor__(self: _Bits, other: TensorLike) -> "Output[D]":
+        return operators.apply("^", other, self)
+
+    def __lt__(self: _Reals, other: "OperandLike[D]") -> "Output[dt.Bool]":
+        return operators.apply("<", self, other)
+
+    def __le__(self: _Reals, other: "OperandLike[D]") -> "Output[dt.Bool]":
+        return operators.apply("<=", self, other)
+
+    def __gt__(self: _Reals, other: "OperandLike[D]") -> "Output[dt.Bool]":
+        return operators.apply(">", self, other)
+
+    def __ge__(self: _Reals, other: "OperandLike[D]") -> "Output[dt.Bool]":
+        return operators.apply(">=", self, other)
+
+    @overload
+    def __truediv__(self: _Of[_Inexact], other: "OperandLike[D]") -> "Output[D]": ...
+    @overload
+    def __truediv__(
+        self: _Of[_Integer], other: "OperandLike[D]"
+    ) -> "Output[dt.Float64]": ...
+    def __truediv__(self, other: object) -> "Output[Any]":
+        return operators.divide(self, other)
+
+    @overload
+    def __rtruediv__(self: _Of[_Inexact], other: TensorLike) -> "Output[D]": ...
+    @overload
+    def __rtruediv__(
+        self: _Of[_Integer], other: TensorLike
+    ) -> "Output[dt.Float64]": ...
+    def __rtruediv__(self, other: object) -> "Output[Any]":
+        return operators.divide(other, self)
+
+    def __neg__(self: _SignedNumbers) -> "Output[D]":
+        return operators.apply("negate", self)
+
+    def __invert__(self: _Bits) -> "Output[D]":
+        return operators.apply("~", self)
+
+    @overload
+    def __abs__(self: _Reals) -> "Output[D]": ...
+    @overload
+    def __abs__(self: _Of[dt.Complex64]) -> "Output[dt.Float32]": ...
+    @overload
+    def __abs__(self: _Of[dt.Complex128]) -> "Output[dt.Float64]": ...
+    def __abs__(self) -> "Output[Any]":
+        return operators.absolute(self)
+
+
+class Output(Operand[D]):
+    """One tensor that an op gives."""
+
+    __slots__ = ("index", "_env")
+
+    def __init__(self, op: "Operation", index: int, dtype: type[D]) -> None:
+        self.op = op
+        self.index = index
+        self.dtype = dtype
+        self._env: Environment = op.env
+
+    @property
+    def _output(self) -> "Output[D]":
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        return self._env._shape_of(self)
+
+    def numpy(self) -> NDArray[Any]:
+        raise OpsmithTypeError(
+            f"{self.name!r} has no value until its graph runs; fetch it with Session.run"
+        )
+
+    def __bool__(self) -> bool:
+        raise OpsmithTypeError(
+            f"{self.name!r} is neither true nor false until its graph runs; "
+            "use cond or SelectV2 for `if`, and & | ~ for `and`, `or` and `not`"
+        )
+
+    def _describe(self) -> str:
+        return f"{self.name!r} {self.dtype.name}"
+
+
+OperandLike: TypeAlias = Operand[D] | TensorLike

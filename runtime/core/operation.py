@@ -1,0 +1,139 @@
+"""One node of a graph."""
+
+from typing import TYPE_CHECKING, Any
+
+from opsmith.core import wire
+from opsmith.core.attrs import attr_from_proto
+from opsmith.core.forms import OpForm
+from opsmith.core.locations import Location, format_location, op_label
+from opsmith.core.operands import Output
+from opsmith.core.schema import OpSchema, suggestion
+from opsmith.core.wire import NODE_DEVICE, NODE_INPUT, NODE_NAME, field
+from opsmith.errors import OpsmithLookupError
+from opsmith.protos.messages import AttrValue, NodeDef
+
+if TYPE_CHECKING:
+    from opsmith.core.environment import Environment
+    from opsmith.core.scope import Scope
+
+INIT_ATTR = "_opsmith_init"
+_INIT_ENTRY = wire.attr_entry(INIT_ATTR, AttrValue(b=True).SerializeToString())
+
+
+class Operation:
+    """An op that has been built. Read its fields; do not set them."""
+
+    __slots__ = (
+        "env",
+        "name",
+        "inputs",
+        "control_inputs",
+        "device",
+        "outputs",
+        "is_init",
+        "_form",
+        "_tensor_attrs",
+        "_scope",
+        "_location",
+        "_index",
+    )
+    _index: int
+    """Its place in the graph: the order of creation, or that of an imported file."""
+
+    def __init__(
+        self,
+        env: "Environment",
+        form: OpForm,
+        name: str,
+        inputs: tuple[Output[Any], ...],
+        control_inputs: tuple["Operation", ...],
+        device: str,
+        tensor_attrs: bytes,
+        scope: "Scope | None",
+        location: Location | None,
+    ) -> None:
+        self.env = env
+        self.name = name
+        self.inputs = inputs
+        self.control_inputs = control_inputs
+        self.device = device
+        self.is_init = False
+        self._form = form
+        self._tensor_attrs = tensor_attrs
+        self._scope = scope
+        self._location = location
+        dtypes = form.output_dtypes
+        self.outputs: tuple[Output[Any], ...] = (
+            (Output(self, 0, dtypes[0]),)
+            if len(dtypes) == 1
+            else tuple([Output(self, i, dtype) for i, dtype in enumerate(dtypes)])
+        )
+
+    @property
+    def type(self) -> str:
+        return self._form.schema.name
+
+    @property
+    def location(self) -> str | None:
+        """The user's line that made the op, as `model.py:14`."""
+        return format_location(self._location)
+
+    @property
+    def node_def(self) -> NodeDef:
+        """A copy of the op as a message."""
+        return NodeDef.FromString(self._encode())
+
+    def get_attr(self, name: str) -> Any:
+        """An attr's value or default. Strings come as bytes, tensors as arrays."""
+        return attr_from_proto(self._attr(name))
+
+    def input_list(self, name: str) -> tuple[Output[Any], ...]:
+        """The inputs that make up the OpDef's argument `name`."""
+        return self.inputs[self._form.span_of(self._schema.inputs, name)]
+
+    def output_list(self, name: str) -> tuple[Output[Any], ...]:
+        """The outputs that make up the OpDef's argument `name`."""
+        return self.outputs[self._form.span_of(self._schema.outputs, name)]
+
+    @property
+    def _schema(self) -> OpSchema:
+        return self._form.schema
+
+    @property
+    def _label(self) -> str:
+        return op_label(self._location, self.type, self.name)
+
+    def _attr(self, name: str) -> AttrValue:
+        attrs = self._form.node.attr
+        if name not in attrs:
+            attrs = self.node_def.attr
+        if name in attrs:
+            return attrs[name]
+        spec = self._schema.attrs.get(name)
+        if spec is None or spec.default is None:
+            hint = suggestion(name, attrs)
+            raise OpsmithLookupError(f"{self._label} has no attr {name!r}{hint}")
+        return spec.default
+
+    def _replace_input(self, index: int, output: Output[Any]) -> None:
+        self.inputs = (*self.inputs[:index], output, *self.inputs[index + 1 :])
+
+    def _encode(self) -> bytes:
+        """The serialised NodeDef."""
+        parts = [field(NODE_NAME, self.name.encode()), self._form.encoded]
+        for output in self.inputs:
+            name = (
+                f"{output.op.name}:{output.index}" if output.index else output.op.name
+            )
+            parts.append(field(NODE_INPUT, name.encode()))
+        for op in self.control_inputs:
+            parts.append(field(NODE_INPUT, f"^{op.name}".encode()))
+        if self.device:
+            parts.append(field(NODE_DEVICE, self.device.encode()))
+        if self.is_init:
+            parts.append(_INIT_ENTRY)
+        parts.append(self._tensor_attrs)
+        return b"".join(parts)
+
+    def __repr__(self) -> str:
+        return f"<Operation {self.name!r} {self.type}>"

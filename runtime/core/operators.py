@@ -1,0 +1,109 @@
+"""The ops behind Python's operators. They follow NumPy, but never promote a dtype."""
+
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+from opsmith.core import dtypes
+from opsmith.core.dtypes import DType, Kind
+
+if TYPE_CHECKING:
+    from opsmith.core.operands import Operand, Output
+    from opsmith.core.operation import Operation
+    from opsmith.core.scope import Scope
+
+_OPS = {
+    "+": "AddV2",
+    "-": "Sub",
+    "*": "Mul",
+    "/": "RealDiv",
+    "//": "FloorDiv",
+    "%": "FloorMod",
+    "**": "Pow",
+    "@": "BatchMatMulV2",
+    "&": "BitwiseAnd",
+    "|": "BitwiseOr",
+    "^": "BitwiseXor",
+    "~": "Invert",
+    "<": "Less",
+    "<=": "LessEqual",
+    ">": "Greater",
+    ">=": "GreaterEqual",
+    "negate": "Neg",
+    "abs": "Abs",
+}
+_OPS_FOR_KIND: dict[tuple[str, Kind], str] = {
+    ("+", "string"): "Add",
+    ("&", "bool"): "LogicalAnd",
+    ("|", "bool"): "LogicalOr",
+    ("^", "bool"): "NotEqual",
+    ("~", "bool"): "LogicalNot",
+}
+_OLDER_OPS = {"AddV2": "Add", "BatchMatMulV2": "BatchMatMul"}
+
+
+def is_operand(value: object) -> "TypeGuard[Operand[Any]]":
+    return hasattr(value, "_is_lazy")
+
+
+def home_of(op: "Operation") -> "Scope":
+    """A scope with the prefix and device that `op` was built under, and no more."""
+    if op._scope is not None:
+        return op._scope._plain()
+    from opsmith.core.scope import Scope
+
+    prefix = op.name[: op.name.rfind("/") + 1]
+    return Scope(op.env)._at(prefix, op.device)
+
+
+def scope_for(operands: "list[Operand[Any]]") -> "Scope":
+    """The first operand's scope, or that of the function being traced around it."""
+    scope = operands[0]._home()
+    body = scope.env._traced_body.get()
+    if body is None or not body._can_capture(scope.env):
+        return scope
+    if all(not x._is_lazy and x.op.is_init for x in operands):
+        return scope.with_init_scope()
+    inner = (home for x in operands if (home := x._home()).env is body)
+    return next(inner, None) or scope._moved_to(body)
+
+
+def build(scope: "Scope", op_type: str, *inputs: Any, **attrs: object) -> "Output[Any]":
+    """Builds a stock op by name, since the core cannot import generated classes."""
+    builder = scope.op_builder(op_type, op_type)
+    builder._inputs.extend(inputs)
+    builder._attrs = attrs
+    return builder.build().outputs[0]
+
+
+def apply(symbol: str, *values: object) -> "Output[Any]":
+    operands = [value for value in values if is_operand(value)]
+    scope = scope_for(operands)
+    op_type = _OPS_FOR_KIND.get((symbol, operands[0].dtype._kind)) or _OPS[symbol]
+    if op_type not in scope.env.registry.op_defs:
+        op_type = _OLDER_OPS.get(op_type, op_type)
+    return build(scope, op_type, *values)
+
+
+def divide(*values: object) -> "Output[Any]":
+    operands = [value for value in values if is_operand(value)]
+    first, last = operands[0].dtype, operands[-1].dtype
+    if first._kind != "int" or first is not last:
+        return apply("/", *values)
+    scope = scope_for(operands)
+    with scope.env._transaction():
+        floats = [
+            cast(scope, x, dtypes.Float64) if is_operand(x) else x for x in values
+        ]
+        return build(scope, "RealDiv", *floats)
+
+
+def absolute(x: "Operand[Any]") -> "Output[Any]":
+    if x.dtype._kind == "complex":
+        real = dtypes.Float32 if x.dtype is dtypes.Complex64 else dtypes.Float64
+        return build(scope_for([x]), "ComplexAbs", x, Tout=real)
+    if x.dtype.name.startswith("uint"):
+        return build(scope_for([x]), "Identity", x)
+    return apply("abs", x)
+
+
+def cast(scope: "Scope", x: "Operand[Any]", dtype: type[DType]) -> "Output[Any]":
+    return build(scope, "Cast", x, DstT=dtype)

@@ -1,0 +1,89 @@
+"""The op types that a graph can look up by name."""
+
+import functools
+import os
+from types import ModuleType
+from typing import NamedTuple
+
+from opsmith.core.schema import OpSchema, suggestion
+from opsmith.errors import OpsmithLookupError, OpsmithTypeError
+from opsmith.protos.messages import OpDef
+from opsmith.protos.parsing import StrPath
+from opsmith.protos.registry_folder import read_registry_folder
+
+
+class LibraryOp(NamedTuple):
+    op_def: OpDef
+    library: str
+    """The file that has its kernels."""
+
+
+library_ops: dict[str, LibraryOp] = {}
+"""The ops of op libraries. Like TensorFlow's own registry, there is one a process."""
+
+
+class Registry(dict[str, OpSchema]):
+    """OpDefs by name. `registry[name]` prepares an op's schema on first use."""
+
+    def __init__(self, op_defs: dict[str, OpDef], producer: int | None) -> None:
+        self.op_defs = op_defs
+        self._producer = producer
+
+    @staticmethod
+    def from_folder(path: StrPath) -> "Registry":
+        """Reads a registry folder or a generated package's folder, once."""
+        return _read_folder(os.path.realpath(path))
+
+    @property
+    def producer(self) -> int:
+        """The GraphDef version to write. A registry that states none takes ours."""
+        return bundled_registry().producer if self._producer is None else self._producer
+
+    def knows(self, name: str) -> bool:
+        return name in self.op_defs or name in library_ops
+
+    def __missing__(self, name: str) -> OpSchema:
+        if not self.knows(name):
+            hint = suggestion(name, self.op_defs) or (
+                "; if it is a custom op, import its package or call load_op_library"
+            )
+            raise OpsmithLookupError(f"there is no op {name!r:.100}{hint}")
+        op_def = (
+            self.op_defs[name] if name in self.op_defs else library_ops[name].op_def
+        )
+        return self.setdefault(name, OpSchema(op_def))
+
+    def __repr__(self) -> str:
+        return f"<Registry of {len(self.op_defs)} ops>"
+
+
+@functools.cache
+def _read_folder(path: str) -> Registry:
+    folder = read_registry_folder(path)
+    op_defs = {op_def.name: op_def for op_def in folder.op_list.op}
+    for library, names in folder.libraries.items():
+        file = os.path.normpath(os.path.join(path, library))
+        for name in op_defs.keys() & names:
+            library_ops.setdefault(name, LibraryOp(op_defs[name], file))
+    return Registry(op_defs, folder.graph_def_version)
+
+
+@functools.cache
+def bundled_registry() -> Registry:
+    """Reads the binary OpDefs that `opsmith.ops` embeds, since text parses slowly."""
+    package = os.path.dirname(os.path.dirname(__file__))
+    return Registry.from_folder(os.path.join(package, "ops"))
+
+
+def as_registry(source: Registry | ModuleType | StrPath | None) -> Registry:
+    if source is None:
+        return bundled_registry()
+    if isinstance(source, Registry):
+        return source
+    if isinstance(source, ModuleType) and hasattr(source, "__path__"):
+        return Registry.from_folder(source.__path__[0])
+    if isinstance(source, str | os.PathLike):
+        return Registry.from_folder(source)
+    raise OpsmithTypeError(
+        f"a registry is a folder or a generated package, not {source!r:.60}"
+    )

@@ -1,0 +1,162 @@
+"""An OpDef, prepared once so that checking each op is quick."""
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opsmith.core import dtypes, wire
+from opsmith.core.attrs import KINDS, attr_from_proto, attr_to_proto, item_kind
+from opsmith.core.dtypes import DType, DTypeMeta
+from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.protos.messages import AttrValue, OpDef
+
+if TYPE_CHECKING:
+    from opsmith.core.forms import OpForm
+
+CACHE_SIZE = 2048
+
+# Two values of one of these types are equal only if they encode alike.
+_EXACT_TYPES = frozenset({bool, int, str, bytes, DTypeMeta, type(None)})
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name."""
+    import difflib
+
+    near = difflib.get_close_matches(str(name)[:200], list(known))
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+class ArgSpec(NamedTuple):
+    name: str
+    dtype: type[DType] | None
+    type_attr: str
+    number_attr: str
+    type_list_attr: str
+    is_list: bool
+    is_ref: bool
+
+    @classmethod
+    def of(cls, arg: OpDef.ArgDef) -> "ArgSpec":
+        return cls(
+            arg.name,
+            dtypes.dtype_of_number(arg.type) if arg.type else None,
+            arg.type_attr,
+            arg.number_attr,
+            arg.type_list_attr,
+            bool(arg.number_attr or arg.type_list_attr),
+            arg.is_ref,
+        )
+
+
+class AttrSpec:
+    """Checks and encodes the values of one attr."""
+
+    def __init__(self, attr: OpDef.AttrDef) -> None:
+        self.name = attr.name
+        self.kind = attr.type
+        self.minimum = attr.minimum if attr.has_minimum else None
+        self.default = attr.default_value if attr.HasField("default_value") else None
+        self.allowed: list[Any] = attr_from_proto(attr.allowed_values)
+        self._entries: dict[Hashable, bytes] = {}
+
+    def encode(self, value: Any) -> bytes:
+        """The checked value as an attr of a NodeDef. Common values are remembered."""
+        value_type: type = type(value)
+        key: Hashable
+        if value_type in _EXACT_TYPES or (value_type is float and value):
+            key = (value_type, value)
+        elif value_type in (list, tuple) and _EXACT_TYPES.issuperset(map(type, value)):
+            key = (*map(type, value), list, *value)
+        else:
+            return self._encode(value)
+        entry = self._entries.get(key)
+        if entry is None:
+            entry = self._encode(value)
+            if len(self._entries) >= CACHE_SIZE:
+                self._entries.clear()
+            self._entries[key] = entry
+        return entry
+
+    def _encode(self, value: object) -> bytes:
+        try:
+            proto = attr_to_proto(value, self.kind or None)
+        except OpsmithError as error:
+            raise type(error)(f"attr {self.name!r}: {error}") from None
+        self.check(proto, f"attr {self.name!r}")
+        return wire.attr_entry(self.name, proto.SerializeToString(deterministic=True))
+
+    def check(self, proto: AttrValue, subject: str) -> None:
+        """Checks allowed values and the minimum. `subject` starts the message."""
+        if proto.placeholder or not self.kind:
+            return
+        is_list = self.kind not in KINDS
+        if self.minimum is not None:
+            items = getattr(proto.list, KINDS[item_kind(self.kind)].field)
+            size = len(items) if is_list else proto.i
+            if size < self.minimum:
+                found = f"has length {size}" if is_list else f"is {size}"
+                raise OpsmithValueError(
+                    f"{subject} {found}, but must be at least {self.minimum}"
+                )
+        if self.allowed:
+            value = attr_from_proto(proto)
+            for item in value if is_list else [value]:
+                if item not in self.allowed:
+                    raise self.refusal(subject, item)
+
+    def refusal(self, subject: str, item: object) -> OpsmithError:
+        allowed = ", ".join(map(_spelling, self.allowed))
+        message = f"{subject} is {_spelling(item)}, but must be one of {allowed}"
+        if isinstance(item, DTypeMeta):
+            return OpsmithTypeError(message + handle_hint(item))
+        return OpsmithValueError(message)
+
+
+def _spelling(value: Any) -> str:
+    if isinstance(value, bytes):
+        return repr(value.decode(errors="backslashreplace"))
+    return str(getattr(value, "name", value))
+
+
+def handle_hint(*found: object) -> str:
+    if dtypes.Resource not in found:
+        return ""
+    return (
+        "; to use a variable's value, not its handle, pass the ResourceVariable "
+        "itself or read the handle with ReadVariableOp"
+    )
+
+
+class OpSchema:
+    """What the builder needs of an op type or a function's signature."""
+
+    def __init__(self, op_def: OpDef) -> None:
+        self.op_def = op_def
+        self.name = op_def.name
+        self.inputs = tuple(map(ArgSpec.of, op_def.input_arg))
+        self.outputs = tuple(map(ArgSpec.of, op_def.output_arg))
+        self.attrs = {attr.name: AttrSpec(attr) for attr in op_def.attr}
+        is_removed = op_def.HasField("deprecation")
+        self.removed_in = op_def.deprecation.version if is_removed else math.inf
+        self.takes_refs = any(arg.is_ref for arg in self.inputs)
+        self.function_attrs = [
+            a.name for a in op_def.attr if item_kind(a.type) == "func"
+        ]
+        self.tensor_attrs = frozenset(a.name for a in op_def.attr if a.type == "tensor")
+        # Dataset ops state the elements that they yield, which can often be inferred.
+        self.element_attrs = self.attrs.keys() & {"output_types", "output_shapes"}
+        self.is_completable = bool(self.function_attrs or self.element_attrs)
+        self.forms: dict[Hashable, OpForm] = {}
+
+    def attr(self, name: str) -> AttrSpec:
+        """An attr of the OpDef, or a free one whose name starts with `_`."""
+        if name in self.attrs:
+            return self.attrs[name]
+        if isinstance(name, str) and name.startswith("_") and name.isprintable():
+            return AttrSpec(OpDef.AttrDef(name=name))
+        hint = suggestion(name, self.attrs)
+        raise OpsmithValueError(f"there is no attr {name!r:.100}{hint}")
+
+    def __repr__(self) -> str:
+        return f"<OpSchema {self.name}>"

@@ -1,0 +1,59 @@
+"""What the core needs from higher layers. Each is imported only when first needed."""
+
+import importlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from opsmith.protos.parsing import StrPath
+
+if TYPE_CHECKING:
+    from opsmith.core.builder import OperationBuilder
+    from opsmith.core.graph import Graph
+    from opsmith.core.operands import Output
+    from opsmith.core.operation import Operation
+    from opsmith.core.shapes import Shape
+
+
+class Mirror(Protocol):
+    """TensorFlow's copy of a graph, which infers its shapes."""
+
+    def shape_of(self, output: "Output[Any]") -> "Shape": ...
+
+    def check(self, op: "Operation") -> None:
+        """Raises if shape inference refuses this op."""
+
+    def validate(self) -> None:
+        """Raises if shape inference refuses any op."""
+
+    def forget(self, ops: Sequence["Operation"]) -> None:
+        """The newest ops have left the graph. Their names are never used again."""
+
+    def rewire(self, op: "Operation", index: int) -> None:
+        """`op.inputs[index]` has been replaced."""
+
+
+class Completion(Protocol):
+    def complete(self, builder: "OperationBuilder") -> None:
+        """Traces callables in function attrs, passes captures, infers dataset attrs."""
+
+
+class Checkpoints(Protocol):
+    """Takes a `Session`, which the core cannot name."""
+
+    def save(self, session: Any, prefix: StrPath) -> str: ...
+
+    def restore(self, session: Any, prefix: StrPath) -> None: ...
+
+
+def new_mirror(graph: "Graph") -> Mirror:
+    return cast(
+        Mirror, importlib.import_module("opsmith.engine.mirror").GraphMirror(graph)
+    )
+
+
+def completion() -> Completion:
+    return cast(Completion, importlib.import_module("opsmith.functions.completion"))
+
+
+def checkpoints() -> Checkpoints:
+    return cast(Checkpoints, importlib.import_module("opsmith.checkpoints"))
