@@ -5,7 +5,7 @@
 # pyright: reportOverlappingOverload=false
 
 from collections.abc import Sequence
-from typing import Any, Never, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Never, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +20,26 @@ from opsmith.errors import OpsmithError
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 _T = TypeVar("_T")
 # With one array type, mypy would take it as a hint for `np.ones(3, np.int64)`, fall
-# back on an array of Any, and match the first overload. A second one stops that.
-_Array: TypeAlias = NDArray[_Scalar] | NDArray["_NoScalar"] | _Scalar
+# back on an array of Any, and match the first overload. A second one, which
+# no tensor can have, stops that.
+_Array: TypeAlias = NDArray[_Scalar] | NDArray[np.datetime64] | _Scalar
 _Nested: TypeAlias = (
     _T | Sequence[_T] | Sequence[Sequence[_T]] | Sequence[Sequence[Sequence[_T]]]
 )
 
 
-class _NoScalar(np.void): ...
+if TYPE_CHECKING:
+
+    class _static(Generic[_T]):
+        """`staticmethod`, whose own type would keep only the first overload."""
+
+        def __init__(self, function: _T) -> None: ...
+
+        def __get__(self, instance: object, owner: object) -> _T:
+            raise NotImplementedError
+
+else:
+    _static = staticmethod
 
 
 @overload
@@ -144,7 +156,7 @@ class Constant(Operand[D]):
 
     __slots__ = ("output",)
     OP_NAME = "Const"
-    create = make_constant
+    create = _static(make_constant)
 
     def __init__(self, output: Output[D]) -> None:
         self.output = output
