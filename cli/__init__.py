@@ -5,8 +5,11 @@ import sys
 
 import typer
 
+from opsmith.cli.check import check
+from opsmith.cli.diff import diff
 from opsmith.cli.failures import ReportingGroup
 from opsmith.cli.generate import generate
+from opsmith.cli.list_ops import list_ops
 from opsmith.cli.pull import pull
 
 __all__ = ["main"]
@@ -20,6 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(generate)
+app.command("list")(list_ops)
+app.command()(diff)
+app.command()(check)
 
 registry = typer.Typer(help="Make registry folders.", no_args_is_help=True)
 registry.command()(pull)

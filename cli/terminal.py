@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+_WIDEST_COLUMN = 36  # a longer cell pushes only its own row out
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 
 
@@ -33,7 +35,8 @@ def print_json(value: object) -> None:
 def print_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
     """Aligns the columns, and cuts nothing, so that each row can be searched for."""
     cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [
+ min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
     for row in cells:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 

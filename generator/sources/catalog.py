@@ -33,6 +33,8 @@ class Catalog:
     graph_def_version: int | None = None
     unused_api_defs: tuple[str, ...] = ()
     """The ops that an ApiDef describes but no source defines."""
+    dtypes: frozenset[int] | None = None
+    """The numbers in the release's `DataType` enum, if the source tells them."""
 
 
 def merge_catalogs(catalogs: Sequence[Catalog]) -> Catalog:
@@ -47,7 +49,7 @@ def merge_catalogs(catalogs: Sequence[Catalog]) -> Catalog:
     ops = tuple(by_name[name] for name in sorted(by_name))
     versioned = [each for each in catalogs if each.graph_def_version is not None]
     oldest = min(versioned, key=lambda c: c.graph_def_version or 0, default=catalogs[0])
-    return Catalog(ops, oldest.release, oldest.graph_def_version)
+    return replace(oldest, ops=ops)
 
 
 def check_op_count(count: int, origin: str) -> None:

@@ -5,14 +5,16 @@ import os
 import re
 from pathlib import Path
 
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
 from opsmith.errors import FileError
-from opsmith.generator.sources.bundled import BUNDLED_REGISTRY, GROUPS
+from opsmith.generator.sources.bundled import BUNDLED_REGISTRY, GROUPS, MESSAGES
 from opsmith.generator.sources.catalog import Catalog, SourceOp, check_op_count
 from opsmith.generator.sources.probing import probe_library
 from opsmith.protos.file_kinds import LIBRARY_MAGIC, describe
 from opsmith.protos.messages import OpList
 from opsmith.protos.model_files import SAVED_MODEL_FILES
-from opsmith.protos.parsing import parse_message, read_bytes
+from opsmith.protos.parsing import parse_message, read_bytes, read_message
 from opsmith.protos.registry_folder import (
     BINARY_OPS,
     MANIFEST,
@@ -85,7 +87,16 @@ def _read_folder(folder: Path) -> Catalog:
         SourceOp(op, origin, groups.get(op.name), library=libraries.get(op.name))
         for op in registry.op_list.op
     )
-    return Catalog(ops, registry.release, registry.graph_def_version)
+    dtypes = _read_dtypes(folder / MESSAGES) if (folder / MESSAGES).exists() else None
+    return Catalog(ops, registry.release, registry.graph_def_version, dtypes=dtypes)
+
+
+def _read_dtypes(path: Path) -> frozenset[int] | None:
+    for file in read_message(path, FileDescriptorSet).file:
+        for enum in file.enum_type:
+            if (file.package, enum.name) == ("tensorflow", "DataType"):
+                return frozenset(value.number for value in enum.value)
+    return None
 
 
 def _check_ops(op_list: OpList, origin: str) -> None:

@@ -1,6 +1,5 @@
 """Reads TensorFlow's `gen_*_ops.py` files as text. Only they hold its ops' prose."""
 
-import inspect
 import re
 import textwrap
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from opsmith.protos.messages import OpDef
 # A program wrote these files, so patterns are enough, and far quicker than `ast`.
 _EXPORT = re.compile(r'tf_export\("raw_ops\.([^"]+)"\)\(_ops\.to_raw_op\((\w+)\)\)')
 _DOCSTRING = re.compile(r'^  r"""(.*?)\n  """$', re.S | re.M)
+_INDENT = re.compile(r"^  ", re.M)  # Some lines lack it, so `dedent` will not do.
 _HELPER_CALL = re.compile(r"_apply_op_helper\(([^)]*)\)")
 _ARGUMENT = re.compile(r"^  (\w+): ?(.*(?:\n(?:   .*|$))*)", re.M)
 _SENTENCE = r"(?:`[^`]*`|[^.`])*\.\s*"
@@ -46,7 +46,7 @@ def add_prose(op_def: OpDef, wrapper: Wrapper) -> None:
     docstring = _DOCSTRING.search(wrapper.source)
     if docstring is None:
         return
-    prose, _, sections = inspect.cleandoc(docstring[1]).rpartition("\nArgs:\n")
+    prose, _, sections = _INDENT.sub("", docstring[1]).rpartition("\nArgs:\n")
     summary, _, description = prose.partition("\n")
     if not op_def.summary and summary != _NO_PROSE:
         op_def.summary = summary.strip()

@@ -1,0 +1,32 @@
+"""What the registry commands share: their option, and reading what it names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from opsmith.generator.sources import Catalog
+    from opsmith.protos.messages import OpDef
+
+RegistryOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--registry",
+        metavar="PATH",
+        help="A registry folder, a generated package, an OpList or an op library. "
+        "May be repeated. The default is the bundled registry.",
+    ),
+]
+
+
+def op_defs(catalog: "Catalog") -> "dict[str, OpDef]":
+    return {op.op_def.name: op.op_def for op in catalog.ops}
+
+
+def title(catalog: "Catalog", paths: Sequence[Path]) -> str:
+    """What to call a registry in a report."""
+    if catalog.release:
+        return f"TensorFlow {catalog.release}"
+    return " and ".join(map(str, paths))

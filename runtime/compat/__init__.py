@@ -1,0 +1,1 @@
+"""Compares registries with each other, and models with a registry."""

@@ -1,0 +1,223 @@
+"""Finds what a release of TensorFlow would not accept in a graph."""
+
+import re
+from collections import ChainMap
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from opsmith.compat.values import dtype_name, items_of, kind_of, same_value, spell_items
+from opsmith.protos.messages import AttrValue, MetaGraphDef, NodeDef, OpDef, VersionDef
+from opsmith.protos.op_defs import successor_of
+
+ProblemKind = Literal[
+    "version",
+    "unknown_op",
+    "removed_op",
+    "unknown_attr",
+    "missing_attr",
+    "disallowed_dtype",
+    "disallowed_value",
+    "input_count",
+    "malformed_graph",
+]
+_Finding = tuple[ProblemKind, str | None, str]  # kind, attr, message
+
+_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
+_INPUT_MARKS = re.compile(r"^\^|:\d+$")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The release on which a model is to load."""
+
+    ops: Mapping[str, OpDef]
+    graph_def_version: int | None = None
+    dtypes: Container[int] | None = None
+    """The numbers in its `DataType` enum, where they are known."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: ProblemKind
+    message: str
+    node: str | None = None
+    op: str | None = None
+    attr: str | None = None
+    function: str | None = None
+    strippable: bool = False
+    """Whether it goes away when attrs that have their default value are stripped."""
+
+
+def check_meta_graph(
+    meta_graph: MetaGraphDef, target: Target, known_ops: Mapping[str, OpDef]
+) -> list[Problem]:
+    """Every problem of the graph and of its functions.
+
+    Which values were defaults where the model was made is told by the OpDefs that it
+    carries or, failing those, by `known_ops`.
+    """
+    graph = meta_graph.graph_def
+    own_ops = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
+    source_ops = {**known_ops, **own_ops}
+    functions = {f.signature.name: f.signature for f in graph.library.function}
+    checker = _NodeChecker(target, functions, graph.versions.producer)
+    problems = list(_version_problems(graph.versions, target.graph_def_version))
+    problems += _naming_problems(graph.node)
+    bodies = [(f.signature.name, f.node_def) for f in graph.library.function]
+    for function, nodes in [(None, graph.node), *bodies]:
+        for node in nodes:
+            for kind, attr, message in checker.check(node, function is not None):
+                strippable = kind == "unknown_attr" and _is_default(
+                    node, attr, source_ops.get(node.op)
+                )
+                problems.append(
+                    Problem(
+                        kind, message, node.name, node.op, attr, function, strippable
+                    )
+                )
+    return problems
+
+
+def _version_problems(versions: VersionDef, consumer: int | None) -> Iterator[Problem]:
+    if consumer is None:
+        return
+    if versions.min_consumer > consumer:
+        yield Problem(
+            "version",
+            f"the graph needs GraphDef version {versions.min_consumer} or newer, "
+            f"and the release has {consumer}",
+        )
+    if consumer in versions.bad_consumers:
+        yield Problem("version", f"the graph rules out GraphDef version {consumer}")
+
+
+def _naming_problems(nodes: Sequence[NodeDef]) -> Iterator[Problem]:
+    names = {node.name for node in nodes}
+    seen = set()
+    for node in nodes:
+        messages = [
+            f"its input {name!r} names no node"
+            for name in node.input
+            if _INPUT_MARKS.sub("", name) not in names
+        ]
+        if not _NODE_NAME.fullmatch(node.name):
+            messages.append("TensorFlow imports no node of such a name")
+        if node.name in seen:
+            messages.append("an earlier node has the same name")
+        seen.add(node.name)
+        for message in messages:
+            yield Problem("malformed_graph", message, node.name, node.op)
+
+
+def _is_default(node: NodeDef, name: str | None, op_def: OpDef | None) -> bool:
+    return op_def is not None and any(
+        attr.name == name
+        and attr.HasField("default_value")
+        and same_value(attr.default_value, node.attr[attr.name])
+        for attr in op_def.attr
+    )
+
+
+class _NodeChecker:
+    def __init__(self, target: Target, functions: dict[str, OpDef], producer: int):
+        self._ops = ChainMap(functions, dict(target.ops))
+        self._dtypes = target.dtypes
+        self._producer = producer
+
+    def check(self, node: NodeDef, in_function: bool) -> Iterator[_Finding]:
+        op_def = self._ops.get(node.op)
+        if op_def is None:
+            yield "unknown_op", None, f"unknown op {node.op!r}"
+            return
+        removal = op_def.deprecation.version
+        if op_def.HasField("deprecation") and self._producer >= removal:
+            successor = successor_of(op_def, self._ops)
+            yield "removed_op", None, (
+                f"{node.op} was removed in GraphDef version {removal}, and the graph "
+                f"has version {self._producer}"
+                + (f"; use {successor}" if successor else "")
+            )
+        values = {}
+        for attr in op_def.attr:
+            if attr.name in node.attr:
+                values[attr.name] = node.attr[attr.name]
+                yield from self._check_value(attr, values[attr.name], in_function)
+            elif attr.HasField("default_value"):
+                values[attr.name] = attr.default_value
+            else:
+                yield "missing_attr", attr.name, f"attr {attr.name!r} is missing"
+        for name in sorted(node.attr):
+            if name not in values and not name.startswith("_"):
+                yield "unknown_attr", name, f"unknown attr {name!r}"
+        # In a function one input may name a whole list, so they cannot be counted.
+        if not in_function:
+            given = sum(not name.startswith("^") for name in node.input)
+            wanted = _input_count(op_def, values)
+            if wanted not in (None, given):
+                inputs = "1 input" if given == 1 else f"{given} inputs"
+                yield "input_count", None, f"it has {inputs}, but takes {wanted}"
+
+    def _check_value(
+        self, attr: OpDef.AttrDef, value: AttrValue, in_function: bool
+    ) -> Iterator[_Finding]:
+        kind, name = kind_of(value), attr.name
+        if kind == "placeholder" and in_function:
+            return
+        is_list = attr.type.startswith("list(")
+        if kind != attr.type and not (kind is None and is_list):
+            held = f"a value of type {kind}" if kind else "no value"
+            yield "disallowed_value", name, f"attr {name!r} has {held}, not {attr.type}"
+            return
+        items = items_of(value)
+        size = len(items) if is_list else value.i
+        if attr.has_minimum and size < attr.minimum:
+            measure = "has length" if is_list else "is"
+            yield "disallowed_value", name, (
+                f"attr {name!r} {measure} {size}, below the minimum of {attr.minimum}"
+            )
+        if attr.type in ("type", "list(type)"):
+            for number in dict.fromkeys(items):
+                if cause := self._refuse_dtype(attr, number):
+                    message = f"attr {name!r} is {dtype_name(number)}, {cause}"
+                    yield "disallowed_dtype", name, message
+        elif attr.type in ("func", "list(func)"):
+            for function in items:
+                if function.name and function.name not in self._ops:
+                    yield "unknown_op", name, (
+                        f"attr {name!r} names {function.name!r}, which is neither "
+                        "a function of the graph nor an op"
+                    )
+        elif attr.HasField("allowed_values"):
+            allowed = spell_items(attr.allowed_values)
+            for text in dict.fromkeys(spell_items(value)):
+                if text not in allowed:
+                    yield "disallowed_value", name, (
+                        f"attr {name!r} is {text}, not one of {', '.join(allowed)}"
+                    )
+
+    def _refuse_dtype(self, attr: OpDef.AttrDef, number: int) -> str | None:
+        if attr.HasField("allowed_values"):
+            if number not in attr.allowed_values.list.type:
+                return f"not one of {', '.join(spell_items(attr.allowed_values))}"
+        elif number <= 0 or dtype_name(number).endswith("_ref"):
+            return "which no attr may be"
+        elif self._dtypes is not None and number not in self._dtypes:
+            return "which the release does not have"
+        return None
+
+
+def _input_count(op_def: OpDef, values: Mapping[str, AttrValue]) -> int | None:
+    """How many inputs the node takes, unless an attr that says so is unusable."""
+    count = 0
+    for argument in op_def.input_arg:
+        name = argument.number_attr or argument.type_list_attr
+        if not name:
+            count += 1
+        elif name in values and argument.type_list_attr:
+            count += len(values[name].list.type)
+        elif name in values and values[name].HasField("i"):
+            count += values[name].i
+        else:
+            return None
+    return count
