@@ -18,14 +18,16 @@ _MODULES = {
     """,
     "core.graph": "Graph",
     "core.literals": "TensorLike",
-    "core.operands": "Operand OperandLike Output",
+    "core.operands": "Composite Operand OperandLike Output",
     "core.operation": "Operation",
     "core.scope": "Scope",
     "core.shapes": "Shape UNKNOWN_RANK",
+    "composites": "Ones Zeros",
     "errors": "OpsmithError",
 }
 
 if TYPE_CHECKING:
+    from opsmith.composites import Ones, Zeros
     from opsmith.core.attrs import AttrPlaceholder, FunctionRef
     from opsmith.core.builder import OperationBuilder
     from opsmith.core.constant import Constant
@@ -68,7 +70,7 @@ if TYPE_CHECKING:
     )
     from opsmith.core.graph import Graph
     from opsmith.core.literals import TensorLike
-    from opsmith.core.operands import Operand, OperandLike, Output
+    from opsmith.core.operands import Composite, Operand, OperandLike, Output
     from opsmith.core.operation import Operation
     from opsmith.core.scope import Scope
     from opsmith.core.shapes import UNKNOWN_RANK, Shape
@@ -93,6 +95,7 @@ __all__ = [
     "Bool",
     "Complex128",
     "Complex64",
+    "Composite",
     "Constant",
     "DType",
     "DeviceSpec",
@@ -113,6 +116,7 @@ __all__ = [
     "Int4",
     "Int64",
     "Int8",
+    "Ones",
     "Operand",
     "OperandLike",
     "Operation",
@@ -137,4 +141,5 @@ __all__ = [
     "UInt8",
     "UNKNOWN_RANK",
     "Variant",
+    "Zeros",
 ]

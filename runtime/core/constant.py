@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from opsmith.core import dtypes as dt
 from opsmith.core.literals import TensorLike, natural_dtype, to_array
 from opsmith.core.locations import op_label, user_location
-from opsmith.core.operands import D, Operand, Output
+from opsmith.core.operands import Composite, D
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError
 
@@ -151,21 +151,12 @@ def make_constant(
     return Constant(scope.env._add_constant(array, dtype, op_name, scope))
 
 
-class Constant(Operand[D]):
+class Constant(Composite[D]):
     """A `Const` op made from a Python value or an array."""
 
-    __slots__ = ("output",)
+    __slots__ = ()
     OP_NAME = "Const"
     create = _static(make_constant)
-
-    def __init__(self, output: Output[D]) -> None:
-        self.output = output
-        self.op = output.op
-        self.dtype = output.dtype
-
-    @property
-    def _output(self) -> Output[D]:
-        return self.output
 
 
 class ScopeWithConstant(Scope):

@@ -253,4 +253,19 @@ class Output(Operand[D]):
         return f"{self.name!r} {self.dtype.name}"
 
 
+class Composite(Operand[D]):
+    """The base of a hand-written op: an operand that stands for `output`."""
+
+    __slots__ = ("output",)
+
+    def __init__(self, output: Output[D]) -> None:
+        self.output = output
+        self.op = output.op
+        self.dtype = output.dtype
+
+    @property
+    def _output(self) -> Output[D]:
+        return self.output
+
+
 OperandLike: TypeAlias = Operand[D] | TensorLike

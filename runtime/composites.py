@@ -1,0 +1,56 @@
+"""Hand-written ops, made of generated ones on the same `Scope`."""
+
+from typing import Any, TypeVar
+
+from opsmith.core import dtypes
+from opsmith.core.constant import Constant
+from opsmith.core.dtypes import DType, Int32, Int64
+from opsmith.core.literals import TensorLike
+from opsmith.core.operands import Composite, Operand, Output
+from opsmith.core.scope import Scope
+from opsmith.ops import Fill
+
+__all__ = ["Ones", "Zeros"]
+
+D = TypeVar("D", bound=DType)
+Dims = Operand[Int32] | Operand[Int64] | TensorLike
+
+
+class Zeros(Composite[D]):
+    """A tensor of zeros, `False` or empty strings."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def create(
+        scope: Scope, dims: Dims, dtype: type[D], *, name: str | None = None
+    ) -> "Zeros[D]":
+        zero = b"" if dtype is dtypes.String else 0
+        return Zeros(_fill(scope, dims, zero, dtype, name, "Zeros"))
+
+
+class Ones(Composite[D]):
+    """A tensor of ones, or `True`."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def create(
+        scope: Scope, dims: Dims, dtype: type[D], *, name: str | None = None
+    ) -> "Ones[D]":
+        return Ones(_fill(scope, dims, 1, dtype, name, "Ones"))
+
+
+def _fill(
+    scope: Scope,
+    dims: Any,
+    value: TensorLike,
+    dtype: type[D],
+    name: str | None,
+    default_name: str,
+) -> Output[D]:
+    if name is not None:
+        scope = scope.with_name(name)
+    scope = scope.with_name_as_sub_scope(default_name)
+    with scope.env._transaction():
+        return Fill.create(scope, dims, Constant.create(scope, value, dtype)).output
