@@ -28,6 +28,7 @@ class Registry(dict[str, OpSchema]):
     def __init__(self, op_defs: dict[str, OpDef], producer: int | None) -> None:
         self.op_defs = op_defs
         self._producer = producer
+        self._libraries: dict[str, str] = {}
 
     @staticmethod
     def from_folder(path: StrPath) -> "Registry":
@@ -48,10 +49,10 @@ class Registry(dict[str, OpSchema]):
                 "; if it is a custom op, import its package or call load_op_library"
             )
             raise OpsmithLookupError(f"there is no op {name!r:.100}{hint}")
-        op_def = (
-            self.op_defs[name] if name in self.op_defs else library_ops[name].op_def
-        )
-        return self.setdefault(name, OpSchema(op_def))
+        if name not in self.op_defs:
+            return self.setdefault(name, OpSchema(*library_ops[name]))
+        schema = OpSchema(self.op_defs[name], self._libraries.get(name))
+        return self.setdefault(name, schema)
 
     def __repr__(self) -> str:
         return f"<Registry of {len(self.op_defs)} ops>"
@@ -61,11 +62,13 @@ class Registry(dict[str, OpSchema]):
 def _read_folder(path: str) -> Registry:
     folder = read_registry_folder(path)
     op_defs = {op_def.name: op_def for op_def in folder.op_list.op}
+    registry = Registry(op_defs, folder.graph_def_version)
     for library, names in folder.libraries.items():
         file = os.path.normpath(os.path.join(path, library))
         for name in op_defs.keys() & names:
+            registry._libraries[name] = file
             library_ops.setdefault(name, LibraryOp(op_defs[name], file))
-    return Registry(op_defs, folder.graph_def_version)
+    return registry
 
 
 @functools.cache

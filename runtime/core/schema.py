@@ -131,8 +131,10 @@ def handle_hint(*found: object) -> str:
 class OpSchema:
     """What the builder needs of an op type or a function's signature."""
 
-    def __init__(self, op_def: OpDef) -> None:
+    def __init__(self, op_def: OpDef, library: str | None = None) -> None:
         self.op_def = op_def
+        self.library = library
+        """The op library that defines it, or None for one of TensorFlow's own."""
         self.name = op_def.name
         self.inputs = tuple(map(ArgSpec.of, op_def.input_arg))
         self.outputs = tuple(map(ArgSpec.of, op_def.output_arg))
