@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opsmith.errors import FileError
 from opsmith.generator.pull.rendering import render_registry
-from opsmith.generator.sources.bundled import GROUPS, MESSAGES
+from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
 from opsmith.generator.sources.probing import Wheel, probe_wheel
 from opsmith.protos.registry_folder import BINARY_OPS, MANIFEST, TEXT_OPS, read_manifest
 from opsmith.protos.writing import write_atomically
@@ -39,7 +39,7 @@ def _check_is_ours(folder: Path) -> None:
     if os.path.lexists(folder / MANIFEST):
         read_manifest(folder)
         return
-    for name in (TEXT_OPS, BINARY_OPS, GROUPS, MESSAGES):
+    for name in (TEXT_OPS, BINARY_OPS, GROUPS, MESSAGES, RAW_OPS):
         if os.path.lexists(folder / name):
             raise FileError(
                 f"{folder / name}: opsmith did not write this file, and will not "

@@ -8,10 +8,10 @@ from collections.abc import Container, Iterator, Sequence
 from google.protobuf import text_format
 
 from opsmith.generator.pull.descriptors import extract_descriptors
-from opsmith.generator.sources.bundled import GROUPS, MESSAGES
+from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
 from opsmith.generator.sources.groups import group_of
 from opsmith.generator.sources.probing import Wheel
-from opsmith.generator.sources.wrappers import find_wrappers
+from opsmith.generator.sources.wrappers import find_raw_ops, find_wrappers
 from opsmith.protos.messages import OpDef, OpList
 from opsmith.protos.op_defs import successor_of, without_prose
 from opsmith.protos.registry_folder import (
@@ -44,6 +44,7 @@ def render_registry(wheel: Wheel) -> dict[str, bytes]:
         TEXT_OPS: text,
         BINARY_OPS: binary,
         GROUPS: _json(dict(sorted(groups.items()))),
+        RAW_OPS: _json({"ops": sorted(find_raw_ops(wheel.folder) & by_name.keys())}),
         MESSAGES: extract_descriptors(wheel.folder).SerializeToString(),
     }
 

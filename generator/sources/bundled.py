@@ -6,4 +6,5 @@ from pathlib import Path
 BUNDLED_REGISTRY = Path(__file__).parents[2] / "ops_registry"
 
 GROUPS = "groups.json"
+RAW_OPS = "raw_ops.json"
 MESSAGES = "messages.pb"

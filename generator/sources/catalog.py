@@ -24,6 +24,8 @@ class SourceOp:
     """The op library to load before the op runs, as an absolute path."""
     api_def_origin: str | None = None
     """The files that `api_def` came from, for errors."""
+    in_raw_ops: bool = False
+    """Whether `tf.raw_ops` has the op, and so tensorflow.org has a page on it."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ def _merge(first: SourceOp, second: SourceOp) -> SourceOp:
         op_def=max(first.op_def, second.op_def, key=lambda each: each.ByteSize()),
         group=first.group or second.group,
         library=first.library or second.library,
+        in_raw_ops=first.in_raw_ops or second.in_raw_ops,
     )
 
 

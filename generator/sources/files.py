@@ -1,6 +1,5 @@
 """Reads one path: a registry folder, an OpList or an op library."""
 
-import functools
 import os
 import re
 from pathlib import Path
@@ -8,7 +7,12 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from opsmith.errors import FileError
-from opsmith.generator.sources.bundled import BUNDLED_REGISTRY, GROUPS, MESSAGES
+from opsmith.generator.sources.bundled import (
+    BUNDLED_REGISTRY,
+    GROUPS,
+    MESSAGES,
+    RAW_OPS,
+)
 from opsmith.generator.sources.catalog import Catalog, SourceOp, check_op_count
 from opsmith.generator.sources.probing import probe_library
 from opsmith.protos.file_kinds import LIBRARY_MAGIC, describe
@@ -59,10 +63,7 @@ def _read_op_list(path: Path) -> Catalog:
         raise FileError(f"{path}: this is {found}, not {_ANY_SOURCE}{hint}")
     op_list = parse_message(data, OpList, path)
     _check_ops(op_list, str(path))
-    groups = _bundled_groups()
-    return Catalog(
-        tuple(SourceOp(op, str(path), groups.get(op.name)) for op in op_list.op)
-    )
+    return Catalog(_source_ops(op_list, str(path), BUNDLED_REGISTRY, {}))
 
 
 def _read_folder(folder: Path) -> Catalog:
@@ -76,19 +77,44 @@ def _read_folder(folder: Path) -> Catalog:
     registry = read_registry_folder(folder)
     origin = str(folder / (TEXT_OPS if (folder / TEXT_OPS).exists() else BINARY_OPS))
     _check_ops(registry.op_list, origin)
-    has_groups = (folder / GROUPS).exists()
-    groups = _read_groups(folder / GROUPS) if has_groups else _bundled_groups()
     libraries = {
         name: Path(os.path.normpath(folder.resolve() / library))
         for library, names in registry.libraries.items()
         for name in names
     }
-    ops = tuple(
-        SourceOp(op, origin, groups.get(op.name), library=libraries.get(op.name))
-        for op in registry.op_list.op
-    )
+    ops = _source_ops(registry.op_list, origin, folder, libraries)
     dtypes = _read_dtypes(folder / MESSAGES) if (folder / MESSAGES).exists() else None
     return Catalog(ops, registry.release, registry.graph_def_version, dtypes=dtypes)
+
+
+def _source_ops(
+    op_list: OpList, origin: str, folder: Path, libraries: dict[str, Path]
+) -> tuple[SourceOp, ...]:
+    """What `folder` does not say of an op, the bundled registry may."""
+    groups_file, raw_ops_file = (
+        (folder if (folder / name).exists() else BUNDLED_REGISTRY) / name
+        for name in (GROUPS, RAW_OPS)
+    )
+    groups = _read_groups(groups_file)
+    raw_ops = set(
+        _names(read_json_object(raw_ops_file).get("ops"), raw_ops_file, "ops")
+    )
+    return tuple(
+        SourceOp(
+            op,
+            origin,
+            groups.get(op.name),
+            library=libraries.get(op.name),
+            in_raw_ops=op.name in raw_ops,
+        )
+        for op in op_list.op
+    )
+
+
+def _names(value: object, path: Path, key: str) -> list[str]:
+    if not isinstance(value, list) or not all(type(name) is str for name in value):
+        raise FileError(f"{path}: {key!r} must be a list of op names")
+    return value
 
 
 def _read_dtypes(path: Path) -> frozenset[int] | None:
@@ -108,11 +134,6 @@ def _check_ops(op_list: OpList, origin: str) -> None:
             raise FileError(f"{origin}: op number {position} has no name")
 
 
-@functools.cache
-def _bundled_groups() -> dict[str, str]:
-    return _read_groups(BUNDLED_REGISTRY / GROUPS)
-
-
 def _read_groups(path: Path) -> dict[str, str]:
     """The group of each op, from a file that lists the ops of each group."""
     groups: dict[str, str] = {}
@@ -122,9 +143,7 @@ def _read_groups(path: Path) -> dict[str, str]:
                 f"{path}: the group {group[:80]!r} must be named like a module: up "
                 "to 64 small letters, digits and underscores, a letter first"
             )
-        if not isinstance(names, list) or not all(type(n) is str for n in names):
-            raise FileError(f"{path}: the group {group!r} must be a list of op names")
-        for name in names:
+        for name in _names(names, path, group):
             if groups.setdefault(name, group) != group:
                 raise FileError(
                     f"{path}: op {name} is in both {groups[name]!r} and {group!r}"

@@ -41,6 +41,13 @@ def find_wrappers(wheel_folder: Path) -> dict[str, Wrapper]:
     return wrappers
 
 
+def find_raw_ops(wheel_folder: Path) -> frozenset[str]:
+    """The ops in `tf.raw_ops`, which leaves out some that have a wrapper."""
+    path = wheel_folder / "_api" / "v2" / "raw_ops" / "__init__.py"
+    text = path.read_text(encoding="utf-8")
+    return frozenset(re.findall(r"^from tensorflow\S+ import ([A-Z]\w*)", text, re.M))
+
+
 def add_prose(op_def: OpDef, wrapper: Wrapper) -> None:
     """Fills in the summary and the descriptions that `op_def` lacks."""
     docstring = _DOCSTRING.search(wrapper.source)

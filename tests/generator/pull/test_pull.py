@@ -12,7 +12,14 @@ from opsmith.protos import messages
 from opsmith.protos.op_defs import without_prose
 from opsmith.protos.parsing import read_message
 
-FILES = ["registry.json", "ops.pbtxt", "ops.pb", "groups.json", "messages.pb"]
+FILES = [
+    "registry.json",
+    "ops.pbtxt",
+    "ops.pb",
+    "groups.json",
+    "raw_ops.json",
+    "messages.pb",
+]
 
 
 def test_a_pull_gives_the_committed_bytes_and_touches_nothing_else(tmp_path):
@@ -64,6 +71,13 @@ def test_the_descriptors_are_those_of_tensorflows_classes():
     for theirs in (config_pb2.DESCRIPTOR, saved_model_pb2.DESCRIPTOR):
         file = descriptor_pb2.FileDescriptorProto.FromString(theirs.serialized_pb)
         assert file in ours.file
+
+
+def test_raw_ops_are_those_of_tensorflow():
+    import tensorflow as tf
+
+    ops = read_sources([]).ops
+    assert all(op.in_raw_ops == hasattr(tf.raw_ops, op.op_def.name) for op in ops)
 
 
 def test_the_stubs_are_current():
