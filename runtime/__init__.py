@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 _MODULES = {
     "core.attrs": "AttrPlaceholder FunctionRef",
     "core.builder": "OperationBuilder",
+    "core.collections": "register_proto_function",
     "core.constant": "Constant",
     "core.devices": "DeviceSpec",
     "core.dtypes": """
@@ -23,13 +24,18 @@ _MODULES = {
     "core.scope": "Scope",
     "core.shapes": "Shape UNKNOWN_RANK",
     "composites": "Ones Zeros",
+    "engine.session": "Session",
+    "engine.eager": "Eager",
+    "engine.op_libraries": "load_op_library",
     "errors": "OpsmithError",
+    "variables.resource": "ResourceVariable",
 }
 
 if TYPE_CHECKING:
     from opsmith.composites import Ones, Zeros
     from opsmith.core.attrs import AttrPlaceholder, FunctionRef
     from opsmith.core.builder import OperationBuilder
+    from opsmith.core.collections import register_proto_function
     from opsmith.core.constant import Constant
     from opsmith.core.devices import DeviceSpec
     from opsmith.core.dtypes import (
@@ -74,7 +80,11 @@ if TYPE_CHECKING:
     from opsmith.core.operation import Operation
     from opsmith.core.scope import Scope
     from opsmith.core.shapes import UNKNOWN_RANK, Shape
+    from opsmith.engine.eager import Eager
+    from opsmith.engine.op_libraries import load_op_library
+    from opsmith.engine.session import Session
     from opsmith.errors import OpsmithError
+    from opsmith.variables.resource import ResourceVariable
 else:
 
     def __getattr__(name: str) -> object:
@@ -99,6 +109,7 @@ __all__ = [
     "Constant",
     "DType",
     "DeviceSpec",
+    "Eager",
     "Float16",
     "Float32",
     "Float4E2M1FN",
@@ -129,7 +140,9 @@ __all__ = [
     "QUInt16",
     "QUInt8",
     "Resource",
+    "ResourceVariable",
     "Scope",
+    "Session",
     "Shape",
     "String",
     "TensorLike",
@@ -142,4 +155,6 @@ __all__ = [
     "UNKNOWN_RANK",
     "Variant",
     "Zeros",
+    "load_op_library",
+    "register_proto_function",
 ]

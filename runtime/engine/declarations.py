@@ -13,7 +13,6 @@ _OPAQUE = """
 DECLARATIONS = "".join(f"typedef struct {n} {n};" for n in _OPAQUE.split()) + """
 typedef struct { const void* data; size_t length; void* deallocator; } TF_Buffer;
 typedef struct { TF_Operation* oper; int index; } TF_Output;
-typedef struct { TF_Operation* oper; int index; } TF_Input;
 
 const char* TF_Version(void);
 
@@ -31,7 +30,7 @@ TF_Library* TF_LoadLibrary(const char*, TF_Status*);
 TF_Buffer TF_GetOpList(TF_Library*);
 
 TF_Tensor* TF_AllocateTensor(int, const int64_t*, int, size_t);
-TF_Tensor* TF_NewTensor(int, const int64_t*, int, void*, size_t, void*, void*);
+void TF_TensorFromProto(TF_Buffer*, TF_Tensor*, TF_Status*);
 TF_Tensor* TF_TensorMaybeMove(TF_Tensor*);
 void TF_DeleteTensor(TF_Tensor*);
 int TF_NumDims(TF_Tensor*);
@@ -39,13 +38,11 @@ int64_t TF_Dim(TF_Tensor*, int);
 int TF_TensorType(TF_Tensor*);
 size_t TF_TensorByteSize(TF_Tensor*);
 char* TF_TensorData(TF_Tensor*);
-void TF_StringInit(char*);
-void TF_StringCopy(char*, const char*, size_t);
 const char* TF_StringGetDataPointer(char*);
 size_t TF_StringGetSize(char*);
-void TF_StringDealloc(char*);
 
 TF_Graph* TF_NewGraph(void);
+void TF_GraphVersions(TF_Graph*, TF_Buffer*, TF_Status*);
 void TF_DeleteGraph(TF_Graph*);
 TF_ImportGraphDefOptions* TF_NewImportGraphDefOptions(void);
 void TF_DeleteImportGraphDefOptions(TF_ImportGraphDefOptions*);
@@ -58,7 +55,6 @@ void TF_ImportGraphDefOptionsSetValidateColocationConstraints(
 void TF_GraphImportGraphDef(
     TF_Graph*, TF_Buffer*, TF_ImportGraphDefOptions*, TF_Status*);
 TF_Operation* TF_GraphOperationByName(TF_Graph*, const char*);
-int TF_OperationNumOutputs(TF_Operation*);
 int TF_GraphGetTensorNumDims(TF_Graph*, TF_Output, TF_Status*);
 void TF_GraphGetTensorShape(TF_Graph*, TF_Output, int64_t*, int, TF_Status*);
 void TF_GraphGetOpDef(TF_Graph*, const char*, TF_Buffer*, TF_Status*);
@@ -70,12 +66,18 @@ void TF_AddControlInput(TF_OperationDescription*, TF_Operation*);
 void TF_SetAttrValueProto(
     TF_OperationDescription*, const char*, const char*, size_t, TF_Status*);
 TF_Operation* TF_FinishOperation(TF_OperationDescription*, TF_Status*);
+void TF_GraphSetTensorShape(TF_Graph*, TF_Output, const int64_t*, int, TF_Status*);
+void TF_SetRequireShapeInferenceFns(TF_Graph*, bool);
+TF_Function* TF_FunctionImportFunctionDef(const char*, size_t, TF_Status*);
+void TF_GraphCopyFunction(TF_Graph*, TF_Function*, TF_Function*, TF_Status*);
+void TF_DeleteFunction(TF_Function*);
 
 TF_SessionOptions* TF_NewSessionOptions(void);
 void TF_DeleteSessionOptions(TF_SessionOptions*);
 void TF_SetTarget(TF_SessionOptions*, const char*);
 void TF_SetConfig(TF_SessionOptions*, const char*, size_t, TF_Status*);
 TF_Session* TF_NewSession(TF_Graph*, TF_SessionOptions*, TF_Status*);
+void TF_ExtendSession(TF_Session*, TF_Status*);
 void TF_CloseSession(TF_Session*, TF_Status*);
 void TF_DeleteSession(TF_Session*, TF_Status*);
 void TF_SessionRun(
@@ -102,5 +104,9 @@ void TFE_DeleteOp(TFE_Op*);
 void TFE_OpSetDevice(TFE_Op*, const char*, TF_Status*);
 void TFE_OpAddInput(TFE_Op*, TFE_TensorHandle*, TF_Status*);
 void TFE_OpSetAttrValueProto(TFE_Op*, const char*, const char*, size_t, TF_Status*);
+TFE_CancellationManager* TFE_NewCancellationManager(void);
+void TFE_CancellationManagerStartCancel(TFE_CancellationManager*);
+void TFE_DeleteCancellationManager(TFE_CancellationManager*);
+void TFE_OpSetCancellationManager(TFE_Op*, TFE_CancellationManager*, TF_Status*);
 void TFE_Execute(TFE_Op*, TFE_TensorHandle**, int*, TF_Status*);
 """

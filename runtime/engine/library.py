@@ -57,8 +57,9 @@ def _open(path: str) -> "tuple[FFI, Any]":
         raise TensorFlowMissingError(
             f"calling TensorFlow needs cffi, which is not installed; {_INSTALL}"
         ) from None
-    # TensorFlow reads the level as it loads. Its notes on start-up are noise here.
-    os.environ.setdefault(_LOG_LEVEL, "1")
+    # TensorFlow reads the level as it loads. Its warnings repeat our exceptions.
+    sets_level = _LOG_LEVEL not in os.environ
+    os.environ.setdefault(_LOG_LEVEL, "2")
     try:
         # ctypes never closes a library. cffi would at exit, under running threads.
         ctypes.CDLL(path)
@@ -67,6 +68,9 @@ def _open(path: str) -> "tuple[FFI, Any]":
             f"cannot load TensorFlow's C library ({error}); this needs TensorFlow "
             f"2.16 or newer on Linux or macOS; {_INSTALL}"
         ) from None
+    finally:
+        if sets_level:
+            del os.environ[_LOG_LEVEL]
     interface = FFI()
     interface.cdef(DECLARATIONS)
     return interface, interface.dlopen(path)
@@ -109,3 +113,8 @@ def take_buffer(buffer: Pointer) -> bytes:
         return read_buffer(buffer)
     finally:
         lib.TF_DeleteBuffer(buffer)
+
+
+def lend_buffer(content: bytes) -> Pointer:
+    """A `TF_Buffer` that points into `content`, which the caller must keep."""
+    return ffi.new("TF_Buffer*", (ffi.from_buffer(content), len(content), ffi.NULL))

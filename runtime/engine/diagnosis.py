@@ -1,0 +1,166 @@
+"""Rewrites TensorFlow's errors to name the user's line, the op and the cause."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from opsmith.core.operation import Operation
+from opsmith.engine.kernels import kernel_devices, kernel_dtypes
+from opsmith.engine.library import release
+from opsmith.engine.reach import Functions, functions_of
+from opsmith.errors import EngineError, InvalidArgumentError, ShapeError
+from opsmith.protos.data_types import DATA_TYPES
+from opsmith.protos.messages import POOL
+
+PRIVATE_PREFIX = ".opsmith"
+"""Nodes that only TensorFlow's copy of a graph has are named `.opsmith/7/...`."""
+
+function_lines: dict[str, Mapping[str, str | None]] = {}
+"""The user's line for each node of each function, by name. Tracing fills this."""
+
+_MAX_LINES = 6
+_MAX_LINE_LENGTH = 600
+
+_PRIVATE = re.compile(rf"{re.escape(PRIVATE_PREFIX)}/\d+/(copy/)?")
+_FIRST_OF_MANY = re.compile(r"\(0\) [A-Z_]+: (.*?)\n *(?:\(1\) |\d+ successful)", re.S)
+# Lines that trace an error outwards, from the node that failed to the graph's own.
+_TRAIL = re.compile(r"\n\t \[\[(?:\{\{node )?([^\s{}\]]+)(?:\}\})?\]\]")
+_MENTION = re.compile(r"\{\{node ([^}]+)\}\}|\bNode '([^']+)'")
+_NO_KERNEL = re.compile(
+    r"No OpKernel was registered to support Op '(\S+)'.*"
+    r"|Could not find device for node: \S+ \S+ = (\S+?)\[.*"
+    r"|No registered '(\S+)' OpKernel for '?CPU.*(?:\n.*Requested Attributes.*)?"
+)
+_NO_OP = re.compile(r"Op type not registered '([^']+)'")
+_NO_VARIABLE = re.compile(r"Could not find variable (\S+?)\. This could mean")
+_REWRITES = [
+    (re.compile(pattern, re.S), replacement)
+    for pattern, replacement in [
+        (r"\{\{function_node [^}]*\}\} ?", ""),
+        (r" for '\{\{node [^}]+\}\} = .*' with input shapes: ", "; input shapes: "),
+        (r"\s*; NodeDef: .*", ""),
+        (r"\s*(Stack trace for op definition|=== Source Location Trace).*", ""),
+        (r"\s*(Colocation Debug Info|Additional GRPC error|Op: \w+\nNode attrs).*", ""),
+        (r"\s*(Registered kernels|All kernels registered for op \S+):.*", ""),
+        (r"^Cannot assign a device for operation \S+: (\{\{node [^}]+\}\})", "it"),
+        (r"^(You must feed a value) for placeholder tensor '[^']*'", r"\1"),
+        (r"\{\{\w+ ([^}]+)\}\}", r"'\1'"),
+    ]
+]
+
+
+class _Inner(NamedTuple):
+    function: str
+    label: str
+
+
+def explain(
+    error: EngineError, ops: Sequence[Operation], library: Functions
+) -> EngineError:
+    """`ops` are those that TensorFlow was working on."""
+    text = _first_error(str(error))
+    names = _TRAIL.findall(text) or ["".join(m) for m in _MENTION.findall(text)[:1]]
+    op, inner = _blame(text, names, ops, library)
+    message = _cause(_TRAIL.sub("", text))
+    if op is not None and inner is not None:
+        caller = f"in function {inner.function!r}, called at {op._label}"
+        message = f"{inner.label}: {message}\n  {caller}"
+    elif op is not None:
+        message = f"{op._label}: {message}"
+    is_shape = type(error) is InvalidArgumentError and "' with input shapes: " in text
+    return (ShapeError if is_shape else type(error))(message)
+
+
+def _first_error(text: str) -> str:
+    first = _FIRST_OF_MANY.search(text) if "root error(s) found" in text else None
+    return _PRIVATE.sub("", first[1] if first else text)
+
+
+def _blame(
+    text: str, names: list[str], ops: Sequence[Operation], library: Functions
+) -> tuple[Operation | None, _Inner | None]:
+    """The op that failed and, if it calls a function, the node in that which did."""
+    by_name = {op.name: op for op in ops}
+    # An inlined node is named after its caller, as `call/inner`.
+    for name in reversed(names):
+        outer = name
+        while outer and outer not in by_name:
+            outer = outer.rpartition("/")[0]
+        if outer and _could_be(by_name[outer], name, text):
+            op = by_name[outer]
+            if names[0] == outer and len(names) == 1:
+                return op, None
+            inner = _find_inner(op, names[0], library)
+            if inner is not None or name == names[0]:
+                return op, inner
+            if not re.search(r"/_\d+$", name):  # not just a transfer between devices
+                return op, None
+    unknown = _NO_OP.search(text)
+    for op in ops:
+        if names and (inner := _find_inner(op, names[0], library)):
+            return op, inner
+        if unknown and unknown[1] == op.type:
+            return op, None
+    return (ops[0] if len(ops) == 1 else None), None
+
+
+def _could_be(op: Operation, name: str, text: str) -> bool:
+    """A node in a function may have the name of an op outside it."""
+    stated = re.search(rf"\{{\{{node {re.escape(name)}\}}\}} = (\w+)\[", text)
+    return name != op.name or stated is None or stated[1] == op.type
+
+
+def _find_inner(op: Operation, path: str, library: Functions) -> _Inner | None:
+    matches = [
+        (function.signature.name, node)
+        for function in functions_of([op._form], library)
+        for node in function.node_def
+        if path == node.name or path.endswith(f"/{node.name}")
+    ]
+    if not matches:
+        return None
+    longest = max(len(node.name) for _, node in matches)
+    labels = {}
+    for function, node in matches:
+        if len(node.name) == longest:
+            line = function_lines.get(function, {}).get(node.name)
+            labels[function] = f"{line}: " * bool(line) + f"{node.op} {node.name!r}"
+    # TensorFlow does not always say which of an op's functions failed.
+    return _Inner(next(iter(labels)), " or ".join(dict.fromkeys(labels.values())))
+
+
+def _cause(text: str) -> str:
+    if found := _NO_KERNEL.search(text):
+        return _missing_kernel("".join(found.groups("")), found[0])
+    if found := _NO_OP.search(text):
+        return (
+            f"TensorFlow {release()} has no op or function {found[1]!r}; if it is a "
+            "custom op, call load_op_library"
+        )
+    if found := _NO_VARIABLE.search(text):
+        return f"the variable {found[1]!r} has no value; initialise or restore it first"
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return "\n  ".join(line[:_MAX_LINE_LENGTH] for line in lines[:_MAX_LINES])
+
+
+def _missing_kernel(op_type: str, text: str) -> str:
+    devices = kernel_devices(op_type)
+    if "CPU" not in devices:
+        others = f", only for {' and '.join(devices)}" if devices else ""
+        return f"TensorFlow {release()} has no CPU kernel for {op_type}{others}"
+    numbers = POOL.FindEnumTypeByName("tensorflow.DataType").values_by_name
+    given = {
+        attr: DATA_TYPES[numbers[name].number][0]
+        for attr, name in re.findall(r"(\w+)=(DT_\w+)", text)
+        if name in numbers and numbers[name].number in DATA_TYPES
+    }
+    offered = kernel_dtypes(op_type)
+    # If each dtype has a kernel, it is their combination that has none.
+    wrong = [a for a in offered if a in given and given[a] not in offered[a]] or offered
+    if not wrong:
+        return "no kernel takes these attrs"
+    asked = ", ".join(f"{attr}={given.get(attr, '?')}" for attr in wrong)
+    listed = "; ".join(f"{attr} in {', '.join(offered[attr])}" for attr in wrong)
+    return f"there is no kernel for {asked}; there are kernels for {listed}"

@@ -1,0 +1,91 @@
+"""Nodes that a session adds to TensorFlow's copy of a graph, for its own ends."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from opsmith.core.attrs import attr_to_proto
+from opsmith.core.dtypes import Int64
+from opsmith.core.operation import Operation
+from opsmith.engine.mirror import GraphMirror
+from opsmith.protos.messages import NodeDef
+
+
+def tripwire(prefix: str, ends: Sequence[str]) -> list[NodeDef]:
+    """A way to cancel one run, where the C API can only close the whole session.
+
+    The run also has the targets `wait` and `release`, so it waits on a queue until its
+    `ends` are done. Running `trip` closes the queue; `wait` fails, and takes the rest
+    of its run with it.
+    """
+    queue, token, ended = f"{prefix}queue", f"{prefix}token", f"{prefix}ended"
+    types = [Int64]
+    return [
+        _node(queue, "FIFOQueueV2", component_types=types, shared_name=queue),
+        _node(f"{prefix}wait", "QueueDequeueV2", queue, component_types=types),
+        _number(token, 0),
+        # Unlike a NoOp, this runs even after an op on a branch that was not taken.
+        _node(ended, "ControlTrigger", *[f"^{name}" for name in ends]),
+        _node(
+            f"{prefix}release",
+            "QueueEnqueueV2",
+            *(queue, token, f"^{ended}"),
+            Tcomponents=types,
+        ),
+        _node(f"{prefix}trip", "QueueCloseV2", queue),
+    ]
+
+
+def in_sequence(
+    prefix: str,
+    mirror: GraphMirror,
+    controls: Mapping[Operation, Sequence[Operation]],
+    effects: Sequence[Operation],
+    targets: Sequence[Operation],
+) -> list[NodeDef]:
+    """Copies of ops that have these `controls`, and whose `effects` come one by one.
+
+    The target `all` runs them. After a failure, `progress` counts the finished effects.
+    An op is copied only if its edges change.
+    """
+    log = f"{prefix}log"
+    nodes = [
+        _node(log, "MutableHashTableV2", key_dtype=Int64, value_dtype=Int64),
+        _node(f"{prefix}progress", "LookupTableSizeV2", log),
+    ]
+    # The copies are one level down, where no name can clash with ours.
+    copies: dict[Operation, str] = {}
+    positions = {op: position for position, op in enumerate(effects)}
+    last: list[str] = []
+
+    def name_of(op: Operation) -> str:
+        return copies.get(op) or mirror.name(op)
+
+    for op, waits_for in controls.items():
+        after = last if op in positions else []
+        if op.inputs or op in positions or not op.outputs:
+            sources = (*[x.op for x in op.inputs], *waits_for)
+            is_changed = len(waits_for) != len(op.control_inputs) or bool(after)
+            if is_changed or any(source in copies for source in sources):
+                copies[op] = f"{prefix}copy/{op.name}"
+                names = [*map(name_of, waits_for), *after]
+                nodes.append(mirror.node_def(op, copies, names))
+        if op in positions:
+            key, entry = f"{prefix}key{positions[op]}", f"{prefix}entry{positions[op]}"
+            inputs = log, key, key, f"^{name_of(op)}"
+            nodes.append(_number(key, positions[op]))
+            nodes.append(
+                _node(entry, "LookupTableInsertV2", *inputs, Tin=Int64, Tout=Int64)
+            )
+            last = [entry]
+    ends = [*map(name_of, targets), *last]
+    return [*nodes, _node(f"{prefix}all", "NoOp", *[f"^{name}" for name in ends])]
+
+
+def _node(name: str, op_type: str, *inputs: str, **attrs: object) -> NodeDef:
+    values = {attr: attr_to_proto(value) for attr, value in attrs.items()}
+    return NodeDef(name=name, op=op_type, input=inputs, attr=values)
+
+
+def _number(name: str, value: int) -> NodeDef:
+    return _node(name, "Const", dtype=Int64, value=np.array(value, np.int64))

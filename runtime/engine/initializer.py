@@ -1,0 +1,135 @@
+"""Runs each of a graph's init ops once for a session, in the order of their creation."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Sequence
+
+from opsmith.core.dtypes import Int64, Resource
+from opsmith.core.operation import Operation
+from opsmith.engine import helper_nodes
+from opsmith.engine.native_session import NativeSession
+from opsmith.errors import (
+    AbortedError,
+    CancelledError,
+    DeadlineExceededError,
+    OpsmithError,
+    UnavailableError,
+)
+
+# These say nothing against the op, so it stays pending.
+_PASSING_ERRORS = AbortedError, CancelledError, DeadlineExceededError, UnavailableError
+# After one of these, TensorFlow takes no edges but the user's own.
+_OLD_CONTROL_FLOW = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter"})
+
+
+class Initializer:
+    """All pending ops go in one run, since each new run costs as much as the graph."""
+
+    def __init__(self, session: NativeSession) -> None:
+        self.newest: Operation | None = None
+        """The graph's last init op at a time when none was pending."""
+        self._session = session
+        self._init_ops = session.mirror.graph._init_ops
+        self._done: set[Operation] = set()
+        self._failed: set[Operation] = set()
+        self._lock = threading.RLock()
+
+    def pending(self) -> list[Operation]:
+        with self._lock:
+            settled = self._done | self._failed
+            return [op for op in self._init_ops if op not in settled]
+
+    def mark_done(self, ops: Iterable[Operation]) -> None:
+        with self._lock:
+            self._done.update(ops)
+
+    def run_pending(self, timeout: float | None) -> None:
+        """Raises the first failure, after running all the ops that can run."""
+        with self._lock:
+            newest = self._init_ops[-1] if self._init_ops else None
+            errors = []
+            batches = [self.pending()]
+            while batches:
+                batch = [op for op in batches.pop() if op not in self._done]
+                try:
+                    if not batch or self._run(batch, timeout):
+                        continue
+                except _PASSING_ERRORS:
+                    raise
+                except OpsmithError as error:
+                    self._session.check_open()
+                    errors.append(error)
+                if len(batch) == 1:
+                    self._failed.update(batch)
+                else:
+                    batches += batch[len(batch) // 2 :], batch[: len(batch) // 2]
+            self.newest = newest
+            if errors:
+                raise errors[0]
+
+    def _run(self, batch: list[Operation], timeout: float | None) -> bool:
+        """False if the ops cannot be put in order within one run."""
+        session, mirror = self._session, self._session.mirror
+        controls = self._controls_of(batch)
+        effects = [op for op in controls if _has_effect(op)]
+        with mirror.lock:
+            mirror.hand_over(batch)
+            if any(op.type in _OLD_CONTROL_FLOW for op in controls):
+                if len(batch) > 1:
+                    return False
+                controls, effects = {}, []
+            prefix = mirror.add_helpers(
+                (tuple(batch), tuple(controls.items())),
+                lambda prefix: helper_nodes.in_sequence(
+                    prefix, mirror, controls, effects, batch
+                ),
+            )
+            program = session.prepare(batch, targets=[f"{prefix}all"])
+        try:
+            session.run(program, (), timeout)
+        except BaseException:
+            with contextlib.suppress(OpsmithError):
+                self._note_progress(prefix, batch, effects, timeout)
+            raise
+        self._done.update(batch)
+        return True
+
+    def _controls_of(
+        self, batch: list[Operation]
+    ) -> dict[Operation, tuple[Operation, ...]]:
+        """The ops to run, in order, each with its controls but those that have run."""
+        controls: dict[Operation, tuple[Operation, ...]] = {}
+        stack = list(batch)
+        while stack:
+            op = stack.pop()
+            if op not in controls:
+                controls[op] = tuple(
+                    x for x in op.control_inputs if x not in self._done
+                )
+                stack += [*controls[op], *[output.op for output in op.inputs]]
+        return dict(sorted(controls.items(), key=lambda item: item[0]._index))
+
+    def _note_progress(
+        self,
+        prefix: str,
+        batch: list[Operation],
+        effects: Sequence[Operation],
+        timeout: float | None,
+    ) -> None:
+        session = self._session
+        with session.mirror.lock:
+            program = session.prepare([], fetches=[((f"{prefix}progress", 0), Int64)])
+        if count := int(session.run(program, (), timeout)[0]):
+            last = effects[count - 1]._index
+            self._done.update(op for op in batch if op._index <= last)
+
+
+def _has_effect(op: Operation) -> bool:
+    """Whether its turn matters. An op with no inputs at most makes a handle."""
+    return bool(op.inputs) and (
+        op._schema.op_def.is_stateful
+        or any(
+            x.dtype is Resource or any(arg.is_ref for arg in x.op._schema.outputs)
+            for x in op.inputs
+        )
+    )

@@ -1,0 +1,251 @@
+"""TensorFlow's copy of a graph. It infers the shapes, and every session runs on it."""
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from opsmith.core import wire
+from opsmith.core.forms import OpForm
+from opsmith.core.graph import Graph
+from opsmith.core.importing import split_tensor_name
+from opsmith.core.operands import Output
+from opsmith.core.operation import Operation
+from opsmith.core.schema import OpSchema
+from opsmith.core.shapes import Shape
+from opsmith.engine import reach
+from opsmith.engine.diagnosis import PRIVATE_PREFIX, explain
+from opsmith.engine.kernels import registered_op
+from opsmith.engine.native_graph import CONTROL, Endpoint, NativeGraph
+from opsmith.errors import EngineError, OpsmithError, OpsmithValueError
+from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef
+
+# An import costs little for each new node, but something for each old one too.
+_FEWEST_TO_IMPORT = 8
+_OLD_NODES_PER_NEW = 32
+
+
+class GraphMirror:
+    """Hands each op over once, when it is first needed.
+
+    An op that TensorFlow refuses stays out, so only what needs that op fails.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.native = NativeGraph(graph._versions)
+        self.lock = threading.RLock()
+        self.revision = 0
+        """Grows whenever an op that was handed over comes to mean another node."""
+        self._names: dict[Operation, str] = {}
+        self._spent_names: set[str] = set()
+        self._functions: dict[str, FunctionDef] = {}
+        self._offered = 0  # how many of the graph's ops `hand_over` has seen
+        self._prefixes = (f"{PRIVATE_PREFIX}/{n}/" for n in itertools.count())
+        self._helpers: dict[Hashable, str] = {}
+
+    def shape_of(self, output: Output[Any]) -> Shape:
+        with self.lock:
+            if output.op not in self._names:
+                self.hand_over([output.op])
+            return self.native.shape(self.endpoint(output))
+
+    def check(self, op: Operation) -> None:
+        self.hand_over([op])
+
+    def validate(self) -> None:
+        self.hand_over(self.graph._ops[:])
+
+    def forget(self, ops: Sequence[Operation]) -> None:
+        with self.lock:
+            self._offered = min(self._offered, len(self.graph._ops))
+            self._retire([op for op in ops if op in self._names])
+
+    def rewire(self, op: Operation, index: int) -> None:
+        # A session never sees a change to a node, so new nodes replace the old.
+        with self.lock:
+            if op not in self._names:
+                return
+            consumers: dict[Operation, list[Operation]] = {}
+            for each in self._names:
+                for source in (*[x.op for x in each.inputs], *each.control_inputs):
+                    consumers.setdefault(source, []).append(each)
+            stale = [op]
+            for each in stale:
+                stale += consumers.pop(each, ())
+            self._retire(list(set(stale)))
+
+    def name(self, op: Operation) -> str:
+        """What TensorFlow calls an op that has been handed over."""
+        return self._names[op]
+
+    def endpoint(self, output: Output[Any]) -> Endpoint:
+        return self._names[output.op], output.index
+
+    def hand_over(self, ops: Sequence[Operation]) -> None:
+        """Gives TensorFlow these ops and all that they need, or raises."""
+        with self.lock:
+            new = self.graph._ops[self._offered :]
+            self._offered += len(new)
+            if self._is_batch(new):
+                with contextlib.suppress(OpsmithError):
+                    self._add(reach.ancestors(new, self._names))
+            missing = reach.ancestors(ops, self._names)
+            for op in missing:
+                if self.graph._ops_by_name.get(op.name) is not op:
+                    raise OpsmithValueError(
+                        f"{op._label} is not in the graph: the call that made it failed"
+                    )
+            if missing:
+                self._add(missing)
+
+    def add_helpers(
+        self, key: Hashable, make: Callable[[str], Sequence[NodeDef]]
+    ) -> str:
+        """Adds, once for each key, nodes that the user's graph does not have.
+
+        `make` gets a prefix for their names, which this returns.
+        """
+        with self.lock:
+            if key not in self._helpers:
+                prefix = next(self._prefixes)
+                self._import_messages(make(prefix))
+                self._helpers[key] = prefix
+            return self._helpers[key]
+
+    def node_def(
+        self, op: Operation, new_names: Mapping[Operation, str], controls: Iterable[str]
+    ) -> NodeDef:
+        """The op's node, under TensorFlow's names or else new ones, with these controls."""
+        node = op.node_def
+        node.name = new_names[op]
+        node.input[:] = [
+            f"{new_names.get(x.op) or self._names[x.op]}:{x.index}" for x in op.inputs
+        ] + [f"^{name}" for name in controls]
+        return node
+
+    def _retire(self, ops: list[Operation]) -> None:
+        if ops:
+            self._spent_names.update(self._names.pop(op) for op in ops)
+            self._helpers.clear()
+            self.revision += 1
+
+    def _is_batch(self, ops: Sequence[Operation]) -> bool:
+        return len(ops) >= _FEWEST_TO_IMPORT + len(self._names) // _OLD_NODES_PER_NEW
+
+    def _add(self, ops: list[Operation]) -> None:
+        """`ops` need no others but those that have been handed over."""
+        try:
+            self._add_requirements({op._form for op in ops})
+            if self._spent_names and any(op.name in self._spent_names for op in ops):
+                self._import_renamed(ops)
+            elif self._is_batch(ops) or not all(map(self._can_add_alone, ops)):
+                self._import(ops)
+            else:
+                for op in ops:
+                    self._add_alone(op)
+        except EngineError as error:
+            left = [op for op in ops if op not in self._names]
+            raise explain(error, left, self.graph._functions) from None
+        except BaseException:
+            # An interrupt may have come between a node's addition and our note of it.
+            self._spent_names.update(
+                op.name
+                for op in ops
+                if op not in self._names and op.name in self.native
+            )
+            raise
+
+    def _add_requirements(self, forms: set[OpForm]) -> None:
+        library = self.graph._functions
+        functions = reach.functions_of(forms, library)
+        gradients: dict[str, FunctionDef] = {}
+        if functions:
+            for entry in self.graph._header.library.gradient:
+                if entry.gradient_func in library:
+                    gradients[entry.function_name] = library[entry.gradient_func]
+            calls = [NodeDef(op=each.signature.name) for each in gradients.values()]
+            functions += reach.called_functions(calls, library)
+        reach.load_op_libraries(forms, functions)
+        for function in functions:
+            name = function.signature.name
+            if self._functions.get(name) is not function:
+                self.native.add_function(function, gradients.get(name))
+                self._functions[name] = function
+
+    def _import(self, ops: list[Operation]) -> None:
+        present: dict[Endpoint, str] = {}
+        if names := self._names:
+            for op in ops:
+                for output in op.inputs:
+                    if output.op in names:
+                        present[output.op.name, output.index] = names[output.op]
+                for control in op.control_inputs:
+                    if control in names:
+                        present[control.name, CONTROL] = names[control]
+        self.native.import_nodes(wire.encode_nodes(ops), present)
+        names.update({op: op.name for op in ops})
+
+    def _import_renamed(self, ops: list[Operation]) -> None:
+        prefix = next(self._prefixes)
+        names = {op: prefix * (op.name in self._spent_names) + op.name for op in ops}
+        self._import_messages(
+            [
+                self.node_def(
+                    op,
+                    names,
+                    [names.get(c) or self._names[c] for c in op.control_inputs],
+                )
+                for op in ops
+            ]
+        )
+        self._names.update(names)
+
+    def _import_messages(self, nodes: Sequence[NodeDef]) -> None:
+        new = {node.name for node in nodes}
+        endpoints = (
+            (text[1:], CONTROL) if text.startswith("^") else split_tensor_name(text)
+            for node in nodes
+            for text in node.input
+        )
+        present = {each: each[0] for each in endpoints if each[0] not in new}
+        self.native.import_nodes(GraphDef(node=nodes).SerializeToString(), present)
+
+    def _can_add_alone(self, op: Operation) -> bool:
+        """Whether our checks were TensorFlow's. One bad node would break all sessions."""
+        return (
+            type(op) is Operation
+            and all(x.op._index < op._index for x in op.inputs)
+            and (op.type in self.graph._functions or _matches_runtime(op._schema))
+        )
+
+    def _add_alone(self, op: Operation) -> None:
+        self.native.add_node(
+            op._form,
+            op.name,
+            [self.endpoint(output) for output in op.inputs],
+            [self._names[control] for control in op.control_inputs],
+            op.device,
+            op._tensor_attrs,
+        )
+        if "_output_shapes" in op._form.node.attr:  # which only an import applies
+            self._spent_names.add(op.name)
+            shapes = op.get_attr("_output_shapes")
+            for output, shape in zip(op.outputs, shapes, strict=False):
+                if isinstance(shape, Shape):
+                    self.native.narrow_shape((op.name, output.index), shape)
+        self._names[op] = op.name
+
+
+@functools.lru_cache(maxsize=4096)
+def _matches_runtime(schema: OpSchema) -> bool:
+    def rules(op_def: OpDef) -> list[object]:
+        return [
+            (attr.name, attr.type, attr.allowed_values, attr.has_minimum, attr.minimum)
+            for attr in op_def.attr
+        ]
+
+    runtime = registered_op(schema.name)
+    return runtime is not None and rules(runtime) == rules(schema.op_def)

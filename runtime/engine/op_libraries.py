@@ -1,0 +1,97 @@
+"""Loads compiled op libraries into this process's TensorFlow."""
+
+import ctypes
+import os
+import threading
+from pathlib import Path
+
+from opsmith.core.registry import LibraryOp, library_ops
+from opsmith.engine.kernels import registered_op
+from opsmith.engine.library import lib, load, read_buffer
+from opsmith.engine.status import call
+from opsmith.errors import EngineError, FileError, OpsmithTypeError
+from opsmith.protos.messages import OpList
+from opsmith.protos.parsing import StrPath
+
+__all__ = ["load_op_library"]
+
+_lock = threading.Lock()
+_ops_of_file: dict[str, tuple[str, ...]] = {}
+_file_of_op: dict[str, str] = {}
+
+
+def load_op_library(path: StrPath) -> tuple[str, ...]:
+    """Loads a compiled op library, which runs its code, and gives the names of its ops.
+
+    Graphs then find those ops by name. Loading a file again does nothing; another
+    file that defines one of the same ops is refused.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise OpsmithTypeError(f"expected the path of an op library, not {path!r:.60}")
+    if not os.path.isfile(path):
+        problem = "not a file" if os.path.exists(path) else "no such file"
+        raise FileError(f"{path}: {problem}")
+    file = os.path.realpath(path)
+    with _lock:
+        if file not in _ops_of_file:
+            _ops_of_file[file] = _load(file)
+        return _ops_of_file[file]
+
+
+def load_library_of(op_name: str, file: str | None = None) -> None:
+    """Loads the library that a generated package names for this op, if there is one."""
+    if file is None:
+        if op_name not in library_ops:
+            return
+        file = library_ops[op_name].library
+    if _file_of_op.get(op_name) == file:
+        return
+    if os.path.exists(file):
+        if op_name not in load_op_library(file):
+            raise FileError(
+                f"{file} no longer defines the op {op_name}; regenerate its package"
+            )
+    elif registered_op(op_name) is None:
+        raise FileError(
+            f"the op {op_name} needs its library, which is no longer at {file}; move "
+            "it back, or call load_op_library with its new path first"
+        )
+
+
+def _load(file: str) -> tuple[str, ...]:
+    from opsmith.protos.probing import probe_library
+
+    load()
+    # A child process reads it first. A bad file would end this one, and TensorFlow
+    # reports success for an op's second definition, then breaks both.
+    op_list = probe_library(Path(file))
+    if not _is_in_process(file):
+        _refuse_known_ops(file, op_list)
+        try:
+            library = call(lib.TF_LoadLibrary, os.fsencode(file))
+        except EngineError as error:
+            raise FileError(f"{file}: TensorFlow cannot load it: {error}") from None
+        op_list = OpList.FromString(read_buffer(lib.TF_GetOpList(library)))
+    for op_def in op_list.op:
+        _file_of_op[op_def.name] = file
+        library_ops[op_def.name] = LibraryOp(op_def, file)
+    return tuple(op_def.name for op_def in op_list.op)
+
+
+def _is_in_process(file: str) -> bool:
+    """Whether something else, such as `tf.load_op_library`, has loaded the file."""
+    try:
+        ctypes.CDLL(file, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def _refuse_known_ops(file: str, op_list: OpList) -> None:
+    for name in (op_def.name for op_def in op_list.op):
+        if registered_op(name) is not None:
+            first = _file_of_op.get(name, "a library that is already loaded")
+            raise FileError(
+                f"{file}: it defines the op {name}, and so does {first}; a process "
+                "can hold only one of them"
+            )

@@ -1,0 +1,100 @@
+"""NumPy arrays to and from `TF_Tensor`. Neither side ever sees the other's writes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsmith.core.dtypes import DType, String, dtype_of_number
+from opsmith.core.tensors import tensor_to_proto
+from opsmith.engine.library import Pointer, ffi, lend_buffer, lib
+from opsmith.engine.status import call
+from opsmith.errors import OpsmithTypeError, OpsmithValueError, ResourceExhaustedError
+from opsmith.protos.parsing import MAX_MESSAGE_BYTES
+
+_LARGE = 1 << 16  # bytes, from which a saved copy is worth the calls that save it
+_STRING_SIZE = 24  # sizeof(TF_TString)
+_STRING_OVERHEAD = 6  # at most, for each string in a TensorProto
+
+
+def new_tensor(array: NDArray[Any], dtype: type[DType]) -> Pointer:
+    """A copy of an array that already has `dtype`. The caller deletes it."""
+    if dtype is String:
+        return _new_string_tensor(array)
+    size = array.nbytes
+    tensor = lib.TF_AllocateTensor(dtype.number, array.shape, array.ndim, size)
+    if size:
+        data = tensor and lib.TF_TensorData(tensor)
+        if not data:
+            lib.TF_DeleteTensor(tensor)
+            raise ResourceExhaustedError(f"no memory for a tensor of {size:,} bytes")
+        if size < _LARGE:
+            ffi.memmove(data, array.tobytes(), size)
+        else:
+            _view(data, size, array)[...] = array
+    return tensor
+
+
+def _new_string_tensor(array: NDArray[Any]) -> Pointer:
+    # Only a tensor that TensorFlow builds itself frees its strings along with it.
+    if sum(map(len, array.flat)) + _STRING_OVERHEAD * array.size > MAX_MESSAGE_BYTES:
+        raise OpsmithValueError("a string tensor is over the limit of 2 GB")
+    encoded = tensor_to_proto(array, String).SerializeToString()
+    tensor = lib.TF_AllocateTensor(String.number, (0,), 1, 0)
+    try:
+        call(lib.TF_TensorFromProto, lend_buffer(encoded), tensor)
+    except BaseException:
+        lib.TF_DeleteTensor(tensor)
+        raise
+    return tensor
+
+
+def take_array(tensor: Pointer, dtype: type[DType]) -> NDArray[Any]:
+    """The values of a tensor that should have `dtype`. Deletes the tensor."""
+    try:
+        found = lib.TF_TensorType(tensor)
+        if found != dtype.number:
+            raise OpsmithTypeError(
+                f"TensorFlow gave {dtype_of_number(found).name} for a tensor that is "
+                f"declared {dtype.name}"
+            )
+        shape = [lib.TF_Dim(tensor, axis) for axis in range(lib.TF_NumDims(tensor))]
+        try:
+            array = np.empty(shape, dtype.numpy_dtype)
+        except ValueError as error:
+            raise OpsmithValueError(
+                f"no array can have shape {tuple(shape)}: {error}"
+            ) from None
+        size = array.nbytes
+        if not size:
+            return array
+        data = lib.TF_TensorData(tensor)
+        if dtype is String:
+            array.reshape(-1)[:] = _strings(data, array.size)
+            return array
+        stored = lib.TF_TensorByteSize(tensor)
+        # TensorFlow lets a tensor move only if nothing else shares its memory.
+        if size >= _LARGE and lib.TF_TensorMaybeMove(tensor):
+            moved, tensor = tensor, ffi.NULL
+            data = ffi.gc(data, lambda _: lib.TF_DeleteTensor(moved))
+            return _view(data, stored, array)
+        array[...] = _view(data, stored, array)
+        return array
+    finally:
+        lib.TF_DeleteTensor(tensor)
+
+
+def _view(data: Pointer, size: int, like: NDArray[Any]) -> NDArray[Any]:
+    """NumPy checks that `size` bytes are enough."""
+    memory: Any = ffi.buffer(data, size)
+    return np.ndarray(like.shape, like.dtype, memory)
+
+
+def _strings(data: Pointer, count: int) -> list[Any]:
+    unpack, start_of, size_of = (
+        ffi.unpack,
+        lib.TF_StringGetDataPointer,
+        lib.TF_StringGetSize,
+    )
+    cells = (data + offset for offset in range(0, count * _STRING_SIZE, _STRING_SIZE))
+    return [unpack(start_of(cell), size_of(cell)) for cell in cells]
