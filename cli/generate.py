@@ -1,6 +1,7 @@
 """`opsmith generate`."""
 
 import contextlib
+import keyword
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -104,6 +105,8 @@ def _print_summary(
         say(f"Ignored {ignored} with no such op: {listed(unused_api_defs)}")
     for note in report.notes:
         say(note)
+    if not (name := out.resolve().name).isidentifier() or keyword.iskeyword(name):
+        say(f"{out}: rename the folder before use, as `import {name}` is not Python")
 
 
 @contextlib.contextmanager

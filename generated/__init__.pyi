@@ -2270,11 +2270,11 @@ class Ops(BaseOps):
         exit_without_error: bool = False,
         name: str | None = None,
     ) -> Abort:
-        """Adds an `Abort` op.
+        """Builds the op `Abort`.
 
         Args:
-            error_msg: A string.
-            exit_without_error: A bool.
+            error_msg: A string. Default: \"\".
+            exit_without_error: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abort
         """
@@ -2282,7 +2282,7 @@ class Ops(BaseOps):
     def abs(
         self, x: OperandLike[T_Real16], *, name: str | None = None
     ) -> Abs[T_Real16]:
-        """Adds an `Abs` op.
+        """Builds the op `Abs`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2298,12 +2298,12 @@ class Ops(BaseOps):
 
     def accumulate_n_v2(
         self,
-        inputs: Sequence[OperandLike[T_Number]],
+        inputs: Sequence[Operand[T_Number] | TensorLike],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
     ) -> AccumulateNV2[T_Number]:
-        """Adds an `AccumulateNV2` op.
+        """Builds the op `AccumulateNV2`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -2328,7 +2328,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AccumulatorApplyGradient:
-        """Adds an `AccumulatorApplyGradient` op.
+        """Builds the op `AccumulatorApplyGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2346,7 +2346,7 @@ class Ops(BaseOps):
     def accumulator_num_accumulated(
         self, handle: Operand[String], *, name: str | None = None
     ) -> AccumulatorNumAccumulated:
-        """Adds an `AccumulatorNumAccumulated` op.
+        """Builds the op `AccumulatorNumAccumulated`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2364,7 +2364,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AccumulatorSetGlobalStep:
-        """Adds an `AccumulatorSetGlobalStep` op.
+        """Builds the op `AccumulatorSetGlobalStep`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2381,7 +2381,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AccumulatorTakeGradient[Dtype_Number]:
-        """Adds an `AccumulatorTakeGradient` op.
+        """Builds the op `AccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2399,7 +2399,7 @@ class Ops(BaseOps):
     def acos(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Acos[T_FloatComplex]:
-        """Adds an `Acos` op.
+        """Builds the op `Acos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2416,7 +2416,7 @@ class Ops(BaseOps):
     def acosh(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Acosh[T_FloatComplex]:
-        """Adds an `Acosh` op.
+        """Builds the op `Acosh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2437,7 +2437,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Add[T_NumberString]:
-        """Adds an `Add` op.
+        """Builds the op `Add`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2463,14 +2463,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddManySparseToTensorsMap:
-        """Adds a stateful `AddManySparseToTensorsMap` op.
+        """Builds the stateful op `AddManySparseToTensorsMap`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             sparse_handles: A tensor of int64.
@@ -2482,9 +2482,12 @@ class Ops(BaseOps):
         """
 
     def add_n(
-        self, inputs: Sequence[OperandLike[T_NumberVariant]], *, name: str | None = None
+        self,
+        inputs: Sequence[Operand[T_NumberVariant] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> AddN[T_NumberVariant]:
-        """Adds an `AddN` op.
+        """Builds the op `AddN`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -2510,14 +2513,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddSparseToTensorsMap:
-        """Adds a stateful `AddSparseToTensorsMap` op.
+        """Builds the stateful op `AddSparseToTensorsMap`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             sparse_handle: A tensor of int64.
@@ -2535,7 +2538,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AddV2[T_Number2]:
-        """Adds an `AddV2` op.
+        """Builds the op `AddV2`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2561,7 +2564,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustContrast:
-        """Adds an `AdjustContrast` op.
+        """Builds the op `AdjustContrast`.
 
         Removed in GraphDef version 2; use AdjustContrastv2.
 
@@ -2587,7 +2590,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustContrastv2[T_Float3]:
-        """Adds an `AdjustContrastv2` op.
+        """Builds the op `AdjustContrastv2`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -2609,7 +2612,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustHue[T_Float3]:
-        """Adds an `AdjustHue` op.
+        """Builds the op `AdjustHue`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -2631,7 +2634,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustSaturation[T_Float3]:
-        """Adds an `AdjustSaturation` op.
+        """Builds the op `AdjustSaturation`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -2654,12 +2657,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> All:
-        """Adds an `All` op.
+        """Builds the op `All`.
 
         Args:
             input: A tensor of bool.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of bool.
@@ -2681,15 +2684,15 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> AllCandidateSampler:
-        """Adds a stateful `AllCandidateSampler` op.
+        """Builds the stateful op `AllCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
             num_true: An int, at least 1.
             num_sampled: An int, at least 1.
             unique: A bool.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -2709,7 +2712,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AllToAll[T_NumberBool]:
-        """Adds a stateful `AllToAll` op.
+        """Builds the stateful op `AllToAll`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2736,11 +2739,11 @@ class Ops(BaseOps):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> Angle[Tout_Float]:
-        """Adds an `Angle` op.
+        """Builds the op `Angle`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -2758,7 +2761,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousHashTable:
-        """Adds a stateful `AnonymousHashTable` op.
+        """Builds the stateful op `AnonymousHashTable`.
 
         Args:
             key_dtype: A dtype.
@@ -2777,7 +2780,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousIterator:
-        """Adds a stateful `AnonymousIterator` op.
+        """Builds the stateful op `AnonymousIterator`.
 
         Args:
             output_types: A list of dtypes, at least 1.
@@ -2796,7 +2799,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV2:
-        """Adds a stateful `AnonymousIteratorV2` op.
+        """Builds the stateful op `AnonymousIteratorV2`.
 
         Args:
             output_types: A list of dtypes, at least 1.
@@ -2816,7 +2819,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV3:
-        """Adds a stateful `AnonymousIteratorV3` op.
+        """Builds the stateful op `AnonymousIteratorV3`.
 
         Args:
             output_types: A list of dtypes, at least 1.
@@ -2831,7 +2834,7 @@ class Ops(BaseOps):
     def anonymous_memory_cache(
         self, *, name: str | None = None
     ) -> AnonymousMemoryCache:
-        """Adds a stateful `AnonymousMemoryCache` op.
+        """Builds the stateful op `AnonymousMemoryCache`.
 
         Outputs:
             handle: A tensor of resource.
@@ -2848,7 +2851,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIterator:
-        """Adds a stateful `AnonymousMultiDeviceIterator` op.
+        """Builds the stateful op `AnonymousMultiDeviceIterator`.
 
         Args:
             devices: A list of strings, at least 1.
@@ -2870,7 +2873,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIteratorV3:
-        """Adds a stateful `AnonymousMultiDeviceIteratorV3` op.
+        """Builds the stateful op `AnonymousMultiDeviceIteratorV3`.
 
         Args:
             devices: A list of strings, at least 1.
@@ -2894,15 +2897,15 @@ class Ops(BaseOps):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> AnonymousMutableDenseHashTable:
-        """Adds a stateful `AnonymousMutableDenseHashTable` op.
+        """Builds the stateful op `AnonymousMutableDenseHashTable`.
 
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             deleted_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            value_shape: A shape.
-            initial_num_buckets: An int.
-            max_load_factor: A float.
+            value_shape: A shape. Default: ().
+            initial_num_buckets: An int. Default: 131072.
+            max_load_factor: A float. Default: 0.8.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -2920,7 +2923,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousMutableHashTable:
-        """Adds a stateful `AnonymousMutableHashTable` op.
+        """Builds the stateful op `AnonymousMutableHashTable`.
 
         Args:
             key_dtype: A dtype.
@@ -2940,12 +2943,12 @@ class Ops(BaseOps):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> AnonymousMutableHashTableOfTensors:
-        """Adds a stateful `AnonymousMutableHashTableOfTensors` op.
+        """Builds the stateful op `AnonymousMutableHashTableOfTensors`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            value_shape: A shape.
+            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A tensor of resource.
@@ -2960,7 +2963,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousRandomSeedGenerator:
-        """Adds a stateful `AnonymousRandomSeedGenerator` op.
+        """Builds the stateful op `AnonymousRandomSeedGenerator`.
 
         Args:
             seed: A tensor of int64.
@@ -2981,7 +2984,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousSeedGenerator:
-        """Adds a stateful `AnonymousSeedGenerator` op.
+        """Builds the stateful op `AnonymousSeedGenerator`.
 
         Args:
             seed: A tensor of int64.
@@ -3003,12 +3006,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Any:
-        """Adds an `Any` op.
+        """Builds the op `Any`.
 
         Args:
             input: A tensor of bool.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of bool.
@@ -3034,7 +3037,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdaMax[T_Number]:
-        """Adds an `ApplyAdaMax` op.
+        """Builds the op `ApplyAdaMax`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3046,7 +3049,7 @@ class Ops(BaseOps):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3072,7 +3075,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdadelta[T_Number]:
-        """Adds an `ApplyAdadelta` op.
+        """Builds the op `ApplyAdadelta`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3082,7 +3085,7 @@ class Ops(BaseOps):
             rho: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3106,15 +3109,15 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagrad[T_Number]:
-        """Adds an `ApplyAdagrad` op.
+        """Builds the op `ApplyAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3141,7 +3144,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdagradDA[T_Number]:
-        """Adds an `ApplyAdagradDA` op.
+        """Builds the op `ApplyAdagradDA`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3152,7 +3155,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3177,7 +3180,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagradV2[T_Number]:
-        """Adds an `ApplyAdagradV2` op.
+        """Builds the op `ApplyAdagradV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3185,8 +3188,8 @@ class Ops(BaseOps):
             lr: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3216,7 +3219,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyAdam[T_Number]:
-        """Adds an `ApplyAdam` op.
+        """Builds the op `ApplyAdam`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3229,8 +3232,8 @@ class Ops(BaseOps):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3256,7 +3259,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAddSign[T_Number]:
-        """Adds an `ApplyAddSign` op.
+        """Builds the op `ApplyAddSign`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3266,7 +3269,7 @@ class Ops(BaseOps):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3294,7 +3297,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyCenteredRMSProp[T_Number]:
-        """Adds an `ApplyCenteredRMSProp` op.
+        """Builds the op `ApplyCenteredRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3306,7 +3309,7 @@ class Ops(BaseOps):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3334,7 +3337,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrl[T_Number]:
-        """Adds an `ApplyFtrl` op.
+        """Builds the op `ApplyFtrl`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3345,8 +3348,8 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3375,7 +3378,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrlV2[T_Number]:
-        """Adds an `ApplyFtrlV2` op.
+        """Builds the op `ApplyFtrlV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3387,8 +3390,8 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3410,13 +3413,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyGradientDescent[T_Number]:
-        """Adds an `ApplyGradientDescent` op.
+        """Builds the op `ApplyGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             alpha: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3441,7 +3444,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyMomentum[T_Number]:
-        """Adds an `ApplyMomentum` op.
+        """Builds the op `ApplyMomentum`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3449,8 +3452,8 @@ class Ops(BaseOps):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3476,7 +3479,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyPowerSign[T_Number]:
-        """Adds an `ApplyPowerSign` op.
+        """Builds the op `ApplyPowerSign`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3486,7 +3489,7 @@ class Ops(BaseOps):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3511,7 +3514,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalAdagrad[T_Number]:
-        """Adds an `ApplyProximalAdagrad` op.
+        """Builds the op `ApplyProximalAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3520,7 +3523,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3544,7 +3547,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalGradientDescent[T_Number]:
-        """Adds an `ApplyProximalGradientDescent` op.
+        """Builds the op `ApplyProximalGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3552,7 +3555,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3579,7 +3582,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyRMSProp[T_Number]:
-        """Adds an `ApplyRMSProp` op.
+        """Builds the op `ApplyRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3590,7 +3593,7 @@ class Ops(BaseOps):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3615,16 +3618,16 @@ class Ops(BaseOps):
         aggregate_to_topk: bool = True,
         name: str | None = None,
     ) -> ApproxTopK[T_Float4]:
-        """Adds an `ApproxTopK` op.
+        """Builds the op `ApproxTopK`.
 
         Args:
             input: A tensor of dtype `T`.
             k: An int, at least 0.
-            reduction_dimension: An int.
-            recall_target: A float.
-            is_max_k: A bool.
-            reduction_input_size_override: An int.
-            aggregate_to_topk: A bool.
+            reduction_dimension: An int. Default: -1.
+            recall_target: A float. Default: 0.95.
+            is_max_k: A bool. Default: True.
+            reduction_input_size_override: An int. Default: -1.
+            aggregate_to_topk: A bool. Default: True.
 
         Outputs:
             values: A tensor of dtype `T`.
@@ -3644,12 +3647,12 @@ class Ops(BaseOps):
         tolerance: float = 1e-05,
         name: str | None = None,
     ) -> ApproximateEqual:
-        """Adds an `ApproximateEqual` op.
+        """Builds the op `ApproximateEqual`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            tolerance: A float.
+            tolerance: A float. Default: 1e-05.
 
         Outputs:
             z: A tensor of bool.
@@ -3670,12 +3673,12 @@ class Ops(BaseOps):
         output_type: type[Output_type_Int | Int64] = Int64,
         name: str | None = None,
     ) -> ArgMax[Output_type_Int]:
-        """Adds an `ArgMax` op.
+        """Builds the op `ArgMax`.
 
         Args:
             input: A tensor of dtype `T`.
             dimension: A tensor of dtype `Tidx`.
-            output_type: A dtype: int16, int32, int64, uint16.
+            output_type: A dtype: int16, int32, int64, uint16. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_type`.
@@ -3696,12 +3699,12 @@ class Ops(BaseOps):
         output_type: type[Output_type_Int3 | Int64] = Int64,
         name: str | None = None,
     ) -> ArgMin[Output_type_Int3]:
-        """Adds an `ArgMin` op.
+        """Builds the op `ArgMin`.
 
         Args:
             input: A tensor of dtype `T`.
             dimension: A tensor of dtype `Tidx`.
-            output_type: A dtype: int32, int64.
+            output_type: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_type`.
@@ -3725,15 +3728,15 @@ class Ops(BaseOps):
         fill: str | bytes = "",
         name: str | None = None,
     ) -> AsString:
-        """Adds an `AsString` op.
+        """Builds the op `AsString`.
 
         Args:
             input: A tensor of dtype `T`.
-            precision: An int.
-            scientific: A bool.
-            shortest: A bool.
-            width: An int.
-            fill: A string.
+            precision: An int. Default: -1.
+            scientific: A bool. Default: False.
+            shortest: A bool. Default: False.
+            width: An int. Default: -1.
+            fill: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -3748,7 +3751,7 @@ class Ops(BaseOps):
     def asin(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Asin[T_FloatComplex]:
-        """Adds an `Asin` op.
+        """Builds the op `Asin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3765,7 +3768,7 @@ class Ops(BaseOps):
     def asinh(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Asinh[T_FloatComplex]:
-        """Adds an `Asinh` op.
+        """Builds the op `Asinh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3782,17 +3785,17 @@ class Ops(BaseOps):
     def assert_(
         self,
         condition: OperandLike[Bool],
-        data: Sequence[OperandLike[_Any]],
+        data: Sequence[Operand[_Any] | TensorLike],
         *,
         summarize: int = 3,
         name: str | None = None,
     ) -> Assert:
-        """Adds a stateful `Assert` op.
+        """Builds the stateful op `Assert`.
 
         Args:
             condition: A tensor of bool.
             data: A list of tensors of dtypes `T`, at least 1.
-            summarize: An int.
+            summarize: An int. Default: 3.
 
         Dtypes:
             T: any, for each tensor.
@@ -3809,7 +3812,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssertCardinalityDataset:
-        """Adds an `AssertCardinalityDataset` op.
+        """Builds the op `AssertCardinalityDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3832,7 +3835,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssertNextDataset:
-        """Adds an `AssertNextDataset` op.
+        """Builds the op `AssertNextDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3855,7 +3858,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssertPrevDataset:
-        """Adds an `AssertPrevDataset` op.
+        """Builds the op `AssertPrevDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3878,13 +3881,13 @@ class Ops(BaseOps):
         use_locking: bool = True,
         name: str | None = None,
     ) -> Assign[T_Any]:
-        """Adds an `Assign` op.
+        """Builds the op `Assign`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             value: A tensor of dtype `T`.
-            validate_shape: A bool.
-            use_locking: A bool.
+            validate_shape: A bool. Default: True.
+            use_locking: A bool. Default: True.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -3903,12 +3906,12 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignAdd[T_Number]:
-        """Adds an `AssignAdd` op.
+        """Builds the op `AssignAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             value: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -3928,7 +3931,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssignAddVariableOp:
-        """Adds a stateful `AssignAddVariableOp` op.
+        """Builds the stateful op `AssignAddVariableOp`.
 
         Args:
             resource: A tensor of resource.
@@ -3948,12 +3951,12 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignSub[T_Number]:
-        """Adds an `AssignSub` op.
+        """Builds the op `AssignSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             value: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -3973,7 +3976,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssignSubVariableOp:
-        """Adds a stateful `AssignSubVariableOp` op.
+        """Builds the stateful op `AssignSubVariableOp`.
 
         Args:
             resource: A tensor of resource.
@@ -3993,12 +3996,12 @@ class Ops(BaseOps):
         validate_shape: bool = False,
         name: str | None = None,
     ) -> AssignVariableOp:
-        """Adds a stateful `AssignVariableOp` op.
+        """Builds the stateful op `AssignVariableOp`.
 
         Args:
             resource: A tensor of resource.
             value: A tensor of dtype `dtype`.
-            validate_shape: A bool.
+            validate_shape: A bool. Default: False.
 
         Dtypes:
             dtype: any.
@@ -4009,19 +4012,19 @@ class Ops(BaseOps):
     def assign_variable_xla_concat_nd(
         self,
         resource: Operand[Resource],
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> AssignVariableXlaConcatND:
-        """Adds a stateful `AssignVariableXlaConcatND` op.
+        """Builds the stateful op `AssignVariableXlaConcatND`.
 
         Args:
             resource: A tensor of resource.
             inputs: A list of `N` tensors of dtype `T`, at least 1.
             num_concats: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Dtypes:
             T: any.
@@ -4032,7 +4035,7 @@ class Ops(BaseOps):
     def atan(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Atan[T_FloatComplex]:
-        """Adds an `Atan` op.
+        """Builds the op `Atan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -4053,7 +4056,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Atan2[T_Float]:
-        """Adds an `Atan2` op.
+        """Builds the op `Atan2`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -4071,7 +4074,7 @@ class Ops(BaseOps):
     def atanh(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Atanh[T_FloatComplex]:
-        """Adds an `Atanh` op.
+        """Builds the op `Atanh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -4094,13 +4097,13 @@ class Ops(BaseOps):
         magnitude_squared: bool = False,
         name: str | None = None,
     ) -> AudioSpectrogram:
-        """Adds an `AudioSpectrogram` op.
+        """Builds the op `AudioSpectrogram`.
 
         Args:
             input: A tensor of float32.
             window_size: An int.
             stride: An int.
-            magnitude_squared: A bool.
+            magnitude_squared: A bool. Default: False.
 
         Outputs:
             spectrogram: A tensor of float32.
@@ -4118,7 +4121,7 @@ class Ops(BaseOps):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummary:
-        """Adds an `AudioSummary` op.
+        """Builds the op `AudioSummary`.
 
         Removed in GraphDef version 15; use AudioSummaryV2.
 
@@ -4126,7 +4129,7 @@ class Ops(BaseOps):
             tag: A tensor of string.
             tensor: A tensor of float32.
             sample_rate: A float.
-            max_outputs: An int, at least 1.
+            max_outputs: An int, at least 1. Default: 3.
 
         Outputs:
             summary: A tensor of string.
@@ -4143,13 +4146,13 @@ class Ops(BaseOps):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummaryV2:
-        """Adds an `AudioSummaryV2` op.
+        """Builds the op `AudioSummaryV2`.
 
         Args:
             tag: A tensor of string.
             tensor: A tensor of float32.
             sample_rate: A tensor of float32.
-            max_outputs: An int, at least 1.
+            max_outputs: An int, at least 1. Default: 3.
 
         Outputs:
             summary: A tensor of string.
@@ -4169,7 +4172,7 @@ class Ops(BaseOps):
         num_replicas: int = 0,
         name: str | None = None,
     ) -> AutoShardDataset:
-        """Adds an `AutoShardDataset` op.
+        """Builds the op `AutoShardDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4177,8 +4180,8 @@ class Ops(BaseOps):
             index: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            auto_shard_policy: An int.
-            num_replicas: An int.
+            auto_shard_policy: An int. Default: 0.
+            num_replicas: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -4196,14 +4199,14 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPool[T_Float]:
-        """Adds an `AvgPool` op.
+        """Builds the op `AvgPool`.
 
         Args:
             value: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4224,14 +4227,14 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3D[T_Float]:
-        """Adds an `AvgPool3D` op.
+        """Builds the op `AvgPool3D`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4253,15 +4256,15 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3DGrad[T_Float]:
-        """Adds an `AvgPool3DGrad` op.
+        """Builds the op `AvgPool3DGrad`.
 
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4283,15 +4286,15 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPoolGrad[T_Float]:
-        """Adds an `AvgPoolGrad` op.
+        """Builds the op `AvgPoolGrad`.
 
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4311,13 +4314,13 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BandedTriangularSolve[T_FloatComplex2]:
-        """Adds a `BandedTriangularSolve` op.
+        """Builds the op `BandedTriangularSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4338,14 +4341,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Barrier:
-        """Adds a stateful `Barrier` op.
+        """Builds the stateful op `Barrier`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -4360,11 +4363,11 @@ class Ops(BaseOps):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> BarrierClose:
-        """Adds a `BarrierClose` op.
+        """Builds the op `BarrierClose`.
 
         Args:
             handle: A mutable tensor of string.
-            cancel_pending_enqueues: A bool.
+            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BarrierClose
         """
@@ -4372,7 +4375,7 @@ class Ops(BaseOps):
     def barrier_incomplete_size(
         self, handle: Operand[String], *, name: str | None = None
     ) -> BarrierIncompleteSize:
-        """Adds a `BarrierIncompleteSize` op.
+        """Builds the op `BarrierIncompleteSize`.
 
         Args:
             handle: A mutable tensor of string.
@@ -4392,7 +4395,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BarrierInsertMany:
-        """Adds a `BarrierInsertMany` op.
+        """Builds the op `BarrierInsertMany`.
 
         Args:
             handle: A mutable tensor of string.
@@ -4409,7 +4412,7 @@ class Ops(BaseOps):
     def barrier_ready_size(
         self, handle: Operand[String], *, name: str | None = None
     ) -> BarrierReadySize:
-        """Adds a `BarrierReadySize` op.
+        """Builds the op `BarrierReadySize`.
 
         Args:
             handle: A mutable tensor of string.
@@ -4431,15 +4434,15 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> BarrierTakeMany:
-        """Adds a `BarrierTakeMany` op.
+        """Builds the op `BarrierTakeMany`.
 
         Args:
             handle: A mutable tensor of string.
             num_elements: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            allow_small_batch: A bool.
-            wait_for_incomplete: A bool.
-            timeout_ms: An int.
+            allow_small_batch: A bool. Default: False.
+            wait_for_incomplete: A bool. Default: False.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             indices: A tensor of int64.
@@ -4451,7 +4454,7 @@ class Ops(BaseOps):
 
     def batch(
         self,
-        in_tensors: Sequence[OperandLike[_Any]],
+        in_tensors: Sequence[Operand[_Any] | TensorLike],
         num_batch_threads: int,
         max_batch_size: int,
         batch_timeout_micros: int,
@@ -4464,7 +4467,7 @@ class Ops(BaseOps):
         batching_queue: str | bytes = "",
         name: str | None = None,
     ) -> Batch:
-        """Adds a `Batch` op.
+        """Builds the op `Batch`.
 
         Args:
             in_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -4472,11 +4475,11 @@ class Ops(BaseOps):
             max_batch_size: An int.
             batch_timeout_micros: An int.
             grad_timeout_micros: An int.
-            max_enqueued_batches: An int.
-            allowed_batch_sizes: A list of ints.
-            container: A string.
-            shared_name: A string.
-            batching_queue: A string.
+            max_enqueued_batches: An int. Default: 10.
+            allowed_batch_sizes: A list of ints. Default: ().
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            batching_queue: A string. Default: \"\".
 
         Outputs:
             batched_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -4493,7 +4496,7 @@ class Ops(BaseOps):
     def batch_cholesky(
         self, input: OperandLike[T_Float2], *, name: str | None = None
     ) -> BatchCholesky[T_Float2]:
-        """Adds a `BatchCholesky` op.
+        """Builds the op `BatchCholesky`.
 
         Removed in GraphDef version 13; use Cholesky.
 
@@ -4517,7 +4520,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchCholeskyGrad[T_Float2]:
-        """Adds a `BatchCholeskyGrad` op.
+        """Builds the op `BatchCholeskyGrad`.
 
         Removed in GraphDef version 13; use CholeskyGrad.
 
@@ -4544,14 +4547,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDataset:
-        """Adds a `BatchDataset` op.
+        """Builds the op `BatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4571,7 +4574,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDatasetV2:
-        """Adds a `BatchDatasetV2` op.
+        """Builds the op `BatchDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4581,8 +4584,8 @@ class Ops(BaseOps):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            parallel_copy: A bool.
-            metadata: A string.
+            parallel_copy: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4594,7 +4597,7 @@ class Ops(BaseOps):
     def batch_fft(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT:
-        """Adds a `BatchFFT` op.
+        """Builds the op `BatchFFT`.
 
         Removed in GraphDef version 15; use FFT.
 
@@ -4611,7 +4614,7 @@ class Ops(BaseOps):
     def batch_fft2d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT2D:
-        """Adds a `BatchFFT2D` op.
+        """Builds the op `BatchFFT2D`.
 
         Removed in GraphDef version 15; use FFT2D.
 
@@ -4628,7 +4631,7 @@ class Ops(BaseOps):
     def batch_fft3d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT3D:
-        """Adds a `BatchFFT3D` op.
+        """Builds the op `BatchFFT3D`.
 
         Removed in GraphDef version 15; use FFT3D.
 
@@ -4643,8 +4646,8 @@ class Ops(BaseOps):
 
     def batch_function(
         self,
-        in_tensors: Sequence[OperandLike[_Any]],
-        captured_tensors: Sequence[OperandLike[_Any]],
+        in_tensors: Sequence[Operand[_Any] | TensorLike],
+        captured_tensors: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         num_batch_threads: int,
         max_batch_size: int,
@@ -4677,7 +4680,7 @@ class Ops(BaseOps):
         num_warmup_batch_threads: int = 0,
         name: str | None = None,
     ) -> BatchFunction:
-        """Adds a `BatchFunction` op.
+        """Builds the op `BatchFunction`.
 
         Args:
             in_tensors: A list of tensors of dtypes `Tin`, at least 1.
@@ -4687,23 +4690,27 @@ class Ops(BaseOps):
             max_batch_size: An int.
             batch_timeout_micros: An int.
             Tout: A list of dtypes, at least 1.
-            max_enqueued_batches: An int.
-            allowed_batch_sizes: A list of ints.
-            container: A string.
-            shared_name: A string.
-            batching_queue: A string.
-            low_priority_max_batch_size: An int.
-            low_priority_batch_timeout_micros: An int.
-            low_priority_allowed_batch_sizes: A list of ints.
-            low_priority_max_enqueued_batches: An int.
-            mixed_priority_policy: A string.
-            batch_padding_policy: A string.
-            enable_large_batch_splitting: A bool.
-            enable_priority_aware_batch_scheduler: A bool.
-            enable_priority_aware_batch_scheduler_resplit: A bool.
-            per_criticality_batch_timeout_micros: A list of ints.
-            enable_batching_task_lazy_cancellation: A bool.
-            num_warmup_batch_threads: An int.
+            max_enqueued_batches: An int. Default: 10.
+            allowed_batch_sizes: A list of ints. Default: ().
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            batching_queue: A string. Default: \"\".
+            low_priority_max_batch_size: An int. Default: 0.
+            low_priority_batch_timeout_micros: An int. Default: 0.
+            low_priority_allowed_batch_sizes: A list of ints. Default: ().
+            low_priority_max_enqueued_batches: An int. Default: 0.
+            mixed_priority_policy: A string: "low_priority_padding_with_max_batch_size",
+                "low_priority_padding_with_next_allowed_batch_size",
+                "priority_isolation", "priority_merge". Default:
+                "low_priority_padding_with_max_batch_size".
+            batch_padding_policy: A string: "PAD_UP", "BATCH_DOWN",
+                "MINIMIZE_TPU_COST_PER_REQUEST". Default: "PAD_UP".
+            enable_large_batch_splitting: A bool. Default: False.
+            enable_priority_aware_batch_scheduler: A bool. Default: False.
+            enable_priority_aware_batch_scheduler_resplit: A bool. Default: False.
+            per_criticality_batch_timeout_micros: A list of ints. Default: ().
+            enable_batching_task_lazy_cancellation: A bool. Default: False.
+            num_warmup_batch_threads: An int. Default: 0.
 
         Outputs:
             out_tensors: A list of tensors of dtypes `Tout`, at least 1.
@@ -4719,7 +4726,7 @@ class Ops(BaseOps):
     def batch_ifft(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT:
-        """Adds a `BatchIFFT` op.
+        """Builds the op `BatchIFFT`.
 
         Removed in GraphDef version 15; use IFFT.
 
@@ -4736,7 +4743,7 @@ class Ops(BaseOps):
     def batch_ifft2d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT2D:
-        """Adds a `BatchIFFT2D` op.
+        """Builds the op `BatchIFFT2D`.
 
         Removed in GraphDef version 15; use IFFT2D.
 
@@ -4753,7 +4760,7 @@ class Ops(BaseOps):
     def batch_ifft3d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT3D:
-        """Adds a `BatchIFFT3D` op.
+        """Builds the op `BatchIFFT3D`.
 
         Removed in GraphDef version 15; use IFFT3D.
 
@@ -4777,15 +4784,15 @@ class Ops(BaseOps):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMul[T_Number4]:
-        """Adds a `BatchMatMul` op.
+        """Builds the op `BatchMatMul`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            adj_x: A bool.
-            adj_y: A bool.
-            grad_x: A bool.
-            grad_y: A bool.
+            adj_x: A bool. Default: False.
+            adj_y: A bool. Default: False.
+            grad_x: A bool. Default: False.
+            grad_y: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4807,15 +4814,15 @@ class Ops(BaseOps):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV2[T_Number5]:
-        """Adds a `BatchMatMulV2` op.
+        """Builds the op `BatchMatMulV2`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            adj_x: A bool.
-            adj_y: A bool.
-            grad_x: A bool.
-            grad_y: A bool.
+            adj_x: A bool. Default: False.
+            adj_y: A bool. Default: False.
+            grad_x: A bool. Default: False.
+            grad_y: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4839,17 +4846,17 @@ class Ops(BaseOps):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV3[Tout_Number]:
-        """Adds a `BatchMatMulV3` op.
+        """Builds the op `BatchMatMulV3`.
 
         Args:
             x: A tensor of dtype `Ta`.
             y: A tensor of dtype `Tb`.
             Tout: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int16, int32, int64.
-            adj_x: A bool.
-            adj_y: A bool.
-            grad_x: A bool.
-            grad_y: A bool.
+            adj_x: A bool. Default: False.
+            adj_y: A bool. Default: False.
+            grad_x: A bool. Default: False.
+            grad_y: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -4872,7 +4879,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchMatrixBandPart[T_Any]:
-        """Adds a `BatchMatrixBandPart` op.
+        """Builds the op `BatchMatrixBandPart`.
 
         Removed in GraphDef version 14; use MatrixBandPart.
 
@@ -4894,7 +4901,7 @@ class Ops(BaseOps):
     def batch_matrix_determinant(
         self, input: OperandLike[T_FloatComplex3], *, name: str | None = None
     ) -> BatchMatrixDeterminant[T_FloatComplex3]:
-        """Adds a `BatchMatrixDeterminant` op.
+        """Builds the op `BatchMatrixDeterminant`.
 
         Removed in GraphDef version 13; use MatrixDeterminant.
 
@@ -4914,7 +4921,7 @@ class Ops(BaseOps):
     def batch_matrix_diag(
         self, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiag[T_Any]:
-        """Adds a `BatchMatrixDiag` op.
+        """Builds the op `BatchMatrixDiag`.
 
         Removed in GraphDef version 14; use MatrixDiag.
 
@@ -4934,7 +4941,7 @@ class Ops(BaseOps):
     def batch_matrix_diag_part(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiagPart[T_Any]:
-        """Adds a `BatchMatrixDiagPart` op.
+        """Builds the op `BatchMatrixDiagPart`.
 
         Removed in GraphDef version 14; use MatrixDiagPart.
 
@@ -4958,13 +4965,13 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixInverse[T_Float2]:
-        """Adds a `BatchMatrixInverse` op.
+        """Builds the op `BatchMatrixInverse`.
 
         Removed in GraphDef version 13; use MatrixInverse.
 
         Args:
             input: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4983,7 +4990,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchMatrixSetDiag[T_Any]:
-        """Adds a `BatchMatrixSetDiag` op.
+        """Builds the op `BatchMatrixSetDiag`.
 
         Removed in GraphDef version 14; use MatrixSetDiag.
 
@@ -5009,14 +5016,14 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixSolve[T_Float2]:
-        """Adds a `BatchMatrixSolve` op.
+        """Builds the op `BatchMatrixSolve`.
 
         Removed in GraphDef version 13; use MatrixSolve.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5037,7 +5044,7 @@ class Ops(BaseOps):
         fast: bool = True,
         name: str | None = None,
     ) -> BatchMatrixSolveLs[T_Float2]:
-        """Adds a `BatchMatrixSolveLs` op.
+        """Builds the op `BatchMatrixSolveLs`.
 
         Removed in GraphDef version 13; use MatrixSolveLs.
 
@@ -5045,7 +5052,7 @@ class Ops(BaseOps):
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
             l2_regularizer: A tensor of float64.
-            fast: A bool.
+            fast: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5068,15 +5075,15 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixTriangularSolve[T_Float2]:
-        """Adds a `BatchMatrixTriangularSolve` op.
+        """Builds the op `BatchMatrixTriangularSolve`.
 
         Removed in GraphDef version 13; use MatrixTriangularSolve.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5100,7 +5107,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalization[T_Number]:
-        """Adds a `BatchNormWithGlobalNormalization` op.
+        """Builds the op `BatchNormWithGlobalNormalization`.
 
         Removed in GraphDef version 9.
 
@@ -5137,7 +5144,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalizationGrad[T_Number]:
-        """Adds a `BatchNormWithGlobalNormalizationGrad` op.
+        """Builds the op `BatchNormWithGlobalNormalizationGrad`.
 
         Removed in GraphDef version 9.
 
@@ -5169,7 +5176,7 @@ class Ops(BaseOps):
     def batch_self_adjoint_eig(
         self, input: OperandLike[T_Float2], *, name: str | None = None
     ) -> BatchSelfAdjointEig[T_Float2]:
-        """Adds a `BatchSelfAdjointEig` op.
+        """Builds the op `BatchSelfAdjointEig`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -5193,13 +5200,13 @@ class Ops(BaseOps):
         compute_v: bool = True,
         name: str | None = None,
     ) -> BatchSelfAdjointEigV2[T_Float2]:
-        """Adds a `BatchSelfAdjointEigV2` op.
+        """Builds the op `BatchSelfAdjointEigV2`.
 
         Removed in GraphDef version 13; use SelfAdjointEigV2.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_v: A bool.
+            compute_v: A bool. Default: True.
 
         Outputs:
             e: A tensor of dtype `T`.
@@ -5220,14 +5227,14 @@ class Ops(BaseOps):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> BatchSvd[T_FloatComplex3]:
-        """Adds a `BatchSvd` op.
+        """Builds the op `BatchSvd`.
 
         Removed in GraphDef version 13; use Svd.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_uv: A bool.
-            full_matrices: A bool.
+            compute_uv: A bool. Default: True.
+            full_matrices: A bool. Default: False.
 
         Outputs:
             s: A tensor of dtype `T`.
@@ -5248,7 +5255,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchToSpace[T_Any]:
-        """Adds a `BatchToSpace` op.
+        """Builds the op `BatchToSpace`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -5273,7 +5280,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchToSpaceND[T_Any]:
-        """Adds a `BatchToSpaceND` op.
+        """Builds the op `BatchToSpaceND`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -5294,7 +5301,7 @@ class Ops(BaseOps):
     def bessel_i0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0[T_Float]:
-        """Adds a `BesselI0` op.
+        """Builds the op `BesselI0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5311,7 +5318,7 @@ class Ops(BaseOps):
     def bessel_i0e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0e[T_Float]:
-        """Adds a `BesselI0e` op.
+        """Builds the op `BesselI0e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5328,7 +5335,7 @@ class Ops(BaseOps):
     def bessel_i1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1[T_Float]:
-        """Adds a `BesselI1` op.
+        """Builds the op `BesselI1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5345,7 +5352,7 @@ class Ops(BaseOps):
     def bessel_i1e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1e[T_Float]:
-        """Adds a `BesselI1e` op.
+        """Builds the op `BesselI1e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5362,7 +5369,7 @@ class Ops(BaseOps):
     def bessel_j0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ0[T_Float]:
-        """Adds a `BesselJ0` op.
+        """Builds the op `BesselJ0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5379,7 +5386,7 @@ class Ops(BaseOps):
     def bessel_j1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ1[T_Float]:
-        """Adds a `BesselJ1` op.
+        """Builds the op `BesselJ1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5396,7 +5403,7 @@ class Ops(BaseOps):
     def bessel_k0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0[T_Float]:
-        """Adds a `BesselK0` op.
+        """Builds the op `BesselK0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5413,7 +5420,7 @@ class Ops(BaseOps):
     def bessel_k0e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0e[T_Float]:
-        """Adds a `BesselK0e` op.
+        """Builds the op `BesselK0e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5430,7 +5437,7 @@ class Ops(BaseOps):
     def bessel_k1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1[T_Float]:
-        """Adds a `BesselK1` op.
+        """Builds the op `BesselK1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5447,7 +5454,7 @@ class Ops(BaseOps):
     def bessel_k1e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1e[T_Float]:
-        """Adds a `BesselK1e` op.
+        """Builds the op `BesselK1e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5464,7 +5471,7 @@ class Ops(BaseOps):
     def bessel_y0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY0[T_Float]:
-        """Adds a `BesselY0` op.
+        """Builds the op `BesselY0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5481,7 +5488,7 @@ class Ops(BaseOps):
     def bessel_y1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY1[T_Float]:
-        """Adds a `BesselY1` op.
+        """Builds the op `BesselY1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5503,7 +5510,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Betainc[T_Float2]:
-        """Adds a `Betainc` op.
+        """Builds the op `Betainc`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -5527,12 +5534,12 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAdd[T_Number]:
-        """Adds a `BiasAdd` op.
+        """Builds the op `BiasAdd`.
 
         Args:
             value: A tensor of dtype `T`.
             bias: A tensor of dtype `T`.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5552,11 +5559,11 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAddGrad[T_Number]:
-        """Adds a `BiasAddGrad` op.
+        """Builds the op `BiasAddGrad`.
 
         Args:
             out_backprop: A tensor of dtype `T`.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5576,7 +5583,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BiasAddV1[T_Number]:
-        """Adds a `BiasAddV1` op.
+        """Builds the op `BiasAddV1`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -5601,7 +5608,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Bincount[T_Real2]:
-        """Adds a `Bincount` op.
+        """Builds the op `Bincount`.
 
         Args:
             arr: A tensor of int32.
@@ -5624,7 +5631,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Bitcast[Type_Number]:
-        """Adds a `Bitcast` op.
+        """Builds the op `Bitcast`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -5646,7 +5653,7 @@ class Ops(BaseOps):
     def bitwise_and(
         self, x: OperandLike[T_Int2], y: OperandLike[T_Int2], *, name: str | None = None
     ) -> BitwiseAnd[T_Int2]:
-        """Adds a `BitwiseAnd` op.
+        """Builds the op `BitwiseAnd`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5664,7 +5671,7 @@ class Ops(BaseOps):
     def bitwise_or(
         self, x: OperandLike[T_Int2], y: OperandLike[T_Int2], *, name: str | None = None
     ) -> BitwiseOr[T_Int2]:
-        """Adds a `BitwiseOr` op.
+        """Builds the op `BitwiseOr`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5682,7 +5689,7 @@ class Ops(BaseOps):
     def bitwise_xor(
         self, x: OperandLike[T_Int2], y: OperandLike[T_Int2], *, name: str | None = None
     ) -> BitwiseXor[T_Int2]:
-        """Adds a `BitwiseXor` op.
+        """Builds the op `BitwiseXor`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5714,7 +5721,7 @@ class Ops(BaseOps):
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTM[T_Float3]:
-        """Adds a `BlockLSTM` op.
+        """Builds the op `BlockLSTM`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -5726,9 +5733,9 @@ class Ops(BaseOps):
             wcf: A tensor of dtype `T`.
             wco: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            forget_bias: A float.
-            cell_clip: A float.
-            use_peephole: A bool.
+            forget_bias: A float. Default: 1.0.
+            cell_clip: A float. Default: 3.0.
+            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -5769,7 +5776,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BlockLSTMGrad[T_Float3]:
-        """Adds a `BlockLSTMGrad` op.
+        """Builds the op `BlockLSTMGrad`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -5832,7 +5839,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BlockLSTMGradV2[T_Float3]:
-        """Adds a `BlockLSTMGradV2` op.
+        """Builds the op `BlockLSTMGradV2`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -5887,7 +5894,7 @@ class Ops(BaseOps):
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTMV2[T_Float3]:
-        """Adds a `BlockLSTMV2` op.
+        """Builds the op `BlockLSTMV2`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -5899,8 +5906,8 @@ class Ops(BaseOps):
             wcf: A tensor of dtype `T`.
             wco: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            cell_clip: A float.
-            use_peephole: A bool.
+            cell_clip: A float. Default: 0.0.
+            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -5928,7 +5935,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesAggregateStats:
-        """Adds a `BoostedTreesAggregateStats` op.
+        """Builds the op `BoostedTreesAggregateStats`.
 
         Args:
             node_ids: A tensor of int32.
@@ -5946,12 +5953,12 @@ class Ops(BaseOps):
 
     def boosted_trees_bucketize(
         self,
-        float_values: Sequence[OperandLike[Float32]],
-        bucket_boundaries: Sequence[OperandLike[Float32]],
+        float_values: Sequence[Operand[Float32] | TensorLike],
+        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> BoostedTreesBucketize:
-        """Adds a `BoostedTreesBucketize` op.
+        """Builds the op `BoostedTreesBucketize`.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -5976,7 +5983,7 @@ class Ops(BaseOps):
         split_type: Literal["inequality", "equality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplit:
-        """Adds a `BoostedTreesCalculateBestFeatureSplit` op.
+        """Builds the op `BoostedTreesCalculateBestFeatureSplit`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -5986,7 +5993,7 @@ class Ops(BaseOps):
             tree_complexity: A tensor of float32.
             min_node_weight: A tensor of float32.
             logits_dimension: An int, at least 1.
-            split_type: A string.
+            split_type: A string: "inequality", "equality". Default: "inequality".
 
         Outputs:
             node_ids: A tensor of int32.
@@ -6003,7 +6010,7 @@ class Ops(BaseOps):
     def boosted_trees_calculate_best_feature_split_v2(
         self,
         node_id_range: OperandLike[Int32],
-        stats_summaries_list: Sequence[OperandLike[Float32]],
+        stats_summaries_list: Sequence[Operand[Float32] | TensorLike],
         split_types: OperandLike[String],
         candidate_feature_ids: OperandLike[Int32],
         l1: OperandLike[Float32],
@@ -6014,7 +6021,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplitV2:
-        """Adds a `BoostedTreesCalculateBestFeatureSplitV2` op.
+        """Builds the op `BoostedTreesCalculateBestFeatureSplitV2`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -6044,7 +6051,7 @@ class Ops(BaseOps):
     def boosted_trees_calculate_best_gains_per_feature(
         self,
         node_id_range: OperandLike[Int32],
-        stats_summary_list: Sequence[OperandLike[Float32]],
+        stats_summary_list: Sequence[Operand[Float32] | TensorLike],
         l1: OperandLike[Float32],
         l2: OperandLike[Float32],
         tree_complexity: OperandLike[Float32],
@@ -6053,7 +6060,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestGainsPerFeature:
-        """Adds a `BoostedTreesCalculateBestGainsPerFeature` op.
+        """Builds the op `BoostedTreesCalculateBestGainsPerFeature`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -6086,7 +6093,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCenterBias:
-        """Adds a stateful `BoostedTreesCenterBias` op.
+        """Builds the stateful op `BoostedTreesCenterBias`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6109,7 +6116,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCreateEnsemble:
-        """Adds a stateful `BoostedTreesCreateEnsemble` op.
+        """Builds the stateful op `BoostedTreesCreateEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6128,13 +6135,13 @@ class Ops(BaseOps):
         max_elements: int = 1099511627776,
         name: str | None = None,
     ) -> BoostedTreesCreateQuantileStreamResource:
-        """Adds a stateful `BoostedTreesCreateQuantileStreamResource` op.
+        """Builds the stateful op `BoostedTreesCreateQuantileStreamResource`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
             epsilon: A tensor of float32.
             num_streams: A tensor of int64.
-            max_elements: An int.
+            max_elements: An int. Default: 1099511627776.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateQuantileStreamResource
         """
@@ -6147,7 +6154,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesDeserializeEnsemble:
-        """Adds a stateful `BoostedTreesDeserializeEnsemble` op.
+        """Builds the stateful op `BoostedTreesDeserializeEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6164,11 +6171,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesEnsembleResourceHandleOp:
-        """Adds a stateful `BoostedTreesEnsembleResourceHandleOp` op.
+        """Builds the stateful op `BoostedTreesEnsembleResourceHandleOp`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             resource: A tensor of resource.
@@ -6179,12 +6186,12 @@ class Ops(BaseOps):
     def boosted_trees_example_debug_outputs(
         self,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[OperandLike[Int32]],
+        bucketized_features: Sequence[Operand[Int32] | TensorLike],
         logits_dimension: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesExampleDebugOutputs:
-        """Adds a stateful `BoostedTreesExampleDebugOutputs` op.
+        """Builds the stateful op `BoostedTreesExampleDebugOutputs`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6205,7 +6212,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesFlushQuantileSummaries:
-        """Adds a stateful `BoostedTreesFlushQuantileSummaries` op.
+        """Builds the stateful op `BoostedTreesFlushQuantileSummaries`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -6220,7 +6227,7 @@ class Ops(BaseOps):
     def boosted_trees_get_ensemble_states(
         self, tree_ensemble_handle: Operand[Resource], *, name: str | None = None
     ) -> BoostedTreesGetEnsembleStates:
-        """Adds a stateful `BoostedTreesGetEnsembleStates` op.
+        """Builds the stateful op `BoostedTreesGetEnsembleStates`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6237,13 +6244,13 @@ class Ops(BaseOps):
 
     def boosted_trees_make_quantile_summaries(
         self,
-        float_values: Sequence[OperandLike[Float32]],
+        float_values: Sequence[Operand[Float32] | TensorLike],
         example_weights: OperandLike[Float32],
         epsilon: OperandLike[Float32],
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeQuantileSummaries:
-        """Adds a `BoostedTreesMakeQuantileSummaries` op.
+        """Builds the op `BoostedTreesMakeQuantileSummaries`.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -6261,13 +6268,13 @@ class Ops(BaseOps):
         node_ids: OperandLike[Int32],
         gradients: OperandLike[Float32],
         hessians: OperandLike[Float32],
-        bucketized_features_list: Sequence[OperandLike[Int32]],
+        bucketized_features_list: Sequence[Operand[Int32] | TensorLike],
         max_splits: int,
         num_buckets: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeStatsSummary:
-        """Adds a `BoostedTreesMakeStatsSummary` op.
+        """Builds the op `BoostedTreesMakeStatsSummary`.
 
         Args:
             node_ids: A tensor of int32.
@@ -6287,12 +6294,12 @@ class Ops(BaseOps):
     def boosted_trees_predict(
         self,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[OperandLike[Int32]],
+        bucketized_features: Sequence[Operand[Int32] | TensorLike],
         logits_dimension: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesPredict:
-        """Adds a stateful `BoostedTreesPredict` op.
+        """Builds the stateful op `BoostedTreesPredict`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6309,11 +6316,11 @@ class Ops(BaseOps):
     def boosted_trees_quantile_stream_resource_add_summaries(
         self,
         quantile_stream_resource_handle: Operand[Resource],
-        summaries: Sequence[OperandLike[Float32]],
+        summaries: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceAddSummaries:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceAddSummaries` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceAddSummaries`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -6325,11 +6332,11 @@ class Ops(BaseOps):
     def boosted_trees_quantile_stream_resource_deserialize(
         self,
         quantile_stream_resource_handle: Operand[Resource],
-        bucket_boundaries: Sequence[OperandLike[Float32]],
+        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceDeserialize:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceDeserialize` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceDeserialize`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -6346,12 +6353,12 @@ class Ops(BaseOps):
         generate_quantiles: bool = False,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceFlush:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceFlush` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceFlush`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
             num_buckets: A tensor of int64.
-            generate_quantiles: A bool.
+            generate_quantiles: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesQuantileStreamResourceFlush
         """
@@ -6363,7 +6370,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceGetBucketBoundaries:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceGetBucketBoundaries` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -6382,11 +6389,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceHandleOp:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceHandleOp` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceHandleOp`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             resource: A tensor of resource.
@@ -6397,7 +6404,7 @@ class Ops(BaseOps):
     def boosted_trees_serialize_ensemble(
         self, tree_ensemble_handle: Operand[Resource], *, name: str | None = None
     ) -> BoostedTreesSerializeEnsemble:
-        """Adds a stateful `BoostedTreesSerializeEnsemble` op.
+        """Builds the stateful op `BoostedTreesSerializeEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6422,7 +6429,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesSparseAggregateStats:
-        """Adds a `BoostedTreesSparseAggregateStats` op.
+        """Builds the op `BoostedTreesSparseAggregateStats`.
 
         Args:
             node_ids: A tensor of int32.
@@ -6457,7 +6464,7 @@ class Ops(BaseOps):
         split_type: Literal["inequality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesSparseCalculateBestFeatureSplit:
-        """Adds a `BoostedTreesSparseCalculateBestFeatureSplit` op.
+        """Builds the op `BoostedTreesSparseCalculateBestFeatureSplit`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -6469,7 +6476,7 @@ class Ops(BaseOps):
             tree_complexity: A tensor of float32.
             min_node_weight: A tensor of float32.
             logits_dimension: An int, at least 1.
-            split_type: A string.
+            split_type: A string: "inequality". Default: "inequality".
 
         Outputs:
             node_ids: A tensor of int32.
@@ -6488,12 +6495,12 @@ class Ops(BaseOps):
         tree_ensemble_handle: Operand[Resource],
         cached_tree_ids: OperandLike[Int32],
         cached_node_ids: OperandLike[Int32],
-        bucketized_features: Sequence[OperandLike[Int32]],
+        bucketized_features: Sequence[Operand[Int32] | TensorLike],
         logits_dimension: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesTrainingPredict:
-        """Adds a stateful `BoostedTreesTrainingPredict` op.
+        """Builds the stateful op `BoostedTreesTrainingPredict`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6515,18 +6522,18 @@ class Ops(BaseOps):
         self,
         tree_ensemble_handle: Operand[Resource],
         feature_ids: OperandLike[Int32],
-        node_ids: Sequence[OperandLike[Int32]],
-        gains: Sequence[OperandLike[Float32]],
-        thresholds: Sequence[OperandLike[Int32]],
-        left_node_contribs: Sequence[OperandLike[Float32]],
-        right_node_contribs: Sequence[OperandLike[Float32]],
+        node_ids: Sequence[Operand[Int32] | TensorLike],
+        gains: Sequence[Operand[Float32] | TensorLike],
+        thresholds: Sequence[Operand[Int32] | TensorLike],
+        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsemble:
-        """Adds a stateful `BoostedTreesUpdateEnsemble` op.
+        """Builds the stateful op `BoostedTreesUpdateEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6546,14 +6553,14 @@ class Ops(BaseOps):
     def boosted_trees_update_ensemble_v2(
         self,
         tree_ensemble_handle: Operand[Resource],
-        feature_ids: Sequence[OperandLike[Int32]],
-        dimension_ids: Sequence[OperandLike[Int32]],
-        node_ids: Sequence[OperandLike[Int32]],
-        gains: Sequence[OperandLike[Float32]],
-        thresholds: Sequence[OperandLike[Int32]],
-        left_node_contribs: Sequence[OperandLike[Float32]],
-        right_node_contribs: Sequence[OperandLike[Float32]],
-        split_types: Sequence[OperandLike[String]],
+        feature_ids: Sequence[Operand[Int32] | TensorLike],
+        dimension_ids: Sequence[Operand[Int32] | TensorLike],
+        node_ids: Sequence[Operand[Int32] | TensorLike],
+        gains: Sequence[Operand[Float32] | TensorLike],
+        thresholds: Sequence[Operand[Int32] | TensorLike],
+        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        split_types: Sequence[Operand[String] | TensorLike],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: OperandLike[Int32],
@@ -6561,7 +6568,7 @@ class Ops(BaseOps):
         logits_dimension: int = 1,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsembleV2:
-        """Adds a stateful `BoostedTreesUpdateEnsembleV2` op.
+        """Builds the stateful op `BoostedTreesUpdateEnsembleV2`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -6576,7 +6583,7 @@ class Ops(BaseOps):
             max_depth: A tensor of int32.
             learning_rate: A tensor of float32.
             pruning_mode: A tensor of int32.
-            logits_dimension: An int.
+            logits_dimension: An int. Default: 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesUpdateEnsembleV2
         """
@@ -6584,7 +6591,7 @@ class Ops(BaseOps):
     def broadcast_args(
         self, s0: OperandLike[T_Int], s1: OperandLike[T_Int], *, name: str | None = None
     ) -> BroadcastArgs[T_Int]:
-        """Adds a `BroadcastArgs` op.
+        """Builds the op `BroadcastArgs`.
 
         Args:
             s0: A tensor of dtype `T`.
@@ -6602,7 +6609,7 @@ class Ops(BaseOps):
     def broadcast_gradient_args(
         self, s0: OperandLike[T_Int], s1: OperandLike[T_Int], *, name: str | None = None
     ) -> BroadcastGradientArgs[T_Int]:
-        """Adds a `BroadcastGradientArgs` op.
+        """Builds the op `BroadcastGradientArgs`.
 
         Args:
             s0: A tensor of dtype `T`.
@@ -6625,7 +6632,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BroadcastTo[T_Any]:
-        """Adds a `BroadcastTo` op.
+        """Builds the op `BroadcastTo`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -6648,7 +6655,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Bucketize:
-        """Adds a `Bucketize` op.
+        """Builds the op `Bucketize`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -6672,7 +6679,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BytesProducedStatsDataset:
-        """Adds a `BytesProducedStatsDataset` op.
+        """Builds the op `BytesProducedStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -6696,14 +6703,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDataset:
-        """Adds a `CacheDataset` op.
+        """Builds the op `CacheDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             filename: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -6722,7 +6729,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDatasetV2:
-        """Adds a stateful `CacheDatasetV2` op.
+        """Builds the stateful op `CacheDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -6730,7 +6737,7 @@ class Ops(BaseOps):
             cache: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -6740,14 +6747,14 @@ class Ops(BaseOps):
 
     def calibration_statistics_saver(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         ids: Sequence[str | bytes],
         calibration_methods: Sequence[int],
         output_file_path: str | bytes,
         *,
         name: str | None = None,
     ) -> CalibrationStatisticsSaver:
-        """Adds a stateful `CalibrationStatisticsSaver` op.
+        """Builds the stateful op `CalibrationStatisticsSaver`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -6764,21 +6771,21 @@ class Ops(BaseOps):
     def case(
         self,
         branch_index: OperandLike[Int32],
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> Case:
-        """Adds a stateful `Case` op.
+        """Builds the stateful op `Case`.
 
         Args:
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             branches: A list of functions, at least 1.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -6797,12 +6804,12 @@ class Ops(BaseOps):
         Truncate: bool = False,
         name: str | None = None,
     ) -> Cast[DstT_Any]:
-        """Adds a `Cast` op.
+        """Builds the op `Cast`.
 
         Args:
             x: A tensor of dtype `SrcT`.
             DstT: A dtype.
-            Truncate: A bool.
+            Truncate: A bool. Default: False.
 
         Outputs:
             y: A tensor of dtype `DstT`.
@@ -6816,7 +6823,7 @@ class Ops(BaseOps):
     def ceil(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ceil[T_Float]:
-        """Adds a `Ceil` op.
+        """Builds the op `Ceil`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6837,7 +6844,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CheckNumerics[T_Float]:
-        """Adds a stateful `CheckNumerics` op.
+        """Builds the stateful op `CheckNumerics`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -6859,7 +6866,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CheckNumericsV2[T_Float]:
-        """Adds a stateful `CheckNumericsV2` op.
+        """Builds the stateful op `CheckNumericsV2`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -6877,7 +6884,7 @@ class Ops(BaseOps):
     def check_pinned(
         self, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> CheckPinned[T_Any]:
-        """Adds a `CheckPinned` op.
+        """Builds the op `CheckPinned`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -6894,7 +6901,7 @@ class Ops(BaseOps):
     def cholesky(
         self, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> Cholesky[T_FloatComplex2]:
-        """Adds a `Cholesky` op.
+        """Builds the op `Cholesky`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -6915,7 +6922,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CholeskyGrad[T_Float5]:
-        """Adds a `CholeskyGrad` op.
+        """Builds the op `CholeskyGrad`.
 
         Args:
             l: A tensor of dtype `T`.
@@ -6935,7 +6942,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         ratio_numerator: OperandLike[Int64],
         ratio_denominator: OperandLike[Int64],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         num_elements_per_branch: int,
         branches: Sequence[FunctionRef | Callable[..., object]],
         other_arguments_lengths: Sequence[int],
@@ -6944,7 +6951,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ChooseFastestBranchDataset:
-        """Adds a `ChooseFastestBranchDataset` op.
+        """Builds the op `ChooseFastestBranchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -6975,7 +6982,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ChooseFastestDataset:
-        """Adds a `ChooseFastestDataset` op.
+        """Builds the op `ChooseFastestDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -6997,7 +7004,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ClipByValue[T_Number]:
-        """Adds a `ClipByValue` op.
+        """Builds the op `ClipByValue`.
 
         Args:
             t: A tensor of dtype `T`.
@@ -7018,7 +7025,7 @@ class Ops(BaseOps):
     def close_summary_writer(
         self, writer: Operand[Resource], *, name: str | None = None
     ) -> CloseSummaryWriter:
-        """Adds a stateful `CloseSummaryWriter` op.
+        """Builds the stateful op `CloseSummaryWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -7027,9 +7034,12 @@ class Ops(BaseOps):
         """
 
     def collate_tpu_embedding_memory(
-        self, memory_configs: Sequence[OperandLike[String]], *, name: str | None = None
+        self,
+        memory_configs: Sequence[Operand[String] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> CollateTPUEmbeddingMemory:
-        """Adds a stateful `CollateTPUEmbeddingMemory` op.
+        """Builds the stateful op `CollateTPUEmbeddingMemory`.
 
         Args:
             memory_configs: A list of `N` tensors of string, at least 1.
@@ -7053,7 +7063,7 @@ class Ops(BaseOps):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveAllToAllV2[T_Real3]:
-        """Adds a stateful `CollectiveAllToAllV2` op.
+        """Builds the stateful op `CollectiveAllToAllV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -7061,9 +7071,9 @@ class Ops(BaseOps):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7083,13 +7093,13 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveAllToAllV3[T_Real3]:
-        """Adds a stateful `CollectiveAllToAllV3` op.
+        """Builds the stateful op `CollectiveAllToAllV3`.
 
         Args:
             input: A tensor of dtype `T`.
             communicator: A tensor of resource.
             group_assignment: A tensor of int32.
-            timeout_seconds: A float.
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7108,7 +7118,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CollectiveAssignGroupV2:
-        """Adds a stateful `CollectiveAssignGroupV2` op.
+        """Builds the stateful op `CollectiveAssignGroupV2`.
 
         Args:
             group_assignment: A tensor of int32.
@@ -7134,7 +7144,7 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecv[T_RealBool]:
-        """Adds a stateful `CollectiveBcastRecv` op.
+        """Builds the stateful op `CollectiveBcastRecv`.
 
         Args:
             T: A dtype: bool, float16, float32, float64, int32, int64.
@@ -7142,8 +7152,8 @@ class Ops(BaseOps):
             group_key: An int.
             instance_key: An int.
             shape: A shape.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7163,7 +7173,7 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecvV2[T_RealBool]:
-        """Adds a stateful `CollectiveBcastRecvV2` op.
+        """Builds the stateful op `CollectiveBcastRecvV2`.
 
         Args:
             group_size: A tensor of int32.
@@ -7171,8 +7181,8 @@ class Ops(BaseOps):
             instance_key: A tensor of int32.
             shape: A tensor of dtype `Tshape`.
             T: A dtype: bool, float16, float32, float64, int32, int64.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7195,7 +7205,7 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSend[T_RealBool]:
-        """Adds a stateful `CollectiveBcastSend` op.
+        """Builds the stateful op `CollectiveBcastSend`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -7203,8 +7213,8 @@ class Ops(BaseOps):
             group_key: An int.
             instance_key: An int.
             shape: A shape.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7226,15 +7236,15 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSendV2[T_RealBool]:
-        """Adds a stateful `CollectiveBcastSendV2` op.
+        """Builds the stateful op `CollectiveBcastSendV2`.
 
         Args:
             input: A tensor of dtype `T`.
             group_size: A tensor of int32.
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7257,7 +7267,7 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveGather[T_Real4]:
-        """Adds a stateful `CollectiveGather` op.
+        """Builds the stateful op `CollectiveGather`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -7265,8 +7275,8 @@ class Ops(BaseOps):
             group_key: An int.
             instance_key: An int.
             shape: A shape.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7290,7 +7300,7 @@ class Ops(BaseOps):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveGatherV2[T_Real4]:
-        """Adds a stateful `CollectiveGatherV2` op.
+        """Builds the stateful op `CollectiveGatherV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -7298,9 +7308,9 @@ class Ops(BaseOps):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7321,14 +7331,14 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveInitializeCommunicator:
-        """Adds a stateful `CollectiveInitializeCommunicator` op.
+        """Builds the stateful op `CollectiveInitializeCommunicator`.
 
         Args:
             group_key: A tensor of int32.
             rank: A tensor of int32.
             group_size: A tensor of int32.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             communicator: A tensor of resource.
@@ -7343,7 +7353,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CollectivePermute[T_Number]:
-        """Adds a stateful `CollectivePermute` op.
+        """Builds the stateful op `CollectivePermute`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -7375,19 +7385,19 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduce[T_Real3]:
-        """Adds a stateful `CollectiveReduce` op.
+        """Builds the stateful op `CollectiveReduce`.
 
         Args:
             input: A tensor of dtype `T`.
             group_size: An int.
             group_key: An int.
             instance_key: An int.
-            merge_op: A string.
-            final_op: A string.
+            merge_op: A string: "Min", "Max", "Mul", "Add".
+            final_op: A string: "Id", "Div".
             subdiv_offsets: A list of ints.
-            wait_for: A list of ints.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            wait_for: A list of ints. Default: ().
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7414,7 +7424,7 @@ class Ops(BaseOps):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceScatterV2[T_Real3]:
-        """Adds a stateful `CollectiveReduceScatterV2` op.
+        """Builds the stateful op `CollectiveReduceScatterV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -7422,12 +7432,12 @@ class Ops(BaseOps):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            merge_op: A string.
-            final_op: A string.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
-            max_subdivs_per_device: An int.
+            merge_op: A string: "Min", "Max", "Mul", "Add".
+            final_op: A string: "Id", "Div".
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
+            max_subdivs_per_device: An int. Default: -1.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7454,7 +7464,7 @@ class Ops(BaseOps):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceV2[T_Real3]:
-        """Adds a stateful `CollectiveReduceV2` op.
+        """Builds the stateful op `CollectiveReduceV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -7462,12 +7472,12 @@ class Ops(BaseOps):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            merge_op: A string.
-            final_op: A string.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
-            max_subdivs_per_device: An int.
+            merge_op: A string: "Min", "Max", "Mul", "Add".
+            final_op: A string: "Id", "Div".
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
+            max_subdivs_per_device: An int. Default: -1.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7488,14 +7498,14 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduceV3[T_Real3]:
-        """Adds a stateful `CollectiveReduceV3` op.
+        """Builds the stateful op `CollectiveReduceV3`.
 
         Args:
             input: A tensor of dtype `T`.
             communicator: A tensor of resource.
             group_assignment: A tensor of int32.
-            reduction: A string.
-            timeout_seconds: A float.
+            reduction: A string: "Min", "Max", "Mul", "Add".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -7519,7 +7529,7 @@ class Ops(BaseOps):
         clip_boxes: bool = True,
         name: str | None = None,
     ) -> CombinedNonMaxSuppression:
-        """Adds a `CombinedNonMaxSuppression` op.
+        """Builds the op `CombinedNonMaxSuppression`.
 
         Args:
             boxes: A tensor of float32.
@@ -7528,8 +7538,8 @@ class Ops(BaseOps):
             max_total_size: A tensor of int32.
             iou_threshold: A tensor of float32.
             score_threshold: A tensor of float32.
-            pad_per_class: A bool.
-            clip_boxes: A bool.
+            pad_per_class: A bool. Default: False.
+            clip_boxes: A bool. Default: True.
 
         Outputs:
             nmsed_boxes: A tensor of float32.
@@ -7548,12 +7558,12 @@ class Ops(BaseOps):
         Tout: type[Tout_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> Complex[Tout_Complex2]:
-        """Adds a `Complex` op.
+        """Builds the op `Complex`.
 
         Args:
             real: A tensor of dtype `T`.
             imag: A tensor of dtype `T`.
-            Tout: A dtype: complex64, complex128.
+            Tout: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             out: A tensor of dtype `Tout`.
@@ -7571,11 +7581,11 @@ class Ops(BaseOps):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> ComplexAbs[Tout_Float]:
-        """Adds a `ComplexAbs` op.
+        """Builds the op `ComplexAbs`.
 
         Args:
             x: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             y: A tensor of dtype `Tout`.
@@ -7588,12 +7598,12 @@ class Ops(BaseOps):
 
     def composite_tensor_variant_from_components(
         self,
-        components: Sequence[OperandLike[_Any]],
+        components: Sequence[Operand[_Any] | TensorLike],
         metadata: str | bytes,
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantFromComponents:
-        """Adds a `CompositeTensorVariantFromComponents` op.
+        """Builds the op `CompositeTensorVariantFromComponents`.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`.
@@ -7616,7 +7626,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantToComponents:
-        """Adds a `CompositeTensorVariantToComponents` op.
+        """Builds the op `CompositeTensorVariantToComponents`.
 
         Args:
             encoded: A tensor of variant.
@@ -7630,9 +7640,12 @@ class Ops(BaseOps):
         """
 
     def compress_element(
-        self, components: Sequence[OperandLike[_Any]], *, name: str | None = None
+        self,
+        components: Sequence[Operand[_Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> CompressElement:
-        """Adds a `CompressElement` op.
+        """Builds the op `CompressElement`.
 
         Args:
             components: A list of tensors of dtypes `input_types`, at least 1.
@@ -7656,14 +7669,14 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> ComputeAccidentalHits:
-        """Adds a `ComputeAccidentalHits` op.
+        """Builds the op `ComputeAccidentalHits`.
 
         Args:
             true_classes: A tensor of int64.
             sampled_candidates: A tensor of int64.
             num_true: An int.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             indices: A tensor of int32.
@@ -7676,7 +7689,7 @@ class Ops(BaseOps):
     def compute_batch_size(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ComputeBatchSize:
-        """Adds a `ComputeBatchSize` op.
+        """Builds the op `ComputeBatchSize`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -7690,7 +7703,7 @@ class Ops(BaseOps):
     def compute_dedup_data_size(
         self, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataSize:
-        """Adds a stateful `ComputeDedupDataSize` op.
+        """Builds the stateful op `ComputeDedupDataSize`.
 
         Args:
             config: A string.
@@ -7710,7 +7723,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataSizeV2:
-        """Adds a stateful `ComputeDedupDataSizeV2` op.
+        """Builds the stateful op `ComputeDedupDataSizeV2`.
 
         Args:
             config: A string.
@@ -7727,7 +7740,7 @@ class Ops(BaseOps):
     def compute_dedup_data_tuple_mask(
         self, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataTupleMask:
-        """Adds a stateful `ComputeDedupDataTupleMask` op.
+        """Builds the stateful op `ComputeDedupDataTupleMask`.
 
         Args:
             config: A string.
@@ -7747,7 +7760,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataTupleMaskV2:
-        """Adds a stateful `ComputeDedupDataTupleMaskV2` op.
+        """Builds the stateful op `ComputeDedupDataTupleMaskV2`.
 
         Args:
             config: A string.
@@ -7764,11 +7777,11 @@ class Ops(BaseOps):
     def concat(
         self,
         concat_dim: OperandLike[Int32],
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> Concat[T_Any]:
-        """Adds a `Concat` op.
+        """Builds the op `Concat`.
 
         Args:
             concat_dim: A tensor of int32.
@@ -7786,11 +7799,11 @@ class Ops(BaseOps):
     def concat_offset(
         self,
         concat_dim: OperandLike[Int32],
-        shape: Sequence[OperandLike[Shape_type_Int]],
+        shape: Sequence[Operand[Shape_type_Int] | TensorLike],
         *,
         name: str | None = None,
     ) -> ConcatOffset[Shape_type_Int]:
-        """Adds a `ConcatOffset` op.
+        """Builds the op `ConcatOffset`.
 
         Args:
             concat_dim: A tensor of int32.
@@ -7807,12 +7820,12 @@ class Ops(BaseOps):
 
     def concat_v2(
         self,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         axis: OperandLike[Tidx_Int],
         *,
         name: str | None = None,
     ) -> ConcatV2[T_Any]:
-        """Adds a `ConcatV2` op.
+        """Builds the op `ConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -7838,14 +7851,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ConcatenateDataset:
-        """Adds a `ConcatenateDataset` op.
+        """Builds the op `ConcatenateDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             another_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -7883,16 +7896,16 @@ class Ops(BaseOps):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ConditionalAccumulator:
-        """Adds a stateful `ConditionalAccumulator` op.
+        """Builds the stateful op `ConditionalAccumulator`.
 
         Args:
             dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            reduction_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -7903,10 +7916,10 @@ class Ops(BaseOps):
     def configure_and_initialize_global_tpu(
         self, *, use_tfrt_host_runtime: bool = True, name: str | None = None
     ) -> ConfigureAndInitializeGlobalTPU:
-        """Adds a stateful `ConfigureAndInitializeGlobalTPU` op.
+        """Builds the stateful op `ConfigureAndInitializeGlobalTPU`.
 
         Args:
-            use_tfrt_host_runtime: A bool.
+            use_tfrt_host_runtime: A bool. Default: True.
 
         Outputs:
             output: A tensor of int32.
@@ -7925,15 +7938,15 @@ class Ops(BaseOps):
         tpu_cancellation_closes_chips: int = 0,
         name: str | None = None,
     ) -> ConfigureDistributedTPU:
-        """Adds a stateful `ConfigureDistributedTPU` op.
+        """Builds the stateful op `ConfigureDistributedTPU`.
 
         Args:
-            embedding_config: A string.
-            tpu_embedding_config: A string.
-            is_global_init: A bool.
-            enable_whole_mesh_compilations: A bool.
-            compilation_failure_closes_chips: A bool.
-            tpu_cancellation_closes_chips: An int.
+            embedding_config: A string. Default: \"\".
+            tpu_embedding_config: A string. Default: \"\".
+            is_global_init: A bool. Default: False.
+            enable_whole_mesh_compilations: A bool. Default: False.
+            compilation_failure_closes_chips: A bool. Default: True.
+            tpu_cancellation_closes_chips: An int. Default: 0.
 
         Outputs:
             topology: A tensor of string.
@@ -7944,7 +7957,7 @@ class Ops(BaseOps):
     def configure_tpu_embedding(
         self, config: str | bytes, *, name: str | None = None
     ) -> ConfigureTPUEmbedding:
-        """Adds a stateful `ConfigureTPUEmbedding` op.
+        """Builds the stateful op `ConfigureTPUEmbedding`.
 
         Args:
             config: A string.
@@ -7960,7 +7973,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConfigureTPUEmbeddingHost:
-        """Adds a stateful `ConfigureTPUEmbeddingHost` op.
+        """Builds the stateful op `ConfigureTPUEmbeddingHost`.
 
         Args:
             common_config: A tensor of string.
@@ -7976,7 +7989,7 @@ class Ops(BaseOps):
     def configure_tpu_embedding_memory(
         self, common_config: OperandLike[String], *, name: str | None = None
     ) -> ConfigureTPUEmbeddingMemory:
-        """Adds a stateful `ConfigureTPUEmbeddingMemory` op.
+        """Builds the stateful op `ConfigureTPUEmbeddingMemory`.
 
         Args:
             common_config: A tensor of string.
@@ -7990,7 +8003,7 @@ class Ops(BaseOps):
     def conj(
         self, input: OperandLike[T_ComplexVariant], *, name: str | None = None
     ) -> Conj[T_ComplexVariant]:
-        """Adds a `Conj` op.
+        """Builds the op `Conj`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -8011,7 +8024,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConjugateTranspose[T_Any]:
-        """Adds a `ConjugateTranspose` op.
+        """Builds the op `ConjugateTranspose`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -8028,9 +8041,12 @@ class Ops(BaseOps):
         """
 
     def connect_tpu_embedding_hosts(
-        self, network_configs: Sequence[OperandLike[String]], *, name: str | None = None
+        self,
+        network_configs: Sequence[Operand[String] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> ConnectTPUEmbeddingHosts:
-        """Adds a stateful `ConnectTPUEmbeddingHosts` op.
+        """Builds the stateful op `ConnectTPUEmbeddingHosts`.
 
         Args:
             network_configs: A list of `N` tensors of string, at least 1.
@@ -8041,7 +8057,7 @@ class Ops(BaseOps):
     def const(
         self, value: TensorLike, dtype: type[Dtype_Any], *, name: str | None = None
     ) -> Const[Dtype_Any]:
-        """Adds a `Const` op.
+        """Builds the op `Const`.
 
         Args:
             value: A tensor's value.
@@ -8056,7 +8072,7 @@ class Ops(BaseOps):
     def consume_mutex_lock(
         self, mutex_lock: Operand[Variant], *, name: str | None = None
     ) -> ConsumeMutexLock:
-        """Adds a stateful `ConsumeMutexLock` op.
+        """Builds the stateful op `ConsumeMutexLock`.
 
         Args:
             mutex_lock: A tensor of variant.
@@ -8065,7 +8081,7 @@ class Ops(BaseOps):
         """
 
     def control_trigger(self, *, name: str | None = None) -> ControlTrigger:
-        """Adds a `ControlTrigger` op.
+        """Builds the op `ControlTrigger`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ControlTrigger
         """
@@ -8084,18 +8100,19 @@ class Ops(BaseOps):
         groups: int = 1,
         name: str | None = None,
     ) -> Conv[T_Real6]:
-        """Adds a `Conv` op.
+        """Builds the op `Conv`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
-            batch_dims: An int.
-            groups: An int.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "CHANNELS_FIRST", "CHANNELS_LAST". Default:
+                "CHANNELS_LAST".
+            dilations: A list of ints. Default: ().
+            batch_dims: An int. Default: 1.
+            groups: An int. Default: 1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8119,17 +8136,17 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2D[T_Real6]:
-        """Adds a `Conv2D` op.
+        """Builds the op `Conv2D`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8154,18 +8171,18 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilter[T_Float]:
-        """Adds a `Conv2DBackpropFilter` op.
+        """Builds the op `Conv2DBackpropFilter`.
 
         Args:
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8190,18 +8207,18 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilterV2[T_Float]:
-        """Adds a `Conv2DBackpropFilterV2` op.
+        """Builds the op `Conv2DBackpropFilterV2`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8226,18 +8243,18 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInput[T_Real6]:
-        """Adds a `Conv2DBackpropInput` op.
+        """Builds the op `Conv2DBackpropInput`.
 
         Args:
             input_sizes: A tensor of int32.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8262,18 +8279,18 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInputV2[T_Real6]:
-        """Adds a `Conv2DBackpropInputV2` op.
+        """Builds the op `Conv2DBackpropInputV2`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8295,15 +8312,15 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3D[T_Float]:
-        """Adds a `Conv3D` op.
+        """Builds the op `Conv3D`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8328,7 +8345,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilter[T_Float5]:
-        """Adds a `Conv3DBackpropFilter` op.
+        """Builds the op `Conv3DBackpropFilter`.
 
         Removed in GraphDef version 10; use Conv3DBackpropFilterV2.
 
@@ -8337,8 +8354,8 @@ class Ops(BaseOps):
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8361,16 +8378,16 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilterV2[T_Float]:
-        """Adds a `Conv3DBackpropFilterV2` op.
+        """Builds the op `Conv3DBackpropFilterV2`.
 
         Args:
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8395,7 +8412,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInput[T_Float5]:
-        """Adds a `Conv3DBackpropInput` op.
+        """Builds the op `Conv3DBackpropInput`.
 
         Removed in GraphDef version 10; use Conv3DBackpropInputV2.
 
@@ -8404,8 +8421,8 @@ class Ops(BaseOps):
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8428,16 +8445,16 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInputV2[T_Float]:
-        """Adds a `Conv3DBackpropInputV2` op.
+        """Builds the op `Conv3DBackpropInputV2`.
 
         Args:
             input_sizes: A tensor of dtype `Tshape`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8459,7 +8476,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConvertToCooTensor:
-        """Adds a stateful `ConvertToCooTensor` op.
+        """Builds the stateful op `ConvertToCooTensor`.
 
         Args:
             indices_or_row_splits: A tensor of int32.
@@ -8492,7 +8509,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConvertToListOfSparseCoreCooTensors:
-        """Adds a `ConvertToListOfSparseCoreCooTensors` op.
+        """Builds the op `ConvertToListOfSparseCoreCooTensors`.
 
         Args:
             indices_or_row_splits: A tensor of int32.
@@ -8517,10 +8534,10 @@ class Ops(BaseOps):
 
     def convert_to_sparse_core_csr_wrapped_coo_tensor(
         self,
-        sorted_row_ids_list: Sequence[OperandLike[Int32]],
-        sorted_col_ids_list: Sequence[OperandLike[Int32]],
-        sorted_gains_list: Sequence[OperandLike[Float32]],
-        id_counts_list: Sequence[OperandLike[Int32]],
+        sorted_row_ids_list: Sequence[Operand[Int32] | TensorLike],
+        sorted_col_ids_list: Sequence[Operand[Int32] | TensorLike],
+        sorted_gains_list: Sequence[Operand[Float32] | TensorLike],
+        id_counts_list: Sequence[Operand[Int32] | TensorLike],
         splits: OperandLike[Int64],
         sample_count_per_sc: int,
         num_replica: int,
@@ -8533,7 +8550,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConvertToSparseCoreCsrWrappedCooTensor:
-        """Adds a `ConvertToSparseCoreCsrWrappedCooTensor` op.
+        """Builds the op `ConvertToSparseCoreCsrWrappedCooTensor`.
 
         Args:
             sorted_row_ids_list: A list of `num_sc_per_chip` tensors of int32, at least
@@ -8573,12 +8590,12 @@ class Ops(BaseOps):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> Copy[T_Any]:
-        """Adds a `Copy` op.
+        """Builds the op `Copy`.
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string.
-            debug_ops_spec: A list of strings.
+            tensor_name: A string. Default: \"\".
+            debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8597,12 +8614,12 @@ class Ops(BaseOps):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> CopyHost[T_Any]:
-        """Adds a `CopyHost` op.
+        """Builds the op `CopyHost`.
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string.
-            debug_ops_spec: A list of strings.
+            tensor_name: A string. Default: \"\".
+            debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8616,7 +8633,7 @@ class Ops(BaseOps):
     def copy_to_mesh(
         self, input: OperandLike[T_Any], mesh: str | bytes, *, name: str | None = None
     ) -> CopyToMesh[T_Any]:
-        """Adds a `CopyToMesh` op.
+        """Builds the op `CopyToMesh`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -8638,7 +8655,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CopyToMeshGrad[T_Any]:
-        """Adds a `CopyToMeshGrad` op.
+        """Builds the op `CopyToMeshGrad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -8656,7 +8673,7 @@ class Ops(BaseOps):
     def cos(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Cos[T_FloatComplex]:
-        """Adds a `Cos` op.
+        """Builds the op `Cos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -8673,7 +8690,7 @@ class Ops(BaseOps):
     def cosh(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Cosh[T_FloatComplex]:
-        """Adds a `Cosh` op.
+        """Builds the op `Cosh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -8690,7 +8707,7 @@ class Ops(BaseOps):
     def count_up_to(
         self, ref: Operand[T_Int], limit: int, *, name: str | None = None
     ) -> CountUpTo[T_Int]:
-        """Adds a `CountUpTo` op.
+        """Builds the op `CountUpTo`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -8715,7 +8732,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CreateSummaryDbWriter:
-        """Adds a stateful `CreateSummaryDbWriter` op.
+        """Builds the stateful op `CreateSummaryDbWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -8737,7 +8754,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CreateSummaryFileWriter:
-        """Adds a stateful `CreateSummaryFileWriter` op.
+        """Builds the stateful op `CreateSummaryFileWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -8760,15 +8777,15 @@ class Ops(BaseOps):
         extrapolation_value: float = 0.0,
         name: str | None = None,
     ) -> CropAndResize:
-        """Adds a `CropAndResize` op.
+        """Builds the op `CropAndResize`.
 
         Args:
             image: A tensor of dtype `T`.
             boxes: A tensor of float32.
             box_ind: A tensor of int32.
             crop_size: A tensor of int32.
-            method: A string.
-            extrapolation_value: A float.
+            method: A string: "bilinear", "nearest". Default: "bilinear".
+            extrapolation_value: A float. Default: 0.0.
 
         Outputs:
             crops: A tensor of float32.
@@ -8789,14 +8806,14 @@ class Ops(BaseOps):
         method: Literal["bilinear"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradBoxes:
-        """Adds a `CropAndResizeGradBoxes` op.
+        """Builds the op `CropAndResizeGradBoxes`.
 
         Args:
             grads: A tensor of float32.
             image: A tensor of dtype `T`.
             boxes: A tensor of float32.
             box_ind: A tensor of int32.
-            method: A string.
+            method: A string: "bilinear". Default: "bilinear".
 
         Outputs:
             output: A tensor of float32.
@@ -8818,7 +8835,7 @@ class Ops(BaseOps):
         method: Literal["bilinear", "nearest"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradImage[T_Float5]:
-        """Adds a `CropAndResizeGradImage` op.
+        """Builds the op `CropAndResizeGradImage`.
 
         Args:
             grads: A tensor of float32.
@@ -8826,7 +8843,7 @@ class Ops(BaseOps):
             box_ind: A tensor of int32.
             image_size: A tensor of int32.
             T: A dtype: float16, float32, float64.
-            method: A string.
+            method: A string: "bilinear", "nearest". Default: "bilinear".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -8837,7 +8854,7 @@ class Ops(BaseOps):
     def cross(
         self, a: OperandLike[T_Real], b: OperandLike[T_Real], *, name: str | None = None
     ) -> Cross[T_Real]:
-        """Adds a `Cross` op.
+        """Builds the op `Cross`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -8860,7 +8877,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CrossReplicaSum[T_Real18]:
-        """Adds a stateful `CrossReplicaSum` op.
+        """Builds the stateful op `CrossReplicaSum`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -8883,7 +8900,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixComponents[Type_FloatComplex]:
-        """Adds a `CSRSparseMatrixComponents` op.
+        """Builds the op `CSRSparseMatrixComponents`.
 
         Args:
             csr_sparse_matrix: A tensor of variant.
@@ -8905,7 +8922,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToDense[Type_FloatComplex]:
-        """Adds a `CSRSparseMatrixToDense` op.
+        """Builds the op `CSRSparseMatrixToDense`.
 
         Args:
             sparse_input: A tensor of variant.
@@ -8924,7 +8941,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToSparseTensor[Type_FloatComplex]:
-        """Adds a `CSRSparseMatrixToSparseTensor` op.
+        """Builds the op `CSRSparseMatrixToSparseTensor`.
 
         Args:
             sparse_matrix: A tensor of variant.
@@ -8949,17 +8966,18 @@ class Ops(BaseOps):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> CSVDataset:
-        """Adds a stateful `CSVDataset` op.
+        """Builds the stateful op `CSVDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -8993,18 +9011,19 @@ class Ops(BaseOps):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         exclude_cols: OperandLike[Int64],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> CSVDatasetV2:
-        """Adds a stateful `CSVDatasetV2` op.
+        """Builds the stateful op `CSVDatasetV2`.
 
         Args:
             filenames: A tensor of string.
@@ -9038,14 +9057,14 @@ class Ops(BaseOps):
         merge_repeated: bool = True,
         name: str | None = None,
     ) -> CTCBeamSearchDecoder[T_Float2]:
-        """Adds a `CTCBeamSearchDecoder` op.
+        """Builds the op `CTCBeamSearchDecoder`.
 
         Args:
             inputs: A tensor of dtype `T`.
             sequence_length: A tensor of int32.
             beam_width: An int, at least 1.
             top_paths: An int, at least 1.
-            merge_repeated: A bool.
+            merge_repeated: A bool. Default: True.
 
         Outputs:
             decoded_indices: A list of `top_paths` tensors of int64, at least 1.
@@ -9068,13 +9087,13 @@ class Ops(BaseOps):
         blank_index: int = -1,
         name: str | None = None,
     ) -> CTCGreedyDecoder[T_Float2]:
-        """Adds a `CTCGreedyDecoder` op.
+        """Builds the op `CTCGreedyDecoder`.
 
         Args:
             inputs: A tensor of dtype `T`.
             sequence_length: A tensor of int32.
-            merge_repeated: A bool.
-            blank_index: An int.
+            merge_repeated: A bool. Default: False.
+            blank_index: An int. Default: -1.
 
         Outputs:
             decoded_indices: A tensor of int64.
@@ -9100,16 +9119,16 @@ class Ops(BaseOps):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLoss[T_Float2]:
-        """Adds a `CTCLoss` op.
+        """Builds the op `CTCLoss`.
 
         Args:
             inputs: A tensor of dtype `T`.
             labels_indices: A tensor of int64.
             labels_values: A tensor of int32.
             sequence_length: A tensor of int32.
-            preprocess_collapse_repeated: A bool.
-            ctc_merge_repeated: A bool.
-            ignore_longer_outputs_than_inputs: A bool.
+            preprocess_collapse_repeated: A bool. Default: False.
+            ctc_merge_repeated: A bool. Default: True.
+            ignore_longer_outputs_than_inputs: A bool. Default: False.
 
         Outputs:
             loss: A tensor of dtype `T`.
@@ -9133,16 +9152,16 @@ class Ops(BaseOps):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLossV2:
-        """Adds a `CTCLossV2` op.
+        """Builds the op `CTCLossV2`.
 
         Args:
             inputs: A tensor of float32.
             labels_indices: A tensor of int64.
             labels_values: A tensor of int32.
             sequence_length: A tensor of int32.
-            preprocess_collapse_repeated: A bool.
-            ctc_merge_repeated: A bool.
-            ignore_longer_outputs_than_inputs: A bool.
+            preprocess_collapse_repeated: A bool. Default: False.
+            ctc_merge_repeated: A bool. Default: True.
+            ignore_longer_outputs_than_inputs: A bool. Default: False.
 
         Outputs:
             loss: A tensor of float32.
@@ -9169,20 +9188,22 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNN[T_Float]:
-        """Adds a stateful `CudnnRNN` op.
+        """Builds the stateful op `CudnnRNN`.
 
         Args:
             input: A tensor of dtype `T`.
             input_h: A tensor of dtype `T`.
             input_c: A tensor of dtype `T`.
             params: A tensor of dtype `T`.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            is_training: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            is_training: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -9220,7 +9241,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackprop[T_Float]:
-        """Adds a stateful `CudnnRNNBackprop` op.
+        """Builds the stateful op `CudnnRNNBackprop`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -9234,12 +9255,14 @@ class Ops(BaseOps):
             output_h_backprop: A tensor of dtype `T`.
             output_c_backprop: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -9278,7 +9301,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackpropV2[T_Float]:
-        """Adds a stateful `CudnnRNNBackpropV2` op.
+        """Builds the stateful op `CudnnRNNBackpropV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -9293,12 +9316,14 @@ class Ops(BaseOps):
             output_c_backprop: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
             host_reserved: A tensor of int8.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -9340,7 +9365,7 @@ class Ops(BaseOps):
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNBackpropV3[T_Float]:
-        """Adds a stateful `CudnnRNNBackpropV3` op.
+        """Builds the stateful op `CudnnRNNBackpropV3`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -9356,14 +9381,16 @@ class Ops(BaseOps):
             output_c_backprop: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
             host_reserved: A tensor of int8.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
-            time_major: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
+            time_major: A bool. Default: True.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -9382,8 +9409,8 @@ class Ops(BaseOps):
         num_layers: OperandLike[Int32],
         num_units: OperandLike[Int32],
         input_size: OperandLike[Int32],
-        weights: Sequence[OperandLike[T_Float]],
-        biases: Sequence[OperandLike[T_Float]],
+        weights: Sequence[Operand[T_Float] | TensorLike],
+        biases: Sequence[Operand[T_Float] | TensorLike],
         *,
         rnn_mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"] = "lstm",
         input_mode: Literal[
@@ -9395,7 +9422,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParams[T_Float]:
-        """Adds a `CudnnRNNCanonicalToParams` op.
+        """Builds the op `CudnnRNNCanonicalToParams`.
 
         Args:
             num_layers: A tensor of int32.
@@ -9403,12 +9430,14 @@ class Ops(BaseOps):
             input_size: A tensor of int32.
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
             biases: A list of `num_params` tensors of dtype `T`, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             params: A tensor of dtype `T`.
@@ -9424,8 +9453,8 @@ class Ops(BaseOps):
         num_layers: OperandLike[Int32],
         num_units: OperandLike[Int32],
         input_size: OperandLike[Int32],
-        weights: Sequence[OperandLike[T_Float]],
-        biases: Sequence[OperandLike[T_Float]],
+        weights: Sequence[Operand[T_Float] | TensorLike],
+        biases: Sequence[Operand[T_Float] | TensorLike],
         *,
         rnn_mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"] = "lstm",
         input_mode: Literal[
@@ -9438,7 +9467,7 @@ class Ops(BaseOps):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParamsV2[T_Float]:
-        """Adds a `CudnnRNNCanonicalToParamsV2` op.
+        """Builds the op `CudnnRNNCanonicalToParamsV2`.
 
         Args:
             num_layers: A tensor of int32.
@@ -9446,13 +9475,15 @@ class Ops(BaseOps):
             input_size: A tensor of int32.
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
             biases: A list of `num_params_biases` tensors of dtype `T`, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
 
         Outputs:
             params: A tensor of dtype `T`.
@@ -9482,7 +9513,7 @@ class Ops(BaseOps):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsSize[S_Int]:
-        """Adds a `CudnnRNNParamsSize` op.
+        """Builds the op `CudnnRNNParamsSize`.
 
         Args:
             num_layers: A tensor of int32.
@@ -9490,13 +9521,15 @@ class Ops(BaseOps):
             input_size: A tensor of int32.
             T: A dtype: bfloat16, float16, float32, float64.
             S: A dtype: int32, int64.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
 
         Outputs:
             params_size: A tensor of dtype `S`.
@@ -9522,7 +9555,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonical[T_Float]:
-        """Adds a `CudnnRNNParamsToCanonical` op.
+        """Builds the op `CudnnRNNParamsToCanonical`.
 
         Args:
             num_layers: A tensor of int32.
@@ -9530,12 +9563,14 @@ class Ops(BaseOps):
             input_size: A tensor of int32.
             params: A tensor of dtype `T`.
             num_params: An int, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
@@ -9567,7 +9602,7 @@ class Ops(BaseOps):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonicalV2[T_Float]:
-        """Adds a `CudnnRNNParamsToCanonicalV2` op.
+        """Builds the op `CudnnRNNParamsToCanonicalV2`.
 
         Args:
             num_layers: A tensor of int32.
@@ -9576,13 +9611,15 @@ class Ops(BaseOps):
             params: A tensor of dtype `T`.
             num_params_weights: An int, at least 1.
             num_params_biases: An int, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
 
         Outputs:
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
@@ -9612,20 +9649,22 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV2[T_Float]:
-        """Adds a stateful `CudnnRNNV2` op.
+        """Builds the stateful op `CudnnRNNV2`.
 
         Args:
             input: A tensor of dtype `T`.
             input_h: A tensor of dtype `T`.
             input_c: A tensor of dtype `T`.
             params: A tensor of dtype `T`.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            is_training: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            is_training: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -9661,7 +9700,7 @@ class Ops(BaseOps):
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV3[T_Float]:
-        """Adds a stateful `CudnnRNNV3` op.
+        """Builds the stateful op `CudnnRNNV3`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -9669,15 +9708,17 @@ class Ops(BaseOps):
             input_c: A tensor of dtype `T`.
             params: A tensor of dtype `T`.
             sequence_lengths: A tensor of int32.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
-            is_training: A bool.
-            time_major: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
+            is_training: A bool. Default: True.
+            time_major: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -9701,13 +9742,13 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumprod[T_Number]:
-        """Adds a `Cumprod` op.
+        """Builds the op `Cumprod`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Tidx`.
-            exclusive: A bool.
-            reverse: A bool.
+            exclusive: A bool. Default: False.
+            reverse: A bool. Default: False.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -9730,13 +9771,13 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumsum[T_Number]:
-        """Adds a `Cumsum` op.
+        """Builds the op `Cumsum`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Tidx`.
-            exclusive: A bool.
-            reverse: A bool.
+            exclusive: A bool. Default: False.
+            reverse: A bool. Default: False.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -9759,13 +9800,13 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> CumulativeLogsumexp[T_Float]:
-        """Adds a `CumulativeLogsumexp` op.
+        """Builds the op `CumulativeLogsumexp`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Tidx`.
-            exclusive: A bool.
-            reverse: A bool.
+            exclusive: A bool. Default: False.
+            reverse: A bool. Default: False.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -9788,15 +9829,15 @@ class Ops(BaseOps):
         max_percentile: float = 0.0,
         name: str | None = None,
     ) -> CustomAggregator:
-        """Adds a `CustomAggregator` op.
+        """Builds the op `CustomAggregator`.
 
         Args:
             input: A tensor of float32.
             id: A string.
-            calibration_method: An int.
-            num_bins: An int.
-            min_percentile: A float.
-            max_percentile: A float.
+            calibration_method: An int. Default: 0.
+            num_bins: An int. Default: 0.
+            min_percentile: A float. Default: 0.0.
+            max_percentile: A float. Default: 0.0.
 
         Outputs:
             output: A tensor of float32.
@@ -9815,7 +9856,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllGather[T_RealBool3]:
-        """Adds a `DTensorAllGather` op.
+        """Builds the op `DTensorAllGather`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -9841,12 +9882,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllReduce[T_RealBool3]:
-        """Adds a `DTensorAllReduce` op.
+        """Builds the op `DTensorAllReduce`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
-            reduce_op: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean", "Any", "All".
             device_type: A string.
 
         Outputs:
@@ -9867,7 +9908,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllScatter[T_RealStringBool]:
-        """Adds a `DTensorAllScatter` op.
+        """Builds the op `DTensorAllScatter`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -9892,7 +9933,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllToAll[T_RealBool5]:
-        """Adds a `DTensorAllToAll` op.
+        """Builds the op `DTensorAllToAll`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -9918,13 +9959,13 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorReduceScatter[T_RealBool6]:
-        """Adds a `DTensorReduceScatter` op.
+        """Builds the op `DTensorReduceScatter`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
             scatter_dimension: A tensor of int32.
-            reduce_op: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean", "Any", "All".
             device_type: A string.
 
         Outputs:
@@ -9947,7 +9988,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorRestoreV2:
-        """Adds a stateful `DTensorRestoreV2` op.
+        """Builds the stateful op `DTensorRestoreV2`.
 
         Args:
             prefix: A tensor of string.
@@ -9966,7 +10007,7 @@ class Ops(BaseOps):
     def d_tensor_set_global_tpu_array(
         self, topology: OperandLike[String], *, name: str | None = None
     ) -> DTensorSetGlobalTPUArray:
-        """Adds a stateful `DTensorSetGlobalTPUArray` op.
+        """Builds the stateful op `DTensorSetGlobalTPUArray`.
 
         Args:
             topology: A tensor of string.
@@ -9982,12 +10023,12 @@ class Ops(BaseOps):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatDimMap[T_Int]:
-        """Adds a `DataFormatDimMap` op.
+        """Builds the op `DataFormatDimMap`.
 
         Args:
             x: A tensor of dtype `T`.
-            src_format: A string.
-            dst_format: A string.
+            src_format: A string. Default: "NHWC".
+            dst_format: A string. Default: "NCHW".
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -10006,12 +10047,12 @@ class Ops(BaseOps):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatVecPermute[T_Int]:
-        """Adds a `DataFormatVecPermute` op.
+        """Builds the op `DataFormatVecPermute`.
 
         Args:
             x: A tensor of dtype `T`.
-            src_format: A string.
-            dst_format: A string.
+            src_format: A string. Default: "NHWC".
+            dst_format: A string. Default: "NCHW".
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -10040,7 +10081,7 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDataset:
-        """Adds a stateful `DataServiceDataset` op.
+        """Builds the stateful op `DataServiceDataset`.
 
         Args:
             dataset_id: A tensor of int64.
@@ -10052,10 +10093,10 @@ class Ops(BaseOps):
             iteration_counter: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -10083,7 +10124,7 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV2:
-        """Adds a stateful `DataServiceDatasetV2` op.
+        """Builds the stateful op `DataServiceDatasetV2`.
 
         Args:
             dataset_id: A tensor of int64.
@@ -10097,10 +10138,10 @@ class Ops(BaseOps):
             iteration_counter: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -10130,7 +10171,7 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV3:
-        """Adds a stateful `DataServiceDatasetV3` op.
+        """Builds the stateful op `DataServiceDatasetV3`.
 
         Args:
             dataset_id: A tensor of int64.
@@ -10145,11 +10186,11 @@ class Ops(BaseOps):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             uncompress_fn: A function.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            uncompress: A bool.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            uncompress: A bool. Default: False.
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -10179,7 +10220,7 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV4:
-        """Adds a stateful `DataServiceDatasetV4` op.
+        """Builds the stateful op `DataServiceDatasetV4`.
 
         Args:
             dataset_id: A tensor of string.
@@ -10194,11 +10235,11 @@ class Ops(BaseOps):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             uncompress_fn: A function.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            uncompress: A bool.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            uncompress: A bool. Default: False.
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -10213,11 +10254,11 @@ class Ops(BaseOps):
         cardinality_options: str | bytes = "",
         name: str | None = None,
     ) -> DatasetCardinality:
-        """Adds a `DatasetCardinality` op.
+        """Builds the op `DatasetCardinality`.
 
         Args:
             input_dataset: A tensor of variant.
-            cardinality_options: A string.
+            cardinality_options: A string. Default: \"\".
 
         Outputs:
             cardinality: A tensor of int64.
@@ -10228,7 +10269,7 @@ class Ops(BaseOps):
     def dataset_fingerprint(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> DatasetFingerprint:
-        """Adds a `DatasetFingerprint` op.
+        """Builds the op `DatasetFingerprint`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -10242,7 +10283,7 @@ class Ops(BaseOps):
     def dataset_from_graph(
         self, graph_def: OperandLike[String], *, name: str | None = None
     ) -> DatasetFromGraph:
-        """Adds a `DatasetFromGraph` op.
+        """Builds the op `DatasetFromGraph`.
 
         Args:
             graph_def: A tensor of string.
@@ -10262,13 +10303,13 @@ class Ops(BaseOps):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraph:
-        """Adds a `DatasetToGraph` op.
+        """Builds the op `DatasetToGraph`.
 
         Args:
             input_dataset: A tensor of variant.
-            stateful_whitelist: A list of strings.
-            allow_stateful: A bool.
-            strip_device_assignment: A bool.
+            stateful_whitelist: A list of strings. Default: ().
+            allow_stateful: A bool. Default: False.
+            strip_device_assignment: A bool. Default: False.
 
         Outputs:
             graph: A tensor of string.
@@ -10284,12 +10325,12 @@ class Ops(BaseOps):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraphV2:
-        """Adds a `DatasetToGraphV2` op.
+        """Builds the op `DatasetToGraphV2`.
 
         Args:
             input_dataset: A tensor of variant.
-            external_state_policy: An int.
-            strip_device_assignment: A bool.
+            external_state_policy: An int. Default: 0.
+            strip_device_assignment: A bool. Default: False.
 
         Outputs:
             graph: A tensor of string.
@@ -10306,13 +10347,13 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DatasetToSingleElement:
-        """Adds a stateful `DatasetToSingleElement` op.
+        """Builds the stateful op `DatasetToSingleElement`.
 
         Args:
             dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -10328,7 +10369,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DatasetToTFRecord:
-        """Adds a stateful `DatasetToTFRecord` op.
+        """Builds the stateful op `DatasetToTFRecord`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -10341,7 +10382,7 @@ class Ops(BaseOps):
     def dawsn(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Dawsn[T_Float]:
-        """Adds a `Dawsn` op.
+        """Builds the op `Dawsn`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -10358,7 +10399,7 @@ class Ops(BaseOps):
     def debug_gradient_identity(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> DebugGradientIdentity[T_Any]:
-        """Adds a `DebugGradientIdentity` op.
+        """Builds the op `DebugGradientIdentity`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -10375,7 +10416,7 @@ class Ops(BaseOps):
     def debug_gradient_ref_identity(
         self, input: Operand[T_Any], *, name: str | None = None
     ) -> DebugGradientRefIdentity[T_Any]:
-        """Adds a `DebugGradientRefIdentity` op.
+        """Builds the op `DebugGradientRefIdentity`.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -10399,14 +10440,14 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentity[T_Any]:
-        """Adds a `DebugIdentity` op.
+        """Builds the op `DebugIdentity`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            debug_urls: A list of strings.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            debug_urls: A list of strings. Default: ().
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -10430,17 +10471,17 @@ class Ops(BaseOps):
         tfdbg_run_id: str | bytes = "",
         name: str | None = None,
     ) -> DebugIdentityV2[T_Any]:
-        """Adds a stateful `DebugIdentityV2` op.
+        """Builds the stateful op `DebugIdentityV2`.
 
         Args:
             input: A tensor of dtype `T`.
-            tfdbg_context_id: A string.
-            op_name: A string.
-            output_slot: An int.
-            tensor_debug_mode: An int.
-            debug_urls: A list of strings.
-            circular_buffer_size: An int.
-            tfdbg_run_id: A string.
+            tfdbg_context_id: A string. Default: \"\".
+            op_name: A string. Default: \"\".
+            output_slot: An int. Default: -1.
+            tensor_debug_mode: An int. Default: -1.
+            debug_urls: A list of strings. Default: ().
+            circular_buffer_size: An int. Default: 1000.
+            tfdbg_run_id: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -10464,17 +10505,17 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentityV3[T_Any]:
-        """Adds a stateful `DebugIdentityV3` op.
+        """Builds the stateful op `DebugIdentityV3`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            io_of_node: A string.
-            is_input: A bool.
-            io_index: An int.
-            debug_urls: A list of strings.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            io_of_node: A string. Default: \"\".
+            is_input: A bool. Default: False.
+            io_index: An int. Default: -1.
+            debug_urls: A list of strings. Default: ().
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -10495,14 +10536,14 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNanCount:
-        """Adds a `DebugNanCount` op.
+        """Builds the op `DebugNanCount`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            debug_urls: A list of strings.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            debug_urls: A list of strings. Default: ().
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of int64.
@@ -10526,17 +10567,17 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNumericSummary:
-        """Adds a `DebugNumericSummary` op.
+        """Builds the op `DebugNumericSummary`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            debug_urls: A list of strings.
-            lower_bound: A float.
-            upper_bound: A float.
-            mute_if_healthy: A bool.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            debug_urls: A list of strings. Default: ().
+            lower_bound: A float. Default: -inf.
+            upper_bound: A float. Default: inf.
+            mute_if_healthy: A bool. Default: False.
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of float64.
@@ -10556,13 +10597,13 @@ class Ops(BaseOps):
         tensor_id: int = -1,
         name: str | None = None,
     ) -> DebugNumericSummaryV2[Output_dtype_Float]:
-        """Adds a `DebugNumericSummaryV2` op.
+        """Builds the op `DebugNumericSummaryV2`.
 
         Args:
             input: A tensor of dtype `T`.
-            output_dtype: A dtype: float32, float64.
-            tensor_debug_mode: An int.
-            tensor_id: An int.
+            output_dtype: A dtype: float32, float64. Default: Float32.
+            tensor_debug_mode: An int. Default: -1.
+            tensor_id: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -10586,17 +10627,17 @@ class Ops(BaseOps):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeAndCropJpeg:
-        """Adds a `DecodeAndCropJpeg` op.
+        """Builds the op `DecodeAndCropJpeg`.
 
         Args:
             contents: A tensor of string.
             crop_window: A tensor of int32.
-            channels: An int.
-            ratio: An int.
-            fancy_upscaling: A bool.
-            try_recover_truncated: A bool.
-            acceptable_fraction: A float.
-            dct_method: A string.
+            channels: An int. Default: 0.
+            ratio: An int. Default: 1.
+            fancy_upscaling: A bool. Default: True.
+            try_recover_truncated: A bool. Default: False.
+            acceptable_fraction: A float. Default: 1.0.
+            dct_method: A string. Default: \"\".
 
         Outputs:
             image: A tensor of uint8.
@@ -10607,7 +10648,7 @@ class Ops(BaseOps):
     def decode_base64(
         self, input: OperandLike[String], *, name: str | None = None
     ) -> DecodeBase64:
-        """Adds a `DecodeBase64` op.
+        """Builds the op `DecodeBase64`.
 
         Args:
             input: A tensor of string.
@@ -10625,11 +10666,11 @@ class Ops(BaseOps):
         channels: int = 0,
         name: str | None = None,
     ) -> DecodeBmp:
-        """Adds a `DecodeBmp` op.
+        """Builds the op `DecodeBmp`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
+            channels: An int. Default: 0.
 
         Outputs:
             image: A tensor of uint8.
@@ -10644,11 +10685,11 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> DecodeCompressed:
-        """Adds a `DecodeCompressed` op.
+        """Builds the op `DecodeCompressed`.
 
         Args:
             bytes: A tensor of string.
-            compression_type: A string.
+            compression_type: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -10660,11 +10701,12 @@ class Ops(BaseOps):
         self,
         records: OperandLike[String],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         *,
         field_delim: str | bytes = ",",
@@ -10673,15 +10715,15 @@ class Ops(BaseOps):
         select_cols: Sequence[int] = (),
         name: str | None = None,
     ) -> DecodeCSV:
-        """Adds a `DecodeCSV` op.
+        """Builds the op `DecodeCSV`.
 
         Args:
             records: A tensor of string.
             record_defaults: A list of tensors of dtypes `OUT_TYPE`, at least 1.
-            field_delim: A string.
-            use_quote_delim: A bool.
-            na_value: A string.
-            select_cols: A list of ints.
+            field_delim: A string. Default: ",".
+            use_quote_delim: A bool. Default: True.
+            na_value: A string. Default: \"\".
+            select_cols: A list of ints. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `OUT_TYPE`, at least 1.
@@ -10695,7 +10737,7 @@ class Ops(BaseOps):
     def decode_gif(
         self, contents: OperandLike[String], *, name: str | None = None
     ) -> DecodeGif:
-        """Adds a `DecodeGif` op.
+        """Builds the op `DecodeGif`.
 
         Args:
             contents: A tensor of string.
@@ -10715,13 +10757,13 @@ class Ops(BaseOps):
         expand_animations: bool = True,
         name: str | None = None,
     ) -> DecodeImage[Dtype_Real4]:
-        """Adds a `DecodeImage` op.
+        """Builds the op `DecodeImage`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: float32, uint8, uint16.
-            expand_animations: A bool.
+            channels: An int. Default: 0.
+            dtype: A dtype: float32, uint8, uint16. Default: UInt8.
+            expand_animations: A bool. Default: True.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -10741,16 +10783,16 @@ class Ops(BaseOps):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeJpeg:
-        """Adds a `DecodeJpeg` op.
+        """Builds the op `DecodeJpeg`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            ratio: An int.
-            fancy_upscaling: A bool.
-            try_recover_truncated: A bool.
-            acceptable_fraction: A float.
-            dct_method: A string.
+            channels: An int. Default: 0.
+            ratio: An int. Default: 1.
+            fancy_upscaling: A bool. Default: True.
+            try_recover_truncated: A bool. Default: False.
+            acceptable_fraction: A float. Default: 1.0.
+            dct_method: A string. Default: \"\".
 
         Outputs:
             image: A tensor of uint8.
@@ -10761,7 +10803,7 @@ class Ops(BaseOps):
     def decode_json_example(
         self, json_examples: OperandLike[String], *, name: str | None = None
     ) -> DecodeJSONExample:
-        """Adds a `DecodeJSONExample` op.
+        """Builds the op `DecodeJSONExample`.
 
         Args:
             json_examples: A tensor of string.
@@ -10780,12 +10822,12 @@ class Ops(BaseOps):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeJxl:
-        """Adds a `DecodeJxl` op.
+        """Builds the op `DecodeJxl`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: uint8.
+            channels: An int. Default: 0.
+            dtype: A dtype: uint8. Default: UInt8.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -10802,14 +10844,14 @@ class Ops(BaseOps):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodePaddedRaw[Out_type_Real]:
-        """Adds a `DecodePaddedRaw` op.
+        """Builds the op `DecodePaddedRaw`.
 
         Args:
             input_bytes: A tensor of string.
             fixed_length: A tensor of int32.
             out_type: A dtype: bfloat16, float16, float32, float64, int8, int16, int32,
                 int64, uint8, uint16.
-            little_endian: A bool.
+            little_endian: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -10825,12 +10867,12 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int6 | UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodePng[Dtype_Int6]:
-        """Adds a `DecodePng` op.
+        """Builds the op `DecodePng`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: uint8, uint16.
+            channels: An int. Default: 0.
+            dtype: A dtype: uint8, uint16. Default: UInt8.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -10850,16 +10892,16 @@ class Ops(BaseOps):
         sanitize: bool = False,
         name: str | None = None,
     ) -> DecodeProtoV2:
-        """Adds a `DecodeProtoV2` op.
+        """Builds the op `DecodeProtoV2`.
 
         Args:
             bytes: A tensor of string.
             message_type: A string.
             field_names: A list of strings.
             output_types: A list of dtypes.
-            descriptor_source: A string.
-            message_format: A string.
-            sanitize: A bool.
+            descriptor_source: A string. Default: "local://".
+            message_format: A string. Default: "binary".
+            sanitize: A bool. Default: False.
 
         Outputs:
             sizes: A tensor of int32.
@@ -10876,13 +10918,13 @@ class Ops(BaseOps):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodeRaw[Out_type_NumberBool]:
-        """Adds a `DecodeRaw` op.
+        """Builds the op `DecodeRaw`.
 
         Args:
             bytes: A tensor of string.
             out_type: A dtype: bfloat16, bool, complex64, complex128, float16, float32,
                 float64, int8, int16, int32, int64, uint8, uint16.
-            little_endian: A bool.
+            little_endian: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -10898,12 +10940,12 @@ class Ops(BaseOps):
         desired_samples: int = -1,
         name: str | None = None,
     ) -> DecodeWav:
-        """Adds a `DecodeWav` op.
+        """Builds the op `DecodeWav`.
 
         Args:
             contents: A tensor of string.
-            desired_channels: An int.
-            desired_samples: An int.
+            desired_channels: An int. Default: -1.
+            desired_samples: An int. Default: -1.
 
         Outputs:
             audio: A tensor of float32.
@@ -10920,12 +10962,12 @@ class Ops(BaseOps):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeWebP:
-        """Adds a `DecodeWebP` op.
+        """Builds the op `DecodeWebP`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: uint8.
+            channels: An int. Default: 0.
+            dtype: A dtype: uint8. Default: UInt8.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -10936,7 +10978,7 @@ class Ops(BaseOps):
     def deep_copy(
         self, x: OperandLike[T_Any], *, name: str | None = None
     ) -> DeepCopy[T_Any]:
-        """Adds a stateful `DeepCopy` op.
+        """Builds the stateful op `DeepCopy`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -10957,7 +10999,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteIterator:
-        """Adds a stateful `DeleteIterator` op.
+        """Builds the stateful op `DeleteIterator`.
 
         Args:
             handle: A tensor of resource.
@@ -10973,7 +11015,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteMemoryCache:
-        """Adds a stateful `DeleteMemoryCache` op.
+        """Builds the stateful op `DeleteMemoryCache`.
 
         Args:
             handle: A tensor of resource.
@@ -10990,7 +11032,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteMultiDeviceIterator:
-        """Adds a stateful `DeleteMultiDeviceIterator` op.
+        """Builds the stateful op `DeleteMultiDeviceIterator`.
 
         Args:
             multi_device_iterator: A tensor of resource.
@@ -11007,7 +11049,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteRandomSeedGenerator:
-        """Adds a stateful `DeleteRandomSeedGenerator` op.
+        """Builds the stateful op `DeleteRandomSeedGenerator`.
 
         Args:
             handle: A tensor of resource.
@@ -11023,7 +11065,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteRpcFutureResource:
-        """Adds a stateful `DeleteRpcFutureResource` op.
+        """Builds the stateful op `DeleteRpcFutureResource`.
 
         Args:
             handle: A tensor of resource.
@@ -11039,7 +11081,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteSeedGenerator:
-        """Adds a stateful `DeleteSeedGenerator` op.
+        """Builds the stateful op `DeleteSeedGenerator`.
 
         Args:
             handle: A tensor of resource.
@@ -11051,7 +11093,7 @@ class Ops(BaseOps):
     def delete_session_tensor(
         self, handle: OperandLike[String], *, name: str | None = None
     ) -> DeleteSessionTensor:
-        """Adds a stateful `DeleteSessionTensor` op.
+        """Builds the stateful op `DeleteSessionTensor`.
 
         Args:
             handle: A tensor of string.
@@ -11068,13 +11110,13 @@ class Ops(BaseOps):
         binary_output: bool = False,
         name: str | None = None,
     ) -> DenseBincount[T_Real2]:
-        """Adds a `DenseBincount` op.
+        """Builds the op `DenseBincount`.
 
         Args:
             input: A tensor of dtype `Tidx`.
             size: A tensor of dtype `Tidx`.
             weights: A tensor of dtype `T`.
-            binary_output: A bool.
+            binary_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -11096,14 +11138,14 @@ class Ops(BaseOps):
         maxlength: int = -1,
         name: str | None = None,
     ) -> DenseCountSparseOutput[Output_type_Real]:
-        """Adds a `DenseCountSparseOutput` op.
+        """Builds the op `DenseCountSparseOutput`.
 
         Args:
             values: A tensor of dtype `T`.
             weights: A tensor of dtype `output_type`.
             binary_output: A bool.
-            minlength: An int, at least -1.
-            maxlength: An int, at least -1.
+            minlength: An int, at least -1. Default: -1.
+            maxlength: An int, at least -1. Default: -1.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -11124,7 +11166,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DenseToCSRSparseMatrix:
-        """Adds a `DenseToCSRSparseMatrix` op.
+        """Builds the op `DenseToCSRSparseMatrix`.
 
         Args:
             dense_input: A tensor of dtype `T`.
@@ -11148,13 +11190,13 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToDenseSetOperation[T_IntString]:
-        """Adds a `DenseToDenseSetOperation` op.
+        """Builds the op `DenseToDenseSetOperation`.
 
         Args:
             set1: A tensor of dtype `T`.
             set2: A tensor of dtype `T`.
             set_operation: A string.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -11177,7 +11219,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DenseToSparseBatchDataset:
-        """Adds a `DenseToSparseBatchDataset` op.
+        """Builds the op `DenseToSparseBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -11203,7 +11245,7 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToSparseSetOperation[T_IntString]:
-        """Adds a `DenseToSparseSetOperation` op.
+        """Builds the op `DenseToSparseSetOperation`.
 
         Args:
             set1: A tensor of dtype `T`.
@@ -11211,7 +11253,7 @@ class Ops(BaseOps):
             set2_values: A tensor of dtype `T`.
             set2_shape: A tensor of int64.
             set_operation: A string.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -11232,12 +11274,12 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> DepthToSpace[T_Any]:
-        """Adds a `DepthToSpace` op.
+        """Builds the op `DepthToSpace`.
 
         Args:
             input: A tensor of dtype `T`.
             block_size: An int, at least 2.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -11260,16 +11302,16 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNative[T_Float]:
-        """Adds a `DepthwiseConv2dNative` op.
+        """Builds the op `DepthwiseConv2dNative`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -11293,17 +11335,17 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropFilter[T_Float]:
-        """Adds a `DepthwiseConv2dNativeBackpropFilter` op.
+        """Builds the op `DepthwiseConv2dNativeBackpropFilter`.
 
         Args:
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -11327,17 +11369,17 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropInput[T_Float]:
-        """Adds a `DepthwiseConv2dNativeBackpropInput` op.
+        """Builds the op `DepthwiseConv2dNativeBackpropInput`.
 
         Args:
             input_sizes: A tensor of int32.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -11360,16 +11402,17 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float6 | Float32] = Float32,
         name: str | None = None,
     ) -> Dequantize[Dtype_Float6]:
-        """Adds a `Dequantize` op.
+        """Builds the op `Dequantize`.
 
         Args:
             input: A tensor of dtype `T`.
             min_range: A tensor of float32.
             max_range: A tensor of float32.
-            mode: A string.
-            narrow_range: A bool.
-            axis: An int.
-            dtype: A dtype: bfloat16, float32.
+            mode: A string: "MIN_COMBINED", "MIN_FIRST", "SCALED". Default:
+                "MIN_COMBINED".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
+            dtype: A dtype: bfloat16, float32. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -11387,7 +11430,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeserializeIterator:
-        """Adds a stateful `DeserializeIterator` op.
+        """Builds the stateful op `DeserializeIterator`.
 
         Args:
             resource_handle: A tensor of resource.
@@ -11403,7 +11446,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeserializeManySparse[Dtype_Any]:
-        """Adds a `DeserializeManySparse` op.
+        """Builds the op `DeserializeManySparse`.
 
         Args:
             serialized_sparse: A tensor of string.
@@ -11424,7 +11467,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeserializeSparse[Dtype_Any]:
-        """Adds a `DeserializeSparse` op.
+        """Builds the op `DeserializeSparse`.
 
         Args:
             serialized_sparse: A tensor of dtype `Tserialized`.
@@ -11448,11 +11491,11 @@ class Ops(BaseOps):
         ignore_lookup_error: bool = True,
         name: str | None = None,
     ) -> DestroyResourceOp:
-        """Adds a stateful `DestroyResourceOp` op.
+        """Builds the stateful op `DestroyResourceOp`.
 
         Args:
             resource: A tensor of resource.
-            ignore_lookup_error: A bool.
+            ignore_lookup_error: A bool. Default: True.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DestroyResourceOp
         """
@@ -11460,7 +11503,7 @@ class Ops(BaseOps):
     def destroy_temporary_variable(
         self, ref: Operand[T_Any], var_name: str | bytes, *, name: str | None = None
     ) -> DestroyTemporaryVariable[T_Any]:
-        """Adds a `DestroyTemporaryVariable` op.
+        """Builds the op `DestroyTemporaryVariable`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -11478,7 +11521,7 @@ class Ops(BaseOps):
     def device_index(
         self, device_names: Sequence[str | bytes], *, name: str | None = None
     ) -> DeviceIndex:
-        """Adds a stateful `DeviceIndex` op.
+        """Builds the stateful op `DeviceIndex`.
 
         Args:
             device_names: A list of strings.
@@ -11492,7 +11535,7 @@ class Ops(BaseOps):
     def diag(
         self, diagonal: OperandLike[T_Number4], *, name: str | None = None
     ) -> Diag[T_Number4]:
-        """Adds a `Diag` op.
+        """Builds the op `Diag`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -11509,7 +11552,7 @@ class Ops(BaseOps):
     def diag_part(
         self, input: OperandLike[T_Number4], *, name: str | None = None
     ) -> DiagPart[T_Number4]:
-        """Adds a `DiagPart` op.
+        """Builds the op `DiagPart`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -11526,7 +11569,7 @@ class Ops(BaseOps):
     def digamma(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Digamma[T_Float]:
-        """Adds a `Digamma` op.
+        """Builds the op `Digamma`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -11550,14 +11593,14 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Dilation2D[T_Real]:
-        """Adds a `Dilation2D` op.
+        """Builds the op `Dilation2D`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -11580,7 +11623,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropFilter[T_Real]:
-        """Adds a `Dilation2DBackpropFilter` op.
+        """Builds the op `Dilation2DBackpropFilter`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -11588,7 +11631,7 @@ class Ops(BaseOps):
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             filter_backprop: A tensor of dtype `T`.
@@ -11611,7 +11654,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropInput[T_Real]:
-        """Adds a `Dilation2DBackpropInput` op.
+        """Builds the op `Dilation2DBackpropInput`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -11619,7 +11662,7 @@ class Ops(BaseOps):
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             in_backprop: A tensor of dtype `T`.
@@ -11641,14 +11684,14 @@ class Ops(BaseOps):
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
     ) -> DirectedInterleaveDataset:
-        """Adds a `DirectedInterleaveDataset` op.
+        """Builds the op `DirectedInterleaveDataset`.
 
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            stop_on_empty_dataset: A bool.
+            stop_on_empty_dataset: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -11659,7 +11702,7 @@ class Ops(BaseOps):
     def disable_copy_on_read(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> DisableCopyOnRead:
-        """Adds a stateful `DisableCopyOnRead` op.
+        """Builds the stateful op `DisableCopyOnRead`.
 
         Args:
             resource: A tensor of resource.
@@ -11676,13 +11719,13 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DistributedSave:
-        """Adds a stateful `DistributedSave` op.
+        """Builds the stateful op `DistributedSave`.
 
         Args:
             dataset: A tensor of variant.
             directory: A tensor of string.
             address: A tensor of string.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DistributedSave
         """
@@ -11694,7 +11737,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Div[T_Number2]:
-        """Adds a `Div` op.
+        """Builds the op `Div`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -11717,7 +11760,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DivNoNan[T_FloatComplex]:
-        """Adds a `DivNoNan` op.
+        """Builds the op `DivNoNan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -11739,7 +11782,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxes[T_Float3]:
-        """Adds a `DrawBoundingBoxes` op.
+        """Builds the op `DrawBoundingBoxes`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -11762,7 +11805,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxesV2[T_Float3]:
-        """Adds a `DrawBoundingBoxesV2` op.
+        """Builds the op `DrawBoundingBoxesV2`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -11781,7 +11824,7 @@ class Ops(BaseOps):
     def dummy_iteration_counter(
         self, *, name: str | None = None
     ) -> DummyIterationCounter:
-        """Adds a stateful `DummyIterationCounter` op.
+        """Builds the stateful op `DummyIterationCounter`.
 
         Outputs:
             handle: A tensor of resource.
@@ -11790,7 +11833,7 @@ class Ops(BaseOps):
         """
 
     def dummy_memory_cache(self, *, name: str | None = None) -> DummyMemoryCache:
-        """Adds a stateful `DummyMemoryCache` op.
+        """Builds the stateful op `DummyMemoryCache`.
 
         Outputs:
             handle: A tensor of resource.
@@ -11799,7 +11842,7 @@ class Ops(BaseOps):
         """
 
     def dummy_seed_generator(self, *, name: str | None = None) -> DummySeedGenerator:
-        """Adds a stateful `DummySeedGenerator` op.
+        """Builds the stateful op `DummySeedGenerator`.
 
         Outputs:
             handle: A tensor of resource.
@@ -11818,7 +11861,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DumpTensor:
-        """Adds a stateful `DumpTensor` op.
+        """Builds the stateful op `DumpTensor`.
 
         Args:
             tensor_data: A tensor of dtype `T`.
@@ -11836,16 +11879,16 @@ class Ops(BaseOps):
 
     def dynamic_enqueue_tpu_embedding_arbitrary_tensor_batch(
         self,
-        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices_or_row_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         *,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Adds a stateful `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch` op.
+        """Builds the stateful op `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch`.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -11854,7 +11897,7 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
             device_ordinal: A tensor of int32.
-            combiners: A list of strings.
+            combiners: A list of strings. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -11866,9 +11909,9 @@ class Ops(BaseOps):
 
     def dynamic_enqueue_tpu_embedding_ragged_tensor_batch(
         self,
-        sample_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         table_ids: Sequence[int],
@@ -11878,7 +11921,7 @@ class Ops(BaseOps):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingRaggedTensorBatch:
-        """Adds a stateful `DynamicEnqueueTPUEmbeddingRaggedTensorBatch` op.
+        """Builds the stateful op `DynamicEnqueueTPUEmbeddingRaggedTensorBatch`.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -11887,9 +11930,9 @@ class Ops(BaseOps):
             mode_override: A tensor of string.
             device_ordinal: A tensor of int32.
             table_ids: A list of ints.
-            combiners: A list of strings.
-            max_sequence_lengths: A list of ints.
-            num_features: A list of ints.
+            combiners: A list of strings. Default: ().
+            max_sequence_lengths: A list of ints. Default: ().
+            num_features: A list of ints. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -11907,7 +11950,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DynamicPartition[T_Any]:
-        """Adds a `DynamicPartition` op.
+        """Builds the op `DynamicPartition`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -11925,12 +11968,12 @@ class Ops(BaseOps):
 
     def dynamic_stitch(
         self,
-        indices: Sequence[OperandLike[Int32]],
-        data: Sequence[OperandLike[T_Any]],
+        indices: Sequence[Operand[Int32] | TensorLike],
+        data: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> DynamicStitch[T_Any]:
-        """Adds a `DynamicStitch` op.
+        """Builds the op `DynamicStitch`.
 
         Args:
             indices: A list of `N` tensors of int32, at least 1.
@@ -11947,20 +11990,20 @@ class Ops(BaseOps):
 
     def eager_py_func(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
         is_async: bool = False,
         name: str | None = None,
     ) -> EagerPyFunc:
-        """Adds a stateful `EagerPyFunc` op.
+        """Builds the stateful op `EagerPyFunc`.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
             token: A string.
             Tout: A list of dtypes.
-            is_async: A bool.
+            is_async: A bool. Default: False.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -11983,7 +12026,7 @@ class Ops(BaseOps):
         normalize: bool = True,
         name: str | None = None,
     ) -> EditDistance:
-        """Adds an `EditDistance` op.
+        """Builds the op `EditDistance`.
 
         Args:
             hypothesis_indices: A tensor of int64.
@@ -11992,7 +12035,7 @@ class Ops(BaseOps):
             truth_indices: A tensor of int64.
             truth_values: A tensor of dtype `T`.
             truth_shape: A tensor of int64.
-            normalize: A bool.
+            normalize: A bool. Default: True.
 
         Outputs:
             output: A tensor of float32.
@@ -12011,12 +12054,12 @@ class Ops(BaseOps):
         compute_v: bool = True,
         name: str | None = None,
     ) -> Eig[Tout_Complex]:
-        """Adds an `Eig` op.
+        """Builds the op `Eig`.
 
         Args:
             input: A tensor of dtype `T`.
             Tout: A dtype: complex64, complex128.
-            compute_v: A bool.
+            compute_v: A bool. Default: True.
 
         Outputs:
             e: A tensor of dtype `Tout`.
@@ -12030,12 +12073,12 @@ class Ops(BaseOps):
 
     def einsum(
         self,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         equation: str | bytes,
         *,
         name: str | None = None,
     ) -> Einsum[T_Any]:
-        """Adds an `Einsum` op.
+        """Builds the op `Einsum`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -12053,7 +12096,7 @@ class Ops(BaseOps):
     def elu(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Elu[T_Float]:
-        """Adds an `Elu` op.
+        """Builds the op `Elu`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -12074,7 +12117,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EluGrad[T_Float]:
-        """Adds an `EluGrad` op.
+        """Builds the op `EluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -12097,12 +12140,12 @@ class Ops(BaseOps):
         init: bool = False,
         name: str | None = None,
     ) -> Empty[Dtype_Any]:
-        """Adds a stateful `Empty` op.
+        """Builds the stateful op `Empty`.
 
         Args:
             shape: A tensor of int32.
             dtype: A dtype.
-            init: A bool.
+            init: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -12118,7 +12161,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EmptyTensorList:
-        """Adds an `EmptyTensorList` op.
+        """Builds the op `EmptyTensorList`.
 
         Args:
             element_shape: A tensor of dtype `shape_type`.
@@ -12135,7 +12178,7 @@ class Ops(BaseOps):
         """
 
     def empty_tensor_map(self, *, name: str | None = None) -> EmptyTensorMap:
-        """Adds an `EmptyTensorMap` op.
+        """Builds the op `EmptyTensorMap`.
 
         Outputs:
             handle: A tensor of variant.
@@ -12146,11 +12189,11 @@ class Ops(BaseOps):
     def encode_base64(
         self, input: OperandLike[String], *, pad: bool = False, name: str | None = None
     ) -> EncodeBase64:
-        """Adds an `EncodeBase64` op.
+        """Builds the op `EncodeBase64`.
 
         Args:
             input: A tensor of string.
-            pad: A bool.
+            pad: A bool. Default: False.
 
         Outputs:
             output: A tensor of string.
@@ -12173,19 +12216,19 @@ class Ops(BaseOps):
         xmp_metadata: str | bytes = "",
         name: str | None = None,
     ) -> EncodeJpeg:
-        """Adds an `EncodeJpeg` op.
+        """Builds the op `EncodeJpeg`.
 
         Args:
             image: A tensor of uint8.
-            format: A string.
-            quality: An int.
-            progressive: A bool.
-            optimize_size: A bool.
-            chroma_downsampling: A bool.
-            density_unit: A string.
-            x_density: An int.
-            y_density: An int.
-            xmp_metadata: A string.
+            format: A string: \"\", "grayscale", "rgb". Default: \"\".
+            quality: An int. Default: 95.
+            progressive: A bool. Default: False.
+            optimize_size: A bool. Default: False.
+            chroma_downsampling: A bool. Default: True.
+            density_unit: A string: "in", "cm". Default: "in".
+            x_density: An int. Default: 300.
+            y_density: An int. Default: 300.
+            xmp_metadata: A string. Default: \"\".
 
         Outputs:
             contents: A tensor of string.
@@ -12200,7 +12243,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EncodeJpegVariableQuality:
-        """Adds an `EncodeJpegVariableQuality` op.
+        """Builds the op `EncodeJpegVariableQuality`.
 
         Args:
             images: A tensor of uint8.
@@ -12219,11 +12262,11 @@ class Ops(BaseOps):
         compression: int = -1,
         name: str | None = None,
     ) -> EncodePng:
-        """Adds an `EncodePng` op.
+        """Builds the op `EncodePng`.
 
         Args:
             image: A tensor of dtype `T`.
-            compression: An int.
+            compression: An int. Default: -1.
 
         Outputs:
             contents: A tensor of string.
@@ -12237,21 +12280,21 @@ class Ops(BaseOps):
     def encode_proto(
         self,
         sizes: OperandLike[Int32],
-        values: Sequence[OperandLike[_Any]],
+        values: Sequence[Operand[_Any] | TensorLike],
         field_names: Sequence[str | bytes],
         message_type: str | bytes,
         *,
         descriptor_source: str | bytes = "local://",
         name: str | None = None,
     ) -> EncodeProto:
-        """Adds an `EncodeProto` op.
+        """Builds the op `EncodeProto`.
 
         Args:
             sizes: A tensor of int32.
             values: A list of tensors of dtypes `Tinput_types`, at least 1.
             field_names: A list of strings.
             message_type: A string.
-            descriptor_source: A string.
+            descriptor_source: A string. Default: "local://".
 
         Outputs:
             bytes: A tensor of string.
@@ -12269,7 +12312,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EncodeWav:
-        """Adds an `EncodeWav` op.
+        """Builds the op `EncodeWav`.
 
         Args:
             audio: A tensor of float32.
@@ -12283,16 +12326,16 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_arbitrary_tensor_batch(
         self,
-        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices_or_row_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingArbitraryTensorBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingArbitraryTensorBatch`.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -12300,8 +12343,8 @@ class Ops(BaseOps):
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
-            combiners: A list of strings.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -12313,47 +12356,47 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_batch(
         self,
-        batch: Sequence[OperandLike[String]],
+        batch: Sequence[Operand[String] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingBatch`.
 
         Args:
             batch: A list of `N` tensors of string, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
-            combiners: A list of strings.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingBatch
         """
 
     def enqueue_tpu_embedding_integer_batch(
         self,
-        batch: Sequence[OperandLike[Int32]],
+        batch: Sequence[Operand[Int32] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingIntegerBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingIntegerBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingIntegerBatch`.
 
         Args:
             batch: A list of `N` tensors of int32, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingIntegerBatch
         """
 
     def enqueue_tpu_embedding_ragged_tensor_batch(
         self,
-        sample_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -12363,7 +12406,7 @@ class Ops(BaseOps):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingRaggedTensorBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingRaggedTensorBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingRaggedTensorBatch`.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -12371,10 +12414,10 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
             table_ids: A list of ints.
-            device_ordinal: An int.
-            combiners: A list of strings.
-            max_sequence_lengths: A list of ints.
-            num_features: A list of ints.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
+            max_sequence_lengths: A list of ints. Default: ().
+            num_features: A list of ints. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -12386,24 +12429,24 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_sparse_batch(
         self,
-        sample_indices: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingSparseBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingSparseBatch`.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
-            combiners: A list of strings.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -12415,9 +12458,9 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_sparse_tensor_batch(
         self,
-        sample_indices: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -12427,7 +12470,7 @@ class Ops(BaseOps):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseTensorBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingSparseTensorBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingSparseTensorBatch`.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
@@ -12435,10 +12478,10 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
             table_ids: A list of ints.
-            device_ordinal: An int.
-            combiners: A list of strings.
-            max_sequence_lengths: A list of ints.
-            num_features: A list of ints.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
+            max_sequence_lengths: A list of ints. Default: ().
+            num_features: A list of ints. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -12455,7 +12498,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EnsureShape[T_Any]:
-        """Adds an `EnsureShape` op.
+        """Builds the op `EnsureShape`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -12479,13 +12522,13 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> Enter[T_Any]:
-        """Adds an `Enter` op.
+        """Builds the op `Enter`.
 
         Args:
             data: A tensor of dtype `T`.
             frame_name: A string.
-            is_constant: A bool.
-            parallel_iterations: An int.
+            is_constant: A bool. Default: False.
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -12504,12 +12547,12 @@ class Ops(BaseOps):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> Equal:
-        """Adds an `Equal` op.
+        """Builds the op `Equal`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            incompatible_shape_error: A bool.
+            incompatible_shape_error: A bool. Default: True.
 
         Outputs:
             z: A tensor of bool.
@@ -12521,7 +12564,7 @@ class Ops(BaseOps):
         """
 
     def erf(self, x: OperandLike[T_Float], *, name: str | None = None) -> Erf[T_Float]:
-        """Adds an `Erf` op.
+        """Builds the op `Erf`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -12538,7 +12581,7 @@ class Ops(BaseOps):
     def erfc(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfc[T_Float]:
-        """Adds an `Erfc` op.
+        """Builds the op `Erfc`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -12555,7 +12598,7 @@ class Ops(BaseOps):
     def erfinv(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfinv[T_Float]:
-        """Adds an `Erfinv` op.
+        """Builds the op `Erfinv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -12577,12 +12620,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> EuclideanNorm[T_Number]:
-        """Adds an `EuclideanNorm` op.
+        """Builds the op `EuclideanNorm`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -12599,7 +12642,7 @@ class Ops(BaseOps):
     def execute_tpu_embedding_partitioner(
         self, config: str | bytes, *, name: str | None = None
     ) -> ExecuteTPUEmbeddingPartitioner:
-        """Adds a stateful `ExecuteTPUEmbeddingPartitioner` op.
+        """Builds the stateful op `ExecuteTPUEmbeddingPartitioner`.
 
         Args:
             config: A string.
@@ -12611,7 +12654,7 @@ class Ops(BaseOps):
         """
 
     def exit(self, data: OperandLike[T_Any], *, name: str | None = None) -> Exit[T_Any]:
-        """Adds an `Exit` op.
+        """Builds the op `Exit`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -12628,7 +12671,7 @@ class Ops(BaseOps):
     def exp(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Exp[T_FloatComplex]:
-        """Adds an `Exp` op.
+        """Builds the op `Exp`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -12649,7 +12692,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExpandDims[T_Any]:
-        """Adds an `ExpandDims` op.
+        """Builds the op `ExpandDims`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -12674,7 +12717,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalAssertNextDataset:
-        """Adds an `ExperimentalAssertNextDataset` op.
+        """Builds the op `ExperimentalAssertNextDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12699,7 +12742,7 @@ class Ops(BaseOps):
         auto_shard_policy: int = 0,
         name: str | None = None,
     ) -> ExperimentalAutoShardDataset:
-        """Adds an `ExperimentalAutoShardDataset` op.
+        """Builds the op `ExperimentalAutoShardDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12707,7 +12750,7 @@ class Ops(BaseOps):
             index: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            auto_shard_policy: An int.
+            auto_shard_policy: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -12724,7 +12767,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalBytesProducedStatsDataset:
-        """Adds an `ExperimentalBytesProducedStatsDataset` op.
+        """Builds the op `ExperimentalBytesProducedStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12747,7 +12790,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalChooseFastestDataset:
-        """Adds an `ExperimentalChooseFastestDataset` op.
+        """Builds the op `ExperimentalChooseFastestDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -12772,17 +12815,18 @@ class Ops(BaseOps):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> ExperimentalCSVDataset:
-        """Adds a stateful `ExperimentalCSVDataset` op.
+        """Builds the stateful op `ExperimentalCSVDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -12808,7 +12852,7 @@ class Ops(BaseOps):
     def experimental_dataset_cardinality(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ExperimentalDatasetCardinality:
-        """Adds an `ExperimentalDatasetCardinality` op.
+        """Builds the op `ExperimentalDatasetCardinality`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12827,7 +12871,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalDatasetToTFRecord:
-        """Adds a stateful `ExperimentalDatasetToTFRecord` op.
+        """Builds the stateful op `ExperimentalDatasetToTFRecord`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12847,7 +12891,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalDenseToSparseBatchDataset:
-        """Adds an `ExperimentalDenseToSparseBatchDataset` op.
+        """Builds the op `ExperimentalDenseToSparseBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12871,7 +12915,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalDirectedInterleaveDataset:
-        """Adds an `ExperimentalDirectedInterleaveDataset` op.
+        """Builds the op `ExperimentalDirectedInterleaveDataset`.
 
         Args:
             selector_input_dataset: A tensor of variant.
@@ -12888,10 +12932,10 @@ class Ops(BaseOps):
     def experimental_group_by_reducer_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[_Any]],
-        init_func_other_arguments: Sequence[OperandLike[_Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
-        finalize_func_other_arguments: Sequence[OperandLike[_Any]],
+        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        init_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        finalize_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -12901,7 +12945,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByReducerDataset:
-        """Adds a stateful `ExperimentalGroupByReducerDataset` op.
+        """Builds the stateful op `ExperimentalGroupByReducerDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12935,9 +12979,9 @@ class Ops(BaseOps):
     def experimental_group_by_window_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[_Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
-        window_size_func_other_arguments: Sequence[OperandLike[_Any]],
+        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        window_size_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -12946,7 +12990,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByWindowDataset:
-        """Adds an `ExperimentalGroupByWindowDataset` op.
+        """Builds the op `ExperimentalGroupByWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -12982,13 +13026,13 @@ class Ops(BaseOps):
         log_warning: bool = False,
         name: str | None = None,
     ) -> ExperimentalIgnoreErrorsDataset:
-        """Adds an `ExperimentalIgnoreErrorsDataset` op.
+        """Builds the op `ExperimentalIgnoreErrorsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            log_warning: A bool.
+            log_warning: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -12999,7 +13043,7 @@ class Ops(BaseOps):
     def experimental_iterator_get_device(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalIteratorGetDevice:
-        """Adds a stateful `ExperimentalIteratorGetDevice` op.
+        """Builds the stateful op `ExperimentalIteratorGetDevice`.
 
         Args:
             resource: A tensor of resource.
@@ -13019,7 +13063,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalLatencyStatsDataset:
-        """Adds an `ExperimentalLatencyStatsDataset` op.
+        """Builds the op `ExperimentalLatencyStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13041,7 +13085,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalLMDBDataset:
-        """Adds a stateful `ExperimentalLMDBDataset` op.
+        """Builds the stateful op `ExperimentalLMDBDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -13057,7 +13101,7 @@ class Ops(BaseOps):
     def experimental_map_and_batch_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -13068,7 +13112,7 @@ class Ops(BaseOps):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapAndBatchDataset:
-        """Adds an `ExperimentalMapAndBatchDataset` op.
+        """Builds the op `ExperimentalMapAndBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13079,7 +13123,7 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
+            preserve_cardinality: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -13093,7 +13137,7 @@ class Ops(BaseOps):
     def experimental_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -13103,7 +13147,7 @@ class Ops(BaseOps):
         force_synchronous: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapDataset:
-        """Adds an `ExperimentalMapDataset` op.
+        """Builds the op `ExperimentalMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13111,9 +13155,9 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            preserve_cardinality: A bool.
-            force_synchronous: A bool.
+            use_inter_op_parallelism: A bool. Default: True.
+            preserve_cardinality: A bool. Default: False.
+            force_synchronous: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -13127,7 +13171,7 @@ class Ops(BaseOps):
     def experimental_matching_files_dataset(
         self, patterns: OperandLike[String], *, name: str | None = None
     ) -> ExperimentalMatchingFilesDataset:
-        """Adds a stateful `ExperimentalMatchingFilesDataset` op.
+        """Builds the stateful op `ExperimentalMatchingFilesDataset`.
 
         Args:
             patterns: A tensor of string.
@@ -13147,7 +13191,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalMaxIntraOpParallelismDataset:
-        """Adds an `ExperimentalMaxIntraOpParallelismDataset` op.
+        """Builds the op `ExperimentalMaxIntraOpParallelismDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13169,7 +13213,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalNonSerializableDataset:
-        """Adds an `ExperimentalNonSerializableDataset` op.
+        """Builds the op `ExperimentalNonSerializableDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13185,7 +13229,7 @@ class Ops(BaseOps):
     def experimental_parallel_interleave_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -13197,7 +13241,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalParallelInterleaveDataset:
-        """Adds an `ExperimentalParallelInterleaveDataset` op.
+        """Builds the op `ExperimentalParallelInterleaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13225,7 +13269,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -13237,7 +13281,7 @@ class Ops(BaseOps):
         sloppy: bool = False,
         name: str | None = None,
     ) -> ExperimentalParseExampleDataset:
-        """Adds an `ExperimentalParseExampleDataset` op.
+        """Builds the op `ExperimentalParseExampleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13249,7 +13293,7 @@ class Ops(BaseOps):
             dense_shapes: A list of shapes.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            sloppy: A bool.
+            sloppy: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -13269,7 +13313,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalPrivateThreadPoolDataset:
-        """Adds an `ExperimentalPrivateThreadPoolDataset` op.
+        """Builds the op `ExperimentalPrivateThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13292,7 +13336,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalRandomDataset:
-        """Adds a stateful `ExperimentalRandomDataset` op.
+        """Builds the stateful op `ExperimentalRandomDataset`.
 
         Args:
             seed: A tensor of int64.
@@ -13316,14 +13360,14 @@ class Ops(BaseOps):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> ExperimentalRebatchDataset:
-        """Adds an `ExperimentalRebatchDataset` op.
+        """Builds the op `ExperimentalRebatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_fallback: A bool.
+            use_fallback: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -13334,8 +13378,8 @@ class Ops(BaseOps):
     def experimental_scan_dataset(
         self,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[OperandLike[_Any]],
-        other_arguments: Sequence[OperandLike[_Any]],
+        initial_state: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -13343,7 +13387,7 @@ class Ops(BaseOps):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalScanDataset:
-        """Adds an `ExperimentalScanDataset` op.
+        """Builds the op `ExperimentalScanDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13352,7 +13396,7 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
+            preserve_cardinality: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -13375,7 +13419,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSetStatsAggregatorDataset:
-        """Adds a stateful `ExperimentalSetStatsAggregatorDataset` op.
+        """Builds the stateful op `ExperimentalSetStatsAggregatorDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13400,7 +13444,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSleepDataset:
-        """Adds an `ExperimentalSleepDataset` op.
+        """Builds the op `ExperimentalSleepDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13425,7 +13469,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSlidingWindowDataset:
-        """Adds an `ExperimentalSlidingWindowDataset` op.
+        """Builds the op `ExperimentalSlidingWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13451,7 +13495,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSqlDataset:
-        """Adds a stateful `ExperimentalSqlDataset` op.
+        """Builds the stateful op `ExperimentalSqlDataset`.
 
         Args:
             driver_name: A tensor of string.
@@ -13473,11 +13517,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalStatsAggregatorHandle:
-        """Adds a stateful `ExperimentalStatsAggregatorHandle` op.
+        """Builds the stateful op `ExperimentalStatsAggregatorHandle`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -13488,7 +13532,7 @@ class Ops(BaseOps):
     def experimental_stats_aggregator_summary(
         self, iterator: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalStatsAggregatorSummary:
-        """Adds a stateful `ExperimentalStatsAggregatorSummary` op.
+        """Builds the stateful op `ExperimentalStatsAggregatorSummary`.
 
         Args:
             iterator: A tensor of resource.
@@ -13502,14 +13546,14 @@ class Ops(BaseOps):
     def experimental_take_while_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> ExperimentalTakeWhileDataset:
-        """Adds an `ExperimentalTakeWhileDataset` op.
+        """Builds the op `ExperimentalTakeWhileDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13536,7 +13580,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalThreadPoolDataset:
-        """Adds a stateful `ExperimentalThreadPoolDataset` op.
+        """Builds the stateful op `ExperimentalThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13560,14 +13604,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalThreadPoolHandle:
-        """Adds a stateful `ExperimentalThreadPoolHandle` op.
+        """Builds the stateful op `ExperimentalThreadPoolHandle`.
 
         Args:
             num_threads: An int.
             display_name: A string.
-            max_intra_op_parallelism: An int.
-            container: A string.
-            shared_name: A string.
+            max_intra_op_parallelism: An int. Default: 1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -13583,7 +13627,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalUnbatchDataset:
-        """Adds an `ExperimentalUnbatchDataset` op.
+        """Builds the op `ExperimentalUnbatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13604,7 +13648,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalUniqueDataset:
-        """Adds an `ExperimentalUniqueDataset` op.
+        """Builds the op `ExperimentalUniqueDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -13620,7 +13664,7 @@ class Ops(BaseOps):
     def expint(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Expint[T_Float]:
-        """Adds an `Expint` op.
+        """Builds the op `Expint`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -13637,7 +13681,7 @@ class Ops(BaseOps):
     def expm1(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Expm1[T_FloatComplex]:
-        """Adds an `Expm1` op.
+        """Builds the op `Expm1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -13663,16 +13707,16 @@ class Ops(BaseOps):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpse:
-        """Adds an `ExtractGlimpse` op.
+        """Builds the op `ExtractGlimpse`.
 
         Args:
             input: A tensor of float32.
             size: A tensor of int32.
             offsets: A tensor of float32.
-            centered: A bool.
-            normalized: A bool.
-            uniform_noise: A bool.
-            noise: A string.
+            centered: A bool. Default: True.
+            normalized: A bool. Default: True.
+            uniform_noise: A bool. Default: True.
+            noise: A string. Default: "uniform".
 
         Outputs:
             glimpse: A tensor of float32.
@@ -13692,16 +13736,16 @@ class Ops(BaseOps):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpseV2:
-        """Adds an `ExtractGlimpseV2` op.
+        """Builds the op `ExtractGlimpseV2`.
 
         Args:
             input: A tensor of float32.
             size: A tensor of int32.
             offsets: A tensor of float32.
-            centered: A bool.
-            normalized: A bool.
-            uniform_noise: A bool.
-            noise: A string.
+            centered: A bool. Default: True.
+            normalized: A bool. Default: True.
+            uniform_noise: A bool. Default: True.
+            noise: A string. Default: "uniform".
 
         Outputs:
             glimpse: A tensor of float32.
@@ -13719,14 +13763,14 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExtractImagePatches[T_NumberBool2]:
-        """Adds an `ExtractImagePatches` op.
+        """Builds the op `ExtractImagePatches`.
 
         Args:
             images: A tensor of dtype `T`.
             ksizes: A list of ints, at least 4.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             patches: A tensor of dtype `T`.
@@ -13745,11 +13789,11 @@ class Ops(BaseOps):
         output_type: type[Output_type_Int2 | Int32] = Int32,
         name: str | None = None,
     ) -> ExtractJpegShape[Output_type_Int2]:
-        """Adds an `ExtractJpegShape` op.
+        """Builds the op `ExtractJpegShape`.
 
         Args:
             contents: A tensor of string.
-            output_type: A dtype: int32, int64.
+            output_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             image_shape: A tensor of dtype `output_type`.
@@ -13766,13 +13810,13 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExtractVolumePatches[T_Real]:
-        """Adds an `ExtractVolumePatches` op.
+        """Builds the op `ExtractVolumePatches`.
 
         Args:
             input: A tensor of dtype `T`.
             ksizes: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             patches: A tensor of dtype `T`.
@@ -13785,7 +13829,7 @@ class Ops(BaseOps):
         """
 
     def fact(self, *, name: str | None = None) -> Fact:
-        """Adds a `Fact` op.
+        """Builds the op `Fact`.
 
         Outputs:
             fact: A tensor of string.
@@ -13800,7 +13844,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FakeParam[Dtype_Any]:
-        """Adds a `FakeParam` op.
+        """Builds the op `FakeParam`.
 
         Args:
             dtype: A dtype.
@@ -13822,14 +13866,14 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgs:
-        """Adds a `FakeQuantWithMinMaxArgs` op.
+        """Builds the op `FakeQuantWithMinMaxArgs`.
 
         Args:
             inputs: A tensor of float32.
-            min: A float.
-            max: A float.
-            num_bits: An int.
-            narrow_range: A bool.
+            min: A float. Default: -6.0.
+            max: A float. Default: 6.0.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             outputs: A tensor of float32.
@@ -13848,15 +13892,15 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgsGradient:
-        """Adds a `FakeQuantWithMinMaxArgsGradient` op.
+        """Builds the op `FakeQuantWithMinMaxArgsGradient`.
 
         Args:
             gradients: A tensor of float32.
             inputs: A tensor of float32.
-            min: A float.
-            max: A float.
-            num_bits: An int.
-            narrow_range: A bool.
+            min: A float. Default: -6.0.
+            max: A float. Default: 6.0.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops: A tensor of float32.
@@ -13874,14 +13918,14 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVars:
-        """Adds a `FakeQuantWithMinMaxVars` op.
+        """Builds the op `FakeQuantWithMinMaxVars`.
 
         Args:
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             outputs: A tensor of float32.
@@ -13900,15 +13944,15 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsGradient:
-        """Adds a `FakeQuantWithMinMaxVarsGradient` op.
+        """Builds the op `FakeQuantWithMinMaxVarsGradient`.
 
         Args:
             gradients: A tensor of float32.
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -13928,14 +13972,14 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannel:
-        """Adds a `FakeQuantWithMinMaxVarsPerChannel` op.
+        """Builds the op `FakeQuantWithMinMaxVarsPerChannel`.
 
         Args:
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             outputs: A tensor of float32.
@@ -13954,15 +13998,15 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannelGradient:
-        """Adds a `FakeQuantWithMinMaxVarsPerChannelGradient` op.
+        """Builds the op `FakeQuantWithMinMaxVarsPerChannelGradient`.
 
         Args:
             gradients: A tensor of float32.
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -13975,7 +14019,7 @@ class Ops(BaseOps):
     def fake_queue(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> FakeQueue:
-        """Adds a stateful `FakeQueue` op.
+        """Builds the stateful op `FakeQueue`.
 
         Args:
             resource: A tensor of resource.
@@ -13989,7 +14033,7 @@ class Ops(BaseOps):
     def fft(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT[Tcomplex_Complex]:
-        """Adds a `FFT` op.
+        """Builds the op `FFT`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -14006,7 +14050,7 @@ class Ops(BaseOps):
     def fft2d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT2D[Tcomplex_Complex]:
-        """Adds a `FFT2D` op.
+        """Builds the op `FFT2D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -14023,7 +14067,7 @@ class Ops(BaseOps):
     def fft3d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT3D[Tcomplex_Complex]:
-        """Adds a `FFT3D` op.
+        """Builds the op `FFT3D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -14045,7 +14089,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FFTND[Tcomplex_Complex]:
-        """Adds a `FFTND` op.
+        """Builds the op `FFTND`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -14071,14 +14115,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueue:
-        """Adds a stateful `FIFOQueue` op.
+        """Builds the stateful op `FIFOQueue`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -14096,14 +14140,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueueV2:
-        """Adds a stateful `FIFOQueueV2` op.
+        """Builds the stateful op `FIFOQueueV2`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -14119,7 +14163,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FileSystemSetConfiguration:
-        """Adds a stateful `FileSystemSetConfiguration` op.
+        """Builds the stateful op `FileSystemSetConfiguration`.
 
         Args:
             scheme: A tensor of string.
@@ -14136,7 +14180,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Fill[T_Any]:
-        """Adds a `Fill` op.
+        """Builds the op `Fill`.
 
         Args:
             dims: A tensor of dtype `index_type`.
@@ -14160,7 +14204,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FilterByLastComponentDataset:
-        """Adds a `FilterByLastComponentDataset` op.
+        """Builds the op `FilterByLastComponentDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -14176,7 +14220,7 @@ class Ops(BaseOps):
     def filter_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -14184,7 +14228,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FilterDataset:
-        """Adds a `FilterDataset` op.
+        """Builds the op `FilterDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -14194,7 +14238,7 @@ class Ops(BaseOps):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -14214,13 +14258,13 @@ class Ops(BaseOps):
         has_captured_ref: bool = False,
         name: str | None = None,
     ) -> FinalizeDataset:
-        """Adds a `FinalizeDataset` op.
+        """Builds the op `FinalizeDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            has_captured_ref: A bool.
+            has_captured_ref: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -14235,7 +14279,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbedding:
-        """Adds a stateful `FinalizeTPUEmbedding` op.
+        """Builds the stateful op `FinalizeTPUEmbedding`.
 
         Args:
             common_config: A tensor of string.
@@ -14251,7 +14295,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbeddingV2:
-        """Adds a stateful `FinalizeTPUEmbeddingV2` op.
+        """Builds the stateful op `FinalizeTPUEmbeddingV2`.
 
         Args:
             common_config: A tensor of string.
@@ -14271,7 +14315,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Fingerprint:
-        """Adds a `Fingerprint` op.
+        """Builds the op `Fingerprint`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -14297,7 +14341,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDataset:
-        """Adds a stateful `FixedLengthRecordDataset` op.
+        """Builds the stateful op `FixedLengthRecordDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -14305,7 +14349,7 @@ class Ops(BaseOps):
             record_bytes: A tensor of int64.
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -14325,7 +14369,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDatasetV2:
-        """Adds a stateful `FixedLengthRecordDatasetV2` op.
+        """Builds the stateful op `FixedLengthRecordDatasetV2`.
 
         Args:
             filenames: A tensor of string.
@@ -14334,7 +14378,7 @@ class Ops(BaseOps):
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
             compression_type: A tensor of string.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -14356,17 +14400,17 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReader:
-        """Adds a stateful `FixedLengthRecordReader` op.
+        """Builds the stateful op `FixedLengthRecordReader`.
 
         Removed in GraphDef version 26; use FixedLengthRecordReaderV2.
 
         Args:
             record_bytes: An int.
-            header_bytes: An int.
-            footer_bytes: An int.
-            hop_bytes: An int.
-            container: A string.
-            shared_name: A string.
+            header_bytes: An int. Default: 0.
+            footer_bytes: An int. Default: 0.
+            hop_bytes: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -14386,16 +14430,16 @@ class Ops(BaseOps):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReaderV2:
-        """Adds a stateful `FixedLengthRecordReaderV2` op.
+        """Builds the stateful op `FixedLengthRecordReaderV2`.
 
         Args:
             record_bytes: An int.
-            header_bytes: An int.
-            footer_bytes: An int.
-            hop_bytes: An int.
-            container: A string.
-            shared_name: A string.
-            encoding: A string.
+            header_bytes: An int. Default: 0.
+            footer_bytes: An int. Default: 0.
+            hop_bytes: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            encoding: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -14421,7 +14465,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> FixedUnigramCandidateSampler:
-        """Adds a stateful `FixedUnigramCandidateSampler` op.
+        """Builds the stateful op `FixedUnigramCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -14429,14 +14473,14 @@ class Ops(BaseOps):
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            vocab_file: A string.
-            distortion: A float.
-            num_reserved_ids: An int.
-            num_shards: An int, at least 1.
-            shard: An int, at least 0.
-            unigrams: A list of floats.
-            seed: An int.
-            seed2: An int.
+            vocab_file: A string. Default: \"\".
+            distortion: A float. Default: 1.0.
+            num_reserved_ids: An int. Default: 0.
+            num_shards: An int, at least 1. Default: 1.
+            shard: An int, at least 0. Default: 0.
+            unigrams: A list of floats. Default: ().
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -14449,7 +14493,7 @@ class Ops(BaseOps):
     def flat_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -14457,7 +14501,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FlatMapDataset:
-        """Adds a `FlatMapDataset` op.
+        """Builds the op `FlatMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -14465,7 +14509,7 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -14479,7 +14523,7 @@ class Ops(BaseOps):
     def floor(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Floor[T_Float]:
-        """Adds a `Floor` op.
+        """Builds the op `Floor`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14500,7 +14544,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FloorDiv[T_Number2]:
-        """Adds a `FloorDiv` op.
+        """Builds the op `FloorDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14519,7 +14563,7 @@ class Ops(BaseOps):
     def floor_mod(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> FloorMod[T_Real]:
-        """Adds a `FloorMod` op.
+        """Builds the op `FloorMod`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14538,7 +14582,7 @@ class Ops(BaseOps):
     def flush_summary_writer(
         self, writer: Operand[Resource], *, name: str | None = None
     ) -> FlushSummaryWriter:
-        """Adds a stateful `FlushSummaryWriter` op.
+        """Builds the stateful op `FlushSummaryWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -14551,12 +14595,12 @@ class Ops(BaseOps):
         start: OperandLike[Int32],
         limit: OperandLike[Int32],
         delta: OperandLike[Int32],
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         body: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> For:
-        """Adds a `For` op.
+        """Builds the op `For`.
 
         Args:
             start: A tensor of int32.
@@ -14586,16 +14630,16 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalAvgPool[T_Real2]:
-        """Adds a `FractionalAvgPool` op.
+        """Builds the op `FractionalAvgPool`.
 
         Args:
             value: A tensor of dtype `T`.
             pooling_ratio: A list of floats, at least 4.
-            pseudo_random: A bool.
-            overlapping: A bool.
-            deterministic: A bool.
-            seed: An int.
-            seed2: An int.
+            pseudo_random: A bool. Default: False.
+            overlapping: A bool. Default: False.
+            deterministic: A bool. Default: False.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -14618,14 +14662,14 @@ class Ops(BaseOps):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalAvgPoolGrad[T_Real2]:
-        """Adds a `FractionalAvgPoolGrad` op.
+        """Builds the op `FractionalAvgPoolGrad`.
 
         Args:
             orig_input_tensor_shape: A tensor of int64.
             out_backprop: A tensor of dtype `T`.
             row_pooling_sequence: A tensor of int64.
             col_pooling_sequence: A tensor of int64.
-            overlapping: A bool.
+            overlapping: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -14648,16 +14692,16 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalMaxPool[T_Real2]:
-        """Adds a `FractionalMaxPool` op.
+        """Builds the op `FractionalMaxPool`.
 
         Args:
             value: A tensor of dtype `T`.
             pooling_ratio: A list of floats, at least 4.
-            pseudo_random: A bool.
-            overlapping: A bool.
-            deterministic: A bool.
-            seed: An int.
-            seed2: An int.
+            pseudo_random: A bool. Default: False.
+            overlapping: A bool. Default: False.
+            deterministic: A bool. Default: False.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -14681,7 +14725,7 @@ class Ops(BaseOps):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalMaxPoolGrad[T_Real2]:
-        """Adds a `FractionalMaxPoolGrad` op.
+        """Builds the op `FractionalMaxPoolGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -14689,7 +14733,7 @@ class Ops(BaseOps):
             out_backprop: A tensor of dtype `T`.
             row_pooling_sequence: A tensor of int64.
             col_pooling_sequence: A tensor of int64.
-            overlapping: A bool.
+            overlapping: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -14703,7 +14747,7 @@ class Ops(BaseOps):
     def fresnel_cos(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelCos[T_Float]:
-        """Adds a `FresnelCos` op.
+        """Builds the op `FresnelCos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14720,7 +14764,7 @@ class Ops(BaseOps):
     def fresnel_sin(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelSin[T_Float]:
-        """Adds a `FresnelSin` op.
+        """Builds the op `FresnelSin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14748,7 +14792,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNorm:
-        """Adds a `FusedBatchNorm` op.
+        """Builds the op `FusedBatchNorm`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14756,10 +14800,10 @@ class Ops(BaseOps):
             offset: A tensor of dtype `T`.
             mean: A tensor of dtype `T`.
             variance: A tensor of dtype `T`.
-            epsilon: A float.
-            exponential_avg_factor: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            exponential_avg_factor: A float. Default: 1.0.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -14787,7 +14831,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGrad:
-        """Adds a `FusedBatchNormGrad` op.
+        """Builds the op `FusedBatchNormGrad`.
 
         Args:
             y_backprop: A tensor of dtype `T`.
@@ -14795,9 +14839,9 @@ class Ops(BaseOps):
             scale: A tensor of dtype `T`.
             reserve_space_1: A tensor of dtype `T`.
             reserve_space_2: A tensor of dtype `T`.
-            epsilon: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -14825,7 +14869,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV2[T_Float4]:
-        """Adds a `FusedBatchNormGradV2` op.
+        """Builds the op `FusedBatchNormGradV2`.
 
         Args:
             y_backprop: A tensor of dtype `T`.
@@ -14833,9 +14877,9 @@ class Ops(BaseOps):
             scale: A tensor of float32.
             reserve_space_1: A tensor of dtype `U`.
             reserve_space_2: A tensor of dtype `U`.
-            epsilon: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -14865,7 +14909,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV3[T_Float4]:
-        """Adds a `FusedBatchNormGradV3` op.
+        """Builds the op `FusedBatchNormGradV3`.
 
         Args:
             y_backprop: A tensor of dtype `T`.
@@ -14874,9 +14918,9 @@ class Ops(BaseOps):
             reserve_space_1: A tensor of dtype `U`.
             reserve_space_2: A tensor of dtype `U`.
             reserve_space_3: A tensor of dtype `U`.
-            epsilon: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            data_format: A string: "NHWC", "NCHW", "NDHWC", "NCDHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -14906,7 +14950,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV2[T_Float4]:
-        """Adds a `FusedBatchNormV2` op.
+        """Builds the op `FusedBatchNormV2`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14914,10 +14958,10 @@ class Ops(BaseOps):
             offset: A tensor of dtype `U`.
             mean: A tensor of dtype `U`.
             variance: A tensor of dtype `U`.
-            epsilon: A float.
-            exponential_avg_factor: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            exponential_avg_factor: A float. Default: 1.0.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -14947,7 +14991,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV3[T_Float4, U_Float]:
-        """Adds a `FusedBatchNormV3` op.
+        """Builds the op `FusedBatchNormV3`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -14955,10 +14999,10 @@ class Ops(BaseOps):
             offset: A tensor of dtype `U`.
             mean: A tensor of dtype `U`.
             variance: A tensor of dtype `U`.
-            epsilon: A float.
-            exponential_avg_factor: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            exponential_avg_factor: A float. Default: 1.0.
+            data_format: A string: "NHWC", "NCHW", "NDHWC", "NCDHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -14986,15 +15030,15 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FusedPadConv2D[T_Float]:
-        """Adds a `FusedPadConv2D` op.
+        """Builds the op `FusedPadConv2D`.
 
         Args:
             input: A tensor of dtype `T`.
             paddings: A tensor of int32.
             filter: A tensor of dtype `T`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
             strides: A list of ints.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -15018,17 +15062,17 @@ class Ops(BaseOps):
         resize_align_corners: bool = False,
         name: str | None = None,
     ) -> FusedResizeAndPadConv2D[T_Float5]:
-        """Adds a `FusedResizeAndPadConv2D` op.
+        """Builds the op `FusedResizeAndPadConv2D`.
 
         Args:
             input: A tensor of dtype `T`.
             size: A tensor of int32.
             paddings: A tensor of int32.
             filter: A tensor of dtype `T`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
             strides: A list of ints.
-            padding: A string.
-            resize_align_corners: A bool.
+            padding: A string: "SAME", "VALID".
+            resize_align_corners: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -15047,12 +15091,12 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> Gather[Tparams_Any]:
-        """Adds a `Gather` op.
+        """Builds the op `Gather`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -15072,12 +15116,12 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> GatherNd[Tparams_Any]:
-        """Adds a `GatherNd` op.
+        """Builds the op `GatherNd`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -15098,13 +15142,13 @@ class Ops(BaseOps):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> GatherV2[Tparams_Any]:
-        """Adds a `GatherV2` op.
+        """Builds the op `GatherV2`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
             axis: A tensor of dtype `Taxis`.
-            batch_dims: An int.
+            batch_dims: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -15130,7 +15174,7 @@ class Ops(BaseOps):
         post_nms_topn: int = 300,
         name: str | None = None,
     ) -> GenerateBoundingBoxProposals:
-        """Adds a `GenerateBoundingBoxProposals` op.
+        """Builds the op `GenerateBoundingBoxProposals`.
 
         Args:
             scores: A tensor of float32.
@@ -15140,7 +15184,7 @@ class Ops(BaseOps):
             nms_threshold: A tensor of float32.
             pre_nms_topn: A tensor of int32.
             min_size: A tensor of float32.
-            post_nms_topn: An int.
+            post_nms_topn: An int. Default: 300.
 
         Outputs:
             rois: A tensor of float32.
@@ -15159,14 +15203,14 @@ class Ops(BaseOps):
         old_vocab_size: int = -1,
         name: str | None = None,
     ) -> GenerateVocabRemapping:
-        """Adds a `GenerateVocabRemapping` op.
+        """Builds the op `GenerateVocabRemapping`.
 
         Args:
             new_vocab_file: A tensor of string.
             old_vocab_file: A tensor of string.
             new_vocab_offset: An int, at least 0.
             num_new_vocab: An int, at least 0.
-            old_vocab_size: An int, at least -1.
+            old_vocab_size: An int, at least -1. Default: -1.
 
         Outputs:
             remapping: A tensor of int64.
@@ -15177,9 +15221,9 @@ class Ops(BaseOps):
 
     def generator_dataset(
         self,
-        init_func_other_args: Sequence[OperandLike[_Any]],
-        next_func_other_args: Sequence[OperandLike[_Any]],
-        finalize_func_other_args: Sequence[OperandLike[_Any]],
+        init_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        next_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        finalize_func_other_args: Sequence[Operand[_Any] | TensorLike],
         init_func: FunctionRef | Callable[..., object],
         next_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
@@ -15189,7 +15233,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GeneratorDataset:
-        """Adds a stateful `GeneratorDataset` op.
+        """Builds the stateful op `GeneratorDataset`.
 
         Args:
             init_func_other_args: A list of tensors of dtypes `Tinit_func_args`.
@@ -15200,7 +15244,7 @@ class Ops(BaseOps):
             finalize_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -15222,7 +15266,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetElementAtIndex:
-        """Adds a `GetElementAtIndex` op.
+        """Builds the op `GetElementAtIndex`.
 
         Args:
             dataset: A tensor of variant.
@@ -15252,7 +15296,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetMinibatchSplitsWithPhysicalReplica:
-        """Adds a stateful `GetMinibatchSplitsWithPhysicalReplica` op.
+        """Builds the stateful op `GetMinibatchSplitsWithPhysicalReplica`.
 
         Args:
             program_key: A tensor of string.
@@ -15299,7 +15343,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetMinibatchesInCsrWithPhysicalReplica:
-        """Adds a stateful `GetMinibatchesInCsrWithPhysicalReplica` op.
+        """Builds the stateful op `GetMinibatchesInCsrWithPhysicalReplica`.
 
         Args:
             program_key: A tensor of string.
@@ -15333,7 +15377,7 @@ class Ops(BaseOps):
     def get_options(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> GetOptions:
-        """Adds a `GetOptions` op.
+        """Builds the op `GetOptions`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -15347,7 +15391,7 @@ class Ops(BaseOps):
     def get_session_handle(
         self, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandle:
-        """Adds a stateful `GetSessionHandle` op.
+        """Builds the stateful op `GetSessionHandle`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -15364,7 +15408,7 @@ class Ops(BaseOps):
     def get_session_handle_v2(
         self, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandleV2:
-        """Adds a stateful `GetSessionHandleV2` op.
+        """Builds the stateful op `GetSessionHandleV2`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -15385,7 +15429,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetSessionTensor[Dtype_Any]:
-        """Adds a stateful `GetSessionTensor` op.
+        """Builds the stateful op `GetSessionTensor`.
 
         Args:
             handle: A tensor of string.
@@ -15399,9 +15443,9 @@ class Ops(BaseOps):
 
     def get_stats_from_list_of_sparse_core_coo_tensors(
         self,
-        row_ids_list: Sequence[OperandLike[Int32]],
-        col_ids_list: Sequence[OperandLike[Int32]],
-        gains_list: Sequence[OperandLike[Float32]],
+        row_ids_list: Sequence[Operand[Int32] | TensorLike],
+        col_ids_list: Sequence[Operand[Int32] | TensorLike],
+        gains_list: Sequence[Operand[Float32] | TensorLike],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -15412,7 +15456,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetStatsFromListOfSparseCoreCooTensors:
-        """Adds a `GetStatsFromListOfSparseCoreCooTensors` op.
+        """Builds the op `GetStatsFromListOfSparseCoreCooTensors`.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -15434,7 +15478,7 @@ class Ops(BaseOps):
         """
 
     def get_tpu_task_id(self, *, name: str | None = None) -> GetTpuTaskId:
-        """Adds a `GetTpuTaskId` op.
+        """Builds the op `GetTpuTaskId`.
 
         Outputs:
             tpu_task_id: A tensor of int32.
@@ -15443,7 +15487,7 @@ class Ops(BaseOps):
         """
 
     def global_iter_id(self, *, name: str | None = None) -> GlobalIterId:
-        """Adds a stateful `GlobalIterId` op.
+        """Builds the stateful op `GlobalIterId`.
 
         Outputs:
             iter_id: A tensor of int64.
@@ -15464,7 +15508,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GlobalShuffleDataset:
-        """Adds a stateful `GlobalShuffleDataset` op.
+        """Builds the stateful op `GlobalShuffleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -15473,8 +15517,8 @@ class Ops(BaseOps):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -15485,7 +15529,7 @@ class Ops(BaseOps):
     def greater(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Greater:
-        """Adds a `Greater` op.
+        """Builds the op `Greater`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -15504,7 +15548,7 @@ class Ops(BaseOps):
     def greater_equal(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> GreaterEqual:
-        """Adds a `GreaterEqual` op.
+        """Builds the op `GreaterEqual`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -15523,10 +15567,10 @@ class Ops(BaseOps):
     def group_by_reducer_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[_Any]],
-        init_func_other_arguments: Sequence[OperandLike[_Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
-        finalize_func_other_arguments: Sequence[OperandLike[_Any]],
+        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        init_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        finalize_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -15536,7 +15580,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GroupByReducerDataset:
-        """Adds a stateful `GroupByReducerDataset` op.
+        """Builds the stateful op `GroupByReducerDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -15570,9 +15614,9 @@ class Ops(BaseOps):
     def group_by_window_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[_Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
-        window_size_func_other_arguments: Sequence[OperandLike[_Any]],
+        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        window_size_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -15582,7 +15626,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GroupByWindowDataset:
-        """Adds a `GroupByWindowDataset` op.
+        """Builds the op `GroupByWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -15597,7 +15641,7 @@ class Ops(BaseOps):
             window_size_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -15621,7 +15665,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GRUBlockCell:
-        """Adds a `GRUBlockCell` op.
+        """Builds the op `GRUBlockCell`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -15658,7 +15702,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GRUBlockCellGrad:
-        """Adds a `GRUBlockCellGrad` op.
+        """Builds the op `GRUBlockCellGrad`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -15687,7 +15731,7 @@ class Ops(BaseOps):
     def guarantee_const(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> GuaranteeConst[T_Any]:
-        """Adds a stateful `GuaranteeConst` op.
+        """Builds the stateful op `GuaranteeConst`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -15711,14 +15755,14 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTable:
-        """Adds a stateful `HashTable` op.
+        """Builds the stateful op `HashTable`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -15736,14 +15780,14 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTableV2:
-        """Adds a stateful `HashTableV2` op.
+        """Builds the stateful op `HashTableV2`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -15760,13 +15804,13 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int5 | Int32] = Int32,
         name: str | None = None,
     ) -> HistogramFixedWidth[Dtype_Int5]:
-        """Adds a `HistogramFixedWidth` op.
+        """Builds the op `HistogramFixedWidth`.
 
         Args:
             values: A tensor of dtype `T`.
             value_range: A tensor of dtype `T`.
             nbins: A tensor of int32.
-            dtype: A dtype: int32, int64.
+            dtype: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             out: A tensor of dtype `dtype`.
@@ -15784,7 +15828,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> HistogramSummary:
-        """Adds a `HistogramSummary` op.
+        """Builds the op `HistogramSummary`.
 
         Args:
             tag: A tensor of string.
@@ -15803,7 +15847,7 @@ class Ops(BaseOps):
     def host_const(
         self, value: TensorLike, dtype: type[Dtype_Any], *, name: str | None = None
     ) -> HostConst[Dtype_Any]:
-        """Adds a `HostConst` op.
+        """Builds the op `HostConst`.
 
         Args:
             value: A tensor's value.
@@ -15818,7 +15862,7 @@ class Ops(BaseOps):
     def hsv_to_rgb(
         self, images: OperandLike[T_Float], *, name: str | None = None
     ) -> HSVToRGB[T_Float]:
-        """Adds a `HSVToRGB` op.
+        """Builds the op `HSVToRGB`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -15835,7 +15879,7 @@ class Ops(BaseOps):
     def identity(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Identity[T_Any]:
-        """Adds an `Identity` op.
+        """Builds the op `Identity`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -15850,9 +15894,9 @@ class Ops(BaseOps):
         """
 
     def identity_n(
-        self, input: Sequence[OperandLike[_Any]], *, name: str | None = None
+        self, input: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> IdentityN:
-        """Adds an `IdentityN` op.
+        """Builds the op `IdentityN`.
 
         Args:
             input: A list of tensors of dtypes `T`, at least 1.
@@ -15874,13 +15918,13 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReader:
-        """Adds a stateful `IdentityReader` op.
+        """Builds the stateful op `IdentityReader`.
 
         Removed in GraphDef version 26; use IdentityReaderV2.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -15895,11 +15939,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReaderV2:
-        """Adds a stateful `IdentityReaderV2` op.
+        """Builds the stateful op `IdentityReaderV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -15910,7 +15954,7 @@ class Ops(BaseOps):
     def if_(
         self,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -15918,7 +15962,7 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> If:
-        """Adds a stateful `If` op.
+        """Builds the stateful op `If`.
 
         Args:
             cond: A tensor of dtype `Tcond`.
@@ -15926,7 +15970,7 @@ class Ops(BaseOps):
             Tout: A list of dtypes.
             then_branch: A function.
             else_branch: A function.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -15941,7 +15985,7 @@ class Ops(BaseOps):
     def ifft(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT[Tcomplex_Complex]:
-        """Adds an `IFFT` op.
+        """Builds the op `IFFT`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -15958,7 +16002,7 @@ class Ops(BaseOps):
     def ifft2d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT2D[Tcomplex_Complex]:
-        """Adds an `IFFT2D` op.
+        """Builds the op `IFFT2D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -15975,7 +16019,7 @@ class Ops(BaseOps):
     def ifft3d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT3D[Tcomplex_Complex]:
-        """Adds an `IFFT3D` op.
+        """Builds the op `IFFT3D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -15997,7 +16041,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IFFTND[Tcomplex_Complex]:
-        """Adds an `IFFTND` op.
+        """Builds the op `IFFTND`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -16020,7 +16064,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Igamma[T_Float]:
-        """Adds an `Igamma` op.
+        """Builds the op `Igamma`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -16042,7 +16086,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IgammaGradA[T_Float2]:
-        """Adds an `IgammaGradA` op.
+        """Builds the op `IgammaGradA`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -16064,7 +16108,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Igammac[T_Float]:
-        """Adds an `Igammac` op.
+        """Builds the op `Igammac`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -16088,13 +16132,13 @@ class Ops(BaseOps):
         log_warning: bool = False,
         name: str | None = None,
     ) -> IgnoreErrorsDataset:
-        """Adds an `IgnoreErrorsDataset` op.
+        """Builds the op `IgnoreErrorsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            log_warning: A bool.
+            log_warning: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -16109,11 +16153,11 @@ class Ops(BaseOps):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> Imag[Tout_Float]:
-        """Adds an `Imag` op.
+        """Builds the op `Imag`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -16134,14 +16178,14 @@ class Ops(BaseOps):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV2[Dtype_Real2]:
-        """Adds an `ImageProjectiveTransformV2` op.
+        """Builds the op `ImageProjectiveTransformV2`.
 
         Args:
             images: A tensor of dtype `dtype`.
             transforms: A tensor of float32.
             output_shape: A tensor of int32.
             interpolation: A string.
-            fill_mode: A string.
+            fill_mode: A string. Default: "CONSTANT".
 
         Outputs:
             transformed_images: A tensor of dtype `dtype`.
@@ -16163,7 +16207,7 @@ class Ops(BaseOps):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV3[Dtype_Real2]:
-        """Adds an `ImageProjectiveTransformV3` op.
+        """Builds the op `ImageProjectiveTransformV3`.
 
         Args:
             images: A tensor of dtype `dtype`.
@@ -16171,7 +16215,7 @@ class Ops(BaseOps):
             output_shape: A tensor of int32.
             fill_value: A tensor of float32.
             interpolation: A string.
-            fill_mode: A string.
+            fill_mode: A string. Default: "CONSTANT".
 
         Outputs:
             transformed_images: A tensor of dtype `dtype`.
@@ -16191,12 +16235,12 @@ class Ops(BaseOps):
         bad_color: TensorLike | None = None,
         name: str | None = None,
     ) -> ImageSummary:
-        """Adds an `ImageSummary` op.
+        """Builds the op `ImageSummary`.
 
         Args:
             tag: A tensor of string.
             tensor: A tensor of dtype `T`.
-            max_images: An int, at least 1.
+            max_images: An int, at least 1. Default: 3.
             bad_color: A tensor's value. If None, the op's default.
 
         Outputs:
@@ -16216,7 +16260,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ImmutableConst[Dtype_Any]:
-        """Adds an `ImmutableConst` op.
+        """Builds the op `ImmutableConst`.
 
         Args:
             dtype: A dtype.
@@ -16236,7 +16280,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ImportEvent:
-        """Adds a stateful `ImportEvent` op.
+        """Builds the stateful op `ImportEvent`.
 
         Args:
             writer: A tensor of resource.
@@ -16253,7 +16297,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InTopK:
-        """Adds an `InTopK` op.
+        """Builds the op `InTopK`.
 
         Args:
             predictions: A tensor of float32.
@@ -16277,7 +16321,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InTopKV2:
-        """Adds an `InTopKV2` op.
+        """Builds the op `InTopKV2`.
 
         Args:
             predictions: A tensor of float32.
@@ -16296,8 +16340,8 @@ class Ops(BaseOps):
     def index_flat_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        map_func_other_args: Sequence[OperandLike[_Any]],
-        index_map_func_other_args: Sequence[OperandLike[_Any]],
+        map_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        index_map_func_other_args: Sequence[Operand[_Any] | TensorLike],
         output_cardinality: OperandLike[Int64],
         map_func: FunctionRef | Callable[..., object],
         index_map_func: FunctionRef | Callable[..., object],
@@ -16307,7 +16351,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> IndexFlatMapDataset:
-        """Adds an `IndexFlatMapDataset` op.
+        """Builds the op `IndexFlatMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -16319,7 +16363,7 @@ class Ops(BaseOps):
             index_map_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -16338,7 +16382,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InfeedDequeue[Dtype_Any]:
-        """Adds a stateful `InfeedDequeue` op.
+        """Builds the stateful op `InfeedDequeue`.
 
         Args:
             dtype: A dtype.
@@ -16357,7 +16401,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InfeedDequeueTuple:
-        """Adds a stateful `InfeedDequeueTuple` op.
+        """Builds the stateful op `InfeedDequeueTuple`.
 
         Args:
             dtypes: A list of dtypes, at least 1.
@@ -16378,13 +16422,13 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueue:
-        """Adds a stateful `InfeedEnqueue` op.
+        """Builds the stateful op `InfeedEnqueue`.
 
         Args:
             input: A tensor of dtype `dtype`.
-            shape: A shape.
-            layout: A list of ints.
-            device_ordinal: An int.
+            shape: A shape. Default: ().
+            layout: A list of ints. Default: ().
+            device_ordinal: An int. Default: -1.
 
         Dtypes:
             dtype: any.
@@ -16399,31 +16443,31 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueuePrelinearizedBuffer:
-        """Adds an `InfeedEnqueuePrelinearizedBuffer` op.
+        """Builds the op `InfeedEnqueuePrelinearizedBuffer`.
 
         Args:
             input: A tensor of variant.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueuePrelinearizedBuffer
         """
 
     def infeed_enqueue_tuple(
         self,
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueueTuple:
-        """Adds a stateful `InfeedEnqueueTuple` op.
+        """Builds the stateful op `InfeedEnqueueTuple`.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
             shapes: A list of shapes.
-            layouts: A list of ints.
-            device_ordinal: An int.
+            layouts: A list of ints. Default: ().
+            device_ordinal: An int. Default: -1.
 
         Dtypes:
             dtypes: any, for each tensor.
@@ -16439,7 +16483,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InitializeTable:
-        """Adds an `InitializeTable` op.
+        """Builds the op `InitializeTable`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -16460,7 +16504,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InitializeTableFromDataset:
-        """Adds a stateful `InitializeTableFromDataset` op.
+        """Builds the stateful op `InitializeTableFromDataset`.
 
         Args:
             table_handle: A tensor of resource.
@@ -16481,16 +16525,16 @@ class Ops(BaseOps):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFile:
-        """Adds an `InitializeTableFromTextFile` op.
+        """Builds the op `InitializeTableFromTextFile`.
 
         Args:
             table_handle: A mutable tensor of string.
             filename: A tensor of string.
             key_index: An int, at least -2.
             value_index: An int, at least -2.
-            vocab_size: An int, at least -1.
-            delimiter: A string.
-            offset: An int.
+            vocab_size: An int, at least -1. Default: -1.
+            delimiter: A string. Default: "\\t".
+            offset: An int. Default: 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFile
         """
@@ -16507,16 +16551,16 @@ class Ops(BaseOps):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFileV2:
-        """Adds a stateful `InitializeTableFromTextFileV2` op.
+        """Builds the stateful op `InitializeTableFromTextFileV2`.
 
         Args:
             table_handle: A tensor of resource.
             filename: A tensor of string.
             key_index: An int, at least -2.
             value_index: An int, at least -2.
-            vocab_size: An int, at least -1.
-            delimiter: A string.
-            offset: An int.
+            vocab_size: An int, at least -1. Default: -1.
+            delimiter: A string. Default: "\\t".
+            offset: An int. Default: 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFileV2
         """
@@ -16529,7 +16573,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InitializeTableV2:
-        """Adds a stateful `InitializeTableV2` op.
+        """Builds the stateful op `InitializeTableV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -16551,7 +16595,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InplaceAdd[T_Any]:
-        """Adds an `InplaceAdd` op.
+        """Builds the op `InplaceAdd`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16575,7 +16619,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InplaceSub[T_Any]:
-        """Adds an `InplaceSub` op.
+        """Builds the op `InplaceSub`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16599,7 +16643,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InplaceUpdate[T_Any]:
-        """Adds an `InplaceUpdate` op.
+        """Builds the op `InplaceUpdate`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16618,7 +16662,7 @@ class Ops(BaseOps):
     def interleave_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
@@ -16628,7 +16672,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> InterleaveDataset:
-        """Adds an `InterleaveDataset` op.
+        """Builds the op `InterleaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -16638,7 +16682,7 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -16652,7 +16696,7 @@ class Ops(BaseOps):
     def inv(
         self, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Inv[T_Number3]:
-        """Adds an `Inv` op.
+        """Builds the op `Inv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16674,7 +16718,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InvGrad[T_FloatComplex]:
-        """Adds an `InvGrad` op.
+        """Builds the op `InvGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -16692,7 +16736,7 @@ class Ops(BaseOps):
     def invert(
         self, x: OperandLike[T_Int2], *, name: str | None = None
     ) -> Invert[T_Int2]:
-        """Adds an `Invert` op.
+        """Builds the op `Invert`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16709,7 +16753,7 @@ class Ops(BaseOps):
     def invert_permutation(
         self, x: OperandLike[T_Int], *, name: str | None = None
     ) -> InvertPermutation[T_Int]:
-        """Adds an `InvertPermutation` op.
+        """Builds the op `InvertPermutation`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16731,12 +16775,12 @@ class Ops(BaseOps):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT[Treal_Float2]:
-        """Adds an `IRFFT` op.
+        """Builds the op `IRFFT`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -16755,12 +16799,12 @@ class Ops(BaseOps):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT2D[Treal_Float2]:
-        """Adds an `IRFFT2D` op.
+        """Builds the op `IRFFT2D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -16779,12 +16823,12 @@ class Ops(BaseOps):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT3D[Treal_Float2]:
-        """Adds an `IRFFT3D` op.
+        """Builds the op `IRFFT3D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -16804,13 +16848,13 @@ class Ops(BaseOps):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFTND[Treal_Float2]:
-        """Adds an `IRFFTND` op.
+        """Builds the op `IRFFTND`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
             axes: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -16824,7 +16868,7 @@ class Ops(BaseOps):
     def is_boosted_trees_ensemble_initialized(
         self, tree_ensemble_handle: Operand[Resource], *, name: str | None = None
     ) -> IsBoostedTreesEnsembleInitialized:
-        """Adds a stateful `IsBoostedTreesEnsembleInitialized` op.
+        """Builds the stateful op `IsBoostedTreesEnsembleInitialized`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -16841,7 +16885,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IsBoostedTreesQuantileStreamResourceInitialized:
-        """Adds a stateful `IsBoostedTreesQuantileStreamResourceInitialized` op.
+        """Builds the stateful op `IsBoostedTreesQuantileStreamResourceInitialized`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -16855,7 +16899,7 @@ class Ops(BaseOps):
     def is_finite(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsFinite:
-        """Adds an `IsFinite` op.
+        """Builds the op `IsFinite`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16870,7 +16914,7 @@ class Ops(BaseOps):
         """
 
     def is_inf(self, x: OperandLike[T_Float], *, name: str | None = None) -> IsInf:
-        """Adds an `IsInf` op.
+        """Builds the op `IsInf`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16885,7 +16929,7 @@ class Ops(BaseOps):
         """
 
     def is_nan(self, x: OperandLike[T_Float], *, name: str | None = None) -> IsNan:
-        """Adds an `IsNan` op.
+        """Builds the op `IsNan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -16902,10 +16946,10 @@ class Ops(BaseOps):
     def is_tpu_embedding_initialized(
         self, *, config: str | bytes = "", name: str | None = None
     ) -> IsTPUEmbeddingInitialized:
-        """Adds a stateful `IsTPUEmbeddingInitialized` op.
+        """Builds the stateful op `IsTPUEmbeddingInitialized`.
 
         Args:
-            config: A string.
+            config: A string. Default: \"\".
 
         Outputs:
             is_tpu_embedding_initialized: A tensor of bool.
@@ -16916,7 +16960,7 @@ class Ops(BaseOps):
     def is_variable_initialized(
         self, ref: Operand[Dtype_Any], *, name: str | None = None
     ) -> IsVariableInitialized:
-        """Adds an `IsVariableInitialized` op.
+        """Builds the op `IsVariableInitialized`.
 
         Args:
             ref: A mutable tensor of dtype `dtype`.
@@ -16937,11 +16981,12 @@ class Ops(BaseOps):
         output_dtype: type[Output_dtype_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IsotonicRegression[Output_dtype_Float2]:
-        """Adds an `IsotonicRegression` op.
+        """Builds the op `IsotonicRegression`.
 
         Args:
             input: A tensor of dtype `T`.
-            output_dtype: A dtype: bfloat16, float16, float32, float64.
+            output_dtype: A dtype: bfloat16, float16, float32, float64. Default:
+                Float32.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -16963,7 +17008,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Iterator:
-        """Adds a stateful `Iterator` op.
+        """Builds the stateful op `Iterator`.
 
         Args:
             shared_name: A string.
@@ -16985,12 +17030,12 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandle:
-        """Adds a stateful `IteratorFromStringHandle` op.
+        """Builds the stateful op `IteratorFromStringHandle`.
 
         Args:
             string_handle: A tensor of string.
-            output_types: A list of dtypes.
-            output_shapes: A list of shapes.
+            output_types: A list of dtypes. Default: ().
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -17006,12 +17051,12 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandleV2:
-        """Adds a stateful `IteratorFromStringHandleV2` op.
+        """Builds the stateful op `IteratorFromStringHandleV2`.
 
         Args:
             string_handle: A tensor of string.
-            output_types: A list of dtypes.
-            output_shapes: A list of shapes.
+            output_types: A list of dtypes. Default: ().
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -17022,7 +17067,7 @@ class Ops(BaseOps):
     def iterator_get_device(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetDevice:
-        """Adds a stateful `IteratorGetDevice` op.
+        """Builds the stateful op `IteratorGetDevice`.
 
         Args:
             resource: A tensor of resource.
@@ -17036,7 +17081,7 @@ class Ops(BaseOps):
     def iterator_get_model_proto(
         self, iterator: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetModelProto:
-        """Adds a stateful `IteratorGetModelProto` op.
+        """Builds the stateful op `IteratorGetModelProto`.
 
         Args:
             iterator: A tensor of resource.
@@ -17055,7 +17100,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorGetNext:
-        """Adds a stateful `IteratorGetNext` op.
+        """Builds the stateful op `IteratorGetNext`.
 
         Args:
             iterator: A tensor of resource.
@@ -17078,7 +17123,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorGetNextAsOptional:
-        """Adds a stateful `IteratorGetNextAsOptional` op.
+        """Builds the stateful op `IteratorGetNextAsOptional`.
 
         Args:
             iterator: A tensor of resource.
@@ -17099,7 +17144,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorGetNextSync:
-        """Adds a stateful `IteratorGetNextSync` op.
+        """Builds the stateful op `IteratorGetNextSync`.
 
         Args:
             iterator: A tensor of resource.
@@ -17115,7 +17160,7 @@ class Ops(BaseOps):
     def iterator_to_string_handle(
         self, resource_handle: Operand[Resource], *, name: str | None = None
     ) -> IteratorToStringHandle:
-        """Adds a stateful `IteratorToStringHandle` op.
+        """Builds the stateful op `IteratorToStringHandle`.
 
         Args:
             resource_handle: A tensor of resource.
@@ -17135,7 +17180,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorV2:
-        """Adds a stateful `IteratorV2` op.
+        """Builds the stateful op `IteratorV2`.
 
         Args:
             shared_name: A string.
@@ -17156,7 +17201,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> KMC2ChainInitialization:
-        """Adds a `KMC2ChainInitialization` op.
+        """Builds the op `KMC2ChainInitialization`.
 
         Args:
             distances: A tensor of float32.
@@ -17177,7 +17222,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> KmeansPlusPlusInitialization:
-        """Adds a `KmeansPlusPlusInitialization` op.
+        """Builds the op `KmeansPlusPlusInitialization`.
 
         Args:
             points: A tensor of float32.
@@ -17194,7 +17239,7 @@ class Ops(BaseOps):
     def kth_order_statistic(
         self, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> KthOrderStatistic:
-        """Adds a `KthOrderStatistic` op.
+        """Builds the op `KthOrderStatistic`.
 
         Args:
             input: A tensor of float32.
@@ -17209,7 +17254,7 @@ class Ops(BaseOps):
     def l2_loss(
         self, t: OperandLike[T_Float], *, name: str | None = None
     ) -> L2Loss[T_Float]:
-        """Adds a `L2Loss` op.
+        """Builds the op `L2Loss`.
 
         Args:
             t: A tensor of dtype `T`.
@@ -17232,7 +17277,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LatencyStatsDataset:
-        """Adds a `LatencyStatsDataset` op.
+        """Builds the op `LatencyStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -17253,11 +17298,11 @@ class Ops(BaseOps):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyRelu[T_Float]:
-        """Adds a `LeakyRelu` op.
+        """Builds the op `LeakyRelu`.
 
         Args:
             features: A tensor of dtype `T`.
-            alpha: A float.
+            alpha: A float. Default: 0.2.
 
         Outputs:
             activations: A tensor of dtype `T`.
@@ -17276,12 +17321,12 @@ class Ops(BaseOps):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyReluGrad[T_Float]:
-        """Adds a `LeakyReluGrad` op.
+        """Builds the op `LeakyReluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
             features: A tensor of dtype `T`.
-            alpha: A float.
+            alpha: A float. Default: 0.2.
 
         Outputs:
             backprops: A tensor of dtype `T`.
@@ -17304,7 +17349,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> LearnedUnigramCandidateSampler:
-        """Adds a stateful `LearnedUnigramCandidateSampler` op.
+        """Builds the stateful op `LearnedUnigramCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -17312,8 +17357,8 @@ class Ops(BaseOps):
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -17326,7 +17371,7 @@ class Ops(BaseOps):
     def left_shift(
         self, x: OperandLike[T_Int2], y: OperandLike[T_Int2], *, name: str | None = None
     ) -> LeftShift[T_Int2]:
-        """Adds a `LeftShift` op.
+        """Builds the op `LeftShift`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -17344,7 +17389,7 @@ class Ops(BaseOps):
     def legacy_parallel_interleave_dataset_v2(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -17357,7 +17402,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> LegacyParallelInterleaveDatasetV2:
-        """Adds a `LegacyParallelInterleaveDatasetV2` op.
+        """Builds the op `LegacyParallelInterleaveDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -17369,8 +17414,8 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -17384,7 +17429,7 @@ class Ops(BaseOps):
     def less(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Less:
-        """Adds a `Less` op.
+        """Builds the op `Less`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -17403,7 +17448,7 @@ class Ops(BaseOps):
     def less_equal(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> LessEqual:
-        """Adds a `LessEqual` op.
+        """Builds the op `LessEqual`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -17422,7 +17467,7 @@ class Ops(BaseOps):
     def lgamma(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Lgamma[T_Float]:
-        """Adds a `Lgamma` op.
+        """Builds the op `Lgamma`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -17444,7 +17489,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LinSpace[T_Float]:
-        """Adds a `LinSpace` op.
+        """Builds the op `LinSpace`.
 
         Args:
             start: A tensor of dtype `T`.
@@ -17463,20 +17508,20 @@ class Ops(BaseOps):
 
     def list_dataset(
         self,
-        tensors: Sequence[OperandLike[_Any]],
+        tensors: Sequence[Operand[_Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ListDataset:
-        """Adds a stateful `ListDataset` op.
+        """Builds the stateful op `ListDataset`.
 
         Args:
             tensors: A list of tensors of dtypes `Tinput_types`, at least 1.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -17495,12 +17540,12 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> ListDiff[T_Any, Out_idx_Int]:
-        """Adds a `ListDiff` op.
+        """Builds the op `ListDiff`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -17520,7 +17565,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ListSnapshotChunksDataset:
-        """Adds a stateful `ListSnapshotChunksDataset` op.
+        """Builds the stateful op `ListSnapshotChunksDataset`.
 
         Args:
             snapshot_path: A tensor of string.
@@ -17541,7 +17586,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LMDBDataset:
-        """Adds a stateful `LMDBDataset` op.
+        """Builds the stateful op `LMDBDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -17561,11 +17606,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> LMDBReader:
-        """Adds a stateful `LMDBReader` op.
+        """Builds the stateful op `LMDBReader`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -17575,21 +17620,21 @@ class Ops(BaseOps):
 
     def load_all_tpu_embedding_parameters(
         self,
-        parameters: Sequence[OperandLike[Float32]],
-        auxiliary1: Sequence[OperandLike[Float32]],
-        auxiliary2: Sequence[OperandLike[Float32]],
-        auxiliary3: Sequence[OperandLike[Float32]],
-        auxiliary4: Sequence[OperandLike[Float32]],
-        auxiliary5: Sequence[OperandLike[Float32]],
-        auxiliary6: Sequence[OperandLike[Float32]],
-        auxiliary7: Sequence[OperandLike[Float32]],
+        parameters: Sequence[Operand[Float32] | TensorLike],
+        auxiliary1: Sequence[Operand[Float32] | TensorLike],
+        auxiliary2: Sequence[Operand[Float32] | TensorLike],
+        auxiliary3: Sequence[Operand[Float32] | TensorLike],
+        auxiliary4: Sequence[Operand[Float32] | TensorLike],
+        auxiliary5: Sequence[Operand[Float32] | TensorLike],
+        auxiliary6: Sequence[Operand[Float32] | TensorLike],
+        auxiliary7: Sequence[Operand[Float32] | TensorLike],
         config: str | bytes,
         num_shards: int,
         shard_id: int,
         *,
         name: str | None = None,
     ) -> LoadAllTPUEmbeddingParameters:
-        """Adds a stateful `LoadAllTPUEmbeddingParameters` op.
+        """Builds the stateful op `LoadAllTPUEmbeddingParameters`.
 
         Args:
             parameters: A list of `NumTables` tensors of float32, at least 1.
@@ -17620,7 +17665,7 @@ class Ops(BaseOps):
         max_rows_in_memory: int = -1,
         name: str | None = None,
     ) -> LoadAndRemapMatrix:
-        """Adds a stateful `LoadAndRemapMatrix` op.
+        """Builds the stateful op `LoadAndRemapMatrix`.
 
         Args:
             ckpt_path: A tensor of string.
@@ -17630,7 +17675,7 @@ class Ops(BaseOps):
             initializing_values: A tensor of float32.
             num_rows: An int, at least 0.
             num_cols: An int, at least 1.
-            max_rows_in_memory: An int.
+            max_rows_in_memory: An int. Default: -1.
 
         Outputs:
             output_matrix: A tensor of float32.
@@ -17641,7 +17686,7 @@ class Ops(BaseOps):
     def load_dataset(
         self,
         path: OperandLike[String],
-        reader_func_other_args: Sequence[OperandLike[_Any]],
+        reader_func_other_args: Sequence[Operand[_Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
@@ -17649,7 +17694,7 @@ class Ops(BaseOps):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> LoadDataset:
-        """Adds a stateful `LoadDataset` op.
+        """Builds the stateful op `LoadDataset`.
 
         Args:
             path: A tensor of string.
@@ -17657,7 +17702,7 @@ class Ops(BaseOps):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             reader_func: A function.
-            compression: A string.
+            compression: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -17681,7 +17726,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdadeltaParameters:
-        """Adds a stateful `LoadTPUEmbeddingAdadeltaParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingAdadeltaParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17689,9 +17734,9 @@ class Ops(BaseOps):
             updates: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdadeltaParameters
         """
@@ -17709,7 +17754,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradMomentumParameters:
-        """Adds a stateful `LoadTPUEmbeddingAdagradMomentumParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingAdagradMomentumParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17717,9 +17762,9 @@ class Ops(BaseOps):
             momenta: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradMomentumParameters
         """
@@ -17736,16 +17781,16 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradParameters:
-        """Adds a stateful `LoadTPUEmbeddingAdagradParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingAdagradParameters`.
 
         Args:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradParameters
         """
@@ -17763,7 +17808,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingADAMParameters:
-        """Adds a stateful `LoadTPUEmbeddingADAMParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingADAMParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17771,9 +17816,9 @@ class Ops(BaseOps):
             velocities: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingADAMParameters
         """
@@ -17792,7 +17837,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingCenteredRMSPropParameters:
-        """Adds a stateful `LoadTPUEmbeddingCenteredRMSPropParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingCenteredRMSPropParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17801,9 +17846,9 @@ class Ops(BaseOps):
             mg: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingCenteredRMSPropParameters
         """
@@ -17820,16 +17865,16 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFrequencyEstimatorParameters:
-        """Adds a stateful `LoadTPUEmbeddingFrequencyEstimatorParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingFrequencyEstimatorParameters`.
 
         Args:
             parameters: A tensor of float32.
             last_hit_step: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFrequencyEstimatorParameters
         """
@@ -17847,7 +17892,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFTRLParameters:
-        """Adds a stateful `LoadTPUEmbeddingFTRLParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingFTRLParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17855,9 +17900,9 @@ class Ops(BaseOps):
             linears: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFTRLParameters
         """
@@ -17876,7 +17921,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMDLAdagradLightParameters:
-        """Adds a stateful `LoadTPUEmbeddingMDLAdagradLightParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingMDLAdagradLightParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17885,9 +17930,9 @@ class Ops(BaseOps):
             benefits: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMDLAdagradLightParameters
         """
@@ -17904,16 +17949,16 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMomentumParameters:
-        """Adds a stateful `LoadTPUEmbeddingMomentumParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingMomentumParameters`.
 
         Args:
             parameters: A tensor of float32.
             momenta: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMomentumParameters
         """
@@ -17930,16 +17975,16 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalAdagradParameters:
-        """Adds a stateful `LoadTPUEmbeddingProximalAdagradParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingProximalAdagradParameters`.
 
         Args:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalAdagradParameters
         """
@@ -17957,7 +18002,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalYogiParameters:
-        """Adds a stateful `LoadTPUEmbeddingProximalYogiParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingProximalYogiParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17965,9 +18010,9 @@ class Ops(BaseOps):
             m: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalYogiParameters
         """
@@ -17985,7 +18030,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingRMSPropParameters:
-        """Adds a stateful `LoadTPUEmbeddingRMSPropParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingRMSPropParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -17993,9 +18038,9 @@ class Ops(BaseOps):
             mom: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingRMSPropParameters
         """
@@ -18011,15 +18056,15 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingStochasticGradientDescentParameters:
-        """Adds a stateful `LoadTPUEmbeddingStochasticGradientDescentParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingStochasticGradientDescentParameters`.
 
         Args:
             parameters: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingStochasticGradientDescentParameters
         """
@@ -18027,7 +18072,7 @@ class Ops(BaseOps):
     def log(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Log[T_FloatComplex]:
-        """Adds a `Log` op.
+        """Builds the op `Log`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -18044,7 +18089,7 @@ class Ops(BaseOps):
     def log1p(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Log1p[T_FloatComplex]:
-        """Adds a `Log1p` op.
+        """Builds the op `Log1p`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -18061,7 +18106,7 @@ class Ops(BaseOps):
     def log_matrix_determinant(
         self, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> LogMatrixDeterminant[T_FloatComplex2]:
-        """Adds a `LogMatrixDeterminant` op.
+        """Builds the op `LogMatrixDeterminant`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -18079,7 +18124,7 @@ class Ops(BaseOps):
     def log_softmax(
         self, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> LogSoftmax[T_Float]:
-        """Adds a `LogSoftmax` op.
+        """Builds the op `LogSoftmax`.
 
         Args:
             logits: A tensor of dtype `T`.
@@ -18105,7 +18150,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> LogUniformCandidateSampler:
-        """Adds a stateful `LogUniformCandidateSampler` op.
+        """Builds the stateful op `LogUniformCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -18113,8 +18158,8 @@ class Ops(BaseOps):
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -18127,7 +18172,7 @@ class Ops(BaseOps):
     def logical_and(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalAnd:
-        """Adds a `LogicalAnd` op.
+        """Builds the op `LogicalAnd`.
 
         Args:
             x: A tensor of bool.
@@ -18142,7 +18187,7 @@ class Ops(BaseOps):
     def logical_not(
         self, x: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalNot:
-        """Adds a `LogicalNot` op.
+        """Builds the op `LogicalNot`.
 
         Args:
             x: A tensor of bool.
@@ -18156,7 +18201,7 @@ class Ops(BaseOps):
     def logical_or(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalOr:
-        """Adds a `LogicalOr` op.
+        """Builds the op `LogicalOr`.
 
         Args:
             x: A tensor of bool.
@@ -18176,7 +18221,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableExport[Tkeys_Any, Tvalues_Any]:
-        """Adds a `LookupTableExport` op.
+        """Builds the op `LookupTableExport`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -18198,7 +18243,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableExportV2[Tkeys_Any, Tvalues_Any]:
-        """Adds a stateful `LookupTableExportV2` op.
+        """Builds the stateful op `LookupTableExportV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -18220,7 +18265,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableFind[Tout_Any]:
-        """Adds a `LookupTableFind` op.
+        """Builds the op `LookupTableFind`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -18245,7 +18290,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableFindV2[Tout_Any]:
-        """Adds a stateful `LookupTableFindV2` op.
+        """Builds the stateful op `LookupTableFindV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -18270,7 +18315,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableImport:
-        """Adds a `LookupTableImport` op.
+        """Builds the op `LookupTableImport`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -18292,7 +18337,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableImportV2:
-        """Adds a stateful `LookupTableImportV2` op.
+        """Builds the stateful op `LookupTableImportV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -18314,7 +18359,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableInsert:
-        """Adds a `LookupTableInsert` op.
+        """Builds the op `LookupTableInsert`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -18336,7 +18381,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableInsertV2:
-        """Adds a stateful `LookupTableInsertV2` op.
+        """Builds the stateful op `LookupTableInsertV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -18357,7 +18402,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableRemoveV2:
-        """Adds a stateful `LookupTableRemoveV2` op.
+        """Builds the stateful op `LookupTableRemoveV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -18372,7 +18417,7 @@ class Ops(BaseOps):
     def lookup_table_size(
         self, table_handle: Operand[String], *, name: str | None = None
     ) -> LookupTableSize:
-        """Adds a `LookupTableSize` op.
+        """Builds the op `LookupTableSize`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -18386,7 +18431,7 @@ class Ops(BaseOps):
     def lookup_table_size_v2(
         self, table_handle: Operand[Resource], *, name: str | None = None
     ) -> LookupTableSizeV2:
-        """Adds a stateful `LookupTableSizeV2` op.
+        """Builds the stateful op `LookupTableSizeV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -18400,7 +18445,7 @@ class Ops(BaseOps):
     def loop_cond(
         self, input: OperandLike[Bool], *, name: str | None = None
     ) -> LoopCond:
-        """Adds a `LoopCond` op.
+        """Builds the op `LoopCond`.
 
         Args:
             input: A tensor of bool.
@@ -18419,12 +18464,12 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> LowerBound[Out_type_Int]:
-        """Adds a `LowerBound` op.
+        """Builds the op `LowerBound`.
 
         Args:
             sorted_inputs: A tensor of dtype `T`.
             values: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -18445,14 +18490,14 @@ class Ops(BaseOps):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRN[T_Float4]:
-        """Adds a `LRN` op.
+        """Builds the op `LRN`.
 
         Args:
             input: A tensor of dtype `T`.
-            depth_radius: An int.
-            bias: A float.
-            alpha: A float.
-            beta: A float.
+            depth_radius: An int. Default: 5.
+            bias: A float. Default: 1.0.
+            alpha: A float. Default: 1.0.
+            beta: A float. Default: 0.5.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -18475,16 +18520,16 @@ class Ops(BaseOps):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRNGrad[T_Float4]:
-        """Adds a `LRNGrad` op.
+        """Builds the op `LRNGrad`.
 
         Args:
             input_grads: A tensor of dtype `T`.
             input_image: A tensor of dtype `T`.
             output_image: A tensor of dtype `T`.
-            depth_radius: An int.
-            bias: A float.
-            alpha: A float.
-            beta: A float.
+            depth_radius: An int. Default: 5.
+            bias: A float. Default: 1.0.
+            alpha: A float. Default: 1.0.
+            beta: A float. Default: 0.5.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -18511,7 +18556,7 @@ class Ops(BaseOps):
         use_peephole: bool = False,
         name: str | None = None,
     ) -> LSTMBlockCell[T_Float3]:
-        """Adds a `LSTMBlockCell` op.
+        """Builds the op `LSTMBlockCell`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -18522,9 +18567,9 @@ class Ops(BaseOps):
             wcf: A tensor of dtype `T`.
             wco: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            forget_bias: A float.
-            cell_clip: A float.
-            use_peephole: A bool.
+            forget_bias: A float. Default: 1.0.
+            cell_clip: A float. Default: 3.0.
+            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -18563,7 +18608,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LSTMBlockCellGrad[T_Float3]:
-        """Adds a `LSTMBlockCellGrad` op.
+        """Builds the op `LSTMBlockCellGrad`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -18604,11 +18649,11 @@ class Ops(BaseOps):
         output_idx_type: type[Output_idx_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Lu[T_FloatComplex2, Output_idx_type_Int]:
-        """Adds a `Lu` op.
+        """Builds the op `Lu`.
 
         Args:
             input: A tensor of dtype `T`.
-            output_idx_type: A dtype: int32, int64.
+            output_idx_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             lu: A tensor of dtype `T`.
@@ -18627,7 +18672,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MakeIterator:
-        """Adds a stateful `MakeIterator` op.
+        """Builds the stateful op `MakeIterator`.
 
         Args:
             dataset: A tensor of variant.
@@ -18639,7 +18684,7 @@ class Ops(BaseOps):
     def make_unique_(
         self, input: OperandLike[Float32], *, name: str | None = None
     ) -> MakeUnique:
-        """Adds a `MakeUnique` op.
+        """Builds the op `MakeUnique`.
 
         Args:
             input: A tensor of float32.
@@ -18653,7 +18698,7 @@ class Ops(BaseOps):
     def map_and_batch_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -18665,7 +18710,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapAndBatchDataset:
-        """Adds a `MapAndBatchDataset` op.
+        """Builds the op `MapAndBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -18676,8 +18721,8 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
-            metadata: A string.
+            preserve_cardinality: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -18698,14 +18743,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapClear:
-        """Adds a stateful `MapClear` op.
+        """Builds the stateful op `MapClear`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapClear
         """
@@ -18713,7 +18758,7 @@ class Ops(BaseOps):
     def map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -18724,7 +18769,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapDataset:
-        """Adds a `MapDataset` op.
+        """Builds the op `MapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -18734,10 +18779,10 @@ class Ops(BaseOps):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            use_inter_op_parallelism: A bool.
-            preserve_cardinality: A bool.
-            force_synchronous: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            preserve_cardinality: A bool. Default: False.
+            force_synchronous: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -18750,8 +18795,8 @@ class Ops(BaseOps):
 
     def map_defun(
         self,
-        arguments: Sequence[OperandLike[_Any]],
-        captured_inputs: Sequence[OperandLike[_Any]],
+        arguments: Sequence[Operand[_Any] | TensorLike],
+        captured_inputs: Sequence[Operand[_Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         f: FunctionRef | Callable[..., object],
@@ -18759,7 +18804,7 @@ class Ops(BaseOps):
         max_intra_op_parallelism: int = 1,
         name: str | None = None,
     ) -> MapDefun:
-        """Adds a `MapDefun` op.
+        """Builds the op `MapDefun`.
 
         Args:
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
@@ -18767,7 +18812,7 @@ class Ops(BaseOps):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             f: A function.
-            max_intra_op_parallelism: An int.
+            max_intra_op_parallelism: An int. Default: 1.
 
         Outputs:
             output: A list of tensors of dtypes `output_types`, at least 1.
@@ -18789,14 +18834,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapIncompleteSize:
-        """Adds a stateful `MapIncompleteSize` op.
+        """Builds the stateful op `MapIncompleteSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -18816,16 +18861,16 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapPeek:
-        """Adds a stateful `MapPeek` op.
+        """Builds the stateful op `MapPeek`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -18843,14 +18888,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapSize:
-        """Adds a stateful `MapSize` op.
+        """Builds the stateful op `MapSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -18862,7 +18907,7 @@ class Ops(BaseOps):
         self,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[OperandLike[_Any]],
+        values: Sequence[Operand[_Any] | TensorLike],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -18871,17 +18916,17 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapStage:
-        """Adds a stateful `MapStage` op.
+        """Builds the stateful op `MapStage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -18901,16 +18946,16 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstage:
-        """Adds a stateful `MapUnstage` op.
+        """Builds the stateful op `MapUnstage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -18929,15 +18974,15 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstageNoKey:
-        """Adds a stateful `MapUnstageNoKey` op.
+        """Builds the stateful op `MapUnstageNoKey`.
 
         Args:
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             key: A tensor of int64.
@@ -18957,15 +19002,15 @@ class Ops(BaseOps):
         grad_b: bool = False,
         name: str | None = None,
     ) -> MatMul[T_Number6]:
-        """Adds a `MatMul` op.
+        """Builds the op `MatMul`.
 
         Args:
             a: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            grad_a: A bool.
-            grad_b: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            grad_a: A bool. Default: False.
+            grad_b: A bool. Default: False.
 
         Outputs:
             product: A tensor of dtype `T`.
@@ -18980,7 +19025,7 @@ class Ops(BaseOps):
     def matching_files(
         self, pattern: OperandLike[String], *, name: str | None = None
     ) -> MatchingFiles:
-        """Adds a `MatchingFiles` op.
+        """Builds the op `MatchingFiles`.
 
         Args:
             pattern: A tensor of string.
@@ -18994,7 +19039,7 @@ class Ops(BaseOps):
     def matching_files_dataset(
         self, patterns: OperandLike[String], *, name: str | None = None
     ) -> MatchingFilesDataset:
-        """Adds a stateful `MatchingFilesDataset` op.
+        """Builds the stateful op `MatchingFilesDataset`.
 
         Args:
             patterns: A tensor of string.
@@ -19013,7 +19058,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixBandPart[T_Any]:
-        """Adds a `MatrixBandPart` op.
+        """Builds the op `MatrixBandPart`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19033,7 +19078,7 @@ class Ops(BaseOps):
     def matrix_determinant(
         self, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> MatrixDeterminant[T_FloatComplex2]:
-        """Adds a `MatrixDeterminant` op.
+        """Builds the op `MatrixDeterminant`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19050,7 +19095,7 @@ class Ops(BaseOps):
     def matrix_diag(
         self, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiag[T_Any]:
-        """Adds a `MatrixDiag` op.
+        """Builds the op `MatrixDiag`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -19067,7 +19112,7 @@ class Ops(BaseOps):
     def matrix_diag_part(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiagPart[T_Any]:
-        """Adds a `MatrixDiagPart` op.
+        """Builds the op `MatrixDiagPart`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19089,7 +19134,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixDiagPartV2[T_Any]:
-        """Adds a `MatrixDiagPartV2` op.
+        """Builds the op `MatrixDiagPartV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19116,13 +19161,14 @@ class Ops(BaseOps):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagPartV3[T_Any]:
-        """Adds a `MatrixDiagPartV3` op.
+        """Builds the op `MatrixDiagPartV3`.
 
         Args:
             input: A tensor of dtype `T`.
             k: A tensor of int32.
             padding_value: A tensor of dtype `T`.
-            align: A string.
+            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
+                Default: "RIGHT_LEFT".
 
         Outputs:
             diagonal: A tensor of dtype `T`.
@@ -19143,7 +19189,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixDiagV2[T_Any]:
-        """Adds a `MatrixDiagV2` op.
+        """Builds the op `MatrixDiagV2`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -19174,7 +19220,7 @@ class Ops(BaseOps):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagV3[T_Any]:
-        """Adds a `MatrixDiagV3` op.
+        """Builds the op `MatrixDiagV3`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -19182,7 +19228,8 @@ class Ops(BaseOps):
             num_rows: A tensor of int32.
             num_cols: A tensor of int32.
             padding_value: A tensor of dtype `T`.
-            align: A string.
+            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
+                Default: "RIGHT_LEFT".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19197,7 +19244,7 @@ class Ops(BaseOps):
     def matrix_exponential(
         self, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> MatrixExponential[T_FloatComplex2]:
-        """Adds a `MatrixExponential` op.
+        """Builds the op `MatrixExponential`.
 
         Removed in GraphDef version 27.
 
@@ -19220,11 +19267,11 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixInverse[T_FloatComplex2]:
-        """Adds a `MatrixInverse` op.
+        """Builds the op `MatrixInverse`.
 
         Args:
             input: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19238,7 +19285,7 @@ class Ops(BaseOps):
     def matrix_logarithm(
         self, input: OperandLike[T_Complex], *, name: str | None = None
     ) -> MatrixLogarithm[T_Complex]:
-        """Adds a `MatrixLogarithm` op.
+        """Builds the op `MatrixLogarithm`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19259,7 +19306,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixSetDiag[T_Any]:
-        """Adds a `MatrixSetDiag` op.
+        """Builds the op `MatrixSetDiag`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19282,7 +19329,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixSetDiagV2[T_Any]:
-        """Adds a `MatrixSetDiagV2` op.
+        """Builds the op `MatrixSetDiagV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19309,13 +19356,14 @@ class Ops(BaseOps):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixSetDiagV3[T_Any]:
-        """Adds a `MatrixSetDiagV3` op.
+        """Builds the op `MatrixSetDiagV3`.
 
         Args:
             input: A tensor of dtype `T`.
             diagonal: A tensor of dtype `T`.
             k: A tensor of int32.
-            align: A string.
+            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
+                Default: "RIGHT_LEFT".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19334,12 +19382,12 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixSolve[T_FloatComplex2]:
-        """Adds a `MatrixSolve` op.
+        """Builds the op `MatrixSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19359,13 +19407,13 @@ class Ops(BaseOps):
         fast: bool = True,
         name: str | None = None,
     ) -> MatrixSolveLs[T_FloatComplex2]:
-        """Adds a `MatrixSolveLs` op.
+        """Builds the op `MatrixSolveLs`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
             l2_regularizer: A tensor of float64.
-            fast: A bool.
+            fast: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19379,7 +19427,7 @@ class Ops(BaseOps):
     def matrix_square_root(
         self, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> MatrixSquareRoot[T_FloatComplex2]:
-        """Adds a `MatrixSquareRoot` op.
+        """Builds the op `MatrixSquareRoot`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19402,13 +19450,13 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixTriangularSolve[T_FloatComplex]:
-        """Adds a `MatrixTriangularSolve` op.
+        """Builds the op `MatrixTriangularSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19427,12 +19475,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Max[T_Real8]:
-        """Adds a `Max` op.
+        """Builds the op `Max`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19454,7 +19502,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MaxIntraOpParallelismDataset:
-        """Adds a `MaxIntraOpParallelismDataset` op.
+        """Builds the op `MaxIntraOpParallelismDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -19479,15 +19527,15 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPool[T_Real9]:
-        """Adds a `MaxPool` op.
+        """Builds the op `MaxPool`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19509,14 +19557,14 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3D[T_Float4]:
-        """Adds a `MaxPool3D` op.
+        """Builds the op `MaxPool3D`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19539,7 +19587,7 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGrad[T_Float4]:
-        """Adds a `MaxPool3DGrad` op.
+        """Builds the op `MaxPool3DGrad`.
 
         Args:
             orig_input: A tensor of dtype `TInput`.
@@ -19547,8 +19595,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19572,7 +19620,7 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGradGrad[T_Real]:
-        """Adds a `MaxPool3DGradGrad` op.
+        """Builds the op `MaxPool3DGradGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -19580,8 +19628,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19606,7 +19654,7 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGrad[T_Real]:
-        """Adds a `MaxPoolGrad` op.
+        """Builds the op `MaxPoolGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -19614,9 +19662,9 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19640,7 +19688,7 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGrad[T_Real]:
-        """Adds a `MaxPoolGradGrad` op.
+        """Builds the op `MaxPoolGradGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -19648,8 +19696,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19673,7 +19721,7 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGradV2[T_Real]:
-        """Adds a `MaxPoolGradGradV2` op.
+        """Builds the op `MaxPoolGradGradV2`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -19681,8 +19729,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             ksize: A tensor of int32.
             strides: A tensor of int32.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19706,7 +19754,7 @@ class Ops(BaseOps):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradGradWithArgmax[T_Real]:
-        """Adds a `MaxPoolGradGradWithArgmax` op.
+        """Builds the op `MaxPoolGradGradWithArgmax`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19714,8 +19762,8 @@ class Ops(BaseOps):
             argmax: A tensor of dtype `Targmax`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            include_batch_in_index: A bool.
+            padding: A string: "SAME", "VALID".
+            include_batch_in_index: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19740,7 +19788,7 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradV2[T_Real]:
-        """Adds a `MaxPoolGradV2` op.
+        """Builds the op `MaxPoolGradV2`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -19748,8 +19796,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             ksize: A tensor of int32.
             strides: A tensor of int32.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19773,7 +19821,7 @@ class Ops(BaseOps):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradWithArgmax[T_Real]:
-        """Adds a `MaxPoolGradWithArgmax` op.
+        """Builds the op `MaxPoolGradWithArgmax`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -19781,8 +19829,8 @@ class Ops(BaseOps):
             argmax: A tensor of dtype `Targmax`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            include_batch_in_index: A bool.
+            padding: A string: "SAME", "VALID".
+            include_batch_in_index: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19805,14 +19853,14 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolV2[T_Real9]:
-        """Adds a `MaxPoolV2` op.
+        """Builds the op `MaxPoolV2`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A tensor of int32.
             strides: A tensor of int32.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19835,15 +19883,15 @@ class Ops(BaseOps):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolWithArgmax[T_Real, Targmax_Int2]:
-        """Adds a `MaxPoolWithArgmax` op.
+        """Builds the op `MaxPoolWithArgmax`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            Targmax: A dtype: int32, int64.
-            include_batch_in_index: A bool.
+            padding: A string: "SAME", "VALID".
+            Targmax: A dtype: int32, int64. Default: Int64.
+            include_batch_in_index: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19859,7 +19907,7 @@ class Ops(BaseOps):
     def maximum(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Maximum[T_Real]:
-        """Adds a `Maximum` op.
+        """Builds the op `Maximum`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -19883,12 +19931,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Mean[T_Number]:
-        """Adds a `Mean` op.
+        """Builds the op `Mean`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -19903,9 +19951,9 @@ class Ops(BaseOps):
         """
 
     def merge(
-        self, inputs: Sequence[OperandLike[T_Any]], *, name: str | None = None
+        self, inputs: Sequence[Operand[T_Any] | TensorLike], *, name: str | None = None
     ) -> Merge[T_Any]:
-        """Adds a `Merge` op.
+        """Builds the op `Merge`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -19929,13 +19977,13 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> MergeDedupData:
-        """Adds a `MergeDedupData` op.
+        """Builds the op `MergeDedupData`.
 
         Args:
             integer_tensor: A tensor of dtype `integer_type`.
             float_tensor: A tensor of dtype `float_type`.
             tuple_mask: A string.
-            config: A string.
+            config: A string. Default: \"\".
 
         Outputs:
             output: A tensor of variant.
@@ -19948,9 +19996,9 @@ class Ops(BaseOps):
         """
 
     def merge_summary(
-        self, inputs: Sequence[OperandLike[String]], *, name: str | None = None
+        self, inputs: Sequence[Operand[String] | TensorLike], *, name: str | None = None
     ) -> MergeSummary:
-        """Adds a `MergeSummary` op.
+        """Builds the op `MergeSummary`.
 
         Args:
             inputs: A list of `N` tensors of string, at least 1.
@@ -19970,13 +20018,13 @@ class Ops(BaseOps):
         allow_missing_files: bool = False,
         name: str | None = None,
     ) -> MergeV2Checkpoints:
-        """Adds a stateful `MergeV2Checkpoints` op.
+        """Builds the stateful op `MergeV2Checkpoints`.
 
         Args:
             checkpoint_prefixes: A tensor of string.
             destination_prefix: A tensor of string.
-            delete_old_dirs: A bool.
-            allow_missing_files: A bool.
+            delete_old_dirs: A bool. Default: True.
+            allow_missing_files: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MergeV2Checkpoints
         """
@@ -19992,15 +20040,15 @@ class Ops(BaseOps):
         dct_coefficient_count: int = 13,
         name: str | None = None,
     ) -> Mfcc:
-        """Adds a `Mfcc` op.
+        """Builds the op `Mfcc`.
 
         Args:
             spectrogram: A tensor of float32.
             sample_rate: A tensor of int32.
-            upper_frequency_limit: A float.
-            lower_frequency_limit: A float.
-            filterbank_channel_count: An int.
-            dct_coefficient_count: An int.
+            upper_frequency_limit: A float. Default: 4000.0.
+            lower_frequency_limit: A float. Default: 20.0.
+            filterbank_channel_count: An int. Default: 40.
+            dct_coefficient_count: An int. Default: 13.
 
         Outputs:
             output: A tensor of float32.
@@ -20016,12 +20064,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Min[T_Real8]:
-        """Adds a `Min` op.
+        """Builds the op `Min`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -20037,7 +20085,7 @@ class Ops(BaseOps):
     def minimum(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Minimum[T_Real]:
-        """Adds a `Minimum` op.
+        """Builds the op `Minimum`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -20061,12 +20109,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MirrorPad[T_Any]:
-        """Adds a `MirrorPad` op.
+        """Builds the op `MirrorPad`.
 
         Args:
             input: A tensor of dtype `T`.
             paddings: A tensor of dtype `Tpaddings`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -20086,12 +20134,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MirrorPadGrad[T_Any]:
-        """Adds a `MirrorPadGrad` op.
+        """Builds the op `MirrorPadGrad`.
 
         Args:
             input: A tensor of dtype `T`.
             paddings: A tensor of dtype `Tpaddings`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -20105,13 +20153,13 @@ class Ops(BaseOps):
 
     def mlir_passthrough_op(
         self,
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         mlir_module: str | bytes,
         Toutputs: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> MlirPassthroughOp:
-        """Adds a `MlirPassthroughOp` op.
+        """Builds the op `MlirPassthroughOp`.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -20134,7 +20182,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Mod[T_Real3]:
-        """Adds a `Mod` op.
+        """Builds the op `Mod`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -20160,15 +20208,15 @@ class Ops(BaseOps):
         ram_budget: int = 0,
         name: str | None = None,
     ) -> ModelDataset:
-        """Adds a `ModelDataset` op.
+        """Builds the op `ModelDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            algorithm: An int.
-            cpu_budget: An int.
-            ram_budget: An int.
+            algorithm: An int. Default: 0.
+            cpu_budget: An int. Default: 0.
+            ram_budget: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -20183,7 +20231,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Mul[T_Number2]:
-        """Adds a `Mul` op.
+        """Builds the op `Mul`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -20206,7 +20254,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MulNoNan[T_FloatComplex]:
-        """Adds a `MulNoNan` op.
+        """Builds the op `MulNoNan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -20231,7 +20279,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MultiDeviceIterator:
-        """Adds a stateful `MultiDeviceIterator` op.
+        """Builds the stateful op `MultiDeviceIterator`.
 
         Args:
             devices: A list of strings, at least 1.
@@ -20254,12 +20302,12 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> MultiDeviceIteratorFromStringHandle:
-        """Adds a stateful `MultiDeviceIteratorFromStringHandle` op.
+        """Builds the stateful op `MultiDeviceIteratorFromStringHandle`.
 
         Args:
             string_handle: A tensor of string.
-            output_types: A list of dtypes.
-            output_shapes: A list of shapes.
+            output_types: A list of dtypes. Default: ().
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             multi_device_iterator: A tensor of resource.
@@ -20277,7 +20325,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorGetNextFromShard:
-        """Adds a stateful `MultiDeviceIteratorGetNextFromShard` op.
+        """Builds the stateful op `MultiDeviceIteratorGetNextFromShard`.
 
         Args:
             multi_device_iterator: A tensor of resource.
@@ -20300,7 +20348,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorInit:
-        """Adds a stateful `MultiDeviceIteratorInit` op.
+        """Builds the stateful op `MultiDeviceIteratorInit`.
 
         Args:
             dataset: A tensor of variant.
@@ -20316,7 +20364,7 @@ class Ops(BaseOps):
     def multi_device_iterator_to_string_handle(
         self, multi_device_iterator: Operand[Resource], *, name: str | None = None
     ) -> MultiDeviceIteratorToStringHandle:
-        """Adds a stateful `MultiDeviceIteratorToStringHandle` op.
+        """Builds the stateful op `MultiDeviceIteratorToStringHandle`.
 
         Args:
             multi_device_iterator: A tensor of resource.
@@ -20337,14 +20385,14 @@ class Ops(BaseOps):
         output_dtype: type[Output_dtype_Int | Int64] = Int64,
         name: str | None = None,
     ) -> Multinomial[Output_dtype_Int]:
-        """Adds a stateful `Multinomial` op.
+        """Builds the stateful op `Multinomial`.
 
         Args:
             logits: A tensor of dtype `T`.
             num_samples: A tensor of int32.
-            seed: An int.
-            seed2: An int.
-            output_dtype: A dtype: int32, int64.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            output_dtype: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -20369,17 +20417,17 @@ class Ops(BaseOps):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTable:
-        """Adds a stateful `MutableDenseHashTable` op.
+        """Builds the stateful op `MutableDenseHashTable`.
 
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
-            initial_num_buckets: An int.
-            max_load_factor: A float.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
+            initial_num_buckets: An int. Default: 131072.
+            max_load_factor: A float. Default: 0.8.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -20404,18 +20452,18 @@ class Ops(BaseOps):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTableV2:
-        """Adds a stateful `MutableDenseHashTableV2` op.
+        """Builds the stateful op `MutableDenseHashTableV2`.
 
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             deleted_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
-            initial_num_buckets: An int.
-            max_load_factor: A float.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
+            initial_num_buckets: An int. Default: 131072.
+            max_load_factor: A float. Default: 0.8.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -20436,14 +20484,14 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTable:
-        """Adds a stateful `MutableHashTable` op.
+        """Builds the stateful op `MutableHashTable`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -20462,15 +20510,15 @@ class Ops(BaseOps):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensors:
-        """Adds a stateful `MutableHashTableOfTensors` op.
+        """Builds the stateful op `MutableHashTableOfTensors`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -20489,15 +20537,15 @@ class Ops(BaseOps):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensorsV2:
-        """Adds a stateful `MutableHashTableOfTensorsV2` op.
+        """Builds the stateful op `MutableHashTableOfTensorsV2`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A tensor of resource.
@@ -20515,14 +20563,14 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTableV2:
-        """Adds a stateful `MutableHashTableV2` op.
+        """Builds the stateful op `MutableHashTableV2`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -20533,7 +20581,7 @@ class Ops(BaseOps):
     def mutex_lock(
         self, mutex: Operand[Resource], *, name: str | None = None
     ) -> MutexLock:
-        """Adds a stateful `MutexLock` op.
+        """Builds the stateful op `MutexLock`.
 
         Args:
             mutex: A tensor of resource.
@@ -20551,11 +20599,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MutexV2:
-        """Adds a stateful `MutexV2` op.
+        """Builds the stateful op `MutexV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             resource: A tensor of resource.
@@ -20572,11 +20620,11 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NcclAllReduce[T_Real4]:
-        """Adds a stateful `NcclAllReduce` op.
+        """Builds the stateful op `NcclAllReduce`.
 
         Args:
             input: A tensor of dtype `T`.
-            reduction: A string.
+            reduction: A string: "min", "max", "prod", "sum".
             num_devices: An int.
             shared_name: A string.
 
@@ -20596,7 +20644,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NcclBroadcast[T_Real4]:
-        """Adds a stateful `NcclBroadcast` op.
+        """Builds the stateful op `NcclBroadcast`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -20613,16 +20661,16 @@ class Ops(BaseOps):
 
     def nccl_reduce(
         self,
-        input: Sequence[OperandLike[T_Real4]],
+        input: Sequence[Operand[T_Real4] | TensorLike],
         reduction: Literal["min", "max", "prod", "sum"],
         *,
         name: str | None = None,
     ) -> NcclReduce[T_Real4]:
-        """Adds a stateful `NcclReduce` op.
+        """Builds the stateful op `NcclReduce`.
 
         Args:
             input: A list of `num_devices` tensors of dtype `T`, at least 1.
-            reduction: A string.
+            reduction: A string: "min", "max", "prod", "sum".
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -20636,7 +20684,7 @@ class Ops(BaseOps):
     def ndtri(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ndtri[T_Float]:
-        """Adds a `Ndtri` op.
+        """Builds the op `Ndtri`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -20658,7 +20706,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NearestNeighbors:
-        """Adds a `NearestNeighbors` op.
+        """Builds the op `NearestNeighbors`.
 
         Args:
             points: A tensor of float32.
@@ -20675,7 +20723,7 @@ class Ops(BaseOps):
     def neg(
         self, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Neg[T_Number3]:
-        """Adds a `Neg` op.
+        """Builds the op `Neg`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -20703,7 +20751,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NegTrain:
-        """Adds a stateful `NegTrain` op.
+        """Builds the stateful op `NegTrain`.
 
         Removed in GraphDef version 19.
 
@@ -20726,7 +20774,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NextAfter[T_Float2]:
-        """Adds a `NextAfter` op.
+        """Builds the op `NextAfter`.
 
         Args:
             x1: A tensor of dtype `T`.
@@ -20744,7 +20792,7 @@ class Ops(BaseOps):
     def next_iteration(
         self, data: OperandLike[T_Any], *, name: str | None = None
     ) -> NextIteration[T_Any]:
-        """Adds a `NextIteration` op.
+        """Builds the op `NextIteration`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -20759,7 +20807,7 @@ class Ops(BaseOps):
         """
 
     def no_op(self, *, name: str | None = None) -> NoOp:
-        """Adds a `NoOp` op.
+        """Builds the op `NoOp`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NoOp
         """
@@ -20771,11 +20819,11 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any3 | Int64] = Int64,
         name: str | None = None,
     ) -> NonDeterministicInts[Dtype_Any3]:
-        """Adds a stateful `NonDeterministicInts` op.
+        """Builds the stateful op `NonDeterministicInts`.
 
         Args:
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -20795,13 +20843,13 @@ class Ops(BaseOps):
         iou_threshold: float = 0.5,
         name: str | None = None,
     ) -> NonMaxSuppression:
-        """Adds a `NonMaxSuppression` op.
+        """Builds the op `NonMaxSuppression`.
 
         Args:
             boxes: A tensor of float32.
             scores: A tensor of float32.
             max_output_size: A tensor of int32.
-            iou_threshold: A float.
+            iou_threshold: A float. Default: 0.5.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -20818,7 +20866,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV2:
-        """Adds a `NonMaxSuppressionV2` op.
+        """Builds the op `NonMaxSuppressionV2`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -20846,7 +20894,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV3:
-        """Adds a `NonMaxSuppressionV3` op.
+        """Builds the op `NonMaxSuppressionV3`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -20876,7 +20924,7 @@ class Ops(BaseOps):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV4:
-        """Adds a `NonMaxSuppressionV4` op.
+        """Builds the op `NonMaxSuppressionV4`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -20884,7 +20932,7 @@ class Ops(BaseOps):
             max_output_size: A tensor of int32.
             iou_threshold: A tensor of dtype `T_threshold`.
             score_threshold: A tensor of dtype `T_threshold`.
-            pad_to_max_output_size: A bool.
+            pad_to_max_output_size: A bool. Default: False.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -20909,7 +20957,7 @@ class Ops(BaseOps):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV5[T_Float3]:
-        """Adds a `NonMaxSuppressionV5` op.
+        """Builds the op `NonMaxSuppressionV5`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -20918,7 +20966,7 @@ class Ops(BaseOps):
             iou_threshold: A tensor of dtype `T`.
             score_threshold: A tensor of dtype `T`.
             soft_nms_sigma: A tensor of dtype `T`.
-            pad_to_max_output_size: A bool.
+            pad_to_max_output_size: A bool. Default: False.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -20941,7 +20989,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionWithOverlaps:
-        """Adds a `NonMaxSuppressionWithOverlaps` op.
+        """Builds the op `NonMaxSuppressionWithOverlaps`.
 
         Args:
             overlaps: A tensor of float32.
@@ -20964,7 +21012,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonSerializableDataset:
-        """Adds a `NonSerializableDataset` op.
+        """Builds the op `NonSerializableDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -20985,12 +21033,12 @@ class Ops(BaseOps):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> NotEqual:
-        """Adds a `NotEqual` op.
+        """Builds the op `NotEqual`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            incompatible_shape_error: A bool.
+            incompatible_shape_error: A bool. Default: True.
 
         Outputs:
             z: A tensor of bool.
@@ -21009,12 +21057,12 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> NthElement[T_Real]:
-        """Adds a `NthElement` op.
+        """Builds the op `NthElement`.
 
         Args:
             input: A tensor of dtype `T`.
             n: A tensor of int32.
-            reverse: A bool.
+            reverse: A bool. Default: False.
 
         Outputs:
             values: A tensor of dtype `T`.
@@ -21036,14 +21084,14 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> OneHot[T_Any]:
-        """Adds an `OneHot` op.
+        """Builds the op `OneHot`.
 
         Args:
             indices: A tensor of dtype `TI`.
             depth: A tensor of int32.
             on_value: A tensor of dtype `T`.
             off_value: A tensor of dtype `T`.
-            axis: An int.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -21065,14 +21113,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OneShotIterator:
-        """Adds a stateful `OneShotIterator` op.
+        """Builds the stateful op `OneShotIterator`.
 
         Args:
             dataset_factory: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -21083,7 +21131,7 @@ class Ops(BaseOps):
     def ones_like(
         self, x: OperandLike[T_NumberBool2], *, name: str | None = None
     ) -> OnesLike[T_NumberBool2]:
-        """Adds an `OnesLike` op.
+        """Builds the op `OnesLike`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -21108,14 +21156,14 @@ class Ops(BaseOps):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDataset:
-        """Adds an `OptimizeDataset` op.
+        """Builds the op `OptimizeDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             optimizations: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            optimization_configs: A list of strings.
+            optimization_configs: A list of strings. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -21135,7 +21183,7 @@ class Ops(BaseOps):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDatasetV2:
-        """Adds an `OptimizeDatasetV2` op.
+        """Builds the op `OptimizeDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21144,7 +21192,7 @@ class Ops(BaseOps):
             optimizations_default: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            optimization_configs: A list of strings.
+            optimization_configs: A list of strings. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -21153,9 +21201,12 @@ class Ops(BaseOps):
         """
 
     def optional_from_value(
-        self, components: Sequence[OperandLike[_Any]], *, name: str | None = None
+        self,
+        components: Sequence[Operand[_Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> OptionalFromValue:
-        """Adds an `OptionalFromValue` op.
+        """Builds the op `OptionalFromValue`.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
@@ -21177,7 +21228,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> OptionalGetValue:
-        """Adds an `OptionalGetValue` op.
+        """Builds the op `OptionalGetValue`.
 
         Args:
             optional: A tensor of variant.
@@ -21193,7 +21244,7 @@ class Ops(BaseOps):
     def optional_has_value(
         self, optional: Operand[Variant], *, name: str | None = None
     ) -> OptionalHasValue:
-        """Adds an `OptionalHasValue` op.
+        """Builds the op `OptionalHasValue`.
 
         Args:
             optional: A tensor of variant.
@@ -21205,7 +21256,7 @@ class Ops(BaseOps):
         """
 
     def optional_none(self, *, name: str | None = None) -> OptionalNone:
-        """Adds an `OptionalNone` op.
+        """Builds the op `OptionalNone`.
 
         Outputs:
             optional: A tensor of variant.
@@ -21223,14 +21274,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> OptionsDataset:
-        """Adds an `OptionsDataset` op.
+        """Builds the op `OptionsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             serialized_options: A string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21248,14 +21299,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapClear:
-        """Adds a stateful `OrderedMapClear` op.
+        """Builds the stateful op `OrderedMapClear`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OrderedMapClear
         """
@@ -21270,14 +21321,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapIncompleteSize:
-        """Adds a stateful `OrderedMapIncompleteSize` op.
+        """Builds the stateful op `OrderedMapIncompleteSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -21297,16 +21348,16 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapPeek:
-        """Adds a stateful `OrderedMapPeek` op.
+        """Builds the stateful op `OrderedMapPeek`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -21324,14 +21375,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapSize:
-        """Adds a stateful `OrderedMapSize` op.
+        """Builds the stateful op `OrderedMapSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -21343,7 +21394,7 @@ class Ops(BaseOps):
         self,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[OperandLike[_Any]],
+        values: Sequence[Operand[_Any] | TensorLike],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -21352,17 +21403,17 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapStage:
-        """Adds a stateful `OrderedMapStage` op.
+        """Builds the stateful op `OrderedMapStage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -21382,16 +21433,16 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstage:
-        """Adds a stateful `OrderedMapUnstage` op.
+        """Builds the stateful op `OrderedMapUnstage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -21410,15 +21461,15 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstageNoKey:
-        """Adds a stateful `OrderedMapUnstageNoKey` op.
+        """Builds the stateful op `OrderedMapUnstageNoKey`.
 
         Args:
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             key: A tensor of int64.
@@ -21435,12 +21486,12 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeue[Dtype_Any]:
-        """Adds a stateful `OutfeedDequeue` op.
+        """Builds the stateful op `OutfeedDequeue`.
 
         Args:
             dtype: A dtype.
             shape: A shape.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -21456,12 +21507,12 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeueTuple:
-        """Adds a stateful `OutfeedDequeueTuple` op.
+        """Builds the stateful op `OutfeedDequeueTuple`.
 
         Args:
             dtypes: A list of dtypes, at least 1.
             shapes: A list of shapes.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         Outputs:
             outputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -21477,7 +21528,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueTupleV2:
-        """Adds a stateful `OutfeedDequeueTupleV2` op.
+        """Builds the stateful op `OutfeedDequeueTupleV2`.
 
         Args:
             device_ordinal: A tensor of int32.
@@ -21498,7 +21549,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueV2[Dtype_Any]:
-        """Adds a stateful `OutfeedDequeueV2` op.
+        """Builds the stateful op `OutfeedDequeueV2`.
 
         Args:
             device_ordinal: A tensor of int32.
@@ -21514,7 +21565,7 @@ class Ops(BaseOps):
     def outfeed_enqueue(
         self, input: OperandLike[Dtype_Any], *, name: str | None = None
     ) -> OutfeedEnqueue:
-        """Adds a stateful `OutfeedEnqueue` op.
+        """Builds the stateful op `OutfeedEnqueue`.
 
         Args:
             input: A tensor of dtype `dtype`.
@@ -21526,9 +21577,9 @@ class Ops(BaseOps):
         """
 
     def outfeed_enqueue_tuple(
-        self, inputs: Sequence[OperandLike[_Any]], *, name: str | None = None
+        self, inputs: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> OutfeedEnqueueTuple:
-        """Adds a stateful `OutfeedEnqueueTuple` op.
+        """Builds the stateful op `OutfeedEnqueueTuple`.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -21541,16 +21592,16 @@ class Ops(BaseOps):
 
     def pack(
         self,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         *,
         axis: int = 0,
         name: str | None = None,
     ) -> Pack[T_Any]:
-        """Adds a `Pack` op.
+        """Builds the op `Pack`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
-            axis: An int.
+            axis: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -21568,7 +21619,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Pad[T_Any]:
-        """Adds a `Pad` op.
+        """Builds the op `Pad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -21592,7 +21643,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PadV2[T_Any]:
-        """Adds a `PadV2` op.
+        """Builds the op `PadV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -21613,14 +21664,14 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[OperandLike[Int64]],
-        padding_values: Sequence[OperandLike[_Any]],
+        padded_shapes: Sequence[Operand[Int64] | TensorLike],
+        padding_values: Sequence[Operand[_Any] | TensorLike],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDataset:
-        """Adds a `PaddedBatchDataset` op.
+        """Builds the op `PaddedBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21628,7 +21679,7 @@ class Ops(BaseOps):
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21643,8 +21694,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[OperandLike[Int64]],
-        padding_values: Sequence[OperandLike[_Any]],
+        padded_shapes: Sequence[Operand[Int64] | TensorLike],
+        padding_values: Sequence[Operand[_Any] | TensorLike],
         drop_remainder: OperandLike[Bool],
         output_shapes: Sequence[ShapeLike | None],
         *,
@@ -21652,7 +21703,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDatasetV2:
-        """Adds a `PaddedBatchDatasetV2` op.
+        """Builds the op `PaddedBatchDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21661,8 +21712,8 @@ class Ops(BaseOps):
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             drop_remainder: A tensor of bool.
             output_shapes: A list of shapes, at least 1.
-            parallel_copy: A bool.
-            metadata: A string.
+            parallel_copy: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21683,14 +21734,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueue:
-        """Adds a stateful `PaddingFIFOQueue` op.
+        """Builds the stateful op `PaddingFIFOQueue`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -21708,14 +21759,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueueV2:
-        """Adds a stateful `PaddingFIFOQueueV2` op.
+        """Builds the stateful op `PaddingFIFOQueueV2`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -21737,7 +21788,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelBatchDataset:
-        """Adds a `ParallelBatchDataset` op.
+        """Builds the op `ParallelBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21746,9 +21797,9 @@ class Ops(BaseOps):
             drop_remainder: A tensor of bool.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            parallel_copy: A bool.
-            deterministic: A string.
-            metadata: A string.
+            parallel_copy: A bool. Default: False.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21758,12 +21809,12 @@ class Ops(BaseOps):
 
     def parallel_concat(
         self,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
     ) -> ParallelConcat[T_Any]:
-        """Adds a `ParallelConcat` op.
+        """Builds the op `ParallelConcat`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
@@ -21780,12 +21831,12 @@ class Ops(BaseOps):
 
     def parallel_dynamic_stitch(
         self,
-        indices: Sequence[OperandLike[Int32]],
-        data: Sequence[OperandLike[T_Any]],
+        indices: Sequence[Operand[Int32] | TensorLike],
+        data: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> ParallelDynamicStitch[T_Any]:
-        """Adds a `ParallelDynamicStitch` op.
+        """Builds the op `ParallelDynamicStitch`.
 
         Args:
             indices: A list of `N` tensors of int32, at least 1.
@@ -21803,7 +21854,7 @@ class Ops(BaseOps):
     def parallel_filter_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
@@ -21813,7 +21864,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelFilterDataset:
-        """Adds a `ParallelFilterDataset` op.
+        """Builds the op `ParallelFilterDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21822,8 +21873,8 @@ class Ops(BaseOps):
             predicate: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21837,7 +21888,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -21850,7 +21901,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDataset:
-        """Adds a `ParallelInterleaveDataset` op.
+        """Builds the op `ParallelInterleaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21863,7 +21914,7 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21877,7 +21928,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset_v2(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -21889,7 +21940,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV2:
-        """Adds a `ParallelInterleaveDatasetV2` op.
+        """Builds the op `ParallelInterleaveDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21900,8 +21951,8 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            sloppy: A bool.
-            metadata: A string.
+            sloppy: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21915,7 +21966,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset_v3(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -21927,7 +21978,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV3:
-        """Adds a `ParallelInterleaveDatasetV3` op.
+        """Builds the op `ParallelInterleaveDatasetV3`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21938,8 +21989,8 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21953,7 +22004,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset_v4(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -21967,7 +22018,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV4:
-        """Adds a `ParallelInterleaveDatasetV4` op.
+        """Builds the op `ParallelInterleaveDatasetV4`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -21980,8 +22031,8 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -21995,7 +22046,7 @@ class Ops(BaseOps):
     def parallel_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         num_parallel_calls: OperandLike[Int32],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
@@ -22007,7 +22058,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDataset:
-        """Adds a `ParallelMapDataset` op.
+        """Builds the op `ParallelMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -22016,10 +22067,10 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            sloppy: A bool.
-            preserve_cardinality: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            sloppy: A bool. Default: False.
+            preserve_cardinality: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -22033,7 +22084,7 @@ class Ops(BaseOps):
     def parallel_map_dataset_v2(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
@@ -22046,7 +22097,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDatasetV2:
-        """Adds a `ParallelMapDatasetV2` op.
+        """Builds the op `ParallelMapDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -22055,11 +22106,11 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            deterministic: A string.
-            preserve_cardinality: A bool.
-            use_unbounded_threadpool: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            deterministic: A string. Default: "default".
+            preserve_cardinality: A bool. Default: False.
+            use_unbounded_threadpool: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -22082,7 +22133,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> ParameterizedTruncatedNormal[Dtype_Float2]:
-        """Adds a stateful `ParameterizedTruncatedNormal` op.
+        """Builds the stateful op `ParameterizedTruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -22090,8 +22141,8 @@ class Ops(BaseOps):
             stdevs: A tensor of dtype `dtype`.
             minvals: A tensor of dtype `dtype`.
             maxvals: A tensor of dtype `dtype`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -22107,17 +22158,17 @@ class Ops(BaseOps):
         self,
         serialized: OperandLike[String],
         names: OperandLike[String],
-        sparse_keys: Sequence[OperandLike[String]],
-        dense_keys: Sequence[OperandLike[String]],
+        sparse_keys: Sequence[Operand[String] | TensorLike],
+        dense_keys: Sequence[Operand[String] | TensorLike],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> ParseExample:
-        """Adds a `ParseExample` op.
+        """Builds the op `ParseExample`.
 
         Args:
             serialized: A tensor of string.
@@ -22145,7 +22196,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -22160,7 +22211,7 @@ class Ops(BaseOps):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDataset:
-        """Adds a `ParseExampleDataset` op.
+        """Builds the op `ParseExampleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -22172,10 +22223,10 @@ class Ops(BaseOps):
             dense_shapes: A list of shapes.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            sloppy: A bool.
-            ragged_keys: A list of strings.
-            ragged_value_types: A list of dtypes: float32, int64, string.
-            ragged_split_types: A list of dtypes: int32, int64.
+            sloppy: A bool. Default: False.
+            ragged_keys: A list of strings. Default: ().
+            ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
+            ragged_split_types: A list of dtypes: int32, int64. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -22191,7 +22242,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -22206,7 +22257,7 @@ class Ops(BaseOps):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDatasetV2:
-        """Adds a `ParseExampleDatasetV2` op.
+        """Builds the op `ParseExampleDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -22218,10 +22269,10 @@ class Ops(BaseOps):
             dense_shapes: A list of shapes.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            ragged_keys: A list of strings.
-            ragged_value_types: A list of dtypes: float32, int64, string.
-            ragged_split_types: A list of dtypes: int32, int64.
+            deterministic: A string. Default: "default".
+            ragged_keys: A list of strings. Default: ().
+            ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
+            ragged_split_types: A list of dtypes: int32, int64. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -22240,7 +22291,7 @@ class Ops(BaseOps):
         dense_keys: OperandLike[String],
         ragged_keys: OperandLike[String],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         num_sparse: int,
         sparse_types: Sequence[type[Float32 | String | Int64]],
@@ -22250,7 +22301,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParseExampleV2:
-        """Adds a `ParseExampleV2` op.
+        """Builds the op `ParseExampleV2`.
 
         Args:
             serialized: A tensor of string.
@@ -22284,7 +22335,7 @@ class Ops(BaseOps):
         serialized: OperandLike[String],
         debug_name: OperandLike[String],
         context_dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         feature_list_dense_missing_assumed_empty: Sequence[str | bytes],
         context_sparse_keys: Sequence[str | bytes],
@@ -22303,7 +22354,7 @@ class Ops(BaseOps):
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExample:
-        """Adds a `ParseSequenceExample` op.
+        """Builds the op `ParseSequenceExample`.
 
         Args:
             serialized: A tensor of string.
@@ -22314,15 +22365,17 @@ class Ops(BaseOps):
             context_dense_keys: A list of strings.
             feature_list_sparse_keys: A list of strings.
             feature_list_dense_keys: A list of strings.
-            Ncontext_sparse: An int, at least 0.
-            Ncontext_dense: An int, at least 0.
-            Nfeature_list_sparse: An int, at least 0.
-            Nfeature_list_dense: An int, at least 0.
-            context_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_types: A list of dtypes: float32, int64, string.
-            context_dense_shapes: A list of shapes.
+            Ncontext_sparse: An int, at least 0. Default: 0.
+            Ncontext_dense: An int, at least 0. Default: 0.
+            Nfeature_list_sparse: An int, at least 0. Default: 0.
+            Nfeature_list_dense: An int, at least 0. Default: 0.
+            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
+            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
+                ().
+            context_dense_shapes: A list of shapes. Default: ().
             feature_list_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_shapes: A list of shapes.
+                Default: ().
+            feature_list_dense_shapes: A list of shapes. Default: ().
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -22358,7 +22411,7 @@ class Ops(BaseOps):
         feature_list_ragged_keys: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[Bool],
         context_dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         *,
         Ncontext_sparse: int = 0,
@@ -22375,7 +22428,7 @@ class Ops(BaseOps):
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExampleV2:
-        """Adds a `ParseSequenceExampleV2` op.
+        """Builds the op `ParseSequenceExampleV2`.
 
         Args:
             serialized: A tensor of string.
@@ -22388,18 +22441,23 @@ class Ops(BaseOps):
             feature_list_ragged_keys: A tensor of string.
             feature_list_dense_missing_assumed_empty: A tensor of bool.
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
-            Ncontext_sparse: An int, at least 0.
-            context_sparse_types: A list of dtypes: float32, int64, string.
+            Ncontext_sparse: An int, at least 0. Default: 0.
+            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
             context_ragged_value_types: A list of dtypes: float32, int64, string.
-            context_ragged_split_types: A list of dtypes: int32, int64.
-            context_dense_shapes: A list of shapes.
-            Nfeature_list_sparse: An int, at least 0.
-            Nfeature_list_dense: An int, at least 0.
-            feature_list_dense_types: A list of dtypes: float32, int64, string.
+                Default: ().
+            context_ragged_split_types: A list of dtypes: int32, int64. Default: ().
+            context_dense_shapes: A list of shapes. Default: ().
+            Nfeature_list_sparse: An int, at least 0. Default: 0.
+            Nfeature_list_dense: An int, at least 0. Default: 0.
+            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
+                ().
             feature_list_sparse_types: A list of dtypes: float32, int64, string.
+                Default: ().
             feature_list_ragged_value_types: A list of dtypes: float32, int64, string.
-            feature_list_ragged_split_types: A list of dtypes: int32, int64.
-            feature_list_dense_shapes: A list of shapes.
+                Default: ().
+            feature_list_ragged_split_types: A list of dtypes: int32, int64. Default:
+                ().
+            feature_list_dense_shapes: A list of shapes. Default: ().
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -22437,7 +22495,7 @@ class Ops(BaseOps):
         self,
         serialized: OperandLike[String],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         num_sparse: int,
         sparse_keys: Sequence[str | bytes],
@@ -22447,7 +22505,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParseSingleExample:
-        """Adds a `ParseSingleExample` op.
+        """Builds the op `ParseSingleExample`.
 
         Args:
             serialized: A tensor of string.
@@ -22474,12 +22532,12 @@ class Ops(BaseOps):
         self,
         serialized: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[String],
-        context_sparse_keys: Sequence[OperandLike[String]],
-        context_dense_keys: Sequence[OperandLike[String]],
-        feature_list_sparse_keys: Sequence[OperandLike[String]],
-        feature_list_dense_keys: Sequence[OperandLike[String]],
+        context_sparse_keys: Sequence[Operand[String] | TensorLike],
+        context_dense_keys: Sequence[Operand[String] | TensorLike],
+        feature_list_sparse_keys: Sequence[Operand[String] | TensorLike],
+        feature_list_dense_keys: Sequence[Operand[String] | TensorLike],
         context_dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         debug_name: OperandLike[String],
         *,
@@ -22490,7 +22548,7 @@ class Ops(BaseOps):
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSingleSequenceExample:
-        """Adds a `ParseSingleSequenceExample` op.
+        """Builds the op `ParseSingleSequenceExample`.
 
         Args:
             serialized: A tensor of string.
@@ -22502,11 +22560,13 @@ class Ops(BaseOps):
             feature_list_dense_keys: A list of `Nfeature_list_dense` tensors of string.
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
             debug_name: A tensor of string.
-            context_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_types: A list of dtypes: float32, int64, string.
-            context_dense_shapes: A list of shapes.
+            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
+            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
+                ().
+            context_dense_shapes: A list of shapes. Default: ().
             feature_list_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_shapes: A list of shapes.
+                Default: ().
+            feature_list_dense_shapes: A list of shapes. Default: ().
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -22535,7 +22595,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParseTensor[Out_type_Any]:
-        """Adds a `ParseTensor` op.
+        """Builds the op `ParseTensor`.
 
         Args:
             serialized: A tensor of string.
@@ -22549,7 +22609,7 @@ class Ops(BaseOps):
 
     def partitioned_call(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -22558,15 +22618,15 @@ class Ops(BaseOps):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> PartitionedCall:
-        """Adds a `PartitionedCall` op.
+        """Builds the op `PartitionedCall`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string.
-            config_proto: A string.
-            executor_type: A string.
+            config: A string. Default: \"\".
+            config_proto: A string. Default: \"\".
+            executor_type: A string. Default: \"\".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -22584,11 +22644,11 @@ class Ops(BaseOps):
         shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> Placeholder[Dtype_Any]:
-        """Adds a `Placeholder` op.
+        """Builds the op `Placeholder`.
 
         Args:
             dtype: A dtype.
-            shape: A shape.
+            shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -22604,7 +22664,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PlaceholderV2[Dtype_Any]:
-        """Adds a `PlaceholderV2` op.
+        """Builds the op `PlaceholderV2`.
 
         Removed in GraphDef version 23; use Placeholder.
 
@@ -22625,7 +22685,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PlaceholderWithDefault[Dtype_Any]:
-        """Adds a `PlaceholderWithDefault` op.
+        """Builds the op `PlaceholderWithDefault`.
 
         Args:
             input: A tensor of dtype `dtype`.
@@ -22647,7 +22707,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Polygamma[T_Float2]:
-        """Adds a `Polygamma` op.
+        """Builds the op `Polygamma`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -22665,7 +22725,7 @@ class Ops(BaseOps):
     def population_count(
         self, x: OperandLike[T_Int2], *, name: str | None = None
     ) -> PopulationCount:
-        """Adds a `PopulationCount` op.
+        """Builds the op `PopulationCount`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -22686,7 +22746,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Pow[T_Number3]:
-        """Adds a `Pow` op.
+        """Builds the op `Pow`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -22715,17 +22775,17 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PrefetchDataset:
-        """Adds a `PrefetchDataset` op.
+        """Builds the op `PrefetchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            slack_period: An int.
-            legacy_autotune: A bool.
-            buffer_size_min: An int.
-            metadata: A string.
+            slack_period: An int. Default: 0.
+            legacy_autotune: A bool. Default: True.
+            buffer_size_min: An int. Default: 0.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -22741,12 +22801,12 @@ class Ops(BaseOps):
         layout: Sequence[int] = (),
         name: str | None = None,
     ) -> Prelinearize:
-        """Adds a `Prelinearize` op.
+        """Builds the op `Prelinearize`.
 
         Args:
             input: A tensor of dtype `dtype`.
-            shape: A shape.
-            layout: A list of ints.
+            shape: A shape. Default: ().
+            layout: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of variant.
@@ -22759,18 +22819,18 @@ class Ops(BaseOps):
 
     def prelinearize_tuple(
         self,
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
         name: str | None = None,
     ) -> PrelinearizeTuple:
-        """Adds a `PrelinearizeTuple` op.
+        """Builds the op `PrelinearizeTuple`.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
             shapes: A list of shapes.
-            layouts: A list of ints.
+            layouts: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of variant.
@@ -22788,11 +22848,11 @@ class Ops(BaseOps):
         message: str | bytes = "",
         name: str | None = None,
     ) -> PreventGradient[T_Any]:
-        """Adds a `PreventGradient` op.
+        """Builds the op `PreventGradient`.
 
         Args:
             input: A tensor of dtype `T`.
-            message: A string.
+            message: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -22806,21 +22866,21 @@ class Ops(BaseOps):
     def print(
         self,
         input: OperandLike[T_Any],
-        data: Sequence[OperandLike[_Any]],
+        data: Sequence[Operand[_Any] | TensorLike],
         *,
         message: str | bytes = "",
         first_n: int = -1,
         summarize: int = 3,
         name: str | None = None,
     ) -> Print[T_Any]:
-        """Adds a stateful `Print` op.
+        """Builds the stateful op `Print`.
 
         Args:
             input: A tensor of dtype `T`.
             data: A list of tensors of dtypes `U`.
-            message: A string.
-            first_n: An int.
-            summarize: An int.
+            message: A string. Default: \"\".
+            first_n: An int. Default: -1.
+            summarize: An int. Default: 3.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -22840,12 +22900,12 @@ class Ops(BaseOps):
         end: str | bytes = "\n",
         name: str | None = None,
     ) -> PrintV2:
-        """Adds a stateful `PrintV2` op.
+        """Builds the stateful op `PrintV2`.
 
         Args:
             input: A tensor of string.
-            output_stream: A string.
-            end: A string.
+            output_stream: A string. Default: "stderr".
+            end: A string. Default: "\\n".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PrintV2
         """
@@ -22860,14 +22920,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueue:
-        """Adds a stateful `PriorityQueue` op.
+        """Builds the stateful op `PriorityQueue`.
 
         Args:
             shapes: A list of shapes.
-            component_types: A list of dtypes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            component_types: A list of dtypes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -22885,14 +22945,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueueV2:
-        """Adds a stateful `PriorityQueueV2` op.
+        """Builds the stateful op `PriorityQueueV2`.
 
         Args:
             shapes: A list of shapes.
-            component_types: A list of dtypes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            component_types: A list of dtypes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -22909,7 +22969,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PrivateThreadPoolDataset:
-        """Adds a `PrivateThreadPoolDataset` op.
+        """Builds the op `PrivateThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -22931,12 +22991,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Prod[T_Number]:
-        """Adds a `Prod` op.
+        """Builds the op `Prod`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -22952,13 +23012,13 @@ class Ops(BaseOps):
 
     def py_func(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> PyFunc:
-        """Adds a stateful `PyFunc` op.
+        """Builds the stateful op `PyFunc`.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -22976,13 +23036,13 @@ class Ops(BaseOps):
 
     def py_func_stateless(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> PyFuncStateless:
-        """Adds a `PyFuncStateless` op.
+        """Builds the op `PyFuncStateless`.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -23005,11 +23065,11 @@ class Ops(BaseOps):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Qr[T_FloatComplex2]:
-        """Adds a `Qr` op.
+        """Builds the op `Qr`.
 
         Args:
             input: A tensor of dtype `T`.
-            full_matrices: A bool.
+            full_matrices: A bool. Default: False.
 
         Outputs:
             q: A tensor of dtype `T`.
@@ -23035,17 +23095,17 @@ class Ops(BaseOps):
         input_max: float = 0.0,
         name: str | None = None,
     ) -> QuantizeAndDequantize[T_Float]:
-        """Adds a `QuantizeAndDequantize` op.
+        """Builds the op `QuantizeAndDequantize`.
 
         Removed in GraphDef version 22; use QuantizeAndDequantizeV2.
 
         Args:
             input: A tensor of dtype `T`.
-            signed_input: A bool.
-            num_bits: An int.
-            range_given: A bool.
-            input_min: A float.
-            input_max: A float.
+            signed_input: A bool. Default: True.
+            num_bits: An int. Default: 8.
+            range_given: A bool. Default: False.
+            input_min: A float. Default: 0.0.
+            input_max: A float. Default: 0.0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -23070,18 +23130,18 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV2[T_Float]:
-        """Adds a `QuantizeAndDequantizeV2` op.
+        """Builds the op `QuantizeAndDequantizeV2`.
 
         Args:
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
-            signed_input: A bool.
-            num_bits: An int.
-            range_given: A bool.
-            round_mode: A string.
-            narrow_range: A bool.
-            axis: An int.
+            signed_input: A bool. Default: True.
+            num_bits: An int. Default: 8.
+            range_given: A bool. Default: False.
+            round_mode: A string: "HALF_TO_EVEN", "HALF_UP". Default: "HALF_TO_EVEN".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -23105,17 +23165,17 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV3[T_Float]:
-        """Adds a `QuantizeAndDequantizeV3` op.
+        """Builds the op `QuantizeAndDequantizeV3`.
 
         Args:
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
             num_bits: A tensor of int32.
-            signed_input: A bool.
-            range_given: A bool.
-            narrow_range: A bool.
-            axis: An int.
+            signed_input: A bool. Default: True.
+            range_given: A bool. Default: True.
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -23140,18 +23200,18 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4[T_Float]:
-        """Adds a `QuantizeAndDequantizeV4` op.
+        """Builds the op `QuantizeAndDequantizeV4`.
 
         Args:
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
-            signed_input: A bool.
-            num_bits: An int.
-            range_given: A bool.
-            round_mode: A string.
-            narrow_range: A bool.
-            axis: An int.
+            signed_input: A bool. Default: True.
+            num_bits: An int. Default: 8.
+            range_given: A bool. Default: False.
+            round_mode: A string: "HALF_TO_EVEN", "HALF_UP". Default: "HALF_TO_EVEN".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -23172,14 +23232,14 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4Grad[T_Float]:
-        """Adds a `QuantizeAndDequantizeV4Grad` op.
+        """Builds the op `QuantizeAndDequantizeV4Grad`.
 
         Args:
             gradients: A tensor of dtype `T`.
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
-            axis: An int.
+            axis: An int. Default: -1.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -23201,7 +23261,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizeDownAndShrinkRange[Out_type_Quantized3]:
-        """Adds a `QuantizeDownAndShrinkRange` op.
+        """Builds the op `QuantizeDownAndShrinkRange`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23236,18 +23296,20 @@ class Ops(BaseOps):
         ensure_minimum_range: float = 0.01,
         name: str | None = None,
     ) -> QuantizeV2[T_Quantized]:
-        """Adds a `QuantizeV2` op.
+        """Builds the op `QuantizeV2`.
 
         Args:
             input: A tensor of float32.
             min_range: A tensor of float32.
             max_range: A tensor of float32.
             T: A dtype: qint8, qint16, qint32, quint8, quint16.
-            mode: A string.
-            round_mode: A string.
-            narrow_range: A bool.
-            axis: An int.
-            ensure_minimum_range: A float.
+            mode: A string: "MIN_COMBINED", "MIN_FIRST", "SCALED". Default:
+                "MIN_COMBINED".
+            round_mode: A string: "HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN". Default:
+                "HALF_AWAY_FROM_ZERO".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
+            ensure_minimum_range: A float. Default: 0.01.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -23269,7 +23331,7 @@ class Ops(BaseOps):
         Toutput: type[Toutput_Quantized | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedAdd[Toutput_Quantized]:
-        """Adds a `QuantizedAdd` op.
+        """Builds the op `QuantizedAdd`.
 
         Args:
             x: A tensor of dtype `T1`.
@@ -23278,7 +23340,7 @@ class Ops(BaseOps):
             max_x: A tensor of float32.
             min_y: A tensor of float32.
             max_y: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -23303,7 +23365,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedAvgPool[T_Quantized]:
-        """Adds a `QuantizedAvgPool` op.
+        """Builds the op `QuantizedAvgPool`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -23311,7 +23373,7 @@ class Ops(BaseOps):
             max_input: A tensor of float32.
             ksize: A list of ints.
             strides: A list of ints.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -23347,7 +23409,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedBatchNormWithGlobalNormalization[Out_type_Quantized3]:
-        """Adds a `QuantizedBatchNormWithGlobalNormalization` op.
+        """Builds the op `QuantizedBatchNormWithGlobalNormalization`.
 
         Args:
             t: A tensor of dtype `Tinput`.
@@ -23392,7 +23454,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedBiasAdd[Out_type_Quantized3]:
-        """Adds a `QuantizedBiasAdd` op.
+        """Builds the op `QuantizedBiasAdd`.
 
         Args:
             input: A tensor of dtype `T1`.
@@ -23418,13 +23480,13 @@ class Ops(BaseOps):
     def quantized_concat(
         self,
         concat_dim: OperandLike[Int32],
-        values: Sequence[OperandLike[T_Any]],
-        input_mins: Sequence[OperandLike[Float32]],
-        input_maxes: Sequence[OperandLike[Float32]],
+        values: Sequence[Operand[T_Any] | TensorLike],
+        input_mins: Sequence[Operand[Float32] | TensorLike],
+        input_maxes: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> QuantizedConcat[T_Any]:
-        """Adds a `QuantizedConcat` op.
+        """Builds the op `QuantizedConcat`.
 
         Args:
             concat_dim: A tensor of int32.
@@ -23445,14 +23507,14 @@ class Ops(BaseOps):
 
     def quantized_concat_v2(
         self,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         axis: OperandLike[Tidx_Int],
-        input_mins: Sequence[OperandLike[Float32]],
-        input_maxes: Sequence[OperandLike[Float32]],
+        input_mins: Sequence[Operand[Float32] | TensorLike],
+        input_maxes: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:
-        """Adds a `QuantizedConcatV2` op.
+        """Builds the op `QuantizedConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -23487,7 +23549,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2D[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2D` op.
+        """Builds the op `QuantizedConv2D`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23497,9 +23559,9 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23529,7 +23591,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DAndRelu` op.
+        """Builds the op `QuantizedConv2DAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23539,10 +23601,10 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23574,7 +23636,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23586,10 +23648,10 @@ class Ops(BaseOps):
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23621,7 +23683,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRequantize[Out_type_Quantized4]:
-        """Adds a `QuantizedConv2DAndRequantize` op.
+        """Builds the op `QuantizedConv2DAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23633,10 +23695,10 @@ class Ops(BaseOps):
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23665,7 +23727,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2DPerChannel[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DPerChannel` op.
+        """Builds the op `QuantizedConv2DPerChannel`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23675,9 +23737,9 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23708,7 +23770,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBias[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DWithBias` op.
+        """Builds the op `QuantizedConv2DWithBias`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23719,10 +23781,10 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23753,7 +23815,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DWithBiasAndRelu` op.
+        """Builds the op `QuantizedConv2DWithBiasAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23764,10 +23826,10 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23800,7 +23862,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DWithBiasAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23813,10 +23875,10 @@ class Ops(BaseOps):
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23850,7 +23912,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRequantize[Out_type_Quantized4]:
-        """Adds a `QuantizedConv2DWithBiasAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23863,10 +23925,10 @@ class Ops(BaseOps):
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23903,7 +23965,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSignedSumAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23919,10 +23981,10 @@ class Ops(BaseOps):
             min_summand: A tensor of float32.
             max_summand: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -23956,7 +24018,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSumAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DWithBiasSumAndRelu` op.
+        """Builds the op `QuantizedConv2DWithBiasSumAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -23968,10 +24030,10 @@ class Ops(BaseOps):
             max_filter: A tensor of float32.
             summand: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -24007,7 +24069,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSumAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DWithBiasSumAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasSumAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -24023,10 +24085,10 @@ class Ops(BaseOps):
             min_summand: A tensor of float32.
             max_summand: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -24057,7 +24119,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2D[Out_type_Quantized2]:
-        """Adds a `QuantizedDepthwiseConv2D` op.
+        """Builds the op `QuantizedDepthwiseConv2D`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -24067,9 +24129,9 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -24099,7 +24161,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBias[Out_type_Quantized2]:
-        """Adds a `QuantizedDepthwiseConv2DWithBias` op.
+        """Builds the op `QuantizedDepthwiseConv2DWithBias`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -24110,9 +24172,9 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -24143,7 +24205,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBiasAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedDepthwiseConv2DWithBiasAndRelu` op.
+        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -24154,10 +24216,10 @@ class Ops(BaseOps):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -24190,7 +24252,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize` op.
+        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -24203,10 +24265,10 @@ class Ops(BaseOps):
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -24234,17 +24296,17 @@ class Ops(BaseOps):
         min_separation: float = 0.001,
         name: str | None = None,
     ) -> QuantizedInstanceNorm[T_Quantized]:
-        """Adds a `QuantizedInstanceNorm` op.
+        """Builds the op `QuantizedInstanceNorm`.
 
         Args:
             x: A tensor of dtype `T`.
             x_min: A tensor of float32.
             x_max: A tensor of float32.
-            output_range_given: A bool.
-            given_y_min: A float.
-            given_y_max: A float.
-            variance_epsilon: A float.
-            min_separation: A float.
+            output_range_given: A bool. Default: False.
+            given_y_min: A float. Default: 0.0.
+            given_y_max: A float. Default: 0.0.
+            variance_epsilon: A float. Default: 1e-05.
+            min_separation: A float. Default: 0.001.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -24272,7 +24334,7 @@ class Ops(BaseOps):
         Tactivation: type[QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16] = QUInt8,
         name: str | None = None,
     ) -> QuantizedMatMul[Toutput_Quantized]:
-        """Adds a `QuantizedMatMul` op.
+        """Builds the op `QuantizedMatMul`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -24281,10 +24343,11 @@ class Ops(BaseOps):
             max_a: A tensor of float32.
             min_b: A tensor of float32.
             max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            Tactivation: A dtype: qint8, qint16, qint32, quint8, quint16.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            Tactivation: A dtype: qint8, qint16, qint32, quint8, quint16. Default:
+                QUInt8.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -24314,7 +24377,7 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBias[Toutput_Quantized]:
-        """Adds a `QuantizedMatMulWithBias` op.
+        """Builds the op `QuantizedMatMulWithBias`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -24324,10 +24387,10 @@ class Ops(BaseOps):
             max_a: A tensor of float32.
             min_b: A tensor of float32.
             max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -24360,7 +24423,7 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndDequantize:
-        """Adds a `QuantizedMatMulWithBiasAndDequantize` op.
+        """Builds the op `QuantizedMatMulWithBiasAndDequantize`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -24373,9 +24436,9 @@ class Ops(BaseOps):
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             Toutput: A dtype: float32.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -24404,7 +24467,7 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRelu[Toutput_Quantized]:
-        """Adds a `QuantizedMatMulWithBiasAndRelu` op.
+        """Builds the op `QuantizedMatMulWithBiasAndRelu`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -24414,10 +24477,10 @@ class Ops(BaseOps):
             max_a: A tensor of float32.
             min_b: A tensor of float32.
             max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -24449,7 +24512,7 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndReluAndRequantize[Toutput_Quantized2]:
-        """Adds a `QuantizedMatMulWithBiasAndReluAndRequantize` op.
+        """Builds the op `QuantizedMatMulWithBiasAndReluAndRequantize`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -24461,10 +24524,10 @@ class Ops(BaseOps):
             max_b: A tensor of float32.
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -24497,7 +24560,7 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRequantize[Toutput_Quantized2]:
-        """Adds a `QuantizedMatMulWithBiasAndRequantize` op.
+        """Builds the op `QuantizedMatMulWithBiasAndRequantize`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -24509,10 +24572,10 @@ class Ops(BaseOps):
             max_b: A tensor of float32.
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -24538,7 +24601,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedMaxPool[T_Quantized]:
-        """Adds a `QuantizedMaxPool` op.
+        """Builds the op `QuantizedMaxPool`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -24546,7 +24609,7 @@ class Ops(BaseOps):
             max_input: A tensor of float32.
             ksize: A list of ints.
             strides: A list of ints.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -24571,7 +24634,7 @@ class Ops(BaseOps):
         Toutput: type[Toutput_Quantized | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedMul[Toutput_Quantized]:
-        """Adds a `QuantizedMul` op.
+        """Builds the op `QuantizedMul`.
 
         Args:
             x: A tensor of dtype `T1`.
@@ -24580,7 +24643,7 @@ class Ops(BaseOps):
             max_x: A tensor of float32.
             min_y: A tensor of float32.
             max_y: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -24603,13 +24666,13 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu[Out_type_Quantized]:
-        """Adds a `QuantizedRelu` op.
+        """Builds the op `QuantizedRelu`.
 
         Args:
             features: A tensor of dtype `Tinput`.
             min_features: A tensor of float32.
             max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -24631,13 +24694,13 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu6[Out_type_Quantized]:
-        """Adds a `QuantizedRelu6` op.
+        """Builds the op `QuantizedRelu6`.
 
         Args:
             features: A tensor of dtype `Tinput`.
             min_features: A tensor of float32.
             max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -24660,14 +24723,14 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedReluX[Out_type_Quantized]:
-        """Adds a `QuantizedReluX` op.
+        """Builds the op `QuantizedReluX`.
 
         Args:
             features: A tensor of dtype `Tinput`.
             max_value: A tensor of float32.
             min_features: A tensor of float32.
             max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -24689,7 +24752,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedReshape[T_Any]:
-        """Adds a `QuantizedReshape` op.
+        """Builds the op `QuantizedReshape`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -24720,15 +24783,15 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> QuantizedResizeBilinear[T_FloatQuantized]:
-        """Adds a `QuantizedResizeBilinear` op.
+        """Builds the op `QuantizedResizeBilinear`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
             min: A tensor of float32.
             max: A tensor of float32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of dtype `T`.
@@ -24748,11 +24811,11 @@ class Ops(BaseOps):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueClose:
-        """Adds a `QueueClose` op.
+        """Builds the op `QueueClose`.
 
         Args:
             handle: A mutable tensor of string.
-            cancel_pending_enqueues: A bool.
+            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueClose
         """
@@ -24764,11 +24827,11 @@ class Ops(BaseOps):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueCloseV2:
-        """Adds a stateful `QueueCloseV2` op.
+        """Builds the stateful op `QueueCloseV2`.
 
         Args:
             handle: A tensor of resource.
-            cancel_pending_enqueues: A bool.
+            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueCloseV2
         """
@@ -24781,12 +24844,12 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeue:
-        """Adds a `QueueDequeue` op.
+        """Builds the op `QueueDequeue`.
 
         Args:
             handle: A mutable tensor of string.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -24803,13 +24866,13 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueMany:
-        """Adds a `QueueDequeueMany` op.
+        """Builds the op `QueueDequeueMany`.
 
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -24826,13 +24889,13 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueManyV2:
-        """Adds a stateful `QueueDequeueManyV2` op.
+        """Builds the stateful op `QueueDequeueManyV2`.
 
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -24849,13 +24912,13 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpTo:
-        """Adds a `QueueDequeueUpTo` op.
+        """Builds the op `QueueDequeueUpTo`.
 
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -24872,13 +24935,13 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpToV2:
-        """Adds a stateful `QueueDequeueUpToV2` op.
+        """Builds the stateful op `QueueDequeueUpToV2`.
 
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -24894,12 +24957,12 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueV2:
-        """Adds a stateful `QueueDequeueV2` op.
+        """Builds the stateful op `QueueDequeueV2`.
 
         Args:
             handle: A tensor of resource.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -24910,17 +24973,17 @@ class Ops(BaseOps):
     def queue_enqueue(
         self,
         handle: Operand[String],
-        components: Sequence[OperandLike[_Any]],
+        components: Sequence[Operand[_Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueue:
-        """Adds a `QueueEnqueue` op.
+        """Builds the op `QueueEnqueue`.
 
         Args:
             handle: A mutable tensor of string.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -24931,17 +24994,17 @@ class Ops(BaseOps):
     def queue_enqueue_many(
         self,
         handle: Operand[String],
-        components: Sequence[OperandLike[_Any]],
+        components: Sequence[Operand[_Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueMany:
-        """Adds a `QueueEnqueueMany` op.
+        """Builds the op `QueueEnqueueMany`.
 
         Args:
             handle: A mutable tensor of string.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -24952,17 +25015,17 @@ class Ops(BaseOps):
     def queue_enqueue_many_v2(
         self,
         handle: Operand[Resource],
-        components: Sequence[OperandLike[_Any]],
+        components: Sequence[Operand[_Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueManyV2:
-        """Adds a stateful `QueueEnqueueManyV2` op.
+        """Builds the stateful op `QueueEnqueueManyV2`.
 
         Args:
             handle: A tensor of resource.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -24973,17 +25036,17 @@ class Ops(BaseOps):
     def queue_enqueue_v2(
         self,
         handle: Operand[Resource],
-        components: Sequence[OperandLike[_Any]],
+        components: Sequence[Operand[_Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueV2:
-        """Adds a stateful `QueueEnqueueV2` op.
+        """Builds the stateful op `QueueEnqueueV2`.
 
         Args:
             handle: A tensor of resource.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -24994,7 +25057,7 @@ class Ops(BaseOps):
     def queue_is_closed(
         self, handle: Operand[String], *, name: str | None = None
     ) -> QueueIsClosed:
-        """Adds a `QueueIsClosed` op.
+        """Builds the op `QueueIsClosed`.
 
         Args:
             handle: A mutable tensor of string.
@@ -25008,7 +25071,7 @@ class Ops(BaseOps):
     def queue_is_closed_v2(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueIsClosedV2:
-        """Adds a stateful `QueueIsClosedV2` op.
+        """Builds the stateful op `QueueIsClosedV2`.
 
         Args:
             handle: A tensor of resource.
@@ -25022,7 +25085,7 @@ class Ops(BaseOps):
     def queue_size(
         self, handle: Operand[String], *, name: str | None = None
     ) -> QueueSize:
-        """Adds a `QueueSize` op.
+        """Builds the op `QueueSize`.
 
         Args:
             handle: A mutable tensor of string.
@@ -25036,7 +25099,7 @@ class Ops(BaseOps):
     def queue_size_v2(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueSizeV2:
-        """Adds a stateful `QueueSizeV2` op.
+        """Builds the stateful op `QueueSizeV2`.
 
         Args:
             handle: A tensor of resource.
@@ -25057,14 +25120,14 @@ class Ops(BaseOps):
         binary_output: bool = False,
         name: str | None = None,
     ) -> RaggedBincount[T_Real2]:
-        """Adds a `RaggedBincount` op.
+        """Builds the op `RaggedBincount`.
 
         Args:
             splits: A tensor of int64.
             values: A tensor of dtype `Tidx`.
             size: A tensor of dtype `Tidx`.
             weights: A tensor of dtype `T`.
-            binary_output: A bool.
+            binary_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -25087,15 +25150,15 @@ class Ops(BaseOps):
         maxlength: int = -1,
         name: str | None = None,
     ) -> RaggedCountSparseOutput[Output_type_Real]:
-        """Adds a `RaggedCountSparseOutput` op.
+        """Builds the op `RaggedCountSparseOutput`.
 
         Args:
             splits: A tensor of int64.
             values: A tensor of dtype `T`.
             weights: A tensor of dtype `output_type`.
             binary_output: A bool.
-            minlength: An int, at least -1.
-            maxlength: An int, at least -1.
+            minlength: An int, at least -1. Default: -1.
+            maxlength: An int, at least -1. Default: -1.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -25111,12 +25174,12 @@ class Ops(BaseOps):
 
     def ragged_cross(
         self,
-        ragged_values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        ragged_row_splits: Sequence[OperandLike[Int32] | OperandLike[Int64]],
-        sparse_indices: Sequence[OperandLike[Int64]],
-        sparse_values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        sparse_shape: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        ragged_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        ragged_row_splits: Sequence[Operand[Int32] | Operand[Int64] | TensorLike],
+        sparse_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        sparse_shape: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         input_order: str | bytes,
         hashed_output: bool,
         num_buckets: int,
@@ -25126,7 +25189,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedCross[Out_values_type_StringInt, Out_row_splits_type_Int]:
-        """Adds a `RaggedCross` op.
+        """Builds the op `RaggedCross`.
 
         Args:
             ragged_values: A list of tensors of dtypes `ragged_values_types`.
@@ -25164,7 +25227,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRows[T_Any]:
-        """Adds a `RaggedFillEmptyRows` op.
+        """Builds the op `RaggedFillEmptyRows`.
 
         Args:
             value_rowids: A tensor of int64.
@@ -25191,7 +25254,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRowsGrad[T_Any]:
-        """Adds a `RaggedFillEmptyRowsGrad` op.
+        """Builds the op `RaggedFillEmptyRowsGrad`.
 
         Args:
             reverse_index_map: A tensor of int64.
@@ -25209,14 +25272,14 @@ class Ops(BaseOps):
 
     def ragged_gather(
         self,
-        params_nested_splits: Sequence[OperandLike[Tsplits_Int]],
+        params_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
         params_dense_values: OperandLike[Tvalues_Any],
         indices: OperandLike[Tindices_Int],
         OUTPUT_RAGGED_RANK: int,
         *,
         name: str | None = None,
     ) -> RaggedGather[Tsplits_Int, Tvalues_Any]:
-        """Adds a `RaggedGather` op.
+        """Builds the op `RaggedGather`.
 
         Args:
             params_nested_splits: A list of `PARAMS_RAGGED_RANK` tensors of dtype
@@ -25247,13 +25310,13 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedRange[Tsplits_Int2, T_Real17]:
-        """Adds a `RaggedRange` op.
+        """Builds the op `RaggedRange`.
 
         Args:
             starts: A tensor of dtype `T`.
             limits: A tensor of dtype `T`.
             deltas: A tensor of dtype `T`.
-            Tsplits: A dtype: int32, int64.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             rt_nested_splits: A tensor of dtype `Tsplits`.
@@ -25275,14 +25338,14 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedTensorFromVariant[Tsplits_Int2, Tvalues_Any]:
-        """Adds a `RaggedTensorFromVariant` op.
+        """Builds the op `RaggedTensorFromVariant`.
 
         Args:
             encoded_ragged: A tensor of variant.
             input_ragged_rank: An int, at least -1.
             output_ragged_rank: An int, at least 0.
             Tvalues: A dtype.
-            Tsplits: A dtype: int32, int64.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output_nested_splits: A list of `output_ragged_rank` tensors of dtype
@@ -25294,12 +25357,12 @@ class Ops(BaseOps):
 
     def ragged_tensor_to_sparse(
         self,
-        rt_nested_splits: Sequence[OperandLike[Tsplits_Int]],
+        rt_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
         rt_dense_values: OperandLike[T_Any],
         *,
         name: str | None = None,
     ) -> RaggedTensorToSparse[T_Any]:
-        """Adds a `RaggedTensorToSparse` op.
+        """Builds the op `RaggedTensorToSparse`.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`, at
@@ -25323,12 +25386,12 @@ class Ops(BaseOps):
         shape: OperandLike[Tshape_Int],
         values: OperandLike[T_Any],
         default_value: OperandLike[T_Any],
-        row_partition_tensors: Sequence[OperandLike[Tindex_Int]],
+        row_partition_tensors: Sequence[Operand[Tindex_Int] | TensorLike],
         row_partition_types: Sequence[str | bytes],
         *,
         name: str | None = None,
     ) -> RaggedTensorToTensor[T_Any]:
-        """Adds a `RaggedTensorToTensor` op.
+        """Builds the op `RaggedTensorToTensor`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
@@ -25351,13 +25414,13 @@ class Ops(BaseOps):
 
     def ragged_tensor_to_variant(
         self,
-        rt_nested_splits: Sequence[OperandLike[Tsplits_Int]],
+        rt_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
         rt_dense_values: OperandLike[Tvalues_Any],
         batched_input: bool,
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariant:
-        """Adds a `RaggedTensorToVariant` op.
+        """Builds the op `RaggedTensorToVariant`.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`.
@@ -25383,7 +25446,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariantGradient[Tvalues_Any]:
-        """Adds a `RaggedTensorToVariantGradient` op.
+        """Builds the op `RaggedTensorToVariantGradient`.
 
         Args:
             encoded_ragged_grad: A tensor of variant.
@@ -25410,15 +25473,15 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomCrop[T_Real7]:
-        """Adds a stateful `RandomCrop` op.
+        """Builds the stateful op `RandomCrop`.
 
         Removed in GraphDef version 8.
 
         Args:
             image: A tensor of dtype `T`.
             size: A tensor of int64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -25439,14 +25502,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDataset:
-        """Adds a stateful `RandomDataset` op.
+        """Builds the stateful op `RandomDataset`.
 
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -25466,7 +25529,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDatasetV2:
-        """Adds a stateful `RandomDatasetV2` op.
+        """Builds the stateful op `RandomDatasetV2`.
 
         Args:
             seed: A tensor of int64.
@@ -25474,8 +25537,8 @@ class Ops(BaseOps):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            rerandomize_each_iteration: A bool.
-            metadata: A string.
+            rerandomize_each_iteration: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -25492,13 +25555,13 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomGamma[T_Float5]:
-        """Adds a stateful `RandomGamma` op.
+        """Builds the stateful op `RandomGamma`.
 
         Args:
             shape: A tensor of dtype `S`.
             alpha: A tensor of dtype `T`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -25517,7 +25580,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RandomGammaGrad[T_Float2]:
-        """Adds a `RandomGammaGrad` op.
+        """Builds the op `RandomGammaGrad`.
 
         Args:
             alpha: A tensor of dtype `T`.
@@ -25541,13 +25604,13 @@ class Ops(BaseOps):
         rounds: int = 4,
         name: str | None = None,
     ) -> RandomIndexShuffle[Dtype_Int]:
-        """Adds a `RandomIndexShuffle` op.
+        """Builds the op `RandomIndexShuffle`.
 
         Args:
             index: A tensor of dtype `dtype`.
             seed: A tensor of dtype `Tseed`.
             max_index: A tensor of dtype `dtype`.
-            rounds: An int.
+            rounds: An int. Default: 4.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -25569,15 +25632,15 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomPoisson[Dtype_Float3]:
-        """Adds a stateful `RandomPoisson` op.
+        """Builds the stateful op `RandomPoisson`.
 
         Removed in GraphDef version 25; use RandomPoissonV2.
 
         Args:
             shape: A tensor of dtype `S`.
             rate: A tensor of dtype `dtype`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -25599,14 +25662,14 @@ class Ops(BaseOps):
         dtype: type[Dtype_Real | Int64] = Int64,
         name: str | None = None,
     ) -> RandomPoissonV2[Dtype_Real]:
-        """Adds a stateful `RandomPoissonV2` op.
+        """Builds the stateful op `RandomPoissonV2`.
 
         Args:
             shape: A tensor of dtype `S`.
             rate: A tensor of dtype `R`.
-            seed: An int.
-            seed2: An int.
-            dtype: A dtype: float16, float32, float64, int32, int64.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -25627,12 +25690,12 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomShuffle[T_Any]:
-        """Adds a stateful `RandomShuffle` op.
+        """Builds the stateful op `RandomShuffle`.
 
         Args:
             value: A tensor of dtype `T`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -25656,17 +25719,17 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueue:
-        """Adds a stateful `RandomShuffleQueue` op.
+        """Builds the stateful op `RandomShuffleQueue`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            min_after_dequeue: An int.
-            seed: An int.
-            seed2: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            min_after_dequeue: An int. Default: 0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -25687,17 +25750,17 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueueV2:
-        """Adds a stateful `RandomShuffleQueueV2` op.
+        """Builds the stateful op `RandomShuffleQueueV2`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            min_after_dequeue: An int.
-            seed: An int.
-            seed2: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            min_after_dequeue: An int. Default: 0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -25714,13 +25777,13 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomStandardNormal[Dtype_Float2]:
-        """Adds a stateful `RandomStandardNormal` op.
+        """Builds the stateful op `RandomStandardNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -25740,13 +25803,13 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniform[Dtype_Float2]:
-        """Adds a stateful `RandomUniform` op.
+        """Builds the stateful op `RandomUniform`.
 
         Args:
             shape: A tensor of dtype `T`.
             dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -25767,14 +25830,14 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniformInt[Tout_Int2]:
-        """Adds a stateful `RandomUniformInt` op.
+        """Builds the stateful op `RandomUniformInt`.
 
         Args:
             shape: A tensor of dtype `T`.
             minval: A tensor of dtype `Tout`.
             maxval: A tensor of dtype `Tout`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -25794,7 +25857,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Range[Tidx_Real]:
-        """Adds a `Range` op.
+        """Builds the op `Range`.
 
         Args:
             start: A tensor of dtype `Tidx`.
@@ -25823,7 +25886,7 @@ class Ops(BaseOps):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> RangeDataset:
-        """Adds a stateful `RangeDataset` op.
+        """Builds the stateful op `RangeDataset`.
 
         Args:
             start: A tensor of int64.
@@ -25833,8 +25896,8 @@ class Ops(BaseOps):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            metadata: A string.
-            replicate_on_split: A bool.
+            metadata: A string. Default: \"\".
+            replicate_on_split: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -25843,7 +25906,7 @@ class Ops(BaseOps):
         """
 
     def rank(self, input: OperandLike[T_Any], *, name: str | None = None) -> Rank:
-        """Adds a `Rank` op.
+        """Builds the op `Rank`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -25860,7 +25923,7 @@ class Ops(BaseOps):
     def read_file(
         self, filename: OperandLike[String], *, name: str | None = None
     ) -> ReadFile:
-        """Adds a `ReadFile` op.
+        """Builds the op `ReadFile`.
 
         Args:
             filename: A tensor of string.
@@ -25878,7 +25941,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReadVariableOp[Dtype_Any]:
-        """Adds a stateful `ReadVariableOp` op.
+        """Builds the stateful op `ReadVariableOp`.
 
         Args:
             resource: A tensor of resource.
@@ -25900,14 +25963,14 @@ class Ops(BaseOps):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> ReadVariableXlaSplitND[T_Any]:
-        """Adds a stateful `ReadVariableXlaSplitND` op.
+        """Builds the stateful op `ReadVariableXlaSplitND`.
 
         Args:
             resource: A tensor of resource.
             T: A dtype.
             N: An int, at least 1.
             num_splits: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Outputs:
             outputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -25918,7 +25981,7 @@ class Ops(BaseOps):
     def reader_num_records_produced(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumRecordsProduced:
-        """Adds a `ReaderNumRecordsProduced` op.
+        """Builds the op `ReaderNumRecordsProduced`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -25932,7 +25995,7 @@ class Ops(BaseOps):
     def reader_num_records_produced_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumRecordsProducedV2:
-        """Adds a stateful `ReaderNumRecordsProducedV2` op.
+        """Builds the stateful op `ReaderNumRecordsProducedV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -25946,7 +26009,7 @@ class Ops(BaseOps):
     def reader_num_work_units_completed(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompleted:
-        """Adds a `ReaderNumWorkUnitsCompleted` op.
+        """Builds the op `ReaderNumWorkUnitsCompleted`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -25960,7 +26023,7 @@ class Ops(BaseOps):
     def reader_num_work_units_completed_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompletedV2:
-        """Adds a stateful `ReaderNumWorkUnitsCompletedV2` op.
+        """Builds the stateful op `ReaderNumWorkUnitsCompletedV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -25978,7 +26041,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderRead:
-        """Adds a `ReaderRead` op.
+        """Builds the op `ReaderRead`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -25999,7 +26062,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderReadUpTo:
-        """Adds a `ReaderReadUpTo` op.
+        """Builds the op `ReaderReadUpTo`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -26021,7 +26084,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderReadUpToV2:
-        """Adds a stateful `ReaderReadUpToV2` op.
+        """Builds the stateful op `ReaderReadUpToV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -26042,7 +26105,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderReadV2:
-        """Adds a stateful `ReaderReadV2` op.
+        """Builds the stateful op `ReaderReadV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -26058,7 +26121,7 @@ class Ops(BaseOps):
     def reader_reset(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderReset:
-        """Adds a `ReaderReset` op.
+        """Builds the op `ReaderReset`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -26069,7 +26132,7 @@ class Ops(BaseOps):
     def reader_reset_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderResetV2:
-        """Adds a stateful `ReaderResetV2` op.
+        """Builds the stateful op `ReaderResetV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -26084,7 +26147,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderRestoreState:
-        """Adds a `ReaderRestoreState` op.
+        """Builds the op `ReaderRestoreState`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -26100,7 +26163,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderRestoreStateV2:
-        """Adds a stateful `ReaderRestoreStateV2` op.
+        """Builds the stateful op `ReaderRestoreStateV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -26112,7 +26175,7 @@ class Ops(BaseOps):
     def reader_serialize_state(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderSerializeState:
-        """Adds a `ReaderSerializeState` op.
+        """Builds the op `ReaderSerializeState`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -26126,7 +26189,7 @@ class Ops(BaseOps):
     def reader_serialize_state_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderSerializeStateV2:
-        """Adds a stateful `ReaderSerializeStateV2` op.
+        """Builds the stateful op `ReaderSerializeStateV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -26144,11 +26207,11 @@ class Ops(BaseOps):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> Real[Tout_Float]:
-        """Adds a `Real` op.
+        """Builds the op `Real`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -26166,7 +26229,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RealDiv[T_Number2]:
-        """Adds a `RealDiv` op.
+        """Builds the op `RealDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -26192,14 +26255,14 @@ class Ops(BaseOps):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> RebatchDataset:
-        """Adds a `RebatchDataset` op.
+        """Builds the op `RebatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_fallback: A bool.
+            use_fallback: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -26217,7 +26280,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RebatchDatasetV2:
-        """Adds a `RebatchDatasetV2` op.
+        """Builds the op `RebatchDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -26235,7 +26298,7 @@ class Ops(BaseOps):
     def reciprocal(
         self, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Reciprocal[T_Number3]:
-        """Adds a `Reciprocal` op.
+        """Builds the op `Reciprocal`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -26257,7 +26320,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReciprocalGrad[T_FloatComplex]:
-        """Adds a `ReciprocalGrad` op.
+        """Builds the op `ReciprocalGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -26284,16 +26347,16 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> RecordInput:
-        """Adds a stateful `RecordInput` op.
+        """Builds the stateful op `RecordInput`.
 
         Args:
             file_pattern: A string.
-            file_random_seed: An int.
-            file_shuffle_shift_ratio: A float.
-            file_buffer_size: An int.
-            file_parallelism: An int.
-            batch_size: An int.
-            compression_type: A string.
+            file_random_seed: An int. Default: 301.
+            file_shuffle_shift_ratio: A float. Default: 0.0.
+            file_buffer_size: An int. Default: 10000.
+            file_parallelism: An int. Default: 16.
+            batch_size: An int. Default: 32.
+            compression_type: A string. Default: \"\".
 
         Outputs:
             records: A tensor of string.
@@ -26312,7 +26375,7 @@ class Ops(BaseOps):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Recv[Tensor_type_Any]:
-        """Adds a stateful `Recv` op.
+        """Builds the stateful op `Recv`.
 
         Args:
             tensor_type: A dtype.
@@ -26320,7 +26383,7 @@ class Ops(BaseOps):
             send_device: A string.
             send_device_incarnation: An int.
             recv_device: A string.
-            client_terminated: A bool.
+            client_terminated: A bool. Default: False.
 
         Outputs:
             tensor: A tensor of dtype `tensor_type`.
@@ -26331,7 +26394,7 @@ class Ops(BaseOps):
     def recv_tpu_embedding_activations(
         self, num_outputs: int, config: str | bytes, *, name: str | None = None
     ) -> RecvTPUEmbeddingActivations:
-        """Adds a stateful `RecvTPUEmbeddingActivations` op.
+        """Builds the stateful op `RecvTPUEmbeddingActivations`.
 
         Args:
             num_outputs: An int, at least 1.
@@ -26346,8 +26409,8 @@ class Ops(BaseOps):
     def reduce_dataset(
         self,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[OperandLike[_Any]],
-        other_arguments: Sequence[OperandLike[_Any]],
+        initial_state: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -26356,7 +26419,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ReduceDataset:
-        """Adds a stateful `ReduceDataset` op.
+        """Builds the stateful op `ReduceDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -26365,8 +26428,8 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -26387,13 +26450,13 @@ class Ops(BaseOps):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> ReduceJoin:
-        """Adds a `ReduceJoin` op.
+        """Builds the op `ReduceJoin`.
 
         Args:
             inputs: A tensor of string.
             reduction_indices: A tensor of int32.
-            keep_dims: A bool.
-            separator: A string.
+            keep_dims: A bool. Default: False.
+            separator: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -26410,13 +26473,13 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RefEnter[T_Any]:
-        """Adds a `RefEnter` op.
+        """Builds the op `RefEnter`.
 
         Args:
             data: A mutable tensor of dtype `T`.
             frame_name: A string.
-            is_constant: A bool.
-            parallel_iterations: An int.
+            is_constant: A bool. Default: False.
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A mutable tensor of dtype `T`.
@@ -26430,7 +26493,7 @@ class Ops(BaseOps):
     def ref_exit(
         self, data: Operand[T_Any], *, name: str | None = None
     ) -> RefExit[T_Any]:
-        """Adds a `RefExit` op.
+        """Builds the op `RefExit`.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -26447,7 +26510,7 @@ class Ops(BaseOps):
     def ref_identity(
         self, input: Operand[T_Any], *, name: str | None = None
     ) -> RefIdentity[T_Any]:
-        """Adds a `RefIdentity` op.
+        """Builds the op `RefIdentity`.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -26464,7 +26527,7 @@ class Ops(BaseOps):
     def ref_merge(
         self, inputs: Sequence[Operand[T_Any]], *, name: str | None = None
     ) -> RefMerge[T_Any]:
-        """Adds a `RefMerge` op.
+        """Builds the op `RefMerge`.
 
         Args:
             inputs: A list of `N` mutable tensors of dtype `T`, at least 1.
@@ -26482,7 +26545,7 @@ class Ops(BaseOps):
     def ref_next_iteration(
         self, data: Operand[T_Any], *, name: str | None = None
     ) -> RefNextIteration[T_Any]:
-        """Adds a `RefNextIteration` op.
+        """Builds the op `RefNextIteration`.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -26503,7 +26566,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:
-        """Adds a `RefSelect` op.
+        """Builds the op `RefSelect`.
 
         Args:
             index: A tensor of int32.
@@ -26521,7 +26584,7 @@ class Ops(BaseOps):
     def ref_switch(
         self, data: Operand[T_Any], pred: OperandLike[Bool], *, name: str | None = None
     ) -> RefSwitch[T_Any]:
-        """Adds a `RefSwitch` op.
+        """Builds the op `RefSwitch`.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -26544,7 +26607,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RegexFullMatch:
-        """Adds a `RegexFullMatch` op.
+        """Builds the op `RegexFullMatch`.
 
         Args:
             input: A tensor of string.
@@ -26565,13 +26628,13 @@ class Ops(BaseOps):
         replace_global: bool = True,
         name: str | None = None,
     ) -> RegexReplace:
-        """Adds a `RegexReplace` op.
+        """Builds the op `RegexReplace`.
 
         Args:
             input: A tensor of string.
             pattern: A tensor of string.
             rewrite: A tensor of string.
-            replace_global: A bool.
+            replace_global: A bool. Default: True.
 
         Outputs:
             output: A tensor of string.
@@ -26590,15 +26653,15 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDataset:
-        """Adds a `RegisterDataset` op.
+        """Builds the op `RegisterDataset`.
 
         Args:
             dataset: A tensor of variant.
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string.
-            metadata: A string.
+            element_spec: A string. Default: \"\".
+            metadata: A string. Default: \"\".
 
         Outputs:
             dataset_id: A tensor of int64.
@@ -26618,16 +26681,16 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDatasetV2:
-        """Adds a `RegisterDatasetV2` op.
+        """Builds the op `RegisterDatasetV2`.
 
         Args:
             dataset: A tensor of variant.
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string.
-            requested_dataset_id: A string.
-            metadata: A string.
+            element_spec: A string. Default: \"\".
+            requested_dataset_id: A string. Default: \"\".
+            metadata: A string. Default: \"\".
 
         Outputs:
             dataset_id: A tensor of string.
@@ -26638,7 +26701,7 @@ class Ops(BaseOps):
     def relayout(
         self, input: OperandLike[T_Any], layout: str | bytes, *, name: str | None = None
     ) -> Relayout[T_Any]:
-        """Adds a `Relayout` op.
+        """Builds the op `Relayout`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -26660,7 +26723,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RelayoutLike[T_Any]:
-        """Adds a `RelayoutLike` op.
+        """Builds the op `RelayoutLike`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -26679,7 +26742,7 @@ class Ops(BaseOps):
     def relu(
         self, features: OperandLike[T_Real14], *, name: str | None = None
     ) -> Relu[T_Real14]:
-        """Adds a `Relu` op.
+        """Builds the op `Relu`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -26697,7 +26760,7 @@ class Ops(BaseOps):
     def relu6(
         self, features: OperandLike[T_Real], *, name: str | None = None
     ) -> Relu6[T_Real]:
-        """Adds a `Relu6` op.
+        """Builds the op `Relu6`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -26719,7 +26782,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Relu6Grad[T_Real]:
-        """Adds a `Relu6Grad` op.
+        """Builds the op `Relu6Grad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -26742,7 +26805,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReluGrad[T_Real]:
-        """Adds a `ReluGrad` op.
+        """Builds the op `ReluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -26761,13 +26824,13 @@ class Ops(BaseOps):
     def remote_call(
         self,
         target: OperandLike[String],
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> RemoteCall:
-        """Adds a stateful `RemoteCall` op.
+        """Builds the stateful op `RemoteCall`.
 
         Args:
             target: A tensor of string.
@@ -26794,14 +26857,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RepeatDataset:
-        """Adds a `RepeatDataset` op.
+        """Builds the op `RepeatDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -26817,7 +26880,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RequantizationRange:
-        """Adds a `RequantizationRange` op.
+        """Builds the op `RequantizationRange`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -26843,7 +26906,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RequantizationRangePerChannel:
-        """Adds a `RequantizationRangePerChannel` op.
+        """Builds the op `RequantizationRangePerChannel`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -26872,7 +26935,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Requantize[Out_type_Quantized3]:
-        """Adds a `Requantize` op.
+        """Builds the op `Requantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -26904,7 +26967,7 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> RequantizePerChannel[Out_type_Quantized]:
-        """Adds a `RequantizePerChannel` op.
+        """Builds the op `RequantizePerChannel`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -26912,7 +26975,7 @@ class Ops(BaseOps):
             input_max: A tensor of float32.
             requested_output_min: A tensor of float32.
             requested_output_max: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -26932,7 +26995,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Reshape[T_Any]:
-        """Adds a `Reshape` op.
+        """Builds the op `Reshape`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -26956,12 +27019,12 @@ class Ops(BaseOps):
         align_corners: bool = False,
         name: str | None = None,
     ) -> ResizeArea:
-        """Adds a `ResizeArea` op.
+        """Builds the op `ResizeArea`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
+            align_corners: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -26982,13 +27045,13 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubic:
-        """Adds a `ResizeBicubic` op.
+        """Builds the op `ResizeBicubic`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -27009,13 +27072,13 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubicGrad[T_Float2]:
-        """Adds a `ResizeBicubicGrad` op.
+        """Builds the op `ResizeBicubicGrad`.
 
         Args:
             grads: A tensor of float32.
             original_image: A tensor of dtype `T`.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -27035,13 +27098,13 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinear:
-        """Adds a `ResizeBilinear` op.
+        """Builds the op `ResizeBilinear`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -27062,13 +27125,13 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinearGrad[T_Float]:
-        """Adds a `ResizeBilinearGrad` op.
+        """Builds the op `ResizeBilinearGrad`.
 
         Args:
             grads: A tensor of float32.
             original_image: A tensor of dtype `T`.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -27088,13 +27151,13 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighbor[T_Real5]:
-        """Adds a `ResizeNearestNeighbor` op.
+        """Builds the op `ResizeNearestNeighbor`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of dtype `T`.
@@ -27115,13 +27178,13 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighborGrad[T_Real15]:
-        """Adds a `ResizeNearestNeighborGrad` op.
+        """Builds the op `ResizeNearestNeighborGrad`.
 
         Args:
             grads: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -27140,7 +27203,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorApplyGradient:
-        """Adds a stateful `ResourceAccumulatorApplyGradient` op.
+        """Builds the stateful op `ResourceAccumulatorApplyGradient`.
 
         Args:
             handle: A tensor of resource.
@@ -27158,7 +27221,7 @@ class Ops(BaseOps):
     def resource_accumulator_num_accumulated(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> ResourceAccumulatorNumAccumulated:
-        """Adds a stateful `ResourceAccumulatorNumAccumulated` op.
+        """Builds the stateful op `ResourceAccumulatorNumAccumulated`.
 
         Args:
             handle: A tensor of resource.
@@ -27176,7 +27239,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorSetGlobalStep:
-        """Adds a stateful `ResourceAccumulatorSetGlobalStep` op.
+        """Builds the stateful op `ResourceAccumulatorSetGlobalStep`.
 
         Args:
             handle: A tensor of resource.
@@ -27193,7 +27256,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorTakeGradient[Dtype_Number]:
-        """Adds a stateful `ResourceAccumulatorTakeGradient` op.
+        """Builds the stateful op `ResourceAccumulatorTakeGradient`.
 
         Args:
             handle: A tensor of resource.
@@ -27223,7 +27286,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdaMax:
-        """Adds a stateful `ResourceApplyAdaMax` op.
+        """Builds the stateful op `ResourceApplyAdaMax`.
 
         Args:
             var: A tensor of resource.
@@ -27235,7 +27298,7 @@ class Ops(BaseOps):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27258,7 +27321,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdadelta:
-        """Adds a stateful `ResourceApplyAdadelta` op.
+        """Builds the stateful op `ResourceApplyAdadelta`.
 
         Args:
             var: A tensor of resource.
@@ -27268,7 +27331,7 @@ class Ops(BaseOps):
             rho: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27289,15 +27352,15 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagrad:
-        """Adds a stateful `ResourceApplyAdagrad` op.
+        """Builds the stateful op `ResourceApplyAdagrad`.
 
         Args:
             var: A tensor of resource.
             accum: A tensor of resource.
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27321,7 +27384,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdagradDA:
-        """Adds a stateful `ResourceApplyAdagradDA` op.
+        """Builds the stateful op `ResourceApplyAdagradDA`.
 
         Args:
             var: A tensor of resource.
@@ -27332,7 +27395,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27354,7 +27417,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagradV2:
-        """Adds a stateful `ResourceApplyAdagradV2` op.
+        """Builds the stateful op `ResourceApplyAdagradV2`.
 
         Args:
             var: A tensor of resource.
@@ -27362,8 +27425,8 @@ class Ops(BaseOps):
             lr: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27390,7 +27453,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdam:
-        """Adds a stateful `ResourceApplyAdam` op.
+        """Builds the stateful op `ResourceApplyAdam`.
 
         Args:
             var: A tensor of resource.
@@ -27403,8 +27466,8 @@ class Ops(BaseOps):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27431,7 +27494,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdamWithAmsgrad:
-        """Adds a stateful `ResourceApplyAdamWithAmsgrad` op.
+        """Builds the stateful op `ResourceApplyAdamWithAmsgrad`.
 
         Args:
             var: A tensor of resource.
@@ -27445,7 +27508,7 @@ class Ops(BaseOps):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27468,7 +27531,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAddSign:
-        """Adds a stateful `ResourceApplyAddSign` op.
+        """Builds the stateful op `ResourceApplyAddSign`.
 
         Args:
             var: A tensor of resource.
@@ -27478,7 +27541,7 @@ class Ops(BaseOps):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27503,7 +27566,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyCenteredRMSProp:
-        """Adds a stateful `ResourceApplyCenteredRMSProp` op.
+        """Builds the stateful op `ResourceApplyCenteredRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -27515,7 +27578,7 @@ class Ops(BaseOps):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27540,7 +27603,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrl:
-        """Adds a stateful `ResourceApplyFtrl` op.
+        """Builds the stateful op `ResourceApplyFtrl`.
 
         Args:
             var: A tensor of resource.
@@ -27551,8 +27614,8 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27578,7 +27641,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrlV2:
-        """Adds a stateful `ResourceApplyFtrlV2` op.
+        """Builds the stateful op `ResourceApplyFtrlV2`.
 
         Args:
             var: A tensor of resource.
@@ -27590,8 +27653,8 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27610,13 +27673,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyGradientDescent:
-        """Adds a stateful `ResourceApplyGradientDescent` op.
+        """Builds the stateful op `ResourceApplyGradientDescent`.
 
         Args:
             var: A tensor of resource.
             alpha: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27638,7 +27701,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyKerasMomentum:
-        """Adds a stateful `ResourceApplyKerasMomentum` op.
+        """Builds the stateful op `ResourceApplyKerasMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -27646,8 +27709,8 @@ class Ops(BaseOps):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27669,7 +27732,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyMomentum:
-        """Adds a stateful `ResourceApplyMomentum` op.
+        """Builds the stateful op `ResourceApplyMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -27677,8 +27740,8 @@ class Ops(BaseOps):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27701,7 +27764,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyPowerSign:
-        """Adds a stateful `ResourceApplyPowerSign` op.
+        """Builds the stateful op `ResourceApplyPowerSign`.
 
         Args:
             var: A tensor of resource.
@@ -27711,7 +27774,7 @@ class Ops(BaseOps):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27733,7 +27796,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalAdagrad:
-        """Adds a stateful `ResourceApplyProximalAdagrad` op.
+        """Builds the stateful op `ResourceApplyProximalAdagrad`.
 
         Args:
             var: A tensor of resource.
@@ -27742,7 +27805,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27763,7 +27826,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalGradientDescent:
-        """Adds a stateful `ResourceApplyProximalGradientDescent` op.
+        """Builds the stateful op `ResourceApplyProximalGradientDescent`.
 
         Args:
             var: A tensor of resource.
@@ -27771,7 +27834,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27795,7 +27858,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyRMSProp:
-        """Adds a stateful `ResourceApplyRMSProp` op.
+        """Builds the stateful op `ResourceApplyRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -27806,7 +27869,7 @@ class Ops(BaseOps):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -27846,16 +27909,16 @@ class Ops(BaseOps):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ResourceConditionalAccumulator:
-        """Adds a stateful `ResourceConditionalAccumulator` op.
+        """Builds the stateful op `ResourceConditionalAccumulator`.
 
         Args:
             dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            reduction_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
             handle: A tensor of resource.
@@ -27871,7 +27934,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceCountUpTo[T_Int]:
-        """Adds a stateful `ResourceCountUpTo` op.
+        """Builds the stateful op `ResourceCountUpTo`.
 
         Args:
             resource: A tensor of resource.
@@ -27894,14 +27957,14 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> ResourceGather[Dtype_Any]:
-        """Adds a stateful `ResourceGather` op.
+        """Builds the stateful op `ResourceGather`.
 
         Args:
             resource: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             dtype: A dtype.
-            batch_dims: An int.
-            validate_indices: A bool.
+            batch_dims: An int. Default: 0.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -27920,7 +27983,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceGatherNd[Dtype_Any]:
-        """Adds a stateful `ResourceGatherNd` op.
+        """Builds the stateful op `ResourceGatherNd`.
 
         Args:
             resource: A tensor of resource.
@@ -27944,7 +28007,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterAdd:
-        """Adds a stateful `ResourceScatterAdd` op.
+        """Builds the stateful op `ResourceScatterAdd`.
 
         Args:
             resource: A tensor of resource.
@@ -27968,7 +28031,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterDiv:
-        """Adds a stateful `ResourceScatterDiv` op.
+        """Builds the stateful op `ResourceScatterDiv`.
 
         Args:
             resource: A tensor of resource.
@@ -27992,7 +28055,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterMax:
-        """Adds a stateful `ResourceScatterMax` op.
+        """Builds the stateful op `ResourceScatterMax`.
 
         Args:
             resource: A tensor of resource.
@@ -28016,7 +28079,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterMin:
-        """Adds a stateful `ResourceScatterMin` op.
+        """Builds the stateful op `ResourceScatterMin`.
 
         Args:
             resource: A tensor of resource.
@@ -28040,7 +28103,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterMul:
-        """Adds a stateful `ResourceScatterMul` op.
+        """Builds the stateful op `ResourceScatterMul`.
 
         Args:
             resource: A tensor of resource.
@@ -28066,14 +28129,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdAdd:
-        """Adds a stateful `ResourceScatterNdAdd` op.
+        """Builds the stateful op `ResourceScatterNdAdd`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -28092,14 +28155,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMax:
-        """Adds a stateful `ResourceScatterNdMax` op.
+        """Builds the stateful op `ResourceScatterNdMax`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -28118,14 +28181,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMin:
-        """Adds a stateful `ResourceScatterNdMin` op.
+        """Builds the stateful op `ResourceScatterNdMin`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -28144,14 +28207,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdSub:
-        """Adds a stateful `ResourceScatterNdSub` op.
+        """Builds the stateful op `ResourceScatterNdSub`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -28170,14 +28233,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdUpdate:
-        """Adds a stateful `ResourceScatterNdUpdate` op.
+        """Builds the stateful op `ResourceScatterNdUpdate`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -28194,7 +28257,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterSub:
-        """Adds a stateful `ResourceScatterSub` op.
+        """Builds the stateful op `ResourceScatterSub`.
 
         Args:
             resource: A tensor of resource.
@@ -28218,7 +28281,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterUpdate:
-        """Adds a stateful `ResourceScatterUpdate` op.
+        """Builds the stateful op `ResourceScatterUpdate`.
 
         Args:
             resource: A tensor of resource.
@@ -28246,7 +28309,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdadelta:
-        """Adds a stateful `ResourceSparseApplyAdadelta` op.
+        """Builds the stateful op `ResourceSparseApplyAdadelta`.
 
         Args:
             var: A tensor of resource.
@@ -28257,7 +28320,7 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28280,7 +28343,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagrad:
-        """Adds a stateful `ResourceSparseApplyAdagrad` op.
+        """Builds the stateful op `ResourceSparseApplyAdagrad`.
 
         Args:
             var: A tensor of resource.
@@ -28288,8 +28351,8 @@ class Ops(BaseOps):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28315,7 +28378,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradDA:
-        """Adds a stateful `ResourceSparseApplyAdagradDA` op.
+        """Builds the stateful op `ResourceSparseApplyAdagradDA`.
 
         Args:
             var: A tensor of resource.
@@ -28327,7 +28390,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28351,7 +28414,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradV2:
-        """Adds a stateful `ResourceSparseApplyAdagradV2` op.
+        """Builds the stateful op `ResourceSparseApplyAdagradV2`.
 
         Args:
             var: A tensor of resource.
@@ -28360,8 +28423,8 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28388,7 +28451,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyCenteredRMSProp:
-        """Adds a stateful `ResourceSparseApplyCenteredRMSProp` op.
+        """Builds the stateful op `ResourceSparseApplyCenteredRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -28401,7 +28464,7 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28428,7 +28491,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrl:
-        """Adds a stateful `ResourceSparseApplyFtrl` op.
+        """Builds the stateful op `ResourceSparseApplyFtrl`.
 
         Args:
             var: A tensor of resource.
@@ -28440,8 +28503,8 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28469,7 +28532,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrlV2:
-        """Adds a stateful `ResourceSparseApplyFtrlV2` op.
+        """Builds the stateful op `ResourceSparseApplyFtrlV2`.
 
         Args:
             var: A tensor of resource.
@@ -28482,8 +28545,8 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28507,7 +28570,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyKerasMomentum:
-        """Adds a stateful `ResourceSparseApplyKerasMomentum` op.
+        """Builds the stateful op `ResourceSparseApplyKerasMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -28516,8 +28579,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28541,7 +28604,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyMomentum:
-        """Adds a stateful `ResourceSparseApplyMomentum` op.
+        """Builds the stateful op `ResourceSparseApplyMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -28550,8 +28613,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28575,7 +28638,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalAdagrad:
-        """Adds a stateful `ResourceSparseApplyProximalAdagrad` op.
+        """Builds the stateful op `ResourceSparseApplyProximalAdagrad`.
 
         Args:
             var: A tensor of resource.
@@ -28585,7 +28648,7 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28608,7 +28671,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalGradientDescent:
-        """Adds a stateful `ResourceSparseApplyProximalGradientDescent` op.
+        """Builds the stateful op `ResourceSparseApplyProximalGradientDescent`.
 
         Args:
             var: A tensor of resource.
@@ -28617,7 +28680,7 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28643,7 +28706,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyRMSProp:
-        """Adds a stateful `ResourceSparseApplyRMSProp` op.
+        """Builds the stateful op `ResourceSparseApplyRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -28655,7 +28718,7 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -28681,7 +28744,7 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> ResourceStridedSliceAssign:
-        """Adds a stateful `ResourceStridedSliceAssign` op.
+        """Builds the stateful op `ResourceStridedSliceAssign`.
 
         Args:
             ref: A tensor of resource.
@@ -28689,11 +28752,11 @@ class Ops(BaseOps):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             value: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Dtypes:
             T: any.
@@ -28711,13 +28774,13 @@ class Ops(BaseOps):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> Restore[Dt_Any]:
-        """Adds a stateful `Restore` op.
+        """Builds the stateful op `Restore`.
 
         Args:
             file_pattern: A tensor of string.
             tensor_name: A tensor of string.
             dt: A dtype.
-            preferred_shard: An int.
+            preferred_shard: An int. Default: -1.
 
         Outputs:
             tensor: A tensor of dtype `dt`.
@@ -28735,14 +28798,14 @@ class Ops(BaseOps):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> RestoreSlice[Dt_Any]:
-        """Adds a stateful `RestoreSlice` op.
+        """Builds the stateful op `RestoreSlice`.
 
         Args:
             file_pattern: A tensor of string.
             tensor_name: A tensor of string.
             shape_and_slice: A tensor of string.
             dt: A dtype.
-            preferred_shard: An int.
+            preferred_shard: An int. Default: -1.
 
         Outputs:
             tensor: A tensor of dtype `dt`.
@@ -28759,7 +28822,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RestoreV2:
-        """Adds a stateful `RestoreV2` op.
+        """Builds the stateful op `RestoreV2`.
 
         Args:
             prefix: A tensor of string.
@@ -28782,7 +28845,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RetrieveAllTPUEmbeddingParameters:
-        """Adds a stateful `RetrieveAllTPUEmbeddingParameters` op.
+        """Builds the stateful op `RetrieveAllTPUEmbeddingParameters`.
 
         Args:
             NumTables: An int, at least 1.
@@ -28813,14 +28876,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdadeltaParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingAdadeltaParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingAdadeltaParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -28840,14 +28903,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradMomentumParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingAdagradMomentumParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingAdagradMomentumParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -28867,14 +28930,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingAdagradParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingAdagradParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -28893,14 +28956,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingADAMParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingADAMParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingADAMParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -28920,14 +28983,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingCenteredRMSPropParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingCenteredRMSPropParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingCenteredRMSPropParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -28948,14 +29011,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFrequencyEstimatorParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingFrequencyEstimatorParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -28974,14 +29037,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFTRLParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingFTRLParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingFTRLParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29001,14 +29064,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMDLAdagradLightParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingMDLAdagradLightParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingMDLAdagradLightParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29029,14 +29092,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMomentumParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingMomentumParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingMomentumParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29055,14 +29118,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalAdagradParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingProximalAdagradParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingProximalAdagradParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29081,14 +29144,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalYogiParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingProximalYogiParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingProximalYogiParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29108,14 +29171,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingRMSPropParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingRMSPropParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingRMSPropParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29135,14 +29198,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingStochasticGradientDescentParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingStochasticGradientDescentParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingStochasticGradientDescentParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29157,7 +29220,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Reverse[T_NumberStringBool]:
-        """Adds a `Reverse` op.
+        """Builds the op `Reverse`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -29182,13 +29245,13 @@ class Ops(BaseOps):
         batch_dim: int = 0,
         name: str | None = None,
     ) -> ReverseSequence[T_Any]:
-        """Adds a `ReverseSequence` op.
+        """Builds the op `ReverseSequence`.
 
         Args:
             input: A tensor of dtype `T`.
             seq_lengths: A tensor of dtype `Tlen`.
             seq_dim: An int.
-            batch_dim: An int.
+            batch_dim: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -29207,7 +29270,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReverseV2[T_NumberStringBool]:
-        """Adds a `ReverseV2` op.
+        """Builds the op `ReverseV2`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -29233,7 +29296,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RewriteDataset:
-        """Adds a `RewriteDataset` op.
+        """Builds the op `RewriteDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -29255,12 +29318,12 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT[Tcomplex_Complex2]:
-        """Adds a `RFFT` op.
+        """Builds the op `RFFT`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.
@@ -29279,12 +29342,12 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT2D[Tcomplex_Complex2]:
-        """Adds a `RFFT2D` op.
+        """Builds the op `RFFT2D`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.
@@ -29303,12 +29366,12 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT3D[Tcomplex_Complex2]:
-        """Adds a `RFFT3D` op.
+        """Builds the op `RFFT3D`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.
@@ -29328,13 +29391,13 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFTND[Tcomplex_Complex2]:
-        """Adds a `RFFTND` op.
+        """Builds the op `RFFTND`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
             axes: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.
@@ -29348,7 +29411,7 @@ class Ops(BaseOps):
     def rgb_to_hsv(
         self, images: OperandLike[T_Float], *, name: str | None = None
     ) -> RGBToHSV[T_Float]:
-        """Adds a `RGBToHSV` op.
+        """Builds the op `RGBToHSV`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -29365,7 +29428,7 @@ class Ops(BaseOps):
     def right_shift(
         self, x: OperandLike[T_Int2], y: OperandLike[T_Int2], *, name: str | None = None
     ) -> RightShift[T_Int2]:
-        """Adds a `RightShift` op.
+        """Builds the op `RightShift`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29383,7 +29446,7 @@ class Ops(BaseOps):
     def rint(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Rint[T_Float]:
-        """Adds a `Rint` op.
+        """Builds the op `Rint`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29400,7 +29463,7 @@ class Ops(BaseOps):
     def risc_abs(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscAbs[T_Float]:
-        """Adds a `RiscAbs` op.
+        """Builds the op `RiscAbs`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29421,7 +29484,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscAdd[T_Float]:
-        """Adds a `RiscAdd` op.
+        """Builds the op `RiscAdd`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29444,12 +29507,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscBinaryArithmetic[T_Float]:
-        """Adds a `RiscBinaryArithmetic` op.
+        """Builds the op `RiscBinaryArithmetic`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            op_type: A string.
+            op_type: A string: "ADD", "SUB", "MUL", "DIV", "REM", "MIN", "POW".
 
         Outputs:
             z: A tensor of dtype `T`.
@@ -29468,12 +29531,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscBinaryComparison:
-        """Adds a `RiscBinaryComparison` op.
+        """Builds the op `RiscBinaryComparison`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            op_type: A string.
+            op_type: A string: "EQ", "NE", "GE", "GT", "LE", "LT".
 
         Outputs:
             z: A tensor of bool.
@@ -29487,7 +29550,7 @@ class Ops(BaseOps):
     def risc_bitcast(
         self, x: OperandLike[SrcT_Any], DstT: type[DstT_Any], *, name: str | None = None
     ) -> RiscBitcast[DstT_Any]:
-        """Adds a `RiscBitcast` op.
+        """Builds the op `RiscBitcast`.
 
         Args:
             x: A tensor of dtype `SrcT`.
@@ -29509,7 +29572,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscBroadcast[T_Any]:
-        """Adds a `RiscBroadcast` op.
+        """Builds the op `RiscBroadcast`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -29528,7 +29591,7 @@ class Ops(BaseOps):
     def risc_cast(
         self, x: OperandLike[SrcT_Any], DstT: type[DstT_Any], *, name: str | None = None
     ) -> RiscCast[DstT_Any]:
-        """Adds a `RiscCast` op.
+        """Builds the op `RiscCast`.
 
         Args:
             x: A tensor of dtype `SrcT`.
@@ -29546,7 +29609,7 @@ class Ops(BaseOps):
     def risc_ceil(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCeil[T_Float]:
-        """Adds a `RiscCeil` op.
+        """Builds the op `RiscCeil`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29563,7 +29626,7 @@ class Ops(BaseOps):
     def risc_cholesky(
         self, input: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCholesky[T_Float]:
-        """Adds a `RiscCholesky` op.
+        """Builds the op `RiscCholesky`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -29579,12 +29642,12 @@ class Ops(BaseOps):
 
     def risc_concat(
         self,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         axis: OperandLike[Tidx_Int],
         *,
         name: str | None = None,
     ) -> RiscConcat[T_Any]:
-        """Adds a `RiscConcat` op.
+        """Builds the op `RiscConcat`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -29611,7 +29674,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscCondition[DstT_Float]:
-        """Adds a `RiscCondition` op.
+        """Builds the op `RiscCondition`.
 
         Args:
             pred: A tensor of bool.
@@ -29640,14 +29703,14 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> RiscConv[T_Float]:
-        """Adds a `RiscConv` op.
+        """Builds the op `RiscConv`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -29661,7 +29724,7 @@ class Ops(BaseOps):
     def risc_cos(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCos[T_Float]:
-        """Adds a `RiscCos` op.
+        """Builds the op `RiscCos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29682,7 +29745,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscDiv[T_Float]:
-        """Adds a `RiscDiv` op.
+        """Builds the op `RiscDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29706,13 +29769,13 @@ class Ops(BaseOps):
         transpose_b: bool = False,
         name: str | None = None,
     ) -> RiscDot[T_Float]:
-        """Adds a `RiscDot` op.
+        """Builds the op `RiscDot`.
 
         Args:
             a: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            transpose_a: A bool.
-            transpose_b: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
 
         Outputs:
             product: A tensor of dtype `T`.
@@ -29726,7 +29789,7 @@ class Ops(BaseOps):
     def risc_exp(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscExp[T_Float]:
-        """Adds a `RiscExp` op.
+        """Builds the op `RiscExp`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29743,7 +29806,7 @@ class Ops(BaseOps):
     def risc_fft(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> RiscFft[Tcomplex_Complex]:
-        """Adds a `RiscFft` op.
+        """Builds the op `RiscFft`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -29760,7 +29823,7 @@ class Ops(BaseOps):
     def risc_floor(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscFloor[T_Float]:
-        """Adds a `RiscFloor` op.
+        """Builds the op `RiscFloor`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29783,13 +29846,13 @@ class Ops(BaseOps):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> RiscGather[Tparams_Any]:
-        """Adds a `RiscGather` op.
+        """Builds the op `RiscGather`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
             axis: A tensor of dtype `Taxis`.
-            batch_dims: An int.
+            batch_dims: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -29809,11 +29872,11 @@ class Ops(BaseOps):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> RiscImag[Tout_Float]:
-        """Adds a `RiscImag` op.
+        """Builds the op `RiscImag`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -29827,7 +29890,7 @@ class Ops(BaseOps):
     def risc_is_finite(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscIsFinite:
-        """Adds a `RiscIsFinite` op.
+        """Builds the op `RiscIsFinite`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29844,7 +29907,7 @@ class Ops(BaseOps):
     def risc_log(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscLog[T_Float]:
-        """Adds a `RiscLog` op.
+        """Builds the op `RiscLog`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29861,7 +29924,7 @@ class Ops(BaseOps):
     def risc_logical_and(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalAnd:
-        """Adds a `RiscLogicalAnd` op.
+        """Builds the op `RiscLogicalAnd`.
 
         Args:
             x: A tensor of bool.
@@ -29876,7 +29939,7 @@ class Ops(BaseOps):
     def risc_logical_not(
         self, x: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalNot:
-        """Adds a `RiscLogicalNot` op.
+        """Builds the op `RiscLogicalNot`.
 
         Args:
             x: A tensor of bool.
@@ -29890,7 +29953,7 @@ class Ops(BaseOps):
     def risc_logical_or(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalOr:
-        """Adds a `RiscLogicalOr` op.
+        """Builds the op `RiscLogicalOr`.
 
         Args:
             x: A tensor of bool.
@@ -29909,7 +29972,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscMax[T_Float]:
-        """Adds a `RiscMax` op.
+        """Builds the op `RiscMax`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29931,7 +29994,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscMin[T_Float]:
-        """Adds a `RiscMin` op.
+        """Builds the op `RiscMin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29953,7 +30016,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscMul[T_Float]:
-        """Adds a `RiscMul` op.
+        """Builds the op `RiscMul`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29971,7 +30034,7 @@ class Ops(BaseOps):
     def risc_neg(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscNeg[T_Float]:
-        """Adds a `RiscNeg` op.
+        """Builds the op `RiscNeg`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -29993,7 +30056,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscPad[T_Float]:
-        """Adds a `RiscPad` op.
+        """Builds the op `RiscPad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -30020,14 +30083,14 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> RiscPool[T_Float]:
-        """Adds a `RiscPool` op.
+        """Builds the op `RiscPool`.
 
         Args:
             value: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            pooling_type: A string.
-            data_format: A string.
+            pooling_type: A string: "AVG", "MAX".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -30045,7 +30108,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscPow[T_Float]:
-        """Adds a `RiscPow` op.
+        """Builds the op `RiscPow`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -30063,11 +30126,11 @@ class Ops(BaseOps):
     def risc_random_uniform(
         self, shape: OperandLike[T_Int], *, seed: int = 0, name: str | None = None
     ) -> RiscRandomUniform:
-        """Adds a `RiscRandomUniform` op.
+        """Builds the op `RiscRandomUniform`.
 
         Args:
             shape: A tensor of dtype `T`.
-            seed: An int.
+            seed: An int. Default: 0.
 
         Outputs:
             output: A tensor of float32.
@@ -30085,11 +30148,11 @@ class Ops(BaseOps):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> RiscReal[Tout_Float]:
-        """Adds a `RiscReal` op.
+        """Builds the op `RiscReal`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -30108,12 +30171,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscReduce[T_Float]:
-        """Adds a `RiscReduce` op.
+        """Builds the op `RiscReduce`.
 
         Args:
             tensor: A tensor of dtype `T`.
             axis: A tensor of dtype `Index`.
-            reduce_type: A string.
+            reduce_type: A string: "MEAN", "SUM".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -30132,7 +30195,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscRem[T_Float]:
-        """Adds a `RiscRem` op.
+        """Builds the op `RiscRem`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -30154,7 +30217,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscReshape[T_Float]:
-        """Adds a `RiscReshape` op.
+        """Builds the op `RiscReshape`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -30177,7 +30240,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscReverse[T_Float]:
-        """Adds a `RiscReverse` op.
+        """Builds the op `RiscReverse`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -30201,7 +30264,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscScatter[T_Float]:
-        """Adds a `RiscScatter` op.
+        """Builds the op `RiscScatter`.
 
         Args:
             indices: A tensor of dtype `Tindices`.
@@ -30225,11 +30288,11 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> RiscShape[Out_type_Int]:
-        """Adds a `RiscShape` op.
+        """Builds the op `RiscShape`.
 
         Args:
             input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -30243,7 +30306,7 @@ class Ops(BaseOps):
     def risc_sign(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscSign[T_Float]:
-        """Adds a `RiscSign` op.
+        """Builds the op `RiscSign`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -30265,7 +30328,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscSlice[T_Float]:
-        """Adds a `RiscSlice` op.
+        """Builds the op `RiscSlice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -30290,12 +30353,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscSort[T_Float]:
-        """Adds a `RiscSort` op.
+        """Builds the op `RiscSort`.
 
         Args:
             input: A tensor of dtype `T`.
             axis: A tensor of dtype `Index`.
-            direction: A string.
+            direction: A string: "ASCENDING", "DESCENDING".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -30314,11 +30377,11 @@ class Ops(BaseOps):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> RiscSqueeze[T_Any]:
-        """Adds a `RiscSqueeze` op.
+        """Builds the op `RiscSqueeze`.
 
         Args:
             input: A tensor of dtype `T`.
-            squeeze_dims: A list of ints.
+            squeeze_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -30336,7 +30399,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscSub[T_Float]:
-        """Adds a `RiscSub` op.
+        """Builds the op `RiscSub`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -30358,7 +30421,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscTranspose[T_Any]:
-        """Adds a `RiscTranspose` op.
+        """Builds the op `RiscTranspose`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -30383,13 +30446,13 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> RiscTriangularSolve[T_Float]:
-        """Adds a `RiscTriangularSolve` op.
+        """Builds the op `RiscTriangularSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -30409,11 +30472,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscUnary[T_Float]:
-        """Adds a `RiscUnary` op.
+        """Builds the op `RiscUnary`.
 
         Args:
             x: A tensor of dtype `T`.
-            op_type: A string.
+            op_type: A string: "ABL", "CEIL", "COS", "EXP", "FLOOR", "IMAG", "LOG",
+                "NEG", "REAL", "SIGN".
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -30426,7 +30490,7 @@ class Ops(BaseOps):
 
     def risc_while(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -30434,14 +30498,14 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RiscWhile:
-        """Adds a stateful `RiscWhile` op.
+        """Builds the stateful op `RiscWhile`.
 
         Args:
             input: A list of tensors of dtypes `T`.
             cond: A function.
             body: A function.
-            output_shapes: A list of shapes.
-            parallel_iterations: An int.
+            output_shapes: A list of shapes. Default: ().
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
@@ -30460,7 +30524,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RngReadAndSkip:
-        """Adds a stateful `RngReadAndSkip` op.
+        """Builds the stateful op `RngReadAndSkip`.
 
         Args:
             resource: A tensor of resource.
@@ -30481,7 +30545,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RngSkip:
-        """Adds a stateful `RngSkip` op.
+        """Builds the stateful op `RngSkip`.
 
         Args:
             resource: A tensor of resource.
@@ -30499,7 +30563,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Roll[T_Any]:
-        """Adds a `Roll` op.
+        """Builds the op `Roll`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -30520,7 +30584,7 @@ class Ops(BaseOps):
     def round(
         self, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Round[T_Number3]:
-        """Adds a `Round` op.
+        """Builds the op `Round`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -30539,12 +30603,12 @@ class Ops(BaseOps):
         self,
         client: Operand[Resource],
         method_name: OperandLike[String],
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         timeout_in_ms: OperandLike[Int64],
         *,
         name: str | None = None,
     ) -> RpcCall:
-        """Adds a stateful `RpcCall` op.
+        """Builds the stateful op `RpcCall`.
 
         Args:
             client: A tensor of resource.
@@ -30565,7 +30629,7 @@ class Ops(BaseOps):
     def rpc_check_status(
         self, status_or: Operand[Resource], *, name: str | None = None
     ) -> RpcCheckStatus:
-        """Adds a stateful `RpcCheckStatus` op.
+        """Builds the stateful op `RpcCheckStatus`.
 
         Args:
             status_or: A tensor of resource.
@@ -30586,13 +30650,13 @@ class Ops(BaseOps):
         list_registered_methods: bool = False,
         name: str | None = None,
     ) -> RpcClient:
-        """Adds a stateful `RpcClient` op.
+        """Builds the stateful op `RpcClient`.
 
         Args:
             server_address: A tensor of string.
             timeout_in_ms: A tensor of int64.
-            shared_name: A string.
-            list_registered_methods: A bool.
+            shared_name: A string. Default: \"\".
+            list_registered_methods: A bool. Default: False.
 
         Outputs:
             client: A tensor of resource.
@@ -30608,7 +30672,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RpcGetValue:
-        """Adds a stateful `RpcGetValue` op.
+        """Builds the stateful op `RpcGetValue`.
 
         Args:
             status_or: A tensor of resource.
@@ -30623,7 +30687,7 @@ class Ops(BaseOps):
     def rpc_server(
         self, server_address: OperandLike[String], *, name: str | None = None
     ) -> RpcServer:
-        """Adds a stateful `RpcServer` op.
+        """Builds the stateful op `RpcServer`.
 
         Args:
             server_address: A tensor of string.
@@ -30638,14 +30702,14 @@ class Ops(BaseOps):
         self,
         server: Operand[Resource],
         method_name: OperandLike[String],
-        captured_inputs: Sequence[OperandLike[_Any]],
+        captured_inputs: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_specs: str | bytes,
         *,
         input_specs: str | bytes = "",
         name: str | None = None,
     ) -> RpcServerRegister:
-        """Adds a stateful `RpcServerRegister` op.
+        """Builds the stateful op `RpcServerRegister`.
 
         Args:
             server: A tensor of resource.
@@ -30653,7 +30717,7 @@ class Ops(BaseOps):
             captured_inputs: A list of tensors of dtypes `Tin`.
             f: A function.
             output_specs: A string.
-            input_specs: A string.
+            input_specs: A string. Default: \"\".
 
         Dtypes:
             Tin: any, for each tensor.
@@ -30664,7 +30728,7 @@ class Ops(BaseOps):
     def rpc_server_start(
         self, server: Operand[Resource], *, name: str | None = None
     ) -> RpcServerStart:
-        """Adds a stateful `RpcServerStart` op.
+        """Builds the stateful op `RpcServerStart`.
 
         Args:
             server: A tensor of resource.
@@ -30675,7 +30739,7 @@ class Ops(BaseOps):
     def rsqrt(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Rsqrt[T_FloatComplex]:
-        """Adds a `Rsqrt` op.
+        """Builds the op `Rsqrt`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -30696,7 +30760,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RsqrtGrad[T_FloatComplex]:
-        """Adds a `RsqrtGrad` op.
+        """Builds the op `RsqrtGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -30725,18 +30789,18 @@ class Ops(BaseOps):
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBox[T_Int3]:
-        """Adds a stateful `SampleDistortedBoundingBox` op.
+        """Builds the stateful op `SampleDistortedBoundingBox`.
 
         Args:
             image_size: A tensor of dtype `T`.
             bounding_boxes: A tensor of float32.
-            seed: An int.
-            seed2: An int.
-            min_object_covered: A float.
-            aspect_ratio_range: A list of floats.
-            area_range: A list of floats.
-            max_attempts: An int.
-            use_image_if_no_bounding_boxes: A bool.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            min_object_covered: A float. Default: 0.1.
+            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
+            area_range: A list of floats. Default: (0.05, 1.0).
+            max_attempts: An int. Default: 100.
+            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -30763,18 +30827,18 @@ class Ops(BaseOps):
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBoxV2[T_Int3]:
-        """Adds a stateful `SampleDistortedBoundingBoxV2` op.
+        """Builds the stateful op `SampleDistortedBoundingBoxV2`.
 
         Args:
             image_size: A tensor of dtype `T`.
             bounding_boxes: A tensor of float32.
             min_object_covered: A tensor of float32.
-            seed: An int.
-            seed2: An int.
-            aspect_ratio_range: A list of floats.
-            area_range: A list of floats.
-            max_attempts: An int.
-            use_image_if_no_bounding_boxes: A bool.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
+            area_range: A list of floats. Default: (0.05, 1.0).
+            max_attempts: An int. Default: 100.
+            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -30798,7 +30862,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SamplingDataset:
-        """Adds a `SamplingDataset` op.
+        """Builds the op `SamplingDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -30818,11 +30882,11 @@ class Ops(BaseOps):
         self,
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
-        data: Sequence[OperandLike[_Any]],
+        data: Sequence[Operand[_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> Save:
-        """Adds a stateful `Save` op.
+        """Builds the stateful op `Save`.
 
         Args:
             filename: A tensor of string.
@@ -30839,22 +30903,22 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[OperandLike[_Any]],
+        shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
         shard_func: FunctionRef | Callable[..., object],
         *,
         compression: str | bytes = "",
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDataset:
-        """Adds a stateful `SaveDataset` op.
+        """Builds the stateful op `SaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            compression: A string.
-            use_shard_func: A bool.
+            compression: A string. Default: \"\".
+            use_shard_func: A bool. Default: True.
 
         Dtypes:
             Tshard_func_args: any, for each tensor.
@@ -30866,7 +30930,7 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[OperandLike[_Any]],
+        shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
         shard_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -30875,7 +30939,7 @@ class Ops(BaseOps):
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDatasetV2:
-        """Adds a stateful `SaveDatasetV2` op.
+        """Builds the stateful op `SaveDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -30884,8 +30948,8 @@ class Ops(BaseOps):
             shard_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            compression: A string.
-            use_shard_func: A bool.
+            compression: A string. Default: \"\".
+            use_shard_func: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -30901,11 +30965,11 @@ class Ops(BaseOps):
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
         shapes_and_slices: OperandLike[String],
-        data: Sequence[OperandLike[_Any]],
+        data: Sequence[Operand[_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> SaveSlices:
-        """Adds a stateful `SaveSlices` op.
+        """Builds the stateful op `SaveSlices`.
 
         Args:
             filename: A tensor of string.
@@ -30924,11 +30988,11 @@ class Ops(BaseOps):
         prefix: OperandLike[String],
         tensor_names: OperandLike[String],
         shape_and_slices: OperandLike[String],
-        tensors: Sequence[OperandLike[_Any]],
+        tensors: Sequence[Operand[_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> SaveV2:
-        """Adds a stateful `SaveV2` op.
+        """Builds the stateful op `SaveV2`.
 
         Args:
             prefix: A tensor of string.
@@ -30949,7 +31013,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ScalarSummary:
-        """Adds a `ScalarSummary` op.
+        """Builds the op `ScalarSummary`.
 
         Args:
             tags: A tensor of string.
@@ -30976,15 +31040,15 @@ class Ops(BaseOps):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslate:
-        """Adds a `ScaleAndTranslate` op.
+        """Builds the op `ScaleAndTranslate`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
             scale: A tensor of float32.
             translation: A tensor of float32.
-            kernel_type: A string.
-            antialias: A bool.
+            kernel_type: A string. Default: "lanczos3".
+            antialias: A bool. Default: True.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -31007,15 +31071,15 @@ class Ops(BaseOps):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslateGrad:
-        """Adds a `ScaleAndTranslateGrad` op.
+        """Builds the op `ScaleAndTranslateGrad`.
 
         Args:
             grads: A tensor of dtype `T`.
             original_image: A tensor of dtype `T`.
             scale: A tensor of float32.
             translation: A tensor of float32.
-            kernel_type: A string.
-            antialias: A bool.
+            kernel_type: A string. Default: "lanczos3".
+            antialias: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -31029,8 +31093,8 @@ class Ops(BaseOps):
     def scan_dataset(
         self,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[OperandLike[_Any]],
-        other_arguments: Sequence[OperandLike[_Any]],
+        initial_state: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -31040,7 +31104,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ScanDataset:
-        """Adds a `ScanDataset` op.
+        """Builds the op `ScanDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -31049,9 +31113,9 @@ class Ops(BaseOps):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
-            use_default_device: A bool.
-            metadata: A string.
+            preserve_cardinality: A bool. Default: False.
+            use_default_device: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -31072,13 +31136,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterAdd[T_Number]:
-        """Adds a `ScatterAdd` op.
+        """Builds the op `ScatterAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31101,13 +31165,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterDiv[T_Number]:
-        """Adds a `ScatterDiv` op.
+        """Builds the op `ScatterDiv`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31130,13 +31194,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMax[T_Real3]:
-        """Adds a `ScatterMax` op.
+        """Builds the op `ScatterMax`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31157,13 +31221,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMin[T_Real3]:
-        """Adds a `ScatterMin` op.
+        """Builds the op `ScatterMin`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31184,13 +31248,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMul[T_Number]:
-        """Adds a `ScatterMul` op.
+        """Builds the op `ScatterMul`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31213,13 +31277,13 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNd[T_Any]:
-        """Adds a `ScatterNd` op.
+        """Builds the op `ScatterNd`.
 
         Args:
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             shape: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -31241,14 +31305,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdAdd[T_Number]:
-        """Adds a `ScatterNdAdd` op.
+        """Builds the op `ScatterNdAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31272,14 +31336,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMax[T_Number]:
-        """Adds a `ScatterNdMax` op.
+        """Builds the op `ScatterNdMax`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31303,14 +31367,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMin[T_Number]:
-        """Adds a `ScatterNdMin` op.
+        """Builds the op `ScatterNdMin`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31333,13 +31397,13 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdNonAliasingAdd[T_NumberBool]:
-        """Adds a `ScatterNdNonAliasingAdd` op.
+        """Builds the op `ScatterNdNonAliasingAdd`.
 
         Args:
             input: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -31363,14 +31427,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdSub[T_Number]:
-        """Adds a `ScatterNdSub` op.
+        """Builds the op `ScatterNdSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31394,14 +31458,14 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdUpdate[T_Any]:
-        """Adds a `ScatterNdUpdate` op.
+        """Builds the op `ScatterNdUpdate`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31422,13 +31486,13 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterSub[T_Number]:
-        """Adds a `ScatterSub` op.
+        """Builds the op `ScatterSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31451,13 +31515,13 @@ class Ops(BaseOps):
         use_locking: bool = True,
         name: str | None = None,
     ) -> ScatterUpdate[T_Any]:
-        """Adds a `ScatterUpdate` op.
+        """Builds the op `ScatterUpdate`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: True.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31472,7 +31536,7 @@ class Ops(BaseOps):
     def sdca_fprint(
         self, input: OperandLike[String], *, name: str | None = None
     ) -> SdcaFprint:
-        """Adds a `SdcaFprint` op.
+        """Builds the op `SdcaFprint`.
 
         Args:
             input: A tensor of string.
@@ -31485,15 +31549,15 @@ class Ops(BaseOps):
 
     def sdca_optimizer(
         self,
-        sparse_example_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_values: Sequence[OperandLike[Float32]],
-        dense_features: Sequence[OperandLike[Float32]],
+        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
+        dense_features: Sequence[Operand[Float32] | TensorLike],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[OperandLike[Int64]],
-        sparse_weights: Sequence[OperandLike[Float32]],
-        dense_weights: Sequence[OperandLike[Float32]],
+        sparse_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_weights: Sequence[Operand[Float32] | TensorLike],
+        dense_weights: Sequence[Operand[Float32] | TensorLike],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -31510,7 +31574,7 @@ class Ops(BaseOps):
         adaptative: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizer:
-        """Adds a `SdcaOptimizer` op.
+        """Builds the op `SdcaOptimizer`.
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -31524,12 +31588,13 @@ class Ops(BaseOps):
             sparse_weights: A list of `num_sparse_features` tensors of float32.
             dense_weights: A list of `num_dense_features` tensors of float32.
             example_state_data: A tensor of float32.
-            loss_type: A string.
+            loss_type: A string: "logistic_loss", "squared_loss", "hinge_loss",
+                "smooth_hinge_loss", "poisson_loss".
             l1: A float.
             l2: A float.
             num_loss_partitions: An int, at least 1.
             num_inner_iterations: An int, at least 1.
-            adaptative: A bool.
+            adaptative: A bool. Default: False.
 
         Outputs:
             out_example_state_data: A tensor of float32.
@@ -31542,15 +31607,15 @@ class Ops(BaseOps):
 
     def sdca_optimizer_v2(
         self,
-        sparse_example_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_values: Sequence[OperandLike[Float32]],
-        dense_features: Sequence[OperandLike[Float32]],
+        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
+        dense_features: Sequence[Operand[Float32] | TensorLike],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[OperandLike[Int64]],
-        sparse_weights: Sequence[OperandLike[Float32]],
-        dense_weights: Sequence[OperandLike[Float32]],
+        sparse_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_weights: Sequence[Operand[Float32] | TensorLike],
+        dense_weights: Sequence[Operand[Float32] | TensorLike],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -31567,7 +31632,7 @@ class Ops(BaseOps):
         adaptive: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizerV2:
-        """Adds a `SdcaOptimizerV2` op.
+        """Builds the op `SdcaOptimizerV2`.
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -31581,12 +31646,13 @@ class Ops(BaseOps):
             sparse_weights: A list of `num_sparse_features` tensors of float32.
             dense_weights: A list of `num_dense_features` tensors of float32.
             example_state_data: A tensor of float32.
-            loss_type: A string.
+            loss_type: A string: "logistic_loss", "squared_loss", "hinge_loss",
+                "smooth_hinge_loss", "poisson_loss".
             l1: A float.
             l2: A float.
             num_loss_partitions: An int, at least 1.
             num_inner_iterations: An int, at least 1.
-            adaptive: A bool.
+            adaptive: A bool. Default: False.
 
         Outputs:
             out_example_state_data: A tensor of float32.
@@ -31605,7 +31671,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SdcaShrinkL1:
-        """Adds a `SdcaShrinkL1` op.
+        """Builds the op `SdcaShrinkL1`.
 
         Args:
             weights: A list of `num_features` mutable tensors of float32.
@@ -31622,7 +31688,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMax[T_Real]:
-        """Adds a `SegmentMax` op.
+        """Builds the op `SegmentMax`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31647,7 +31713,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMaxV2[T_Real]:
-        """Adds a `SegmentMaxV2` op.
+        """Builds the op `SegmentMaxV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31673,7 +31739,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMean[T_Number]:
-        """Adds a `SegmentMean` op.
+        """Builds the op `SegmentMean`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31698,7 +31764,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMin[T_Real]:
-        """Adds a `SegmentMin` op.
+        """Builds the op `SegmentMin`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31723,7 +31789,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMinV2[T_Real]:
-        """Adds a `SegmentMinV2` op.
+        """Builds the op `SegmentMinV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31749,7 +31815,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentProd[T_Number]:
-        """Adds a `SegmentProd` op.
+        """Builds the op `SegmentProd`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31775,7 +31841,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentProdV2[T_Number]:
-        """Adds a `SegmentProdV2` op.
+        """Builds the op `SegmentProdV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31802,7 +31868,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentSum[T_Number]:
-        """Adds a `SegmentSum` op.
+        """Builds the op `SegmentSum`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31828,7 +31894,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentSumV2[T_Number]:
-        """Adds a `SegmentSumV2` op.
+        """Builds the op `SegmentSumV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -31856,7 +31922,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Select[T_Any]:
-        """Adds a `Select` op.
+        """Builds the op `Select`.
 
         Args:
             condition: A tensor of bool.
@@ -31880,7 +31946,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SelectV2[T_Any]:
-        """Adds a `SelectV2` op.
+        """Builds the op `SelectV2`.
 
         Args:
             condition: A tensor of bool.
@@ -31900,7 +31966,7 @@ class Ops(BaseOps):
     def self_adjoint_eig(
         self, input: OperandLike[T_Float5], *, name: str | None = None
     ) -> SelfAdjointEig[T_Float5]:
-        """Adds a `SelfAdjointEig` op.
+        """Builds the op `SelfAdjointEig`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -31923,11 +31989,11 @@ class Ops(BaseOps):
         compute_v: bool = True,
         name: str | None = None,
     ) -> SelfAdjointEigV2[T_FloatComplex2]:
-        """Adds a `SelfAdjointEigV2` op.
+        """Builds the op `SelfAdjointEigV2`.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_v: A bool.
+            compute_v: A bool. Default: True.
 
         Outputs:
             e: A tensor of dtype `T`.
@@ -31942,7 +32008,7 @@ class Ops(BaseOps):
     def selu(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Selu[T_Float]:
-        """Adds a `Selu` op.
+        """Builds the op `Selu`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -31963,7 +32029,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SeluGrad[T_Float]:
-        """Adds a `SeluGrad` op.
+        """Builds the op `SeluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -31989,7 +32055,7 @@ class Ops(BaseOps):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Send:
-        """Adds a stateful `Send` op.
+        """Builds the stateful op `Send`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -31997,7 +32063,7 @@ class Ops(BaseOps):
             send_device: A string.
             send_device_incarnation: An int.
             recv_device: A string.
-            client_terminated: A bool.
+            client_terminated: A bool. Default: False.
 
         Dtypes:
             T: any.
@@ -32007,13 +32073,13 @@ class Ops(BaseOps):
 
     def send_tpu_embedding_gradients(
         self,
-        inputs: Sequence[OperandLike[Float32]],
-        learning_rates: Sequence[OperandLike[Float32]],
+        inputs: Sequence[Operand[Float32] | TensorLike],
+        learning_rates: Sequence[Operand[Float32] | TensorLike],
         config: str | bytes,
         *,
         name: str | None = None,
     ) -> SendTPUEmbeddingGradients:
-        """Adds a stateful `SendTPUEmbeddingGradients` op.
+        """Builds the stateful op `SendTPUEmbeddingGradients`.
 
         Args:
             inputs: A list of `N` tensors of float32, at least 1.
@@ -32030,11 +32096,11 @@ class Ops(BaseOps):
         external_state_policy: int = 0,
         name: str | None = None,
     ) -> SerializeIterator:
-        """Adds a stateful `SerializeIterator` op.
+        """Builds the stateful op `SerializeIterator`.
 
         Args:
             resource_handle: A tensor of resource.
-            external_state_policy: An int.
+            external_state_policy: An int. Default: 0.
 
         Outputs:
             serialized: A tensor of variant.
@@ -32051,13 +32117,13 @@ class Ops(BaseOps):
         out_type: type[Out_type_StringVariant | String] = String,
         name: str | None = None,
     ) -> SerializeManySparse[Out_type_StringVariant]:
-        """Adds a `SerializeManySparse` op.
+        """Builds the op `SerializeManySparse`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            out_type: A dtype: string, variant.
+            out_type: A dtype: string, variant. Default: String.
 
         Outputs:
             serialized_sparse: A tensor of dtype `out_type`.
@@ -32077,13 +32143,13 @@ class Ops(BaseOps):
         out_type: type[Out_type_StringVariant | String] = String,
         name: str | None = None,
     ) -> SerializeSparse[Out_type_StringVariant]:
-        """Adds a `SerializeSparse` op.
+        """Builds the op `SerializeSparse`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            out_type: A dtype: string, variant.
+            out_type: A dtype: string, variant. Default: String.
 
         Outputs:
             serialized_sparse: A tensor of dtype `out_type`.
@@ -32097,7 +32163,7 @@ class Ops(BaseOps):
     def serialize_tensor(
         self, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> SerializeTensor:
-        """Adds a `SerializeTensor` op.
+        """Builds the op `SerializeTensor`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -32120,13 +32186,13 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SetSize:
-        """Adds a `SetSize` op.
+        """Builds the op `SetSize`.
 
         Args:
             set_indices: A tensor of int64.
             set_values: A tensor of dtype `T`.
             set_shape: A tensor of int64.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             size: A tensor of int32.
@@ -32148,7 +32214,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SetStatsAggregatorDataset:
-        """Adds a stateful `SetStatsAggregatorDataset` op.
+        """Builds the stateful op `SetStatsAggregatorDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32171,11 +32237,11 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Shape[Out_type_Int]:
-        """Adds a `Shape` op.
+        """Builds the op `Shape`.
 
         Args:
             input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -32188,16 +32254,16 @@ class Ops(BaseOps):
 
     def shape_n(
         self,
-        input: Sequence[OperandLike[T_Any]],
+        input: Sequence[Operand[T_Any] | TensorLike],
         *,
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> ShapeN[Out_type_Int]:
-        """Adds a `ShapeN` op.
+        """Builds the op `ShapeN`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A list of `N` tensors of dtype `out_type`, at least 1.
@@ -32220,7 +32286,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShardDataset:
-        """Adds a `ShardDataset` op.
+        """Builds the op `ShardDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32228,8 +32294,8 @@ class Ops(BaseOps):
             index: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            require_non_empty: A bool.
-            metadata: A string.
+            require_non_empty: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32245,7 +32311,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ShardedFilename:
-        """Adds a `ShardedFilename` op.
+        """Builds the op `ShardedFilename`.
 
         Args:
             basename: A tensor of string.
@@ -32265,7 +32331,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ShardedFilespec:
-        """Adds a `ShardedFilespec` op.
+        """Builds the op `ShardedFilespec`.
 
         Args:
             basename: A tensor of string.
@@ -32291,7 +32357,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDataset:
-        """Adds a `ShuffleAndRepeatDataset` op.
+        """Builds the op `ShuffleAndRepeatDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32301,8 +32367,8 @@ class Ops(BaseOps):
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32325,7 +32391,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDatasetV2:
-        """Adds a stateful `ShuffleAndRepeatDatasetV2` op.
+        """Builds the stateful op `ShuffleAndRepeatDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32336,8 +32402,8 @@ class Ops(BaseOps):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32358,7 +32424,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDataset:
-        """Adds a `ShuffleDataset` op.
+        """Builds the op `ShuffleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32367,8 +32433,8 @@ class Ops(BaseOps):
             seed2: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32387,7 +32453,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV2:
-        """Adds a stateful `ShuffleDatasetV2` op.
+        """Builds the stateful op `ShuffleDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32395,7 +32461,7 @@ class Ops(BaseOps):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32417,7 +32483,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV3:
-        """Adds a stateful `ShuffleDatasetV3` op.
+        """Builds the stateful op `ShuffleDatasetV3`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32427,8 +32493,8 @@ class Ops(BaseOps):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32439,13 +32505,13 @@ class Ops(BaseOps):
     def shutdown_distributed_tpu(
         self, *, name: str | None = None
     ) -> ShutdownDistributedTPU:
-        """Adds a stateful `ShutdownDistributedTPU` op.
+        """Builds the stateful op `ShutdownDistributedTPU`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShutdownDistributedTPU
         """
 
     def shutdown_tpu_system(self, *, name: str | None = None) -> ShutdownTPUSystem:
-        """Adds a stateful `ShutdownTPUSystem` op.
+        """Builds the stateful op `ShutdownTPUSystem`.
 
         Outputs:
             success: A tensor of bool.
@@ -32456,7 +32522,7 @@ class Ops(BaseOps):
     def sigmoid(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sigmoid[T_FloatComplex]:
-        """Adds a `Sigmoid` op.
+        """Builds the op `Sigmoid`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -32477,7 +32543,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SigmoidGrad[T_FloatComplex]:
-        """Adds a `SigmoidGrad` op.
+        """Builds the op `SigmoidGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -32495,7 +32561,7 @@ class Ops(BaseOps):
     def sign(
         self, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Sign[T_Number3]:
-        """Adds a `Sign` op.
+        """Builds the op `Sign`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -32513,7 +32579,7 @@ class Ops(BaseOps):
     def sin(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sin[T_FloatComplex]:
-        """Adds a `Sin` op.
+        """Builds the op `Sin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -32530,7 +32596,7 @@ class Ops(BaseOps):
     def sinh(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sinh[T_FloatComplex]:
-        """Adds a `Sinh` op.
+        """Builds the op `Sinh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -32551,11 +32617,11 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Size[Out_type_Int]:
-        """Adds a `Size` op.
+        """Builds the op `Size`.
 
         Args:
             input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -32576,14 +32642,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SkipDataset:
-        """Adds a `SkipDataset` op.
+        """Builds the op `SkipDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32602,16 +32668,16 @@ class Ops(BaseOps):
         subsample: float = 0.001,
         name: str | None = None,
     ) -> Skipgram:
-        """Adds a stateful `Skipgram` op.
+        """Builds the stateful op `Skipgram`.
 
         Removed in GraphDef version 19.
 
         Args:
             filename: A string.
             batch_size: An int.
-            window_size: An int.
-            min_count: An int.
-            subsample: A float.
+            window_size: An int. Default: 5.
+            min_count: An int. Default: 5.
+            subsample: A float. Default: 0.001.
 
         Outputs:
             vocab_word: A tensor of string.
@@ -32634,7 +32700,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SleepDataset:
-        """Adds a `SleepDataset` op.
+        """Builds the op `SleepDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32656,7 +32722,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Slice[T_Any]:
-        """Adds a `Slice` op.
+        """Builds the op `Slice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -32685,7 +32751,7 @@ class Ops(BaseOps):
         drop_remainder: bool = True,
         name: str | None = None,
     ) -> SlidingWindowDataset:
-        """Adds a `SlidingWindowDataset` op.
+        """Builds the op `SlidingWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32694,7 +32760,7 @@ class Ops(BaseOps):
             window_stride: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            drop_remainder: A bool.
+            drop_remainder: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -32705,7 +32771,7 @@ class Ops(BaseOps):
     def snapshot(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Snapshot[T_Any]:
-        """Adds a `Snapshot` op.
+        """Builds the op `Snapshot`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -32728,13 +32794,13 @@ class Ops(BaseOps):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotChunkDataset:
-        """Adds a `SnapshotChunkDataset` op.
+        """Builds the op `SnapshotChunkDataset`.
 
         Args:
             chunk_file: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            compression: A string.
+            compression: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32765,27 +32831,27 @@ class Ops(BaseOps):
         snapshot_name: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDataset:
-        """Adds a `SnapshotDataset` op.
+        """Builds the op `SnapshotDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            compression: A string.
-            reader_path_prefix: A string.
-            writer_path_prefix: A string.
-            shard_size_bytes: An int.
-            pending_snapshot_expiry_seconds: An int.
-            num_reader_threads: An int.
-            reader_buffer_size: An int.
-            num_writer_threads: An int.
-            writer_buffer_size: An int.
-            shuffle_on_read: A bool.
-            seed: An int.
-            seed2: An int.
-            mode: A string.
-            snapshot_name: A string.
+            compression: A string. Default: \"\".
+            reader_path_prefix: A string. Default: \"\".
+            writer_path_prefix: A string. Default: \"\".
+            shard_size_bytes: An int. Default: 10737418240.
+            pending_snapshot_expiry_seconds: An int. Default: 86400.
+            num_reader_threads: An int. Default: 1.
+            reader_buffer_size: An int. Default: 1.
+            num_writer_threads: An int. Default: 1.
+            writer_buffer_size: An int. Default: 1.
+            shuffle_on_read: A bool. Default: False.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            mode: A string. Default: "auto".
+            snapshot_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32804,7 +32870,7 @@ class Ops(BaseOps):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetReader:
-        """Adds a `SnapshotDatasetReader` op.
+        """Builds the op `SnapshotDatasetReader`.
 
         Args:
             shard_dir: A tensor of string.
@@ -32812,7 +32878,7 @@ class Ops(BaseOps):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             version: An int.
-            compression: A string.
+            compression: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32824,8 +32890,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        reader_func_other_args: Sequence[OperandLike[_Any]],
-        shard_func_other_args: Sequence[OperandLike[_Any]],
+        reader_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
@@ -32839,7 +32905,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetV2:
-        """Adds a `SnapshotDatasetV2` op.
+        """Builds the op `SnapshotDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -32850,12 +32916,12 @@ class Ops(BaseOps):
             output_shapes: A list of shapes, at least 1.
             reader_func: A function.
             shard_func: A function.
-            compression: A string.
-            reader_prefix: A string.
-            writer_prefix: A string.
-            hash_valid: A bool.
-            hash: An int.
-            metadata: A string.
+            compression: A string. Default: \"\".
+            reader_prefix: A string. Default: \"\".
+            writer_prefix: A string. Default: \"\".
+            hash_valid: A bool. Default: False.
+            hash: An int. Default: 0.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -32875,7 +32941,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SnapshotNestedDatasetReader:
-        """Adds a `SnapshotNestedDatasetReader` op.
+        """Builds the op `SnapshotNestedDatasetReader`.
 
         Args:
             inputs: A list of `N` tensors of variant, at least 1.
@@ -32897,13 +32963,13 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float4 | Float32] = Float32,
         name: str | None = None,
     ) -> SobolSample[Dtype_Float4]:
-        """Adds a `SobolSample` op.
+        """Builds the op `SobolSample`.
 
         Args:
             dim: A tensor of int32.
             num_results: A tensor of int32.
             skip: A tensor of int32.
-            dtype: A dtype: float32, float64.
+            dtype: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             samples: A tensor of dtype `dtype`.
@@ -32914,7 +32980,7 @@ class Ops(BaseOps):
     def softmax(
         self, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> Softmax[T_Float]:
-        """Adds a `Softmax` op.
+        """Builds the op `Softmax`.
 
         Args:
             logits: A tensor of dtype `T`.
@@ -32935,7 +33001,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SoftmaxCrossEntropyWithLogits[T_Float]:
-        """Adds a `SoftmaxCrossEntropyWithLogits` op.
+        """Builds the op `SoftmaxCrossEntropyWithLogits`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -32954,7 +33020,7 @@ class Ops(BaseOps):
     def softplus(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softplus[T_Float]:
-        """Adds a `Softplus` op.
+        """Builds the op `Softplus`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -32975,7 +33041,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SoftplusGrad[T_Float]:
-        """Adds a `SoftplusGrad` op.
+        """Builds the op `SoftplusGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -32993,7 +33059,7 @@ class Ops(BaseOps):
     def softsign(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softsign[T_Float]:
-        """Adds a `Softsign` op.
+        """Builds the op `Softsign`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -33014,7 +33080,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SoftsignGrad[T_Float]:
-        """Adds a `SoftsignGrad` op.
+        """Builds the op `SoftsignGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -33031,9 +33097,9 @@ class Ops(BaseOps):
 
     def sort_list_of_sparse_core_coo_tensors(
         self,
-        row_ids_list: Sequence[OperandLike[Int32]],
-        col_ids_list: Sequence[OperandLike[Int32]],
-        gains_list: Sequence[OperandLike[Float32]],
+        row_ids_list: Sequence[Operand[Int32] | TensorLike],
+        col_ids_list: Sequence[Operand[Int32] | TensorLike],
+        gains_list: Sequence[Operand[Float32] | TensorLike],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -33046,7 +33112,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SortListOfSparseCoreCooTensors:
-        """Adds a `SortListOfSparseCoreCooTensors` op.
+        """Builds the op `SortListOfSparseCoreCooTensors`.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -33079,7 +33145,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SpaceToBatch[T_Any]:
-        """Adds a `SpaceToBatch` op.
+        """Builds the op `SpaceToBatch`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -33104,7 +33170,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SpaceToBatchND[T_Any]:
-        """Adds a `SpaceToBatchND` op.
+        """Builds the op `SpaceToBatchND`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -33130,12 +33196,12 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> SpaceToDepth[T_Any]:
-        """Adds a `SpaceToDepth` op.
+        """Builds the op `SpaceToDepth`.
 
         Args:
             input: A tensor of dtype `T`.
             block_size: An int, at least 2.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -33157,7 +33223,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAccumulatorApplyGradient:
-        """Adds a `SparseAccumulatorApplyGradient` op.
+        """Builds the op `SparseAccumulatorApplyGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -33183,7 +33249,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAccumulatorTakeGradient[Dtype_Number]:
-        """Adds a `SparseAccumulatorTakeGradient` op.
+        """Builds the op `SparseAccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -33212,7 +33278,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAdd[T_Number]:
-        """Adds a `SparseAdd` op.
+        """Builds the op `SparseAdd`.
 
         Args:
             a_indices: A tensor of int64.
@@ -33247,7 +33313,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAddGrad[T_Number]:
-        """Adds a `SparseAddGrad` op.
+        """Builds the op `SparseAddGrad`.
 
         Args:
             backprop_val_grad: A tensor of dtype `T`.
@@ -33281,7 +33347,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdadelta[T_Number]:
-        """Adds a `SparseApplyAdadelta` op.
+        """Builds the op `SparseApplyAdadelta`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33292,7 +33358,7 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33318,7 +33384,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagrad[T_Number]:
-        """Adds a `SparseApplyAdagrad` op.
+        """Builds the op `SparseApplyAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33326,8 +33392,8 @@ class Ops(BaseOps):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33356,7 +33422,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdagradDA[T_Number]:
-        """Adds a `SparseApplyAdagradDA` op.
+        """Builds the op `SparseApplyAdagradDA`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33368,7 +33434,7 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33395,7 +33461,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagradV2[T_Number]:
-        """Adds a `SparseApplyAdagradV2` op.
+        """Builds the op `SparseApplyAdagradV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33404,8 +33470,8 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33435,7 +33501,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyCenteredRMSProp[T_Number]:
-        """Adds a `SparseApplyCenteredRMSProp` op.
+        """Builds the op `SparseApplyCenteredRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33448,7 +33514,7 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33478,7 +33544,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrl[T_Number]:
-        """Adds a `SparseApplyFtrl` op.
+        """Builds the op `SparseApplyFtrl`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33490,8 +33556,8 @@ class Ops(BaseOps):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33522,7 +33588,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrlV2[T_Number]:
-        """Adds a `SparseApplyFtrlV2` op.
+        """Builds the op `SparseApplyFtrlV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33535,8 +33601,8 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33563,7 +33629,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> SparseApplyMomentum[T_Number]:
-        """Adds a `SparseApplyMomentum` op.
+        """Builds the op `SparseApplyMomentum`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33572,8 +33638,8 @@ class Ops(BaseOps):
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33600,7 +33666,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalAdagrad[T_Number]:
-        """Adds a `SparseApplyProximalAdagrad` op.
+        """Builds the op `SparseApplyProximalAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33610,7 +33676,7 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33636,7 +33702,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalGradientDescent[T_Number]:
-        """Adds a `SparseApplyProximalGradientDescent` op.
+        """Builds the op `SparseApplyProximalGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33645,7 +33711,7 @@ class Ops(BaseOps):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33674,7 +33740,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyRMSProp[T_Number]:
-        """Adds a `SparseApplyRMSProp` op.
+        """Builds the op `SparseApplyRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -33686,7 +33752,7 @@ class Ops(BaseOps):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -33711,7 +33777,7 @@ class Ops(BaseOps):
         binary_output: bool = False,
         name: str | None = None,
     ) -> SparseBincount[T_Real2]:
-        """Adds a `SparseBincount` op.
+        """Builds the op `SparseBincount`.
 
         Args:
             indices: A tensor of int64.
@@ -33719,7 +33785,7 @@ class Ops(BaseOps):
             dense_shape: A tensor of int64.
             size: A tensor of dtype `Tidx`.
             weights: A tensor of dtype `T`.
-            binary_output: A bool.
+            binary_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -33733,14 +33799,14 @@ class Ops(BaseOps):
 
     def sparse_concat(
         self,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[T_Any]],
-        shapes: Sequence[OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[T_Any] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
         concat_dim: int,
         *,
         name: str | None = None,
     ) -> SparseConcat[T_Any]:
-        """Adds a `SparseConcat` op.
+        """Builds the op `SparseConcat`.
 
         Args:
             indices: A list of `N` tensors of int64, at least 2.
@@ -33789,16 +33855,16 @@ class Ops(BaseOps):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> SparseConditionalAccumulator:
-        """Adds a stateful `SparseConditionalAccumulator` op.
+        """Builds the stateful op `SparseConditionalAccumulator`.
 
         Args:
             dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            reduction_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -33818,7 +33884,7 @@ class Ops(BaseOps):
         maxlength: int = -1,
         name: str | None = None,
     ) -> SparseCountSparseOutput[Output_type_Real]:
-        """Adds a `SparseCountSparseOutput` op.
+        """Builds the op `SparseCountSparseOutput`.
 
         Args:
             indices: A tensor of int64.
@@ -33826,8 +33892,8 @@ class Ops(BaseOps):
             dense_shape: A tensor of int64.
             weights: A tensor of dtype `output_type`.
             binary_output: A bool.
-            minlength: An int, at least -1.
-            maxlength: An int, at least -1.
+            minlength: An int, at least -1. Default: -1.
+            maxlength: An int, at least -1. Default: -1.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -33843,10 +33909,10 @@ class Ops(BaseOps):
 
     def sparse_cross(
         self,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        shapes: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         hashed_output: bool,
         num_buckets: int,
         hash_key: int,
@@ -33855,7 +33921,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseCross[Out_type_StringInt]:
-        """Adds a `SparseCross` op.
+        """Builds the op `SparseCross`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -33882,17 +33948,17 @@ class Ops(BaseOps):
 
     def sparse_cross_hashed(
         self,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        shapes: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         num_buckets: OperandLike[Int64],
         strong_hash: OperandLike[Bool],
         salt: OperandLike[Int64],
         *,
         name: str | None = None,
     ) -> SparseCrossHashed:
-        """Adds a `SparseCrossHashed` op.
+        """Builds the op `SparseCrossHashed`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -33917,15 +33983,15 @@ class Ops(BaseOps):
 
     def sparse_cross_v2(
         self,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        shapes: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         sep: OperandLike[String],
         *,
         name: str | None = None,
     ) -> SparseCrossV2:
-        """Adds a `SparseCrossV2` op.
+        """Builds the op `SparseCrossV2`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -33955,7 +34021,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseAdd[T_Number]:
-        """Adds a `SparseDenseCwiseAdd` op.
+        """Builds the op `SparseDenseCwiseAdd`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -33983,7 +34049,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseDiv[T_Number]:
-        """Adds a `SparseDenseCwiseDiv` op.
+        """Builds the op `SparseDenseCwiseDiv`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -34011,7 +34077,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseMul[T_Number]:
-        """Adds a `SparseDenseCwiseMul` op.
+        """Builds the op `SparseDenseCwiseMul`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -34039,7 +34105,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRows[T_Any]:
-        """Adds a `SparseFillEmptyRows` op.
+        """Builds the op `SparseFillEmptyRows`.
 
         Args:
             indices: A tensor of int64.
@@ -34066,7 +34132,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRowsGrad[T_Any]:
-        """Adds a `SparseFillEmptyRowsGrad` op.
+        """Builds the op `SparseFillEmptyRowsGrad`.
 
         Args:
             reverse_index_map: A tensor of int64.
@@ -34093,15 +34159,15 @@ class Ops(BaseOps):
         b_is_sparse: bool = False,
         name: str | None = None,
     ) -> SparseMatMul:
-        """Adds a `SparseMatMul` op.
+        """Builds the op `SparseMatMul`.
 
         Args:
             a: A tensor of dtype `Ta`.
             b: A tensor of dtype `Tb`.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            a_is_sparse: A bool.
-            b_is_sparse: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            a_is_sparse: A bool. Default: False.
+            b_is_sparse: A bool. Default: False.
 
         Outputs:
             product: A tensor of float32.
@@ -34122,7 +34188,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixAdd:
-        """Adds a `SparseMatrixAdd` op.
+        """Builds the op `SparseMatrixAdd`.
 
         Args:
             a: A tensor of variant.
@@ -34152,17 +34218,17 @@ class Ops(BaseOps):
         conjugate_output: bool = False,
         name: str | None = None,
     ) -> SparseMatrixMatMul[T_Any]:
-        """Adds a `SparseMatrixMatMul` op.
+        """Builds the op `SparseMatrixMatMul`.
 
         Args:
             a: A tensor of variant.
             b: A tensor of dtype `T`.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            adjoint_a: A bool.
-            adjoint_b: A bool.
-            transpose_output: A bool.
-            conjugate_output: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            adjoint_a: A bool. Default: False.
+            adjoint_b: A bool. Default: False.
+            transpose_output: A bool. Default: False.
+            conjugate_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34176,7 +34242,7 @@ class Ops(BaseOps):
     def sparse_matrix_mul(
         self, a: Operand[Variant], b: OperandLike[T_Any], *, name: str | None = None
     ) -> SparseMatrixMul:
-        """Adds a `SparseMatrixMul` op.
+        """Builds the op `SparseMatrixMul`.
 
         Args:
             a: A tensor of variant.
@@ -34194,7 +34260,7 @@ class Ops(BaseOps):
     def sparse_matrix_nnz(
         self, sparse_matrix: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixNNZ:
-        """Adds a `SparseMatrixNNZ` op.
+        """Builds the op `SparseMatrixNNZ`.
 
         Args:
             sparse_matrix: A tensor of variant.
@@ -34208,7 +34274,7 @@ class Ops(BaseOps):
     def sparse_matrix_ordering_amd(
         self, input: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixOrderingAMD:
-        """Adds a `SparseMatrixOrderingAMD` op.
+        """Builds the op `SparseMatrixOrderingAMD`.
 
         Args:
             input: A tensor of variant.
@@ -34226,7 +34292,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmax:
-        """Adds a `SparseMatrixSoftmax` op.
+        """Builds the op `SparseMatrixSoftmax`.
 
         Args:
             logits: A tensor of variant.
@@ -34246,7 +34312,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmaxGrad:
-        """Adds a `SparseMatrixSoftmaxGrad` op.
+        """Builds the op `SparseMatrixSoftmaxGrad`.
 
         Args:
             softmax: A tensor of variant.
@@ -34267,7 +34333,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixSparseCholesky:
-        """Adds a `SparseMatrixSparseCholesky` op.
+        """Builds the op `SparseMatrixSparseCholesky`.
 
         Args:
             input: A tensor of variant.
@@ -34292,16 +34358,16 @@ class Ops(BaseOps):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseMatrixSparseMatMul:
-        """Adds a `SparseMatrixSparseMatMul` op.
+        """Builds the op `SparseMatrixSparseMatMul`.
 
         Args:
             a: A tensor of variant.
             b: A tensor of variant.
             type: A dtype: complex64, complex128, float32, float64.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            adjoint_a: A bool.
-            adjoint_b: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            adjoint_a: A bool. Default: False.
+            adjoint_b: A bool. Default: False.
 
         Outputs:
             c: A tensor of variant.
@@ -34317,12 +34383,12 @@ class Ops(BaseOps):
         conjugate: bool = False,
         name: str | None = None,
     ) -> SparseMatrixTranspose:
-        """Adds a `SparseMatrixTranspose` op.
+        """Builds the op `SparseMatrixTranspose`.
 
         Args:
             input: A tensor of variant.
             type: A dtype: complex64, complex128, float32, float64.
-            conjugate: A bool.
+            conjugate: A bool. Default: False.
 
         Outputs:
             output: A tensor of variant.
@@ -34337,7 +34403,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixZeros:
-        """Adds a `SparseMatrixZeros` op.
+        """Builds the op `SparseMatrixZeros`.
 
         Args:
             dense_shape: A tensor of int64.
@@ -34359,14 +34425,14 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMax[T_Real]:
-        """Adds a `SparseReduceMax` op.
+        """Builds the op `SparseReduceMax`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34388,14 +34454,14 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMaxSparse[T_Real]:
-        """Adds a `SparseReduceMaxSparse` op.
+        """Builds the op `SparseReduceMaxSparse`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -34419,14 +34485,14 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSum[T_Number]:
-        """Adds a `SparseReduceSum` op.
+        """Builds the op `SparseReduceSum`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34449,14 +34515,14 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSumSparse[T_Number]:
-        """Adds a `SparseReduceSumSparse` op.
+        """Builds the op `SparseReduceSumSparse`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -34479,7 +34545,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseReorder[T_Any]:
-        """Adds a `SparseReorder` op.
+        """Builds the op `SparseReorder`.
 
         Args:
             input_indices: A tensor of int64.
@@ -34504,7 +34570,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseReshape:
-        """Adds a `SparseReshape` op.
+        """Builds the op `SparseReshape`.
 
         Args:
             input_indices: A tensor of int64.
@@ -34527,13 +34593,13 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMean[T_Float]:
-        """Adds a `SparseSegmentMean` op.
+        """Builds the op `SparseSegmentMean`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34555,7 +34621,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGrad[T_Float]:
-        """Adds a `SparseSegmentMeanGrad` op.
+        """Builds the op `SparseSegmentMeanGrad`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -34583,7 +34649,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGradV2[T_Float, Tidx_Int]:
-        """Adds a `SparseSegmentMeanGradV2` op.
+        """Builds the op `SparseSegmentMeanGradV2`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -34613,14 +34679,14 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMeanWithNumSegments[T_Float]:
-        """Adds a `SparseSegmentMeanWithNumSegments` op.
+        """Builds the op `SparseSegmentMeanWithNumSegments`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34643,13 +34709,13 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtN[T_Float]:
-        """Adds a `SparseSegmentSqrtN` op.
+        """Builds the op `SparseSegmentSqrtN`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34671,7 +34737,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGrad[T_Float]:
-        """Adds a `SparseSegmentSqrtNGrad` op.
+        """Builds the op `SparseSegmentSqrtNGrad`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -34699,7 +34765,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGradV2[T_Float, Tidx_Int]:
-        """Adds a `SparseSegmentSqrtNGradV2` op.
+        """Builds the op `SparseSegmentSqrtNGradV2`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -34729,14 +34795,14 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtNWithNumSegments[T_Float]:
-        """Adds a `SparseSegmentSqrtNWithNumSegments` op.
+        """Builds the op `SparseSegmentSqrtNWithNumSegments`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34759,13 +34825,13 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSum[T_Real]:
-        """Adds a `SparseSegmentSum` op.
+        """Builds the op `SparseSegmentSum`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34788,7 +34854,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGrad[T_Float]:
-        """Adds a `SparseSegmentSumGrad` op.
+        """Builds the op `SparseSegmentSumGrad`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -34816,7 +34882,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGradV2[T_Float, Tidx_Int]:
-        """Adds a `SparseSegmentSumGradV2` op.
+        """Builds the op `SparseSegmentSumGradV2`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -34846,14 +34912,14 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSumWithNumSegments[T_Real]:
-        """Adds a `SparseSegmentSumWithNumSegments` op.
+        """Builds the op `SparseSegmentSumWithNumSegments`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -34878,7 +34944,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSlice[T_Any]:
-        """Adds a `SparseSlice` op.
+        """Builds the op `SparseSlice`.
 
         Args:
             indices: A tensor of int64.
@@ -34907,7 +34973,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSliceGrad[T_Number]:
-        """Adds a `SparseSliceGrad` op.
+        """Builds the op `SparseSliceGrad`.
 
         Args:
             backprop_val_grad: A tensor of dtype `T`.
@@ -34934,7 +35000,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSoftmax[T_Float5]:
-        """Adds a `SparseSoftmax` op.
+        """Builds the op `SparseSoftmax`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -34957,7 +35023,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSoftmaxCrossEntropyWithLogits[T_Float]:
-        """Adds a `SparseSoftmaxCrossEntropyWithLogits` op.
+        """Builds the op `SparseSoftmaxCrossEntropyWithLogits`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -34985,7 +35051,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSparseMaximum[T_Real]:
-        """Adds a `SparseSparseMaximum` op.
+        """Builds the op `SparseSparseMaximum`.
 
         Args:
             a_indices: A tensor of int64.
@@ -35017,7 +35083,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSparseMinimum[T_Number]:
-        """Adds a `SparseSparseMinimum` op.
+        """Builds the op `SparseSparseMinimum`.
 
         Args:
             a_indices: A tensor of int64.
@@ -35049,7 +35115,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSplit[T_Any]:
-        """Adds a `SparseSplit` op.
+        """Builds the op `SparseSplit`.
 
         Args:
             split_dim: A tensor of int64.
@@ -35078,7 +35144,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseTensorDenseAdd[T_Number]:
-        """Adds a `SparseTensorDenseAdd` op.
+        """Builds the op `SparseTensorDenseAdd`.
 
         Args:
             a_indices: A tensor of dtype `Tindices`.
@@ -35109,15 +35175,15 @@ class Ops(BaseOps):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseTensorDenseMatMul[T_Any]:
-        """Adds a `SparseTensorDenseMatMul` op.
+        """Builds the op `SparseTensorDenseMatMul`.
 
         Args:
             a_indices: A tensor of dtype `Tindices`.
             a_values: A tensor of dtype `T`.
             a_shape: A tensor of int64.
             b: A tensor of dtype `T`.
-            adjoint_a: A bool.
-            adjoint_b: A bool.
+            adjoint_a: A bool. Default: False.
+            adjoint_b: A bool. Default: False.
 
         Outputs:
             product: A tensor of dtype `T`.
@@ -35137,7 +35203,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseTensorSliceDataset:
-        """Adds a stateful `SparseTensorSliceDataset` op.
+        """Builds the stateful op `SparseTensorSliceDataset`.
 
         Args:
             indices: A tensor of int64.
@@ -35161,7 +35227,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseTensorToCSRSparseMatrix:
-        """Adds a `SparseTensorToCSRSparseMatrix` op.
+        """Builds the op `SparseTensorToCSRSparseMatrix`.
 
         Args:
             indices: A tensor of int64.
@@ -35187,14 +35253,14 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToDense[T_Any]:
-        """Adds a `SparseToDense` op.
+        """Builds the op `SparseToDense`.
 
         Args:
             sparse_indices: A tensor of dtype `Tindices`.
             output_shape: A tensor of dtype `Tindices`.
             sparse_values: A tensor of dtype `T`.
             default_value: A tensor of dtype `T`.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             dense: A tensor of dtype `T`.
@@ -35219,7 +35285,7 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToSparseSetOperation[T_IntString]:
-        """Adds a `SparseToSparseSetOperation` op.
+        """Builds the op `SparseToSparseSetOperation`.
 
         Args:
             set1_indices: A tensor of int64.
@@ -35229,7 +35295,7 @@ class Ops(BaseOps):
             set2_values: A tensor of dtype `T`.
             set2_shape: A tensor of int64.
             set_operation: A string.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -35245,7 +35311,7 @@ class Ops(BaseOps):
     def spence(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Spence[T_Float]:
-        """Adds a `Spence` op.
+        """Builds the op `Spence`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -35267,7 +35333,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Split[T_Any]:
-        """Adds a `Split` op.
+        """Builds the op `Split`.
 
         Args:
             split_dim: A tensor of int32.
@@ -35293,14 +35359,14 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> SplitDedupData[Integer_type_Int, Float_type_Float]:
-        """Adds a `SplitDedupData` op.
+        """Builds the op `SplitDedupData`.
 
         Args:
             input: A tensor of variant.
             integer_type: A dtype: int32, int64, uint32, uint64.
             float_type: A dtype: bfloat16, float16, float32.
             tuple_mask: A string.
-            config: A string.
+            config: A string. Default: \"\".
 
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
@@ -35318,7 +35384,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SplitV[T_Any]:
-        """Adds a `SplitV` op.
+        """Builds the op `SplitV`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -35346,7 +35412,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SqlDataset:
-        """Adds a stateful `SqlDataset` op.
+        """Builds the stateful op `SqlDataset`.
 
         Args:
             driver_name: A tensor of string.
@@ -35364,7 +35430,7 @@ class Ops(BaseOps):
     def sqrt(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sqrt[T_FloatComplex]:
-        """Adds a `Sqrt` op.
+        """Builds the op `Sqrt`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -35385,7 +35451,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SqrtGrad[T_FloatComplex]:
-        """Adds a `SqrtGrad` op.
+        """Builds the op `SqrtGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -35403,7 +35469,7 @@ class Ops(BaseOps):
     def square(
         self, x: OperandLike[T_Number2], *, name: str | None = None
     ) -> Square[T_Number2]:
-        """Adds a `Square` op.
+        """Builds the op `Square`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -35425,7 +35491,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SquaredDifference[T_Number4]:
-        """Adds a `SquaredDifference` op.
+        """Builds the op `SquaredDifference`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -35447,11 +35513,11 @@ class Ops(BaseOps):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> Squeeze[T_Any]:
-        """Adds a `Squeeze` op.
+        """Builds the op `Squeeze`.
 
         Args:
             input: A tensor of dtype `T`.
-            squeeze_dims: A list of ints.
+            squeeze_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -35469,11 +35535,11 @@ class Ops(BaseOps):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> Stack:
-        """Adds a stateful `Stack` op.
+        """Builds the stateful op `Stack`.
 
         Args:
             elem_type: A dtype.
-            stack_name: A string.
+            stack_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -35484,7 +35550,7 @@ class Ops(BaseOps):
     def stack_close(
         self, handle: Operand[String], *, name: str | None = None
     ) -> StackClose:
-        """Adds a `StackClose` op.
+        """Builds the op `StackClose`.
 
         Args:
             handle: A mutable tensor of string.
@@ -35495,7 +35561,7 @@ class Ops(BaseOps):
     def stack_close_v2(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> StackCloseV2:
-        """Adds a stateful `StackCloseV2` op.
+        """Builds the stateful op `StackCloseV2`.
 
         Args:
             handle: A tensor of resource.
@@ -35510,7 +35576,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StackPop[Elem_type_Any]:
-        """Adds a `StackPop` op.
+        """Builds the op `StackPop`.
 
         Args:
             handle: A mutable tensor of string.
@@ -35529,7 +35595,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StackPopV2[Elem_type_Any]:
-        """Adds a stateful `StackPopV2` op.
+        """Builds the stateful op `StackPopV2`.
 
         Args:
             handle: A tensor of resource.
@@ -35549,12 +35615,12 @@ class Ops(BaseOps):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPush[T_Any]:
-        """Adds a `StackPush` op.
+        """Builds the op `StackPush`.
 
         Args:
             handle: A mutable tensor of string.
             elem: A tensor of dtype `T`.
-            swap_memory: A bool.
+            swap_memory: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -35573,12 +35639,12 @@ class Ops(BaseOps):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPushV2[T_Any]:
-        """Adds a stateful `StackPushV2` op.
+        """Builds the stateful op `StackPushV2`.
 
         Args:
             handle: A tensor of resource.
             elem: A tensor of dtype `T`.
-            swap_memory: A bool.
+            swap_memory: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -35597,12 +35663,12 @@ class Ops(BaseOps):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> StackV2:
-        """Adds a stateful `StackV2` op.
+        """Builds the stateful op `StackV2`.
 
         Args:
             max_size: A tensor of int32.
             elem_type: A dtype.
-            stack_name: A string.
+            stack_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -35612,7 +35678,7 @@ class Ops(BaseOps):
 
     def stage(
         self,
-        values: Sequence[OperandLike[_Any]],
+        values: Sequence[Operand[_Any] | TensorLike],
         *,
         capacity: int = 0,
         memory_limit: int = 0,
@@ -35620,14 +35686,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Stage:
-        """Adds a stateful `Stage` op.
+        """Builds the stateful op `Stage`.
 
         Args:
             values: A list of tensors of dtypes `dtypes`, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Dtypes:
             dtypes: any, for each tensor.
@@ -35645,14 +35711,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageClear:
-        """Adds a stateful `StageClear` op.
+        """Builds the stateful op `StageClear`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StageClear
         """
@@ -35668,15 +35734,15 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StagePeek:
-        """Adds a stateful `StagePeek` op.
+        """Builds the stateful op `StagePeek`.
 
         Args:
             index: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -35694,14 +35760,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageSize:
-        """Adds a stateful `StageSize` op.
+        """Builds the stateful op `StageSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -35711,7 +35777,7 @@ class Ops(BaseOps):
 
     def stateful_partitioned_call(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -35720,15 +35786,15 @@ class Ops(BaseOps):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> StatefulPartitionedCall:
-        """Adds a stateful `StatefulPartitionedCall` op.
+        """Builds the stateful op `StatefulPartitionedCall`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string.
-            config_proto: A string.
-            executor_type: A string.
+            config: A string. Default: \"\".
+            config_proto: A string. Default: \"\".
+            executor_type: A string. Default: \"\".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -35750,7 +35816,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Real | Int64] = Int64,
         name: str | None = None,
     ) -> StatefulRandomBinomial[Dtype_Real]:
-        """Adds a stateful `StatefulRandomBinomial` op.
+        """Builds the stateful op `StatefulRandomBinomial`.
 
         Args:
             resource: A tensor of resource.
@@ -35758,7 +35824,7 @@ class Ops(BaseOps):
             shape: A tensor of dtype `S`.
             counts: A tensor of dtype `T`.
             probs: A tensor of dtype `T`.
-            dtype: A dtype: float16, float32, float64, int32, int64.
+            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -35782,14 +35848,14 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormal[Dtype_Any2]:
-        """Adds a stateful `StatefulStandardNormal` op.
+        """Builds the stateful op `StatefulStandardNormal`.
 
         Removed in GraphDef version 29; use StatefulStandardNormalV2.
 
         Args:
             resource: A tensor of resource.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -35809,13 +35875,13 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormalV2[Dtype_Any2]:
-        """Adds a stateful `StatefulStandardNormalV2` op.
+        """Builds the stateful op `StatefulStandardNormalV2`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -35835,13 +35901,13 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulTruncatedNormal[Dtype_Any2]:
-        """Adds a stateful `StatefulTruncatedNormal` op.
+        """Builds the stateful op `StatefulTruncatedNormal`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -35861,13 +35927,13 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulUniform[Dtype_Any2]:
-        """Adds a stateful `StatefulUniform` op.
+        """Builds the stateful op `StatefulUniform`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -35887,13 +35953,13 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any4 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatefulUniformFullInt[Dtype_Any4]:
-        """Adds a stateful `StatefulUniformFullInt` op.
+        """Builds the stateful op `StatefulUniformFullInt`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: UInt64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -35914,7 +35980,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatefulUniformInt[Dtype_Any]:
-        """Adds a stateful `StatefulUniformInt` op.
+        """Builds the stateful op `StatefulUniformInt`.
 
         Args:
             resource: A tensor of resource.
@@ -35936,21 +36002,21 @@ class Ops(BaseOps):
     def stateless_case(
         self,
         branch_index: OperandLike[Int32],
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessCase:
-        """Adds a `StatelessCase` op.
+        """Builds the op `StatelessCase`.
 
         Args:
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             branches: A list of functions, at least 1.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -35964,7 +36030,7 @@ class Ops(BaseOps):
     def stateless_if(
         self,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -35972,7 +36038,7 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessIf:
-        """Adds a `StatelessIf` op.
+        """Builds the op `StatelessIf`.
 
         Args:
             cond: A tensor of dtype `Tcond`.
@@ -35980,7 +36046,7 @@ class Ops(BaseOps):
             Tout: A list of dtypes.
             then_branch: A function.
             else_branch: A function.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -36001,13 +36067,13 @@ class Ops(BaseOps):
         output_dtype: type[Output_dtype_Int | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessMultinomial[Output_dtype_Int]:
-        """Adds a `StatelessMultinomial` op.
+        """Builds the op `StatelessMultinomial`.
 
         Args:
             logits: A tensor of dtype `T`.
             num_samples: A tensor of int32.
             seed: A tensor of dtype `Tseed`.
-            output_dtype: A dtype: int32, int64.
+            output_dtype: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -36031,7 +36097,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessParameterizedTruncatedNormal[Dtype_Float3]:
-        """Adds a `StatelessParameterizedTruncatedNormal` op.
+        """Builds the op `StatelessParameterizedTruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `S`.
@@ -36062,14 +36128,14 @@ class Ops(BaseOps):
         dtype: type[Dtype_Real | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessRandomBinomial[Dtype_Real]:
-        """Adds a `StatelessRandomBinomial` op.
+        """Builds the op `StatelessRandomBinomial`.
 
         Args:
             shape: A tensor of dtype `S`.
             seed: A tensor of dtype `Tseed`.
             counts: A tensor of dtype `T`.
             probs: A tensor of dtype `T`.
-            dtype: A dtype: float16, float32, float64, int32, int64.
+            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36091,7 +36157,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV2[Dtype_Float3]:
-        """Adds a `StatelessRandomGammaV2` op.
+        """Builds the op `StatelessRandomGammaV2`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -36119,7 +36185,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV3[Dtype_Float3]:
-        """Adds a `StatelessRandomGammaV3` op.
+        """Builds the op `StatelessRandomGammaV3`.
 
         Args:
             shape: A tensor of dtype `shape_dtype`.
@@ -36141,7 +36207,7 @@ class Ops(BaseOps):
     def stateless_random_get_alg(
         self, *, name: str | None = None
     ) -> StatelessRandomGetAlg:
-        """Adds a stateful `StatelessRandomGetAlg` op.
+        """Builds the stateful op `StatelessRandomGetAlg`.
 
         Outputs:
             alg: A tensor of int32.
@@ -36152,7 +36218,7 @@ class Ops(BaseOps):
     def stateless_random_get_key_counter(
         self, seed: OperandLike[Tseed_Int], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounter:
-        """Adds a `StatelessRandomGetKeyCounter` op.
+        """Builds the op `StatelessRandomGetKeyCounter`.
 
         Args:
             seed: A tensor of dtype `Tseed`.
@@ -36170,7 +36236,7 @@ class Ops(BaseOps):
     def stateless_random_get_key_counter_alg(
         self, seed: OperandLike[Tseed_Int], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounterAlg:
-        """Adds a `StatelessRandomGetKeyCounterAlg` op.
+        """Builds the op `StatelessRandomGetKeyCounterAlg`.
 
         Args:
             seed: A tensor of dtype `Tseed`.
@@ -36194,12 +36260,12 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormal[Dtype_Float]:
-        """Adds a `StatelessRandomNormal` op.
+        """Builds the op `StatelessRandomNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36221,14 +36287,14 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormalV2[Dtype_Float]:
-        """Adds a `StatelessRandomNormalV2` op.
+        """Builds the op `StatelessRandomNormalV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36248,7 +36314,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomPoisson[Dtype_Real3]:
-        """Adds a `StatelessRandomPoisson` op.
+        """Builds the op `StatelessRandomPoisson`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -36275,12 +36341,12 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniform[Dtype_Float]:
-        """Adds a `StatelessRandomUniform` op.
+        """Builds the op `StatelessRandomUniform`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36300,12 +36366,12 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int2 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullInt[Dtype_Int2]:
-        """Adds a `StatelessRandomUniformFullInt` op.
+        """Builds the op `StatelessRandomUniformFullInt`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: int32, int64, uint32, uint64.
+            dtype: A dtype: int32, int64, uint32, uint64. Default: UInt64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36327,14 +36393,14 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int2 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullIntV2[Dtype_Int2]:
-        """Adds a `StatelessRandomUniformFullIntV2` op.
+        """Builds the op `StatelessRandomUniformFullIntV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: int32, int64, uint32, uint64.
+            dtype: A dtype: int32, int64, uint32, uint64. Default: UInt64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36354,7 +36420,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformInt[Dtype_Int4]:
-        """Adds a `StatelessRandomUniformInt` op.
+        """Builds the op `StatelessRandomUniformInt`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -36384,7 +36450,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformIntV2[Dtype_Int]:
-        """Adds a `StatelessRandomUniformIntV2` op.
+        """Builds the op `StatelessRandomUniformIntV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
@@ -36414,14 +36480,14 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniformV2[Dtype_Float]:
-        """Adds a `StatelessRandomUniformV2` op.
+        """Builds the op `StatelessRandomUniformV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36445,17 +36511,17 @@ class Ops(BaseOps):
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> StatelessSampleDistortedBoundingBox[T_Int3]:
-        """Adds a `StatelessSampleDistortedBoundingBox` op.
+        """Builds the op `StatelessSampleDistortedBoundingBox`.
 
         Args:
             image_size: A tensor of dtype `T`.
             bounding_boxes: A tensor of float32.
             min_object_covered: A tensor of float32.
             seed: A tensor of dtype `Tseed`.
-            aspect_ratio_range: A list of floats.
-            area_range: A list of floats.
-            max_attempts: An int.
-            use_image_if_no_bounding_boxes: A bool.
+            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
+            area_range: A list of floats. Default: (0.05, 1.0).
+            max_attempts: An int. Default: 100.
+            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -36478,7 +36544,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessShuffle[T_Any]:
-        """Adds a `StatelessShuffle` op.
+        """Builds the op `StatelessShuffle`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -36503,12 +36569,12 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormal[Dtype_Float]:
-        """Adds a `StatelessTruncatedNormal` op.
+        """Builds the op `StatelessTruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36530,14 +36596,14 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormalV2[Dtype_Float]:
-        """Adds a `StatelessTruncatedNormalV2` op.
+        """Builds the op `StatelessTruncatedNormalV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -36550,7 +36616,7 @@ class Ops(BaseOps):
 
     def stateless_while(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -36558,14 +36624,14 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> StatelessWhile:
-        """Adds a `StatelessWhile` op.
+        """Builds the op `StatelessWhile`.
 
         Args:
             input: A list of tensors of dtypes `T`.
             cond: A function.
             body: A function.
-            output_shapes: A list of shapes.
-            parallel_iterations: An int.
+            output_shapes: A list of shapes. Default: ().
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
@@ -36583,7 +36649,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StaticRegexFullMatch:
-        """Adds a `StaticRegexFullMatch` op.
+        """Builds the op `StaticRegexFullMatch`.
 
         Args:
             input: A tensor of string.
@@ -36604,13 +36670,13 @@ class Ops(BaseOps):
         replace_global: bool = True,
         name: str | None = None,
     ) -> StaticRegexReplace:
-        """Adds a `StaticRegexReplace` op.
+        """Builds the op `StaticRegexReplace`.
 
         Args:
             input: A tensor of string.
             pattern: A string.
             rewrite: A string.
-            replace_global: A bool.
+            replace_global: A bool. Default: True.
 
         Outputs:
             output: A tensor of string.
@@ -36625,11 +36691,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandle:
-        """Adds a stateful `StatsAggregatorHandle` op.
+        """Builds the stateful op `StatsAggregatorHandle`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -36644,11 +36710,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandleV2:
-        """Adds a stateful `StatsAggregatorHandleV2` op.
+        """Builds the stateful op `StatsAggregatorHandleV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -36663,7 +36729,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatsAggregatorSetSummaryWriter:
-        """Adds a stateful `StatsAggregatorSetSummaryWriter` op.
+        """Builds the stateful op `StatsAggregatorSetSummaryWriter`.
 
         Args:
             stats_aggregator: A tensor of resource.
@@ -36675,7 +36741,7 @@ class Ops(BaseOps):
     def stats_aggregator_summary(
         self, iterator: Operand[Resource], *, name: str | None = None
     ) -> StatsAggregatorSummary:
-        """Adds a stateful `StatsAggregatorSummary` op.
+        """Builds the stateful op `StatsAggregatorSummary`.
 
         Args:
             iterator: A tensor of resource.
@@ -36696,7 +36762,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StochasticCastToInt[Tout_Int]:
-        """Adds a `StochasticCastToInt` op.
+        """Builds the op `StochasticCastToInt`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -36717,7 +36783,7 @@ class Ops(BaseOps):
     def stop_gradient(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> StopGradient[T_Any]:
-        """Adds a `StopGradient` op.
+        """Builds the op `StopGradient`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -36745,7 +36811,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StoreMinibatchStatisticsInFdo:
-        """Adds a stateful `StoreMinibatchStatisticsInFdo` op.
+        """Builds the stateful op `StoreMinibatchStatisticsInFdo`.
 
         Args:
             program_key: A tensor of string.
@@ -36775,18 +36841,18 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSlice[T_Any]:
-        """Adds a `StridedSlice` op.
+        """Builds the op `StridedSlice`.
 
         Args:
             input: A tensor of dtype `T`.
             begin: A tensor of dtype `Index`.
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -36813,7 +36879,7 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceAssign[T_Any]:
-        """Adds a `StridedSliceAssign` op.
+        """Builds the op `StridedSliceAssign`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -36821,11 +36887,11 @@ class Ops(BaseOps):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             value: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -36852,7 +36918,7 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceGrad[T_Any]:
-        """Adds a `StridedSliceGrad` op.
+        """Builds the op `StridedSliceGrad`.
 
         Args:
             shape: A tensor of dtype `Index`.
@@ -36860,11 +36926,11 @@ class Ops(BaseOps):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             dy: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -36878,20 +36944,20 @@ class Ops(BaseOps):
 
     def string_format(
         self,
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         *,
         template: str | bytes = "%s",
         placeholder: str | bytes = "%s",
         summarize: int = 3,
         name: str | None = None,
     ) -> StringFormat:
-        """Adds a `StringFormat` op.
+        """Builds the op `StringFormat`.
 
         Args:
             inputs: A list of tensors of dtypes `T`.
-            template: A string.
-            placeholder: A string.
-            summarize: An int.
+            template: A string. Default: "%s".
+            placeholder: A string. Default: "%s".
+            summarize: An int. Default: 3.
 
         Outputs:
             output: A tensor of string.
@@ -36904,16 +36970,16 @@ class Ops(BaseOps):
 
     def string_join(
         self,
-        inputs: Sequence[OperandLike[String]],
+        inputs: Sequence[Operand[String] | TensorLike],
         *,
         separator: str | bytes = "",
         name: str | None = None,
     ) -> StringJoin:
-        """Adds a `StringJoin` op.
+        """Builds the op `StringJoin`.
 
         Args:
             inputs: A list of `N` tensors of string.
-            separator: A string.
+            separator: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -36928,11 +36994,11 @@ class Ops(BaseOps):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> StringLength:
-        """Adds a `StringLength` op.
+        """Builds the op `StringLength`.
 
         Args:
             input: A tensor of string.
-            unit: A string.
+            unit: A string: "BYTE", "UTF8_CHAR". Default: "BYTE".
 
         Outputs:
             output: A tensor of int32.
@@ -36947,11 +37013,11 @@ class Ops(BaseOps):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringLower:
-        """Adds a `StringLower` op.
+        """Builds the op `StringLower`.
 
         Args:
             input: A tensor of string.
-            encoding: A string.
+            encoding: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -36972,7 +37038,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StringNGrams[Tsplits_Int]:
-        """Adds a `StringNGrams` op.
+        """Builds the op `StringNGrams`.
 
         Args:
             data: A tensor of string.
@@ -37002,12 +37068,12 @@ class Ops(BaseOps):
         skip_empty: bool = True,
         name: str | None = None,
     ) -> StringSplit:
-        """Adds a `StringSplit` op.
+        """Builds the op `StringSplit`.
 
         Args:
             input: A tensor of string.
             delimiter: A tensor of string.
-            skip_empty: A bool.
+            skip_empty: A bool. Default: True.
 
         Outputs:
             indices: A tensor of int64.
@@ -37025,12 +37091,12 @@ class Ops(BaseOps):
         maxsplit: int = -1,
         name: str | None = None,
     ) -> StringSplitV2:
-        """Adds a `StringSplitV2` op.
+        """Builds the op `StringSplitV2`.
 
         Args:
             input: A tensor of string.
             sep: A tensor of string.
-            maxsplit: An int.
+            maxsplit: An int. Default: -1.
 
         Outputs:
             indices: A tensor of int64.
@@ -37043,7 +37109,7 @@ class Ops(BaseOps):
     def string_strip(
         self, input: OperandLike[String], *, name: str | None = None
     ) -> StringStrip:
-        """Adds a `StringStrip` op.
+        """Builds the op `StringStrip`.
 
         Args:
             input: A tensor of string.
@@ -37061,7 +37127,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StringToHashBucket:
-        """Adds a `StringToHashBucket` op.
+        """Builds the op `StringToHashBucket`.
 
         Args:
             string_tensor: A tensor of string.
@@ -37076,7 +37142,7 @@ class Ops(BaseOps):
     def string_to_hash_bucket_fast(
         self, input: OperandLike[String], num_buckets: int, *, name: str | None = None
     ) -> StringToHashBucketFast:
-        """Adds a `StringToHashBucketFast` op.
+        """Builds the op `StringToHashBucketFast`.
 
         Args:
             input: A tensor of string.
@@ -37096,7 +37162,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StringToHashBucketStrong:
-        """Adds a `StringToHashBucketStrong` op.
+        """Builds the op `StringToHashBucketStrong`.
 
         Args:
             input: A tensor of string.
@@ -37116,11 +37182,12 @@ class Ops(BaseOps):
         out_type: type[Out_type_Real2 | Float32] = Float32,
         name: str | None = None,
     ) -> StringToNumber[Out_type_Real2]:
-        """Adds a `StringToNumber` op.
+        """Builds the op `StringToNumber`.
 
         Args:
             string_tensor: A tensor of string.
-            out_type: A dtype: float32, float64, int32, int64, uint32, uint64.
+            out_type: A dtype: float32, float64, int32, int64, uint32, uint64. Default:
+                Float32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -37135,11 +37202,11 @@ class Ops(BaseOps):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringUpper:
-        """Adds a `StringUpper` op.
+        """Builds the op `StringUpper`.
 
         Args:
             input: A tensor of string.
-            encoding: A string.
+            encoding: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -37154,7 +37221,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Sub[T_Number2]:
-        """Adds a `Sub` op.
+        """Builds the op `Sub`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -37179,13 +37246,13 @@ class Ops(BaseOps):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> Substr:
-        """Adds a `Substr` op.
+        """Builds the op `Substr`.
 
         Args:
             input: A tensor of string.
             pos: A tensor of dtype `T`.
             len: A tensor of dtype `T`.
-            unit: A string.
+            unit: A string: "BYTE", "UTF8_CHAR". Default: "BYTE".
 
         Outputs:
             output: A tensor of string.
@@ -37204,12 +37271,12 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Sum[T_Number]:
-        """Adds a `Sum` op.
+        """Builds the op `Sum`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -37230,11 +37297,11 @@ class Ops(BaseOps):
         container: str | bytes = "",
         name: str | None = None,
     ) -> SummaryWriter:
-        """Adds a stateful `SummaryWriter` op.
+        """Builds the stateful op `SummaryWriter`.
 
         Args:
-            shared_name: A string.
-            container: A string.
+            shared_name: A string. Default: \"\".
+            container: A string. Default: \"\".
 
         Outputs:
             writer: A tensor of resource.
@@ -37250,12 +37317,12 @@ class Ops(BaseOps):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Svd[T_FloatComplex2]:
-        """Adds a `Svd` op.
+        """Builds the op `Svd`.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_uv: A bool.
-            full_matrices: A bool.
+            compute_uv: A bool. Default: True.
+            full_matrices: A bool. Default: False.
 
         Outputs:
             s: A tensor of dtype `T`.
@@ -37275,7 +37342,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Switch[T_Any]:
-        """Adds a `Switch` op.
+        """Builds the op `Switch`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -37293,13 +37360,13 @@ class Ops(BaseOps):
 
     def symbolic_gradient(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> SymbolicGradient:
-        """Adds a `SymbolicGradient` op.
+        """Builds the op `SymbolicGradient`.
 
         Args:
             input: A list of tensors of dtypes `Tin`, at least 1.
@@ -37316,7 +37383,7 @@ class Ops(BaseOps):
         """
 
     def sync_device(self, *, name: str | None = None) -> SyncDevice:
-        """Adds a stateful `SyncDevice` op.
+        """Builds the stateful op `SyncDevice`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SyncDevice
         """
@@ -37331,14 +37398,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeDataset:
-        """Adds a `TakeDataset` op.
+        """Builds the op `TakeDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -37355,13 +37422,13 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TakeManySparseFromTensorsMap[Dtype_Any]:
-        """Adds a stateful `TakeManySparseFromTensorsMap` op.
+        """Builds the stateful op `TakeManySparseFromTensorsMap`.
 
         Args:
             sparse_handles: A tensor of int64.
             dtype: A dtype.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -37374,7 +37441,7 @@ class Ops(BaseOps):
     def take_while_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[Operand[_Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -37382,7 +37449,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeWhileDataset:
-        """Adds a `TakeWhileDataset` op.
+        """Builds the op `TakeWhileDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -37390,7 +37457,7 @@ class Ops(BaseOps):
             predicate: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -37404,7 +37471,7 @@ class Ops(BaseOps):
     def tan(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Tan[T_FloatComplex]:
-        """Adds a `Tan` op.
+        """Builds the op `Tan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -37421,7 +37488,7 @@ class Ops(BaseOps):
     def tanh(
         self, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Tanh[T_FloatComplex]:
-        """Adds a `Tanh` op.
+        """Builds the op `Tanh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -37442,7 +37509,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TanhGrad[T_FloatComplex]:
-        """Adds a `TanhGrad` op.
+        """Builds the op `TanhGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -37465,12 +37532,12 @@ class Ops(BaseOps):
         var_name: str | bytes = "",
         name: str | None = None,
     ) -> TemporaryVariable[Dtype_Any]:
-        """Adds a stateful `TemporaryVariable` op.
+        """Builds the stateful op `TemporaryVariable`.
 
         Args:
             shape: A shape.
             dtype: A dtype.
-            var_name: A string.
+            var_name: A string. Default: \"\".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -37490,17 +37557,17 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArray:
-        """Adds a stateful `TensorArray` op.
+        """Builds the stateful op `TensorArray`.
 
         Removed in GraphDef version 16; use TensorArrayV3.
 
         Args:
             size: A tensor of int32.
             dtype: A dtype.
-            dynamic_size: A bool.
-            clear_after_read: A bool.
-            tensor_array_name: A string.
-            element_shape: A shape.
+            dynamic_size: A bool. Default: False.
+            clear_after_read: A bool. Default: True.
+            tensor_array_name: A string. Default: \"\".
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -37514,7 +37581,7 @@ class Ops(BaseOps):
     def tensor_array_close(
         self, handle: Operand[String], *, name: str | None = None
     ) -> TensorArrayClose:
-        """Adds a `TensorArrayClose` op.
+        """Builds the op `TensorArrayClose`.
 
         Removed in GraphDef version 16; use TensorArrayCloseV3.
 
@@ -37530,7 +37597,7 @@ class Ops(BaseOps):
     def tensor_array_close_v2(
         self, handle: OperandLike[String], *, name: str | None = None
     ) -> TensorArrayCloseV2:
-        """Adds a `TensorArrayCloseV2` op.
+        """Builds the op `TensorArrayCloseV2`.
 
         Removed in GraphDef version 26; use TensorArrayCloseV3.
 
@@ -37543,7 +37610,7 @@ class Ops(BaseOps):
     def tensor_array_close_v3(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> TensorArrayCloseV3:
-        """Adds a stateful `TensorArrayCloseV3` op.
+        """Builds the stateful op `TensorArrayCloseV3`.
 
         Args:
             handle: A tensor of resource.
@@ -37561,7 +37628,7 @@ class Ops(BaseOps):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcat[Dtype_Any]:
-        """Adds a `TensorArrayConcat` op.
+        """Builds the op `TensorArrayConcat`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -37569,7 +37636,7 @@ class Ops(BaseOps):
             handle: A mutable tensor of string.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape_except0: A shape.
+            element_shape_except0: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -37587,13 +37654,13 @@ class Ops(BaseOps):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV2[Dtype_Any]:
-        """Adds a `TensorArrayConcatV2` op.
+        """Builds the op `TensorArrayConcatV2`.
 
         Args:
             handle: A tensor of string.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape_except0: A shape.
+            element_shape_except0: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -37611,13 +37678,13 @@ class Ops(BaseOps):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV3[Dtype_Any]:
-        """Adds a stateful `TensorArrayConcatV3` op.
+        """Builds the stateful op `TensorArrayConcatV3`.
 
         Args:
             handle: A tensor of resource.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape_except0: A shape.
+            element_shape_except0: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -37639,7 +37706,7 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGather[Dtype_Any]:
-        """Adds a `TensorArrayGather` op.
+        """Builds the op `TensorArrayGather`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -37648,7 +37715,7 @@ class Ops(BaseOps):
             indices: A tensor of int32.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -37669,7 +37736,7 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV2[Dtype_Any]:
-        """Adds a `TensorArrayGatherV2` op.
+        """Builds the op `TensorArrayGatherV2`.
 
         Removed in GraphDef version 26; use TensorArrayGatherV3.
 
@@ -37678,7 +37745,7 @@ class Ops(BaseOps):
             indices: A tensor of int32.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -37696,14 +37763,14 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV3[Dtype_Any]:
-        """Adds a stateful `TensorArrayGatherV3` op.
+        """Builds the stateful op `TensorArrayGatherV3`.
 
         Args:
             handle: A tensor of resource.
             indices: A tensor of int32.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -37720,7 +37787,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGrad:
-        """Adds a stateful `TensorArrayGrad` op.
+        """Builds the stateful op `TensorArrayGrad`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -37744,7 +37811,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV2:
-        """Adds a stateful `TensorArrayGradV2` op.
+        """Builds the stateful op `TensorArrayGradV2`.
 
         Removed in GraphDef version 26; use TensorArrayGradV3.
 
@@ -37767,7 +37834,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV3:
-        """Adds a stateful `TensorArrayGradV3` op.
+        """Builds the stateful op `TensorArrayGradV3`.
 
         Args:
             handle: A tensor of resource.
@@ -37790,7 +37857,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGradWithShape:
-        """Adds a stateful `TensorArrayGradWithShape` op.
+        """Builds the stateful op `TensorArrayGradWithShape`.
 
         Args:
             handle: A tensor of resource.
@@ -37817,7 +37884,7 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayPack[Dtype_Any]:
-        """Adds a `TensorArrayPack` op.
+        """Builds the op `TensorArrayPack`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -37825,7 +37892,7 @@ class Ops(BaseOps):
             handle: A mutable tensor of string.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -37843,7 +37910,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayRead[Dtype_Any]:
-        """Adds a `TensorArrayRead` op.
+        """Builds the op `TensorArrayRead`.
 
         Removed in GraphDef version 16; use TensorArrayReadV3.
 
@@ -37869,7 +37936,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV2[Dtype_Any]:
-        """Adds a `TensorArrayReadV2` op.
+        """Builds the op `TensorArrayReadV2`.
 
         Removed in GraphDef version 26; use TensorArrayReadV3.
 
@@ -37894,7 +37961,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV3[Dtype_Any]:
-        """Adds a stateful `TensorArrayReadV3` op.
+        """Builds the stateful op `TensorArrayReadV3`.
 
         Args:
             handle: A tensor of resource.
@@ -37918,7 +37985,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayScatter:
-        """Adds a `TensorArrayScatter` op.
+        """Builds the op `TensorArrayScatter`.
 
         Removed in GraphDef version 19; use TensorArrayGradV3.
 
@@ -37949,7 +38016,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV2:
-        """Adds a `TensorArrayScatterV2` op.
+        """Builds the op `TensorArrayScatterV2`.
 
         Removed in GraphDef version 26; use TensorArrayScatterV3.
 
@@ -37977,7 +38044,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV3:
-        """Adds a stateful `TensorArrayScatterV3` op.
+        """Builds the stateful op `TensorArrayScatterV3`.
 
         Args:
             handle: A tensor of resource.
@@ -38002,7 +38069,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySize:
-        """Adds a `TensorArraySize` op.
+        """Builds the op `TensorArraySize`.
 
         Removed in GraphDef version 16; use TensorArraySizeV3.
 
@@ -38024,7 +38091,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV2:
-        """Adds a `TensorArraySizeV2` op.
+        """Builds the op `TensorArraySizeV2`.
 
         Removed in GraphDef version 26; use TensorArraySizeV3.
 
@@ -38045,7 +38112,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV3:
-        """Adds a stateful `TensorArraySizeV3` op.
+        """Builds the stateful op `TensorArraySizeV3`.
 
         Args:
             handle: A tensor of resource.
@@ -38069,7 +38136,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySplit:
-        """Adds a `TensorArraySplit` op.
+        """Builds the op `TensorArraySplit`.
 
         Removed in GraphDef version 16; use TensorArraySplitV3.
 
@@ -38100,7 +38167,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV2:
-        """Adds a `TensorArraySplitV2` op.
+        """Builds the op `TensorArraySplitV2`.
 
         Removed in GraphDef version 26; use TensorArraySplitV3.
 
@@ -38128,7 +38195,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV3:
-        """Adds a stateful `TensorArraySplitV3` op.
+        """Builds the stateful op `TensorArraySplitV3`.
 
         Args:
             handle: A tensor of resource.
@@ -38156,7 +38223,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayUnpack:
-        """Adds a `TensorArrayUnpack` op.
+        """Builds the op `TensorArrayUnpack`.
 
         Removed in GraphDef version 20; use TensorArrayScatterV3.
 
@@ -38186,17 +38253,17 @@ class Ops(BaseOps):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV2:
-        """Adds a stateful `TensorArrayV2` op.
+        """Builds the stateful op `TensorArrayV2`.
 
         Removed in GraphDef version 26; use TensorArrayV3.
 
         Args:
             size: A tensor of int32.
             dtype: A dtype.
-            element_shape: A shape.
-            dynamic_size: A bool.
-            clear_after_read: A bool.
-            tensor_array_name: A string.
+            element_shape: A shape. Default: None, for unknown rank.
+            dynamic_size: A bool. Default: False.
+            clear_after_read: A bool. Default: True.
+            tensor_array_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of string.
@@ -38216,16 +38283,16 @@ class Ops(BaseOps):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV3:
-        """Adds a stateful `TensorArrayV3` op.
+        """Builds the stateful op `TensorArrayV3`.
 
         Args:
             size: A tensor of int32.
             dtype: A dtype.
-            element_shape: A shape.
-            dynamic_size: A bool.
-            clear_after_read: A bool.
-            identical_element_shapes: A bool.
-            tensor_array_name: A string.
+            element_shape: A shape. Default: None, for unknown rank.
+            dynamic_size: A bool. Default: False.
+            clear_after_read: A bool. Default: True.
+            identical_element_shapes: A bool. Default: False.
+            tensor_array_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -38246,7 +38313,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayWrite:
-        """Adds a `TensorArrayWrite` op.
+        """Builds the op `TensorArrayWrite`.
 
         Removed in GraphDef version 16; use TensorArrayWriteV3.
 
@@ -38277,7 +38344,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV2:
-        """Adds a `TensorArrayWriteV2` op.
+        """Builds the op `TensorArrayWriteV2`.
 
         Removed in GraphDef version 26; use TensorArrayWriteV3.
 
@@ -38305,7 +38372,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV3:
-        """Adds a stateful `TensorArrayWriteV3` op.
+        """Builds the stateful op `TensorArrayWriteV3`.
 
         Args:
             handle: A tensor of resource.
@@ -38324,18 +38391,18 @@ class Ops(BaseOps):
 
     def tensor_dataset(
         self,
-        components: Sequence[OperandLike[_Any]],
+        components: Sequence[Operand[_Any] | TensorLike],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TensorDataset:
-        """Adds a stateful `TensorDataset` op.
+        """Builds the stateful op `TensorDataset`.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -38354,12 +38421,12 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorListConcat[Element_dtype_Any]:
-        """Adds a `TensorListConcat` op.
+        """Builds the op `TensorListConcat`.
 
         Args:
             input_handle: A tensor of variant.
             element_dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             tensor: A tensor of dtype `element_dtype`.
@@ -38376,7 +38443,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListConcatLists:
-        """Adds a `TensorListConcatLists` op.
+        """Builds the op `TensorListConcatLists`.
 
         Args:
             input_a: A tensor of variant.
@@ -38398,7 +38465,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListConcatV2[Element_dtype_Any]:
-        """Adds a `TensorListConcatV2` op.
+        """Builds the op `TensorListConcatV2`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38423,7 +38490,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListElementShape[Shape_type_Int]:
-        """Adds a `TensorListElementShape` op.
+        """Builds the op `TensorListElementShape`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38442,7 +38509,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListFromTensor:
-        """Adds a `TensorListFromTensor` op.
+        """Builds the op `TensorListFromTensor`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -38467,7 +38534,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListGather[Element_dtype_Any]:
-        """Adds a `TensorListGather` op.
+        """Builds the op `TensorListGather`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38490,7 +38557,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListGetItem[Element_dtype_Any]:
-        """Adds a `TensorListGetItem` op.
+        """Builds the op `TensorListGetItem`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38510,7 +38577,7 @@ class Ops(BaseOps):
     def tensor_list_length(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorListLength:
-        """Adds a `TensorListLength` op.
+        """Builds the op `TensorListLength`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38529,7 +38596,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListPopBack[Element_dtype_Any]:
-        """Adds a `TensorListPopBack` op.
+        """Builds the op `TensorListPopBack`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38550,7 +38617,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListPushBack:
-        """Adds a `TensorListPushBack` op.
+        """Builds the op `TensorListPushBack`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38572,7 +38639,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListPushBackBatch:
-        """Adds a `TensorListPushBackBatch` op.
+        """Builds the op `TensorListPushBackBatch`.
 
         Args:
             input_handles: A tensor of variant.
@@ -38595,7 +38662,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListReserve:
-        """Adds a `TensorListReserve` op.
+        """Builds the op `TensorListReserve`.
 
         Args:
             element_shape: A tensor of dtype `shape_type`.
@@ -38618,7 +38685,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListResize:
-        """Adds a `TensorListResize` op.
+        """Builds the op `TensorListResize`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38638,7 +38705,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListScatter:
-        """Adds a `TensorListScatter` op.
+        """Builds the op `TensorListScatter`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -38663,7 +38730,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListScatterIntoExistingList:
-        """Adds a `TensorListScatterIntoExistingList` op.
+        """Builds the op `TensorListScatterIntoExistingList`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38688,7 +38755,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListScatterV2:
-        """Adds a `TensorListScatterV2` op.
+        """Builds the op `TensorListScatterV2`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -38715,13 +38782,13 @@ class Ops(BaseOps):
         resize_if_index_out_of_bounds: bool = False,
         name: str | None = None,
     ) -> TensorListSetItem:
-        """Adds a `TensorListSetItem` op.
+        """Builds the op `TensorListSetItem`.
 
         Args:
             input_handle: A tensor of variant.
             index: A tensor of int32.
             item: A tensor of dtype `element_dtype`.
-            resize_if_index_out_of_bounds: A bool.
+            resize_if_index_out_of_bounds: A bool. Default: False.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -38740,7 +38807,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListSplit:
-        """Adds a `TensorListSplit` op.
+        """Builds the op `TensorListSplit`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -38766,13 +38833,13 @@ class Ops(BaseOps):
         num_elements: int = -1,
         name: str | None = None,
     ) -> TensorListStack[Element_dtype_Any]:
-        """Adds a `TensorListStack` op.
+        """Builds the op `TensorListStack`.
 
         Args:
             input_handle: A tensor of variant.
             element_shape: A tensor of int32.
             element_dtype: A dtype.
-            num_elements: An int.
+            num_elements: An int. Default: -1.
 
         Outputs:
             tensor: A tensor of dtype `element_dtype`.
@@ -38788,7 +38855,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapErase:
-        """Adds a `TensorMapErase` op.
+        """Builds the op `TensorMapErase`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38811,7 +38878,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapHasKey:
-        """Adds a `TensorMapHasKey` op.
+        """Builds the op `TensorMapHasKey`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38834,7 +38901,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapInsert:
-        """Adds a `TensorMapInsert` op.
+        """Builds the op `TensorMapInsert`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38859,7 +38926,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapLookup[Value_dtype_Any]:
-        """Adds a `TensorMapLookup` op.
+        """Builds the op `TensorMapLookup`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38878,7 +38945,7 @@ class Ops(BaseOps):
     def tensor_map_size(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorMapSize:
-        """Adds a `TensorMapSize` op.
+        """Builds the op `TensorMapSize`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38896,7 +38963,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapStackKeys[Key_dtype_Any]:
-        """Adds a `TensorMapStackKeys` op.
+        """Builds the op `TensorMapStackKeys`.
 
         Args:
             input_handle: A tensor of variant.
@@ -38917,13 +38984,13 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterAdd[T_Any]:
-        """Adds a `TensorScatterAdd` op.
+        """Builds the op `TensorScatterAdd`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -38944,13 +39011,13 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMax[T_Any]:
-        """Adds a `TensorScatterMax` op.
+        """Builds the op `TensorScatterMax`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -38971,13 +39038,13 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMin[T_Any]:
-        """Adds a `TensorScatterMin` op.
+        """Builds the op `TensorScatterMin`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -38998,13 +39065,13 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterSub[T_Any]:
-        """Adds a `TensorScatterSub` op.
+        """Builds the op `TensorScatterSub`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39025,13 +39092,13 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterUpdate[T_Any]:
-        """Adds a `TensorScatterUpdate` op.
+        """Builds the op `TensorScatterUpdate`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39045,7 +39112,7 @@ class Ops(BaseOps):
 
     def tensor_slice_dataset(
         self,
-        components: Sequence[OperandLike[_Any]],
+        components: Sequence[Operand[_Any] | TensorLike],
         output_shapes: Sequence[ShapeLike | None],
         *,
         is_files: bool = False,
@@ -39053,14 +39120,14 @@ class Ops(BaseOps):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> TensorSliceDataset:
-        """Adds a stateful `TensorSliceDataset` op.
+        """Builds the stateful op `TensorSliceDataset`.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
             output_shapes: A list of shapes, at least 1.
-            is_files: A bool.
-            metadata: A string.
-            replicate_on_split: A bool.
+            is_files: A bool. Default: False.
+            metadata: A string. Default: \"\".
+            replicate_on_split: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -39086,7 +39153,7 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> TensorStridedSliceUpdate[T_Any]:
-        """Adds a `TensorStridedSliceUpdate` op.
+        """Builds the op `TensorStridedSliceUpdate`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -39094,11 +39161,11 @@ class Ops(BaseOps):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             value: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39119,13 +39186,13 @@ class Ops(BaseOps):
         display_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorSummary:
-        """Adds a `TensorSummary` op.
+        """Builds the op `TensorSummary`.
 
         Args:
             tensor: A tensor of dtype `T`.
-            description: A string.
-            labels: A list of strings.
-            display_name: A string.
+            description: A string. Default: \"\".
+            labels: A list of strings. Default: ().
+            display_name: A string. Default: \"\".
 
         Outputs:
             summary: A tensor of string.
@@ -39144,7 +39211,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorSummaryV2:
-        """Adds a `TensorSummaryV2` op.
+        """Builds the op `TensorSummaryV2`.
 
         Args:
             tag: A tensor of string.
@@ -39169,13 +39236,13 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TextLineDataset:
-        """Adds a stateful `TextLineDataset` op.
+        """Builds the stateful op `TextLineDataset`.
 
         Args:
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -39192,14 +39259,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReader:
-        """Adds a stateful `TextLineReader` op.
+        """Builds the stateful op `TextLineReader`.
 
         Removed in GraphDef version 26; use TextLineReaderV2.
 
         Args:
-            skip_header_lines: An int.
-            container: A string.
-            shared_name: A string.
+            skip_header_lines: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -39215,12 +39282,12 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReaderV2:
-        """Adds a stateful `TextLineReaderV2` op.
+        """Builds the stateful op `TextLineReaderV2`.
 
         Args:
-            skip_header_lines: An int.
-            container: A string.
-            shared_name: A string.
+            skip_header_lines: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -39237,13 +39304,13 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDataset:
-        """Adds a stateful `TFRecordDataset` op.
+        """Builds the stateful op `TFRecordDataset`.
 
         Args:
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -39261,14 +39328,14 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDatasetV2:
-        """Adds a stateful `TFRecordDatasetV2` op.
+        """Builds the stateful op `TFRecordDatasetV2`.
 
         Args:
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
             byte_offsets: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -39285,14 +39352,14 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReader:
-        """Adds a stateful `TFRecordReader` op.
+        """Builds the stateful op `TFRecordReader`.
 
         Removed in GraphDef version 26; use TFRecordReaderV2.
 
         Args:
-            container: A string.
-            shared_name: A string.
-            compression_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            compression_type: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -39308,12 +39375,12 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReaderV2:
-        """Adds a stateful `TFRecordReaderV2` op.
+        """Builds the stateful op `TFRecordReaderV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
-            compression_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            compression_type: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -39330,7 +39397,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ThreadPoolDataset:
-        """Adds a stateful `ThreadPoolDataset` op.
+        """Builds the stateful op `ThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -39354,14 +39421,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ThreadPoolHandle:
-        """Adds a stateful `ThreadPoolHandle` op.
+        """Builds the stateful op `ThreadPoolHandle`.
 
         Args:
             num_threads: An int.
             display_name: A string.
-            max_intra_op_parallelism: An int.
-            container: A string.
-            shared_name: A string.
+            max_intra_op_parallelism: An int. Default: 1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -39381,7 +39448,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> ThreadUnsafeUnigramCandidateSampler:
-        """Adds a stateful `ThreadUnsafeUnigramCandidateSampler` op.
+        """Builds the stateful op `ThreadUnsafeUnigramCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -39389,8 +39456,8 @@ class Ops(BaseOps):
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -39407,7 +39474,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Tile[T_Any]:
-        """Adds a `Tile` op.
+        """Builds the op `Tile`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -39431,7 +39498,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TileGrad[T_Any]:
-        """Adds a `TileGrad` op.
+        """Builds the op `TileGrad`.
 
         Removed in GraphDef version 3.
 
@@ -39449,7 +39516,7 @@ class Ops(BaseOps):
         """
 
     def timestamp(self, *, name: str | None = None) -> Timestamp:
-        """Adds a stateful `Timestamp` op.
+        """Builds the stateful op `Timestamp`.
 
         Outputs:
             ts: A tensor of float64.
@@ -39458,7 +39525,7 @@ class Ops(BaseOps):
         """
 
     def to_bool(self, input: OperandLike[T_Any], *, name: str | None = None) -> ToBool:
-        """Adds a `ToBool` op.
+        """Builds the op `ToBool`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -39481,14 +39548,14 @@ class Ops(BaseOps):
         sorted: bool = True,
         name: str | None = None,
     ) -> TopK[T_Real]:
-        """Adds a `TopK` op.
+        """Builds the op `TopK`.
 
         Removed in GraphDef version 7; use TopKV2.
 
         Args:
             input: A tensor of dtype `T`.
             k: An int, at least 0.
-            sorted: A bool.
+            sorted: A bool. Default: True.
 
         Outputs:
             values: A tensor of dtype `T`.
@@ -39504,7 +39571,7 @@ class Ops(BaseOps):
     def top_k_unique(
         self, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKUnique:
-        """Adds a `TopKUnique` op.
+        """Builds the op `TopKUnique`.
 
         Args:
             input: A tensor of float32.
@@ -39526,13 +39593,13 @@ class Ops(BaseOps):
         index_type: type[Index_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> TopKV2[T_Real, Index_type_Int]:
-        """Adds a `TopKV2` op.
+        """Builds the op `TopKV2`.
 
         Args:
             input: A tensor of dtype `T`.
             k: A tensor of dtype `Tk`.
-            sorted: A bool.
-            index_type: A dtype: int16, int32, int64.
+            sorted: A bool. Default: True.
+            index_type: A dtype: int16, int32, int64. Default: Int32.
 
         Outputs:
             values: A tensor of dtype `T`.
@@ -39549,7 +39616,7 @@ class Ops(BaseOps):
     def top_k_with_unique(
         self, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKWithUnique:
-        """Adds a `TopKWithUnique` op.
+        """Builds the op `TopKWithUnique`.
 
         Args:
             input: A tensor of float32.
@@ -39563,9 +39630,9 @@ class Ops(BaseOps):
         """
 
     def tpu_annotate_tensors_with_dynamic_shape(
-        self, tensors: Sequence[OperandLike[_Any]], *, name: str | None = None
+        self, tensors: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> TPUAnnotateTensorsWithDynamicShape:
-        """Adds a stateful `TPUAnnotateTensorsWithDynamicShape` op.
+        """Builds the stateful op `TPUAnnotateTensorsWithDynamicShape`.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -39582,7 +39649,7 @@ class Ops(BaseOps):
     def tpu_compilation_result(
         self, *, name: str | None = None
     ) -> TPUCompilationResult:
-        """Adds a `TPUCompilationResult` op.
+        """Builds the op `TPUCompilationResult`.
 
         Outputs:
             output: A tensor of string.
@@ -39592,15 +39659,15 @@ class Ops(BaseOps):
 
     def tpu_compile(
         self,
-        dynamic_shapes: Sequence[OperandLike[Int64]],
-        guaranteed_constants: Sequence[OperandLike[_Any]],
+        dynamic_shapes: Sequence[Operand[Int64] | TensorLike],
+        guaranteed_constants: Sequence[Operand[_Any] | TensorLike],
         num_computations: int,
         function: FunctionRef | Callable[..., object],
         metadata: str | bytes,
         *,
         name: str | None = None,
     ) -> TPUCompile:
-        """Adds a stateful `TPUCompile` op.
+        """Builds the stateful op `TPUCompile`.
 
         Args:
             dynamic_shapes: A list of `NumDynamicShapes` tensors of int64.
@@ -39623,7 +39690,7 @@ class Ops(BaseOps):
     def tpu_compile_succeeded_assert(
         self, compilation_status: OperandLike[String], *, name: str | None = None
     ) -> TPUCompileSucceededAssert:
-        """Adds a stateful `TPUCompileSucceededAssert` op.
+        """Builds the stateful op `TPUCompileSucceededAssert`.
 
         Args:
             compilation_status: A tensor of string.
@@ -39633,12 +39700,12 @@ class Ops(BaseOps):
 
     def tpu_copy_with_dynamic_shape(
         self,
-        tensors: Sequence[OperandLike[_Any]],
-        unpadded_sizes: Sequence[OperandLike[Int32]],
+        tensors: Sequence[Operand[_Any] | TensorLike],
+        unpadded_sizes: Sequence[Operand[Int32] | TensorLike],
         *,
         name: str | None = None,
     ) -> TPUCopyWithDynamicShape:
-        """Adds a stateful `TPUCopyWithDynamicShape` op.
+        """Builds the stateful op `TPUCopyWithDynamicShape`.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -39660,7 +39727,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUDummyInput[Dtype_Float5]:
-        """Adds a stateful `TPUDummyInput` op.
+        """Builds the stateful op `TPUDummyInput`.
 
         Args:
             dtype: A dtype: bfloat16, float32.
@@ -39681,7 +39748,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUEmbeddingActivations:
-        """Adds a `TPUEmbeddingActivations` op.
+        """Builds the op `TPUEmbeddingActivations`.
 
         Args:
             embedding_variable: A tensor of float32.
@@ -39697,13 +39764,13 @@ class Ops(BaseOps):
 
     def tpu_execute(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> TPUExecute:
-        """Adds a stateful `TPUExecute` op.
+        """Builds the stateful op `TPUExecute`.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -39721,7 +39788,7 @@ class Ops(BaseOps):
 
     def tpu_execute_and_update_variables(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         device_var_reads_indices: Sequence[int],
@@ -39729,7 +39796,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUExecuteAndUpdateVariables:
-        """Adds a stateful `TPUExecuteAndUpdateVariables` op.
+        """Builds the stateful op `TPUExecuteAndUpdateVariables`.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -39748,7 +39815,7 @@ class Ops(BaseOps):
         """
 
     def tpu_ordinal_selector(self, *, name: str | None = None) -> TPUOrdinalSelector:
-        """Adds a stateful `TPUOrdinalSelector` op.
+        """Builds the stateful op `TPUOrdinalSelector`.
 
         Outputs:
             device_ordinals: A tensor of int32.
@@ -39758,7 +39825,7 @@ class Ops(BaseOps):
 
     def tpu_partitioned_call(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         device_ordinal: OperandLike[Int32],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
@@ -39766,14 +39833,14 @@ class Ops(BaseOps):
         autotuner_thresh: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedCall:
-        """Adds a `TPUPartitionedCall` op.
+        """Builds the op `TPUPartitionedCall`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
             device_ordinal: A tensor of int32.
             Tout: A list of dtypes.
             f: A function.
-            autotuner_thresh: An int.
+            autotuner_thresh: An int. Default: 0.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -39786,16 +39853,16 @@ class Ops(BaseOps):
 
     def tpu_partitioned_input(
         self,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         *,
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedInput[T_Any]:
-        """Adds a `TPUPartitionedInput` op.
+        """Builds the op `TPUPartitionedInput`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            partition_dim: An int.
+            partition_dim: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39808,18 +39875,18 @@ class Ops(BaseOps):
 
     def tpu_partitioned_input_v2(
         self,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         partition_dims: Sequence[int],
         *,
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUPartitionedInputV2[T_Any]:
-        """Adds a `TPUPartitionedInputV2` op.
+        """Builds the op `TPUPartitionedInputV2`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
             partition_dims: A list of ints.
-            is_packed: A bool.
+            is_packed: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39838,12 +39905,12 @@ class Ops(BaseOps):
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedOutput[T_Any]:
-        """Adds a `TPUPartitionedOutput` op.
+        """Builds the op `TPUPartitionedOutput`.
 
         Args:
             inputs: A tensor of dtype `T`.
             num_splits: An int, at least 1.
-            partition_dim: An int.
+            partition_dim: An int. Default: 0.
 
         Outputs:
             output: A list of `num_splits` tensors of dtype `T`, at least 1.
@@ -39862,7 +39929,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUPartitionedOutputV2[T_Any]:
-        """Adds a `TPUPartitionedOutputV2` op.
+        """Builds the op `TPUPartitionedOutputV2`.
 
         Args:
             inputs: A tensor of dtype `T`.
@@ -39896,42 +39963,42 @@ class Ops(BaseOps):
         tpu_compile_options_proto: str | bytes = "",
         name: str | None = None,
     ) -> TPUReplicateMetadata:
-        """Adds a `TPUReplicateMetadata` op.
+        """Builds the op `TPUReplicateMetadata`.
 
         Args:
             num_replicas: An int, at least 0.
-            num_cores_per_replica: An int.
-            topology: A string.
-            use_tpu: A bool.
-            device_assignment: A list of ints.
-            computation_shape: A list of ints.
-            host_compute_core: A list of strings.
-            padding_map: A list of strings.
-            step_marker_location: A string.
-            allow_soft_placement: A bool.
-            use_spmd_for_xla_partitioning: A bool.
-            use_shardy_partitioner: A bool.
-            tpu_compile_options_proto: A string.
+            num_cores_per_replica: An int. Default: 1.
+            topology: A string. Default: \"\".
+            use_tpu: A bool. Default: True.
+            device_assignment: A list of ints. Default: ().
+            computation_shape: A list of ints. Default: ().
+            host_compute_core: A list of strings. Default: ().
+            padding_map: A list of strings. Default: ().
+            step_marker_location: A string. Default: "STEP_MARK_AT_ENTRY".
+            allow_soft_placement: A bool. Default: False.
+            use_spmd_for_xla_partitioning: A bool. Default: False.
+            use_shardy_partitioner: A bool. Default: False.
+            tpu_compile_options_proto: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReplicateMetadata
         """
 
     def tpu_replicated_input(
         self,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         *,
         is_mirrored_variable: bool = False,
         index: int = -1,
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUReplicatedInput[T_Any]:
-        """Adds a `TPUReplicatedInput` op.
+        """Builds the op `TPUReplicatedInput`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            is_mirrored_variable: A bool.
-            index: An int.
-            is_packed: A bool.
+            is_mirrored_variable: A bool. Default: False.
+            index: An int. Default: -1.
+            is_packed: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39945,7 +40012,7 @@ class Ops(BaseOps):
     def tpu_replicated_output(
         self, input: OperandLike[T_Any], num_replicas: int, *, name: str | None = None
     ) -> TPUReplicatedOutput[T_Any]:
-        """Adds a `TPUReplicatedOutput` op.
+        """Builds the op `TPUReplicatedOutput`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -39968,7 +40035,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUReshardVariables:
-        """Adds a stateful `TPUReshardVariables` op.
+        """Builds the stateful op `TPUReshardVariables`.
 
         Args:
             vars: A list of `N` tensors of resource.
@@ -39979,7 +40046,7 @@ class Ops(BaseOps):
         """
 
     def tpu_round_robin(self, *, name: str | None = None) -> TPURoundRobin:
-        """Adds a stateful `TPURoundRobin` op.
+        """Builds the stateful op `TPURoundRobin`.
 
         Outputs:
             device_ordinal: A tensor of int32.
@@ -39994,7 +40061,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Transpose[T_Any]:
-        """Adds a `Transpose` op.
+        """Builds the op `Transpose`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -40019,7 +40086,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TridiagonalMatMul[T_FloatComplex3]:
-        """Adds a `TridiagonalMatMul` op.
+        """Builds the op `TridiagonalMatMul`.
 
         Args:
             superdiag: A tensor of dtype `T`.
@@ -40045,13 +40112,13 @@ class Ops(BaseOps):
         perturb_singular: bool = False,
         name: str | None = None,
     ) -> TridiagonalSolve[T_FloatComplex3]:
-        """Adds a `TridiagonalSolve` op.
+        """Builds the op `TridiagonalSolve`.
 
         Args:
             diagonals: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            partial_pivoting: A bool.
-            perturb_singular: A bool.
+            partial_pivoting: A bool. Default: True.
+            perturb_singular: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -40069,7 +40136,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TruncateDiv[T_Number2]:
-        """Adds a `TruncateDiv` op.
+        """Builds the op `TruncateDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -40092,7 +40159,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TruncateMod[T_Real3]:
-        """Adds a `TruncateMod` op.
+        """Builds the op `TruncateMod`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -40116,13 +40183,13 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> TruncatedNormal[Dtype_Float2]:
-        """Adds a stateful `TruncatedNormal` op.
+        """Builds the stateful op `TruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -40144,15 +40211,15 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unbatch[T_Any]:
-        """Adds a `Unbatch` op.
+        """Builds the op `Unbatch`.
 
         Args:
             batched_tensor: A tensor of dtype `T`.
             batch_index: A tensor of int64.
             id: A tensor of int64.
             timeout_micros: An int.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             unbatched_tensor: A tensor of dtype `T`.
@@ -40172,13 +40239,13 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchDataset:
-        """Adds a `UnbatchDataset` op.
+        """Builds the op `UnbatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -40197,15 +40264,15 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchGrad[T_Any]:
-        """Adds a `UnbatchGrad` op.
+        """Builds the op `UnbatchGrad`.
 
         Args:
             original_input: A tensor of dtype `T`.
             batch_index: A tensor of int64.
             grad: A tensor of dtype `T`.
             id: A tensor of int64.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             batched_grad: A tensor of dtype `T`.
@@ -40224,7 +40291,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UncompressElement:
-        """Adds a `UncompressElement` op.
+        """Builds the op `UncompressElement`.
 
         Args:
             compressed: A tensor of variant.
@@ -40248,15 +40315,15 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecode[Tsplits_Int2]:
-        """Adds a `UnicodeDecode` op.
+        """Builds the op `UnicodeDecode`.
 
         Args:
             input: A tensor of string.
             input_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
-            replace_control_characters: A bool.
-            Tsplits: A dtype: int32, int64.
+            errors: A string: "strict", "replace", "ignore". Default: "replace".
+            replacement_char: An int. Default: 65533.
+            replace_control_characters: A bool. Default: False.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -40276,15 +40343,15 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecodeWithOffsets[Tsplits_Int2]:
-        """Adds a `UnicodeDecodeWithOffsets` op.
+        """Builds the op `UnicodeDecodeWithOffsets`.
 
         Args:
             input: A tensor of string.
             input_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
-            replace_control_characters: A bool.
-            Tsplits: A dtype: int32, int64.
+            errors: A string: "strict", "replace", "ignore". Default: "replace".
+            replacement_char: An int. Default: 65533.
+            replace_control_characters: A bool. Default: False.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -40304,14 +40371,14 @@ class Ops(BaseOps):
         replacement_char: int = 65533,
         name: str | None = None,
     ) -> UnicodeEncode:
-        """Adds a `UnicodeEncode` op.
+        """Builds the op `UnicodeEncode`.
 
         Args:
             input_values: A tensor of int32.
             input_splits: A tensor of dtype `Tsplits`.
-            output_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
+            output_encoding: A string: "UTF-8", "UTF-16-BE", "UTF-32-BE".
+            errors: A string: "ignore", "replace", "strict". Default: "replace".
+            replacement_char: An int. Default: 65533.
 
         Outputs:
             output: A tensor of string.
@@ -40325,7 +40392,7 @@ class Ops(BaseOps):
     def unicode_script(
         self, input: OperandLike[Int32], *, name: str | None = None
     ) -> UnicodeScript:
-        """Adds a `UnicodeScript` op.
+        """Builds the op `UnicodeScript`.
 
         Args:
             input: A tensor of int32.
@@ -40347,15 +40414,15 @@ class Ops(BaseOps):
         replace_control_characters: bool = False,
         name: str | None = None,
     ) -> UnicodeTranscode:
-        """Adds a `UnicodeTranscode` op.
+        """Builds the op `UnicodeTranscode`.
 
         Args:
             input: A tensor of string.
             input_encoding: A string.
-            output_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
-            replace_control_characters: A bool.
+            output_encoding: A string: "UTF-8", "UTF-16-BE", "UTF-32-BE".
+            errors: A string: "strict", "replace", "ignore". Default: "replace".
+            replacement_char: An int. Default: 65533.
+            replace_control_characters: A bool. Default: False.
 
         Outputs:
             output: A tensor of string.
@@ -40375,7 +40442,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> UniformCandidateSampler:
-        """Adds a stateful `UniformCandidateSampler` op.
+        """Builds the stateful op `UniformCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -40383,8 +40450,8 @@ class Ops(BaseOps):
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -40406,7 +40473,7 @@ class Ops(BaseOps):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformDequantize:
-        """Adds a `UniformDequantize` op.
+        """Builds the op `UniformDequantize`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -40415,7 +40482,7 @@ class Ops(BaseOps):
             Tout: A dtype: float32.
             quantization_min_val: An int.
             quantization_max_val: An int.
-            quantization_axis: An int.
+            quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -40438,7 +40505,7 @@ class Ops(BaseOps):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantize[Tout_Quantized]:
-        """Adds a `UniformQuantize` op.
+        """Builds the op `UniformQuantize`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -40447,7 +40514,7 @@ class Ops(BaseOps):
             Tout: A dtype: qint8, qint32, quint8.
             quantization_min_val: An int.
             quantization_max_val: An int.
-            quantization_axis: An int.
+            quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -40480,7 +40547,7 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedAdd:
-        """Adds a `UniformQuantizedAdd` op.
+        """Builds the op `UniformQuantizedAdd`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -40497,9 +40564,9 @@ class Ops(BaseOps):
             rhs_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            lhs_quantization_axis: An int.
-            rhs_quantization_axis: An int.
-            output_quantization_axis: An int.
+            lhs_quantization_axis: An int. Default: -1.
+            rhs_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -40523,7 +40590,7 @@ class Ops(BaseOps):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedClipByValue:
-        """Adds a `UniformQuantizedClipByValue` op.
+        """Builds the op `UniformQuantizedClipByValue`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -40533,7 +40600,7 @@ class Ops(BaseOps):
             zero_points: A tensor of int32.
             quantization_min_val: An int.
             quantization_max_val: An int.
-            quantization_axis: An int.
+            quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -40575,7 +40642,7 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolution:
-        """Adds a `UniformQuantizedConvolution` op.
+        """Builds the op `UniformQuantizedConvolution`.
 
         Args:
             lhs: A tensor of dtype `Tin`.
@@ -40594,16 +40661,16 @@ class Ops(BaseOps):
             rhs_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            window_strides: A list of ints.
-            explicit_padding: A list of ints.
-            lhs_dilation: A list of ints.
-            rhs_dilation: A list of ints.
-            batch_group_count: An int.
-            feature_group_count: An int.
-            dimension_numbers: A string.
-            lhs_quantization_axis: An int.
-            rhs_quantization_axis: An int.
-            output_quantization_axis: An int.
+            window_strides: A list of ints. Default: ().
+            explicit_padding: A list of ints. Default: ().
+            lhs_dilation: A list of ints. Default: ().
+            rhs_dilation: A list of ints. Default: ().
+            batch_group_count: An int. Default: 1.
+            feature_group_count: An int. Default: 1.
+            dimension_numbers: A string. Default: \"\".
+            lhs_quantization_axis: An int. Default: -1.
+            rhs_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -40635,7 +40702,7 @@ class Ops(BaseOps):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolutionHybrid:
-        """Adds a `UniformQuantizedConvolutionHybrid` op.
+        """Builds the op `UniformQuantizedConvolutionHybrid`.
 
         Args:
             lhs: A tensor of dtype `Tlhs`.
@@ -40646,14 +40713,14 @@ class Ops(BaseOps):
             padding: A string.
             rhs_quantization_min_val: An int.
             rhs_quantization_max_val: An int.
-            window_strides: A list of ints.
-            explicit_padding: A list of ints.
-            lhs_dilation: A list of ints.
-            rhs_dilation: A list of ints.
-            batch_group_count: An int.
-            feature_group_count: An int.
-            dimension_numbers: A string.
-            rhs_quantization_axis: An int.
+            window_strides: A list of ints. Default: ().
+            explicit_padding: A list of ints. Default: ().
+            lhs_dilation: A list of ints. Default: ().
+            rhs_dilation: A list of ints. Default: ().
+            batch_group_count: An int. Default: 1.
+            feature_group_count: An int. Default: 1.
+            dimension_numbers: A string. Default: \"\".
+            rhs_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -40688,7 +40755,7 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDot:
-        """Adds a `UniformQuantizedDot` op.
+        """Builds the op `UniformQuantizedDot`.
 
         Args:
             lhs: A tensor of dtype `Tin`.
@@ -40706,9 +40773,9 @@ class Ops(BaseOps):
             rhs_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            lhs_quantization_axis: An int.
-            rhs_quantization_axis: An int.
-            output_quantization_axis: An int.
+            lhs_quantization_axis: An int. Default: -1.
+            rhs_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -40732,7 +40799,7 @@ class Ops(BaseOps):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDotHybrid:
-        """Adds a `UniformQuantizedDotHybrid` op.
+        """Builds the op `UniformQuantizedDotHybrid`.
 
         Args:
             lhs: A tensor of dtype `Tlhs`.
@@ -40742,7 +40809,7 @@ class Ops(BaseOps):
             Tout: A dtype: float32.
             rhs_quantization_min_val: An int.
             rhs_quantization_max_val: An int.
-            rhs_quantization_axis: An int.
+            rhs_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -40771,7 +40838,7 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformRequantize[Tout_Quantized2]:
-        """Adds a `UniformRequantize` op.
+        """Builds the op `UniformRequantize`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -40784,8 +40851,8 @@ class Ops(BaseOps):
             input_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            input_quantization_axis: An int.
-            output_quantization_axis: An int.
+            input_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -40803,11 +40870,11 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Unique[T_Any, Out_idx_Int]:
-        """Adds a `Unique` op.
+        """Builds the op `Unique`.
 
         Args:
             x: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -40828,13 +40895,13 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UniqueDataset:
-        """Adds a `UniqueDataset` op.
+        """Builds the op `UniqueDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -40850,12 +40917,12 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueV2[T_Any, Out_idx_Int]:
-        """Adds a `UniqueV2` op.
+        """Builds the op `UniqueV2`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Taxis`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -40875,11 +40942,11 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCounts[T_Any, Out_idx_Int]:
-        """Adds a `UniqueWithCounts` op.
+        """Builds the op `UniqueWithCounts`.
 
         Args:
             x: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -40900,12 +40967,12 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCountsV2[T_Any, Out_idx_Int]:
-        """Adds a `UniqueWithCountsV2` op.
+        """Builds the op `UniqueWithCountsV2`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Taxis`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -40927,12 +40994,12 @@ class Ops(BaseOps):
         axis: int = 0,
         name: str | None = None,
     ) -> Unpack[T_Any]:
-        """Adds a `Unpack` op.
+        """Builds the op `Unpack`.
 
         Args:
             value: A tensor of dtype `T`.
             num: An int, at least 0.
-            axis: An int.
+            axis: An int. Default: 0.
 
         Outputs:
             output: A list of `num` tensors of dtype `T`.
@@ -40950,7 +41017,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnravelIndex[Tidx_Int]:
-        """Adds a `UnravelIndex` op.
+        """Builds the op `UnravelIndex`.
 
         Args:
             indices: A tensor of dtype `Tidx`.
@@ -40974,13 +41041,13 @@ class Ops(BaseOps):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> UnsortedSegmentJoin:
-        """Adds a `UnsortedSegmentJoin` op.
+        """Builds the op `UnsortedSegmentJoin`.
 
         Args:
             inputs: A tensor of string.
             segment_ids: A tensor of dtype `Tindices`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            separator: A string.
+            separator: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -41000,7 +41067,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMax[T_Real]:
-        """Adds a `UnsortedSegmentMax` op.
+        """Builds the op `UnsortedSegmentMax`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -41027,7 +41094,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMin[T_Real]:
-        """Adds a `UnsortedSegmentMin` op.
+        """Builds the op `UnsortedSegmentMin`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -41054,7 +41121,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentProd[T_Number]:
-        """Adds a `UnsortedSegmentProd` op.
+        """Builds the op `UnsortedSegmentProd`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -41082,7 +41149,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentSum[T_Number]:
-        """Adds a `UnsortedSegmentSum` op.
+        """Builds the op `UnsortedSegmentSum`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -41112,14 +41179,14 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unstage:
-        """Adds a stateful `Unstage` op.
+        """Builds the stateful op `Unstage`.
 
         Args:
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -41130,7 +41197,7 @@ class Ops(BaseOps):
     def unwrap_dataset_variant(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> UnwrapDatasetVariant:
-        """Adds a `UnwrapDatasetVariant` op.
+        """Builds the op `UnwrapDatasetVariant`.
 
         Args:
             input_handle: A tensor of variant.
@@ -41143,11 +41210,11 @@ class Ops(BaseOps):
 
     def update_task_id_and_global_core_array(
         self,
-        tpu_task_id_to_shard_id: Sequence[OperandLike[Int32]],
+        tpu_task_id_to_shard_id: Sequence[Operand[Int32] | TensorLike],
         *,
         name: str | None = None,
     ) -> UpdateTaskIdAndGlobalCoreArray:
-        """Adds a stateful `UpdateTaskIdAndGlobalCoreArray` op.
+        """Builds the stateful op `UpdateTaskIdAndGlobalCoreArray`.
 
         Args:
             tpu_task_id_to_shard_id: A list of `task_count` tensors of int32, at least
@@ -41164,12 +41231,12 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UpperBound[Out_type_Int]:
-        """Adds a `UpperBound` op.
+        """Builds the op `UpperBound`.
 
         Args:
             sorted_inputs: A tensor of dtype `T`.
             values: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -41191,15 +41258,15 @@ class Ops(BaseOps):
         allowed_devices: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> VarHandleOp:
-        """Adds a stateful `VarHandleOp` op.
+        """Builds the stateful op `VarHandleOp`.
 
         Args:
             dtype: A dtype.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            debug_name: A string.
-            allowed_devices: A list of strings.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            debug_name: A string. Default: \"\".
+            allowed_devices: A list of strings. Default: ().
 
         Outputs:
             resource: A tensor of resource.
@@ -41210,7 +41277,7 @@ class Ops(BaseOps):
     def var_is_initialized_op(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> VarIsInitializedOp:
-        """Adds a stateful `VarIsInitializedOp` op.
+        """Builds the stateful op `VarIsInitializedOp`.
 
         Args:
             resource: A tensor of resource.
@@ -41230,13 +41297,13 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Variable[Dtype_Any]:
-        """Adds a stateful `Variable` op.
+        """Builds the stateful op `Variable`.
 
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -41251,11 +41318,11 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> VariableShape[Out_type_Int]:
-        """Adds a stateful `VariableShape` op.
+        """Builds the stateful op `VariableShape`.
 
         Args:
             input: A tensor of resource.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -41272,13 +41339,13 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> VariableV2[Dtype_Any]:
-        """Adds a stateful `VariableV2` op.
+        """Builds the stateful op `VariableV2`.
 
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -41289,21 +41356,21 @@ class Ops(BaseOps):
     def weighted_flat_map_dataset(
         self,
         input_datasets: Sequence[Operand[Variant]],
-        weights: Sequence[OperandLike[Float64]],
+        weights: Sequence[Operand[Float64] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WeightedFlatMapDataset:
-        """Adds a `WeightedFlatMapDataset` op.
+        """Builds the op `WeightedFlatMapDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             weights: A list of `M` tensors of float64, at least 2.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -41314,7 +41381,7 @@ class Ops(BaseOps):
     def where(
         self, input: OperandLike[T_NumberBool], *, name: str | None = None
     ) -> Where:
-        """Adds a `Where` op.
+        """Builds the op `Where`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -41332,7 +41399,7 @@ class Ops(BaseOps):
 
     def while_(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -41340,14 +41407,14 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> While:
-        """Adds a stateful `While` op.
+        """Builds the stateful op `While`.
 
         Args:
             input: A list of tensors of dtypes `T`.
             cond: A function.
             body: A function.
-            output_shapes: A list of shapes.
-            parallel_iterations: An int.
+            output_shapes: A list of shapes. Default: ().
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
@@ -41365,11 +41432,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReader:
-        """Adds a stateful `WholeFileReader` op.
+        """Builds the stateful op `WholeFileReader`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -41384,11 +41451,11 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReaderV2:
-        """Adds a stateful `WholeFileReaderV2` op.
+        """Builds the stateful op `WholeFileReaderV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -41409,7 +41476,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WindowDataset:
-        """Adds a `WindowDataset` op.
+        """Builds the op `WindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -41419,7 +41486,7 @@ class Ops(BaseOps):
             drop_remainder: A tensor of bool.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -41429,13 +41496,13 @@ class Ops(BaseOps):
 
     def window_op(
         self,
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> WindowOp:
-        """Adds a `WindowOp` op.
+        """Builds the op `WindowOp`.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
@@ -41454,7 +41521,7 @@ class Ops(BaseOps):
     def worker_heartbeat(
         self, request: OperandLike[String], *, name: str | None = None
     ) -> WorkerHeartbeat:
-        """Adds a stateful `WorkerHeartbeat` op.
+        """Builds the stateful op `WorkerHeartbeat`.
 
         Args:
             request: A tensor of string.
@@ -41468,7 +41535,7 @@ class Ops(BaseOps):
     def wrap_dataset_variant(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> WrapDatasetVariant:
-        """Adds a `WrapDatasetVariant` op.
+        """Builds the op `WrapDatasetVariant`.
 
         Args:
             input_handle: A tensor of variant.
@@ -41490,7 +41557,7 @@ class Ops(BaseOps):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> WriteAudioSummary:
-        """Adds a stateful `WriteAudioSummary` op.
+        """Builds the stateful op `WriteAudioSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -41498,7 +41565,7 @@ class Ops(BaseOps):
             tag: A tensor of string.
             tensor: A tensor of float32.
             sample_rate: A tensor of float32.
-            max_outputs: An int, at least 1.
+            max_outputs: An int, at least 1. Default: 3.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteAudioSummary
         """
@@ -41510,7 +41577,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteFile:
-        """Adds a stateful `WriteFile` op.
+        """Builds the stateful op `WriteFile`.
 
         Args:
             filename: A tensor of string.
@@ -41527,7 +41594,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteGraphSummary:
-        """Adds a stateful `WriteGraphSummary` op.
+        """Builds the stateful op `WriteGraphSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -41546,7 +41613,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteHistogramSummary:
-        """Adds a stateful `WriteHistogramSummary` op.
+        """Builds the stateful op `WriteHistogramSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -41572,7 +41639,7 @@ class Ops(BaseOps):
         max_images: int = 3,
         name: str | None = None,
     ) -> WriteImageSummary:
-        """Adds a stateful `WriteImageSummary` op.
+        """Builds the stateful op `WriteImageSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -41580,7 +41647,7 @@ class Ops(BaseOps):
             tag: A tensor of string.
             tensor: A tensor of dtype `T`.
             bad_color: A tensor of uint8.
-            max_images: An int, at least 1.
+            max_images: An int, at least 1. Default: 3.
 
         Dtypes:
             T: float16, float32, float64, uint8. Literals are float32 if they fit.
@@ -41596,7 +41663,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteRawProtoSummary:
-        """Adds a stateful `WriteRawProtoSummary` op.
+        """Builds the stateful op `WriteRawProtoSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -41615,7 +41682,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteScalarSummary:
-        """Adds a stateful `WriteScalarSummary` op.
+        """Builds the stateful op `WriteScalarSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -41640,7 +41707,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteSummary:
-        """Adds a stateful `WriteSummary` op.
+        """Builds the stateful op `WriteSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -41662,7 +41729,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Xdivy[T_FloatComplex]:
-        """Adds a `Xdivy` op.
+        """Builds the op `Xdivy`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -41686,13 +41753,13 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaAllReduce[T_Real13]:
-        """Adds a `XlaAllReduce` op.
+        """Builds the op `XlaAllReduce`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
-            reduce_op: A string.
-            mode: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean".
+            mode: A string: "CrossReplica", "CrossReplicaAndPartition".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -41711,7 +41778,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaBroadcastHelper[T_Number]:
-        """Adds a `XlaBroadcastHelper` op.
+        """Builds the op `XlaBroadcastHelper`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -41733,7 +41800,7 @@ class Ops(BaseOps):
 
     def xla_call_module(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         version: int,
         module: str | bytes,
         Sout: Sequence[ShapeLike | None],
@@ -41747,7 +41814,7 @@ class Ops(BaseOps):
         use_shardy_partitioner: bool = False,
         name: str | None = None,
     ) -> XlaCallModule:
-        """Adds a stateful `XlaCallModule` op.
+        """Builds the stateful op `XlaCallModule`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -41755,12 +41822,12 @@ class Ops(BaseOps):
             module: A string.
             Sout: A list of shapes.
             Tout: A list of dtypes.
-            dim_args_spec: A list of strings.
-            platforms: A list of strings.
-            function_list: A list of functions.
-            has_token_input_output: A bool.
-            disabled_checks: A list of strings.
-            use_shardy_partitioner: A bool.
+            dim_args_spec: A list of strings. Default: ().
+            platforms: A list of strings. Default: ().
+            function_list: A list of functions. Default: ().
+            has_token_input_output: A bool. Default: False.
+            disabled_checks: A list of strings. Default: ().
+            use_shardy_partitioner: A bool. Default: False.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -41774,7 +41841,7 @@ class Ops(BaseOps):
     def xla_cluster_output(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaClusterOutput[T_Any]:
-        """Adds a `XlaClusterOutput` op.
+        """Builds the op `XlaClusterOutput`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -41790,18 +41857,18 @@ class Ops(BaseOps):
 
     def xla_concat_nd(
         self,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaConcatND[T_Any]:
-        """Adds a `XlaConcatND` op.
+        """Builds the op `XlaConcatND`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
             num_concats: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -41826,7 +41893,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaConv[T_Number]:
-        """Adds a `XlaConv` op.
+        """Builds the op `XlaConv`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -41867,7 +41934,7 @@ class Ops(BaseOps):
         batch_group_count: int = 1,
         name: str | None = None,
     ) -> XlaConvV2[Preferred_element_type_Number]:
-        """Adds a `XlaConvV2` op.
+        """Builds the op `XlaConvV2`.
 
         Args:
             lhs: A tensor of dtype `LhsT`.
@@ -41882,7 +41949,7 @@ class Ops(BaseOps):
             preferred_element_type: A dtype: bfloat16, complex64, complex128, float16,
                 float32, float64, int8, int16, int32, int64, qint8, qint16, qint32,
                 quint8, quint16, uint8, uint16, uint32, uint64.
-            batch_group_count: An int.
+            batch_group_count: An int. Default: 1.
 
         Outputs:
             output: A tensor of dtype `preferred_element_type`.
@@ -41901,7 +41968,7 @@ class Ops(BaseOps):
 
     def xla_custom_call(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         target_name: str | bytes,
         backend_config: str | bytes,
         dtype: type[Dtype_Any],
@@ -41909,7 +41976,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaCustomCall[Dtype_Any]:
-        """Adds a `XlaCustomCall` op.
+        """Builds the op `XlaCustomCall`.
 
         Args:
             args: A list of tensors of dtypes `T`.
@@ -41929,7 +41996,7 @@ class Ops(BaseOps):
 
     def xla_custom_call_v2(
         self,
-        operands: Sequence[OperandLike[_Any]],
+        operands: Sequence[Operand[_Any] | TensorLike],
         call_target_name: str | bytes,
         backend_config: str | bytes,
         has_side_effect: bool,
@@ -41938,7 +42005,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaCustomCallV2:
-        """Adds a `XlaCustomCallV2` op.
+        """Builds the op `XlaCustomCallV2`.
 
         Args:
             operands: A list of tensors of dtypes `operand_dtypes`.
@@ -41967,7 +42034,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDequantize:
-        """Adds a stateful `XlaDequantize` op.
+        """Builds the stateful op `XlaDequantize`.
 
         Args:
             input: A tensor of uint32.
@@ -41991,7 +42058,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDot[T_Number]:
-        """Adds a `XlaDot` op.
+        """Builds the op `XlaDot`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -42020,7 +42087,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDotV2[Preferred_element_type_Number]:
-        """Adds a `XlaDotV2` op.
+        """Builds the op `XlaDotV2`.
 
         Args:
             lhs: A tensor of dtype `LhsT`.
@@ -42053,7 +42120,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDynamicSlice[T_Any]:
-        """Adds a `XlaDynamicSlice` op.
+        """Builds the op `XlaDynamicSlice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42078,7 +42145,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDynamicUpdateSlice[T_Any]:
-        """Adds a `XlaDynamicUpdateSlice` op.
+        """Builds the op `XlaDynamicUpdateSlice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42103,7 +42170,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaEinsum[T_FloatComplex4]:
-        """Adds a `XlaEinsum` op.
+        """Builds the op `XlaEinsum`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -42129,7 +42196,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaGather[T_NumberBool]:
-        """Adds a `XlaGather` op.
+        """Builds the op `XlaGather`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -42152,7 +42219,7 @@ class Ops(BaseOps):
 
     def xla_host_compute(
         self,
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         Toutputs: Sequence[type[DType]],
         ancestors: Sequence[str | bytes],
         shapes: Sequence[ShapeLike | None],
@@ -42165,7 +42232,7 @@ class Ops(BaseOps):
         tpu_core: int = 0,
         name: str | None = None,
     ) -> XlaHostCompute:
-        """Adds a stateful `XlaHostCompute` op.
+        """Builds the stateful op `XlaHostCompute`.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -42174,10 +42241,10 @@ class Ops(BaseOps):
             shapes: A list of shapes.
             shape_inference_graph: A function.
             key: A string.
-            send_key: A string.
-            recv_key: A string.
-            cost_estimate_ns: An int.
-            tpu_core: An int.
+            send_key: A string. Default: \"\".
+            recv_key: A string. Default: \"\".
+            cost_estimate_ns: An int. Default: 1000000.
+            tpu_core: An int. Default: 0.
 
         Outputs:
             outputs: A list of tensors of dtypes `Toutputs`.
@@ -42191,14 +42258,14 @@ class Ops(BaseOps):
     def xla_if(
         self,
         cond: OperandLike[Tcond_Any],
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
         Tout: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> XlaIf:
-        """Adds a stateful `XlaIf` op.
+        """Builds the stateful op `XlaIf`.
 
         Args:
             cond: A tensor of dtype `Tcond`.
@@ -42224,7 +42291,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaKeyValueSort[K_Real, V_Any]:
-        """Adds a `XlaKeyValueSort` op.
+        """Builds the op `XlaKeyValueSort`.
 
         Args:
             keys: A tensor of dtype `K`.
@@ -42244,15 +42311,15 @@ class Ops(BaseOps):
 
     def xla_launch(
         self,
-        constants: Sequence[OperandLike[_Any]],
-        args: Sequence[OperandLike[_Any]],
+        constants: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[Operand[_Any] | TensorLike],
         resources: Sequence[Operand[Resource]],
         Tresults: Sequence[type[DType]],
         function: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaLaunch:
-        """Adds a stateful `XlaLaunch` op.
+        """Builds the stateful op `XlaLaunch`.
 
         Args:
             constants: A list of tensors of dtypes `Tconstants`.
@@ -42273,7 +42340,7 @@ class Ops(BaseOps):
 
     def xla_launch_v2(
         self,
-        args: Sequence[OperandLike[_Any]],
+        args: Sequence[Operand[_Any] | TensorLike],
         Tresults: Sequence[type[DType]],
         constants: Sequence[int],
         resources: Sequence[int],
@@ -42281,7 +42348,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaLaunchV2:
-        """Adds a `XlaLaunchV2` op.
+        """Builds the op `XlaLaunchV2`.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -42300,9 +42367,9 @@ class Ops(BaseOps):
         """
 
     def xla_optimization_barrier(
-        self, input: Sequence[OperandLike[_Any]], *, name: str | None = None
+        self, input: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> XlaOptimizationBarrier:
-        """Adds a `XlaOptimizationBarrier` op.
+        """Builds the op `XlaOptimizationBarrier`.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -42326,7 +42393,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaPad[T_Any]:
-        """Adds a `XlaPad` op.
+        """Builds the op `XlaPad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42353,7 +42420,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecv[Dtype_Any]:
-        """Adds a stateful `XlaRecv` op.
+        """Builds the stateful op `XlaRecv`.
 
         Args:
             dtype: A dtype.
@@ -42374,7 +42441,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvFromHost[Toutput_Any]:
-        """Adds a stateful `XlaRecvFromHost` op.
+        """Builds the stateful op `XlaRecvFromHost`.
 
         Args:
             Toutput: A dtype.
@@ -42395,7 +42462,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivations:
-        """Adds a stateful `XlaRecvTPUEmbeddingActivations` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingActivations`.
 
         Args:
             deduplication_data: A tensor of variant.
@@ -42419,7 +42486,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivationsV2:
-        """Adds a stateful `XlaRecvTPUEmbeddingActivationsV2` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingActivationsV2`.
 
         Args:
             deduplication_data: A tensor of variant.
@@ -42438,7 +42505,7 @@ class Ops(BaseOps):
     def xla_recv_tpu_embedding_deduplication_data(
         self, config: str | bytes, *, name: str | None = None
     ) -> XlaRecvTPUEmbeddingDeduplicationData:
-        """Adds a stateful `XlaRecvTPUEmbeddingDeduplicationData` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationData`.
 
         Args:
             config: A string.
@@ -42458,7 +42525,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingDeduplicationDataV2:
-        """Adds a stateful `XlaRecvTPUEmbeddingDeduplicationDataV2` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationDataV2`.
 
         Args:
             config: A string.
@@ -42481,7 +42548,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReduce[T_NumberBool]:
-        """Adds a `XlaReduce` op.
+        """Builds the op `XlaReduce`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42508,7 +42575,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReducePrecision[T_Float]:
-        """Adds a `XlaReducePrecision` op.
+        """Builds the op `XlaReducePrecision`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -42533,13 +42600,13 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReduceScatter[T_Real13]:
-        """Adds a `XlaReduceScatter` op.
+        """Builds the op `XlaReduceScatter`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
             scatter_dimension: A tensor of int32.
-            reduce_op: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -42563,7 +42630,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReduceWindow[T_NumberBool]:
-        """Adds a `XlaReduceWindow` op.
+        """Builds the op `XlaReduceWindow`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42594,7 +42661,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRemoveDynamicDimensionSize[T_Any]:
-        """Adds a `XlaRemoveDynamicDimensionSize` op.
+        """Builds the op `XlaRemoveDynamicDimensionSize`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42610,7 +42677,7 @@ class Ops(BaseOps):
         """
 
     def xla_replica_id(self, *, name: str | None = None) -> XlaReplicaId:
-        """Adds a `XlaReplicaId` op.
+        """Builds the op `XlaReplicaId`.
 
         Outputs:
             id: A tensor of int32.
@@ -42627,13 +42694,13 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int3 | UInt64] = UInt64,
         name: str | None = None,
     ) -> XlaRngBitGenerator[Dtype_Int3]:
-        """Adds a `XlaRngBitGenerator` op.
+        """Builds the op `XlaRngBitGenerator`.
 
         Args:
             algorithm: A tensor of int32.
             initial_state: A tensor of uint64.
             shape: A tensor of dtype `Tshape`.
-            dtype: A dtype: int8, int32, int64, uint8, uint32, uint64.
+            dtype: A dtype: int8, int32, int64, uint8, uint32, uint64. Default: UInt64.
 
         Outputs:
             output_key: A tensor of uint64.
@@ -42656,7 +42723,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaScatter[T_NumberBool]:
-        """Adds a `XlaScatter` op.
+        """Builds the op `XlaScatter`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -42691,7 +42758,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSelectAndScatter[T_Number]:
-        """Adds a `XlaSelectAndScatter` op.
+        """Builds the op `XlaSelectAndScatter`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -42724,7 +42791,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSelfAdjointEig[T_Number]:
-        """Adds a `XlaSelfAdjointEig` op.
+        """Builds the op `XlaSelfAdjointEig`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -42751,7 +42818,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSend:
-        """Adds a stateful `XlaSend` op.
+        """Builds the stateful op `XlaSend`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -42770,7 +42837,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSendToHost:
-        """Adds a stateful `XlaSendToHost` op.
+        """Builds the stateful op `XlaSendToHost`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -42784,14 +42851,14 @@ class Ops(BaseOps):
 
     def xla_send_tpu_embedding_gradients(
         self,
-        gradients: Sequence[OperandLike[Float32]],
-        learning_rates: Sequence[OperandLike[Float32]],
+        gradients: Sequence[Operand[Float32] | TensorLike],
+        learning_rates: Sequence[Operand[Float32] | TensorLike],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradients:
-        """Adds a stateful `XlaSendTPUEmbeddingGradients` op.
+        """Builds the stateful op `XlaSendTPUEmbeddingGradients`.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -42804,8 +42871,8 @@ class Ops(BaseOps):
 
     def xla_send_tpu_embedding_gradients_v2(
         self,
-        gradients: Sequence[OperandLike[Float32]],
-        learning_rates: Sequence[OperandLike[Float32]],
+        gradients: Sequence[Operand[Float32] | TensorLike],
+        learning_rates: Sequence[Operand[Float32] | TensorLike],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         embedding_partitions: str | bytes,
@@ -42814,7 +42881,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradientsV2:
-        """Adds a stateful `XlaSendTPUEmbeddingGradientsV2` op.
+        """Builds the stateful op `XlaSendTPUEmbeddingGradientsV2`.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -42835,7 +42902,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSetBound:
-        """Adds a `XlaSetBound` op.
+        """Builds the op `XlaSetBound`.
 
         Args:
             input: A tensor of int32.
@@ -42855,7 +42922,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSetDynamicDimensionSize[T_Any]:
-        """Adds a `XlaSetDynamicDimensionSize` op.
+        """Builds the op `XlaSetDynamicDimensionSize`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42879,12 +42946,12 @@ class Ops(BaseOps):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSharding[T_Any]:
-        """Adds a `XlaSharding` op.
+        """Builds the op `XlaSharding`.
 
         Args:
             input: A tensor of dtype `T`.
-            sharding: A string.
-            unspecified_dims: A list of ints.
+            sharding: A string. Default: \"\".
+            unspecified_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -42898,7 +42965,7 @@ class Ops(BaseOps):
     def xla_sort(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaSort[T_Any]:
-        """Adds a `XlaSort` op.
+        """Builds the op `XlaSort`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -42923,7 +42990,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseActivationsUnstack[Dtype_Any]:
-        """Adds a `XlaSparseActivationsUnstack` op.
+        """Builds the op `XlaSparseActivationsUnstack`.
 
         Args:
             stacked_activations: A tensor of dtype `input_dtype`.
@@ -42954,7 +43021,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagrad:
-        """Adds a stateful `XlaSparseCoreAdagrad` op.
+        """Builds the stateful op `XlaSparseCoreAdagrad`.
 
         Args:
             indices: A tensor of int32.
@@ -42988,7 +43055,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagradMomentum:
-        """Adds a stateful `XlaSparseCoreAdagradMomentum` op.
+        """Builds the stateful op `XlaSparseCoreAdagradMomentum`.
 
         Args:
             indices: A tensor of int32.
@@ -43028,7 +43095,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdam:
-        """Adds a stateful `XlaSparseCoreAdam` op.
+        """Builds the stateful op `XlaSparseCoreAdam`.
 
         Args:
             embedding_table: A tensor of float32.
@@ -43068,7 +43135,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreFtrl:
-        """Adds a stateful `XlaSparseCoreFtrl` op.
+        """Builds the stateful op `XlaSparseCoreFtrl`.
 
         Args:
             embedding_table: A tensor of float32.
@@ -43102,7 +43169,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreSgd:
-        """Adds a stateful `XlaSparseCoreSgd` op.
+        """Builds the stateful op `XlaSparseCoreSgd`.
 
         Args:
             indices: A tensor of int32.
@@ -43130,7 +43197,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseDenseMatmul:
-        """Adds a `XlaSparseDenseMatmul` op.
+        """Builds the op `XlaSparseDenseMatmul`.
 
         Args:
             row_ids: A tensor of int32.
@@ -43179,7 +43246,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43201,9 +43268,9 @@ class Ops(BaseOps):
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43246,7 +43313,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43274,9 +43341,9 @@ class Ops(BaseOps):
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43319,7 +43386,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43346,9 +43413,9 @@ class Ops(BaseOps):
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43371,8 +43438,8 @@ class Ops(BaseOps):
         preserved_vectors: OperandLike[Float32],
         preserved_weights: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[OperandLike[Float32]],
-        hyperparameters: Sequence[OperandLike[Float32]],
+        tables: Sequence[Operand[Float32] | TensorLike],
+        hyperparameters: Sequence[Operand[Float32] | TensorLike],
         combiner_weights_learning_rate: OperandLike[Float32],
         max_valency: int,
         num_weights: int,
@@ -43384,7 +43451,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43406,7 +43473,7 @@ class Ops(BaseOps):
             combiner_weights_vjp_computation: A function.
             optimizer_custom_computation: A function.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_tables: A list of `N` tensors of float32, at least 1.
@@ -43448,7 +43515,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43476,9 +43543,9 @@ class Ops(BaseOps):
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43515,7 +43582,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43536,9 +43603,9 @@ class Ops(BaseOps):
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43568,7 +43635,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43586,7 +43653,7 @@ class Ops(BaseOps):
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of float32.
@@ -43614,7 +43681,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43627,9 +43694,9 @@ class Ops(BaseOps):
             accumulator: A tensor of float32.
             num_minibatches_per_physical_sparse_core: A tensor of int32.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43658,7 +43725,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43673,9 +43740,9 @@ class Ops(BaseOps):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43708,7 +43775,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43727,9 +43794,9 @@ class Ops(BaseOps):
             beta2: A float.
             epsilon: A float.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43765,7 +43832,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43786,9 +43853,9 @@ class Ops(BaseOps):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43821,7 +43888,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithAdamAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43839,9 +43906,9 @@ class Ops(BaseOps):
             beta2: A float.
             epsilon: A float.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43876,7 +43943,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43896,9 +43963,9 @@ class Ops(BaseOps):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -43915,8 +43982,8 @@ class Ops(BaseOps):
         sorted_token_ids: OperandLike[Int32],
         sorted_gains: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[OperandLike[T_Real12]],
-        hyperparameters: Sequence[OperandLike[Float32]],
+        tables: Sequence[Operand[T_Real12] | TensorLike],
+        hyperparameters: Sequence[Operand[Float32] | TensorLike],
         num_minibatches_per_physical_sparse_core: OperandLike[Int32],
         custom_computation: FunctionRef | Callable[..., object],
         table_name: str | bytes,
@@ -43924,7 +43991,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Real12]:
-        """Adds a `XlaSparseDenseMatmulGradWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43937,7 +44004,7 @@ class Ops(BaseOps):
             num_minibatches_per_physical_sparse_core: A tensor of int32.
             custom_computation: A function.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_tables: A list of `N` tensors of dtype `T`, at least 1.
@@ -43972,7 +44039,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithFtrlAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -43991,9 +44058,9 @@ class Ops(BaseOps):
             l1_regularization_strength: A float.
             l2_regularization_strength: A float.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -44029,7 +44096,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -44050,9 +44117,9 @@ class Ops(BaseOps):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -44079,7 +44146,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithSgdAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -44091,9 +44158,9 @@ class Ops(BaseOps):
             embedding_table: A tensor of float32.
             num_minibatches_per_physical_sparse_core: A tensor of int32.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -44120,7 +44187,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -44134,9 +44201,9 @@ class Ops(BaseOps):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -44156,8 +44223,8 @@ class Ops(BaseOps):
         embedding_table: OperandLike[Float32],
         embedding_table_accumulator: OperandLike[Float32],
         embedding_table_learning_rate: OperandLike[Float32],
-        weights: Sequence[OperandLike[Float32]],
-        hyperparameters: Sequence[OperandLike[Float32]],
+        weights: Sequence[Operand[Float32] | TensorLike],
+        hyperparameters: Sequence[Operand[Float32] | TensorLike],
         num_weights: int,
         custom_computation: FunctionRef | Callable[..., object],
         quantization_config_low: float,
@@ -44170,7 +44237,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -44191,9 +44258,9 @@ class Ops(BaseOps):
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -44222,7 +44289,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedWithCsrInput:
-        """Adds a `XlaSparseDenseMatmulPositionalWeightedWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -44238,7 +44305,7 @@ class Ops(BaseOps):
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of float32.
@@ -44264,7 +44331,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithCsrInput[T_Real12]:
-        """Adds a `XlaSparseDenseMatmulWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -44278,7 +44345,7 @@ class Ops(BaseOps):
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of dtype `T`.
@@ -44308,7 +44375,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulWithStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulWithStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -44324,7 +44391,7 @@ class Ops(BaseOps):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of float32.
@@ -44334,13 +44401,13 @@ class Ops(BaseOps):
 
     def xla_sparse_gradients_stack(
         self,
-        unstacked_gradients: Sequence[OperandLike[Input_dtype_Any]],
+        unstacked_gradients: Sequence[Operand[Input_dtype_Any] | TensorLike],
         interleaved: bool,
         dtype: type[Dtype_Any],
         *,
         name: str | None = None,
     ) -> XlaSparseGradientsStack[Dtype_Any]:
-        """Adds a `XlaSparseGradientsStack` op.
+        """Builds the op `XlaSparseGradientsStack`.
 
         Args:
             unstacked_gradients: A list of `num_tables` tensors of dtype `input_dtype`,
@@ -44366,13 +44433,13 @@ class Ops(BaseOps):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSplitND[T_Any]:
-        """Adds a `XlaSplitND` op.
+        """Builds the op `XlaSplitND`.
 
         Args:
             input: A tensor of dtype `T`.
             N: An int, at least 1.
             num_splits: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Outputs:
             outputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -44392,13 +44459,13 @@ class Ops(BaseOps):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdFullToShardShape[T_Any]:
-        """Adds a `XlaSpmdFullToShardShape` op.
+        """Builds the op `XlaSpmdFullToShardShape`.
 
         Args:
             input: A tensor of dtype `T`.
             manual_sharding: A string.
-            dim: An int.
-            unspecified_dims: A list of ints.
+            dim: An int. Default: -1.
+            unspecified_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -44419,14 +44486,14 @@ class Ops(BaseOps):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdShardToFullShape[T_Any]:
-        """Adds a `XlaSpmdShardToFullShape` op.
+        """Builds the op `XlaSpmdShardToFullShape`.
 
         Args:
             input: A tensor of dtype `T`.
             manual_sharding: A string.
             full_shape: A shape.
-            dim: An int.
-            unspecified_dims: A list of ints.
+            dim: An int. Default: -1.
+            unspecified_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -44446,7 +44513,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSvd[T_Number]:
-        """Adds a `XlaSvd` op.
+        """Builds the op `XlaSvd`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -44469,14 +44536,14 @@ class Ops(BaseOps):
 
     def xla_variadic_reduce(
         self,
-        input: Sequence[OperandLike[T_NumberBool]],
-        init_value: Sequence[OperandLike[T_NumberBool]],
+        input: Sequence[Operand[T_NumberBool] | TensorLike],
+        init_value: Sequence[Operand[T_NumberBool] | TensorLike],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaVariadicReduce[T_NumberBool]:
-        """Adds a `XlaVariadicReduce` op.
+        """Builds the op `XlaVariadicReduce`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
@@ -44497,14 +44564,14 @@ class Ops(BaseOps):
 
     def xla_variadic_reduce_v2(
         self,
-        inputs: Sequence[OperandLike[_Any]],
-        init_values: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
+        init_values: Sequence[Operand[_Any] | TensorLike],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaVariadicReduceV2:
-        """Adds a `XlaVariadicReduceV2` op.
+        """Builds the op `XlaVariadicReduceV2`.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -44523,14 +44590,14 @@ class Ops(BaseOps):
 
     def xla_variadic_sort(
         self,
-        inputs: Sequence[OperandLike[_Any]],
+        inputs: Sequence[Operand[_Any] | TensorLike],
         dimension: OperandLike[Int32],
         comparator: FunctionRef | Callable[..., object],
         is_stable: bool,
         *,
         name: str | None = None,
     ) -> XlaVariadicSort:
-        """Adds a `XlaVariadicSort` op.
+        """Builds the op `XlaVariadicSort`.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -44549,13 +44616,13 @@ class Ops(BaseOps):
 
     def xla_while(
         self,
-        input: Sequence[OperandLike[_Any]],
+        input: Sequence[Operand[_Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaWhile:
-        """Adds a stateful `XlaWhile` op.
+        """Builds the stateful op `XlaWhile`.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -44578,7 +44645,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Xlog1py[T_FloatComplex]:
-        """Adds a `Xlog1py` op.
+        """Builds the op `Xlog1py`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -44600,7 +44667,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Xlogy[T_FloatComplex]:
-        """Adds a `Xlogy` op.
+        """Builds the op `Xlogy`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -44618,7 +44685,7 @@ class Ops(BaseOps):
     def zeros_like(
         self, x: OperandLike[T_Any], *, name: str | None = None
     ) -> ZerosLike[T_Any]:
-        """Adds a `ZerosLike` op.
+        """Builds the op `ZerosLike`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -44639,7 +44706,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Zeta[T_Float2]:
-        """Adds a `Zeta` op.
+        """Builds the op `Zeta`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -44663,13 +44730,13 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ZipDataset:
-        """Adds a `ZipDataset` op.
+        """Builds the op `ZipDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.

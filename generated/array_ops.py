@@ -75,7 +75,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BatchMatrixBandPart(OperandOp[D]):
-    """The `BatchMatrixBandPart` op."""
+    """The op `BatchMatrixBandPart`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixBandPart"
@@ -90,7 +90,7 @@ class BatchMatrixBandPart(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchMatrixBandPart[T_Any]:
-        """Adds a `BatchMatrixBandPart` op.
+        """Builds the op `BatchMatrixBandPart`.
 
         Removed in GraphDef version 14; use MatrixBandPart.
 
@@ -123,7 +123,7 @@ class BatchMatrixBandPart(OperandOp[D]):
 
 
 class BatchMatrixDiag(OperandOp[D]):
-    """The `BatchMatrixDiag` op."""
+    """The op `BatchMatrixDiag`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDiag"
@@ -133,7 +133,7 @@ class BatchMatrixDiag(OperandOp[D]):
     def create(
         scope: Scope, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiag[T_Any]:
-        """Adds a `BatchMatrixDiag` op.
+        """Builds the op `BatchMatrixDiag`.
 
         Removed in GraphDef version 14; use MatrixDiag.
 
@@ -162,7 +162,7 @@ class BatchMatrixDiag(OperandOp[D]):
 
 
 class BatchMatrixDiagPart(OperandOp[D]):
-    """The `BatchMatrixDiagPart` op."""
+    """The op `BatchMatrixDiagPart`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDiagPart"
@@ -172,7 +172,7 @@ class BatchMatrixDiagPart(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiagPart[T_Any]:
-        """Adds a `BatchMatrixDiagPart` op.
+        """Builds the op `BatchMatrixDiagPart`.
 
         Removed in GraphDef version 14; use MatrixDiagPart.
 
@@ -201,7 +201,7 @@ class BatchMatrixDiagPart(OperandOp[D]):
 
 
 class BatchMatrixSetDiag(OperandOp[D]):
-    """The `BatchMatrixSetDiag` op."""
+    """The op `BatchMatrixSetDiag`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSetDiag"
@@ -215,7 +215,7 @@ class BatchMatrixSetDiag(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchMatrixSetDiag[T_Any]:
-        """Adds a `BatchMatrixSetDiag` op.
+        """Builds the op `BatchMatrixSetDiag`.
 
         Removed in GraphDef version 14; use MatrixSetDiag.
 
@@ -246,7 +246,7 @@ class BatchMatrixSetDiag(OperandOp[D]):
 
 
 class BatchToSpace(OperandOp[D]):
-    """The `BatchToSpace` op."""
+    """The op `BatchToSpace`."""
 
     __slots__ = ()
     OP_NAME = "BatchToSpace"
@@ -260,7 +260,7 @@ class BatchToSpace(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchToSpace[T_Any]:
-        """Adds a `BatchToSpace` op.
+        """Builds the op `BatchToSpace`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -292,7 +292,7 @@ class BatchToSpace(OperandOp[D]):
 
 
 class BatchToSpaceND(OperandOp[D]):
-    """The `BatchToSpaceND` op."""
+    """The op `BatchToSpaceND`."""
 
     __slots__ = ()
     OP_NAME = "BatchToSpaceND"
@@ -306,7 +306,7 @@ class BatchToSpaceND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchToSpaceND[T_Any]:
-        """Adds a `BatchToSpaceND` op.
+        """Builds the op `BatchToSpaceND`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -339,7 +339,7 @@ class BatchToSpaceND(OperandOp[D]):
 
 
 class Bitcast(OperandOp[D]):
-    """The `Bitcast` op."""
+    """The op `Bitcast`."""
 
     __slots__ = ()
     OP_NAME = "Bitcast"
@@ -352,7 +352,7 @@ class Bitcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Bitcast[Type_Number]:
-        """Adds a `Bitcast` op.
+        """Builds the op `Bitcast`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -385,7 +385,7 @@ class Bitcast(OperandOp[D]):
 
 
 class BroadcastArgs(OperandOp[D]):
-    """The `BroadcastArgs` op."""
+    """The op `BroadcastArgs`."""
 
     __slots__ = ()
     OP_NAME = "BroadcastArgs"
@@ -398,7 +398,7 @@ class BroadcastArgs(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BroadcastArgs[T_Int]:
-        """Adds a `BroadcastArgs` op.
+        """Builds the op `BroadcastArgs`.
 
         Args:
             s0: A tensor of dtype `T`.
@@ -427,7 +427,7 @@ class BroadcastArgs(OperandOp[D]):
 
 
 class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
-    """The `BroadcastGradientArgs` op."""
+    """The op `BroadcastGradientArgs`."""
 
     OP_NAME = "BroadcastGradientArgs"
 
@@ -439,7 +439,7 @@ class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> BroadcastGradientArgs[T_Int]:
-        """Adds a `BroadcastGradientArgs` op.
+        """Builds the op `BroadcastGradientArgs`.
 
         Args:
             s0: A tensor of dtype `T`.
@@ -474,7 +474,7 @@ class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
 
 
 class BroadcastTo(OperandOp[D]):
-    """The `BroadcastTo` op."""
+    """The op `BroadcastTo`."""
 
     __slots__ = ()
     OP_NAME = "BroadcastTo"
@@ -487,7 +487,7 @@ class BroadcastTo(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BroadcastTo[T_Any]:
-        """Adds a `BroadcastTo` op.
+        """Builds the op `BroadcastTo`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -517,7 +517,7 @@ class BroadcastTo(OperandOp[D]):
 
 
 class CheckNumerics(OperandOp[D]):
-    """The `CheckNumerics` op."""
+    """The op `CheckNumerics`."""
 
     __slots__ = ()
     OP_NAME = "CheckNumerics"
@@ -530,7 +530,7 @@ class CheckNumerics(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CheckNumerics[T_Float]:
-        """Adds a stateful `CheckNumerics` op.
+        """Builds the stateful op `CheckNumerics`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -559,7 +559,7 @@ class CheckNumerics(OperandOp[D]):
 
 
 class CheckNumericsV2(OperandOp[D]):
-    """The `CheckNumericsV2` op."""
+    """The op `CheckNumericsV2`."""
 
     __slots__ = ()
     OP_NAME = "CheckNumericsV2"
@@ -572,7 +572,7 @@ class CheckNumericsV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CheckNumericsV2[T_Float]:
-        """Adds a stateful `CheckNumericsV2` op.
+        """Builds the stateful op `CheckNumericsV2`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -601,7 +601,7 @@ class CheckNumericsV2(OperandOp[D]):
 
 
 class Concat(OperandOp[D]):
-    """The `Concat` op."""
+    """The op `Concat`."""
 
     __slots__ = ()
     OP_NAME = "Concat"
@@ -610,11 +610,11 @@ class Concat(OperandOp[D]):
     def create(
         scope: Scope,
         concat_dim: OperandLike[Int32],
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> Concat[T_Any]:
-        """Adds a `Concat` op.
+        """Builds the op `Concat`.
 
         Args:
             concat_dim: A tensor of int32.
@@ -643,7 +643,7 @@ class Concat(OperandOp[D]):
 
 
 class ConcatOffset(ListOp[D]):
-    """The `ConcatOffset` op."""
+    """The op `ConcatOffset`."""
 
     OP_NAME = "ConcatOffset"
 
@@ -651,11 +651,11 @@ class ConcatOffset(ListOp[D]):
     def create(
         scope: Scope,
         concat_dim: OperandLike[Int32],
-        shape: Sequence[OperandLike[Shape_type_Int]],
+        shape: Sequence[Operand[Shape_type_Int] | TensorLike],
         *,
         name: str | None = None,
     ) -> ConcatOffset[Shape_type_Int]:
-        """Adds a `ConcatOffset` op.
+        """Builds the op `ConcatOffset`.
 
         Args:
             concat_dim: A tensor of int32.
@@ -684,7 +684,7 @@ class ConcatOffset(ListOp[D]):
 
 
 class ConcatV2(OperandOp[D]):
-    """The `ConcatV2` op."""
+    """The op `ConcatV2`."""
 
     __slots__ = ()
     OP_NAME = "ConcatV2"
@@ -692,12 +692,12 @@ class ConcatV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         axis: OperandLike[Tidx_Int],
         *,
         name: str | None = None,
     ) -> ConcatV2[T_Any]:
-        """Adds a `ConcatV2` op.
+        """Builds the op `ConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -727,7 +727,7 @@ class ConcatV2(OperandOp[D]):
 
 
 class ConjugateTranspose(OperandOp[D]):
-    """The `ConjugateTranspose` op."""
+    """The op `ConjugateTranspose`."""
 
     __slots__ = ()
     OP_NAME = "ConjugateTranspose"
@@ -740,7 +740,7 @@ class ConjugateTranspose(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ConjugateTranspose[T_Any]:
-        """Adds a `ConjugateTranspose` op.
+        """Builds the op `ConjugateTranspose`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -770,7 +770,7 @@ class ConjugateTranspose(OperandOp[D]):
 
 
 class Const(OperandOp[D]):
-    """The `Const` op."""
+    """The op `Const`."""
 
     __slots__ = ()
     OP_NAME = "Const"
@@ -783,7 +783,7 @@ class Const(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Const[Dtype_Any]:
-        """Adds a `Const` op.
+        """Builds the op `Const`.
 
         Args:
             value: A tensor's value.
@@ -809,7 +809,7 @@ class Const(OperandOp[D]):
 
 
 class DebugGradientIdentity(OperandOp[D]):
-    """The `DebugGradientIdentity` op."""
+    """The op `DebugGradientIdentity`."""
 
     __slots__ = ()
     OP_NAME = "DebugGradientIdentity"
@@ -818,7 +818,7 @@ class DebugGradientIdentity(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> DebugGradientIdentity[T_Any]:
-        """Adds a `DebugGradientIdentity` op.
+        """Builds the op `DebugGradientIdentity`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -845,7 +845,7 @@ class DebugGradientIdentity(OperandOp[D]):
 
 
 class DebugGradientRefIdentity(OperandOp[D]):
-    """The `DebugGradientRefIdentity` op."""
+    """The op `DebugGradientRefIdentity`."""
 
     __slots__ = ()
     OP_NAME = "DebugGradientRefIdentity"
@@ -854,7 +854,7 @@ class DebugGradientRefIdentity(OperandOp[D]):
     def create(
         scope: Scope, input: Operand[T_Any], *, name: str | None = None
     ) -> DebugGradientRefIdentity[T_Any]:
-        """Adds a `DebugGradientRefIdentity` op.
+        """Builds the op `DebugGradientRefIdentity`.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -883,7 +883,7 @@ class DebugGradientRefIdentity(OperandOp[D]):
 
 
 class DeepCopy(OperandOp[D]):
-    """The `DeepCopy` op."""
+    """The op `DeepCopy`."""
 
     __slots__ = ()
     OP_NAME = "DeepCopy"
@@ -892,7 +892,7 @@ class DeepCopy(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Any], *, name: str | None = None
     ) -> DeepCopy[T_Any]:
-        """Adds a stateful `DeepCopy` op.
+        """Builds the stateful op `DeepCopy`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -919,7 +919,7 @@ class DeepCopy(OperandOp[D]):
 
 
 class DepthToSpace(OperandOp[D]):
-    """The `DepthToSpace` op."""
+    """The op `DepthToSpace`."""
 
     __slots__ = ()
     OP_NAME = "DepthToSpace"
@@ -933,12 +933,12 @@ class DepthToSpace(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> DepthToSpace[T_Any]:
-        """Adds a `DepthToSpace` op.
+        """Builds the op `DepthToSpace`.
 
         Args:
             input: A tensor of dtype `T`.
             block_size: An int, at least 2.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -964,7 +964,7 @@ class DepthToSpace(OperandOp[D]):
 
 
 class Dequantize(OperandOp[D]):
-    """The `Dequantize` op."""
+    """The op `Dequantize`."""
 
     __slots__ = ()
     OP_NAME = "Dequantize"
@@ -982,16 +982,17 @@ class Dequantize(OperandOp[D]):
         dtype: type[Dtype_Float6 | Float32] = Float32,
         name: str | None = None,
     ) -> Dequantize[Dtype_Float6]:
-        """Adds a `Dequantize` op.
+        """Builds the op `Dequantize`.
 
         Args:
             input: A tensor of dtype `T`.
             min_range: A tensor of float32.
             max_range: A tensor of float32.
-            mode: A string.
-            narrow_range: A bool.
-            axis: An int.
-            dtype: A dtype: bfloat16, float32.
+            mode: A string: "MIN_COMBINED", "MIN_FIRST", "SCALED". Default:
+                "MIN_COMBINED".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
+            dtype: A dtype: bfloat16, float32. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -1021,7 +1022,7 @@ class Dequantize(OperandOp[D]):
 
 
 class Diag(OperandOp[D]):
-    """The `Diag` op."""
+    """The op `Diag`."""
 
     __slots__ = ()
     OP_NAME = "Diag"
@@ -1030,7 +1031,7 @@ class Diag(OperandOp[D]):
     def create(
         scope: Scope, diagonal: OperandLike[T_Number4], *, name: str | None = None
     ) -> Diag[T_Number4]:
-        """Adds a `Diag` op.
+        """Builds the op `Diag`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -1057,7 +1058,7 @@ class Diag(OperandOp[D]):
 
 
 class DiagPart(OperandOp[D]):
-    """The `DiagPart` op."""
+    """The op `DiagPart`."""
 
     __slots__ = ()
     OP_NAME = "DiagPart"
@@ -1066,7 +1067,7 @@ class DiagPart(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Number4], *, name: str | None = None
     ) -> DiagPart[T_Number4]:
-        """Adds a `DiagPart` op.
+        """Builds the op `DiagPart`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1093,7 +1094,7 @@ class DiagPart(OperandOp[D]):
 
 
 class EditDistance(OperandOp[Float32]):
-    """The `EditDistance` op."""
+    """The op `EditDistance`."""
 
     __slots__ = ()
     OP_NAME = "EditDistance"
@@ -1111,7 +1112,7 @@ class EditDistance(OperandOp[Float32]):
         normalize: bool = True,
         name: str | None = None,
     ) -> EditDistance:
-        """Adds an `EditDistance` op.
+        """Builds the op `EditDistance`.
 
         Args:
             hypothesis_indices: A tensor of int64.
@@ -1120,7 +1121,7 @@ class EditDistance(OperandOp[Float32]):
             truth_indices: A tensor of int64.
             truth_values: A tensor of dtype `T`.
             truth_shape: A tensor of int64.
-            normalize: A bool.
+            normalize: A bool. Default: True.
 
         Outputs:
             output: A tensor of float32.
@@ -1150,7 +1151,7 @@ class EditDistance(OperandOp[Float32]):
 
 
 class Empty(OperandOp[D]):
-    """The `Empty` op."""
+    """The op `Empty`."""
 
     __slots__ = ()
     OP_NAME = "Empty"
@@ -1164,12 +1165,12 @@ class Empty(OperandOp[D]):
         init: bool = False,
         name: str | None = None,
     ) -> Empty[Dtype_Any]:
-        """Adds a stateful `Empty` op.
+        """Builds the stateful op `Empty`.
 
         Args:
             shape: A tensor of int32.
             dtype: A dtype.
-            init: A bool.
+            init: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -1192,7 +1193,7 @@ class Empty(OperandOp[D]):
 
 
 class EnsureShape(OperandOp[D]):
-    """The `EnsureShape` op."""
+    """The op `EnsureShape`."""
 
     __slots__ = ()
     OP_NAME = "EnsureShape"
@@ -1205,7 +1206,7 @@ class EnsureShape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> EnsureShape[T_Any]:
-        """Adds an `EnsureShape` op.
+        """Builds the op `EnsureShape`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1234,7 +1235,7 @@ class EnsureShape(OperandOp[D]):
 
 
 class ExpandDims(OperandOp[D]):
-    """The `ExpandDims` op."""
+    """The op `ExpandDims`."""
 
     __slots__ = ()
     OP_NAME = "ExpandDims"
@@ -1247,7 +1248,7 @@ class ExpandDims(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ExpandDims[T_Any]:
-        """Adds an `ExpandDims` op.
+        """Builds the op `ExpandDims`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1277,7 +1278,7 @@ class ExpandDims(OperandOp[D]):
 
 
 class ExtractImagePatches(OperandOp[D]):
-    """The `ExtractImagePatches` op."""
+    """The op `ExtractImagePatches`."""
 
     __slots__ = ()
     OP_NAME = "ExtractImagePatches"
@@ -1293,14 +1294,14 @@ class ExtractImagePatches(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ExtractImagePatches[T_NumberBool2]:
-        """Adds an `ExtractImagePatches` op.
+        """Builds the op `ExtractImagePatches`.
 
         Args:
             images: A tensor of dtype `T`.
             ksizes: A list of ints, at least 4.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             patches: A tensor of dtype `T`.
@@ -1329,7 +1330,7 @@ class ExtractImagePatches(OperandOp[D]):
 
 
 class ExtractVolumePatches(OperandOp[D]):
-    """The `ExtractVolumePatches` op."""
+    """The op `ExtractVolumePatches`."""
 
     __slots__ = ()
     OP_NAME = "ExtractVolumePatches"
@@ -1344,13 +1345,13 @@ class ExtractVolumePatches(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ExtractVolumePatches[T_Real]:
-        """Adds an `ExtractVolumePatches` op.
+        """Builds the op `ExtractVolumePatches`.
 
         Args:
             input: A tensor of dtype `T`.
             ksizes: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             patches: A tensor of dtype `T`.
@@ -1378,7 +1379,7 @@ class ExtractVolumePatches(OperandOp[D]):
 
 
 class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
-    """The `FakeQuantWithMinMaxArgs` op."""
+    """The op `FakeQuantWithMinMaxArgs`."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxArgs"
@@ -1394,14 +1395,14 @@ class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgs:
-        """Adds a `FakeQuantWithMinMaxArgs` op.
+        """Builds the op `FakeQuantWithMinMaxArgs`.
 
         Args:
             inputs: A tensor of float32.
-            min: A float.
-            max: A float.
-            num_bits: An int.
-            narrow_range: A bool.
+            min: A float. Default: -6.0.
+            max: A float. Default: 6.0.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             outputs: A tensor of float32.
@@ -1426,7 +1427,7 @@ class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
 
 
 class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
-    """The `FakeQuantWithMinMaxArgsGradient` op."""
+    """The op `FakeQuantWithMinMaxArgsGradient`."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxArgsGradient"
@@ -1443,15 +1444,15 @@ class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgsGradient:
-        """Adds a `FakeQuantWithMinMaxArgsGradient` op.
+        """Builds the op `FakeQuantWithMinMaxArgsGradient`.
 
         Args:
             gradients: A tensor of float32.
             inputs: A tensor of float32.
-            min: A float.
-            max: A float.
-            num_bits: An int.
-            narrow_range: A bool.
+            min: A float. Default: -6.0.
+            max: A float. Default: 6.0.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops: A tensor of float32.
@@ -1479,7 +1480,7 @@ class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
 
 
 class FakeQuantWithMinMaxVars(OperandOp[Float32]):
-    """The `FakeQuantWithMinMaxVars` op."""
+    """The op `FakeQuantWithMinMaxVars`."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxVars"
@@ -1495,14 +1496,14 @@ class FakeQuantWithMinMaxVars(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVars:
-        """Adds a `FakeQuantWithMinMaxVars` op.
+        """Builds the op `FakeQuantWithMinMaxVars`.
 
         Args:
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             outputs: A tensor of float32.
@@ -1529,7 +1530,7 @@ class FakeQuantWithMinMaxVars(OperandOp[Float32]):
 class FakeQuantWithMinMaxVarsGradient(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `FakeQuantWithMinMaxVarsGradient` op."""
+    """The op `FakeQuantWithMinMaxVarsGradient`."""
 
     OP_NAME = "FakeQuantWithMinMaxVarsGradient"
 
@@ -1545,15 +1546,15 @@ class FakeQuantWithMinMaxVarsGradient(
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsGradient:
-        """Adds a `FakeQuantWithMinMaxVarsGradient` op.
+        """Builds the op `FakeQuantWithMinMaxVarsGradient`.
 
         Args:
             gradients: A tensor of float32.
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -1593,7 +1594,7 @@ class FakeQuantWithMinMaxVarsGradient(
 
 
 class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
-    """The `FakeQuantWithMinMaxVarsPerChannel` op."""
+    """The op `FakeQuantWithMinMaxVarsPerChannel`."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxVarsPerChannel"
@@ -1609,14 +1610,14 @@ class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannel:
-        """Adds a `FakeQuantWithMinMaxVarsPerChannel` op.
+        """Builds the op `FakeQuantWithMinMaxVarsPerChannel`.
 
         Args:
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             outputs: A tensor of float32.
@@ -1645,7 +1646,7 @@ class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
 class FakeQuantWithMinMaxVarsPerChannelGradient(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `FakeQuantWithMinMaxVarsPerChannelGradient` op."""
+    """The op `FakeQuantWithMinMaxVarsPerChannelGradient`."""
 
     OP_NAME = "FakeQuantWithMinMaxVarsPerChannelGradient"
 
@@ -1661,15 +1662,15 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannelGradient:
-        """Adds a `FakeQuantWithMinMaxVarsPerChannelGradient` op.
+        """Builds the op `FakeQuantWithMinMaxVarsPerChannelGradient`.
 
         Args:
             gradients: A tensor of float32.
             inputs: A tensor of float32.
             min: A tensor of float32.
             max: A tensor of float32.
-            num_bits: An int.
-            narrow_range: A bool.
+            num_bits: An int. Default: 8.
+            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -1709,7 +1710,7 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(
 
 
 class Fill(OperandOp[D]):
-    """The `Fill` op."""
+    """The op `Fill`."""
 
     __slots__ = ()
     OP_NAME = "Fill"
@@ -1722,7 +1723,7 @@ class Fill(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Fill[T_Any]:
-        """Adds a `Fill` op.
+        """Builds the op `Fill`.
 
         Args:
             dims: A tensor of dtype `index_type`.
@@ -1752,7 +1753,7 @@ class Fill(OperandOp[D]):
 
 
 class Fingerprint(OperandOp[UInt8]):
-    """The `Fingerprint` op."""
+    """The op `Fingerprint`."""
 
     __slots__ = ()
     OP_NAME = "Fingerprint"
@@ -1765,7 +1766,7 @@ class Fingerprint(OperandOp[UInt8]):
         *,
         name: str | None = None,
     ) -> Fingerprint:
-        """Adds a `Fingerprint` op.
+        """Builds the op `Fingerprint`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -1794,7 +1795,7 @@ class Fingerprint(OperandOp[UInt8]):
 
 
 class Gather(OperandOp[D]):
-    """The `Gather` op."""
+    """The op `Gather`."""
 
     __slots__ = ()
     OP_NAME = "Gather"
@@ -1808,12 +1809,12 @@ class Gather(OperandOp[D]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> Gather[Tparams_Any]:
-        """Adds a `Gather` op.
+        """Builds the op `Gather`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -1840,7 +1841,7 @@ class Gather(OperandOp[D]):
 
 
 class GatherNd(OperandOp[D]):
-    """The `GatherNd` op."""
+    """The op `GatherNd`."""
 
     __slots__ = ()
     OP_NAME = "GatherNd"
@@ -1854,12 +1855,12 @@ class GatherNd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> GatherNd[Tparams_Any]:
-        """Adds a `GatherNd` op.
+        """Builds the op `GatherNd`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -1886,7 +1887,7 @@ class GatherNd(OperandOp[D]):
 
 
 class GatherV2(OperandOp[D]):
-    """The `GatherV2` op."""
+    """The op `GatherV2`."""
 
     __slots__ = ()
     OP_NAME = "GatherV2"
@@ -1901,13 +1902,13 @@ class GatherV2(OperandOp[D]):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> GatherV2[Tparams_Any]:
-        """Adds a `GatherV2` op.
+        """Builds the op `GatherV2`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
             axis: A tensor of dtype `Taxis`.
-            batch_dims: An int.
+            batch_dims: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -1936,7 +1937,7 @@ class GatherV2(OperandOp[D]):
 
 
 class GuaranteeConst(OperandOp[D]):
-    """The `GuaranteeConst` op."""
+    """The op `GuaranteeConst`."""
 
     __slots__ = ()
     OP_NAME = "GuaranteeConst"
@@ -1945,7 +1946,7 @@ class GuaranteeConst(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> GuaranteeConst[T_Any]:
-        """Adds a stateful `GuaranteeConst` op.
+        """Builds the stateful op `GuaranteeConst`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1972,7 +1973,7 @@ class GuaranteeConst(OperandOp[D]):
 
 
 class HostConst(OperandOp[D]):
-    """The `HostConst` op."""
+    """The op `HostConst`."""
 
     __slots__ = ()
     OP_NAME = "HostConst"
@@ -1985,7 +1986,7 @@ class HostConst(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> HostConst[Dtype_Any]:
-        """Adds a `HostConst` op.
+        """Builds the op `HostConst`.
 
         Args:
             value: A tensor's value.
@@ -2011,7 +2012,7 @@ class HostConst(OperandOp[D]):
 
 
 class Identity(OperandOp[D]):
-    """The `Identity` op."""
+    """The op `Identity`."""
 
     __slots__ = ()
     OP_NAME = "Identity"
@@ -2020,7 +2021,7 @@ class Identity(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Identity[T_Any]:
-        """Adds an `Identity` op.
+        """Builds the op `Identity`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2047,15 +2048,18 @@ class Identity(OperandOp[D]):
 
 
 class IdentityN(ListOp[Any]):
-    """The `IdentityN` op."""
+    """The op `IdentityN`."""
 
     OP_NAME = "IdentityN"
 
     @staticmethod
     def create(
-        scope: Scope, input: Sequence[OperandLike[Any]], *, name: str | None = None
+        scope: Scope,
+        input: Sequence[Operand[Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> IdentityN:
-        """Adds an `IdentityN` op.
+        """Builds the op `IdentityN`.
 
         Args:
             input: A list of tensors of dtypes `T`, at least 1.
@@ -2082,7 +2086,7 @@ class IdentityN(ListOp[Any]):
 
 
 class ImmutableConst(OperandOp[D]):
-    """The `ImmutableConst` op."""
+    """The op `ImmutableConst`."""
 
     __slots__ = ()
     OP_NAME = "ImmutableConst"
@@ -2096,7 +2100,7 @@ class ImmutableConst(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ImmutableConst[Dtype_Any]:
-        """Adds an `ImmutableConst` op.
+        """Builds the op `ImmutableConst`.
 
         Args:
             dtype: A dtype.
@@ -2124,7 +2128,7 @@ class ImmutableConst(OperandOp[D]):
 
 
 class InplaceAdd(OperandOp[D]):
-    """The `InplaceAdd` op."""
+    """The op `InplaceAdd`."""
 
     __slots__ = ()
     OP_NAME = "InplaceAdd"
@@ -2138,7 +2142,7 @@ class InplaceAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InplaceAdd[T_Any]:
-        """Adds an `InplaceAdd` op.
+        """Builds the op `InplaceAdd`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2169,7 +2173,7 @@ class InplaceAdd(OperandOp[D]):
 
 
 class InplaceSub(OperandOp[D]):
-    """The `InplaceSub` op."""
+    """The op `InplaceSub`."""
 
     __slots__ = ()
     OP_NAME = "InplaceSub"
@@ -2183,7 +2187,7 @@ class InplaceSub(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InplaceSub[T_Any]:
-        """Adds an `InplaceSub` op.
+        """Builds the op `InplaceSub`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2214,7 +2218,7 @@ class InplaceSub(OperandOp[D]):
 
 
 class InplaceUpdate(OperandOp[D]):
-    """The `InplaceUpdate` op."""
+    """The op `InplaceUpdate`."""
 
     __slots__ = ()
     OP_NAME = "InplaceUpdate"
@@ -2228,7 +2232,7 @@ class InplaceUpdate(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InplaceUpdate[T_Any]:
-        """Adds an `InplaceUpdate` op.
+        """Builds the op `InplaceUpdate`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2259,7 +2263,7 @@ class InplaceUpdate(OperandOp[D]):
 
 
 class InvertPermutation(OperandOp[D]):
-    """The `InvertPermutation` op."""
+    """The op `InvertPermutation`."""
 
     __slots__ = ()
     OP_NAME = "InvertPermutation"
@@ -2268,7 +2272,7 @@ class InvertPermutation(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Int], *, name: str | None = None
     ) -> InvertPermutation[T_Int]:
-        """Adds an `InvertPermutation` op.
+        """Builds the op `InvertPermutation`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2295,7 +2299,7 @@ class InvertPermutation(OperandOp[D]):
 
 
 class ListDiff(TupleOp[Output[D], Output[D2]]):
-    """The `ListDiff` op."""
+    """The op `ListDiff`."""
 
     OP_NAME = "ListDiff"
 
@@ -2308,12 +2312,12 @@ class ListDiff(TupleOp[Output[D], Output[D2]]):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> ListDiff[T_Any, Out_idx_Int]:
-        """Adds a `ListDiff` op.
+        """Builds the op `ListDiff`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -2345,7 +2349,7 @@ class ListDiff(TupleOp[Output[D], Output[D2]]):
 
 
 class LowerBound(OperandOp[D]):
-    """The `LowerBound` op."""
+    """The op `LowerBound`."""
 
     __slots__ = ()
     OP_NAME = "LowerBound"
@@ -2359,12 +2363,12 @@ class LowerBound(OperandOp[D]):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> LowerBound[Out_type_Int]:
-        """Adds a `LowerBound` op.
+        """Builds the op `LowerBound`.
 
         Args:
             sorted_inputs: A tensor of dtype `T`.
             values: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -2390,7 +2394,7 @@ class LowerBound(OperandOp[D]):
 
 
 class MatrixBandPart(OperandOp[D]):
-    """The `MatrixBandPart` op."""
+    """The op `MatrixBandPart`."""
 
     __slots__ = ()
     OP_NAME = "MatrixBandPart"
@@ -2404,7 +2408,7 @@ class MatrixBandPart(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixBandPart[T_Any]:
-        """Adds a `MatrixBandPart` op.
+        """Builds the op `MatrixBandPart`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2436,7 +2440,7 @@ class MatrixBandPart(OperandOp[D]):
 
 
 class MatrixDiag(OperandOp[D]):
-    """The `MatrixDiag` op."""
+    """The op `MatrixDiag`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiag"
@@ -2445,7 +2449,7 @@ class MatrixDiag(OperandOp[D]):
     def create(
         scope: Scope, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiag[T_Any]:
-        """Adds a `MatrixDiag` op.
+        """Builds the op `MatrixDiag`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -2472,7 +2476,7 @@ class MatrixDiag(OperandOp[D]):
 
 
 class MatrixDiagPart(OperandOp[D]):
-    """The `MatrixDiagPart` op."""
+    """The op `MatrixDiagPart`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPart"
@@ -2481,7 +2485,7 @@ class MatrixDiagPart(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiagPart[T_Any]:
-        """Adds a `MatrixDiagPart` op.
+        """Builds the op `MatrixDiagPart`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2508,7 +2512,7 @@ class MatrixDiagPart(OperandOp[D]):
 
 
 class MatrixDiagPartV2(OperandOp[D]):
-    """The `MatrixDiagPartV2` op."""
+    """The op `MatrixDiagPartV2`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPartV2"
@@ -2522,7 +2526,7 @@ class MatrixDiagPartV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixDiagPartV2[T_Any]:
-        """Adds a `MatrixDiagPartV2` op.
+        """Builds the op `MatrixDiagPartV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2553,7 +2557,7 @@ class MatrixDiagPartV2(OperandOp[D]):
 
 
 class MatrixDiagPartV3(OperandOp[D]):
-    """The `MatrixDiagPartV3` op."""
+    """The op `MatrixDiagPartV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPartV3"
@@ -2570,13 +2574,14 @@ class MatrixDiagPartV3(OperandOp[D]):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagPartV3[T_Any]:
-        """Adds a `MatrixDiagPartV3` op.
+        """Builds the op `MatrixDiagPartV3`.
 
         Args:
             input: A tensor of dtype `T`.
             k: A tensor of int32.
             padding_value: A tensor of dtype `T`.
-            align: A string.
+            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
+                Default: "RIGHT_LEFT".
 
         Outputs:
             diagonal: A tensor of dtype `T`.
@@ -2603,7 +2608,7 @@ class MatrixDiagPartV3(OperandOp[D]):
 
 
 class MatrixDiagV2(OperandOp[D]):
-    """The `MatrixDiagV2` op."""
+    """The op `MatrixDiagV2`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagV2"
@@ -2619,7 +2624,7 @@ class MatrixDiagV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixDiagV2[T_Any]:
-        """Adds a `MatrixDiagV2` op.
+        """Builds the op `MatrixDiagV2`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -2654,7 +2659,7 @@ class MatrixDiagV2(OperandOp[D]):
 
 
 class MatrixDiagV3(OperandOp[D]):
-    """The `MatrixDiagV3` op."""
+    """The op `MatrixDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagV3"
@@ -2673,7 +2678,7 @@ class MatrixDiagV3(OperandOp[D]):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagV3[T_Any]:
-        """Adds a `MatrixDiagV3` op.
+        """Builds the op `MatrixDiagV3`.
 
         Args:
             diagonal: A tensor of dtype `T`.
@@ -2681,7 +2686,8 @@ class MatrixDiagV3(OperandOp[D]):
             num_rows: A tensor of int32.
             num_cols: A tensor of int32.
             padding_value: A tensor of dtype `T`.
-            align: A string.
+            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
+                Default: "RIGHT_LEFT".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2710,7 +2716,7 @@ class MatrixDiagV3(OperandOp[D]):
 
 
 class MatrixSetDiag(OperandOp[D]):
-    """The `MatrixSetDiag` op."""
+    """The op `MatrixSetDiag`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiag"
@@ -2723,7 +2729,7 @@ class MatrixSetDiag(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixSetDiag[T_Any]:
-        """Adds a `MatrixSetDiag` op.
+        """Builds the op `MatrixSetDiag`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2752,7 +2758,7 @@ class MatrixSetDiag(OperandOp[D]):
 
 
 class MatrixSetDiagV2(OperandOp[D]):
-    """The `MatrixSetDiagV2` op."""
+    """The op `MatrixSetDiagV2`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiagV2"
@@ -2766,7 +2772,7 @@ class MatrixSetDiagV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixSetDiagV2[T_Any]:
-        """Adds a `MatrixSetDiagV2` op.
+        """Builds the op `MatrixSetDiagV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2797,7 +2803,7 @@ class MatrixSetDiagV2(OperandOp[D]):
 
 
 class MatrixSetDiagV3(OperandOp[D]):
-    """The `MatrixSetDiagV3` op."""
+    """The op `MatrixSetDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiagV3"
@@ -2814,13 +2820,14 @@ class MatrixSetDiagV3(OperandOp[D]):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixSetDiagV3[T_Any]:
-        """Adds a `MatrixSetDiagV3` op.
+        """Builds the op `MatrixSetDiagV3`.
 
         Args:
             input: A tensor of dtype `T`.
             diagonal: A tensor of dtype `T`.
             k: A tensor of int32.
-            align: A string.
+            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
+                Default: "RIGHT_LEFT".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2847,7 +2854,7 @@ class MatrixSetDiagV3(OperandOp[D]):
 
 
 class MirrorPad(OperandOp[D]):
-    """The `MirrorPad` op."""
+    """The op `MirrorPad`."""
 
     __slots__ = ()
     OP_NAME = "MirrorPad"
@@ -2861,12 +2868,12 @@ class MirrorPad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MirrorPad[T_Any]:
-        """Adds a `MirrorPad` op.
+        """Builds the op `MirrorPad`.
 
         Args:
             input: A tensor of dtype `T`.
             paddings: A tensor of dtype `Tpaddings`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2893,7 +2900,7 @@ class MirrorPad(OperandOp[D]):
 
 
 class MirrorPadGrad(OperandOp[D]):
-    """The `MirrorPadGrad` op."""
+    """The op `MirrorPadGrad`."""
 
     __slots__ = ()
     OP_NAME = "MirrorPadGrad"
@@ -2907,12 +2914,12 @@ class MirrorPadGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MirrorPadGrad[T_Any]:
-        """Adds a `MirrorPadGrad` op.
+        """Builds the op `MirrorPadGrad`.
 
         Args:
             input: A tensor of dtype `T`.
             paddings: A tensor of dtype `Tpaddings`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2939,7 +2946,7 @@ class MirrorPadGrad(OperandOp[D]):
 
 
 class OneHot(OperandOp[D]):
-    """The `OneHot` op."""
+    """The op `OneHot`."""
 
     __slots__ = ()
     OP_NAME = "OneHot"
@@ -2955,14 +2962,14 @@ class OneHot(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> OneHot[T_Any]:
-        """Adds an `OneHot` op.
+        """Builds the op `OneHot`.
 
         Args:
             indices: A tensor of dtype `TI`.
             depth: A tensor of int32.
             on_value: A tensor of dtype `T`.
             off_value: A tensor of dtype `T`.
-            axis: An int.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2991,7 +2998,7 @@ class OneHot(OperandOp[D]):
 
 
 class OnesLike(OperandOp[D]):
-    """The `OnesLike` op."""
+    """The op `OnesLike`."""
 
     __slots__ = ()
     OP_NAME = "OnesLike"
@@ -3000,7 +3007,7 @@ class OnesLike(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_NumberBool2], *, name: str | None = None
     ) -> OnesLike[T_NumberBool2]:
-        """Adds an `OnesLike` op.
+        """Builds the op `OnesLike`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3028,7 +3035,7 @@ class OnesLike(OperandOp[D]):
 
 
 class Pack(OperandOp[D]):
-    """The `Pack` op."""
+    """The op `Pack`."""
 
     __slots__ = ()
     OP_NAME = "Pack"
@@ -3036,16 +3043,16 @@ class Pack(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         *,
         axis: int = 0,
         name: str | None = None,
     ) -> Pack[T_Any]:
-        """Adds a `Pack` op.
+        """Builds the op `Pack`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
-            axis: An int.
+            axis: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3070,7 +3077,7 @@ class Pack(OperandOp[D]):
 
 
 class Pad(OperandOp[D]):
-    """The `Pad` op."""
+    """The op `Pad`."""
 
     __slots__ = ()
     OP_NAME = "Pad"
@@ -3083,7 +3090,7 @@ class Pad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Pad[T_Any]:
-        """Adds a `Pad` op.
+        """Builds the op `Pad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -3113,7 +3120,7 @@ class Pad(OperandOp[D]):
 
 
 class PadV2(OperandOp[D]):
-    """The `PadV2` op."""
+    """The op `PadV2`."""
 
     __slots__ = ()
     OP_NAME = "PadV2"
@@ -3127,7 +3134,7 @@ class PadV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> PadV2[T_Any]:
-        """Adds a `PadV2` op.
+        """Builds the op `PadV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -3159,7 +3166,7 @@ class PadV2(OperandOp[D]):
 
 
 class ParallelConcat(OperandOp[D]):
-    """The `ParallelConcat` op."""
+    """The op `ParallelConcat`."""
 
     __slots__ = ()
     OP_NAME = "ParallelConcat"
@@ -3167,12 +3174,12 @@ class ParallelConcat(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
     ) -> ParallelConcat[T_Any]:
-        """Adds a `ParallelConcat` op.
+        """Builds the op `ParallelConcat`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
@@ -3201,7 +3208,7 @@ class ParallelConcat(OperandOp[D]):
 
 
 class Placeholder(OperandOp[D]):
-    """The `Placeholder` op."""
+    """The op `Placeholder`."""
 
     __slots__ = ()
     OP_NAME = "Placeholder"
@@ -3214,11 +3221,11 @@ class Placeholder(OperandOp[D]):
         shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> Placeholder[Dtype_Any]:
-        """Adds a `Placeholder` op.
+        """Builds the op `Placeholder`.
 
         Args:
             dtype: A dtype.
-            shape: A shape.
+            shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -3240,7 +3247,7 @@ class Placeholder(OperandOp[D]):
 
 
 class PlaceholderV2(OperandOp[D]):
-    """The `PlaceholderV2` op."""
+    """The op `PlaceholderV2`."""
 
     __slots__ = ()
     OP_NAME = "PlaceholderV2"
@@ -3254,7 +3261,7 @@ class PlaceholderV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> PlaceholderV2[Dtype_Any]:
-        """Adds a `PlaceholderV2` op.
+        """Builds the op `PlaceholderV2`.
 
         Removed in GraphDef version 23; use Placeholder.
 
@@ -3282,7 +3289,7 @@ class PlaceholderV2(OperandOp[D]):
 
 
 class PlaceholderWithDefault(OperandOp[D]):
-    """The `PlaceholderWithDefault` op."""
+    """The op `PlaceholderWithDefault`."""
 
     __slots__ = ()
     OP_NAME = "PlaceholderWithDefault"
@@ -3295,7 +3302,7 @@ class PlaceholderWithDefault(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> PlaceholderWithDefault[Dtype_Any]:
-        """Adds a `PlaceholderWithDefault` op.
+        """Builds the op `PlaceholderWithDefault`.
 
         Args:
             input: A tensor of dtype `dtype`.
@@ -3324,7 +3331,7 @@ class PlaceholderWithDefault(OperandOp[D]):
 
 
 class PreventGradient(OperandOp[D]):
-    """The `PreventGradient` op."""
+    """The op `PreventGradient`."""
 
     __slots__ = ()
     OP_NAME = "PreventGradient"
@@ -3337,11 +3344,11 @@ class PreventGradient(OperandOp[D]):
         message: str | bytes = "",
         name: str | None = None,
     ) -> PreventGradient[T_Any]:
-        """Adds a `PreventGradient` op.
+        """Builds the op `PreventGradient`.
 
         Args:
             input: A tensor of dtype `T`.
-            message: A string.
+            message: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3366,7 +3373,7 @@ class PreventGradient(OperandOp[D]):
 
 
 class QuantizeAndDequantize(OperandOp[D]):
-    """The `QuantizeAndDequantize` op."""
+    """The op `QuantizeAndDequantize`."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantize"
@@ -3386,17 +3393,17 @@ class QuantizeAndDequantize(OperandOp[D]):
         input_max: float = 0.0,
         name: str | None = None,
     ) -> QuantizeAndDequantize[T_Float]:
-        """Adds a `QuantizeAndDequantize` op.
+        """Builds the op `QuantizeAndDequantize`.
 
         Removed in GraphDef version 22; use QuantizeAndDequantizeV2.
 
         Args:
             input: A tensor of dtype `T`.
-            signed_input: A bool.
-            num_bits: An int.
-            range_given: A bool.
-            input_min: A float.
-            input_max: A float.
+            signed_input: A bool. Default: True.
+            num_bits: An int. Default: 8.
+            range_given: A bool. Default: False.
+            input_min: A float. Default: 0.0.
+            input_max: A float. Default: 0.0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3425,7 +3432,7 @@ class QuantizeAndDequantize(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV2(OperandOp[D]):
-    """The `QuantizeAndDequantizeV2` op."""
+    """The op `QuantizeAndDequantizeV2`."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV2"
@@ -3445,18 +3452,18 @@ class QuantizeAndDequantizeV2(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV2[T_Float]:
-        """Adds a `QuantizeAndDequantizeV2` op.
+        """Builds the op `QuantizeAndDequantizeV2`.
 
         Args:
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
-            signed_input: A bool.
-            num_bits: An int.
-            range_given: A bool.
-            round_mode: A string.
-            narrow_range: A bool.
-            axis: An int.
+            signed_input: A bool. Default: True.
+            num_bits: An int. Default: 8.
+            range_given: A bool. Default: False.
+            round_mode: A string: "HALF_TO_EVEN", "HALF_UP". Default: "HALF_TO_EVEN".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3488,7 +3495,7 @@ class QuantizeAndDequantizeV2(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV3(OperandOp[D]):
-    """The `QuantizeAndDequantizeV3` op."""
+    """The op `QuantizeAndDequantizeV3`."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV3"
@@ -3507,17 +3514,17 @@ class QuantizeAndDequantizeV3(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV3[T_Float]:
-        """Adds a `QuantizeAndDequantizeV3` op.
+        """Builds the op `QuantizeAndDequantizeV3`.
 
         Args:
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
             num_bits: A tensor of int32.
-            signed_input: A bool.
-            range_given: A bool.
-            narrow_range: A bool.
-            axis: An int.
+            signed_input: A bool. Default: True.
+            range_given: A bool. Default: True.
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3548,7 +3555,7 @@ class QuantizeAndDequantizeV3(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV4(OperandOp[D]):
-    """The `QuantizeAndDequantizeV4` op."""
+    """The op `QuantizeAndDequantizeV4`."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV4"
@@ -3568,18 +3575,18 @@ class QuantizeAndDequantizeV4(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4[T_Float]:
-        """Adds a `QuantizeAndDequantizeV4` op.
+        """Builds the op `QuantizeAndDequantizeV4`.
 
         Args:
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
-            signed_input: A bool.
-            num_bits: An int.
-            range_given: A bool.
-            round_mode: A string.
-            narrow_range: A bool.
-            axis: An int.
+            signed_input: A bool. Default: True.
+            num_bits: An int. Default: 8.
+            range_given: A bool. Default: False.
+            round_mode: A string: "HALF_TO_EVEN", "HALF_UP". Default: "HALF_TO_EVEN".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3611,7 +3618,7 @@ class QuantizeAndDequantizeV4(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
-    """The `QuantizeAndDequantizeV4Grad` op."""
+    """The op `QuantizeAndDequantizeV4Grad`."""
 
     OP_NAME = "QuantizeAndDequantizeV4Grad"
 
@@ -3626,14 +3633,14 @@ class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4Grad[T_Float]:
-        """Adds a `QuantizeAndDequantizeV4Grad` op.
+        """Builds the op `QuantizeAndDequantizeV4Grad`.
 
         Args:
             gradients: A tensor of dtype `T`.
             input: A tensor of dtype `T`.
             input_min: A tensor of dtype `T`.
             input_max: A tensor of dtype `T`.
-            axis: An int.
+            axis: An int. Default: -1.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -3675,7 +3682,7 @@ class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
 
 
 class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizeV2` op."""
+    """The op `QuantizeV2`."""
 
     OP_NAME = "QuantizeV2"
 
@@ -3696,18 +3703,20 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         ensure_minimum_range: float = 0.01,
         name: str | None = None,
     ) -> QuantizeV2[T_Quantized]:
-        """Adds a `QuantizeV2` op.
+        """Builds the op `QuantizeV2`.
 
         Args:
             input: A tensor of float32.
             min_range: A tensor of float32.
             max_range: A tensor of float32.
             T: A dtype: qint8, qint16, qint32, quint8, quint16.
-            mode: A string.
-            round_mode: A string.
-            narrow_range: A bool.
-            axis: An int.
-            ensure_minimum_range: A float.
+            mode: A string: "MIN_COMBINED", "MIN_FIRST", "SCALED". Default:
+                "MIN_COMBINED".
+            round_mode: A string: "HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN". Default:
+                "HALF_AWAY_FROM_ZERO".
+            narrow_range: A bool. Default: False.
+            axis: An int. Default: -1.
+            ensure_minimum_range: A float. Default: 0.01.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3748,7 +3757,7 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedConcat` op."""
+    """The op `QuantizedConcat`."""
 
     OP_NAME = "QuantizedConcat"
 
@@ -3756,13 +3765,13 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     def create(
         scope: Scope,
         concat_dim: OperandLike[Int32],
-        values: Sequence[OperandLike[T_Any]],
-        input_mins: Sequence[OperandLike[Float32]],
-        input_maxes: Sequence[OperandLike[Float32]],
+        values: Sequence[Operand[T_Any] | TensorLike],
+        input_mins: Sequence[Operand[Float32] | TensorLike],
+        input_maxes: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> QuantizedConcat[T_Any]:
-        """Adds a `QuantizedConcat` op.
+        """Builds the op `QuantizedConcat`.
 
         Args:
             concat_dim: A tensor of int32.
@@ -3807,7 +3816,7 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedInstanceNorm` op."""
+    """The op `QuantizedInstanceNorm`."""
 
     OP_NAME = "QuantizedInstanceNorm"
 
@@ -3825,17 +3834,17 @@ class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]
         min_separation: float = 0.001,
         name: str | None = None,
     ) -> QuantizedInstanceNorm[T_Quantized]:
-        """Adds a `QuantizedInstanceNorm` op.
+        """Builds the op `QuantizedInstanceNorm`.
 
         Args:
             x: A tensor of dtype `T`.
             x_min: A tensor of float32.
             x_max: A tensor of float32.
-            output_range_given: A bool.
-            given_y_min: A float.
-            given_y_max: A float.
-            variance_epsilon: A float.
-            min_separation: A float.
+            output_range_given: A bool. Default: False.
+            given_y_min: A float. Default: 0.0.
+            given_y_max: A float. Default: 0.0.
+            variance_epsilon: A float. Default: 1e-05.
+            min_separation: A float. Default: 0.001.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -3878,7 +3887,7 @@ class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]
 
 
 class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedReshape` op."""
+    """The op `QuantizedReshape`."""
 
     OP_NAME = "QuantizedReshape"
 
@@ -3892,7 +3901,7 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedReshape[T_Any]:
-        """Adds a `QuantizedReshape` op.
+        """Builds the op `QuantizedReshape`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -3938,7 +3947,7 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class Rank(OperandOp[Int32]):
-    """The `Rank` op."""
+    """The op `Rank`."""
 
     __slots__ = ()
     OP_NAME = "Rank"
@@ -3947,7 +3956,7 @@ class Rank(OperandOp[Int32]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Rank:
-        """Adds a `Rank` op.
+        """Builds the op `Rank`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -3974,7 +3983,7 @@ class Rank(OperandOp[Int32]):
 
 
 class RefIdentity(OperandOp[D]):
-    """The `RefIdentity` op."""
+    """The op `RefIdentity`."""
 
     __slots__ = ()
     OP_NAME = "RefIdentity"
@@ -3983,7 +3992,7 @@ class RefIdentity(OperandOp[D]):
     def create(
         scope: Scope, input: Operand[T_Any], *, name: str | None = None
     ) -> RefIdentity[T_Any]:
-        """Adds a `RefIdentity` op.
+        """Builds the op `RefIdentity`.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -4010,7 +4019,7 @@ class RefIdentity(OperandOp[D]):
 
 
 class Reshape(OperandOp[D]):
-    """The `Reshape` op."""
+    """The op `Reshape`."""
 
     __slots__ = ()
     OP_NAME = "Reshape"
@@ -4023,7 +4032,7 @@ class Reshape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Reshape[T_Any]:
-        """Adds a `Reshape` op.
+        """Builds the op `Reshape`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -4053,7 +4062,7 @@ class Reshape(OperandOp[D]):
 
 
 class ResourceStridedSliceAssign(NoOutputOp):
-    """The `ResourceStridedSliceAssign` op."""
+    """The op `ResourceStridedSliceAssign`."""
 
     __slots__ = ()
     OP_NAME = "ResourceStridedSliceAssign"
@@ -4074,7 +4083,7 @@ class ResourceStridedSliceAssign(NoOutputOp):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> ResourceStridedSliceAssign:
-        """Adds a stateful `ResourceStridedSliceAssign` op.
+        """Builds the stateful op `ResourceStridedSliceAssign`.
 
         Args:
             ref: A tensor of resource.
@@ -4082,11 +4091,11 @@ class ResourceStridedSliceAssign(NoOutputOp):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             value: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Dtypes:
             T: any.
@@ -4114,7 +4123,7 @@ class ResourceStridedSliceAssign(NoOutputOp):
 
 
 class Reverse(OperandOp[D]):
-    """The `Reverse` op."""
+    """The op `Reverse`."""
 
     __slots__ = ()
     OP_NAME = "Reverse"
@@ -4127,7 +4136,7 @@ class Reverse(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Reverse[T_NumberStringBool]:
-        """Adds a `Reverse` op.
+        """Builds the op `Reverse`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -4157,7 +4166,7 @@ class Reverse(OperandOp[D]):
 
 
 class ReverseSequence(OperandOp[D]):
-    """The `ReverseSequence` op."""
+    """The op `ReverseSequence`."""
 
     __slots__ = ()
     OP_NAME = "ReverseSequence"
@@ -4172,13 +4181,13 @@ class ReverseSequence(OperandOp[D]):
         batch_dim: int = 0,
         name: str | None = None,
     ) -> ReverseSequence[T_Any]:
-        """Adds a `ReverseSequence` op.
+        """Builds the op `ReverseSequence`.
 
         Args:
             input: A tensor of dtype `T`.
             seq_lengths: A tensor of dtype `Tlen`.
             seq_dim: An int.
-            batch_dim: An int.
+            batch_dim: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4206,7 +4215,7 @@ class ReverseSequence(OperandOp[D]):
 
 
 class ReverseV2(OperandOp[D]):
-    """The `ReverseV2` op."""
+    """The op `ReverseV2`."""
 
     __slots__ = ()
     OP_NAME = "ReverseV2"
@@ -4219,7 +4228,7 @@ class ReverseV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReverseV2[T_NumberStringBool]:
-        """Adds a `ReverseV2` op.
+        """Builds the op `ReverseV2`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -4250,7 +4259,7 @@ class ReverseV2(OperandOp[D]):
 
 
 class Roll(OperandOp[D]):
-    """The `Roll` op."""
+    """The op `Roll`."""
 
     __slots__ = ()
     OP_NAME = "Roll"
@@ -4264,7 +4273,7 @@ class Roll(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Roll[T_Any]:
-        """Adds a `Roll` op.
+        """Builds the op `Roll`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4297,7 +4306,7 @@ class Roll(OperandOp[D]):
 
 
 class ScatterNd(OperandOp[D]):
-    """The `ScatterNd` op."""
+    """The op `ScatterNd`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNd"
@@ -4312,13 +4321,13 @@ class ScatterNd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNd[T_Any]:
-        """Adds a `ScatterNd` op.
+        """Builds the op `ScatterNd`.
 
         Args:
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             shape: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4346,7 +4355,7 @@ class ScatterNd(OperandOp[D]):
 
 
 class ScatterNdNonAliasingAdd(OperandOp[D]):
-    """The `ScatterNdNonAliasingAdd` op."""
+    """The op `ScatterNdNonAliasingAdd`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdNonAliasingAdd"
@@ -4361,13 +4370,13 @@ class ScatterNdNonAliasingAdd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdNonAliasingAdd[T_NumberBool]:
-        """Adds a `ScatterNdNonAliasingAdd` op.
+        """Builds the op `ScatterNdNonAliasingAdd`.
 
         Args:
             input: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4397,7 +4406,7 @@ class ScatterNdNonAliasingAdd(OperandOp[D]):
 
 
 class Shape(OperandOp[D]):
-    """The `Shape` op."""
+    """The op `Shape`."""
 
     __slots__ = ()
     OP_NAME = "Shape"
@@ -4410,11 +4419,11 @@ class Shape(OperandOp[D]):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Shape[Out_type_Int]:
-        """Adds a `Shape` op.
+        """Builds the op `Shape`.
 
         Args:
             input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4439,23 +4448,23 @@ class Shape(OperandOp[D]):
 
 
 class ShapeN(ListOp[D]):
-    """The `ShapeN` op."""
+    """The op `ShapeN`."""
 
     OP_NAME = "ShapeN"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[T_Any]],
+        input: Sequence[Operand[T_Any] | TensorLike],
         *,
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> ShapeN[Out_type_Int]:
-        """Adds a `ShapeN` op.
+        """Builds the op `ShapeN`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A list of `N` tensors of dtype `out_type`, at least 1.
@@ -4480,7 +4489,7 @@ class ShapeN(ListOp[D]):
 
 
 class Size(OperandOp[D]):
-    """The `Size` op."""
+    """The op `Size`."""
 
     __slots__ = ()
     OP_NAME = "Size"
@@ -4493,11 +4502,11 @@ class Size(OperandOp[D]):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Size[Out_type_Int]:
-        """Adds a `Size` op.
+        """Builds the op `Size`.
 
         Args:
             input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4522,7 +4531,7 @@ class Size(OperandOp[D]):
 
 
 class Slice(OperandOp[D]):
-    """The `Slice` op."""
+    """The op `Slice`."""
 
     __slots__ = ()
     OP_NAME = "Slice"
@@ -4536,7 +4545,7 @@ class Slice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Slice[T_Any]:
-        """Adds a `Slice` op.
+        """Builds the op `Slice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4568,7 +4577,7 @@ class Slice(OperandOp[D]):
 
 
 class Snapshot(OperandOp[D]):
-    """The `Snapshot` op."""
+    """The op `Snapshot`."""
 
     __slots__ = ()
     OP_NAME = "Snapshot"
@@ -4577,7 +4586,7 @@ class Snapshot(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Snapshot[T_Any]:
-        """Adds a `Snapshot` op.
+        """Builds the op `Snapshot`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4604,7 +4613,7 @@ class Snapshot(OperandOp[D]):
 
 
 class SpaceToBatch(OperandOp[D]):
-    """The `SpaceToBatch` op."""
+    """The op `SpaceToBatch`."""
 
     __slots__ = ()
     OP_NAME = "SpaceToBatch"
@@ -4618,7 +4627,7 @@ class SpaceToBatch(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SpaceToBatch[T_Any]:
-        """Adds a `SpaceToBatch` op.
+        """Builds the op `SpaceToBatch`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4650,7 +4659,7 @@ class SpaceToBatch(OperandOp[D]):
 
 
 class SpaceToBatchND(OperandOp[D]):
-    """The `SpaceToBatchND` op."""
+    """The op `SpaceToBatchND`."""
 
     __slots__ = ()
     OP_NAME = "SpaceToBatchND"
@@ -4664,7 +4673,7 @@ class SpaceToBatchND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SpaceToBatchND[T_Any]:
-        """Adds a `SpaceToBatchND` op.
+        """Builds the op `SpaceToBatchND`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4697,7 +4706,7 @@ class SpaceToBatchND(OperandOp[D]):
 
 
 class SpaceToDepth(OperandOp[D]):
-    """The `SpaceToDepth` op."""
+    """The op `SpaceToDepth`."""
 
     __slots__ = ()
     OP_NAME = "SpaceToDepth"
@@ -4711,12 +4720,12 @@ class SpaceToDepth(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> SpaceToDepth[T_Any]:
-        """Adds a `SpaceToDepth` op.
+        """Builds the op `SpaceToDepth`.
 
         Args:
             input: A tensor of dtype `T`.
             block_size: An int, at least 2.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4742,7 +4751,7 @@ class SpaceToDepth(OperandOp[D]):
 
 
 class Split(ListOp[D]):
-    """The `Split` op."""
+    """The op `Split`."""
 
     OP_NAME = "Split"
 
@@ -4755,7 +4764,7 @@ class Split(ListOp[D]):
         *,
         name: str | None = None,
     ) -> Split[T_Any]:
-        """Adds a `Split` op.
+        """Builds the op `Split`.
 
         Args:
             split_dim: A tensor of int32.
@@ -4786,7 +4795,7 @@ class Split(ListOp[D]):
 
 
 class SplitV(ListOp[D]):
-    """The `SplitV` op."""
+    """The op `SplitV`."""
 
     OP_NAME = "SplitV"
 
@@ -4800,7 +4809,7 @@ class SplitV(ListOp[D]):
         *,
         name: str | None = None,
     ) -> SplitV[T_Any]:
-        """Adds a `SplitV` op.
+        """Builds the op `SplitV`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -4834,7 +4843,7 @@ class SplitV(ListOp[D]):
 
 
 class Squeeze(OperandOp[D]):
-    """The `Squeeze` op."""
+    """The op `Squeeze`."""
 
     __slots__ = ()
     OP_NAME = "Squeeze"
@@ -4847,11 +4856,11 @@ class Squeeze(OperandOp[D]):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> Squeeze[T_Any]:
-        """Adds a `Squeeze` op.
+        """Builds the op `Squeeze`.
 
         Args:
             input: A tensor of dtype `T`.
-            squeeze_dims: A list of ints.
+            squeeze_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4876,7 +4885,7 @@ class Squeeze(OperandOp[D]):
 
 
 class StopGradient(OperandOp[D]):
-    """The `StopGradient` op."""
+    """The op `StopGradient`."""
 
     __slots__ = ()
     OP_NAME = "StopGradient"
@@ -4885,7 +4894,7 @@ class StopGradient(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> StopGradient[T_Any]:
-        """Adds a `StopGradient` op.
+        """Builds the op `StopGradient`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4912,7 +4921,7 @@ class StopGradient(OperandOp[D]):
 
 
 class StridedSlice(OperandOp[D]):
-    """The `StridedSlice` op."""
+    """The op `StridedSlice`."""
 
     __slots__ = ()
     OP_NAME = "StridedSlice"
@@ -4932,18 +4941,18 @@ class StridedSlice(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSlice[T_Any]:
-        """Adds a `StridedSlice` op.
+        """Builds the op `StridedSlice`.
 
         Args:
             input: A tensor of dtype `T`.
             begin: A tensor of dtype `Index`.
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4976,7 +4985,7 @@ class StridedSlice(OperandOp[D]):
 
 
 class StridedSliceAssign(OperandOp[D]):
-    """The `StridedSliceAssign` op."""
+    """The op `StridedSliceAssign`."""
 
     __slots__ = ()
     OP_NAME = "StridedSliceAssign"
@@ -4997,7 +5006,7 @@ class StridedSliceAssign(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceAssign[T_Any]:
-        """Adds a `StridedSliceAssign` op.
+        """Builds the op `StridedSliceAssign`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -5005,11 +5014,11 @@ class StridedSliceAssign(OperandOp[D]):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             value: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -5043,7 +5052,7 @@ class StridedSliceAssign(OperandOp[D]):
 
 
 class StridedSliceGrad(OperandOp[D]):
-    """The `StridedSliceGrad` op."""
+    """The op `StridedSliceGrad`."""
 
     __slots__ = ()
     OP_NAME = "StridedSliceGrad"
@@ -5064,7 +5073,7 @@ class StridedSliceGrad(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceGrad[T_Any]:
-        """Adds a `StridedSliceGrad` op.
+        """Builds the op `StridedSliceGrad`.
 
         Args:
             shape: A tensor of dtype `Index`.
@@ -5072,11 +5081,11 @@ class StridedSliceGrad(OperandOp[D]):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             dy: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5110,7 +5119,7 @@ class StridedSliceGrad(OperandOp[D]):
 
 
 class TensorScatterAdd(OperandOp[D]):
-    """The `TensorScatterAdd` op."""
+    """The op `TensorScatterAdd`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterAdd"
@@ -5125,13 +5134,13 @@ class TensorScatterAdd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterAdd[T_Any]:
-        """Adds a `TensorScatterAdd` op.
+        """Builds the op `TensorScatterAdd`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5159,7 +5168,7 @@ class TensorScatterAdd(OperandOp[D]):
 
 
 class TensorScatterMax(OperandOp[D]):
-    """The `TensorScatterMax` op."""
+    """The op `TensorScatterMax`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterMax"
@@ -5174,13 +5183,13 @@ class TensorScatterMax(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMax[T_Any]:
-        """Adds a `TensorScatterMax` op.
+        """Builds the op `TensorScatterMax`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5208,7 +5217,7 @@ class TensorScatterMax(OperandOp[D]):
 
 
 class TensorScatterMin(OperandOp[D]):
-    """The `TensorScatterMin` op."""
+    """The op `TensorScatterMin`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterMin"
@@ -5223,13 +5232,13 @@ class TensorScatterMin(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMin[T_Any]:
-        """Adds a `TensorScatterMin` op.
+        """Builds the op `TensorScatterMin`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5257,7 +5266,7 @@ class TensorScatterMin(OperandOp[D]):
 
 
 class TensorScatterSub(OperandOp[D]):
-    """The `TensorScatterSub` op."""
+    """The op `TensorScatterSub`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterSub"
@@ -5272,13 +5281,13 @@ class TensorScatterSub(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterSub[T_Any]:
-        """Adds a `TensorScatterSub` op.
+        """Builds the op `TensorScatterSub`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5306,7 +5315,7 @@ class TensorScatterSub(OperandOp[D]):
 
 
 class TensorScatterUpdate(OperandOp[D]):
-    """The `TensorScatterUpdate` op."""
+    """The op `TensorScatterUpdate`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterUpdate"
@@ -5321,13 +5330,13 @@ class TensorScatterUpdate(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterUpdate[T_Any]:
-        """Adds a `TensorScatterUpdate` op.
+        """Builds the op `TensorScatterUpdate`.
 
         Args:
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5355,7 +5364,7 @@ class TensorScatterUpdate(OperandOp[D]):
 
 
 class TensorStridedSliceUpdate(OperandOp[D]):
-    """The `TensorStridedSliceUpdate` op."""
+    """The op `TensorStridedSliceUpdate`."""
 
     __slots__ = ()
     OP_NAME = "TensorStridedSliceUpdate"
@@ -5376,7 +5385,7 @@ class TensorStridedSliceUpdate(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> TensorStridedSliceUpdate[T_Any]:
-        """Adds a `TensorStridedSliceUpdate` op.
+        """Builds the op `TensorStridedSliceUpdate`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -5384,11 +5393,11 @@ class TensorStridedSliceUpdate(OperandOp[D]):
             end: A tensor of dtype `Index`.
             strides: A tensor of dtype `Index`.
             value: A tensor of dtype `T`.
-            begin_mask: An int.
-            end_mask: An int.
-            ellipsis_mask: An int.
-            new_axis_mask: An int.
-            shrink_axis_mask: An int.
+            begin_mask: An int. Default: 0.
+            end_mask: An int. Default: 0.
+            ellipsis_mask: An int. Default: 0.
+            new_axis_mask: An int. Default: 0.
+            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5424,7 +5433,7 @@ class TensorStridedSliceUpdate(OperandOp[D]):
 
 
 class Tile(OperandOp[D]):
-    """The `Tile` op."""
+    """The op `Tile`."""
 
     __slots__ = ()
     OP_NAME = "Tile"
@@ -5437,7 +5446,7 @@ class Tile(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Tile[T_Any]:
-        """Adds a `Tile` op.
+        """Builds the op `Tile`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -5467,7 +5476,7 @@ class Tile(OperandOp[D]):
 
 
 class TileGrad(OperandOp[D]):
-    """The `TileGrad` op."""
+    """The op `TileGrad`."""
 
     __slots__ = ()
     OP_NAME = "TileGrad"
@@ -5481,7 +5490,7 @@ class TileGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TileGrad[T_Any]:
-        """Adds a `TileGrad` op.
+        """Builds the op `TileGrad`.
 
         Removed in GraphDef version 3.
 
@@ -5512,7 +5521,7 @@ class TileGrad(OperandOp[D]):
 
 
 class Transpose(OperandOp[D]):
-    """The `Transpose` op."""
+    """The op `Transpose`."""
 
     __slots__ = ()
     OP_NAME = "Transpose"
@@ -5525,7 +5534,7 @@ class Transpose(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Transpose[T_Any]:
-        """Adds a `Transpose` op.
+        """Builds the op `Transpose`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5555,7 +5564,7 @@ class Transpose(OperandOp[D]):
 
 
 class Unique(TupleOp[Output[D], Output[D2]]):
-    """The `Unique` op."""
+    """The op `Unique`."""
 
     OP_NAME = "Unique"
 
@@ -5567,11 +5576,11 @@ class Unique(TupleOp[Output[D], Output[D2]]):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Unique[T_Any, Out_idx_Int]:
-        """Adds a `Unique` op.
+        """Builds the op `Unique`.
 
         Args:
             x: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -5602,7 +5611,7 @@ class Unique(TupleOp[Output[D], Output[D2]]):
 
 
 class UniqueV2(TupleOp[Output[D], Output[D2]]):
-    """The `UniqueV2` op."""
+    """The op `UniqueV2`."""
 
     OP_NAME = "UniqueV2"
 
@@ -5615,12 +5624,12 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueV2[T_Any, Out_idx_Int]:
-        """Adds a `UniqueV2` op.
+        """Builds the op `UniqueV2`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Taxis`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -5653,7 +5662,7 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
 
 
 class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
-    """The `UniqueWithCounts` op."""
+    """The op `UniqueWithCounts`."""
 
     OP_NAME = "UniqueWithCounts"
 
@@ -5665,11 +5674,11 @@ class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCounts[T_Any, Out_idx_Int]:
-        """Adds a `UniqueWithCounts` op.
+        """Builds the op `UniqueWithCounts`.
 
         Args:
             x: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -5704,7 +5713,7 @@ class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
 
 
 class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
-    """The `UniqueWithCountsV2` op."""
+    """The op `UniqueWithCountsV2`."""
 
     OP_NAME = "UniqueWithCountsV2"
 
@@ -5717,12 +5726,12 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
         out_idx: type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCountsV2[T_Any, Out_idx_Int]:
-        """Adds a `UniqueWithCountsV2` op.
+        """Builds the op `UniqueWithCountsV2`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Taxis`.
-            out_idx: A dtype: int32, int64.
+            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -5759,7 +5768,7 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
 
 
 class Unpack(ListOp[D]):
-    """The `Unpack` op."""
+    """The op `Unpack`."""
 
     OP_NAME = "Unpack"
 
@@ -5772,12 +5781,12 @@ class Unpack(ListOp[D]):
         axis: int = 0,
         name: str | None = None,
     ) -> Unpack[T_Any]:
-        """Adds a `Unpack` op.
+        """Builds the op `Unpack`.
 
         Args:
             value: A tensor of dtype `T`.
             num: An int, at least 0.
-            axis: An int.
+            axis: An int. Default: 0.
 
         Outputs:
             output: A list of `num` tensors of dtype `T`.
@@ -5803,7 +5812,7 @@ class Unpack(ListOp[D]):
 
 
 class UnravelIndex(OperandOp[D]):
-    """The `UnravelIndex` op."""
+    """The op `UnravelIndex`."""
 
     __slots__ = ()
     OP_NAME = "UnravelIndex"
@@ -5816,7 +5825,7 @@ class UnravelIndex(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnravelIndex[Tidx_Int]:
-        """Adds a `UnravelIndex` op.
+        """Builds the op `UnravelIndex`.
 
         Args:
             indices: A tensor of dtype `Tidx`.
@@ -5845,7 +5854,7 @@ class UnravelIndex(OperandOp[D]):
 
 
 class UpperBound(OperandOp[D]):
-    """The `UpperBound` op."""
+    """The op `UpperBound`."""
 
     __slots__ = ()
     OP_NAME = "UpperBound"
@@ -5859,12 +5868,12 @@ class UpperBound(OperandOp[D]):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UpperBound[Out_type_Int]:
-        """Adds a `UpperBound` op.
+        """Builds the op `UpperBound`.
 
         Args:
             sorted_inputs: A tensor of dtype `T`.
             values: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5890,7 +5899,7 @@ class UpperBound(OperandOp[D]):
 
 
 class Where(OperandOp[Int64]):
-    """The `Where` op."""
+    """The op `Where`."""
 
     __slots__ = ()
     OP_NAME = "Where"
@@ -5899,7 +5908,7 @@ class Where(OperandOp[Int64]):
     def create(
         scope: Scope, input: OperandLike[T_NumberBool], *, name: str | None = None
     ) -> Where:
-        """Adds a `Where` op.
+        """Builds the op `Where`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -5928,7 +5937,7 @@ class Where(OperandOp[Int64]):
 
 
 class ZerosLike(OperandOp[D]):
-    """The `ZerosLike` op."""
+    """The op `ZerosLike`."""
 
     __slots__ = ()
     OP_NAME = "ZerosLike"
@@ -5937,7 +5946,7 @@ class ZerosLike(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Any], *, name: str | None = None
     ) -> ZerosLike[T_Any]:
-        """Adds a `ZerosLike` op.
+        """Builds the op `ZerosLike`.
 
         Args:
             x: A tensor of dtype `T`.

@@ -19,7 +19,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AudioSpectrogram(OperandOp[Float32]):
-    """The `AudioSpectrogram` op."""
+    """The op `AudioSpectrogram`."""
 
     __slots__ = ()
     OP_NAME = "AudioSpectrogram"
@@ -34,13 +34,13 @@ class AudioSpectrogram(OperandOp[Float32]):
         magnitude_squared: bool = False,
         name: str | None = None,
     ) -> AudioSpectrogram:
-        """Adds an `AudioSpectrogram` op.
+        """Builds the op `AudioSpectrogram`.
 
         Args:
             input: A tensor of float32.
             window_size: An int.
             stride: An int.
-            magnitude_squared: A bool.
+            magnitude_squared: A bool. Default: False.
 
         Outputs:
             spectrogram: A tensor of float32.
@@ -64,7 +64,7 @@ class AudioSpectrogram(OperandOp[Float32]):
 
 
 class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
-    """The `DecodeWav` op."""
+    """The op `DecodeWav`."""
 
     OP_NAME = "DecodeWav"
 
@@ -77,12 +77,12 @@ class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
         desired_samples: int = -1,
         name: str | None = None,
     ) -> DecodeWav:
-        """Adds a `DecodeWav` op.
+        """Builds the op `DecodeWav`.
 
         Args:
             contents: A tensor of string.
-            desired_channels: An int.
-            desired_samples: An int.
+            desired_channels: An int. Default: -1.
+            desired_samples: An int. Default: -1.
 
         Outputs:
             audio: A tensor of float32.
@@ -111,7 +111,7 @@ class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
 
 
 class EncodeWav(OperandOp[String]):
-    """The `EncodeWav` op."""
+    """The op `EncodeWav`."""
 
     __slots__ = ()
     OP_NAME = "EncodeWav"
@@ -124,7 +124,7 @@ class EncodeWav(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> EncodeWav:
-        """Adds an `EncodeWav` op.
+        """Builds the op `EncodeWav`.
 
         Args:
             audio: A tensor of float32.
@@ -150,7 +150,7 @@ class EncodeWav(OperandOp[String]):
 
 
 class Mfcc(OperandOp[Float32]):
-    """The `Mfcc` op."""
+    """The op `Mfcc`."""
 
     __slots__ = ()
     OP_NAME = "Mfcc"
@@ -167,15 +167,15 @@ class Mfcc(OperandOp[Float32]):
         dct_coefficient_count: int = 13,
         name: str | None = None,
     ) -> Mfcc:
-        """Adds a `Mfcc` op.
+        """Builds the op `Mfcc`.
 
         Args:
             spectrogram: A tensor of float32.
             sample_rate: A tensor of int32.
-            upper_frequency_limit: A float.
-            lower_frequency_limit: A float.
-            filterbank_channel_count: An int.
-            dct_coefficient_count: An int.
+            upper_frequency_limit: A float. Default: 4000.0.
+            lower_frequency_limit: A float. Default: 20.0.
+            filterbank_channel_count: An int. Default: 40.
+            dct_coefficient_count: An int. Default: 13.
 
         Outputs:
             output: A tensor of float32.

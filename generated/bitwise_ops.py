@@ -18,7 +18,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BitwiseAnd(OperandOp[D]):
-    """The `BitwiseAnd` op."""
+    """The op `BitwiseAnd`."""
 
     __slots__ = ()
     OP_NAME = "BitwiseAnd"
@@ -31,7 +31,7 @@ class BitwiseAnd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BitwiseAnd[T_Int2]:
-        """Adds a `BitwiseAnd` op.
+        """Builds the op `BitwiseAnd`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -60,7 +60,7 @@ class BitwiseAnd(OperandOp[D]):
 
 
 class BitwiseOr(OperandOp[D]):
-    """The `BitwiseOr` op."""
+    """The op `BitwiseOr`."""
 
     __slots__ = ()
     OP_NAME = "BitwiseOr"
@@ -73,7 +73,7 @@ class BitwiseOr(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BitwiseOr[T_Int2]:
-        """Adds a `BitwiseOr` op.
+        """Builds the op `BitwiseOr`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -102,7 +102,7 @@ class BitwiseOr(OperandOp[D]):
 
 
 class BitwiseXor(OperandOp[D]):
-    """The `BitwiseXor` op."""
+    """The op `BitwiseXor`."""
 
     __slots__ = ()
     OP_NAME = "BitwiseXor"
@@ -115,7 +115,7 @@ class BitwiseXor(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BitwiseXor[T_Int2]:
-        """Adds a `BitwiseXor` op.
+        """Builds the op `BitwiseXor`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -144,7 +144,7 @@ class BitwiseXor(OperandOp[D]):
 
 
 class Invert(OperandOp[D]):
-    """The `Invert` op."""
+    """The op `Invert`."""
 
     __slots__ = ()
     OP_NAME = "Invert"
@@ -153,7 +153,7 @@ class Invert(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Int2], *, name: str | None = None
     ) -> Invert[T_Int2]:
-        """Adds an `Invert` op.
+        """Builds the op `Invert`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -180,7 +180,7 @@ class Invert(OperandOp[D]):
 
 
 class LeftShift(OperandOp[D]):
-    """The `LeftShift` op."""
+    """The op `LeftShift`."""
 
     __slots__ = ()
     OP_NAME = "LeftShift"
@@ -193,7 +193,7 @@ class LeftShift(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LeftShift[T_Int2]:
-        """Adds a `LeftShift` op.
+        """Builds the op `LeftShift`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -222,7 +222,7 @@ class LeftShift(OperandOp[D]):
 
 
 class PopulationCount(OperandOp[UInt8]):
-    """The `PopulationCount` op."""
+    """The op `PopulationCount`."""
 
     __slots__ = ()
     OP_NAME = "PopulationCount"
@@ -231,7 +231,7 @@ class PopulationCount(OperandOp[UInt8]):
     def create(
         scope: Scope, x: OperandLike[T_Int2], *, name: str | None = None
     ) -> PopulationCount:
-        """Adds a `PopulationCount` op.
+        """Builds the op `PopulationCount`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -258,7 +258,7 @@ class PopulationCount(OperandOp[UInt8]):
 
 
 class RightShift(OperandOp[D]):
-    """The `RightShift` op."""
+    """The op `RightShift`."""
 
     __slots__ = ()
     OP_NAME = "RightShift"
@@ -271,7 +271,7 @@ class RightShift(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RightShift[T_Int2]:
-        """Adds a `RightShift` op.
+        """Builds the op `RightShift`.
 
         Args:
             x: A tensor of dtype `T`.

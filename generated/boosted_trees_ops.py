@@ -21,6 +21,7 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     String,
+    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -29,7 +30,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BoostedTreesAggregateStats(OperandOp[Float32]):
-    """The `BoostedTreesAggregateStats` op."""
+    """The op `BoostedTreesAggregateStats`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesAggregateStats"
@@ -46,7 +47,7 @@ class BoostedTreesAggregateStats(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesAggregateStats:
-        """Adds a `BoostedTreesAggregateStats` op.
+        """Builds the op `BoostedTreesAggregateStats`.
 
         Args:
             node_ids: A tensor of int32.
@@ -82,19 +83,19 @@ class BoostedTreesAggregateStats(OperandOp[Float32]):
 
 
 class BoostedTreesBucketize(ListOp[Int32]):
-    """The `BoostedTreesBucketize` op."""
+    """The op `BoostedTreesBucketize`."""
 
     OP_NAME = "BoostedTreesBucketize"
 
     @staticmethod
     def create(
         scope: Scope,
-        float_values: Sequence[OperandLike[Float32]],
-        bucket_boundaries: Sequence[OperandLike[Float32]],
+        float_values: Sequence[Operand[Float32] | TensorLike],
+        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> BoostedTreesBucketize:
-        """Adds a `BoostedTreesBucketize` op.
+        """Builds the op `BoostedTreesBucketize`.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -130,7 +131,7 @@ class BoostedTreesCalculateBestFeatureSplit(
         Output[String],
     ]
 ):
-    """The `BoostedTreesCalculateBestFeatureSplit` op."""
+    """The op `BoostedTreesCalculateBestFeatureSplit`."""
 
     OP_NAME = "BoostedTreesCalculateBestFeatureSplit"
 
@@ -148,7 +149,7 @@ class BoostedTreesCalculateBestFeatureSplit(
         split_type: Literal["inequality", "equality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplit:
-        """Adds a `BoostedTreesCalculateBestFeatureSplit` op.
+        """Builds the op `BoostedTreesCalculateBestFeatureSplit`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -158,7 +159,7 @@ class BoostedTreesCalculateBestFeatureSplit(
             tree_complexity: A tensor of float32.
             min_node_weight: A tensor of float32.
             logits_dimension: An int, at least 1.
-            split_type: A string.
+            split_type: A string: "inequality", "equality". Default: "inequality".
 
         Outputs:
             node_ids: A tensor of int32.
@@ -235,7 +236,7 @@ class BoostedTreesCalculateBestFeatureSplitV2(
         Output[String],
     ]
 ):
-    """The `BoostedTreesCalculateBestFeatureSplitV2` op."""
+    """The op `BoostedTreesCalculateBestFeatureSplitV2`."""
 
     OP_NAME = "BoostedTreesCalculateBestFeatureSplitV2"
 
@@ -243,7 +244,7 @@ class BoostedTreesCalculateBestFeatureSplitV2(
     def create(
         scope: Scope,
         node_id_range: OperandLike[Int32],
-        stats_summaries_list: Sequence[OperandLike[Float32]],
+        stats_summaries_list: Sequence[Operand[Float32] | TensorLike],
         split_types: OperandLike[String],
         candidate_feature_ids: OperandLike[Int32],
         l1: OperandLike[Float32],
@@ -254,7 +255,7 @@ class BoostedTreesCalculateBestFeatureSplitV2(
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplitV2:
-        """Adds a `BoostedTreesCalculateBestFeatureSplitV2` op.
+        """Builds the op `BoostedTreesCalculateBestFeatureSplitV2`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -347,7 +348,7 @@ class BoostedTreesCalculateBestGainsPerFeature(
         tuple[Output[Float32], ...],
     ]
 ):
-    """The `BoostedTreesCalculateBestGainsPerFeature` op."""
+    """The op `BoostedTreesCalculateBestGainsPerFeature`."""
 
     OP_NAME = "BoostedTreesCalculateBestGainsPerFeature"
 
@@ -355,7 +356,7 @@ class BoostedTreesCalculateBestGainsPerFeature(
     def create(
         scope: Scope,
         node_id_range: OperandLike[Int32],
-        stats_summary_list: Sequence[OperandLike[Float32]],
+        stats_summary_list: Sequence[Operand[Float32] | TensorLike],
         l1: OperandLike[Float32],
         l2: OperandLike[Float32],
         tree_complexity: OperandLike[Float32],
@@ -364,7 +365,7 @@ class BoostedTreesCalculateBestGainsPerFeature(
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestGainsPerFeature:
-        """Adds a `BoostedTreesCalculateBestGainsPerFeature` op.
+        """Builds the op `BoostedTreesCalculateBestGainsPerFeature`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -428,7 +429,7 @@ class BoostedTreesCalculateBestGainsPerFeature(
 
 
 class BoostedTreesCenterBias(OperandOp[Bool]):
-    """The `BoostedTreesCenterBias` op."""
+    """The op `BoostedTreesCenterBias`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCenterBias"
@@ -444,7 +445,7 @@ class BoostedTreesCenterBias(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> BoostedTreesCenterBias:
-        """Adds a stateful `BoostedTreesCenterBias` op.
+        """Builds the stateful op `BoostedTreesCenterBias`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -476,7 +477,7 @@ class BoostedTreesCenterBias(OperandOp[Bool]):
 
 
 class BoostedTreesCreateEnsemble(NoOutputOp):
-    """The `BoostedTreesCreateEnsemble` op."""
+    """The op `BoostedTreesCreateEnsemble`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCreateEnsemble"
@@ -490,7 +491,7 @@ class BoostedTreesCreateEnsemble(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BoostedTreesCreateEnsemble:
-        """Adds a stateful `BoostedTreesCreateEnsemble` op.
+        """Builds the stateful op `BoostedTreesCreateEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -512,7 +513,7 @@ class BoostedTreesCreateEnsemble(NoOutputOp):
 
 
 class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
-    """The `BoostedTreesCreateQuantileStreamResource` op."""
+    """The op `BoostedTreesCreateQuantileStreamResource`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCreateQuantileStreamResource"
@@ -527,13 +528,13 @@ class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
         max_elements: int = 1099511627776,
         name: str | None = None,
     ) -> BoostedTreesCreateQuantileStreamResource:
-        """Adds a stateful `BoostedTreesCreateQuantileStreamResource` op.
+        """Builds the stateful op `BoostedTreesCreateQuantileStreamResource`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
             epsilon: A tensor of float32.
             num_streams: A tensor of int64.
-            max_elements: An int.
+            max_elements: An int. Default: 1099511627776.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateQuantileStreamResource
         """
@@ -551,7 +552,7 @@ class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
 
 
 class BoostedTreesDeserializeEnsemble(NoOutputOp):
-    """The `BoostedTreesDeserializeEnsemble` op."""
+    """The op `BoostedTreesDeserializeEnsemble`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesDeserializeEnsemble"
@@ -565,7 +566,7 @@ class BoostedTreesDeserializeEnsemble(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BoostedTreesDeserializeEnsemble:
-        """Adds a stateful `BoostedTreesDeserializeEnsemble` op.
+        """Builds the stateful op `BoostedTreesDeserializeEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -587,7 +588,7 @@ class BoostedTreesDeserializeEnsemble(NoOutputOp):
 
 
 class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
-    """The `BoostedTreesEnsembleResourceHandleOp` op."""
+    """The op `BoostedTreesEnsembleResourceHandleOp`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesEnsembleResourceHandleOp"
@@ -600,11 +601,11 @@ class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesEnsembleResourceHandleOp:
-        """Adds a stateful `BoostedTreesEnsembleResourceHandleOp` op.
+        """Builds the stateful op `BoostedTreesEnsembleResourceHandleOp`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             resource: A tensor of resource.
@@ -628,7 +629,7 @@ class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
 
 
 class BoostedTreesExampleDebugOutputs(OperandOp[String]):
-    """The `BoostedTreesExampleDebugOutputs` op."""
+    """The op `BoostedTreesExampleDebugOutputs`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesExampleDebugOutputs"
@@ -637,12 +638,12 @@ class BoostedTreesExampleDebugOutputs(OperandOp[String]):
     def create(
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[OperandLike[Int32]],
+        bucketized_features: Sequence[Operand[Int32] | TensorLike],
         logits_dimension: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesExampleDebugOutputs:
-        """Adds a stateful `BoostedTreesExampleDebugOutputs` op.
+        """Builds the stateful op `BoostedTreesExampleDebugOutputs`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -673,7 +674,7 @@ class BoostedTreesExampleDebugOutputs(OperandOp[String]):
 
 
 class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
-    """The `BoostedTreesFlushQuantileSummaries` op."""
+    """The op `BoostedTreesFlushQuantileSummaries`."""
 
     OP_NAME = "BoostedTreesFlushQuantileSummaries"
 
@@ -685,7 +686,7 @@ class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesFlushQuantileSummaries:
-        """Adds a stateful `BoostedTreesFlushQuantileSummaries` op.
+        """Builds the stateful op `BoostedTreesFlushQuantileSummaries`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -715,7 +716,7 @@ class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
 class BoostedTreesGetEnsembleStates(
     TupleOp[Output[Int64], Output[Int32], Output[Int32], Output[Int32], Output[Int32]]
 ):
-    """The `BoostedTreesGetEnsembleStates` op."""
+    """The op `BoostedTreesGetEnsembleStates`."""
 
     OP_NAME = "BoostedTreesGetEnsembleStates"
 
@@ -726,7 +727,7 @@ class BoostedTreesGetEnsembleStates(
         *,
         name: str | None = None,
     ) -> BoostedTreesGetEnsembleStates:
-        """Adds a stateful `BoostedTreesGetEnsembleStates` op.
+        """Builds the stateful op `BoostedTreesGetEnsembleStates`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -776,20 +777,20 @@ class BoostedTreesGetEnsembleStates(
 
 
 class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
-    """The `BoostedTreesMakeQuantileSummaries` op."""
+    """The op `BoostedTreesMakeQuantileSummaries`."""
 
     OP_NAME = "BoostedTreesMakeQuantileSummaries"
 
     @staticmethod
     def create(
         scope: Scope,
-        float_values: Sequence[OperandLike[Float32]],
+        float_values: Sequence[Operand[Float32] | TensorLike],
         example_weights: OperandLike[Float32],
         epsilon: OperandLike[Float32],
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeQuantileSummaries:
-        """Adds a `BoostedTreesMakeQuantileSummaries` op.
+        """Builds the op `BoostedTreesMakeQuantileSummaries`.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -819,7 +820,7 @@ class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
 
 
 class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
-    """The `BoostedTreesMakeStatsSummary` op."""
+    """The op `BoostedTreesMakeStatsSummary`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesMakeStatsSummary"
@@ -830,13 +831,13 @@ class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
         node_ids: OperandLike[Int32],
         gradients: OperandLike[Float32],
         hessians: OperandLike[Float32],
-        bucketized_features_list: Sequence[OperandLike[Int32]],
+        bucketized_features_list: Sequence[Operand[Int32] | TensorLike],
         max_splits: int,
         num_buckets: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeStatsSummary:
-        """Adds a `BoostedTreesMakeStatsSummary` op.
+        """Builds the op `BoostedTreesMakeStatsSummary`.
 
         Args:
             node_ids: A tensor of int32.
@@ -873,7 +874,7 @@ class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
 
 
 class BoostedTreesPredict(OperandOp[Float32]):
-    """The `BoostedTreesPredict` op."""
+    """The op `BoostedTreesPredict`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesPredict"
@@ -882,12 +883,12 @@ class BoostedTreesPredict(OperandOp[Float32]):
     def create(
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[OperandLike[Int32]],
+        bucketized_features: Sequence[Operand[Int32] | TensorLike],
         logits_dimension: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesPredict:
-        """Adds a stateful `BoostedTreesPredict` op.
+        """Builds the stateful op `BoostedTreesPredict`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -916,7 +917,7 @@ class BoostedTreesPredict(OperandOp[Float32]):
 
 
 class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
-    """The `BoostedTreesQuantileStreamResourceAddSummaries` op."""
+    """The op `BoostedTreesQuantileStreamResourceAddSummaries`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceAddSummaries"
@@ -925,11 +926,11 @@ class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
     def create(
         scope: Scope,
         quantile_stream_resource_handle: Operand[Resource],
-        summaries: Sequence[OperandLike[Float32]],
+        summaries: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceAddSummaries:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceAddSummaries` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceAddSummaries`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -949,7 +950,7 @@ class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
 
 
 class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
-    """The `BoostedTreesQuantileStreamResourceDeserialize` op."""
+    """The op `BoostedTreesQuantileStreamResourceDeserialize`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceDeserialize"
@@ -958,11 +959,11 @@ class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
     def create(
         scope: Scope,
         quantile_stream_resource_handle: Operand[Resource],
-        bucket_boundaries: Sequence[OperandLike[Float32]],
+        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceDeserialize:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceDeserialize` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceDeserialize`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -982,7 +983,7 @@ class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
 
 
 class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
-    """The `BoostedTreesQuantileStreamResourceFlush` op."""
+    """The op `BoostedTreesQuantileStreamResourceFlush`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceFlush"
@@ -996,12 +997,12 @@ class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
         generate_quantiles: bool = False,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceFlush:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceFlush` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceFlush`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
             num_buckets: A tensor of int64.
-            generate_quantiles: A bool.
+            generate_quantiles: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesQuantileStreamResourceFlush
         """
@@ -1018,7 +1019,7 @@ class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
 
 
 class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
-    """The `BoostedTreesQuantileStreamResourceGetBucketBoundaries` op."""
+    """The op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`."""
 
     OP_NAME = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
 
@@ -1030,7 +1031,7 @@ class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceGetBucketBoundaries:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceGetBucketBoundaries` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.
@@ -1062,7 +1063,7 @@ class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
 
 
 class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
-    """The `BoostedTreesQuantileStreamResourceHandleOp` op."""
+    """The op `BoostedTreesQuantileStreamResourceHandleOp`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceHandleOp"
@@ -1075,11 +1076,11 @@ class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceHandleOp:
-        """Adds a stateful `BoostedTreesQuantileStreamResourceHandleOp` op.
+        """Builds the stateful op `BoostedTreesQuantileStreamResourceHandleOp`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             resource: A tensor of resource.
@@ -1103,7 +1104,7 @@ class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
 
 
 class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
-    """The `BoostedTreesSerializeEnsemble` op."""
+    """The op `BoostedTreesSerializeEnsemble`."""
 
     OP_NAME = "BoostedTreesSerializeEnsemble"
 
@@ -1114,7 +1115,7 @@ class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
         *,
         name: str | None = None,
     ) -> BoostedTreesSerializeEnsemble:
-        """Adds a stateful `BoostedTreesSerializeEnsemble` op.
+        """Builds the stateful op `BoostedTreesSerializeEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -1148,7 +1149,7 @@ class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
 class BoostedTreesSparseAggregateStats(
     TupleOp[Output[Int32], Output[Float32], Output[Int32]]
 ):
-    """The `BoostedTreesSparseAggregateStats` op."""
+    """The op `BoostedTreesSparseAggregateStats`."""
 
     OP_NAME = "BoostedTreesSparseAggregateStats"
 
@@ -1166,7 +1167,7 @@ class BoostedTreesSparseAggregateStats(
         *,
         name: str | None = None,
     ) -> BoostedTreesSparseAggregateStats:
-        """Adds a `BoostedTreesSparseAggregateStats` op.
+        """Builds the op `BoostedTreesSparseAggregateStats`.
 
         Args:
             node_ids: A tensor of int32.
@@ -1228,7 +1229,7 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
         Output[String],
     ]
 ):
-    """The `BoostedTreesSparseCalculateBestFeatureSplit` op."""
+    """The op `BoostedTreesSparseCalculateBestFeatureSplit`."""
 
     OP_NAME = "BoostedTreesSparseCalculateBestFeatureSplit"
 
@@ -1248,7 +1249,7 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
         split_type: Literal["inequality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesSparseCalculateBestFeatureSplit:
-        """Adds a `BoostedTreesSparseCalculateBestFeatureSplit` op.
+        """Builds the op `BoostedTreesSparseCalculateBestFeatureSplit`.
 
         Args:
             node_id_range: A tensor of int32.
@@ -1260,7 +1261,7 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
             tree_complexity: A tensor of float32.
             min_node_weight: A tensor of float32.
             logits_dimension: An int, at least 1.
-            split_type: A string.
+            split_type: A string: "inequality". Default: "inequality".
 
         Outputs:
             node_ids: A tensor of int32.
@@ -1330,7 +1331,7 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
 class BoostedTreesTrainingPredict(
     TupleOp[Output[Float32], Output[Int32], Output[Int32]]
 ):
-    """The `BoostedTreesTrainingPredict` op."""
+    """The op `BoostedTreesTrainingPredict`."""
 
     OP_NAME = "BoostedTreesTrainingPredict"
 
@@ -1340,12 +1341,12 @@ class BoostedTreesTrainingPredict(
         tree_ensemble_handle: Operand[Resource],
         cached_tree_ids: OperandLike[Int32],
         cached_node_ids: OperandLike[Int32],
-        bucketized_features: Sequence[OperandLike[Int32]],
+        bucketized_features: Sequence[Operand[Int32] | TensorLike],
         logits_dimension: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesTrainingPredict:
-        """Adds a stateful `BoostedTreesTrainingPredict` op.
+        """Builds the stateful op `BoostedTreesTrainingPredict`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -1392,7 +1393,7 @@ class BoostedTreesTrainingPredict(
 
 
 class BoostedTreesUpdateEnsemble(NoOutputOp):
-    """The `BoostedTreesUpdateEnsemble` op."""
+    """The op `BoostedTreesUpdateEnsemble`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesUpdateEnsemble"
@@ -1402,18 +1403,18 @@ class BoostedTreesUpdateEnsemble(NoOutputOp):
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
         feature_ids: OperandLike[Int32],
-        node_ids: Sequence[OperandLike[Int32]],
-        gains: Sequence[OperandLike[Float32]],
-        thresholds: Sequence[OperandLike[Int32]],
-        left_node_contribs: Sequence[OperandLike[Float32]],
-        right_node_contribs: Sequence[OperandLike[Float32]],
+        node_ids: Sequence[Operand[Int32] | TensorLike],
+        gains: Sequence[Operand[Float32] | TensorLike],
+        thresholds: Sequence[Operand[Int32] | TensorLike],
+        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: int,
         *,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsemble:
-        """Adds a stateful `BoostedTreesUpdateEnsemble` op.
+        """Builds the stateful op `BoostedTreesUpdateEnsemble`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -1449,7 +1450,7 @@ class BoostedTreesUpdateEnsemble(NoOutputOp):
 
 
 class BoostedTreesUpdateEnsembleV2(NoOutputOp):
-    """The `BoostedTreesUpdateEnsembleV2` op."""
+    """The op `BoostedTreesUpdateEnsembleV2`."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesUpdateEnsembleV2"
@@ -1458,14 +1459,14 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
     def create(
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
-        feature_ids: Sequence[OperandLike[Int32]],
-        dimension_ids: Sequence[OperandLike[Int32]],
-        node_ids: Sequence[OperandLike[Int32]],
-        gains: Sequence[OperandLike[Float32]],
-        thresholds: Sequence[OperandLike[Int32]],
-        left_node_contribs: Sequence[OperandLike[Float32]],
-        right_node_contribs: Sequence[OperandLike[Float32]],
-        split_types: Sequence[OperandLike[String]],
+        feature_ids: Sequence[Operand[Int32] | TensorLike],
+        dimension_ids: Sequence[Operand[Int32] | TensorLike],
+        node_ids: Sequence[Operand[Int32] | TensorLike],
+        gains: Sequence[Operand[Float32] | TensorLike],
+        thresholds: Sequence[Operand[Int32] | TensorLike],
+        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        split_types: Sequence[Operand[String] | TensorLike],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: OperandLike[Int32],
@@ -1473,7 +1474,7 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
         logits_dimension: int = 1,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsembleV2:
-        """Adds a stateful `BoostedTreesUpdateEnsembleV2` op.
+        """Builds the stateful op `BoostedTreesUpdateEnsembleV2`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -1488,7 +1489,7 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
             max_depth: A tensor of int32.
             learning_rate: A tensor of float32.
             pruning_mode: A tensor of int32.
-            logits_dimension: An int.
+            logits_dimension: An int. Default: 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesUpdateEnsembleV2
         """
@@ -1515,7 +1516,7 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
 
 
 class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
-    """The `IsBoostedTreesEnsembleInitialized` op."""
+    """The op `IsBoostedTreesEnsembleInitialized`."""
 
     __slots__ = ()
     OP_NAME = "IsBoostedTreesEnsembleInitialized"
@@ -1527,7 +1528,7 @@ class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> IsBoostedTreesEnsembleInitialized:
-        """Adds a stateful `IsBoostedTreesEnsembleInitialized` op.
+        """Builds the stateful op `IsBoostedTreesEnsembleInitialized`.
 
         Args:
             tree_ensemble_handle: A tensor of resource.
@@ -1553,7 +1554,7 @@ class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
 
 
 class IsBoostedTreesQuantileStreamResourceInitialized(OperandOp[Bool]):
-    """The `IsBoostedTreesQuantileStreamResourceInitialized` op."""
+    """The op `IsBoostedTreesQuantileStreamResourceInitialized`."""
 
     __slots__ = ()
     OP_NAME = "IsBoostedTreesQuantileStreamResourceInitialized"
@@ -1565,7 +1566,7 @@ class IsBoostedTreesQuantileStreamResourceInitialized(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> IsBoostedTreesQuantileStreamResourceInitialized:
-        """Adds a stateful `IsBoostedTreesQuantileStreamResourceInitialized` op.
+        """Builds the stateful op `IsBoostedTreesQuantileStreamResourceInitialized`.
 
         Args:
             quantile_stream_resource_handle: A tensor of resource.

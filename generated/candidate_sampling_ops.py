@@ -20,7 +20,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32]]):
-    """The `AllCandidateSampler` op."""
+    """The op `AllCandidateSampler`."""
 
     OP_NAME = "AllCandidateSampler"
 
@@ -36,15 +36,15 @@ class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32
         seed2: int = 0,
         name: str | None = None,
     ) -> AllCandidateSampler:
-        """Adds a stateful `AllCandidateSampler` op.
+        """Builds the stateful op `AllCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
             num_true: An int, at least 1.
             num_sampled: An int, at least 1.
             unique: A bool.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -82,7 +82,7 @@ class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32
 
 
 class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32]]):
-    """The `ComputeAccidentalHits` op."""
+    """The op `ComputeAccidentalHits`."""
 
     OP_NAME = "ComputeAccidentalHits"
 
@@ -97,14 +97,14 @@ class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32
         seed2: int = 0,
         name: str | None = None,
     ) -> ComputeAccidentalHits:
-        """Adds a `ComputeAccidentalHits` op.
+        """Builds the op `ComputeAccidentalHits`.
 
         Args:
             true_classes: A tensor of int64.
             sampled_candidates: A tensor of int64.
             num_true: An int.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             indices: A tensor of int32.
@@ -143,7 +143,7 @@ class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32
 class FixedUnigramCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The `FixedUnigramCandidateSampler` op."""
+    """The op `FixedUnigramCandidateSampler`."""
 
     OP_NAME = "FixedUnigramCandidateSampler"
 
@@ -166,7 +166,7 @@ class FixedUnigramCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> FixedUnigramCandidateSampler:
-        """Adds a stateful `FixedUnigramCandidateSampler` op.
+        """Builds the stateful op `FixedUnigramCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -174,14 +174,14 @@ class FixedUnigramCandidateSampler(
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            vocab_file: A string.
-            distortion: A float.
-            num_reserved_ids: An int.
-            num_shards: An int, at least 1.
-            shard: An int, at least 0.
-            unigrams: A list of floats.
-            seed: An int.
-            seed2: An int.
+            vocab_file: A string. Default: \"\".
+            distortion: A float. Default: 1.0.
+            num_reserved_ids: An int. Default: 0.
+            num_shards: An int, at least 1. Default: 1.
+            shard: An int, at least 0. Default: 0.
+            unigrams: A list of floats. Default: ().
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -230,7 +230,7 @@ class FixedUnigramCandidateSampler(
 class LearnedUnigramCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The `LearnedUnigramCandidateSampler` op."""
+    """The op `LearnedUnigramCandidateSampler`."""
 
     OP_NAME = "LearnedUnigramCandidateSampler"
 
@@ -247,7 +247,7 @@ class LearnedUnigramCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> LearnedUnigramCandidateSampler:
-        """Adds a stateful `LearnedUnigramCandidateSampler` op.
+        """Builds the stateful op `LearnedUnigramCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -255,8 +255,8 @@ class LearnedUnigramCandidateSampler(
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -299,7 +299,7 @@ class LearnedUnigramCandidateSampler(
 class LogUniformCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The `LogUniformCandidateSampler` op."""
+    """The op `LogUniformCandidateSampler`."""
 
     OP_NAME = "LogUniformCandidateSampler"
 
@@ -316,7 +316,7 @@ class LogUniformCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> LogUniformCandidateSampler:
-        """Adds a stateful `LogUniformCandidateSampler` op.
+        """Builds the stateful op `LogUniformCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -324,8 +324,8 @@ class LogUniformCandidateSampler(
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -368,7 +368,7 @@ class LogUniformCandidateSampler(
 class ThreadUnsafeUnigramCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The `ThreadUnsafeUnigramCandidateSampler` op."""
+    """The op `ThreadUnsafeUnigramCandidateSampler`."""
 
     OP_NAME = "ThreadUnsafeUnigramCandidateSampler"
 
@@ -385,7 +385,7 @@ class ThreadUnsafeUnigramCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> ThreadUnsafeUnigramCandidateSampler:
-        """Adds a stateful `ThreadUnsafeUnigramCandidateSampler` op.
+        """Builds the stateful op `ThreadUnsafeUnigramCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -393,8 +393,8 @@ class ThreadUnsafeUnigramCandidateSampler(
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -435,7 +435,7 @@ class ThreadUnsafeUnigramCandidateSampler(
 
 
 class UniformCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32]]):
-    """The `UniformCandidateSampler` op."""
+    """The op `UniformCandidateSampler`."""
 
     OP_NAME = "UniformCandidateSampler"
 
@@ -452,7 +452,7 @@ class UniformCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Flo
         seed2: int = 0,
         name: str | None = None,
     ) -> UniformCandidateSampler:
-        """Adds a stateful `UniformCandidateSampler` op.
+        """Builds the stateful op `UniformCandidateSampler`.
 
         Args:
             true_classes: A tensor of int64.
@@ -460,8 +460,8 @@ class UniformCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Flo
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.

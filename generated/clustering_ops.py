@@ -18,7 +18,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class KMC2ChainInitialization(OperandOp[Int64]):
-    """The `KMC2ChainInitialization` op."""
+    """The op `KMC2ChainInitialization`."""
 
     __slots__ = ()
     OP_NAME = "KMC2ChainInitialization"
@@ -31,7 +31,7 @@ class KMC2ChainInitialization(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> KMC2ChainInitialization:
-        """Adds a `KMC2ChainInitialization` op.
+        """Builds the op `KMC2ChainInitialization`.
 
         Args:
             distances: A tensor of float32.
@@ -57,7 +57,7 @@ class KMC2ChainInitialization(OperandOp[Int64]):
 
 
 class KmeansPlusPlusInitialization(OperandOp[Float32]):
-    """The `KmeansPlusPlusInitialization` op."""
+    """The op `KmeansPlusPlusInitialization`."""
 
     __slots__ = ()
     OP_NAME = "KmeansPlusPlusInitialization"
@@ -72,7 +72,7 @@ class KmeansPlusPlusInitialization(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> KmeansPlusPlusInitialization:
-        """Adds a `KmeansPlusPlusInitialization` op.
+        """Builds the op `KmeansPlusPlusInitialization`.
 
         Args:
             points: A tensor of float32.
@@ -104,7 +104,7 @@ class KmeansPlusPlusInitialization(OperandOp[Float32]):
 
 
 class NearestNeighbors(TupleOp[Output[Int64], Output[Float32]]):
-    """The `NearestNeighbors` op."""
+    """The op `NearestNeighbors`."""
 
     OP_NAME = "NearestNeighbors"
 
@@ -117,7 +117,7 @@ class NearestNeighbors(TupleOp[Output[Int64], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> NearestNeighbors:
-        """Adds a `NearestNeighbors` op.
+        """Builds the op `NearestNeighbors`.
 
         Args:
             points: A tensor of float32.

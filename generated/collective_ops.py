@@ -15,6 +15,7 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     ShapeLike,
+    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -25,7 +26,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CollectiveAllToAllV2(OperandOp[D]):
-    """The `CollectiveAllToAllV2` op."""
+    """The op `CollectiveAllToAllV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveAllToAllV2"
@@ -44,7 +45,7 @@ class CollectiveAllToAllV2(OperandOp[D]):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveAllToAllV2[T_Real3]:
-        """Adds a stateful `CollectiveAllToAllV2` op.
+        """Builds the stateful op `CollectiveAllToAllV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -52,9 +53,9 @@ class CollectiveAllToAllV2(OperandOp[D]):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -85,7 +86,7 @@ class CollectiveAllToAllV2(OperandOp[D]):
 
 
 class CollectiveAllToAllV3(OperandOp[D]):
-    """The `CollectiveAllToAllV3` op."""
+    """The op `CollectiveAllToAllV3`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveAllToAllV3"
@@ -100,13 +101,13 @@ class CollectiveAllToAllV3(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveAllToAllV3[T_Real3]:
-        """Adds a stateful `CollectiveAllToAllV3` op.
+        """Builds the stateful op `CollectiveAllToAllV3`.
 
         Args:
             input: A tensor of dtype `T`.
             communicator: A tensor of resource.
             group_assignment: A tensor of int32.
-            timeout_seconds: A float.
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -133,7 +134,7 @@ class CollectiveAllToAllV3(OperandOp[D]):
 
 
 class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
-    """The `CollectiveAssignGroupV2` op."""
+    """The op `CollectiveAssignGroupV2`."""
 
     OP_NAME = "CollectiveAssignGroupV2"
 
@@ -146,7 +147,7 @@ class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
         *,
         name: str | None = None,
     ) -> CollectiveAssignGroupV2:
-        """Adds a stateful `CollectiveAssignGroupV2` op.
+        """Builds the stateful op `CollectiveAssignGroupV2`.
 
         Args:
             group_assignment: A tensor of int32.
@@ -180,7 +181,7 @@ class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
 
 
 class CollectiveBcastRecv(OperandOp[D]):
-    """The `CollectiveBcastRecv` op."""
+    """The op `CollectiveBcastRecv`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastRecv"
@@ -198,7 +199,7 @@ class CollectiveBcastRecv(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecv[T_RealBool]:
-        """Adds a stateful `CollectiveBcastRecv` op.
+        """Builds the stateful op `CollectiveBcastRecv`.
 
         Args:
             T: A dtype: bool, float16, float32, float64, int32, int64.
@@ -206,8 +207,8 @@ class CollectiveBcastRecv(OperandOp[D]):
             group_key: An int.
             instance_key: An int.
             shape: A shape.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -234,7 +235,7 @@ class CollectiveBcastRecv(OperandOp[D]):
 
 
 class CollectiveBcastRecvV2(OperandOp[D]):
-    """The `CollectiveBcastRecvV2` op."""
+    """The op `CollectiveBcastRecvV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastRecvV2"
@@ -252,7 +253,7 @@ class CollectiveBcastRecvV2(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecvV2[T_RealBool]:
-        """Adds a stateful `CollectiveBcastRecvV2` op.
+        """Builds the stateful op `CollectiveBcastRecvV2`.
 
         Args:
             group_size: A tensor of int32.
@@ -260,8 +261,8 @@ class CollectiveBcastRecvV2(OperandOp[D]):
             instance_key: A tensor of int32.
             shape: A tensor of dtype `Tshape`.
             T: A dtype: bool, float16, float32, float64, int32, int64.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -291,7 +292,7 @@ class CollectiveBcastRecvV2(OperandOp[D]):
 
 
 class CollectiveBcastSend(OperandOp[D]):
-    """The `CollectiveBcastSend` op."""
+    """The op `CollectiveBcastSend`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastSend"
@@ -309,7 +310,7 @@ class CollectiveBcastSend(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSend[T_RealBool]:
-        """Adds a stateful `CollectiveBcastSend` op.
+        """Builds the stateful op `CollectiveBcastSend`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -317,8 +318,8 @@ class CollectiveBcastSend(OperandOp[D]):
             group_key: An int.
             instance_key: An int.
             shape: A shape.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -348,7 +349,7 @@ class CollectiveBcastSend(OperandOp[D]):
 
 
 class CollectiveBcastSendV2(OperandOp[D]):
-    """The `CollectiveBcastSendV2` op."""
+    """The op `CollectiveBcastSendV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastSendV2"
@@ -365,15 +366,15 @@ class CollectiveBcastSendV2(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSendV2[T_RealBool]:
-        """Adds a stateful `CollectiveBcastSendV2` op.
+        """Builds the stateful op `CollectiveBcastSendV2`.
 
         Args:
             input: A tensor of dtype `T`.
             group_size: A tensor of int32.
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -402,7 +403,7 @@ class CollectiveBcastSendV2(OperandOp[D]):
 
 
 class CollectiveGather(OperandOp[D]):
-    """The `CollectiveGather` op."""
+    """The op `CollectiveGather`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveGather"
@@ -420,7 +421,7 @@ class CollectiveGather(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveGather[T_Real4]:
-        """Adds a stateful `CollectiveGather` op.
+        """Builds the stateful op `CollectiveGather`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -428,8 +429,8 @@ class CollectiveGather(OperandOp[D]):
             group_key: An int.
             instance_key: An int.
             shape: A shape.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -459,7 +460,7 @@ class CollectiveGather(OperandOp[D]):
 
 
 class CollectiveGatherV2(OperandOp[D]):
-    """The `CollectiveGatherV2` op."""
+    """The op `CollectiveGatherV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveGatherV2"
@@ -478,7 +479,7 @@ class CollectiveGatherV2(OperandOp[D]):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveGatherV2[T_Real4]:
-        """Adds a stateful `CollectiveGatherV2` op.
+        """Builds the stateful op `CollectiveGatherV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -486,9 +487,9 @@ class CollectiveGatherV2(OperandOp[D]):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -519,7 +520,7 @@ class CollectiveGatherV2(OperandOp[D]):
 
 
 class CollectiveInitializeCommunicator(OperandOp[Resource]):
-    """The `CollectiveInitializeCommunicator` op."""
+    """The op `CollectiveInitializeCommunicator`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveInitializeCommunicator"
@@ -535,14 +536,14 @@ class CollectiveInitializeCommunicator(OperandOp[Resource]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveInitializeCommunicator:
-        """Adds a stateful `CollectiveInitializeCommunicator` op.
+        """Builds the stateful op `CollectiveInitializeCommunicator`.
 
         Args:
             group_key: A tensor of int32.
             rank: A tensor of int32.
             group_size: A tensor of int32.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             communicator: A tensor of resource.
@@ -569,7 +570,7 @@ class CollectiveInitializeCommunicator(OperandOp[Resource]):
 
 
 class CollectiveReduce(OperandOp[D]):
-    """The `CollectiveReduce` op."""
+    """The op `CollectiveReduce`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduce"
@@ -590,19 +591,19 @@ class CollectiveReduce(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduce[T_Real3]:
-        """Adds a stateful `CollectiveReduce` op.
+        """Builds the stateful op `CollectiveReduce`.
 
         Args:
             input: A tensor of dtype `T`.
             group_size: An int.
             group_key: An int.
             instance_key: An int.
-            merge_op: A string.
-            final_op: A string.
+            merge_op: A string: "Min", "Max", "Mul", "Add".
+            final_op: A string: "Id", "Div".
             subdiv_offsets: A list of ints.
-            wait_for: A list of ints.
-            communication_hint: A string.
-            timeout_seconds: A float.
+            wait_for: A list of ints. Default: ().
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -635,7 +636,7 @@ class CollectiveReduce(OperandOp[D]):
 
 
 class CollectiveReduceScatterV2(OperandOp[D]):
-    """The `CollectiveReduceScatterV2` op."""
+    """The op `CollectiveReduceScatterV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceScatterV2"
@@ -657,7 +658,7 @@ class CollectiveReduceScatterV2(OperandOp[D]):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceScatterV2[T_Real3]:
-        """Adds a stateful `CollectiveReduceScatterV2` op.
+        """Builds the stateful op `CollectiveReduceScatterV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -665,12 +666,12 @@ class CollectiveReduceScatterV2(OperandOp[D]):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            merge_op: A string.
-            final_op: A string.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
-            max_subdivs_per_device: An int.
+            merge_op: A string: "Min", "Max", "Mul", "Add".
+            final_op: A string: "Id", "Div".
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
+            max_subdivs_per_device: An int. Default: -1.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -706,7 +707,7 @@ class CollectiveReduceScatterV2(OperandOp[D]):
 
 
 class CollectiveReduceV2(OperandOp[D]):
-    """The `CollectiveReduceV2` op."""
+    """The op `CollectiveReduceV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceV2"
@@ -728,7 +729,7 @@ class CollectiveReduceV2(OperandOp[D]):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceV2[T_Real3]:
-        """Adds a stateful `CollectiveReduceV2` op.
+        """Builds the stateful op `CollectiveReduceV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -736,12 +737,12 @@ class CollectiveReduceV2(OperandOp[D]):
             group_key: A tensor of int32.
             instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            merge_op: A string.
-            final_op: A string.
-            communication_hint: A string.
-            timeout_seconds: A float.
-            is_stateless: A bool.
-            max_subdivs_per_device: An int.
+            merge_op: A string: "Min", "Max", "Mul", "Add".
+            final_op: A string: "Id", "Div".
+            communication_hint: A string. Default: "auto".
+            timeout_seconds: A float. Default: 0.0.
+            is_stateless: A bool. Default: False.
+            max_subdivs_per_device: An int. Default: -1.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -775,7 +776,7 @@ class CollectiveReduceV2(OperandOp[D]):
 
 
 class CollectiveReduceV3(OperandOp[D]):
-    """The `CollectiveReduceV3` op."""
+    """The op `CollectiveReduceV3`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceV3"
@@ -791,14 +792,14 @@ class CollectiveReduceV3(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduceV3[T_Real3]:
-        """Adds a stateful `CollectiveReduceV3` op.
+        """Builds the stateful op `CollectiveReduceV3`.
 
         Args:
             input: A tensor of dtype `T`.
             communicator: A tensor of resource.
             group_assignment: A tensor of int32.
-            reduction: A string.
-            timeout_seconds: A float.
+            reduction: A string: "Min", "Max", "Mul", "Add".
+            timeout_seconds: A float. Default: 0.0.
 
         Outputs:
             data: A tensor of dtype `T`.
@@ -826,7 +827,7 @@ class CollectiveReduceV3(OperandOp[D]):
 
 
 class NcclAllReduce(OperandOp[D]):
-    """The `NcclAllReduce` op."""
+    """The op `NcclAllReduce`."""
 
     __slots__ = ()
     OP_NAME = "NcclAllReduce"
@@ -841,11 +842,11 @@ class NcclAllReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> NcclAllReduce[T_Real4]:
-        """Adds a stateful `NcclAllReduce` op.
+        """Builds the stateful op `NcclAllReduce`.
 
         Args:
             input: A tensor of dtype `T`.
-            reduction: A string.
+            reduction: A string: "min", "max", "prod", "sum".
             num_devices: An int.
             shared_name: A string.
 
@@ -874,7 +875,7 @@ class NcclAllReduce(OperandOp[D]):
 
 
 class NcclBroadcast(OperandOp[D]):
-    """The `NcclBroadcast` op."""
+    """The op `NcclBroadcast`."""
 
     __slots__ = ()
     OP_NAME = "NcclBroadcast"
@@ -887,7 +888,7 @@ class NcclBroadcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> NcclBroadcast[T_Real4]:
-        """Adds a stateful `NcclBroadcast` op.
+        """Builds the stateful op `NcclBroadcast`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -916,7 +917,7 @@ class NcclBroadcast(OperandOp[D]):
 
 
 class NcclReduce(OperandOp[D]):
-    """The `NcclReduce` op."""
+    """The op `NcclReduce`."""
 
     __slots__ = ()
     OP_NAME = "NcclReduce"
@@ -924,16 +925,16 @@ class NcclReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[T_Real4]],
+        input: Sequence[Operand[T_Real4] | TensorLike],
         reduction: Literal["min", "max", "prod", "sum"],
         *,
         name: str | None = None,
     ) -> NcclReduce[T_Real4]:
-        """Adds a stateful `NcclReduce` op.
+        """Builds the stateful op `NcclReduce`.
 
         Args:
             input: A list of `num_devices` tensors of dtype `T`, at least 1.
-            reduction: A string.
+            reduction: A string: "min", "max", "prod", "sum".
 
         Outputs:
             data: A tensor of dtype `T`.

@@ -14,6 +14,7 @@ from opsmith.core.bindings import (
     OperandOp,
     Output,
     Scope,
+    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -24,7 +25,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Abort(NoOutputOp):
-    """The `Abort` op."""
+    """The op `Abort`."""
 
     __slots__ = ()
     OP_NAME = "Abort"
@@ -37,11 +38,11 @@ class Abort(NoOutputOp):
         exit_without_error: bool = False,
         name: str | None = None,
     ) -> Abort:
-        """Adds an `Abort` op.
+        """Builds the op `Abort`.
 
         Args:
-            error_msg: A string.
-            exit_without_error: A bool.
+            error_msg: A string. Default: \"\".
+            exit_without_error: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abort
         """
@@ -55,14 +56,14 @@ class Abort(NoOutputOp):
 
 
 class ControlTrigger(NoOutputOp):
-    """The `ControlTrigger` op."""
+    """The op `ControlTrigger`."""
 
     __slots__ = ()
     OP_NAME = "ControlTrigger"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ControlTrigger:
-        """Adds a `ControlTrigger` op.
+        """Builds the op `ControlTrigger`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ControlTrigger
         """
@@ -74,7 +75,7 @@ class ControlTrigger(NoOutputOp):
 
 
 class Enter(OperandOp[D]):
-    """The `Enter` op."""
+    """The op `Enter`."""
 
     __slots__ = ()
     OP_NAME = "Enter"
@@ -89,13 +90,13 @@ class Enter(OperandOp[D]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> Enter[T_Any]:
-        """Adds an `Enter` op.
+        """Builds the op `Enter`.
 
         Args:
             data: A tensor of dtype `T`.
             frame_name: A string.
-            is_constant: A bool.
-            parallel_iterations: An int.
+            is_constant: A bool. Default: False.
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -122,7 +123,7 @@ class Enter(OperandOp[D]):
 
 
 class Exit(OperandOp[D]):
-    """The `Exit` op."""
+    """The op `Exit`."""
 
     __slots__ = ()
     OP_NAME = "Exit"
@@ -131,7 +132,7 @@ class Exit(OperandOp[D]):
     def create(
         scope: Scope, data: OperandLike[T_Any], *, name: str | None = None
     ) -> Exit[T_Any]:
-        """Adds an `Exit` op.
+        """Builds the op `Exit`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -158,7 +159,7 @@ class Exit(OperandOp[D]):
 
 
 class LoopCond(OperandOp[Bool]):
-    """The `LoopCond` op."""
+    """The op `LoopCond`."""
 
     __slots__ = ()
     OP_NAME = "LoopCond"
@@ -167,7 +168,7 @@ class LoopCond(OperandOp[Bool]):
     def create(
         scope: Scope, input: OperandLike[Bool], *, name: str | None = None
     ) -> LoopCond:
-        """Adds a `LoopCond` op.
+        """Builds the op `LoopCond`.
 
         Args:
             input: A tensor of bool.
@@ -191,15 +192,18 @@ class LoopCond(OperandOp[Bool]):
 
 
 class Merge(TupleOp[Output[D], Output[Int32]]):
-    """The `Merge` op."""
+    """The op `Merge`."""
 
     OP_NAME = "Merge"
 
     @staticmethod
     def create(
-        scope: Scope, inputs: Sequence[OperandLike[T_Any]], *, name: str | None = None
+        scope: Scope,
+        inputs: Sequence[Operand[T_Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> Merge[T_Any]:
-        """Adds a `Merge` op.
+        """Builds the op `Merge`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -232,7 +236,7 @@ class Merge(TupleOp[Output[D], Output[Int32]]):
 
 
 class NextIteration(OperandOp[D]):
-    """The `NextIteration` op."""
+    """The op `NextIteration`."""
 
     __slots__ = ()
     OP_NAME = "NextIteration"
@@ -241,7 +245,7 @@ class NextIteration(OperandOp[D]):
     def create(
         scope: Scope, data: OperandLike[T_Any], *, name: str | None = None
     ) -> NextIteration[T_Any]:
-        """Adds a `NextIteration` op.
+        """Builds the op `NextIteration`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -268,14 +272,14 @@ class NextIteration(OperandOp[D]):
 
 
 class NoOp(NoOutputOp):
-    """The `NoOp` op."""
+    """The op `NoOp`."""
 
     __slots__ = ()
     OP_NAME = "NoOp"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> NoOp:
-        """Adds a `NoOp` op.
+        """Builds the op `NoOp`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NoOp
         """
@@ -287,7 +291,7 @@ class NoOp(NoOutputOp):
 
 
 class Recv(OperandOp[D]):
-    """The `Recv` op."""
+    """The op `Recv`."""
 
     __slots__ = ()
     OP_NAME = "Recv"
@@ -304,7 +308,7 @@ class Recv(OperandOp[D]):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Recv[Tensor_type_Any]:
-        """Adds a stateful `Recv` op.
+        """Builds the stateful op `Recv`.
 
         Args:
             tensor_type: A dtype.
@@ -312,7 +316,7 @@ class Recv(OperandOp[D]):
             send_device: A string.
             send_device_incarnation: An int.
             recv_device: A string.
-            client_terminated: A bool.
+            client_terminated: A bool. Default: False.
 
         Outputs:
             tensor: A tensor of dtype `tensor_type`.
@@ -338,7 +342,7 @@ class Recv(OperandOp[D]):
 
 
 class RefEnter(OperandOp[D]):
-    """The `RefEnter` op."""
+    """The op `RefEnter`."""
 
     __slots__ = ()
     OP_NAME = "RefEnter"
@@ -353,13 +357,13 @@ class RefEnter(OperandOp[D]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RefEnter[T_Any]:
-        """Adds a `RefEnter` op.
+        """Builds the op `RefEnter`.
 
         Args:
             data: A mutable tensor of dtype `T`.
             frame_name: A string.
-            is_constant: A bool.
-            parallel_iterations: An int.
+            is_constant: A bool. Default: False.
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A mutable tensor of dtype `T`.
@@ -386,7 +390,7 @@ class RefEnter(OperandOp[D]):
 
 
 class RefExit(OperandOp[D]):
-    """The `RefExit` op."""
+    """The op `RefExit`."""
 
     __slots__ = ()
     OP_NAME = "RefExit"
@@ -395,7 +399,7 @@ class RefExit(OperandOp[D]):
     def create(
         scope: Scope, data: Operand[T_Any], *, name: str | None = None
     ) -> RefExit[T_Any]:
-        """Adds a `RefExit` op.
+        """Builds the op `RefExit`.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -422,7 +426,7 @@ class RefExit(OperandOp[D]):
 
 
 class RefMerge(TupleOp[Output[D], Output[Int32]]):
-    """The `RefMerge` op."""
+    """The op `RefMerge`."""
 
     OP_NAME = "RefMerge"
 
@@ -430,7 +434,7 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
     def create(
         scope: Scope, inputs: Sequence[Operand[T_Any]], *, name: str | None = None
     ) -> RefMerge[T_Any]:
-        """Adds a `RefMerge` op.
+        """Builds the op `RefMerge`.
 
         Args:
             inputs: A list of `N` mutable tensors of dtype `T`, at least 1.
@@ -463,7 +467,7 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
 
 
 class RefNextIteration(OperandOp[D]):
-    """The `RefNextIteration` op."""
+    """The op `RefNextIteration`."""
 
     __slots__ = ()
     OP_NAME = "RefNextIteration"
@@ -472,7 +476,7 @@ class RefNextIteration(OperandOp[D]):
     def create(
         scope: Scope, data: Operand[T_Any], *, name: str | None = None
     ) -> RefNextIteration[T_Any]:
-        """Adds a `RefNextIteration` op.
+        """Builds the op `RefNextIteration`.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -499,7 +503,7 @@ class RefNextIteration(OperandOp[D]):
 
 
 class RefSelect(OperandOp[D]):
-    """The `RefSelect` op."""
+    """The op `RefSelect`."""
 
     __slots__ = ()
     OP_NAME = "RefSelect"
@@ -512,7 +516,7 @@ class RefSelect(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:
-        """Adds a `RefSelect` op.
+        """Builds the op `RefSelect`.
 
         Args:
             index: A tensor of int32.
@@ -541,7 +545,7 @@ class RefSelect(OperandOp[D]):
 
 
 class RefSwitch(TupleOp[Output[D], Output[D]]):
-    """The `RefSwitch` op."""
+    """The op `RefSwitch`."""
 
     OP_NAME = "RefSwitch"
 
@@ -553,7 +557,7 @@ class RefSwitch(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> RefSwitch[T_Any]:
-        """Adds a `RefSwitch` op.
+        """Builds the op `RefSwitch`.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -588,7 +592,7 @@ class RefSwitch(TupleOp[Output[D], Output[D]]):
 
 
 class Send(NoOutputOp):
-    """The `Send` op."""
+    """The op `Send`."""
 
     __slots__ = ()
     OP_NAME = "Send"
@@ -605,7 +609,7 @@ class Send(NoOutputOp):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Send:
-        """Adds a stateful `Send` op.
+        """Builds the stateful op `Send`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -613,7 +617,7 @@ class Send(NoOutputOp):
             send_device: A string.
             send_device_incarnation: An int.
             recv_device: A string.
-            client_terminated: A bool.
+            client_terminated: A bool. Default: False.
 
         Dtypes:
             T: any.
@@ -634,7 +638,7 @@ class Send(NoOutputOp):
 
 
 class Switch(TupleOp[Output[D], Output[D]]):
-    """The `Switch` op."""
+    """The op `Switch`."""
 
     OP_NAME = "Switch"
 
@@ -646,7 +650,7 @@ class Switch(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> Switch[T_Any]:
-        """Adds a `Switch` op.
+        """Builds the op `Switch`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -681,14 +685,14 @@ class Switch(TupleOp[Output[D], Output[D]]):
 
 
 class SyncDevice(NoOutputOp):
-    """The `SyncDevice` op."""
+    """The op `SyncDevice`."""
 
     __slots__ = ()
     OP_NAME = "SyncDevice"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> SyncDevice:
-        """Adds a stateful `SyncDevice` op.
+        """Builds the stateful op `SyncDevice`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SyncDevice
         """

@@ -35,6 +35,7 @@ from opsmith.core.bindings import (
     Scope,
     ShapeLike,
     String,
+    TensorLike,
     TupleOp,
     UInt8,
     UInt16,
@@ -50,7 +51,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AccumulatorApplyGradient(NoOutputOp):
-    """The `AccumulatorApplyGradient` op."""
+    """The op `AccumulatorApplyGradient`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorApplyGradient"
@@ -64,7 +65,7 @@ class AccumulatorApplyGradient(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AccumulatorApplyGradient:
-        """Adds an `AccumulatorApplyGradient` op.
+        """Builds the op `AccumulatorApplyGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -91,7 +92,7 @@ class AccumulatorApplyGradient(NoOutputOp):
 
 
 class AccumulatorNumAccumulated(OperandOp[Int32]):
-    """The `AccumulatorNumAccumulated` op."""
+    """The op `AccumulatorNumAccumulated`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorNumAccumulated"
@@ -100,7 +101,7 @@ class AccumulatorNumAccumulated(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> AccumulatorNumAccumulated:
-        """Adds an `AccumulatorNumAccumulated` op.
+        """Builds the op `AccumulatorNumAccumulated`.
 
         Args:
             handle: A mutable tensor of string.
@@ -126,7 +127,7 @@ class AccumulatorNumAccumulated(OperandOp[Int32]):
 
 
 class AccumulatorSetGlobalStep(NoOutputOp):
-    """The `AccumulatorSetGlobalStep` op."""
+    """The op `AccumulatorSetGlobalStep`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorSetGlobalStep"
@@ -139,7 +140,7 @@ class AccumulatorSetGlobalStep(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AccumulatorSetGlobalStep:
-        """Adds an `AccumulatorSetGlobalStep` op.
+        """Builds the op `AccumulatorSetGlobalStep`.
 
         Args:
             handle: A mutable tensor of string.
@@ -159,7 +160,7 @@ class AccumulatorSetGlobalStep(NoOutputOp):
 
 
 class AccumulatorTakeGradient(OperandOp[D]):
-    """The `AccumulatorTakeGradient` op."""
+    """The op `AccumulatorTakeGradient`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorTakeGradient"
@@ -173,7 +174,7 @@ class AccumulatorTakeGradient(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AccumulatorTakeGradient[Dtype_Number]:
-        """Adds an `AccumulatorTakeGradient` op.
+        """Builds the op `AccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -203,7 +204,7 @@ class AccumulatorTakeGradient(OperandOp[D]):
 
 
 class Barrier(OperandOp[String]):
-    """The `Barrier` op."""
+    """The op `Barrier`."""
 
     __slots__ = ()
     OP_NAME = "Barrier"
@@ -219,14 +220,14 @@ class Barrier(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Barrier:
-        """Adds a stateful `Barrier` op.
+        """Builds the stateful op `Barrier`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -251,7 +252,7 @@ class Barrier(OperandOp[String]):
 
 
 class BarrierClose(NoOutputOp):
-    """The `BarrierClose` op."""
+    """The op `BarrierClose`."""
 
     __slots__ = ()
     OP_NAME = "BarrierClose"
@@ -264,11 +265,11 @@ class BarrierClose(NoOutputOp):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> BarrierClose:
-        """Adds a `BarrierClose` op.
+        """Builds the op `BarrierClose`.
 
         Args:
             handle: A mutable tensor of string.
-            cancel_pending_enqueues: A bool.
+            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BarrierClose
         """
@@ -282,7 +283,7 @@ class BarrierClose(NoOutputOp):
 
 
 class BarrierIncompleteSize(OperandOp[Int32]):
-    """The `BarrierIncompleteSize` op."""
+    """The op `BarrierIncompleteSize`."""
 
     __slots__ = ()
     OP_NAME = "BarrierIncompleteSize"
@@ -291,7 +292,7 @@ class BarrierIncompleteSize(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> BarrierIncompleteSize:
-        """Adds a `BarrierIncompleteSize` op.
+        """Builds the op `BarrierIncompleteSize`.
 
         Args:
             handle: A mutable tensor of string.
@@ -315,7 +316,7 @@ class BarrierIncompleteSize(OperandOp[Int32]):
 
 
 class BarrierInsertMany(NoOutputOp):
-    """The `BarrierInsertMany` op."""
+    """The op `BarrierInsertMany`."""
 
     __slots__ = ()
     OP_NAME = "BarrierInsertMany"
@@ -330,7 +331,7 @@ class BarrierInsertMany(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BarrierInsertMany:
-        """Adds a `BarrierInsertMany` op.
+        """Builds the op `BarrierInsertMany`.
 
         Args:
             handle: A mutable tensor of string.
@@ -355,7 +356,7 @@ class BarrierInsertMany(NoOutputOp):
 
 
 class BarrierReadySize(OperandOp[Int32]):
-    """The `BarrierReadySize` op."""
+    """The op `BarrierReadySize`."""
 
     __slots__ = ()
     OP_NAME = "BarrierReadySize"
@@ -364,7 +365,7 @@ class BarrierReadySize(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> BarrierReadySize:
-        """Adds a `BarrierReadySize` op.
+        """Builds the op `BarrierReadySize`.
 
         Args:
             handle: A mutable tensor of string.
@@ -390,7 +391,7 @@ class BarrierReadySize(OperandOp[Int32]):
 class BarrierTakeMany(
     NestedTupleOp[Output[Int64], Output[String], tuple[Output[Any], ...]]
 ):
-    """The `BarrierTakeMany` op."""
+    """The op `BarrierTakeMany`."""
 
     OP_NAME = "BarrierTakeMany"
 
@@ -406,15 +407,15 @@ class BarrierTakeMany(
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> BarrierTakeMany:
-        """Adds a `BarrierTakeMany` op.
+        """Builds the op `BarrierTakeMany`.
 
         Args:
             handle: A mutable tensor of string.
             num_elements: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            allow_small_batch: A bool.
-            wait_for_incomplete: A bool.
-            timeout_ms: An int.
+            allow_small_batch: A bool. Default: False.
+            wait_for_incomplete: A bool. Default: False.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             indices: A tensor of int64.
@@ -452,7 +453,7 @@ class BarrierTakeMany(
 
 
 class ConditionalAccumulator(OperandOp[String]):
-    """The `ConditionalAccumulator` op."""
+    """The op `ConditionalAccumulator`."""
 
     __slots__ = ()
     OP_NAME = "ConditionalAccumulator"
@@ -488,16 +489,16 @@ class ConditionalAccumulator(OperandOp[String]):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ConditionalAccumulator:
-        """Adds a stateful `ConditionalAccumulator` op.
+        """Builds the stateful op `ConditionalAccumulator`.
 
         Args:
             dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            reduction_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -522,7 +523,7 @@ class ConditionalAccumulator(OperandOp[String]):
 
 
 class DeleteSessionTensor(NoOutputOp):
-    """The `DeleteSessionTensor` op."""
+    """The op `DeleteSessionTensor`."""
 
     __slots__ = ()
     OP_NAME = "DeleteSessionTensor"
@@ -531,7 +532,7 @@ class DeleteSessionTensor(NoOutputOp):
     def create(
         scope: Scope, handle: OperandLike[String], *, name: str | None = None
     ) -> DeleteSessionTensor:
-        """Adds a stateful `DeleteSessionTensor` op.
+        """Builds the stateful op `DeleteSessionTensor`.
 
         Args:
             handle: A tensor of string.
@@ -547,7 +548,7 @@ class DeleteSessionTensor(NoOutputOp):
 
 
 class DynamicPartition(ListOp[D]):
-    """The `DynamicPartition` op."""
+    """The op `DynamicPartition`."""
 
     OP_NAME = "DynamicPartition"
 
@@ -560,7 +561,7 @@ class DynamicPartition(ListOp[D]):
         *,
         name: str | None = None,
     ) -> DynamicPartition[T_Any]:
-        """Adds a `DynamicPartition` op.
+        """Builds the op `DynamicPartition`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -591,7 +592,7 @@ class DynamicPartition(ListOp[D]):
 
 
 class DynamicStitch(OperandOp[D]):
-    """The `DynamicStitch` op."""
+    """The op `DynamicStitch`."""
 
     __slots__ = ()
     OP_NAME = "DynamicStitch"
@@ -599,12 +600,12 @@ class DynamicStitch(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[OperandLike[Int32]],
-        data: Sequence[OperandLike[T_Any]],
+        indices: Sequence[Operand[Int32] | TensorLike],
+        data: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> DynamicStitch[T_Any]:
-        """Adds a `DynamicStitch` op.
+        """Builds the op `DynamicStitch`.
 
         Args:
             indices: A list of `N` tensors of int32, at least 1.
@@ -633,7 +634,7 @@ class DynamicStitch(OperandOp[D]):
 
 
 class FIFOQueue(OperandOp[String]):
-    """The `FIFOQueue` op."""
+    """The op `FIFOQueue`."""
 
     __slots__ = ()
     OP_NAME = "FIFOQueue"
@@ -649,14 +650,14 @@ class FIFOQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueue:
-        """Adds a stateful `FIFOQueue` op.
+        """Builds the stateful op `FIFOQueue`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -681,7 +682,7 @@ class FIFOQueue(OperandOp[String]):
 
 
 class FIFOQueueV2(OperandOp[Resource]):
-    """The `FIFOQueueV2` op."""
+    """The op `FIFOQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "FIFOQueueV2"
@@ -697,14 +698,14 @@ class FIFOQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueueV2:
-        """Adds a stateful `FIFOQueueV2` op.
+        """Builds the stateful op `FIFOQueueV2`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -729,7 +730,7 @@ class FIFOQueueV2(OperandOp[Resource]):
 
 
 class FakeQueue(OperandOp[String]):
-    """The `FakeQueue` op."""
+    """The op `FakeQueue`."""
 
     __slots__ = ()
     OP_NAME = "FakeQueue"
@@ -738,7 +739,7 @@ class FakeQueue(OperandOp[String]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> FakeQueue:
-        """Adds a stateful `FakeQueue` op.
+        """Builds the stateful op `FakeQueue`.
 
         Args:
             resource: A tensor of resource.
@@ -762,7 +763,7 @@ class FakeQueue(OperandOp[String]):
 
 
 class GetSessionHandle(OperandOp[String]):
-    """The `GetSessionHandle` op."""
+    """The op `GetSessionHandle`."""
 
     __slots__ = ()
     OP_NAME = "GetSessionHandle"
@@ -771,7 +772,7 @@ class GetSessionHandle(OperandOp[String]):
     def create(
         scope: Scope, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandle:
-        """Adds a stateful `GetSessionHandle` op.
+        """Builds the stateful op `GetSessionHandle`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -798,7 +799,7 @@ class GetSessionHandle(OperandOp[String]):
 
 
 class GetSessionHandleV2(OperandOp[Resource]):
-    """The `GetSessionHandleV2` op."""
+    """The op `GetSessionHandleV2`."""
 
     __slots__ = ()
     OP_NAME = "GetSessionHandleV2"
@@ -807,7 +808,7 @@ class GetSessionHandleV2(OperandOp[Resource]):
     def create(
         scope: Scope, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandleV2:
-        """Adds a stateful `GetSessionHandleV2` op.
+        """Builds the stateful op `GetSessionHandleV2`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -834,7 +835,7 @@ class GetSessionHandleV2(OperandOp[Resource]):
 
 
 class GetSessionTensor(OperandOp[D]):
-    """The `GetSessionTensor` op."""
+    """The op `GetSessionTensor`."""
 
     __slots__ = ()
     OP_NAME = "GetSessionTensor"
@@ -847,7 +848,7 @@ class GetSessionTensor(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> GetSessionTensor[Dtype_Any]:
-        """Adds a stateful `GetSessionTensor` op.
+        """Builds the stateful op `GetSessionTensor`.
 
         Args:
             handle: A tensor of string.
@@ -873,7 +874,7 @@ class GetSessionTensor(OperandOp[D]):
 
 
 class MapClear(NoOutputOp):
-    """The `MapClear` op."""
+    """The op `MapClear`."""
 
     __slots__ = ()
     OP_NAME = "MapClear"
@@ -889,14 +890,14 @@ class MapClear(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapClear:
-        """Adds a stateful `MapClear` op.
+        """Builds the stateful op `MapClear`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapClear
         """
@@ -913,7 +914,7 @@ class MapClear(NoOutputOp):
 
 
 class MapIncompleteSize(OperandOp[Int32]):
-    """The `MapIncompleteSize` op."""
+    """The op `MapIncompleteSize`."""
 
     __slots__ = ()
     OP_NAME = "MapIncompleteSize"
@@ -929,14 +930,14 @@ class MapIncompleteSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapIncompleteSize:
-        """Adds a stateful `MapIncompleteSize` op.
+        """Builds the stateful op `MapIncompleteSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -961,7 +962,7 @@ class MapIncompleteSize(OperandOp[Int32]):
 
 
 class MapPeek(ListOp[Any]):
-    """The `MapPeek` op."""
+    """The op `MapPeek`."""
 
     OP_NAME = "MapPeek"
 
@@ -978,16 +979,16 @@ class MapPeek(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapPeek:
-        """Adds a stateful `MapPeek` op.
+        """Builds the stateful op `MapPeek`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1014,7 +1015,7 @@ class MapPeek(ListOp[Any]):
 
 
 class MapSize(OperandOp[Int32]):
-    """The `MapSize` op."""
+    """The op `MapSize`."""
 
     __slots__ = ()
     OP_NAME = "MapSize"
@@ -1030,14 +1031,14 @@ class MapSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapSize:
-        """Adds a stateful `MapSize` op.
+        """Builds the stateful op `MapSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -1062,7 +1063,7 @@ class MapSize(OperandOp[Int32]):
 
 
 class MapStage(NoOutputOp):
-    """The `MapStage` op."""
+    """The op `MapStage`."""
 
     __slots__ = ()
     OP_NAME = "MapStage"
@@ -1072,7 +1073,7 @@ class MapStage(NoOutputOp):
         scope: Scope,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[OperandLike[Any]],
+        values: Sequence[Operand[Any] | TensorLike],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -1081,17 +1082,17 @@ class MapStage(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapStage:
-        """Adds a stateful `MapStage` op.
+        """Builds the stateful op `MapStage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -1114,7 +1115,7 @@ class MapStage(NoOutputOp):
 
 
 class MapUnstage(ListOp[Any]):
-    """The `MapUnstage` op."""
+    """The op `MapUnstage`."""
 
     OP_NAME = "MapUnstage"
 
@@ -1131,16 +1132,16 @@ class MapUnstage(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstage:
-        """Adds a stateful `MapUnstage` op.
+        """Builds the stateful op `MapUnstage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1167,7 +1168,7 @@ class MapUnstage(ListOp[Any]):
 
 
 class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
-    """The `MapUnstageNoKey` op."""
+    """The op `MapUnstageNoKey`."""
 
     OP_NAME = "MapUnstageNoKey"
 
@@ -1183,15 +1184,15 @@ class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstageNoKey:
-        """Adds a stateful `MapUnstageNoKey` op.
+        """Builds the stateful op `MapUnstageNoKey`.
 
         Args:
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             key: A tensor of int64.
@@ -1223,7 +1224,7 @@ class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
 
 
 class OrderedMapClear(NoOutputOp):
-    """The `OrderedMapClear` op."""
+    """The op `OrderedMapClear`."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapClear"
@@ -1239,14 +1240,14 @@ class OrderedMapClear(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapClear:
-        """Adds a stateful `OrderedMapClear` op.
+        """Builds the stateful op `OrderedMapClear`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OrderedMapClear
         """
@@ -1263,7 +1264,7 @@ class OrderedMapClear(NoOutputOp):
 
 
 class OrderedMapIncompleteSize(OperandOp[Int32]):
-    """The `OrderedMapIncompleteSize` op."""
+    """The op `OrderedMapIncompleteSize`."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapIncompleteSize"
@@ -1279,14 +1280,14 @@ class OrderedMapIncompleteSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapIncompleteSize:
-        """Adds a stateful `OrderedMapIncompleteSize` op.
+        """Builds the stateful op `OrderedMapIncompleteSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -1313,7 +1314,7 @@ class OrderedMapIncompleteSize(OperandOp[Int32]):
 
 
 class OrderedMapPeek(ListOp[Any]):
-    """The `OrderedMapPeek` op."""
+    """The op `OrderedMapPeek`."""
 
     OP_NAME = "OrderedMapPeek"
 
@@ -1330,16 +1331,16 @@ class OrderedMapPeek(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapPeek:
-        """Adds a stateful `OrderedMapPeek` op.
+        """Builds the stateful op `OrderedMapPeek`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1366,7 +1367,7 @@ class OrderedMapPeek(ListOp[Any]):
 
 
 class OrderedMapSize(OperandOp[Int32]):
-    """The `OrderedMapSize` op."""
+    """The op `OrderedMapSize`."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapSize"
@@ -1382,14 +1383,14 @@ class OrderedMapSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapSize:
-        """Adds a stateful `OrderedMapSize` op.
+        """Builds the stateful op `OrderedMapSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -1414,7 +1415,7 @@ class OrderedMapSize(OperandOp[Int32]):
 
 
 class OrderedMapStage(NoOutputOp):
-    """The `OrderedMapStage` op."""
+    """The op `OrderedMapStage`."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapStage"
@@ -1424,7 +1425,7 @@ class OrderedMapStage(NoOutputOp):
         scope: Scope,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[OperandLike[Any]],
+        values: Sequence[Operand[Any] | TensorLike],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -1433,17 +1434,17 @@ class OrderedMapStage(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapStage:
-        """Adds a stateful `OrderedMapStage` op.
+        """Builds the stateful op `OrderedMapStage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -1466,7 +1467,7 @@ class OrderedMapStage(NoOutputOp):
 
 
 class OrderedMapUnstage(ListOp[Any]):
-    """The `OrderedMapUnstage` op."""
+    """The op `OrderedMapUnstage`."""
 
     OP_NAME = "OrderedMapUnstage"
 
@@ -1483,16 +1484,16 @@ class OrderedMapUnstage(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstage:
-        """Adds a stateful `OrderedMapUnstage` op.
+        """Builds the stateful op `OrderedMapUnstage`.
 
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1519,7 +1520,7 @@ class OrderedMapUnstage(ListOp[Any]):
 
 
 class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
-    """The `OrderedMapUnstageNoKey` op."""
+    """The op `OrderedMapUnstageNoKey`."""
 
     OP_NAME = "OrderedMapUnstageNoKey"
 
@@ -1535,15 +1536,15 @@ class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstageNoKey:
-        """Adds a stateful `OrderedMapUnstageNoKey` op.
+        """Builds the stateful op `OrderedMapUnstageNoKey`.
 
         Args:
             indices: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             key: A tensor of int64.
@@ -1575,7 +1576,7 @@ class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...
 
 
 class PaddingFIFOQueue(OperandOp[String]):
-    """The `PaddingFIFOQueue` op."""
+    """The op `PaddingFIFOQueue`."""
 
     __slots__ = ()
     OP_NAME = "PaddingFIFOQueue"
@@ -1591,14 +1592,14 @@ class PaddingFIFOQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueue:
-        """Adds a stateful `PaddingFIFOQueue` op.
+        """Builds the stateful op `PaddingFIFOQueue`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -1623,7 +1624,7 @@ class PaddingFIFOQueue(OperandOp[String]):
 
 
 class PaddingFIFOQueueV2(OperandOp[Resource]):
-    """The `PaddingFIFOQueueV2` op."""
+    """The op `PaddingFIFOQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "PaddingFIFOQueueV2"
@@ -1639,14 +1640,14 @@ class PaddingFIFOQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueueV2:
-        """Adds a stateful `PaddingFIFOQueueV2` op.
+        """Builds the stateful op `PaddingFIFOQueueV2`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -1671,7 +1672,7 @@ class PaddingFIFOQueueV2(OperandOp[Resource]):
 
 
 class ParallelDynamicStitch(OperandOp[D]):
-    """The `ParallelDynamicStitch` op."""
+    """The op `ParallelDynamicStitch`."""
 
     __slots__ = ()
     OP_NAME = "ParallelDynamicStitch"
@@ -1679,12 +1680,12 @@ class ParallelDynamicStitch(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[OperandLike[Int32]],
-        data: Sequence[OperandLike[T_Any]],
+        indices: Sequence[Operand[Int32] | TensorLike],
+        data: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> ParallelDynamicStitch[T_Any]:
-        """Adds a `ParallelDynamicStitch` op.
+        """Builds the op `ParallelDynamicStitch`.
 
         Args:
             indices: A list of `N` tensors of int32, at least 1.
@@ -1713,7 +1714,7 @@ class ParallelDynamicStitch(OperandOp[D]):
 
 
 class PriorityQueue(OperandOp[String]):
-    """The `PriorityQueue` op."""
+    """The op `PriorityQueue`."""
 
     __slots__ = ()
     OP_NAME = "PriorityQueue"
@@ -1729,14 +1730,14 @@ class PriorityQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueue:
-        """Adds a stateful `PriorityQueue` op.
+        """Builds the stateful op `PriorityQueue`.
 
         Args:
             shapes: A list of shapes.
-            component_types: A list of dtypes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            component_types: A list of dtypes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -1761,7 +1762,7 @@ class PriorityQueue(OperandOp[String]):
 
 
 class PriorityQueueV2(OperandOp[Resource]):
-    """The `PriorityQueueV2` op."""
+    """The op `PriorityQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "PriorityQueueV2"
@@ -1777,14 +1778,14 @@ class PriorityQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueueV2:
-        """Adds a stateful `PriorityQueueV2` op.
+        """Builds the stateful op `PriorityQueueV2`.
 
         Args:
             shapes: A list of shapes.
-            component_types: A list of dtypes.
-            capacity: An int.
-            container: A string.
-            shared_name: A string.
+            component_types: A list of dtypes. Default: ().
+            capacity: An int. Default: -1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -1809,7 +1810,7 @@ class PriorityQueueV2(OperandOp[Resource]):
 
 
 class QueueClose(NoOutputOp):
-    """The `QueueClose` op."""
+    """The op `QueueClose`."""
 
     __slots__ = ()
     OP_NAME = "QueueClose"
@@ -1822,11 +1823,11 @@ class QueueClose(NoOutputOp):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueClose:
-        """Adds a `QueueClose` op.
+        """Builds the op `QueueClose`.
 
         Args:
             handle: A mutable tensor of string.
-            cancel_pending_enqueues: A bool.
+            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueClose
         """
@@ -1840,7 +1841,7 @@ class QueueClose(NoOutputOp):
 
 
 class QueueCloseV2(NoOutputOp):
-    """The `QueueCloseV2` op."""
+    """The op `QueueCloseV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueCloseV2"
@@ -1853,11 +1854,11 @@ class QueueCloseV2(NoOutputOp):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueCloseV2:
-        """Adds a stateful `QueueCloseV2` op.
+        """Builds the stateful op `QueueCloseV2`.
 
         Args:
             handle: A tensor of resource.
-            cancel_pending_enqueues: A bool.
+            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueCloseV2
         """
@@ -1871,7 +1872,7 @@ class QueueCloseV2(NoOutputOp):
 
 
 class QueueDequeue(ListOp[Any]):
-    """The `QueueDequeue` op."""
+    """The op `QueueDequeue`."""
 
     OP_NAME = "QueueDequeue"
 
@@ -1884,12 +1885,12 @@ class QueueDequeue(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeue:
-        """Adds a `QueueDequeue` op.
+        """Builds the op `QueueDequeue`.
 
         Args:
             handle: A mutable tensor of string.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -1912,7 +1913,7 @@ class QueueDequeue(ListOp[Any]):
 
 
 class QueueDequeueMany(ListOp[Any]):
-    """The `QueueDequeueMany` op."""
+    """The op `QueueDequeueMany`."""
 
     OP_NAME = "QueueDequeueMany"
 
@@ -1926,13 +1927,13 @@ class QueueDequeueMany(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueMany:
-        """Adds a `QueueDequeueMany` op.
+        """Builds the op `QueueDequeueMany`.
 
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -1956,7 +1957,7 @@ class QueueDequeueMany(ListOp[Any]):
 
 
 class QueueDequeueManyV2(ListOp[Any]):
-    """The `QueueDequeueManyV2` op."""
+    """The op `QueueDequeueManyV2`."""
 
     OP_NAME = "QueueDequeueManyV2"
 
@@ -1970,13 +1971,13 @@ class QueueDequeueManyV2(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueManyV2:
-        """Adds a stateful `QueueDequeueManyV2` op.
+        """Builds the stateful op `QueueDequeueManyV2`.
 
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2000,7 +2001,7 @@ class QueueDequeueManyV2(ListOp[Any]):
 
 
 class QueueDequeueUpTo(ListOp[Any]):
-    """The `QueueDequeueUpTo` op."""
+    """The op `QueueDequeueUpTo`."""
 
     OP_NAME = "QueueDequeueUpTo"
 
@@ -2014,13 +2015,13 @@ class QueueDequeueUpTo(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpTo:
-        """Adds a `QueueDequeueUpTo` op.
+        """Builds the op `QueueDequeueUpTo`.
 
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2044,7 +2045,7 @@ class QueueDequeueUpTo(ListOp[Any]):
 
 
 class QueueDequeueUpToV2(ListOp[Any]):
-    """The `QueueDequeueUpToV2` op."""
+    """The op `QueueDequeueUpToV2`."""
 
     OP_NAME = "QueueDequeueUpToV2"
 
@@ -2058,13 +2059,13 @@ class QueueDequeueUpToV2(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpToV2:
-        """Adds a stateful `QueueDequeueUpToV2` op.
+        """Builds the stateful op `QueueDequeueUpToV2`.
 
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2088,7 +2089,7 @@ class QueueDequeueUpToV2(ListOp[Any]):
 
 
 class QueueDequeueV2(ListOp[Any]):
-    """The `QueueDequeueV2` op."""
+    """The op `QueueDequeueV2`."""
 
     OP_NAME = "QueueDequeueV2"
 
@@ -2101,12 +2102,12 @@ class QueueDequeueV2(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueV2:
-        """Adds a stateful `QueueDequeueV2` op.
+        """Builds the stateful op `QueueDequeueV2`.
 
         Args:
             handle: A tensor of resource.
             component_types: A list of dtypes, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2129,7 +2130,7 @@ class QueueDequeueV2(ListOp[Any]):
 
 
 class QueueEnqueue(NoOutputOp):
-    """The `QueueEnqueue` op."""
+    """The op `QueueEnqueue`."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueue"
@@ -2138,17 +2139,17 @@ class QueueEnqueue(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[String],
-        components: Sequence[OperandLike[Any]],
+        components: Sequence[Operand[Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueue:
-        """Adds a `QueueEnqueue` op.
+        """Builds the op `QueueEnqueue`.
 
         Args:
             handle: A mutable tensor of string.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -2166,7 +2167,7 @@ class QueueEnqueue(NoOutputOp):
 
 
 class QueueEnqueueMany(NoOutputOp):
-    """The `QueueEnqueueMany` op."""
+    """The op `QueueEnqueueMany`."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueMany"
@@ -2175,17 +2176,17 @@ class QueueEnqueueMany(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[String],
-        components: Sequence[OperandLike[Any]],
+        components: Sequence[Operand[Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueMany:
-        """Adds a `QueueEnqueueMany` op.
+        """Builds the op `QueueEnqueueMany`.
 
         Args:
             handle: A mutable tensor of string.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -2203,7 +2204,7 @@ class QueueEnqueueMany(NoOutputOp):
 
 
 class QueueEnqueueManyV2(NoOutputOp):
-    """The `QueueEnqueueManyV2` op."""
+    """The op `QueueEnqueueManyV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueManyV2"
@@ -2212,17 +2213,17 @@ class QueueEnqueueManyV2(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[Resource],
-        components: Sequence[OperandLike[Any]],
+        components: Sequence[Operand[Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueManyV2:
-        """Adds a stateful `QueueEnqueueManyV2` op.
+        """Builds the stateful op `QueueEnqueueManyV2`.
 
         Args:
             handle: A tensor of resource.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -2240,7 +2241,7 @@ class QueueEnqueueManyV2(NoOutputOp):
 
 
 class QueueEnqueueV2(NoOutputOp):
-    """The `QueueEnqueueV2` op."""
+    """The op `QueueEnqueueV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueV2"
@@ -2249,17 +2250,17 @@ class QueueEnqueueV2(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[Resource],
-        components: Sequence[OperandLike[Any]],
+        components: Sequence[Operand[Any] | TensorLike],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueV2:
-        """Adds a stateful `QueueEnqueueV2` op.
+        """Builds the stateful op `QueueEnqueueV2`.
 
         Args:
             handle: A tensor of resource.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int.
+            timeout_ms: An int. Default: -1.
 
         Dtypes:
             Tcomponents: any, for each tensor.
@@ -2277,7 +2278,7 @@ class QueueEnqueueV2(NoOutputOp):
 
 
 class QueueIsClosed(OperandOp[Bool]):
-    """The `QueueIsClosed` op."""
+    """The op `QueueIsClosed`."""
 
     __slots__ = ()
     OP_NAME = "QueueIsClosed"
@@ -2286,7 +2287,7 @@ class QueueIsClosed(OperandOp[Bool]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> QueueIsClosed:
-        """Adds a `QueueIsClosed` op.
+        """Builds the op `QueueIsClosed`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2310,7 +2311,7 @@ class QueueIsClosed(OperandOp[Bool]):
 
 
 class QueueIsClosedV2(OperandOp[Bool]):
-    """The `QueueIsClosedV2` op."""
+    """The op `QueueIsClosedV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueIsClosedV2"
@@ -2319,7 +2320,7 @@ class QueueIsClosedV2(OperandOp[Bool]):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueIsClosedV2:
-        """Adds a stateful `QueueIsClosedV2` op.
+        """Builds the stateful op `QueueIsClosedV2`.
 
         Args:
             handle: A tensor of resource.
@@ -2343,7 +2344,7 @@ class QueueIsClosedV2(OperandOp[Bool]):
 
 
 class QueueSize(OperandOp[Int32]):
-    """The `QueueSize` op."""
+    """The op `QueueSize`."""
 
     __slots__ = ()
     OP_NAME = "QueueSize"
@@ -2352,7 +2353,7 @@ class QueueSize(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> QueueSize:
-        """Adds a `QueueSize` op.
+        """Builds the op `QueueSize`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2376,7 +2377,7 @@ class QueueSize(OperandOp[Int32]):
 
 
 class QueueSizeV2(OperandOp[Int32]):
-    """The `QueueSizeV2` op."""
+    """The op `QueueSizeV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueSizeV2"
@@ -2385,7 +2386,7 @@ class QueueSizeV2(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueSizeV2:
-        """Adds a stateful `QueueSizeV2` op.
+        """Builds the stateful op `QueueSizeV2`.
 
         Args:
             handle: A tensor of resource.
@@ -2409,7 +2410,7 @@ class QueueSizeV2(OperandOp[Int32]):
 
 
 class RandomShuffleQueue(OperandOp[String]):
-    """The `RandomShuffleQueue` op."""
+    """The op `RandomShuffleQueue`."""
 
     __slots__ = ()
     OP_NAME = "RandomShuffleQueue"
@@ -2428,17 +2429,17 @@ class RandomShuffleQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueue:
-        """Adds a stateful `RandomShuffleQueue` op.
+        """Builds the stateful op `RandomShuffleQueue`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            min_after_dequeue: An int.
-            seed: An int.
-            seed2: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            min_after_dequeue: An int. Default: 0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -2466,7 +2467,7 @@ class RandomShuffleQueue(OperandOp[String]):
 
 
 class RandomShuffleQueueV2(OperandOp[Resource]):
-    """The `RandomShuffleQueueV2` op."""
+    """The op `RandomShuffleQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "RandomShuffleQueueV2"
@@ -2485,17 +2486,17 @@ class RandomShuffleQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueueV2:
-        """Adds a stateful `RandomShuffleQueueV2` op.
+        """Builds the stateful op `RandomShuffleQueueV2`.
 
         Args:
             component_types: A list of dtypes, at least 1.
-            shapes: A list of shapes.
-            capacity: An int.
-            min_after_dequeue: An int.
-            seed: An int.
-            seed2: An int.
-            container: A string.
-            shared_name: A string.
+            shapes: A list of shapes. Default: ().
+            capacity: An int. Default: -1.
+            min_after_dequeue: An int. Default: 0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -2523,7 +2524,7 @@ class RandomShuffleQueueV2(OperandOp[Resource]):
 
 
 class RecordInput(OperandOp[String]):
-    """The `RecordInput` op."""
+    """The op `RecordInput`."""
 
     __slots__ = ()
     OP_NAME = "RecordInput"
@@ -2541,16 +2542,16 @@ class RecordInput(OperandOp[String]):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> RecordInput:
-        """Adds a stateful `RecordInput` op.
+        """Builds the stateful op `RecordInput`.
 
         Args:
             file_pattern: A string.
-            file_random_seed: An int.
-            file_shuffle_shift_ratio: A float.
-            file_buffer_size: An int.
-            file_parallelism: An int.
-            batch_size: An int.
-            compression_type: A string.
+            file_random_seed: An int. Default: 301.
+            file_shuffle_shift_ratio: A float. Default: 0.0.
+            file_buffer_size: An int. Default: 10000.
+            file_parallelism: An int. Default: 16.
+            batch_size: An int. Default: 32.
+            compression_type: A string. Default: \"\".
 
         Outputs:
             records: A tensor of string.
@@ -2577,7 +2578,7 @@ class RecordInput(OperandOp[String]):
 
 
 class ResourceAccumulatorApplyGradient(NoOutputOp):
-    """The `ResourceAccumulatorApplyGradient` op."""
+    """The op `ResourceAccumulatorApplyGradient`."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorApplyGradient"
@@ -2591,7 +2592,7 @@ class ResourceAccumulatorApplyGradient(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorApplyGradient:
-        """Adds a stateful `ResourceAccumulatorApplyGradient` op.
+        """Builds the stateful op `ResourceAccumulatorApplyGradient`.
 
         Args:
             handle: A tensor of resource.
@@ -2618,7 +2619,7 @@ class ResourceAccumulatorApplyGradient(NoOutputOp):
 
 
 class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
-    """The `ResourceAccumulatorNumAccumulated` op."""
+    """The op `ResourceAccumulatorNumAccumulated`."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorNumAccumulated"
@@ -2627,7 +2628,7 @@ class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> ResourceAccumulatorNumAccumulated:
-        """Adds a stateful `ResourceAccumulatorNumAccumulated` op.
+        """Builds the stateful op `ResourceAccumulatorNumAccumulated`.
 
         Args:
             handle: A tensor of resource.
@@ -2653,7 +2654,7 @@ class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
 
 
 class ResourceAccumulatorSetGlobalStep(NoOutputOp):
-    """The `ResourceAccumulatorSetGlobalStep` op."""
+    """The op `ResourceAccumulatorSetGlobalStep`."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorSetGlobalStep"
@@ -2666,7 +2667,7 @@ class ResourceAccumulatorSetGlobalStep(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorSetGlobalStep:
-        """Adds a stateful `ResourceAccumulatorSetGlobalStep` op.
+        """Builds the stateful op `ResourceAccumulatorSetGlobalStep`.
 
         Args:
             handle: A tensor of resource.
@@ -2686,7 +2687,7 @@ class ResourceAccumulatorSetGlobalStep(NoOutputOp):
 
 
 class ResourceAccumulatorTakeGradient(OperandOp[D]):
-    """The `ResourceAccumulatorTakeGradient` op."""
+    """The op `ResourceAccumulatorTakeGradient`."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorTakeGradient"
@@ -2700,7 +2701,7 @@ class ResourceAccumulatorTakeGradient(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorTakeGradient[Dtype_Number]:
-        """Adds a stateful `ResourceAccumulatorTakeGradient` op.
+        """Builds the stateful op `ResourceAccumulatorTakeGradient`.
 
         Args:
             handle: A tensor of resource.
@@ -2732,7 +2733,7 @@ class ResourceAccumulatorTakeGradient(OperandOp[D]):
 
 
 class ResourceConditionalAccumulator(OperandOp[Resource]):
-    """The `ResourceConditionalAccumulator` op."""
+    """The op `ResourceConditionalAccumulator`."""
 
     __slots__ = ()
     OP_NAME = "ResourceConditionalAccumulator"
@@ -2768,16 +2769,16 @@ class ResourceConditionalAccumulator(OperandOp[Resource]):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ResourceConditionalAccumulator:
-        """Adds a stateful `ResourceConditionalAccumulator` op.
+        """Builds the stateful op `ResourceConditionalAccumulator`.
 
         Args:
             dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            reduction_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
             handle: A tensor of resource.
@@ -2804,7 +2805,7 @@ class ResourceConditionalAccumulator(OperandOp[Resource]):
 
 
 class SparseAccumulatorApplyGradient(NoOutputOp):
-    """The `SparseAccumulatorApplyGradient` op."""
+    """The op `SparseAccumulatorApplyGradient`."""
 
     __slots__ = ()
     OP_NAME = "SparseAccumulatorApplyGradient"
@@ -2821,7 +2822,7 @@ class SparseAccumulatorApplyGradient(NoOutputOp):
         *,
         name: str | None = None,
     ) -> SparseAccumulatorApplyGradient:
-        """Adds a `SparseAccumulatorApplyGradient` op.
+        """Builds the op `SparseAccumulatorApplyGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2854,7 +2855,7 @@ class SparseAccumulatorApplyGradient(NoOutputOp):
 
 
 class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseAccumulatorTakeGradient` op."""
+    """The op `SparseAccumulatorTakeGradient`."""
 
     OP_NAME = "SparseAccumulatorTakeGradient"
 
@@ -2867,7 +2868,7 @@ class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int
         *,
         name: str | None = None,
     ) -> SparseAccumulatorTakeGradient[Dtype_Number]:
-        """Adds a `SparseAccumulatorTakeGradient` op.
+        """Builds the op `SparseAccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2911,7 +2912,7 @@ class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int
 
 
 class SparseConditionalAccumulator(OperandOp[String]):
-    """The `SparseConditionalAccumulator` op."""
+    """The op `SparseConditionalAccumulator`."""
 
     __slots__ = ()
     OP_NAME = "SparseConditionalAccumulator"
@@ -2947,16 +2948,16 @@ class SparseConditionalAccumulator(OperandOp[String]):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> SparseConditionalAccumulator:
-        """Adds a stateful `SparseConditionalAccumulator` op.
+        """Builds the stateful op `SparseConditionalAccumulator`.
 
         Args:
             dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            reduction_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -2983,7 +2984,7 @@ class SparseConditionalAccumulator(OperandOp[String]):
 
 
 class Stack(OperandOp[String]):
-    """The `Stack` op."""
+    """The op `Stack`."""
 
     __slots__ = ()
     OP_NAME = "Stack"
@@ -2996,11 +2997,11 @@ class Stack(OperandOp[String]):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> Stack:
-        """Adds a stateful `Stack` op.
+        """Builds the stateful op `Stack`.
 
         Args:
             elem_type: A dtype.
-            stack_name: A string.
+            stack_name: A string. Default: \"\".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -3022,7 +3023,7 @@ class Stack(OperandOp[String]):
 
 
 class StackClose(NoOutputOp):
-    """The `StackClose` op."""
+    """The op `StackClose`."""
 
     __slots__ = ()
     OP_NAME = "StackClose"
@@ -3031,7 +3032,7 @@ class StackClose(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> StackClose:
-        """Adds a `StackClose` op.
+        """Builds the op `StackClose`.
 
         Args:
             handle: A mutable tensor of string.
@@ -3047,7 +3048,7 @@ class StackClose(NoOutputOp):
 
 
 class StackCloseV2(NoOutputOp):
-    """The `StackCloseV2` op."""
+    """The op `StackCloseV2`."""
 
     __slots__ = ()
     OP_NAME = "StackCloseV2"
@@ -3056,7 +3057,7 @@ class StackCloseV2(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> StackCloseV2:
-        """Adds a stateful `StackCloseV2` op.
+        """Builds the stateful op `StackCloseV2`.
 
         Args:
             handle: A tensor of resource.
@@ -3072,7 +3073,7 @@ class StackCloseV2(NoOutputOp):
 
 
 class StackPop(OperandOp[D]):
-    """The `StackPop` op."""
+    """The op `StackPop`."""
 
     __slots__ = ()
     OP_NAME = "StackPop"
@@ -3085,7 +3086,7 @@ class StackPop(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StackPop[Elem_type_Any]:
-        """Adds a `StackPop` op.
+        """Builds the op `StackPop`.
 
         Args:
             handle: A mutable tensor of string.
@@ -3111,7 +3112,7 @@ class StackPop(OperandOp[D]):
 
 
 class StackPopV2(OperandOp[D]):
-    """The `StackPopV2` op."""
+    """The op `StackPopV2`."""
 
     __slots__ = ()
     OP_NAME = "StackPopV2"
@@ -3124,7 +3125,7 @@ class StackPopV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StackPopV2[Elem_type_Any]:
-        """Adds a stateful `StackPopV2` op.
+        """Builds the stateful op `StackPopV2`.
 
         Args:
             handle: A tensor of resource.
@@ -3150,7 +3151,7 @@ class StackPopV2(OperandOp[D]):
 
 
 class StackPush(OperandOp[D]):
-    """The `StackPush` op."""
+    """The op `StackPush`."""
 
     __slots__ = ()
     OP_NAME = "StackPush"
@@ -3164,12 +3165,12 @@ class StackPush(OperandOp[D]):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPush[T_Any]:
-        """Adds a `StackPush` op.
+        """Builds the op `StackPush`.
 
         Args:
             handle: A mutable tensor of string.
             elem: A tensor of dtype `T`.
-            swap_memory: A bool.
+            swap_memory: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3195,7 +3196,7 @@ class StackPush(OperandOp[D]):
 
 
 class StackPushV2(OperandOp[D]):
-    """The `StackPushV2` op."""
+    """The op `StackPushV2`."""
 
     __slots__ = ()
     OP_NAME = "StackPushV2"
@@ -3209,12 +3210,12 @@ class StackPushV2(OperandOp[D]):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPushV2[T_Any]:
-        """Adds a stateful `StackPushV2` op.
+        """Builds the stateful op `StackPushV2`.
 
         Args:
             handle: A tensor of resource.
             elem: A tensor of dtype `T`.
-            swap_memory: A bool.
+            swap_memory: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3240,7 +3241,7 @@ class StackPushV2(OperandOp[D]):
 
 
 class StackV2(OperandOp[Resource]):
-    """The `StackV2` op."""
+    """The op `StackV2`."""
 
     __slots__ = ()
     OP_NAME = "StackV2"
@@ -3254,12 +3255,12 @@ class StackV2(OperandOp[Resource]):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> StackV2:
-        """Adds a stateful `StackV2` op.
+        """Builds the stateful op `StackV2`.
 
         Args:
             max_size: A tensor of int32.
             elem_type: A dtype.
-            stack_name: A string.
+            stack_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -3282,7 +3283,7 @@ class StackV2(OperandOp[Resource]):
 
 
 class Stage(NoOutputOp):
-    """The `Stage` op."""
+    """The op `Stage`."""
 
     __slots__ = ()
     OP_NAME = "Stage"
@@ -3290,7 +3291,7 @@ class Stage(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[OperandLike[Any]],
+        values: Sequence[Operand[Any] | TensorLike],
         *,
         capacity: int = 0,
         memory_limit: int = 0,
@@ -3298,14 +3299,14 @@ class Stage(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Stage:
-        """Adds a stateful `Stage` op.
+        """Builds the stateful op `Stage`.
 
         Args:
             values: A list of tensors of dtypes `dtypes`, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Dtypes:
             dtypes: any, for each tensor.
@@ -3325,7 +3326,7 @@ class Stage(NoOutputOp):
 
 
 class StageClear(NoOutputOp):
-    """The `StageClear` op."""
+    """The op `StageClear`."""
 
     __slots__ = ()
     OP_NAME = "StageClear"
@@ -3341,14 +3342,14 @@ class StageClear(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageClear:
-        """Adds a stateful `StageClear` op.
+        """Builds the stateful op `StageClear`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StageClear
         """
@@ -3365,7 +3366,7 @@ class StageClear(NoOutputOp):
 
 
 class StagePeek(ListOp[Any]):
-    """The `StagePeek` op."""
+    """The op `StagePeek`."""
 
     OP_NAME = "StagePeek"
 
@@ -3381,15 +3382,15 @@ class StagePeek(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StagePeek:
-        """Adds a stateful `StagePeek` op.
+        """Builds the stateful op `StagePeek`.
 
         Args:
             index: A tensor of int32.
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -3415,7 +3416,7 @@ class StagePeek(ListOp[Any]):
 
 
 class StageSize(OperandOp[Int32]):
-    """The `StageSize` op."""
+    """The op `StageSize`."""
 
     __slots__ = ()
     OP_NAME = "StageSize"
@@ -3431,14 +3432,14 @@ class StageSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageSize:
-        """Adds a stateful `StageSize` op.
+        """Builds the stateful op `StageSize`.
 
         Args:
             dtypes: A list of dtypes.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             size: A tensor of int32.
@@ -3463,7 +3464,7 @@ class StageSize(OperandOp[Int32]):
 
 
 class TensorArray(OperandOp[String]):
-    """The `TensorArray` op."""
+    """The op `TensorArray`."""
 
     __slots__ = ()
     OP_NAME = "TensorArray"
@@ -3481,17 +3482,17 @@ class TensorArray(OperandOp[String]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArray:
-        """Adds a stateful `TensorArray` op.
+        """Builds the stateful op `TensorArray`.
 
         Removed in GraphDef version 16; use TensorArrayV3.
 
         Args:
             size: A tensor of int32.
             dtype: A dtype.
-            dynamic_size: A bool.
-            clear_after_read: A bool.
-            tensor_array_name: A string.
-            element_shape: A shape.
+            dynamic_size: A bool. Default: False.
+            clear_after_read: A bool. Default: True.
+            tensor_array_name: A string. Default: \"\".
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -3517,7 +3518,7 @@ class TensorArray(OperandOp[String]):
 
 
 class TensorArrayClose(NoOutputOp):
-    """The `TensorArrayClose` op."""
+    """The op `TensorArrayClose`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayClose"
@@ -3529,7 +3530,7 @@ class TensorArrayClose(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> TensorArrayClose:
-        """Adds a `TensorArrayClose` op.
+        """Builds the op `TensorArrayClose`.
 
         Removed in GraphDef version 16; use TensorArrayCloseV3.
 
@@ -3547,7 +3548,7 @@ class TensorArrayClose(NoOutputOp):
 
 
 class TensorArrayCloseV2(NoOutputOp):
-    """The `TensorArrayCloseV2` op."""
+    """The op `TensorArrayCloseV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayCloseV2"
@@ -3559,7 +3560,7 @@ class TensorArrayCloseV2(NoOutputOp):
     def create(
         scope: Scope, handle: OperandLike[String], *, name: str | None = None
     ) -> TensorArrayCloseV2:
-        """Adds a `TensorArrayCloseV2` op.
+        """Builds the op `TensorArrayCloseV2`.
 
         Removed in GraphDef version 26; use TensorArrayCloseV3.
 
@@ -3577,7 +3578,7 @@ class TensorArrayCloseV2(NoOutputOp):
 
 
 class TensorArrayCloseV3(NoOutputOp):
-    """The `TensorArrayCloseV3` op."""
+    """The op `TensorArrayCloseV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayCloseV3"
@@ -3586,7 +3587,7 @@ class TensorArrayCloseV3(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> TensorArrayCloseV3:
-        """Adds a stateful `TensorArrayCloseV3` op.
+        """Builds the stateful op `TensorArrayCloseV3`.
 
         Args:
             handle: A tensor of resource.
@@ -3602,7 +3603,7 @@ class TensorArrayCloseV3(NoOutputOp):
 
 
 class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
-    """The `TensorArrayConcat` op."""
+    """The op `TensorArrayConcat`."""
 
     OP_NAME = "TensorArrayConcat"
 
@@ -3617,7 +3618,7 @@ class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcat[Dtype_Any]:
-        """Adds a `TensorArrayConcat` op.
+        """Builds the op `TensorArrayConcat`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -3625,7 +3626,7 @@ class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
             handle: A mutable tensor of string.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape_except0: A shape.
+            element_shape_except0: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -3655,7 +3656,7 @@ class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
-    """The `TensorArrayConcatV2` op."""
+    """The op `TensorArrayConcatV2`."""
 
     OP_NAME = "TensorArrayConcatV2"
 
@@ -3669,13 +3670,13 @@ class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV2[Dtype_Any]:
-        """Adds a `TensorArrayConcatV2` op.
+        """Builds the op `TensorArrayConcatV2`.
 
         Args:
             handle: A tensor of string.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape_except0: A shape.
+            element_shape_except0: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -3705,7 +3706,7 @@ class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
-    """The `TensorArrayConcatV3` op."""
+    """The op `TensorArrayConcatV3`."""
 
     OP_NAME = "TensorArrayConcatV3"
 
@@ -3719,13 +3720,13 @@ class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV3[Dtype_Any]:
-        """Adds a stateful `TensorArrayConcatV3` op.
+        """Builds the stateful op `TensorArrayConcatV3`.
 
         Args:
             handle: A tensor of resource.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape_except0: A shape.
+            element_shape_except0: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -3755,7 +3756,7 @@ class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorArrayGather(OperandOp[D]):
-    """The `TensorArrayGather` op."""
+    """The op `TensorArrayGather`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGather"
@@ -3774,7 +3775,7 @@ class TensorArrayGather(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGather[Dtype_Any]:
-        """Adds a `TensorArrayGather` op.
+        """Builds the op `TensorArrayGather`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -3783,7 +3784,7 @@ class TensorArrayGather(OperandOp[D]):
             indices: A tensor of int32.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -3808,7 +3809,7 @@ class TensorArrayGather(OperandOp[D]):
 
 
 class TensorArrayGatherV2(OperandOp[D]):
-    """The `TensorArrayGatherV2` op."""
+    """The op `TensorArrayGatherV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGatherV2"
@@ -3827,7 +3828,7 @@ class TensorArrayGatherV2(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV2[Dtype_Any]:
-        """Adds a `TensorArrayGatherV2` op.
+        """Builds the op `TensorArrayGatherV2`.
 
         Removed in GraphDef version 26; use TensorArrayGatherV3.
 
@@ -3836,7 +3837,7 @@ class TensorArrayGatherV2(OperandOp[D]):
             indices: A tensor of int32.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -3861,7 +3862,7 @@ class TensorArrayGatherV2(OperandOp[D]):
 
 
 class TensorArrayGatherV3(OperandOp[D]):
-    """The `TensorArrayGatherV3` op."""
+    """The op `TensorArrayGatherV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGatherV3"
@@ -3877,14 +3878,14 @@ class TensorArrayGatherV3(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV3[Dtype_Any]:
-        """Adds a stateful `TensorArrayGatherV3` op.
+        """Builds the stateful op `TensorArrayGatherV3`.
 
         Args:
             handle: A tensor of resource.
             indices: A tensor of int32.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -3909,7 +3910,7 @@ class TensorArrayGatherV3(OperandOp[D]):
 
 
 class TensorArrayGrad(OperandOp[String]):
-    """The `TensorArrayGrad` op."""
+    """The op `TensorArrayGrad`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGrad"
@@ -3924,7 +3925,7 @@ class TensorArrayGrad(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> TensorArrayGrad:
-        """Adds a stateful `TensorArrayGrad` op.
+        """Builds the stateful op `TensorArrayGrad`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -3954,7 +3955,7 @@ class TensorArrayGrad(OperandOp[String]):
 
 
 class TensorArrayGradV2(OperandOp[String]):
-    """The `TensorArrayGradV2` op."""
+    """The op `TensorArrayGradV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGradV2"
@@ -3969,7 +3970,7 @@ class TensorArrayGradV2(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV2:
-        """Adds a stateful `TensorArrayGradV2` op.
+        """Builds the stateful op `TensorArrayGradV2`.
 
         Removed in GraphDef version 26; use TensorArrayGradV3.
 
@@ -3999,7 +4000,7 @@ class TensorArrayGradV2(OperandOp[String]):
 
 
 class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
-    """The `TensorArrayGradV3` op."""
+    """The op `TensorArrayGradV3`."""
 
     OP_NAME = "TensorArrayGradV3"
 
@@ -4012,7 +4013,7 @@ class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV3:
-        """Adds a stateful `TensorArrayGradV3` op.
+        """Builds the stateful op `TensorArrayGradV3`.
 
         Args:
             handle: A tensor of resource.
@@ -4046,7 +4047,7 @@ class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
 
 
 class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
-    """The `TensorArrayGradWithShape` op."""
+    """The op `TensorArrayGradWithShape`."""
 
     OP_NAME = "TensorArrayGradWithShape"
 
@@ -4060,7 +4061,7 @@ class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> TensorArrayGradWithShape:
-        """Adds a stateful `TensorArrayGradWithShape` op.
+        """Builds the stateful op `TensorArrayGradWithShape`.
 
         Args:
             handle: A tensor of resource.
@@ -4098,7 +4099,7 @@ class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
 
 
 class TensorArrayPack(OperandOp[D]):
-    """The `TensorArrayPack` op."""
+    """The op `TensorArrayPack`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayPack"
@@ -4116,7 +4117,7 @@ class TensorArrayPack(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayPack[Dtype_Any]:
-        """Adds a `TensorArrayPack` op.
+        """Builds the op `TensorArrayPack`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -4124,7 +4125,7 @@ class TensorArrayPack(OperandOp[D]):
             handle: A mutable tensor of string.
             flow_in: A tensor of float32.
             dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -4148,7 +4149,7 @@ class TensorArrayPack(OperandOp[D]):
 
 
 class TensorArrayRead(OperandOp[D]):
-    """The `TensorArrayRead` op."""
+    """The op `TensorArrayRead`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayRead"
@@ -4164,7 +4165,7 @@ class TensorArrayRead(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorArrayRead[Dtype_Any]:
-        """Adds a `TensorArrayRead` op.
+        """Builds the op `TensorArrayRead`.
 
         Removed in GraphDef version 16; use TensorArrayReadV3.
 
@@ -4196,7 +4197,7 @@ class TensorArrayRead(OperandOp[D]):
 
 
 class TensorArrayReadV2(OperandOp[D]):
-    """The `TensorArrayReadV2` op."""
+    """The op `TensorArrayReadV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayReadV2"
@@ -4212,7 +4213,7 @@ class TensorArrayReadV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV2[Dtype_Any]:
-        """Adds a `TensorArrayReadV2` op.
+        """Builds the op `TensorArrayReadV2`.
 
         Removed in GraphDef version 26; use TensorArrayReadV3.
 
@@ -4244,7 +4245,7 @@ class TensorArrayReadV2(OperandOp[D]):
 
 
 class TensorArrayReadV3(OperandOp[D]):
-    """The `TensorArrayReadV3` op."""
+    """The op `TensorArrayReadV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayReadV3"
@@ -4259,7 +4260,7 @@ class TensorArrayReadV3(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV3[Dtype_Any]:
-        """Adds a stateful `TensorArrayReadV3` op.
+        """Builds the stateful op `TensorArrayReadV3`.
 
         Args:
             handle: A tensor of resource.
@@ -4289,7 +4290,7 @@ class TensorArrayReadV3(OperandOp[D]):
 
 
 class TensorArrayScatter(OperandOp[Float32]):
-    """The `TensorArrayScatter` op."""
+    """The op `TensorArrayScatter`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatter"
@@ -4305,7 +4306,7 @@ class TensorArrayScatter(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayScatter:
-        """Adds a `TensorArrayScatter` op.
+        """Builds the op `TensorArrayScatter`.
 
         Removed in GraphDef version 19; use TensorArrayGradV3.
 
@@ -4340,7 +4341,7 @@ class TensorArrayScatter(OperandOp[Float32]):
 
 
 class TensorArrayScatterV2(OperandOp[Float32]):
-    """The `TensorArrayScatterV2` op."""
+    """The op `TensorArrayScatterV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatterV2"
@@ -4358,7 +4359,7 @@ class TensorArrayScatterV2(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV2:
-        """Adds a `TensorArrayScatterV2` op.
+        """Builds the op `TensorArrayScatterV2`.
 
         Removed in GraphDef version 26; use TensorArrayScatterV3.
 
@@ -4393,7 +4394,7 @@ class TensorArrayScatterV2(OperandOp[Float32]):
 
 
 class TensorArrayScatterV3(OperandOp[Float32]):
-    """The `TensorArrayScatterV3` op."""
+    """The op `TensorArrayScatterV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatterV3"
@@ -4408,7 +4409,7 @@ class TensorArrayScatterV3(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV3:
-        """Adds a stateful `TensorArrayScatterV3` op.
+        """Builds the stateful op `TensorArrayScatterV3`.
 
         Args:
             handle: A tensor of resource.
@@ -4441,7 +4442,7 @@ class TensorArrayScatterV3(OperandOp[Float32]):
 
 
 class TensorArraySize(OperandOp[Int32]):
-    """The `TensorArraySize` op."""
+    """The op `TensorArraySize`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySize"
@@ -4455,7 +4456,7 @@ class TensorArraySize(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> TensorArraySize:
-        """Adds a `TensorArraySize` op.
+        """Builds the op `TensorArraySize`.
 
         Removed in GraphDef version 16; use TensorArraySizeV3.
 
@@ -4483,7 +4484,7 @@ class TensorArraySize(OperandOp[Int32]):
 
 
 class TensorArraySizeV2(OperandOp[Int32]):
-    """The `TensorArraySizeV2` op."""
+    """The op `TensorArraySizeV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySizeV2"
@@ -4497,7 +4498,7 @@ class TensorArraySizeV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV2:
-        """Adds a `TensorArraySizeV2` op.
+        """Builds the op `TensorArraySizeV2`.
 
         Removed in GraphDef version 26; use TensorArraySizeV3.
 
@@ -4525,7 +4526,7 @@ class TensorArraySizeV2(OperandOp[Int32]):
 
 
 class TensorArraySizeV3(OperandOp[Int32]):
-    """The `TensorArraySizeV3` op."""
+    """The op `TensorArraySizeV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySizeV3"
@@ -4538,7 +4539,7 @@ class TensorArraySizeV3(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV3:
-        """Adds a stateful `TensorArraySizeV3` op.
+        """Builds the stateful op `TensorArraySizeV3`.
 
         Args:
             handle: A tensor of resource.
@@ -4564,7 +4565,7 @@ class TensorArraySizeV3(OperandOp[Int32]):
 
 
 class TensorArraySplit(OperandOp[Float32]):
-    """The `TensorArraySplit` op."""
+    """The op `TensorArraySplit`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySplit"
@@ -4582,7 +4583,7 @@ class TensorArraySplit(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArraySplit:
-        """Adds a `TensorArraySplit` op.
+        """Builds the op `TensorArraySplit`.
 
         Removed in GraphDef version 16; use TensorArraySplitV3.
 
@@ -4617,7 +4618,7 @@ class TensorArraySplit(OperandOp[Float32]):
 
 
 class TensorArraySplitV2(OperandOp[Float32]):
-    """The `TensorArraySplitV2` op."""
+    """The op `TensorArraySplitV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySplitV2"
@@ -4635,7 +4636,7 @@ class TensorArraySplitV2(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV2:
-        """Adds a `TensorArraySplitV2` op.
+        """Builds the op `TensorArraySplitV2`.
 
         Removed in GraphDef version 26; use TensorArraySplitV3.
 
@@ -4670,7 +4671,7 @@ class TensorArraySplitV2(OperandOp[Float32]):
 
 
 class TensorArraySplitV3(OperandOp[Float32]):
-    """The `TensorArraySplitV3` op."""
+    """The op `TensorArraySplitV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySplitV3"
@@ -4685,7 +4686,7 @@ class TensorArraySplitV3(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV3:
-        """Adds a stateful `TensorArraySplitV3` op.
+        """Builds the stateful op `TensorArraySplitV3`.
 
         Args:
             handle: A tensor of resource.
@@ -4718,7 +4719,7 @@ class TensorArraySplitV3(OperandOp[Float32]):
 
 
 class TensorArrayUnpack(OperandOp[Float32]):
-    """The `TensorArrayUnpack` op."""
+    """The op `TensorArrayUnpack`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayUnpack"
@@ -4735,7 +4736,7 @@ class TensorArrayUnpack(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayUnpack:
-        """Adds a `TensorArrayUnpack` op.
+        """Builds the op `TensorArrayUnpack`.
 
         Removed in GraphDef version 20; use TensorArrayScatterV3.
 
@@ -4768,7 +4769,7 @@ class TensorArrayUnpack(OperandOp[Float32]):
 
 
 class TensorArrayV2(OperandOp[String]):
-    """The `TensorArrayV2` op."""
+    """The op `TensorArrayV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayV2"
@@ -4786,17 +4787,17 @@ class TensorArrayV2(OperandOp[String]):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV2:
-        """Adds a stateful `TensorArrayV2` op.
+        """Builds the stateful op `TensorArrayV2`.
 
         Removed in GraphDef version 26; use TensorArrayV3.
 
         Args:
             size: A tensor of int32.
             dtype: A dtype.
-            element_shape: A shape.
-            dynamic_size: A bool.
-            clear_after_read: A bool.
-            tensor_array_name: A string.
+            element_shape: A shape. Default: None, for unknown rank.
+            dynamic_size: A bool. Default: False.
+            clear_after_read: A bool. Default: True.
+            tensor_array_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of string.
@@ -4822,7 +4823,7 @@ class TensorArrayV2(OperandOp[String]):
 
 
 class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
-    """The `TensorArrayV3` op."""
+    """The op `TensorArrayV3`."""
 
     OP_NAME = "TensorArrayV3"
 
@@ -4839,16 +4840,16 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV3:
-        """Adds a stateful `TensorArrayV3` op.
+        """Builds the stateful op `TensorArrayV3`.
 
         Args:
             size: A tensor of int32.
             dtype: A dtype.
-            element_shape: A shape.
-            dynamic_size: A bool.
-            clear_after_read: A bool.
-            identical_element_shapes: A bool.
-            tensor_array_name: A string.
+            element_shape: A shape. Default: None, for unknown rank.
+            dynamic_size: A bool. Default: False.
+            clear_after_read: A bool. Default: True.
+            identical_element_shapes: A bool. Default: False.
+            tensor_array_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -4881,7 +4882,7 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
 
 
 class TensorArrayWrite(OperandOp[Float32]):
-    """The `TensorArrayWrite` op."""
+    """The op `TensorArrayWrite`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayWrite"
@@ -4899,7 +4900,7 @@ class TensorArrayWrite(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayWrite:
-        """Adds a `TensorArrayWrite` op.
+        """Builds the op `TensorArrayWrite`.
 
         Removed in GraphDef version 16; use TensorArrayWriteV3.
 
@@ -4934,7 +4935,7 @@ class TensorArrayWrite(OperandOp[Float32]):
 
 
 class TensorArrayWriteV2(OperandOp[Float32]):
-    """The `TensorArrayWriteV2` op."""
+    """The op `TensorArrayWriteV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayWriteV2"
@@ -4952,7 +4953,7 @@ class TensorArrayWriteV2(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV2:
-        """Adds a `TensorArrayWriteV2` op.
+        """Builds the op `TensorArrayWriteV2`.
 
         Removed in GraphDef version 26; use TensorArrayWriteV3.
 
@@ -4987,7 +4988,7 @@ class TensorArrayWriteV2(OperandOp[Float32]):
 
 
 class TensorArrayWriteV3(OperandOp[Float32]):
-    """The `TensorArrayWriteV3` op."""
+    """The op `TensorArrayWriteV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayWriteV3"
@@ -5002,7 +5003,7 @@ class TensorArrayWriteV3(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV3:
-        """Adds a stateful `TensorArrayWriteV3` op.
+        """Builds the stateful op `TensorArrayWriteV3`.
 
         Args:
             handle: A tensor of resource.
@@ -5035,7 +5036,7 @@ class TensorArrayWriteV3(OperandOp[Float32]):
 
 
 class Unstage(ListOp[Any]):
-    """The `Unstage` op."""
+    """The op `Unstage`."""
 
     OP_NAME = "Unstage"
 
@@ -5050,14 +5051,14 @@ class Unstage(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unstage:
-        """Adds a stateful `Unstage` op.
+        """Builds the stateful op `Unstage`.
 
         Args:
             dtypes: A list of dtypes, at least 1.
-            capacity: An int, at least 0.
-            memory_limit: An int, at least 0.
-            container: A string.
-            shared_name: A string.
+            capacity: An int, at least 0. Default: 0.
+            memory_limit: An int, at least 0. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.

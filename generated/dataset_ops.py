@@ -22,6 +22,7 @@ from opsmith.core.bindings import (
     Scope,
     ShapeLike,
     String,
+    TensorLike,
     TupleOp,
     UInt64,
     Variant,
@@ -34,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AnonymousIterator(OperandOp[Resource]):
-    """The `AnonymousIterator` op."""
+    """The op `AnonymousIterator`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousIterator"
@@ -47,7 +48,7 @@ class AnonymousIterator(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousIterator:
-        """Adds a stateful `AnonymousIterator` op.
+        """Builds the stateful op `AnonymousIterator`.
 
         Args:
             output_types: A list of dtypes, at least 1.
@@ -73,7 +74,7 @@ class AnonymousIterator(OperandOp[Resource]):
 
 
 class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
-    """The `AnonymousIteratorV2` op."""
+    """The op `AnonymousIteratorV2`."""
 
     OP_NAME = "AnonymousIteratorV2"
 
@@ -85,7 +86,7 @@ class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV2:
-        """Adds a stateful `AnonymousIteratorV2` op.
+        """Builds the stateful op `AnonymousIteratorV2`.
 
         Args:
             output_types: A list of dtypes, at least 1.
@@ -117,7 +118,7 @@ class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousIteratorV3(OperandOp[Resource]):
-    """The `AnonymousIteratorV3` op."""
+    """The op `AnonymousIteratorV3`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousIteratorV3"
@@ -130,7 +131,7 @@ class AnonymousIteratorV3(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV3:
-        """Adds a stateful `AnonymousIteratorV3` op.
+        """Builds the stateful op `AnonymousIteratorV3`.
 
         Args:
             output_types: A list of dtypes, at least 1.
@@ -156,13 +157,13 @@ class AnonymousIteratorV3(OperandOp[Resource]):
 
 
 class AnonymousMemoryCache(TupleOp[Output[Resource], Output[Variant]]):
-    """The `AnonymousMemoryCache` op."""
+    """The op `AnonymousMemoryCache`."""
 
     OP_NAME = "AnonymousMemoryCache"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> AnonymousMemoryCache:
-        """Adds a stateful `AnonymousMemoryCache` op.
+        """Builds the stateful op `AnonymousMemoryCache`.
 
         Outputs:
             handle: A tensor of resource.
@@ -188,7 +189,7 @@ class AnonymousMemoryCache(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
-    """The `AnonymousMultiDeviceIterator` op."""
+    """The op `AnonymousMultiDeviceIterator`."""
 
     OP_NAME = "AnonymousMultiDeviceIterator"
 
@@ -201,7 +202,7 @@ class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIterator:
-        """Adds a stateful `AnonymousMultiDeviceIterator` op.
+        """Builds the stateful op `AnonymousMultiDeviceIterator`.
 
         Args:
             devices: A list of strings, at least 1.
@@ -237,7 +238,7 @@ class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
-    """The `AnonymousMultiDeviceIteratorV3` op."""
+    """The op `AnonymousMultiDeviceIteratorV3`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMultiDeviceIteratorV3"
@@ -251,7 +252,7 @@ class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIteratorV3:
-        """Adds a stateful `AnonymousMultiDeviceIteratorV3` op.
+        """Builds the stateful op `AnonymousMultiDeviceIteratorV3`.
 
         Args:
             devices: A list of strings, at least 1.
@@ -281,7 +282,7 @@ class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
 
 
 class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
-    """The `AnonymousRandomSeedGenerator` op."""
+    """The op `AnonymousRandomSeedGenerator`."""
 
     OP_NAME = "AnonymousRandomSeedGenerator"
 
@@ -293,7 +294,7 @@ class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousRandomSeedGenerator:
-        """Adds a stateful `AnonymousRandomSeedGenerator` op.
+        """Builds the stateful op `AnonymousRandomSeedGenerator`.
 
         Args:
             seed: A tensor of int64.
@@ -327,7 +328,7 @@ class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
-    """The `AnonymousSeedGenerator` op."""
+    """The op `AnonymousSeedGenerator`."""
 
     OP_NAME = "AnonymousSeedGenerator"
 
@@ -340,7 +341,7 @@ class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousSeedGenerator:
-        """Adds a stateful `AnonymousSeedGenerator` op.
+        """Builds the stateful op `AnonymousSeedGenerator`.
 
         Args:
             seed: A tensor of int64.
@@ -374,7 +375,7 @@ class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class BatchDataset(OperandOp[Variant]):
-    """The `BatchDataset` op."""
+    """The op `BatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "BatchDataset"
@@ -390,14 +391,14 @@ class BatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDataset:
-        """Adds a `BatchDataset` op.
+        """Builds the op `BatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -422,7 +423,7 @@ class BatchDataset(OperandOp[Variant]):
 
 
 class BatchDatasetV2(OperandOp[Variant]):
-    """The `BatchDatasetV2` op."""
+    """The op `BatchDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "BatchDatasetV2"
@@ -440,7 +441,7 @@ class BatchDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDatasetV2:
-        """Adds a `BatchDatasetV2` op.
+        """Builds the op `BatchDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -450,8 +451,8 @@ class BatchDatasetV2(OperandOp[Variant]):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            parallel_copy: A bool.
-            metadata: A string.
+            parallel_copy: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -478,7 +479,7 @@ class BatchDatasetV2(OperandOp[Variant]):
 
 
 class CacheDataset(OperandOp[Variant]):
-    """The `CacheDataset` op."""
+    """The op `CacheDataset`."""
 
     __slots__ = ()
     OP_NAME = "CacheDataset"
@@ -494,14 +495,14 @@ class CacheDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDataset:
-        """Adds a `CacheDataset` op.
+        """Builds the op `CacheDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             filename: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -526,7 +527,7 @@ class CacheDataset(OperandOp[Variant]):
 
 
 class CacheDatasetV2(OperandOp[Variant]):
-    """The `CacheDatasetV2` op."""
+    """The op `CacheDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "CacheDatasetV2"
@@ -543,7 +544,7 @@ class CacheDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDatasetV2:
-        """Adds a stateful `CacheDatasetV2` op.
+        """Builds the stateful op `CacheDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -551,7 +552,7 @@ class CacheDatasetV2(OperandOp[Variant]):
             cache: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -577,7 +578,7 @@ class CacheDatasetV2(OperandOp[Variant]):
 
 
 class ConcatenateDataset(OperandOp[Variant]):
-    """The `ConcatenateDataset` op."""
+    """The op `ConcatenateDataset`."""
 
     __slots__ = ()
     OP_NAME = "ConcatenateDataset"
@@ -593,14 +594,14 @@ class ConcatenateDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ConcatenateDataset:
-        """Adds a `ConcatenateDataset` op.
+        """Builds the op `ConcatenateDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             another_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -625,7 +626,7 @@ class ConcatenateDataset(OperandOp[Variant]):
 
 
 class DatasetCardinality(OperandOp[Int64]):
-    """The `DatasetCardinality` op."""
+    """The op `DatasetCardinality`."""
 
     __slots__ = ()
     OP_NAME = "DatasetCardinality"
@@ -638,11 +639,11 @@ class DatasetCardinality(OperandOp[Int64]):
         cardinality_options: str | bytes = "",
         name: str | None = None,
     ) -> DatasetCardinality:
-        """Adds a `DatasetCardinality` op.
+        """Builds the op `DatasetCardinality`.
 
         Args:
             input_dataset: A tensor of variant.
-            cardinality_options: A string.
+            cardinality_options: A string. Default: \"\".
 
         Outputs:
             cardinality: A tensor of int64.
@@ -664,7 +665,7 @@ class DatasetCardinality(OperandOp[Int64]):
 
 
 class DatasetFingerprint(OperandOp[UInt64]):
-    """The `DatasetFingerprint` op."""
+    """The op `DatasetFingerprint`."""
 
     __slots__ = ()
     OP_NAME = "DatasetFingerprint"
@@ -673,7 +674,7 @@ class DatasetFingerprint(OperandOp[UInt64]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> DatasetFingerprint:
-        """Adds a `DatasetFingerprint` op.
+        """Builds the op `DatasetFingerprint`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -697,7 +698,7 @@ class DatasetFingerprint(OperandOp[UInt64]):
 
 
 class DatasetToGraph(OperandOp[String]):
-    """The `DatasetToGraph` op."""
+    """The op `DatasetToGraph`."""
 
     __slots__ = ()
     OP_NAME = "DatasetToGraph"
@@ -712,13 +713,13 @@ class DatasetToGraph(OperandOp[String]):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraph:
-        """Adds a `DatasetToGraph` op.
+        """Builds the op `DatasetToGraph`.
 
         Args:
             input_dataset: A tensor of variant.
-            stateful_whitelist: A list of strings.
-            allow_stateful: A bool.
-            strip_device_assignment: A bool.
+            stateful_whitelist: A list of strings. Default: ().
+            allow_stateful: A bool. Default: False.
+            strip_device_assignment: A bool. Default: False.
 
         Outputs:
             graph: A tensor of string.
@@ -742,7 +743,7 @@ class DatasetToGraph(OperandOp[String]):
 
 
 class DatasetToGraphV2(OperandOp[String]):
-    """The `DatasetToGraphV2` op."""
+    """The op `DatasetToGraphV2`."""
 
     __slots__ = ()
     OP_NAME = "DatasetToGraphV2"
@@ -756,12 +757,12 @@ class DatasetToGraphV2(OperandOp[String]):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraphV2:
-        """Adds a `DatasetToGraphV2` op.
+        """Builds the op `DatasetToGraphV2`.
 
         Args:
             input_dataset: A tensor of variant.
-            external_state_policy: An int.
-            strip_device_assignment: A bool.
+            external_state_policy: An int. Default: 0.
+            strip_device_assignment: A bool. Default: False.
 
         Outputs:
             graph: A tensor of string.
@@ -784,7 +785,7 @@ class DatasetToGraphV2(OperandOp[String]):
 
 
 class DatasetToSingleElement(ListOp[Any]):
-    """The `DatasetToSingleElement` op."""
+    """The op `DatasetToSingleElement`."""
 
     OP_NAME = "DatasetToSingleElement"
 
@@ -798,13 +799,13 @@ class DatasetToSingleElement(ListOp[Any]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DatasetToSingleElement:
-        """Adds a stateful `DatasetToSingleElement` op.
+        """Builds the stateful op `DatasetToSingleElement`.
 
         Args:
             dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -828,7 +829,7 @@ class DatasetToSingleElement(ListOp[Any]):
 
 
 class DeleteIterator(NoOutputOp):
-    """The `DeleteIterator` op."""
+    """The op `DeleteIterator`."""
 
     __slots__ = ()
     OP_NAME = "DeleteIterator"
@@ -841,7 +842,7 @@ class DeleteIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteIterator:
-        """Adds a stateful `DeleteIterator` op.
+        """Builds the stateful op `DeleteIterator`.
 
         Args:
             handle: A tensor of resource.
@@ -859,7 +860,7 @@ class DeleteIterator(NoOutputOp):
 
 
 class DeleteMemoryCache(NoOutputOp):
-    """The `DeleteMemoryCache` op."""
+    """The op `DeleteMemoryCache`."""
 
     __slots__ = ()
     OP_NAME = "DeleteMemoryCache"
@@ -872,7 +873,7 @@ class DeleteMemoryCache(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteMemoryCache:
-        """Adds a stateful `DeleteMemoryCache` op.
+        """Builds the stateful op `DeleteMemoryCache`.
 
         Args:
             handle: A tensor of resource.
@@ -890,7 +891,7 @@ class DeleteMemoryCache(NoOutputOp):
 
 
 class DeleteMultiDeviceIterator(NoOutputOp):
-    """The `DeleteMultiDeviceIterator` op."""
+    """The op `DeleteMultiDeviceIterator`."""
 
     __slots__ = ()
     OP_NAME = "DeleteMultiDeviceIterator"
@@ -904,7 +905,7 @@ class DeleteMultiDeviceIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteMultiDeviceIterator:
-        """Adds a stateful `DeleteMultiDeviceIterator` op.
+        """Builds the stateful op `DeleteMultiDeviceIterator`.
 
         Args:
             multi_device_iterator: A tensor of resource.
@@ -926,7 +927,7 @@ class DeleteMultiDeviceIterator(NoOutputOp):
 
 
 class DeleteRandomSeedGenerator(NoOutputOp):
-    """The `DeleteRandomSeedGenerator` op."""
+    """The op `DeleteRandomSeedGenerator`."""
 
     __slots__ = ()
     OP_NAME = "DeleteRandomSeedGenerator"
@@ -939,7 +940,7 @@ class DeleteRandomSeedGenerator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteRandomSeedGenerator:
-        """Adds a stateful `DeleteRandomSeedGenerator` op.
+        """Builds the stateful op `DeleteRandomSeedGenerator`.
 
         Args:
             handle: A tensor of resource.
@@ -959,7 +960,7 @@ class DeleteRandomSeedGenerator(NoOutputOp):
 
 
 class DeleteSeedGenerator(NoOutputOp):
-    """The `DeleteSeedGenerator` op."""
+    """The op `DeleteSeedGenerator`."""
 
     __slots__ = ()
     OP_NAME = "DeleteSeedGenerator"
@@ -972,7 +973,7 @@ class DeleteSeedGenerator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteSeedGenerator:
-        """Adds a stateful `DeleteSeedGenerator` op.
+        """Builds the stateful op `DeleteSeedGenerator`.
 
         Args:
             handle: A tensor of resource.
@@ -990,7 +991,7 @@ class DeleteSeedGenerator(NoOutputOp):
 
 
 class DeserializeIterator(NoOutputOp):
-    """The `DeserializeIterator` op."""
+    """The op `DeserializeIterator`."""
 
     __slots__ = ()
     OP_NAME = "DeserializeIterator"
@@ -1003,7 +1004,7 @@ class DeserializeIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeserializeIterator:
-        """Adds a stateful `DeserializeIterator` op.
+        """Builds the stateful op `DeserializeIterator`.
 
         Args:
             resource_handle: A tensor of resource.
@@ -1021,14 +1022,14 @@ class DeserializeIterator(NoOutputOp):
 
 
 class DummyMemoryCache(OperandOp[Resource]):
-    """The `DummyMemoryCache` op."""
+    """The op `DummyMemoryCache`."""
 
     __slots__ = ()
     OP_NAME = "DummyMemoryCache"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummyMemoryCache:
-        """Adds a stateful `DummyMemoryCache` op.
+        """Builds the stateful op `DummyMemoryCache`.
 
         Outputs:
             handle: A tensor of resource.
@@ -1048,14 +1049,14 @@ class DummyMemoryCache(OperandOp[Resource]):
 
 
 class DummySeedGenerator(OperandOp[Resource]):
-    """The `DummySeedGenerator` op."""
+    """The op `DummySeedGenerator`."""
 
     __slots__ = ()
     OP_NAME = "DummySeedGenerator"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummySeedGenerator:
-        """Adds a stateful `DummySeedGenerator` op.
+        """Builds the stateful op `DummySeedGenerator`.
 
         Outputs:
             handle: A tensor of resource.
@@ -1075,7 +1076,7 @@ class DummySeedGenerator(OperandOp[Resource]):
 
 
 class FilterByLastComponentDataset(OperandOp[Variant]):
-    """The `FilterByLastComponentDataset` op."""
+    """The op `FilterByLastComponentDataset`."""
 
     __slots__ = ()
     OP_NAME = "FilterByLastComponentDataset"
@@ -1089,7 +1090,7 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> FilterByLastComponentDataset:
-        """Adds a `FilterByLastComponentDataset` op.
+        """Builds the op `FilterByLastComponentDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1119,7 +1120,7 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
 
 
 class FilterDataset(OperandOp[Variant]):
-    """The `FilterDataset` op."""
+    """The op `FilterDataset`."""
 
     __slots__ = ()
     OP_NAME = "FilterDataset"
@@ -1128,7 +1129,7 @@ class FilterDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -1136,7 +1137,7 @@ class FilterDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FilterDataset:
-        """Adds a `FilterDataset` op.
+        """Builds the op `FilterDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1146,7 +1147,7 @@ class FilterDataset(OperandOp[Variant]):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -1175,7 +1176,7 @@ class FilterDataset(OperandOp[Variant]):
 
 
 class FinalizeDataset(OperandOp[Variant]):
-    """The `FinalizeDataset` op."""
+    """The op `FinalizeDataset`."""
 
     __slots__ = ()
     OP_NAME = "FinalizeDataset"
@@ -1190,13 +1191,13 @@ class FinalizeDataset(OperandOp[Variant]):
         has_captured_ref: bool = False,
         name: str | None = None,
     ) -> FinalizeDataset:
-        """Adds a `FinalizeDataset` op.
+        """Builds the op `FinalizeDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            has_captured_ref: A bool.
+            has_captured_ref: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -1220,7 +1221,7 @@ class FinalizeDataset(OperandOp[Variant]):
 
 
 class FixedLengthRecordDataset(OperandOp[Variant]):
-    """The `FixedLengthRecordDataset` op."""
+    """The op `FixedLengthRecordDataset`."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordDataset"
@@ -1237,7 +1238,7 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDataset:
-        """Adds a stateful `FixedLengthRecordDataset` op.
+        """Builds the stateful op `FixedLengthRecordDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -1245,7 +1246,7 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
             record_bytes: A tensor of int64.
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -1273,7 +1274,7 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
 
 
 class FixedLengthRecordDatasetV2(OperandOp[Variant]):
-    """The `FixedLengthRecordDatasetV2` op."""
+    """The op `FixedLengthRecordDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordDatasetV2"
@@ -1291,7 +1292,7 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDatasetV2:
-        """Adds a stateful `FixedLengthRecordDatasetV2` op.
+        """Builds the stateful op `FixedLengthRecordDatasetV2`.
 
         Args:
             filenames: A tensor of string.
@@ -1300,7 +1301,7 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
             compression_type: A tensor of string.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -1329,7 +1330,7 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
 
 
 class FlatMapDataset(OperandOp[Variant]):
-    """The `FlatMapDataset` op."""
+    """The op `FlatMapDataset`."""
 
     __slots__ = ()
     OP_NAME = "FlatMapDataset"
@@ -1338,7 +1339,7 @@ class FlatMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -1346,7 +1347,7 @@ class FlatMapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FlatMapDataset:
-        """Adds a `FlatMapDataset` op.
+        """Builds the op `FlatMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1354,7 +1355,7 @@ class FlatMapDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -1383,7 +1384,7 @@ class FlatMapDataset(OperandOp[Variant]):
 
 
 class GeneratorDataset(OperandOp[Variant]):
-    """The `GeneratorDataset` op."""
+    """The op `GeneratorDataset`."""
 
     __slots__ = ()
     OP_NAME = "GeneratorDataset"
@@ -1391,9 +1392,9 @@ class GeneratorDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        init_func_other_args: Sequence[OperandLike[Any]],
-        next_func_other_args: Sequence[OperandLike[Any]],
-        finalize_func_other_args: Sequence[OperandLike[Any]],
+        init_func_other_args: Sequence[Operand[Any] | TensorLike],
+        next_func_other_args: Sequence[Operand[Any] | TensorLike],
+        finalize_func_other_args: Sequence[Operand[Any] | TensorLike],
         init_func: FunctionRef | Callable[..., object],
         next_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
@@ -1403,7 +1404,7 @@ class GeneratorDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GeneratorDataset:
-        """Adds a stateful `GeneratorDataset` op.
+        """Builds the stateful op `GeneratorDataset`.
 
         Args:
             init_func_other_args: A list of tensors of dtypes `Tinit_func_args`.
@@ -1414,7 +1415,7 @@ class GeneratorDataset(OperandOp[Variant]):
             finalize_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -1448,7 +1449,7 @@ class GeneratorDataset(OperandOp[Variant]):
 
 
 class GetOptions(OperandOp[String]):
-    """The `GetOptions` op."""
+    """The op `GetOptions`."""
 
     __slots__ = ()
     OP_NAME = "GetOptions"
@@ -1457,7 +1458,7 @@ class GetOptions(OperandOp[String]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> GetOptions:
-        """Adds a `GetOptions` op.
+        """Builds the op `GetOptions`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1481,7 +1482,7 @@ class GetOptions(OperandOp[String]):
 
 
 class InterleaveDataset(OperandOp[Variant]):
-    """The `InterleaveDataset` op."""
+    """The op `InterleaveDataset`."""
 
     __slots__ = ()
     OP_NAME = "InterleaveDataset"
@@ -1490,7 +1491,7 @@ class InterleaveDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
@@ -1500,7 +1501,7 @@ class InterleaveDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> InterleaveDataset:
-        """Adds an `InterleaveDataset` op.
+        """Builds the op `InterleaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1510,7 +1511,7 @@ class InterleaveDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -1541,7 +1542,7 @@ class InterleaveDataset(OperandOp[Variant]):
 
 
 class Iterator(OperandOp[Resource]):
-    """The `Iterator` op."""
+    """The op `Iterator`."""
 
     __slots__ = ()
     OP_NAME = "Iterator"
@@ -1556,7 +1557,7 @@ class Iterator(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> Iterator:
-        """Adds a stateful `Iterator` op.
+        """Builds the stateful op `Iterator`.
 
         Args:
             shared_name: A string.
@@ -1586,7 +1587,7 @@ class Iterator(OperandOp[Resource]):
 
 
 class IteratorFromStringHandle(OperandOp[Resource]):
-    """The `IteratorFromStringHandle` op."""
+    """The op `IteratorFromStringHandle`."""
 
     __slots__ = ()
     OP_NAME = "IteratorFromStringHandle"
@@ -1600,12 +1601,12 @@ class IteratorFromStringHandle(OperandOp[Resource]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandle:
-        """Adds a stateful `IteratorFromStringHandle` op.
+        """Builds the stateful op `IteratorFromStringHandle`.
 
         Args:
             string_handle: A tensor of string.
-            output_types: A list of dtypes.
-            output_shapes: A list of shapes.
+            output_types: A list of dtypes. Default: ().
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -1630,7 +1631,7 @@ class IteratorFromStringHandle(OperandOp[Resource]):
 
 
 class IteratorFromStringHandleV2(OperandOp[Resource]):
-    """The `IteratorFromStringHandleV2` op."""
+    """The op `IteratorFromStringHandleV2`."""
 
     __slots__ = ()
     OP_NAME = "IteratorFromStringHandleV2"
@@ -1644,12 +1645,12 @@ class IteratorFromStringHandleV2(OperandOp[Resource]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandleV2:
-        """Adds a stateful `IteratorFromStringHandleV2` op.
+        """Builds the stateful op `IteratorFromStringHandleV2`.
 
         Args:
             string_handle: A tensor of string.
-            output_types: A list of dtypes.
-            output_shapes: A list of shapes.
+            output_types: A list of dtypes. Default: ().
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -1674,7 +1675,7 @@ class IteratorFromStringHandleV2(OperandOp[Resource]):
 
 
 class IteratorGetNext(ListOp[Any]):
-    """The `IteratorGetNext` op."""
+    """The op `IteratorGetNext`."""
 
     OP_NAME = "IteratorGetNext"
 
@@ -1687,7 +1688,7 @@ class IteratorGetNext(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> IteratorGetNext:
-        """Adds a stateful `IteratorGetNext` op.
+        """Builds the stateful op `IteratorGetNext`.
 
         Args:
             iterator: A tensor of resource.
@@ -1717,7 +1718,7 @@ class IteratorGetNext(ListOp[Any]):
 
 
 class IteratorGetNextAsOptional(OperandOp[Variant]):
-    """The `IteratorGetNextAsOptional` op."""
+    """The op `IteratorGetNextAsOptional`."""
 
     __slots__ = ()
     OP_NAME = "IteratorGetNextAsOptional"
@@ -1731,7 +1732,7 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> IteratorGetNextAsOptional:
-        """Adds a stateful `IteratorGetNextAsOptional` op.
+        """Builds the stateful op `IteratorGetNextAsOptional`.
 
         Args:
             iterator: A tensor of resource.
@@ -1761,7 +1762,7 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
 
 
 class IteratorGetNextSync(ListOp[Any]):
-    """The `IteratorGetNextSync` op."""
+    """The op `IteratorGetNextSync`."""
 
     OP_NAME = "IteratorGetNextSync"
 
@@ -1774,7 +1775,7 @@ class IteratorGetNextSync(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> IteratorGetNextSync:
-        """Adds a stateful `IteratorGetNextSync` op.
+        """Builds the stateful op `IteratorGetNextSync`.
 
         Args:
             iterator: A tensor of resource.
@@ -1802,7 +1803,7 @@ class IteratorGetNextSync(ListOp[Any]):
 
 
 class IteratorToStringHandle(OperandOp[String]):
-    """The `IteratorToStringHandle` op."""
+    """The op `IteratorToStringHandle`."""
 
     __slots__ = ()
     OP_NAME = "IteratorToStringHandle"
@@ -1811,7 +1812,7 @@ class IteratorToStringHandle(OperandOp[String]):
     def create(
         scope: Scope, resource_handle: Operand[Resource], *, name: str | None = None
     ) -> IteratorToStringHandle:
-        """Adds a stateful `IteratorToStringHandle` op.
+        """Builds the stateful op `IteratorToStringHandle`.
 
         Args:
             resource_handle: A tensor of resource.
@@ -1835,7 +1836,7 @@ class IteratorToStringHandle(OperandOp[String]):
 
 
 class IteratorV2(OperandOp[Resource]):
-    """The `IteratorV2` op."""
+    """The op `IteratorV2`."""
 
     __slots__ = ()
     OP_NAME = "IteratorV2"
@@ -1850,7 +1851,7 @@ class IteratorV2(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> IteratorV2:
-        """Adds a stateful `IteratorV2` op.
+        """Builds the stateful op `IteratorV2`.
 
         Args:
             shared_name: A string.
@@ -1880,7 +1881,7 @@ class IteratorV2(OperandOp[Resource]):
 
 
 class MakeIterator(NoOutputOp):
-    """The `MakeIterator` op."""
+    """The op `MakeIterator`."""
 
     __slots__ = ()
     OP_NAME = "MakeIterator"
@@ -1893,7 +1894,7 @@ class MakeIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> MakeIterator:
-        """Adds a stateful `MakeIterator` op.
+        """Builds the stateful op `MakeIterator`.
 
         Args:
             dataset: A tensor of variant.
@@ -1911,7 +1912,7 @@ class MakeIterator(NoOutputOp):
 
 
 class MapDataset(OperandOp[Variant]):
-    """The `MapDataset` op."""
+    """The op `MapDataset`."""
 
     __slots__ = ()
     OP_NAME = "MapDataset"
@@ -1920,7 +1921,7 @@ class MapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -1931,7 +1932,7 @@ class MapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapDataset:
-        """Adds a `MapDataset` op.
+        """Builds the op `MapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1941,10 +1942,10 @@ class MapDataset(OperandOp[Variant]):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            use_inter_op_parallelism: A bool.
-            preserve_cardinality: A bool.
-            force_synchronous: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            preserve_cardinality: A bool. Default: False.
+            force_synchronous: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -1976,15 +1977,15 @@ class MapDataset(OperandOp[Variant]):
 
 
 class MapDefun(ListOp[Any]):
-    """The `MapDefun` op."""
+    """The op `MapDefun`."""
 
     OP_NAME = "MapDefun"
 
     @staticmethod
     def create(
         scope: Scope,
-        arguments: Sequence[OperandLike[Any]],
-        captured_inputs: Sequence[OperandLike[Any]],
+        arguments: Sequence[Operand[Any] | TensorLike],
+        captured_inputs: Sequence[Operand[Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         f: FunctionRef | Callable[..., object],
@@ -1992,7 +1993,7 @@ class MapDefun(ListOp[Any]):
         max_intra_op_parallelism: int = 1,
         name: str | None = None,
     ) -> MapDefun:
-        """Adds a `MapDefun` op.
+        """Builds the op `MapDefun`.
 
         Args:
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
@@ -2000,7 +2001,7 @@ class MapDefun(ListOp[Any]):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             f: A function.
-            max_intra_op_parallelism: An int.
+            max_intra_op_parallelism: An int. Default: 1.
 
         Outputs:
             output: A list of tensors of dtypes `output_types`, at least 1.
@@ -2030,7 +2031,7 @@ class MapDefun(ListOp[Any]):
 
 
 class ModelDataset(OperandOp[Variant]):
-    """The `ModelDataset` op."""
+    """The op `ModelDataset`."""
 
     __slots__ = ()
     OP_NAME = "ModelDataset"
@@ -2047,15 +2048,15 @@ class ModelDataset(OperandOp[Variant]):
         ram_budget: int = 0,
         name: str | None = None,
     ) -> ModelDataset:
-        """Adds a `ModelDataset` op.
+        """Builds the op `ModelDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            algorithm: An int.
-            cpu_budget: An int.
-            ram_budget: An int.
+            algorithm: An int. Default: 0.
+            cpu_budget: An int. Default: 0.
+            ram_budget: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -2081,7 +2082,7 @@ class ModelDataset(OperandOp[Variant]):
 
 
 class MultiDeviceIterator(OperandOp[Resource]):
-    """The `MultiDeviceIterator` op."""
+    """The op `MultiDeviceIterator`."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIterator"
@@ -2097,7 +2098,7 @@ class MultiDeviceIterator(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIterator:
-        """Adds a stateful `MultiDeviceIterator` op.
+        """Builds the stateful op `MultiDeviceIterator`.
 
         Args:
             devices: A list of strings, at least 1.
@@ -2129,7 +2130,7 @@ class MultiDeviceIterator(OperandOp[Resource]):
 
 
 class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
-    """The `MultiDeviceIteratorFromStringHandle` op."""
+    """The op `MultiDeviceIteratorFromStringHandle`."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorFromStringHandle"
@@ -2143,12 +2144,12 @@ class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> MultiDeviceIteratorFromStringHandle:
-        """Adds a stateful `MultiDeviceIteratorFromStringHandle` op.
+        """Builds the stateful op `MultiDeviceIteratorFromStringHandle`.
 
         Args:
             string_handle: A tensor of string.
-            output_types: A list of dtypes.
-            output_shapes: A list of shapes.
+            output_types: A list of dtypes. Default: ().
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             multi_device_iterator: A tensor of resource.
@@ -2173,7 +2174,7 @@ class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
 
 
 class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
-    """The `MultiDeviceIteratorGetNextFromShard` op."""
+    """The op `MultiDeviceIteratorGetNextFromShard`."""
 
     OP_NAME = "MultiDeviceIteratorGetNextFromShard"
 
@@ -2188,7 +2189,7 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorGetNextFromShard:
-        """Adds a stateful `MultiDeviceIteratorGetNextFromShard` op.
+        """Builds the stateful op `MultiDeviceIteratorGetNextFromShard`.
 
         Args:
             multi_device_iterator: A tensor of resource.
@@ -2222,7 +2223,7 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
 
 
 class MultiDeviceIteratorInit(OperandOp[Int64]):
-    """The `MultiDeviceIteratorInit` op."""
+    """The op `MultiDeviceIteratorInit`."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorInit"
@@ -2236,7 +2237,7 @@ class MultiDeviceIteratorInit(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorInit:
-        """Adds a stateful `MultiDeviceIteratorInit` op.
+        """Builds the stateful op `MultiDeviceIteratorInit`.
 
         Args:
             dataset: A tensor of variant.
@@ -2264,7 +2265,7 @@ class MultiDeviceIteratorInit(OperandOp[Int64]):
 
 
 class MultiDeviceIteratorToStringHandle(OperandOp[String]):
-    """The `MultiDeviceIteratorToStringHandle` op."""
+    """The op `MultiDeviceIteratorToStringHandle`."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorToStringHandle"
@@ -2276,7 +2277,7 @@ class MultiDeviceIteratorToStringHandle(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorToStringHandle:
-        """Adds a stateful `MultiDeviceIteratorToStringHandle` op.
+        """Builds the stateful op `MultiDeviceIteratorToStringHandle`.
 
         Args:
             multi_device_iterator: A tensor of resource.
@@ -2302,7 +2303,7 @@ class MultiDeviceIteratorToStringHandle(OperandOp[String]):
 
 
 class OneShotIterator(OperandOp[Resource]):
-    """The `OneShotIterator` op."""
+    """The op `OneShotIterator`."""
 
     __slots__ = ()
     OP_NAME = "OneShotIterator"
@@ -2318,14 +2319,14 @@ class OneShotIterator(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OneShotIterator:
-        """Adds a stateful `OneShotIterator` op.
+        """Builds the stateful op `OneShotIterator`.
 
         Args:
             dataset_factory: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -2350,7 +2351,7 @@ class OneShotIterator(OperandOp[Resource]):
 
 
 class OptimizeDataset(OperandOp[Variant]):
-    """The `OptimizeDataset` op."""
+    """The op `OptimizeDataset`."""
 
     __slots__ = ()
     OP_NAME = "OptimizeDataset"
@@ -2366,14 +2367,14 @@ class OptimizeDataset(OperandOp[Variant]):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDataset:
-        """Adds an `OptimizeDataset` op.
+        """Builds the op `OptimizeDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             optimizations: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            optimization_configs: A list of strings.
+            optimization_configs: A list of strings. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -2398,7 +2399,7 @@ class OptimizeDataset(OperandOp[Variant]):
 
 
 class OptimizeDatasetV2(OperandOp[Variant]):
-    """The `OptimizeDatasetV2` op."""
+    """The op `OptimizeDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "OptimizeDatasetV2"
@@ -2416,7 +2417,7 @@ class OptimizeDatasetV2(OperandOp[Variant]):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDatasetV2:
-        """Adds an `OptimizeDatasetV2` op.
+        """Builds the op `OptimizeDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2425,7 +2426,7 @@ class OptimizeDatasetV2(OperandOp[Variant]):
             optimizations_default: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            optimization_configs: A list of strings.
+            optimization_configs: A list of strings. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -2452,16 +2453,19 @@ class OptimizeDatasetV2(OperandOp[Variant]):
 
 
 class OptionalFromValue(OperandOp[Variant]):
-    """The `OptionalFromValue` op."""
+    """The op `OptionalFromValue`."""
 
     __slots__ = ()
     OP_NAME = "OptionalFromValue"
 
     @staticmethod
     def create(
-        scope: Scope, components: Sequence[OperandLike[Any]], *, name: str | None = None
+        scope: Scope,
+        components: Sequence[Operand[Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> OptionalFromValue:
-        """Adds an `OptionalFromValue` op.
+        """Builds the op `OptionalFromValue`.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
@@ -2488,7 +2492,7 @@ class OptionalFromValue(OperandOp[Variant]):
 
 
 class OptionalGetValue(ListOp[Any]):
-    """The `OptionalGetValue` op."""
+    """The op `OptionalGetValue`."""
 
     OP_NAME = "OptionalGetValue"
 
@@ -2501,7 +2505,7 @@ class OptionalGetValue(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> OptionalGetValue:
-        """Adds an `OptionalGetValue` op.
+        """Builds the op `OptionalGetValue`.
 
         Args:
             optional: A tensor of variant.
@@ -2529,7 +2533,7 @@ class OptionalGetValue(ListOp[Any]):
 
 
 class OptionalHasValue(OperandOp[Bool]):
-    """The `OptionalHasValue` op."""
+    """The op `OptionalHasValue`."""
 
     __slots__ = ()
     OP_NAME = "OptionalHasValue"
@@ -2538,7 +2542,7 @@ class OptionalHasValue(OperandOp[Bool]):
     def create(
         scope: Scope, optional: Operand[Variant], *, name: str | None = None
     ) -> OptionalHasValue:
-        """Adds an `OptionalHasValue` op.
+        """Builds the op `OptionalHasValue`.
 
         Args:
             optional: A tensor of variant.
@@ -2562,14 +2566,14 @@ class OptionalHasValue(OperandOp[Bool]):
 
 
 class OptionalNone(OperandOp[Variant]):
-    """The `OptionalNone` op."""
+    """The op `OptionalNone`."""
 
     __slots__ = ()
     OP_NAME = "OptionalNone"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> OptionalNone:
-        """Adds an `OptionalNone` op.
+        """Builds the op `OptionalNone`.
 
         Outputs:
             optional: A tensor of variant.
@@ -2589,7 +2593,7 @@ class OptionalNone(OperandOp[Variant]):
 
 
 class OptionsDataset(OperandOp[Variant]):
-    """The `OptionsDataset` op."""
+    """The op `OptionsDataset`."""
 
     __slots__ = ()
     OP_NAME = "OptionsDataset"
@@ -2605,14 +2609,14 @@ class OptionsDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> OptionsDataset:
-        """Adds an `OptionsDataset` op.
+        """Builds the op `OptionsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             serialized_options: A string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -2637,7 +2641,7 @@ class OptionsDataset(OperandOp[Variant]):
 
 
 class PaddedBatchDataset(OperandOp[Variant]):
-    """The `PaddedBatchDataset` op."""
+    """The op `PaddedBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "PaddedBatchDataset"
@@ -2647,14 +2651,14 @@ class PaddedBatchDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[OperandLike[Int64]],
-        padding_values: Sequence[OperandLike[Any]],
+        padded_shapes: Sequence[Operand[Int64] | TensorLike],
+        padding_values: Sequence[Operand[Any] | TensorLike],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDataset:
-        """Adds a `PaddedBatchDataset` op.
+        """Builds the op `PaddedBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2662,7 +2666,7 @@ class PaddedBatchDataset(OperandOp[Variant]):
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -2691,7 +2695,7 @@ class PaddedBatchDataset(OperandOp[Variant]):
 
 
 class PaddedBatchDatasetV2(OperandOp[Variant]):
-    """The `PaddedBatchDatasetV2` op."""
+    """The op `PaddedBatchDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "PaddedBatchDatasetV2"
@@ -2701,8 +2705,8 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[OperandLike[Int64]],
-        padding_values: Sequence[OperandLike[Any]],
+        padded_shapes: Sequence[Operand[Int64] | TensorLike],
+        padding_values: Sequence[Operand[Any] | TensorLike],
         drop_remainder: OperandLike[Bool],
         output_shapes: Sequence[ShapeLike | None],
         *,
@@ -2710,7 +2714,7 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDatasetV2:
-        """Adds a `PaddedBatchDatasetV2` op.
+        """Builds the op `PaddedBatchDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2719,8 +2723,8 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             drop_remainder: A tensor of bool.
             output_shapes: A list of shapes, at least 1.
-            parallel_copy: A bool.
-            metadata: A string.
+            parallel_copy: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -2751,7 +2755,7 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
 
 
 class ParallelBatchDataset(OperandOp[Variant]):
-    """The `ParallelBatchDataset` op."""
+    """The op `ParallelBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ParallelBatchDataset"
@@ -2771,7 +2775,7 @@ class ParallelBatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelBatchDataset:
-        """Adds a `ParallelBatchDataset` op.
+        """Builds the op `ParallelBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2780,9 +2784,9 @@ class ParallelBatchDataset(OperandOp[Variant]):
             drop_remainder: A tensor of bool.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            parallel_copy: A bool.
-            deterministic: A string.
-            metadata: A string.
+            parallel_copy: A bool. Default: False.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -2811,7 +2815,7 @@ class ParallelBatchDataset(OperandOp[Variant]):
 
 
 class ParallelFilterDataset(OperandOp[Variant]):
-    """The `ParallelFilterDataset` op."""
+    """The op `ParallelFilterDataset`."""
 
     __slots__ = ()
     OP_NAME = "ParallelFilterDataset"
@@ -2820,7 +2824,7 @@ class ParallelFilterDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
@@ -2830,7 +2834,7 @@ class ParallelFilterDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelFilterDataset:
-        """Adds a `ParallelFilterDataset` op.
+        """Builds the op `ParallelFilterDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2839,8 +2843,8 @@ class ParallelFilterDataset(OperandOp[Variant]):
             predicate: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -2871,7 +2875,7 @@ class ParallelFilterDataset(OperandOp[Variant]):
 
 
 class ParallelInterleaveDatasetV2(OperandOp[Variant]):
-    """The `ParallelInterleaveDatasetV2` op."""
+    """The op `ParallelInterleaveDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV2"
@@ -2880,7 +2884,7 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -2892,7 +2896,7 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV2:
-        """Adds a `ParallelInterleaveDatasetV2` op.
+        """Builds the op `ParallelInterleaveDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2903,8 +2907,8 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            sloppy: A bool.
-            metadata: A string.
+            sloppy: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -2939,7 +2943,7 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
 
 
 class ParallelInterleaveDatasetV3(OperandOp[Variant]):
-    """The `ParallelInterleaveDatasetV3` op."""
+    """The op `ParallelInterleaveDatasetV3`."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV3"
@@ -2948,7 +2952,7 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -2960,7 +2964,7 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV3:
-        """Adds a `ParallelInterleaveDatasetV3` op.
+        """Builds the op `ParallelInterleaveDatasetV3`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2971,8 +2975,8 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3007,7 +3011,7 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
 
 
 class ParallelInterleaveDatasetV4(OperandOp[Variant]):
-    """The `ParallelInterleaveDatasetV4` op."""
+    """The op `ParallelInterleaveDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV4"
@@ -3016,7 +3020,7 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -3030,7 +3034,7 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV4:
-        """Adds a `ParallelInterleaveDatasetV4` op.
+        """Builds the op `ParallelInterleaveDatasetV4`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3043,8 +3047,8 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3081,7 +3085,7 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
 
 
 class ParallelMapDataset(OperandOp[Variant]):
-    """The `ParallelMapDataset` op."""
+    """The op `ParallelMapDataset`."""
 
     __slots__ = ()
     OP_NAME = "ParallelMapDataset"
@@ -3090,7 +3094,7 @@ class ParallelMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         num_parallel_calls: OperandLike[Int32],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
@@ -3102,7 +3106,7 @@ class ParallelMapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDataset:
-        """Adds a `ParallelMapDataset` op.
+        """Builds the op `ParallelMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3111,10 +3115,10 @@ class ParallelMapDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            sloppy: A bool.
-            preserve_cardinality: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            sloppy: A bool. Default: False.
+            preserve_cardinality: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3147,7 +3151,7 @@ class ParallelMapDataset(OperandOp[Variant]):
 
 
 class ParallelMapDatasetV2(OperandOp[Variant]):
-    """The `ParallelMapDatasetV2` op."""
+    """The op `ParallelMapDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ParallelMapDatasetV2"
@@ -3156,7 +3160,7 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
@@ -3169,7 +3173,7 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDatasetV2:
-        """Adds a `ParallelMapDatasetV2` op.
+        """Builds the op `ParallelMapDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3178,11 +3182,11 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            deterministic: A string.
-            preserve_cardinality: A bool.
-            use_unbounded_threadpool: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            deterministic: A string. Default: "default".
+            preserve_cardinality: A bool. Default: False.
+            use_unbounded_threadpool: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3216,7 +3220,7 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
 
 
 class PrefetchDataset(OperandOp[Variant]):
-    """The `PrefetchDataset` op."""
+    """The op `PrefetchDataset`."""
 
     __slots__ = ()
     OP_NAME = "PrefetchDataset"
@@ -3235,17 +3239,17 @@ class PrefetchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PrefetchDataset:
-        """Adds a `PrefetchDataset` op.
+        """Builds the op `PrefetchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            slack_period: An int.
-            legacy_autotune: A bool.
-            buffer_size_min: An int.
-            metadata: A string.
+            slack_period: An int. Default: 0.
+            legacy_autotune: A bool. Default: True.
+            buffer_size_min: An int. Default: 0.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3273,7 +3277,7 @@ class PrefetchDataset(OperandOp[Variant]):
 
 
 class RangeDataset(OperandOp[Variant]):
-    """The `RangeDataset` op."""
+    """The op `RangeDataset`."""
 
     __slots__ = ()
     OP_NAME = "RangeDataset"
@@ -3291,7 +3295,7 @@ class RangeDataset(OperandOp[Variant]):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> RangeDataset:
-        """Adds a stateful `RangeDataset` op.
+        """Builds the stateful op `RangeDataset`.
 
         Args:
             start: A tensor of int64.
@@ -3301,8 +3305,8 @@ class RangeDataset(OperandOp[Variant]):
                 inputs.
             output_shapes: A list of shapes, at least 1. If None, it follows from the
                 inputs.
-            metadata: A string.
-            replicate_on_split: A bool.
+            metadata: A string. Default: \"\".
+            replicate_on_split: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -3329,7 +3333,7 @@ class RangeDataset(OperandOp[Variant]):
 
 
 class ReduceDataset(ListOp[Any]):
-    """The `ReduceDataset` op."""
+    """The op `ReduceDataset`."""
 
     OP_NAME = "ReduceDataset"
 
@@ -3337,8 +3341,8 @@ class ReduceDataset(ListOp[Any]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[OperandLike[Any]],
-        other_arguments: Sequence[OperandLike[Any]],
+        initial_state: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -3347,7 +3351,7 @@ class ReduceDataset(ListOp[Any]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ReduceDataset:
-        """Adds a stateful `ReduceDataset` op.
+        """Builds the stateful op `ReduceDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3356,8 +3360,8 @@ class ReduceDataset(ListOp[Any]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            metadata: A string.
+            use_inter_op_parallelism: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -3389,7 +3393,7 @@ class ReduceDataset(ListOp[Any]):
 
 
 class RepeatDataset(OperandOp[Variant]):
-    """The `RepeatDataset` op."""
+    """The op `RepeatDataset`."""
 
     __slots__ = ()
     OP_NAME = "RepeatDataset"
@@ -3405,14 +3409,14 @@ class RepeatDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RepeatDataset:
-        """Adds a `RepeatDataset` op.
+        """Builds the op `RepeatDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3437,7 +3441,7 @@ class RepeatDataset(OperandOp[Variant]):
 
 
 class RewriteDataset(OperandOp[Variant]):
-    """The `RewriteDataset` op."""
+    """The op `RewriteDataset`."""
 
     __slots__ = ()
     OP_NAME = "RewriteDataset"
@@ -3452,7 +3456,7 @@ class RewriteDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> RewriteDataset:
-        """Adds a `RewriteDataset` op.
+        """Builds the op `RewriteDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3482,7 +3486,7 @@ class RewriteDataset(OperandOp[Variant]):
 
 
 class SerializeIterator(OperandOp[Variant]):
-    """The `SerializeIterator` op."""
+    """The op `SerializeIterator`."""
 
     __slots__ = ()
     OP_NAME = "SerializeIterator"
@@ -3495,11 +3499,11 @@ class SerializeIterator(OperandOp[Variant]):
         external_state_policy: int = 0,
         name: str | None = None,
     ) -> SerializeIterator:
-        """Adds a stateful `SerializeIterator` op.
+        """Builds the stateful op `SerializeIterator`.
 
         Args:
             resource_handle: A tensor of resource.
-            external_state_policy: An int.
+            external_state_policy: An int. Default: 0.
 
         Outputs:
             serialized: A tensor of variant.
@@ -3521,7 +3525,7 @@ class SerializeIterator(OperandOp[Variant]):
 
 
 class ShardDataset(OperandOp[Variant]):
-    """The `ShardDataset` op."""
+    """The op `ShardDataset`."""
 
     __slots__ = ()
     OP_NAME = "ShardDataset"
@@ -3539,7 +3543,7 @@ class ShardDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShardDataset:
-        """Adds a `ShardDataset` op.
+        """Builds the op `ShardDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3547,8 +3551,8 @@ class ShardDataset(OperandOp[Variant]):
             index: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            require_non_empty: A bool.
-            metadata: A string.
+            require_non_empty: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3575,7 +3579,7 @@ class ShardDataset(OperandOp[Variant]):
 
 
 class ShuffleAndRepeatDataset(OperandOp[Variant]):
-    """The `ShuffleAndRepeatDataset` op."""
+    """The op `ShuffleAndRepeatDataset`."""
 
     __slots__ = ()
     OP_NAME = "ShuffleAndRepeatDataset"
@@ -3595,7 +3599,7 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDataset:
-        """Adds a `ShuffleAndRepeatDataset` op.
+        """Builds the op `ShuffleAndRepeatDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3605,8 +3609,8 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3635,7 +3639,7 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
 
 
 class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
-    """The `ShuffleAndRepeatDatasetV2` op."""
+    """The op `ShuffleAndRepeatDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ShuffleAndRepeatDatasetV2"
@@ -3656,7 +3660,7 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDatasetV2:
-        """Adds a stateful `ShuffleAndRepeatDatasetV2` op.
+        """Builds the stateful op `ShuffleAndRepeatDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3667,8 +3671,8 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3700,7 +3704,7 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
 
 
 class ShuffleDataset(OperandOp[Variant]):
-    """The `ShuffleDataset` op."""
+    """The op `ShuffleDataset`."""
 
     __slots__ = ()
     OP_NAME = "ShuffleDataset"
@@ -3719,7 +3723,7 @@ class ShuffleDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDataset:
-        """Adds a `ShuffleDataset` op.
+        """Builds the op `ShuffleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3728,8 +3732,8 @@ class ShuffleDataset(OperandOp[Variant]):
             seed2: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3757,7 +3761,7 @@ class ShuffleDataset(OperandOp[Variant]):
 
 
 class ShuffleDatasetV2(OperandOp[Variant]):
-    """The `ShuffleDatasetV2` op."""
+    """The op `ShuffleDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ShuffleDatasetV2"
@@ -3774,7 +3778,7 @@ class ShuffleDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV2:
-        """Adds a stateful `ShuffleDatasetV2` op.
+        """Builds the stateful op `ShuffleDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3782,7 +3786,7 @@ class ShuffleDatasetV2(OperandOp[Variant]):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3808,7 +3812,7 @@ class ShuffleDatasetV2(OperandOp[Variant]):
 
 
 class ShuffleDatasetV3(OperandOp[Variant]):
-    """The `ShuffleDatasetV3` op."""
+    """The op `ShuffleDatasetV3`."""
 
     __slots__ = ()
     OP_NAME = "ShuffleDatasetV3"
@@ -3828,7 +3832,7 @@ class ShuffleDatasetV3(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV3:
-        """Adds a stateful `ShuffleDatasetV3` op.
+        """Builds the stateful op `ShuffleDatasetV3`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3838,8 +3842,8 @@ class ShuffleDatasetV3(OperandOp[Variant]):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3868,7 +3872,7 @@ class ShuffleDatasetV3(OperandOp[Variant]):
 
 
 class SkipDataset(OperandOp[Variant]):
-    """The `SkipDataset` op."""
+    """The op `SkipDataset`."""
 
     __slots__ = ()
     OP_NAME = "SkipDataset"
@@ -3884,14 +3888,14 @@ class SkipDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SkipDataset:
-        """Adds a `SkipDataset` op.
+        """Builds the op `SkipDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3916,7 +3920,7 @@ class SkipDataset(OperandOp[Variant]):
 
 
 class SparseTensorSliceDataset(OperandOp[Variant]):
-    """The `SparseTensorSliceDataset` op."""
+    """The op `SparseTensorSliceDataset`."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorSliceDataset"
@@ -3930,7 +3934,7 @@ class SparseTensorSliceDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseTensorSliceDataset:
-        """Adds a stateful `SparseTensorSliceDataset` op.
+        """Builds the stateful op `SparseTensorSliceDataset`.
 
         Args:
             indices: A tensor of int64.
@@ -3963,7 +3967,7 @@ class SparseTensorSliceDataset(OperandOp[Variant]):
 
 
 class TFRecordDataset(OperandOp[Variant]):
-    """The `TFRecordDataset` op."""
+    """The op `TFRecordDataset`."""
 
     __slots__ = ()
     OP_NAME = "TFRecordDataset"
@@ -3978,13 +3982,13 @@ class TFRecordDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDataset:
-        """Adds a stateful `TFRecordDataset` op.
+        """Builds the stateful op `TFRecordDataset`.
 
         Args:
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4008,7 +4012,7 @@ class TFRecordDataset(OperandOp[Variant]):
 
 
 class TFRecordDatasetV2(OperandOp[Variant]):
-    """The `TFRecordDatasetV2` op."""
+    """The op `TFRecordDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "TFRecordDatasetV2"
@@ -4024,14 +4028,14 @@ class TFRecordDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDatasetV2:
-        """Adds a stateful `TFRecordDatasetV2` op.
+        """Builds the stateful op `TFRecordDatasetV2`.
 
         Args:
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
             byte_offsets: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4056,7 +4060,7 @@ class TFRecordDatasetV2(OperandOp[Variant]):
 
 
 class TakeDataset(OperandOp[Variant]):
-    """The `TakeDataset` op."""
+    """The op `TakeDataset`."""
 
     __slots__ = ()
     OP_NAME = "TakeDataset"
@@ -4072,14 +4076,14 @@ class TakeDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeDataset:
-        """Adds a `TakeDataset` op.
+        """Builds the op `TakeDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4104,7 +4108,7 @@ class TakeDataset(OperandOp[Variant]):
 
 
 class TensorDataset(OperandOp[Variant]):
-    """The `TensorDataset` op."""
+    """The op `TensorDataset`."""
 
     __slots__ = ()
     OP_NAME = "TensorDataset"
@@ -4112,18 +4116,18 @@ class TensorDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        components: Sequence[OperandLike[Any]],
+        components: Sequence[Operand[Any] | TensorLike],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TensorDataset:
-        """Adds a stateful `TensorDataset` op.
+        """Builds the stateful op `TensorDataset`.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4149,7 +4153,7 @@ class TensorDataset(OperandOp[Variant]):
 
 
 class TensorSliceDataset(OperandOp[Variant]):
-    """The `TensorSliceDataset` op."""
+    """The op `TensorSliceDataset`."""
 
     __slots__ = ()
     OP_NAME = "TensorSliceDataset"
@@ -4157,7 +4161,7 @@ class TensorSliceDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        components: Sequence[OperandLike[Any]],
+        components: Sequence[Operand[Any] | TensorLike],
         output_shapes: Sequence[ShapeLike | None],
         *,
         is_files: bool = False,
@@ -4165,14 +4169,14 @@ class TensorSliceDataset(OperandOp[Variant]):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> TensorSliceDataset:
-        """Adds a stateful `TensorSliceDataset` op.
+        """Builds the stateful op `TensorSliceDataset`.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
             output_shapes: A list of shapes, at least 1.
-            is_files: A bool.
-            metadata: A string.
-            replicate_on_split: A bool.
+            is_files: A bool. Default: False.
+            metadata: A string. Default: \"\".
+            replicate_on_split: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -4200,7 +4204,7 @@ class TensorSliceDataset(OperandOp[Variant]):
 
 
 class TextLineDataset(OperandOp[Variant]):
-    """The `TextLineDataset` op."""
+    """The op `TextLineDataset`."""
 
     __slots__ = ()
     OP_NAME = "TextLineDataset"
@@ -4215,13 +4219,13 @@ class TextLineDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TextLineDataset:
-        """Adds a stateful `TextLineDataset` op.
+        """Builds the stateful op `TextLineDataset`.
 
         Args:
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4245,7 +4249,7 @@ class TextLineDataset(OperandOp[Variant]):
 
 
 class UnwrapDatasetVariant(OperandOp[Variant]):
-    """The `UnwrapDatasetVariant` op."""
+    """The op `UnwrapDatasetVariant`."""
 
     __slots__ = ()
     OP_NAME = "UnwrapDatasetVariant"
@@ -4254,7 +4258,7 @@ class UnwrapDatasetVariant(OperandOp[Variant]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> UnwrapDatasetVariant:
-        """Adds a `UnwrapDatasetVariant` op.
+        """Builds the op `UnwrapDatasetVariant`.
 
         Args:
             input_handle: A tensor of variant.
@@ -4278,7 +4282,7 @@ class UnwrapDatasetVariant(OperandOp[Variant]):
 
 
 class WindowDataset(OperandOp[Variant]):
-    """The `WindowDataset` op."""
+    """The op `WindowDataset`."""
 
     __slots__ = ()
     OP_NAME = "WindowDataset"
@@ -4297,7 +4301,7 @@ class WindowDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WindowDataset:
-        """Adds a `WindowDataset` op.
+        """Builds the op `WindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4307,7 +4311,7 @@ class WindowDataset(OperandOp[Variant]):
             drop_remainder: A tensor of bool.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4335,7 +4339,7 @@ class WindowDataset(OperandOp[Variant]):
 
 
 class WindowOp(OperandOp[Variant]):
-    """The `WindowOp` op."""
+    """The op `WindowOp`."""
 
     __slots__ = ()
     OP_NAME = "WindowOp"
@@ -4343,13 +4347,13 @@ class WindowOp(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> WindowOp:
-        """Adds a `WindowOp` op.
+        """Builds the op `WindowOp`.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
@@ -4380,7 +4384,7 @@ class WindowOp(OperandOp[Variant]):
 
 
 class WrapDatasetVariant(OperandOp[Variant]):
-    """The `WrapDatasetVariant` op."""
+    """The op `WrapDatasetVariant`."""
 
     __slots__ = ()
     OP_NAME = "WrapDatasetVariant"
@@ -4389,7 +4393,7 @@ class WrapDatasetVariant(OperandOp[Variant]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> WrapDatasetVariant:
-        """Adds a `WrapDatasetVariant` op.
+        """Builds the op `WrapDatasetVariant`.
 
         Args:
             input_handle: A tensor of variant.
@@ -4413,7 +4417,7 @@ class WrapDatasetVariant(OperandOp[Variant]):
 
 
 class ZipDataset(OperandOp[Variant]):
-    """The `ZipDataset` op."""
+    """The op `ZipDataset`."""
 
     __slots__ = ()
     OP_NAME = "ZipDataset"
@@ -4428,13 +4432,13 @@ class ZipDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ZipDataset:
-        """Adds a `ZipDataset` op.
+        """Builds the op `ZipDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.

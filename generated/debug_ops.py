@@ -24,7 +24,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Copy(OperandOp[D]):
-    """The `Copy` op."""
+    """The op `Copy`."""
 
     __slots__ = ()
     OP_NAME = "Copy"
@@ -38,12 +38,12 @@ class Copy(OperandOp[D]):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> Copy[T_Any]:
-        """Adds a `Copy` op.
+        """Builds the op `Copy`.
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string.
-            debug_ops_spec: A list of strings.
+            tensor_name: A string. Default: \"\".
+            debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -69,7 +69,7 @@ class Copy(OperandOp[D]):
 
 
 class CopyHost(OperandOp[D]):
-    """The `CopyHost` op."""
+    """The op `CopyHost`."""
 
     __slots__ = ()
     OP_NAME = "CopyHost"
@@ -83,12 +83,12 @@ class CopyHost(OperandOp[D]):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> CopyHost[T_Any]:
-        """Adds a `CopyHost` op.
+        """Builds the op `CopyHost`.
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string.
-            debug_ops_spec: A list of strings.
+            tensor_name: A string. Default: \"\".
+            debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -114,7 +114,7 @@ class CopyHost(OperandOp[D]):
 
 
 class DebugIdentity(OperandOp[D]):
-    """The `DebugIdentity` op."""
+    """The op `DebugIdentity`."""
 
     __slots__ = ()
     OP_NAME = "DebugIdentity"
@@ -130,14 +130,14 @@ class DebugIdentity(OperandOp[D]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentity[T_Any]:
-        """Adds a `DebugIdentity` op.
+        """Builds the op `DebugIdentity`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            debug_urls: A list of strings.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            debug_urls: A list of strings. Default: ().
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -165,7 +165,7 @@ class DebugIdentity(OperandOp[D]):
 
 
 class DebugIdentityV2(OperandOp[D]):
-    """The `DebugIdentityV2` op."""
+    """The op `DebugIdentityV2`."""
 
     __slots__ = ()
     OP_NAME = "DebugIdentityV2"
@@ -184,17 +184,17 @@ class DebugIdentityV2(OperandOp[D]):
         tfdbg_run_id: str | bytes = "",
         name: str | None = None,
     ) -> DebugIdentityV2[T_Any]:
-        """Adds a stateful `DebugIdentityV2` op.
+        """Builds the stateful op `DebugIdentityV2`.
 
         Args:
             input: A tensor of dtype `T`.
-            tfdbg_context_id: A string.
-            op_name: A string.
-            output_slot: An int.
-            tensor_debug_mode: An int.
-            debug_urls: A list of strings.
-            circular_buffer_size: An int.
-            tfdbg_run_id: A string.
+            tfdbg_context_id: A string. Default: \"\".
+            op_name: A string. Default: \"\".
+            output_slot: An int. Default: -1.
+            tensor_debug_mode: An int. Default: -1.
+            debug_urls: A list of strings. Default: ().
+            circular_buffer_size: An int. Default: 1000.
+            tfdbg_run_id: A string. Default: \"\".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -225,7 +225,7 @@ class DebugIdentityV2(OperandOp[D]):
 
 
 class DebugIdentityV3(OperandOp[D]):
-    """The `DebugIdentityV3` op."""
+    """The op `DebugIdentityV3`."""
 
     __slots__ = ()
     OP_NAME = "DebugIdentityV3"
@@ -244,17 +244,17 @@ class DebugIdentityV3(OperandOp[D]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentityV3[T_Any]:
-        """Adds a stateful `DebugIdentityV3` op.
+        """Builds the stateful op `DebugIdentityV3`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            io_of_node: A string.
-            is_input: A bool.
-            io_index: An int.
-            debug_urls: A list of strings.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            io_of_node: A string. Default: \"\".
+            is_input: A bool. Default: False.
+            io_index: An int. Default: -1.
+            debug_urls: A list of strings. Default: ().
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -285,7 +285,7 @@ class DebugIdentityV3(OperandOp[D]):
 
 
 class DebugNanCount(OperandOp[Int64]):
-    """The `DebugNanCount` op."""
+    """The op `DebugNanCount`."""
 
     __slots__ = ()
     OP_NAME = "DebugNanCount"
@@ -301,14 +301,14 @@ class DebugNanCount(OperandOp[Int64]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNanCount:
-        """Adds a `DebugNanCount` op.
+        """Builds the op `DebugNanCount`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            debug_urls: A list of strings.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            debug_urls: A list of strings. Default: ().
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of int64.
@@ -336,7 +336,7 @@ class DebugNanCount(OperandOp[Int64]):
 
 
 class DebugNumericSummary(OperandOp[Float64]):
-    """The `DebugNumericSummary` op."""
+    """The op `DebugNumericSummary`."""
 
     __slots__ = ()
     OP_NAME = "DebugNumericSummary"
@@ -355,17 +355,17 @@ class DebugNumericSummary(OperandOp[Float64]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNumericSummary:
-        """Adds a `DebugNumericSummary` op.
+        """Builds the op `DebugNumericSummary`.
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string.
-            tensor_name: A string.
-            debug_urls: A list of strings.
-            lower_bound: A float.
-            upper_bound: A float.
-            mute_if_healthy: A bool.
-            gated_grpc: A bool.
+            device_name: A string. Default: \"\".
+            tensor_name: A string. Default: \"\".
+            debug_urls: A list of strings. Default: ().
+            lower_bound: A float. Default: -inf.
+            upper_bound: A float. Default: inf.
+            mute_if_healthy: A bool. Default: False.
+            gated_grpc: A bool. Default: False.
 
         Outputs:
             output: A tensor of float64.
@@ -396,7 +396,7 @@ class DebugNumericSummary(OperandOp[Float64]):
 
 
 class DebugNumericSummaryV2(OperandOp[D]):
-    """The `DebugNumericSummaryV2` op."""
+    """The op `DebugNumericSummaryV2`."""
 
     __slots__ = ()
     OP_NAME = "DebugNumericSummaryV2"
@@ -411,13 +411,13 @@ class DebugNumericSummaryV2(OperandOp[D]):
         tensor_id: int = -1,
         name: str | None = None,
     ) -> DebugNumericSummaryV2[Output_dtype_Float]:
-        """Adds a `DebugNumericSummaryV2` op.
+        """Builds the op `DebugNumericSummaryV2`.
 
         Args:
             input: A tensor of dtype `T`.
-            output_dtype: A dtype: float32, float64.
-            tensor_debug_mode: An int.
-            tensor_id: An int.
+            output_dtype: A dtype: float32, float64. Default: Float32.
+            tensor_debug_mode: An int. Default: -1.
+            tensor_id: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -444,7 +444,7 @@ class DebugNumericSummaryV2(OperandOp[D]):
 
 
 class DumpTensor(NoOutputOp):
-    """The `DumpTensor` op."""
+    """The op `DumpTensor`."""
 
     __slots__ = ()
     OP_NAME = "DumpTensor"
@@ -461,7 +461,7 @@ class DumpTensor(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DumpTensor:
-        """Adds a stateful `DumpTensor` op.
+        """Builds the stateful op `DumpTensor`.
 
         Args:
             tensor_data: A tensor of dtype `T`.

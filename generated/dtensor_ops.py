@@ -35,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
-    """The `ConfigureAndInitializeGlobalTPU` op."""
+    """The op `ConfigureAndInitializeGlobalTPU`."""
 
     __slots__ = ()
     OP_NAME = "ConfigureAndInitializeGlobalTPU"
@@ -44,10 +44,10 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
     def create(
         scope: Scope, *, use_tfrt_host_runtime: bool = True, name: str | None = None
     ) -> ConfigureAndInitializeGlobalTPU:
-        """Adds a stateful `ConfigureAndInitializeGlobalTPU` op.
+        """Builds the stateful op `ConfigureAndInitializeGlobalTPU`.
 
         Args:
-            use_tfrt_host_runtime: A bool.
+            use_tfrt_host_runtime: A bool. Default: True.
 
         Outputs:
             output: A tensor of int32.
@@ -70,7 +70,7 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
 
 
 class CopyToMesh(OperandOp[D]):
-    """The `CopyToMesh` op."""
+    """The op `CopyToMesh`."""
 
     __slots__ = ()
     OP_NAME = "CopyToMesh"
@@ -83,7 +83,7 @@ class CopyToMesh(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CopyToMesh[T_Any]:
-        """Adds a `CopyToMesh` op.
+        """Builds the op `CopyToMesh`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -112,7 +112,7 @@ class CopyToMesh(OperandOp[D]):
 
 
 class CopyToMeshGrad(OperandOp[D]):
-    """The `CopyToMeshGrad` op."""
+    """The op `CopyToMeshGrad`."""
 
     __slots__ = ()
     OP_NAME = "CopyToMeshGrad"
@@ -125,7 +125,7 @@ class CopyToMeshGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CopyToMeshGrad[T_Any]:
-        """Adds a `CopyToMeshGrad` op.
+        """Builds the op `CopyToMeshGrad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -154,7 +154,7 @@ class CopyToMeshGrad(OperandOp[D]):
 
 
 class DTensorAllGather(OperandOp[D]):
-    """The `DTensorAllGather` op."""
+    """The op `DTensorAllGather`."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllGather"
@@ -168,7 +168,7 @@ class DTensorAllGather(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllGather[T_RealBool3]:
-        """Adds a `DTensorAllGather` op.
+        """Builds the op `DTensorAllGather`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -200,7 +200,7 @@ class DTensorAllGather(OperandOp[D]):
 
 
 class DTensorAllReduce(OperandOp[D]):
-    """The `DTensorAllReduce` op."""
+    """The op `DTensorAllReduce`."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllReduce"
@@ -215,12 +215,12 @@ class DTensorAllReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllReduce[T_RealBool3]:
-        """Adds a `DTensorAllReduce` op.
+        """Builds the op `DTensorAllReduce`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
-            reduce_op: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean", "Any", "All".
             device_type: A string.
 
         Outputs:
@@ -249,7 +249,7 @@ class DTensorAllReduce(OperandOp[D]):
 
 
 class DTensorAllScatter(OperandOp[D]):
-    """The `DTensorAllScatter` op."""
+    """The op `DTensorAllScatter`."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllScatter"
@@ -263,7 +263,7 @@ class DTensorAllScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllScatter[T_RealStringBool]:
-        """Adds a `DTensorAllScatter` op.
+        """Builds the op `DTensorAllScatter`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -295,7 +295,7 @@ class DTensorAllScatter(OperandOp[D]):
 
 
 class DTensorAllToAll(OperandOp[D]):
-    """The `DTensorAllToAll` op."""
+    """The op `DTensorAllToAll`."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllToAll"
@@ -309,7 +309,7 @@ class DTensorAllToAll(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllToAll[T_RealBool5]:
-        """Adds a `DTensorAllToAll` op.
+        """Builds the op `DTensorAllToAll`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -340,7 +340,7 @@ class DTensorAllToAll(OperandOp[D]):
 
 
 class DTensorReduceScatter(OperandOp[D]):
-    """The `DTensorReduceScatter` op."""
+    """The op `DTensorReduceScatter`."""
 
     __slots__ = ()
     OP_NAME = "DTensorReduceScatter"
@@ -356,13 +356,13 @@ class DTensorReduceScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorReduceScatter[T_RealBool6]:
-        """Adds a `DTensorReduceScatter` op.
+        """Builds the op `DTensorReduceScatter`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
             scatter_dimension: A tensor of int32.
-            reduce_op: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean", "Any", "All".
             device_type: A string.
 
         Outputs:
@@ -391,7 +391,7 @@ class DTensorReduceScatter(OperandOp[D]):
 
 
 class DTensorRestoreV2(ListOp[Any]):
-    """The `DTensorRestoreV2` op."""
+    """The op `DTensorRestoreV2`."""
 
     OP_NAME = "DTensorRestoreV2"
 
@@ -407,7 +407,7 @@ class DTensorRestoreV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> DTensorRestoreV2:
-        """Adds a stateful `DTensorRestoreV2` op.
+        """Builds the stateful op `DTensorRestoreV2`.
 
         Args:
             prefix: A tensor of string.
@@ -441,7 +441,7 @@ class DTensorRestoreV2(ListOp[Any]):
 
 
 class DTensorSetGlobalTPUArray(NoOutputOp):
-    """The `DTensorSetGlobalTPUArray` op."""
+    """The op `DTensorSetGlobalTPUArray`."""
 
     __slots__ = ()
     OP_NAME = "DTensorSetGlobalTPUArray"
@@ -450,7 +450,7 @@ class DTensorSetGlobalTPUArray(NoOutputOp):
     def create(
         scope: Scope, topology: OperandLike[String], *, name: str | None = None
     ) -> DTensorSetGlobalTPUArray:
-        """Adds a stateful `DTensorSetGlobalTPUArray` op.
+        """Builds the stateful op `DTensorSetGlobalTPUArray`.
 
         Args:
             topology: A tensor of string.
@@ -468,7 +468,7 @@ class DTensorSetGlobalTPUArray(NoOutputOp):
 
 
 class Relayout(OperandOp[D]):
-    """The `Relayout` op."""
+    """The op `Relayout`."""
 
     __slots__ = ()
     OP_NAME = "Relayout"
@@ -481,7 +481,7 @@ class Relayout(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Relayout[T_Any]:
-        """Adds a `Relayout` op.
+        """Builds the op `Relayout`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -510,7 +510,7 @@ class Relayout(OperandOp[D]):
 
 
 class RelayoutLike(OperandOp[D]):
-    """The `RelayoutLike` op."""
+    """The op `RelayoutLike`."""
 
     __slots__ = ()
     OP_NAME = "RelayoutLike"
@@ -523,7 +523,7 @@ class RelayoutLike(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RelayoutLike[T_Any]:
-        """Adds a `RelayoutLike` op.
+        """Builds the op `RelayoutLike`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -553,14 +553,14 @@ class RelayoutLike(OperandOp[D]):
 
 
 class ShutdownTPUSystem(OperandOp[Bool]):
-    """The `ShutdownTPUSystem` op."""
+    """The op `ShutdownTPUSystem`."""
 
     __slots__ = ()
     OP_NAME = "ShutdownTPUSystem"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ShutdownTPUSystem:
-        """Adds a stateful `ShutdownTPUSystem` op.
+        """Builds the stateful op `ShutdownTPUSystem`.
 
         Outputs:
             success: A tensor of bool.

@@ -24,6 +24,7 @@ from opsmith.core.bindings import (
     Scope,
     ShapeLike,
     String,
+    TensorLike,
     Variant,
     registry_beside,
 )
@@ -34,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AssertCardinalityDataset(OperandOp[Variant]):
-    """The `AssertCardinalityDataset` op."""
+    """The op `AssertCardinalityDataset`."""
 
     __slots__ = ()
     OP_NAME = "AssertCardinalityDataset"
@@ -49,7 +50,7 @@ class AssertCardinalityDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> AssertCardinalityDataset:
-        """Adds an `AssertCardinalityDataset` op.
+        """Builds the op `AssertCardinalityDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -81,7 +82,7 @@ class AssertCardinalityDataset(OperandOp[Variant]):
 
 
 class AssertNextDataset(OperandOp[Variant]):
-    """The `AssertNextDataset` op."""
+    """The op `AssertNextDataset`."""
 
     __slots__ = ()
     OP_NAME = "AssertNextDataset"
@@ -96,7 +97,7 @@ class AssertNextDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> AssertNextDataset:
-        """Adds an `AssertNextDataset` op.
+        """Builds the op `AssertNextDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -126,7 +127,7 @@ class AssertNextDataset(OperandOp[Variant]):
 
 
 class AssertPrevDataset(OperandOp[Variant]):
-    """The `AssertPrevDataset` op."""
+    """The op `AssertPrevDataset`."""
 
     __slots__ = ()
     OP_NAME = "AssertPrevDataset"
@@ -141,7 +142,7 @@ class AssertPrevDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> AssertPrevDataset:
-        """Adds an `AssertPrevDataset` op.
+        """Builds the op `AssertPrevDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -171,7 +172,7 @@ class AssertPrevDataset(OperandOp[Variant]):
 
 
 class AutoShardDataset(OperandOp[Variant]):
-    """The `AutoShardDataset` op."""
+    """The op `AutoShardDataset`."""
 
     __slots__ = ()
     OP_NAME = "AutoShardDataset"
@@ -189,7 +190,7 @@ class AutoShardDataset(OperandOp[Variant]):
         num_replicas: int = 0,
         name: str | None = None,
     ) -> AutoShardDataset:
-        """Adds an `AutoShardDataset` op.
+        """Builds the op `AutoShardDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -197,8 +198,8 @@ class AutoShardDataset(OperandOp[Variant]):
             index: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            auto_shard_policy: An int.
-            num_replicas: An int.
+            auto_shard_policy: An int. Default: 0.
+            num_replicas: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -225,7 +226,7 @@ class AutoShardDataset(OperandOp[Variant]):
 
 
 class BytesProducedStatsDataset(OperandOp[Variant]):
-    """The `BytesProducedStatsDataset` op."""
+    """The op `BytesProducedStatsDataset`."""
 
     __slots__ = ()
     OP_NAME = "BytesProducedStatsDataset"
@@ -240,7 +241,7 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> BytesProducedStatsDataset:
-        """Adds a `BytesProducedStatsDataset` op.
+        """Builds the op `BytesProducedStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -272,7 +273,7 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
 
 
 class CSVDataset(OperandOp[Variant]):
-    """The `CSVDataset` op."""
+    """The op `CSVDataset`."""
 
     __slots__ = ()
     OP_NAME = "CSVDataset"
@@ -289,17 +290,18 @@ class CSVDataset(OperandOp[Variant]):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> CSVDataset:
-        """Adds a stateful `CSVDataset` op.
+        """Builds the stateful op `CSVDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -344,7 +346,7 @@ class CSVDataset(OperandOp[Variant]):
 
 
 class CSVDatasetV2(OperandOp[Variant]):
-    """The `CSVDatasetV2` op."""
+    """The op `CSVDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "CSVDatasetV2"
@@ -361,18 +363,19 @@ class CSVDatasetV2(OperandOp[Variant]):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         exclude_cols: OperandLike[Int64],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> CSVDatasetV2:
-        """Adds a stateful `CSVDatasetV2` op.
+        """Builds the stateful op `CSVDatasetV2`.
 
         Args:
             filenames: A tensor of string.
@@ -419,7 +422,7 @@ class CSVDatasetV2(OperandOp[Variant]):
 
 
 class CheckPinned(OperandOp[D]):
-    """The `CheckPinned` op."""
+    """The op `CheckPinned`."""
 
     __slots__ = ()
     OP_NAME = "CheckPinned"
@@ -428,7 +431,7 @@ class CheckPinned(OperandOp[D]):
     def create(
         scope: Scope, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> CheckPinned[T_Any]:
-        """Adds a `CheckPinned` op.
+        """Builds the op `CheckPinned`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -455,7 +458,7 @@ class CheckPinned(OperandOp[D]):
 
 
 class ChooseFastestBranchDataset(OperandOp[Variant]):
-    """The `ChooseFastestBranchDataset` op."""
+    """The op `ChooseFastestBranchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ChooseFastestBranchDataset"
@@ -466,7 +469,7 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         ratio_numerator: OperandLike[Int64],
         ratio_denominator: OperandLike[Int64],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         num_elements_per_branch: int,
         branches: Sequence[FunctionRef | Callable[..., object]],
         other_arguments_lengths: Sequence[int],
@@ -475,7 +478,7 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ChooseFastestBranchDataset:
-        """Adds a `ChooseFastestBranchDataset` op.
+        """Builds the op `ChooseFastestBranchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -520,7 +523,7 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
 
 
 class ChooseFastestDataset(OperandOp[Variant]):
-    """The `ChooseFastestDataset` op."""
+    """The op `ChooseFastestDataset`."""
 
     __slots__ = ()
     OP_NAME = "ChooseFastestDataset"
@@ -535,7 +538,7 @@ class ChooseFastestDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ChooseFastestDataset:
-        """Adds a `ChooseFastestDataset` op.
+        """Builds the op `ChooseFastestDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -565,16 +568,19 @@ class ChooseFastestDataset(OperandOp[Variant]):
 
 
 class CompressElement(OperandOp[Variant]):
-    """The `CompressElement` op."""
+    """The op `CompressElement`."""
 
     __slots__ = ()
     OP_NAME = "CompressElement"
 
     @staticmethod
     def create(
-        scope: Scope, components: Sequence[OperandLike[Any]], *, name: str | None = None
+        scope: Scope,
+        components: Sequence[Operand[Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> CompressElement:
-        """Adds a `CompressElement` op.
+        """Builds the op `CompressElement`.
 
         Args:
             components: A list of tensors of dtypes `input_types`, at least 1.
@@ -601,7 +607,7 @@ class CompressElement(OperandOp[Variant]):
 
 
 class ComputeBatchSize(OperandOp[Int64]):
-    """The `ComputeBatchSize` op."""
+    """The op `ComputeBatchSize`."""
 
     __slots__ = ()
     OP_NAME = "ComputeBatchSize"
@@ -610,7 +616,7 @@ class ComputeBatchSize(OperandOp[Int64]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ComputeBatchSize:
-        """Adds a `ComputeBatchSize` op.
+        """Builds the op `ComputeBatchSize`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -634,7 +640,7 @@ class ComputeBatchSize(OperandOp[Int64]):
 
 
 class DataServiceDataset(OperandOp[Variant]):
-    """The `DataServiceDataset` op."""
+    """The op `DataServiceDataset`."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDataset"
@@ -658,7 +664,7 @@ class DataServiceDataset(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDataset:
-        """Adds a stateful `DataServiceDataset` op.
+        """Builds the stateful op `DataServiceDataset`.
 
         Args:
             dataset_id: A tensor of int64.
@@ -670,10 +676,10 @@ class DataServiceDataset(OperandOp[Variant]):
             iteration_counter: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -706,7 +712,7 @@ class DataServiceDataset(OperandOp[Variant]):
 
 
 class DataServiceDatasetV2(OperandOp[Variant]):
-    """The `DataServiceDatasetV2` op."""
+    """The op `DataServiceDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV2"
@@ -732,7 +738,7 @@ class DataServiceDatasetV2(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV2:
-        """Adds a stateful `DataServiceDatasetV2` op.
+        """Builds the stateful op `DataServiceDatasetV2`.
 
         Args:
             dataset_id: A tensor of int64.
@@ -746,10 +752,10 @@ class DataServiceDatasetV2(OperandOp[Variant]):
             iteration_counter: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -784,7 +790,7 @@ class DataServiceDatasetV2(OperandOp[Variant]):
 
 
 class DataServiceDatasetV3(OperandOp[Variant]):
-    """The `DataServiceDatasetV3` op."""
+    """The op `DataServiceDatasetV3`."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV3"
@@ -812,7 +818,7 @@ class DataServiceDatasetV3(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV3:
-        """Adds a stateful `DataServiceDatasetV3` op.
+        """Builds the stateful op `DataServiceDatasetV3`.
 
         Args:
             dataset_id: A tensor of int64.
@@ -827,11 +833,11 @@ class DataServiceDatasetV3(OperandOp[Variant]):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             uncompress_fn: A function.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            uncompress: A bool.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            uncompress: A bool. Default: False.
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -868,7 +874,7 @@ class DataServiceDatasetV3(OperandOp[Variant]):
 
 
 class DataServiceDatasetV4(OperandOp[Variant]):
-    """The `DataServiceDatasetV4` op."""
+    """The op `DataServiceDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV4"
@@ -896,7 +902,7 @@ class DataServiceDatasetV4(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV4:
-        """Adds a stateful `DataServiceDatasetV4` op.
+        """Builds the stateful op `DataServiceDatasetV4`.
 
         Args:
             dataset_id: A tensor of string.
@@ -911,11 +917,11 @@ class DataServiceDatasetV4(OperandOp[Variant]):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             uncompress_fn: A function.
-            task_refresh_interval_hint_ms: An int.
-            data_transfer_protocol: A string.
-            target_workers: A string.
-            uncompress: A bool.
-            cross_trainer_cache_options: A string.
+            task_refresh_interval_hint_ms: An int. Default: -1.
+            data_transfer_protocol: A string. Default: \"\".
+            target_workers: A string. Default: "AUTO".
+            uncompress: A bool. Default: False.
+            cross_trainer_cache_options: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -952,7 +958,7 @@ class DataServiceDatasetV4(OperandOp[Variant]):
 
 
 class DatasetFromGraph(OperandOp[Variant]):
-    """The `DatasetFromGraph` op."""
+    """The op `DatasetFromGraph`."""
 
     __slots__ = ()
     OP_NAME = "DatasetFromGraph"
@@ -961,7 +967,7 @@ class DatasetFromGraph(OperandOp[Variant]):
     def create(
         scope: Scope, graph_def: OperandLike[String], *, name: str | None = None
     ) -> DatasetFromGraph:
-        """Adds a `DatasetFromGraph` op.
+        """Builds the op `DatasetFromGraph`.
 
         Args:
             graph_def: A tensor of string.
@@ -985,7 +991,7 @@ class DatasetFromGraph(OperandOp[Variant]):
 
 
 class DatasetToTFRecord(NoOutputOp):
-    """The `DatasetToTFRecord` op."""
+    """The op `DatasetToTFRecord`."""
 
     __slots__ = ()
     OP_NAME = "DatasetToTFRecord"
@@ -999,7 +1005,7 @@ class DatasetToTFRecord(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DatasetToTFRecord:
-        """Adds a stateful `DatasetToTFRecord` op.
+        """Builds the stateful op `DatasetToTFRecord`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1019,7 +1025,7 @@ class DatasetToTFRecord(NoOutputOp):
 
 
 class DenseToSparseBatchDataset(OperandOp[Variant]):
-    """The `DenseToSparseBatchDataset` op."""
+    """The op `DenseToSparseBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "DenseToSparseBatchDataset"
@@ -1035,7 +1041,7 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> DenseToSparseBatchDataset:
-        """Adds a `DenseToSparseBatchDataset` op.
+        """Builds the op `DenseToSparseBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1069,7 +1075,7 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
 
 
 class DirectedInterleaveDataset(OperandOp[Variant]):
-    """The `DirectedInterleaveDataset` op."""
+    """The op `DirectedInterleaveDataset`."""
 
     __slots__ = ()
     OP_NAME = "DirectedInterleaveDataset"
@@ -1085,14 +1091,14 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
     ) -> DirectedInterleaveDataset:
-        """Adds a `DirectedInterleaveDataset` op.
+        """Builds the op `DirectedInterleaveDataset`.
 
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            stop_on_empty_dataset: A bool.
+            stop_on_empty_dataset: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -1119,7 +1125,7 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
 
 
 class DistributedSave(NoOutputOp):
-    """The `DistributedSave` op."""
+    """The op `DistributedSave`."""
 
     __slots__ = ()
     OP_NAME = "DistributedSave"
@@ -1134,13 +1140,13 @@ class DistributedSave(NoOutputOp):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DistributedSave:
-        """Adds a stateful `DistributedSave` op.
+        """Builds the stateful op `DistributedSave`.
 
         Args:
             dataset: A tensor of variant.
             directory: A tensor of string.
             address: A tensor of string.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DistributedSave
         """
@@ -1156,14 +1162,14 @@ class DistributedSave(NoOutputOp):
 
 
 class DummyIterationCounter(OperandOp[Resource]):
-    """The `DummyIterationCounter` op."""
+    """The op `DummyIterationCounter`."""
 
     __slots__ = ()
     OP_NAME = "DummyIterationCounter"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummyIterationCounter:
-        """Adds a stateful `DummyIterationCounter` op.
+        """Builds the stateful op `DummyIterationCounter`.
 
         Outputs:
             handle: A tensor of resource.
@@ -1183,7 +1189,7 @@ class DummyIterationCounter(OperandOp[Resource]):
 
 
 class ExperimentalAssertNextDataset(OperandOp[Variant]):
-    """The `ExperimentalAssertNextDataset` op."""
+    """The op `ExperimentalAssertNextDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalAssertNextDataset"
@@ -1198,7 +1204,7 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalAssertNextDataset:
-        """Adds an `ExperimentalAssertNextDataset` op.
+        """Builds the op `ExperimentalAssertNextDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1230,7 +1236,7 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
 
 
 class ExperimentalAutoShardDataset(OperandOp[Variant]):
-    """The `ExperimentalAutoShardDataset` op."""
+    """The op `ExperimentalAutoShardDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalAutoShardDataset"
@@ -1247,7 +1253,7 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
         auto_shard_policy: int = 0,
         name: str | None = None,
     ) -> ExperimentalAutoShardDataset:
-        """Adds an `ExperimentalAutoShardDataset` op.
+        """Builds the op `ExperimentalAutoShardDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1255,7 +1261,7 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
             index: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            auto_shard_policy: An int.
+            auto_shard_policy: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -1283,7 +1289,7 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
 
 
 class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
-    """The `ExperimentalBytesProducedStatsDataset` op."""
+    """The op `ExperimentalBytesProducedStatsDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalBytesProducedStatsDataset"
@@ -1298,7 +1304,7 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalBytesProducedStatsDataset:
-        """Adds an `ExperimentalBytesProducedStatsDataset` op.
+        """Builds the op `ExperimentalBytesProducedStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1330,7 +1336,7 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
 
 
 class ExperimentalCSVDataset(OperandOp[Variant]):
-    """The `ExperimentalCSVDataset` op."""
+    """The op `ExperimentalCSVDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalCSVDataset"
@@ -1347,17 +1353,18 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> ExperimentalCSVDataset:
-        """Adds a stateful `ExperimentalCSVDataset` op.
+        """Builds the stateful op `ExperimentalCSVDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -1402,7 +1409,7 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
 
 
 class ExperimentalChooseFastestDataset(OperandOp[Variant]):
-    """The `ExperimentalChooseFastestDataset` op."""
+    """The op `ExperimentalChooseFastestDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalChooseFastestDataset"
@@ -1417,7 +1424,7 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalChooseFastestDataset:
-        """Adds an `ExperimentalChooseFastestDataset` op.
+        """Builds the op `ExperimentalChooseFastestDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -1449,7 +1456,7 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
 
 
 class ExperimentalDatasetCardinality(OperandOp[Int64]):
-    """The `ExperimentalDatasetCardinality` op."""
+    """The op `ExperimentalDatasetCardinality`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDatasetCardinality"
@@ -1458,7 +1465,7 @@ class ExperimentalDatasetCardinality(OperandOp[Int64]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ExperimentalDatasetCardinality:
-        """Adds an `ExperimentalDatasetCardinality` op.
+        """Builds the op `ExperimentalDatasetCardinality`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1484,7 +1491,7 @@ class ExperimentalDatasetCardinality(OperandOp[Int64]):
 
 
 class ExperimentalDatasetToTFRecord(NoOutputOp):
-    """The `ExperimentalDatasetToTFRecord` op."""
+    """The op `ExperimentalDatasetToTFRecord`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDatasetToTFRecord"
@@ -1498,7 +1505,7 @@ class ExperimentalDatasetToTFRecord(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ExperimentalDatasetToTFRecord:
-        """Adds a stateful `ExperimentalDatasetToTFRecord` op.
+        """Builds the stateful op `ExperimentalDatasetToTFRecord`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1520,7 +1527,7 @@ class ExperimentalDatasetToTFRecord(NoOutputOp):
 
 
 class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
-    """The `ExperimentalDenseToSparseBatchDataset` op."""
+    """The op `ExperimentalDenseToSparseBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDenseToSparseBatchDataset"
@@ -1536,7 +1543,7 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalDenseToSparseBatchDataset:
-        """Adds an `ExperimentalDenseToSparseBatchDataset` op.
+        """Builds the op `ExperimentalDenseToSparseBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1570,7 +1577,7 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
-    """The `ExperimentalDirectedInterleaveDataset` op."""
+    """The op `ExperimentalDirectedInterleaveDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDirectedInterleaveDataset"
@@ -1585,7 +1592,7 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalDirectedInterleaveDataset:
-        """Adds an `ExperimentalDirectedInterleaveDataset` op.
+        """Builds the op `ExperimentalDirectedInterleaveDataset`.
 
         Args:
             selector_input_dataset: A tensor of variant.
@@ -1617,7 +1624,7 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
 
 
 class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
-    """The `ExperimentalGroupByReducerDataset` op."""
+    """The op `ExperimentalGroupByReducerDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalGroupByReducerDataset"
@@ -1626,10 +1633,10 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[Any]],
-        init_func_other_arguments: Sequence[OperandLike[Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[Any]],
-        finalize_func_other_arguments: Sequence[OperandLike[Any]],
+        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        init_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        finalize_func_other_arguments: Sequence[Operand[Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -1639,7 +1646,7 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByReducerDataset:
-        """Adds a stateful `ExperimentalGroupByReducerDataset` op.
+        """Builds the stateful op `ExperimentalGroupByReducerDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1695,7 +1702,7 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
 
 
 class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
-    """The `ExperimentalGroupByWindowDataset` op."""
+    """The op `ExperimentalGroupByWindowDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalGroupByWindowDataset"
@@ -1704,9 +1711,9 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[Any]],
-        window_size_func_other_arguments: Sequence[OperandLike[Any]],
+        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        window_size_func_other_arguments: Sequence[Operand[Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -1715,7 +1722,7 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByWindowDataset:
-        """Adds an `ExperimentalGroupByWindowDataset` op.
+        """Builds the op `ExperimentalGroupByWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1765,7 +1772,7 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
 
 
 class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
-    """The `ExperimentalIgnoreErrorsDataset` op."""
+    """The op `ExperimentalIgnoreErrorsDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalIgnoreErrorsDataset"
@@ -1780,13 +1787,13 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
         log_warning: bool = False,
         name: str | None = None,
     ) -> ExperimentalIgnoreErrorsDataset:
-        """Adds an `ExperimentalIgnoreErrorsDataset` op.
+        """Builds the op `ExperimentalIgnoreErrorsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            log_warning: A bool.
+            log_warning: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -1812,7 +1819,7 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
 
 
 class ExperimentalIteratorGetDevice(OperandOp[String]):
-    """The `ExperimentalIteratorGetDevice` op."""
+    """The op `ExperimentalIteratorGetDevice`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalIteratorGetDevice"
@@ -1821,7 +1828,7 @@ class ExperimentalIteratorGetDevice(OperandOp[String]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalIteratorGetDevice:
-        """Adds a stateful `ExperimentalIteratorGetDevice` op.
+        """Builds the stateful op `ExperimentalIteratorGetDevice`.
 
         Args:
             resource: A tensor of resource.
@@ -1847,7 +1854,7 @@ class ExperimentalIteratorGetDevice(OperandOp[String]):
 
 
 class ExperimentalLMDBDataset(OperandOp[Variant]):
-    """The `ExperimentalLMDBDataset` op."""
+    """The op `ExperimentalLMDBDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalLMDBDataset"
@@ -1861,7 +1868,7 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalLMDBDataset:
-        """Adds a stateful `ExperimentalLMDBDataset` op.
+        """Builds the stateful op `ExperimentalLMDBDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -1889,7 +1896,7 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
 
 
 class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
-    """The `ExperimentalLatencyStatsDataset` op."""
+    """The op `ExperimentalLatencyStatsDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalLatencyStatsDataset"
@@ -1904,7 +1911,7 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalLatencyStatsDataset:
-        """Adds an `ExperimentalLatencyStatsDataset` op.
+        """Builds the op `ExperimentalLatencyStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1936,7 +1943,7 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
 
 
 class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
-    """The `ExperimentalMapAndBatchDataset` op."""
+    """The op `ExperimentalMapAndBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMapAndBatchDataset"
@@ -1945,7 +1952,7 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -1956,7 +1963,7 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapAndBatchDataset:
-        """Adds an `ExperimentalMapAndBatchDataset` op.
+        """Builds the op `ExperimentalMapAndBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -1967,7 +1974,7 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
+            preserve_cardinality: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -2001,7 +2008,7 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalMapDataset(OperandOp[Variant]):
-    """The `ExperimentalMapDataset` op."""
+    """The op `ExperimentalMapDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMapDataset"
@@ -2010,7 +2017,7 @@ class ExperimentalMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -2020,7 +2027,7 @@ class ExperimentalMapDataset(OperandOp[Variant]):
         force_synchronous: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapDataset:
-        """Adds an `ExperimentalMapDataset` op.
+        """Builds the op `ExperimentalMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2028,9 +2035,9 @@ class ExperimentalMapDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_inter_op_parallelism: A bool.
-            preserve_cardinality: A bool.
-            force_synchronous: A bool.
+            use_inter_op_parallelism: A bool. Default: True.
+            preserve_cardinality: A bool. Default: False.
+            force_synchronous: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -2061,7 +2068,7 @@ class ExperimentalMapDataset(OperandOp[Variant]):
 
 
 class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
-    """The `ExperimentalMatchingFilesDataset` op."""
+    """The op `ExperimentalMatchingFilesDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMatchingFilesDataset"
@@ -2070,7 +2077,7 @@ class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
     def create(
         scope: Scope, patterns: OperandLike[String], *, name: str | None = None
     ) -> ExperimentalMatchingFilesDataset:
-        """Adds a stateful `ExperimentalMatchingFilesDataset` op.
+        """Builds the stateful op `ExperimentalMatchingFilesDataset`.
 
         Args:
             patterns: A tensor of string.
@@ -2096,7 +2103,7 @@ class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
 
 
 class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
-    """The `ExperimentalMaxIntraOpParallelismDataset` op."""
+    """The op `ExperimentalMaxIntraOpParallelismDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMaxIntraOpParallelismDataset"
@@ -2111,7 +2118,7 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalMaxIntraOpParallelismDataset:
-        """Adds an `ExperimentalMaxIntraOpParallelismDataset` op.
+        """Builds the op `ExperimentalMaxIntraOpParallelismDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2143,7 +2150,7 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
 
 
 class ExperimentalNonSerializableDataset(OperandOp[Variant]):
-    """The `ExperimentalNonSerializableDataset` op."""
+    """The op `ExperimentalNonSerializableDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalNonSerializableDataset"
@@ -2157,7 +2164,7 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalNonSerializableDataset:
-        """Adds an `ExperimentalNonSerializableDataset` op.
+        """Builds the op `ExperimentalNonSerializableDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2187,7 +2194,7 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
 
 
 class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
-    """The `ExperimentalParallelInterleaveDataset` op."""
+    """The op `ExperimentalParallelInterleaveDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalParallelInterleaveDataset"
@@ -2196,7 +2203,7 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -2208,7 +2215,7 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalParallelInterleaveDataset:
-        """Adds an `ExperimentalParallelInterleaveDataset` op.
+        """Builds the op `ExperimentalParallelInterleaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2255,7 +2262,7 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
 
 
 class ExperimentalParseExampleDataset(OperandOp[Variant]):
-    """The `ExperimentalParseExampleDataset` op."""
+    """The op `ExperimentalParseExampleDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalParseExampleDataset"
@@ -2266,7 +2273,7 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -2278,7 +2285,7 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
         sloppy: bool = False,
         name: str | None = None,
     ) -> ExperimentalParseExampleDataset:
-        """Adds an `ExperimentalParseExampleDataset` op.
+        """Builds the op `ExperimentalParseExampleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2290,7 +2297,7 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
             dense_shapes: A list of shapes.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            sloppy: A bool.
+            sloppy: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -2325,7 +2332,7 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
 
 
 class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
-    """The `ExperimentalPrivateThreadPoolDataset` op."""
+    """The op `ExperimentalPrivateThreadPoolDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalPrivateThreadPoolDataset"
@@ -2340,7 +2347,7 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalPrivateThreadPoolDataset:
-        """Adds an `ExperimentalPrivateThreadPoolDataset` op.
+        """Builds the op `ExperimentalPrivateThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2372,7 +2379,7 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
 
 
 class ExperimentalRandomDataset(OperandOp[Variant]):
-    """The `ExperimentalRandomDataset` op."""
+    """The op `ExperimentalRandomDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalRandomDataset"
@@ -2387,7 +2394,7 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalRandomDataset:
-        """Adds a stateful `ExperimentalRandomDataset` op.
+        """Builds the stateful op `ExperimentalRandomDataset`.
 
         Args:
             seed: A tensor of int64.
@@ -2419,7 +2426,7 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
 
 
 class ExperimentalRebatchDataset(OperandOp[Variant]):
-    """The `ExperimentalRebatchDataset` op."""
+    """The op `ExperimentalRebatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalRebatchDataset"
@@ -2435,14 +2442,14 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> ExperimentalRebatchDataset:
-        """Adds an `ExperimentalRebatchDataset` op.
+        """Builds the op `ExperimentalRebatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_fallback: A bool.
+            use_fallback: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -2469,7 +2476,7 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalScanDataset(OperandOp[Variant]):
-    """The `ExperimentalScanDataset` op."""
+    """The op `ExperimentalScanDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalScanDataset"
@@ -2478,8 +2485,8 @@ class ExperimentalScanDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[OperandLike[Any]],
-        other_arguments: Sequence[OperandLike[Any]],
+        initial_state: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -2487,7 +2494,7 @@ class ExperimentalScanDataset(OperandOp[Variant]):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalScanDataset:
-        """Adds an `ExperimentalScanDataset` op.
+        """Builds the op `ExperimentalScanDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2496,7 +2503,7 @@ class ExperimentalScanDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
+            preserve_cardinality: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -2527,7 +2534,7 @@ class ExperimentalScanDataset(OperandOp[Variant]):
 
 
 class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
-    """The `ExperimentalSetStatsAggregatorDataset` op."""
+    """The op `ExperimentalSetStatsAggregatorDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSetStatsAggregatorDataset"
@@ -2544,7 +2551,7 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSetStatsAggregatorDataset:
-        """Adds a stateful `ExperimentalSetStatsAggregatorDataset` op.
+        """Builds the stateful op `ExperimentalSetStatsAggregatorDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2580,7 +2587,7 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
 
 
 class ExperimentalSleepDataset(OperandOp[Variant]):
-    """The `ExperimentalSleepDataset` op."""
+    """The op `ExperimentalSleepDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSleepDataset"
@@ -2595,7 +2602,7 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSleepDataset:
-        """Adds an `ExperimentalSleepDataset` op.
+        """Builds the op `ExperimentalSleepDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2627,7 +2634,7 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
 
 
 class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
-    """The `ExperimentalSlidingWindowDataset` op."""
+    """The op `ExperimentalSlidingWindowDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSlidingWindowDataset"
@@ -2644,7 +2651,7 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSlidingWindowDataset:
-        """Adds an `ExperimentalSlidingWindowDataset` op.
+        """Builds the op `ExperimentalSlidingWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2680,7 +2687,7 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
 
 
 class ExperimentalSqlDataset(OperandOp[Variant]):
-    """The `ExperimentalSqlDataset` op."""
+    """The op `ExperimentalSqlDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSqlDataset"
@@ -2696,7 +2703,7 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSqlDataset:
-        """Adds a stateful `ExperimentalSqlDataset` op.
+        """Builds the stateful op `ExperimentalSqlDataset`.
 
         Args:
             driver_name: A tensor of string.
@@ -2728,7 +2735,7 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
 
 
 class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
-    """The `ExperimentalStatsAggregatorHandle` op."""
+    """The op `ExperimentalStatsAggregatorHandle`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalStatsAggregatorHandle"
@@ -2741,11 +2748,11 @@ class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalStatsAggregatorHandle:
-        """Adds a stateful `ExperimentalStatsAggregatorHandle` op.
+        """Builds the stateful op `ExperimentalStatsAggregatorHandle`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -2769,7 +2776,7 @@ class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
 
 
 class ExperimentalStatsAggregatorSummary(OperandOp[String]):
-    """The `ExperimentalStatsAggregatorSummary` op."""
+    """The op `ExperimentalStatsAggregatorSummary`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalStatsAggregatorSummary"
@@ -2778,7 +2785,7 @@ class ExperimentalStatsAggregatorSummary(OperandOp[String]):
     def create(
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalStatsAggregatorSummary:
-        """Adds a stateful `ExperimentalStatsAggregatorSummary` op.
+        """Builds the stateful op `ExperimentalStatsAggregatorSummary`.
 
         Args:
             iterator: A tensor of resource.
@@ -2804,7 +2811,7 @@ class ExperimentalStatsAggregatorSummary(OperandOp[String]):
 
 
 class ExperimentalTakeWhileDataset(OperandOp[Variant]):
-    """The `ExperimentalTakeWhileDataset` op."""
+    """The op `ExperimentalTakeWhileDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalTakeWhileDataset"
@@ -2813,14 +2820,14 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> ExperimentalTakeWhileDataset:
-        """Adds an `ExperimentalTakeWhileDataset` op.
+        """Builds the op `ExperimentalTakeWhileDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2857,7 +2864,7 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
 
 
 class ExperimentalThreadPoolDataset(OperandOp[Variant]):
-    """The `ExperimentalThreadPoolDataset` op."""
+    """The op `ExperimentalThreadPoolDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalThreadPoolDataset"
@@ -2872,7 +2879,7 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalThreadPoolDataset:
-        """Adds a stateful `ExperimentalThreadPoolDataset` op.
+        """Builds the stateful op `ExperimentalThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2904,7 +2911,7 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
 
 
 class ExperimentalThreadPoolHandle(OperandOp[Resource]):
-    """The `ExperimentalThreadPoolHandle` op."""
+    """The op `ExperimentalThreadPoolHandle`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalThreadPoolHandle"
@@ -2920,14 +2927,14 @@ class ExperimentalThreadPoolHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalThreadPoolHandle:
-        """Adds a stateful `ExperimentalThreadPoolHandle` op.
+        """Builds the stateful op `ExperimentalThreadPoolHandle`.
 
         Args:
             num_threads: An int.
             display_name: A string.
-            max_intra_op_parallelism: An int.
-            container: A string.
-            shared_name: A string.
+            max_intra_op_parallelism: An int. Default: 1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -2954,7 +2961,7 @@ class ExperimentalThreadPoolHandle(OperandOp[Resource]):
 
 
 class ExperimentalUnbatchDataset(OperandOp[Variant]):
-    """The `ExperimentalUnbatchDataset` op."""
+    """The op `ExperimentalUnbatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalUnbatchDataset"
@@ -2968,7 +2975,7 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalUnbatchDataset:
-        """Adds an `ExperimentalUnbatchDataset` op.
+        """Builds the op `ExperimentalUnbatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -2998,7 +3005,7 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalUniqueDataset(OperandOp[Variant]):
-    """The `ExperimentalUniqueDataset` op."""
+    """The op `ExperimentalUniqueDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalUniqueDataset"
@@ -3012,7 +3019,7 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalUniqueDataset:
-        """Adds an `ExperimentalUniqueDataset` op.
+        """Builds the op `ExperimentalUniqueDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3042,7 +3049,7 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
 
 
 class GetElementAtIndex(ListOp[Any]):
-    """The `GetElementAtIndex` op."""
+    """The op `GetElementAtIndex`."""
 
     OP_NAME = "GetElementAtIndex"
 
@@ -3056,7 +3063,7 @@ class GetElementAtIndex(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> GetElementAtIndex:
-        """Adds a `GetElementAtIndex` op.
+        """Builds the op `GetElementAtIndex`.
 
         Args:
             dataset: A tensor of variant.
@@ -3086,7 +3093,7 @@ class GetElementAtIndex(ListOp[Any]):
 
 
 class GlobalShuffleDataset(OperandOp[Variant]):
-    """The `GlobalShuffleDataset` op."""
+    """The op `GlobalShuffleDataset`."""
 
     __slots__ = ()
     OP_NAME = "GlobalShuffleDataset"
@@ -3105,7 +3112,7 @@ class GlobalShuffleDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GlobalShuffleDataset:
-        """Adds a stateful `GlobalShuffleDataset` op.
+        """Builds the stateful op `GlobalShuffleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3114,8 +3121,8 @@ class GlobalShuffleDataset(OperandOp[Variant]):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            reshuffle_each_iteration: A bool.
-            metadata: A string.
+            reshuffle_each_iteration: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3143,7 +3150,7 @@ class GlobalShuffleDataset(OperandOp[Variant]):
 
 
 class GroupByReducerDataset(OperandOp[Variant]):
-    """The `GroupByReducerDataset` op."""
+    """The op `GroupByReducerDataset`."""
 
     __slots__ = ()
     OP_NAME = "GroupByReducerDataset"
@@ -3152,10 +3159,10 @@ class GroupByReducerDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[Any]],
-        init_func_other_arguments: Sequence[OperandLike[Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[Any]],
-        finalize_func_other_arguments: Sequence[OperandLike[Any]],
+        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        init_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        finalize_func_other_arguments: Sequence[Operand[Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -3165,7 +3172,7 @@ class GroupByReducerDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> GroupByReducerDataset:
-        """Adds a stateful `GroupByReducerDataset` op.
+        """Builds the stateful op `GroupByReducerDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3219,7 +3226,7 @@ class GroupByReducerDataset(OperandOp[Variant]):
 
 
 class GroupByWindowDataset(OperandOp[Variant]):
-    """The `GroupByWindowDataset` op."""
+    """The op `GroupByWindowDataset`."""
 
     __slots__ = ()
     OP_NAME = "GroupByWindowDataset"
@@ -3228,9 +3235,9 @@ class GroupByWindowDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[OperandLike[Any]],
-        reduce_func_other_arguments: Sequence[OperandLike[Any]],
-        window_size_func_other_arguments: Sequence[OperandLike[Any]],
+        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        window_size_func_other_arguments: Sequence[Operand[Any] | TensorLike],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -3240,7 +3247,7 @@ class GroupByWindowDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GroupByWindowDataset:
-        """Adds a `GroupByWindowDataset` op.
+        """Builds the op `GroupByWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3255,7 +3262,7 @@ class GroupByWindowDataset(OperandOp[Variant]):
             window_size_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3290,7 +3297,7 @@ class GroupByWindowDataset(OperandOp[Variant]):
 
 
 class IgnoreErrorsDataset(OperandOp[Variant]):
-    """The `IgnoreErrorsDataset` op."""
+    """The op `IgnoreErrorsDataset`."""
 
     __slots__ = ()
     OP_NAME = "IgnoreErrorsDataset"
@@ -3305,13 +3312,13 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
         log_warning: bool = False,
         name: str | None = None,
     ) -> IgnoreErrorsDataset:
-        """Adds an `IgnoreErrorsDataset` op.
+        """Builds the op `IgnoreErrorsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            log_warning: A bool.
+            log_warning: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -3335,7 +3342,7 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
 
 
 class IndexFlatMapDataset(OperandOp[Variant]):
-    """The `IndexFlatMapDataset` op."""
+    """The op `IndexFlatMapDataset`."""
 
     __slots__ = ()
     OP_NAME = "IndexFlatMapDataset"
@@ -3344,8 +3351,8 @@ class IndexFlatMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        map_func_other_args: Sequence[OperandLike[Any]],
-        index_map_func_other_args: Sequence[OperandLike[Any]],
+        map_func_other_args: Sequence[Operand[Any] | TensorLike],
+        index_map_func_other_args: Sequence[Operand[Any] | TensorLike],
         output_cardinality: OperandLike[Int64],
         map_func: FunctionRef | Callable[..., object],
         index_map_func: FunctionRef | Callable[..., object],
@@ -3355,7 +3362,7 @@ class IndexFlatMapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> IndexFlatMapDataset:
-        """Adds an `IndexFlatMapDataset` op.
+        """Builds the op `IndexFlatMapDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3367,7 +3374,7 @@ class IndexFlatMapDataset(OperandOp[Variant]):
             index_map_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3400,7 +3407,7 @@ class IndexFlatMapDataset(OperandOp[Variant]):
 
 
 class InitializeTableFromDataset(NoOutputOp):
-    """The `InitializeTableFromDataset` op."""
+    """The op `InitializeTableFromDataset`."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromDataset"
@@ -3413,7 +3420,7 @@ class InitializeTableFromDataset(NoOutputOp):
         *,
         name: str | None = None,
     ) -> InitializeTableFromDataset:
-        """Adds a stateful `InitializeTableFromDataset` op.
+        """Builds the stateful op `InitializeTableFromDataset`.
 
         Args:
             table_handle: A tensor of resource.
@@ -3433,7 +3440,7 @@ class InitializeTableFromDataset(NoOutputOp):
 
 
 class IteratorGetDevice(OperandOp[String]):
-    """The `IteratorGetDevice` op."""
+    """The op `IteratorGetDevice`."""
 
     __slots__ = ()
     OP_NAME = "IteratorGetDevice"
@@ -3442,7 +3449,7 @@ class IteratorGetDevice(OperandOp[String]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetDevice:
-        """Adds a stateful `IteratorGetDevice` op.
+        """Builds the stateful op `IteratorGetDevice`.
 
         Args:
             resource: A tensor of resource.
@@ -3466,7 +3473,7 @@ class IteratorGetDevice(OperandOp[String]):
 
 
 class IteratorGetModelProto(OperandOp[String]):
-    """The `IteratorGetModelProto` op."""
+    """The op `IteratorGetModelProto`."""
 
     __slots__ = ()
     OP_NAME = "IteratorGetModelProto"
@@ -3475,7 +3482,7 @@ class IteratorGetModelProto(OperandOp[String]):
     def create(
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetModelProto:
-        """Adds a stateful `IteratorGetModelProto` op.
+        """Builds the stateful op `IteratorGetModelProto`.
 
         Args:
             iterator: A tensor of resource.
@@ -3499,7 +3506,7 @@ class IteratorGetModelProto(OperandOp[String]):
 
 
 class LMDBDataset(OperandOp[Variant]):
-    """The `LMDBDataset` op."""
+    """The op `LMDBDataset`."""
 
     __slots__ = ()
     OP_NAME = "LMDBDataset"
@@ -3513,7 +3520,7 @@ class LMDBDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> LMDBDataset:
-        """Adds a stateful `LMDBDataset` op.
+        """Builds the stateful op `LMDBDataset`.
 
         Args:
             filenames: A tensor of string.
@@ -3541,7 +3548,7 @@ class LMDBDataset(OperandOp[Variant]):
 
 
 class LatencyStatsDataset(OperandOp[Variant]):
-    """The `LatencyStatsDataset` op."""
+    """The op `LatencyStatsDataset`."""
 
     __slots__ = ()
     OP_NAME = "LatencyStatsDataset"
@@ -3556,7 +3563,7 @@ class LatencyStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> LatencyStatsDataset:
-        """Adds a `LatencyStatsDataset` op.
+        """Builds the op `LatencyStatsDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3586,7 +3593,7 @@ class LatencyStatsDataset(OperandOp[Variant]):
 
 
 class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
-    """The `LegacyParallelInterleaveDatasetV2` op."""
+    """The op `LegacyParallelInterleaveDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "LegacyParallelInterleaveDatasetV2"
@@ -3595,7 +3602,7 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -3608,7 +3615,7 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> LegacyParallelInterleaveDatasetV2:
-        """Adds a `LegacyParallelInterleaveDatasetV2` op.
+        """Builds the op `LegacyParallelInterleaveDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3620,8 +3627,8 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            metadata: A string.
+            deterministic: A string. Default: "default".
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3657,7 +3664,7 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
 
 
 class ListDataset(OperandOp[Variant]):
-    """The `ListDataset` op."""
+    """The op `ListDataset`."""
 
     __slots__ = ()
     OP_NAME = "ListDataset"
@@ -3665,20 +3672,20 @@ class ListDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        tensors: Sequence[OperandLike[Any]],
+        tensors: Sequence[Operand[Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ListDataset:
-        """Adds a stateful `ListDataset` op.
+        """Builds the stateful op `ListDataset`.
 
         Args:
             tensors: A list of tensors of dtypes `Tinput_types`, at least 1.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3705,7 +3712,7 @@ class ListDataset(OperandOp[Variant]):
 
 
 class ListSnapshotChunksDataset(OperandOp[Variant]):
-    """The `ListSnapshotChunksDataset` op."""
+    """The op `ListSnapshotChunksDataset`."""
 
     __slots__ = ()
     OP_NAME = "ListSnapshotChunksDataset"
@@ -3719,7 +3726,7 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ListSnapshotChunksDataset:
-        """Adds a stateful `ListSnapshotChunksDataset` op.
+        """Builds the stateful op `ListSnapshotChunksDataset`.
 
         Args:
             snapshot_path: A tensor of string.
@@ -3749,7 +3756,7 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
 
 
 class LoadDataset(OperandOp[Variant]):
-    """The `LoadDataset` op."""
+    """The op `LoadDataset`."""
 
     __slots__ = ()
     OP_NAME = "LoadDataset"
@@ -3758,7 +3765,7 @@ class LoadDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         path: OperandLike[String],
-        reader_func_other_args: Sequence[OperandLike[Any]],
+        reader_func_other_args: Sequence[Operand[Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
@@ -3766,7 +3773,7 @@ class LoadDataset(OperandOp[Variant]):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> LoadDataset:
-        """Adds a stateful `LoadDataset` op.
+        """Builds the stateful op `LoadDataset`.
 
         Args:
             path: A tensor of string.
@@ -3774,7 +3781,7 @@ class LoadDataset(OperandOp[Variant]):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             reader_func: A function.
-            compression: A string.
+            compression: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3803,7 +3810,7 @@ class LoadDataset(OperandOp[Variant]):
 
 
 class MapAndBatchDataset(OperandOp[Variant]):
-    """The `MapAndBatchDataset` op."""
+    """The op `MapAndBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "MapAndBatchDataset"
@@ -3812,7 +3819,7 @@ class MapAndBatchDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -3824,7 +3831,7 @@ class MapAndBatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapAndBatchDataset:
-        """Adds a `MapAndBatchDataset` op.
+        """Builds the op `MapAndBatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3835,8 +3842,8 @@ class MapAndBatchDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
-            metadata: A string.
+            preserve_cardinality: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -3869,7 +3876,7 @@ class MapAndBatchDataset(OperandOp[Variant]):
 
 
 class MatchingFilesDataset(OperandOp[Variant]):
-    """The `MatchingFilesDataset` op."""
+    """The op `MatchingFilesDataset`."""
 
     __slots__ = ()
     OP_NAME = "MatchingFilesDataset"
@@ -3878,7 +3885,7 @@ class MatchingFilesDataset(OperandOp[Variant]):
     def create(
         scope: Scope, patterns: OperandLike[String], *, name: str | None = None
     ) -> MatchingFilesDataset:
-        """Adds a stateful `MatchingFilesDataset` op.
+        """Builds the stateful op `MatchingFilesDataset`.
 
         Args:
             patterns: A tensor of string.
@@ -3902,7 +3909,7 @@ class MatchingFilesDataset(OperandOp[Variant]):
 
 
 class MaxIntraOpParallelismDataset(OperandOp[Variant]):
-    """The `MaxIntraOpParallelismDataset` op."""
+    """The op `MaxIntraOpParallelismDataset`."""
 
     __slots__ = ()
     OP_NAME = "MaxIntraOpParallelismDataset"
@@ -3917,7 +3924,7 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> MaxIntraOpParallelismDataset:
-        """Adds a `MaxIntraOpParallelismDataset` op.
+        """Builds the op `MaxIntraOpParallelismDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3949,7 +3956,7 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
 
 
 class NonSerializableDataset(OperandOp[Variant]):
-    """The `NonSerializableDataset` op."""
+    """The op `NonSerializableDataset`."""
 
     __slots__ = ()
     OP_NAME = "NonSerializableDataset"
@@ -3963,7 +3970,7 @@ class NonSerializableDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> NonSerializableDataset:
-        """Adds a `NonSerializableDataset` op.
+        """Builds the op `NonSerializableDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -3991,7 +3998,7 @@ class NonSerializableDataset(OperandOp[Variant]):
 
 
 class ParallelInterleaveDataset(OperandOp[Variant]):
-    """The `ParallelInterleaveDataset` op."""
+    """The op `ParallelInterleaveDataset`."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDataset"
@@ -4000,7 +4007,7 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -4013,7 +4020,7 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDataset:
-        """Adds a `ParallelInterleaveDataset` op.
+        """Builds the op `ParallelInterleaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4026,7 +4033,7 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4062,7 +4069,7 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
 
 
 class ParseExampleDataset(OperandOp[Variant]):
-    """The `ParseExampleDataset` op."""
+    """The op `ParseExampleDataset`."""
 
     __slots__ = ()
     OP_NAME = "ParseExampleDataset"
@@ -4073,7 +4080,7 @@ class ParseExampleDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -4088,7 +4095,7 @@ class ParseExampleDataset(OperandOp[Variant]):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDataset:
-        """Adds a `ParseExampleDataset` op.
+        """Builds the op `ParseExampleDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4100,10 +4107,10 @@ class ParseExampleDataset(OperandOp[Variant]):
             dense_shapes: A list of shapes.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            sloppy: A bool.
-            ragged_keys: A list of strings.
-            ragged_value_types: A list of dtypes: float32, int64, string.
-            ragged_split_types: A list of dtypes: int32, int64.
+            sloppy: A bool. Default: False.
+            ragged_keys: A list of strings. Default: ().
+            ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
+            ragged_split_types: A list of dtypes: int32, int64. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -4139,7 +4146,7 @@ class ParseExampleDataset(OperandOp[Variant]):
 
 
 class ParseExampleDatasetV2(OperandOp[Variant]):
-    """The `ParseExampleDatasetV2` op."""
+    """The op `ParseExampleDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ParseExampleDatasetV2"
@@ -4150,7 +4157,7 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -4165,7 +4172,7 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDatasetV2:
-        """Adds a `ParseExampleDatasetV2` op.
+        """Builds the op `ParseExampleDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4177,10 +4184,10 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
             dense_shapes: A list of shapes.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            deterministic: A string.
-            ragged_keys: A list of strings.
-            ragged_value_types: A list of dtypes: float32, int64, string.
-            ragged_split_types: A list of dtypes: int32, int64.
+            deterministic: A string. Default: "default".
+            ragged_keys: A list of strings. Default: ().
+            ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
+            ragged_split_types: A list of dtypes: int32, int64. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -4216,7 +4223,7 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
 
 
 class PrivateThreadPoolDataset(OperandOp[Variant]):
-    """The `PrivateThreadPoolDataset` op."""
+    """The op `PrivateThreadPoolDataset`."""
 
     __slots__ = ()
     OP_NAME = "PrivateThreadPoolDataset"
@@ -4231,7 +4238,7 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> PrivateThreadPoolDataset:
-        """Adds a `PrivateThreadPoolDataset` op.
+        """Builds the op `PrivateThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4263,7 +4270,7 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
 
 
 class RandomDataset(OperandOp[Variant]):
-    """The `RandomDataset` op."""
+    """The op `RandomDataset`."""
 
     __slots__ = ()
     OP_NAME = "RandomDataset"
@@ -4279,14 +4286,14 @@ class RandomDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDataset:
-        """Adds a stateful `RandomDataset` op.
+        """Builds the stateful op `RandomDataset`.
 
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4311,7 +4318,7 @@ class RandomDataset(OperandOp[Variant]):
 
 
 class RandomDatasetV2(OperandOp[Variant]):
-    """The `RandomDatasetV2` op."""
+    """The op `RandomDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "RandomDatasetV2"
@@ -4329,7 +4336,7 @@ class RandomDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDatasetV2:
-        """Adds a stateful `RandomDatasetV2` op.
+        """Builds the stateful op `RandomDatasetV2`.
 
         Args:
             seed: A tensor of int64.
@@ -4337,8 +4344,8 @@ class RandomDatasetV2(OperandOp[Variant]):
             seed_generator: A tensor of resource.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            rerandomize_each_iteration: A bool.
-            metadata: A string.
+            rerandomize_each_iteration: A bool. Default: False.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4365,7 +4372,7 @@ class RandomDatasetV2(OperandOp[Variant]):
 
 
 class RebatchDataset(OperandOp[Variant]):
-    """The `RebatchDataset` op."""
+    """The op `RebatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "RebatchDataset"
@@ -4381,14 +4388,14 @@ class RebatchDataset(OperandOp[Variant]):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> RebatchDataset:
-        """Adds a `RebatchDataset` op.
+        """Builds the op `RebatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            use_fallback: A bool.
+            use_fallback: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -4413,7 +4420,7 @@ class RebatchDataset(OperandOp[Variant]):
 
 
 class RebatchDatasetV2(OperandOp[Variant]):
-    """The `RebatchDatasetV2` op."""
+    """The op `RebatchDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "RebatchDatasetV2"
@@ -4429,7 +4436,7 @@ class RebatchDatasetV2(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> RebatchDatasetV2:
-        """Adds a `RebatchDatasetV2` op.
+        """Builds the op `RebatchDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4461,7 +4468,7 @@ class RebatchDatasetV2(OperandOp[Variant]):
 
 
 class RegisterDataset(OperandOp[Int64]):
-    """The `RegisterDataset` op."""
+    """The op `RegisterDataset`."""
 
     __slots__ = ()
     OP_NAME = "RegisterDataset"
@@ -4478,15 +4485,15 @@ class RegisterDataset(OperandOp[Int64]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDataset:
-        """Adds a `RegisterDataset` op.
+        """Builds the op `RegisterDataset`.
 
         Args:
             dataset: A tensor of variant.
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string.
-            metadata: A string.
+            element_spec: A string. Default: \"\".
+            metadata: A string. Default: \"\".
 
         Outputs:
             dataset_id: A tensor of int64.
@@ -4512,7 +4519,7 @@ class RegisterDataset(OperandOp[Int64]):
 
 
 class RegisterDatasetV2(OperandOp[String]):
-    """The `RegisterDatasetV2` op."""
+    """The op `RegisterDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "RegisterDatasetV2"
@@ -4530,16 +4537,16 @@ class RegisterDatasetV2(OperandOp[String]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDatasetV2:
-        """Adds a `RegisterDatasetV2` op.
+        """Builds the op `RegisterDatasetV2`.
 
         Args:
             dataset: A tensor of variant.
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string.
-            requested_dataset_id: A string.
-            metadata: A string.
+            element_spec: A string. Default: \"\".
+            requested_dataset_id: A string. Default: \"\".
+            metadata: A string. Default: \"\".
 
         Outputs:
             dataset_id: A tensor of string.
@@ -4566,7 +4573,7 @@ class RegisterDatasetV2(OperandOp[String]):
 
 
 class SamplingDataset(OperandOp[Variant]):
-    """The `SamplingDataset` op."""
+    """The op `SamplingDataset`."""
 
     __slots__ = ()
     OP_NAME = "SamplingDataset"
@@ -4583,7 +4590,7 @@ class SamplingDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SamplingDataset:
-        """Adds a `SamplingDataset` op.
+        """Builds the op `SamplingDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4617,7 +4624,7 @@ class SamplingDataset(OperandOp[Variant]):
 
 
 class SaveDataset(NoOutputOp):
-    """The `SaveDataset` op."""
+    """The op `SaveDataset`."""
 
     __slots__ = ()
     OP_NAME = "SaveDataset"
@@ -4627,22 +4634,22 @@ class SaveDataset(NoOutputOp):
         scope: Scope,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[OperandLike[Any]],
+        shard_func_other_args: Sequence[Operand[Any] | TensorLike],
         shard_func: FunctionRef | Callable[..., object],
         *,
         compression: str | bytes = "",
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDataset:
-        """Adds a stateful `SaveDataset` op.
+        """Builds the stateful op `SaveDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            compression: A string.
-            use_shard_func: A bool.
+            compression: A string. Default: \"\".
+            use_shard_func: A bool. Default: True.
 
         Dtypes:
             Tshard_func_args: any, for each tensor.
@@ -4663,7 +4670,7 @@ class SaveDataset(NoOutputOp):
 
 
 class SaveDatasetV2(OperandOp[Variant]):
-    """The `SaveDatasetV2` op."""
+    """The op `SaveDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "SaveDatasetV2"
@@ -4673,7 +4680,7 @@ class SaveDatasetV2(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[OperandLike[Any]],
+        shard_func_other_args: Sequence[Operand[Any] | TensorLike],
         shard_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -4682,7 +4689,7 @@ class SaveDatasetV2(OperandOp[Variant]):
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDatasetV2:
-        """Adds a stateful `SaveDatasetV2` op.
+        """Builds the stateful op `SaveDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4691,8 +4698,8 @@ class SaveDatasetV2(OperandOp[Variant]):
             shard_func: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            compression: A string.
-            use_shard_func: A bool.
+            compression: A string. Default: \"\".
+            use_shard_func: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -4723,7 +4730,7 @@ class SaveDatasetV2(OperandOp[Variant]):
 
 
 class ScanDataset(OperandOp[Variant]):
-    """The `ScanDataset` op."""
+    """The op `ScanDataset`."""
 
     __slots__ = ()
     OP_NAME = "ScanDataset"
@@ -4732,8 +4739,8 @@ class ScanDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[OperandLike[Any]],
-        other_arguments: Sequence[OperandLike[Any]],
+        initial_state: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -4743,7 +4750,7 @@ class ScanDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ScanDataset:
-        """Adds a `ScanDataset` op.
+        """Builds the op `ScanDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4752,9 +4759,9 @@ class ScanDataset(OperandOp[Variant]):
             f: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            preserve_cardinality: A bool.
-            use_default_device: A bool.
-            metadata: A string.
+            preserve_cardinality: A bool. Default: False.
+            use_default_device: A bool. Default: True.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4787,7 +4794,7 @@ class ScanDataset(OperandOp[Variant]):
 
 
 class SetStatsAggregatorDataset(OperandOp[Variant]):
-    """The `SetStatsAggregatorDataset` op."""
+    """The op `SetStatsAggregatorDataset`."""
 
     __slots__ = ()
     OP_NAME = "SetStatsAggregatorDataset"
@@ -4804,7 +4811,7 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SetStatsAggregatorDataset:
-        """Adds a stateful `SetStatsAggregatorDataset` op.
+        """Builds the stateful op `SetStatsAggregatorDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4840,7 +4847,7 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
 
 
 class SleepDataset(OperandOp[Variant]):
-    """The `SleepDataset` op."""
+    """The op `SleepDataset`."""
 
     __slots__ = ()
     OP_NAME = "SleepDataset"
@@ -4855,7 +4862,7 @@ class SleepDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SleepDataset:
-        """Adds a `SleepDataset` op.
+        """Builds the op `SleepDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4885,7 +4892,7 @@ class SleepDataset(OperandOp[Variant]):
 
 
 class SlidingWindowDataset(OperandOp[Variant]):
-    """The `SlidingWindowDataset` op."""
+    """The op `SlidingWindowDataset`."""
 
     __slots__ = ()
     OP_NAME = "SlidingWindowDataset"
@@ -4903,7 +4910,7 @@ class SlidingWindowDataset(OperandOp[Variant]):
         drop_remainder: bool = True,
         name: str | None = None,
     ) -> SlidingWindowDataset:
-        """Adds a `SlidingWindowDataset` op.
+        """Builds the op `SlidingWindowDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -4912,7 +4919,7 @@ class SlidingWindowDataset(OperandOp[Variant]):
             window_stride: A tensor of int64.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            drop_remainder: A bool.
+            drop_remainder: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -4939,7 +4946,7 @@ class SlidingWindowDataset(OperandOp[Variant]):
 
 
 class SnapshotChunkDataset(OperandOp[Variant]):
-    """The `SnapshotChunkDataset` op."""
+    """The op `SnapshotChunkDataset`."""
 
     __slots__ = ()
     OP_NAME = "SnapshotChunkDataset"
@@ -4954,13 +4961,13 @@ class SnapshotChunkDataset(OperandOp[Variant]):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotChunkDataset:
-        """Adds a `SnapshotChunkDataset` op.
+        """Builds the op `SnapshotChunkDataset`.
 
         Args:
             chunk_file: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            compression: A string.
+            compression: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -4984,7 +4991,7 @@ class SnapshotChunkDataset(OperandOp[Variant]):
 
 
 class SnapshotDataset(OperandOp[Variant]):
-    """The `SnapshotDataset` op."""
+    """The op `SnapshotDataset`."""
 
     __slots__ = ()
     OP_NAME = "SnapshotDataset"
@@ -5013,27 +5020,27 @@ class SnapshotDataset(OperandOp[Variant]):
         snapshot_name: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDataset:
-        """Adds a `SnapshotDataset` op.
+        """Builds the op `SnapshotDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            compression: A string.
-            reader_path_prefix: A string.
-            writer_path_prefix: A string.
-            shard_size_bytes: An int.
-            pending_snapshot_expiry_seconds: An int.
-            num_reader_threads: An int.
-            reader_buffer_size: An int.
-            num_writer_threads: An int.
-            writer_buffer_size: An int.
-            shuffle_on_read: A bool.
-            seed: An int.
-            seed2: An int.
-            mode: A string.
-            snapshot_name: A string.
+            compression: A string. Default: \"\".
+            reader_path_prefix: A string. Default: \"\".
+            writer_path_prefix: A string. Default: \"\".
+            shard_size_bytes: An int. Default: 10737418240.
+            pending_snapshot_expiry_seconds: An int. Default: 86400.
+            num_reader_threads: An int. Default: 1.
+            reader_buffer_size: An int. Default: 1.
+            num_writer_threads: An int. Default: 1.
+            writer_buffer_size: An int. Default: 1.
+            shuffle_on_read: A bool. Default: False.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            mode: A string. Default: "auto".
+            snapshot_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -5073,7 +5080,7 @@ class SnapshotDataset(OperandOp[Variant]):
 
 
 class SnapshotDatasetReader(OperandOp[Variant]):
-    """The `SnapshotDatasetReader` op."""
+    """The op `SnapshotDatasetReader`."""
 
     __slots__ = ()
     OP_NAME = "SnapshotDatasetReader"
@@ -5090,7 +5097,7 @@ class SnapshotDatasetReader(OperandOp[Variant]):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetReader:
-        """Adds a `SnapshotDatasetReader` op.
+        """Builds the op `SnapshotDatasetReader`.
 
         Args:
             shard_dir: A tensor of string.
@@ -5098,7 +5105,7 @@ class SnapshotDatasetReader(OperandOp[Variant]):
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
             version: An int.
-            compression: A string.
+            compression: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -5124,7 +5131,7 @@ class SnapshotDatasetReader(OperandOp[Variant]):
 
 
 class SnapshotDatasetV2(OperandOp[Variant]):
-    """The `SnapshotDatasetV2` op."""
+    """The op `SnapshotDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "SnapshotDatasetV2"
@@ -5134,8 +5141,8 @@ class SnapshotDatasetV2(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        reader_func_other_args: Sequence[OperandLike[Any]],
-        shard_func_other_args: Sequence[OperandLike[Any]],
+        reader_func_other_args: Sequence[Operand[Any] | TensorLike],
+        shard_func_other_args: Sequence[Operand[Any] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
@@ -5149,7 +5156,7 @@ class SnapshotDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetV2:
-        """Adds a `SnapshotDatasetV2` op.
+        """Builds the op `SnapshotDatasetV2`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -5160,12 +5167,12 @@ class SnapshotDatasetV2(OperandOp[Variant]):
             output_shapes: A list of shapes, at least 1.
             reader_func: A function.
             shard_func: A function.
-            compression: A string.
-            reader_prefix: A string.
-            writer_prefix: A string.
-            hash_valid: A bool.
-            hash: An int.
-            metadata: A string.
+            compression: A string. Default: \"\".
+            reader_prefix: A string. Default: \"\".
+            writer_prefix: A string. Default: \"\".
+            hash_valid: A bool. Default: False.
+            hash: An int. Default: 0.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -5203,7 +5210,7 @@ class SnapshotDatasetV2(OperandOp[Variant]):
 
 
 class SnapshotNestedDatasetReader(OperandOp[Variant]):
-    """The `SnapshotNestedDatasetReader` op."""
+    """The op `SnapshotNestedDatasetReader`."""
 
     __slots__ = ()
     OP_NAME = "SnapshotNestedDatasetReader"
@@ -5217,7 +5224,7 @@ class SnapshotNestedDatasetReader(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SnapshotNestedDatasetReader:
-        """Adds a `SnapshotNestedDatasetReader` op.
+        """Builds the op `SnapshotNestedDatasetReader`.
 
         Args:
             inputs: A list of `N` tensors of variant, at least 1.
@@ -5247,7 +5254,7 @@ class SnapshotNestedDatasetReader(OperandOp[Variant]):
 
 
 class SqlDataset(OperandOp[Variant]):
-    """The `SqlDataset` op."""
+    """The op `SqlDataset`."""
 
     __slots__ = ()
     OP_NAME = "SqlDataset"
@@ -5263,7 +5270,7 @@ class SqlDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SqlDataset:
-        """Adds a stateful `SqlDataset` op.
+        """Builds the stateful op `SqlDataset`.
 
         Args:
             driver_name: A tensor of string.
@@ -5295,7 +5302,7 @@ class SqlDataset(OperandOp[Variant]):
 
 
 class StatsAggregatorHandle(OperandOp[Resource]):
-    """The `StatsAggregatorHandle` op."""
+    """The op `StatsAggregatorHandle`."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorHandle"
@@ -5308,11 +5315,11 @@ class StatsAggregatorHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandle:
-        """Adds a stateful `StatsAggregatorHandle` op.
+        """Builds the stateful op `StatsAggregatorHandle`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -5334,7 +5341,7 @@ class StatsAggregatorHandle(OperandOp[Resource]):
 
 
 class StatsAggregatorHandleV2(OperandOp[Resource]):
-    """The `StatsAggregatorHandleV2` op."""
+    """The op `StatsAggregatorHandleV2`."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorHandleV2"
@@ -5347,11 +5354,11 @@ class StatsAggregatorHandleV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandleV2:
-        """Adds a stateful `StatsAggregatorHandleV2` op.
+        """Builds the stateful op `StatsAggregatorHandleV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -5373,7 +5380,7 @@ class StatsAggregatorHandleV2(OperandOp[Resource]):
 
 
 class StatsAggregatorSetSummaryWriter(NoOutputOp):
-    """The `StatsAggregatorSetSummaryWriter` op."""
+    """The op `StatsAggregatorSetSummaryWriter`."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorSetSummaryWriter"
@@ -5386,7 +5393,7 @@ class StatsAggregatorSetSummaryWriter(NoOutputOp):
         *,
         name: str | None = None,
     ) -> StatsAggregatorSetSummaryWriter:
-        """Adds a stateful `StatsAggregatorSetSummaryWriter` op.
+        """Builds the stateful op `StatsAggregatorSetSummaryWriter`.
 
         Args:
             stats_aggregator: A tensor of resource.
@@ -5406,7 +5413,7 @@ class StatsAggregatorSetSummaryWriter(NoOutputOp):
 
 
 class StatsAggregatorSummary(OperandOp[String]):
-    """The `StatsAggregatorSummary` op."""
+    """The op `StatsAggregatorSummary`."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorSummary"
@@ -5415,7 +5422,7 @@ class StatsAggregatorSummary(OperandOp[String]):
     def create(
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> StatsAggregatorSummary:
-        """Adds a stateful `StatsAggregatorSummary` op.
+        """Builds the stateful op `StatsAggregatorSummary`.
 
         Args:
             iterator: A tensor of resource.
@@ -5439,7 +5446,7 @@ class StatsAggregatorSummary(OperandOp[String]):
 
 
 class TakeWhileDataset(OperandOp[Variant]):
-    """The `TakeWhileDataset` op."""
+    """The op `TakeWhileDataset`."""
 
     __slots__ = ()
     OP_NAME = "TakeWhileDataset"
@@ -5448,7 +5455,7 @@ class TakeWhileDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[Operand[Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
@@ -5456,7 +5463,7 @@ class TakeWhileDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeWhileDataset:
-        """Adds a `TakeWhileDataset` op.
+        """Builds the op `TakeWhileDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -5464,7 +5471,7 @@ class TakeWhileDataset(OperandOp[Variant]):
             predicate: A function.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -5493,7 +5500,7 @@ class TakeWhileDataset(OperandOp[Variant]):
 
 
 class ThreadPoolDataset(OperandOp[Variant]):
-    """The `ThreadPoolDataset` op."""
+    """The op `ThreadPoolDataset`."""
 
     __slots__ = ()
     OP_NAME = "ThreadPoolDataset"
@@ -5508,7 +5515,7 @@ class ThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ThreadPoolDataset:
-        """Adds a stateful `ThreadPoolDataset` op.
+        """Builds the stateful op `ThreadPoolDataset`.
 
         Args:
             input_dataset: A tensor of variant.
@@ -5538,7 +5545,7 @@ class ThreadPoolDataset(OperandOp[Variant]):
 
 
 class ThreadPoolHandle(OperandOp[Resource]):
-    """The `ThreadPoolHandle` op."""
+    """The op `ThreadPoolHandle`."""
 
     __slots__ = ()
     OP_NAME = "ThreadPoolHandle"
@@ -5554,14 +5561,14 @@ class ThreadPoolHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ThreadPoolHandle:
-        """Adds a stateful `ThreadPoolHandle` op.
+        """Builds the stateful op `ThreadPoolHandle`.
 
         Args:
             num_threads: An int.
             display_name: A string.
-            max_intra_op_parallelism: An int.
-            container: A string.
-            shared_name: A string.
+            max_intra_op_parallelism: An int. Default: 1.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of resource.
@@ -5586,7 +5593,7 @@ class ThreadPoolHandle(OperandOp[Resource]):
 
 
 class UnbatchDataset(OperandOp[Variant]):
-    """The `UnbatchDataset` op."""
+    """The op `UnbatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "UnbatchDataset"
@@ -5601,13 +5608,13 @@ class UnbatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchDataset:
-        """Adds a `UnbatchDataset` op.
+        """Builds the op `UnbatchDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -5631,7 +5638,7 @@ class UnbatchDataset(OperandOp[Variant]):
 
 
 class UncompressElement(ListOp[Any]):
-    """The `UncompressElement` op."""
+    """The op `UncompressElement`."""
 
     OP_NAME = "UncompressElement"
 
@@ -5644,7 +5651,7 @@ class UncompressElement(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> UncompressElement:
-        """Adds a `UncompressElement` op.
+        """Builds the op `UncompressElement`.
 
         Args:
             compressed: A tensor of variant.
@@ -5672,7 +5679,7 @@ class UncompressElement(ListOp[Any]):
 
 
 class UniqueDataset(OperandOp[Variant]):
-    """The `UniqueDataset` op."""
+    """The op `UniqueDataset`."""
 
     __slots__ = ()
     OP_NAME = "UniqueDataset"
@@ -5687,13 +5694,13 @@ class UniqueDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UniqueDataset:
-        """Adds a `UniqueDataset` op.
+        """Builds the op `UniqueDataset`.
 
         Args:
             input_dataset: A tensor of variant.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.
@@ -5717,7 +5724,7 @@ class UniqueDataset(OperandOp[Variant]):
 
 
 class WeightedFlatMapDataset(OperandOp[Variant]):
-    """The `WeightedFlatMapDataset` op."""
+    """The op `WeightedFlatMapDataset`."""
 
     __slots__ = ()
     OP_NAME = "WeightedFlatMapDataset"
@@ -5726,21 +5733,21 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_datasets: Sequence[Operand[Variant]],
-        weights: Sequence[OperandLike[Float64]],
+        weights: Sequence[Operand[Float64] | TensorLike],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WeightedFlatMapDataset:
-        """Adds a `WeightedFlatMapDataset` op.
+        """Builds the op `WeightedFlatMapDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             weights: A list of `M` tensors of float64, at least 2.
             output_types: A list of dtypes, at least 1.
             output_shapes: A list of shapes, at least 1.
-            metadata: A string.
+            metadata: A string. Default: \"\".
 
         Outputs:
             handle: A tensor of variant.

@@ -21,6 +21,7 @@ from opsmith.core.bindings import (
     Scope,
     ShapeLike,
     String,
+    TensorLike,
     Variant,
     registry_beside,
 )
@@ -31,14 +32,14 @@ REGISTRY = registry_beside(__file__)
 
 
 class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]):
-    """The `Batch` op."""
+    """The op `Batch`."""
 
     OP_NAME = "Batch"
 
     @staticmethod
     def create(
         scope: Scope,
-        in_tensors: Sequence[OperandLike[Any]],
+        in_tensors: Sequence[Operand[Any] | TensorLike],
         num_batch_threads: int,
         max_batch_size: int,
         batch_timeout_micros: int,
@@ -51,7 +52,7 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
         batching_queue: str | bytes = "",
         name: str | None = None,
     ) -> Batch:
-        """Adds a `Batch` op.
+        """Builds the op `Batch`.
 
         Args:
             in_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -59,11 +60,11 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
             max_batch_size: An int.
             batch_timeout_micros: An int.
             grad_timeout_micros: An int.
-            max_enqueued_batches: An int.
-            allowed_batch_sizes: A list of ints.
-            container: A string.
-            shared_name: A string.
-            batching_queue: A string.
+            max_enqueued_batches: An int. Default: 10.
+            allowed_batch_sizes: A list of ints. Default: ().
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            batching_queue: A string. Default: \"\".
 
         Outputs:
             batched_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -108,15 +109,15 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
 
 
 class BatchFunction(ListOp[Any]):
-    """The `BatchFunction` op."""
+    """The op `BatchFunction`."""
 
     OP_NAME = "BatchFunction"
 
     @staticmethod
     def create(
         scope: Scope,
-        in_tensors: Sequence[OperandLike[Any]],
-        captured_tensors: Sequence[OperandLike[Any]],
+        in_tensors: Sequence[Operand[Any] | TensorLike],
+        captured_tensors: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         num_batch_threads: int,
         max_batch_size: int,
@@ -149,7 +150,7 @@ class BatchFunction(ListOp[Any]):
         num_warmup_batch_threads: int = 0,
         name: str | None = None,
     ) -> BatchFunction:
-        """Adds a `BatchFunction` op.
+        """Builds the op `BatchFunction`.
 
         Args:
             in_tensors: A list of tensors of dtypes `Tin`, at least 1.
@@ -159,23 +160,27 @@ class BatchFunction(ListOp[Any]):
             max_batch_size: An int.
             batch_timeout_micros: An int.
             Tout: A list of dtypes, at least 1.
-            max_enqueued_batches: An int.
-            allowed_batch_sizes: A list of ints.
-            container: A string.
-            shared_name: A string.
-            batching_queue: A string.
-            low_priority_max_batch_size: An int.
-            low_priority_batch_timeout_micros: An int.
-            low_priority_allowed_batch_sizes: A list of ints.
-            low_priority_max_enqueued_batches: An int.
-            mixed_priority_policy: A string.
-            batch_padding_policy: A string.
-            enable_large_batch_splitting: A bool.
-            enable_priority_aware_batch_scheduler: A bool.
-            enable_priority_aware_batch_scheduler_resplit: A bool.
-            per_criticality_batch_timeout_micros: A list of ints.
-            enable_batching_task_lazy_cancellation: A bool.
-            num_warmup_batch_threads: An int.
+            max_enqueued_batches: An int. Default: 10.
+            allowed_batch_sizes: A list of ints. Default: ().
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            batching_queue: A string. Default: \"\".
+            low_priority_max_batch_size: An int. Default: 0.
+            low_priority_batch_timeout_micros: An int. Default: 0.
+            low_priority_allowed_batch_sizes: A list of ints. Default: ().
+            low_priority_max_enqueued_batches: An int. Default: 0.
+            mixed_priority_policy: A string: "low_priority_padding_with_max_batch_size",
+                "low_priority_padding_with_next_allowed_batch_size",
+                "priority_isolation", "priority_merge". Default:
+                "low_priority_padding_with_max_batch_size".
+            batch_padding_policy: A string: "PAD_UP", "BATCH_DOWN",
+                "MINIMIZE_TPU_COST_PER_REQUEST". Default: "PAD_UP".
+            enable_large_batch_splitting: A bool. Default: False.
+            enable_priority_aware_batch_scheduler: A bool. Default: False.
+            enable_priority_aware_batch_scheduler_resplit: A bool. Default: False.
+            per_criticality_batch_timeout_micros: A list of ints. Default: ().
+            enable_batching_task_lazy_cancellation: A bool. Default: False.
+            num_warmup_batch_threads: An int. Default: 0.
 
         Outputs:
             out_tensors: A list of tensors of dtypes `Tout`, at least 1.
@@ -240,7 +245,7 @@ class BatchFunction(ListOp[Any]):
 
 
 class Case(ListOp[Any]):
-    """The `Case` op."""
+    """The op `Case`."""
 
     OP_NAME = "Case"
 
@@ -248,21 +253,21 @@ class Case(ListOp[Any]):
     def create(
         scope: Scope,
         branch_index: OperandLike[Int32],
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> Case:
-        """Adds a stateful `Case` op.
+        """Builds the stateful op `Case`.
 
         Args:
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             branches: A list of functions, at least 1.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -290,7 +295,7 @@ class Case(ListOp[Any]):
 
 
 class CompositeTensorVariantFromComponents(OperandOp[Variant]):
-    """The `CompositeTensorVariantFromComponents` op."""
+    """The op `CompositeTensorVariantFromComponents`."""
 
     __slots__ = ()
     OP_NAME = "CompositeTensorVariantFromComponents"
@@ -298,12 +303,12 @@ class CompositeTensorVariantFromComponents(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        components: Sequence[OperandLike[Any]],
+        components: Sequence[Operand[Any] | TensorLike],
         metadata: str | bytes,
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantFromComponents:
-        """Adds a `CompositeTensorVariantFromComponents` op.
+        """Builds the op `CompositeTensorVariantFromComponents`.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`.
@@ -334,7 +339,7 @@ class CompositeTensorVariantFromComponents(OperandOp[Variant]):
 
 
 class CompositeTensorVariantToComponents(ListOp[Any]):
-    """The `CompositeTensorVariantToComponents` op."""
+    """The op `CompositeTensorVariantToComponents`."""
 
     OP_NAME = "CompositeTensorVariantToComponents"
 
@@ -347,7 +352,7 @@ class CompositeTensorVariantToComponents(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantToComponents:
-        """Adds a `CompositeTensorVariantToComponents` op.
+        """Builds the op `CompositeTensorVariantToComponents`.
 
         Args:
             encoded: A tensor of variant.
@@ -377,7 +382,7 @@ class CompositeTensorVariantToComponents(ListOp[Any]):
 
 
 class DeviceIndex(OperandOp[Int32]):
-    """The `DeviceIndex` op."""
+    """The op `DeviceIndex`."""
 
     __slots__ = ()
     OP_NAME = "DeviceIndex"
@@ -386,7 +391,7 @@ class DeviceIndex(OperandOp[Int32]):
     def create(
         scope: Scope, device_names: Sequence[str | bytes], *, name: str | None = None
     ) -> DeviceIndex:
-        """Adds a stateful `DeviceIndex` op.
+        """Builds the stateful op `DeviceIndex`.
 
         Args:
             device_names: A list of strings.
@@ -410,27 +415,27 @@ class DeviceIndex(OperandOp[Int32]):
 
 
 class EagerPyFunc(ListOp[Any]):
-    """The `EagerPyFunc` op."""
+    """The op `EagerPyFunc`."""
 
     OP_NAME = "EagerPyFunc"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
         is_async: bool = False,
         name: str | None = None,
     ) -> EagerPyFunc:
-        """Adds a stateful `EagerPyFunc` op.
+        """Builds the stateful op `EagerPyFunc`.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
             token: A string.
             Tout: A list of dtypes.
-            is_async: A bool.
+            is_async: A bool. Default: False.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -457,7 +462,7 @@ class EagerPyFunc(ListOp[Any]):
 
 
 class FakeParam(OperandOp[D]):
-    """The `FakeParam` op."""
+    """The op `FakeParam`."""
 
     __slots__ = ()
     OP_NAME = "FakeParam"
@@ -470,7 +475,7 @@ class FakeParam(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FakeParam[Dtype_Any]:
-        """Adds a `FakeParam` op.
+        """Builds the op `FakeParam`.
 
         Args:
             dtype: A dtype.
@@ -496,7 +501,7 @@ class FakeParam(OperandOp[D]):
 
 
 class For(ListOp[Any]):
-    """The `For` op."""
+    """The op `For`."""
 
     OP_NAME = "For"
 
@@ -506,12 +511,12 @@ class For(ListOp[Any]):
         start: OperandLike[Int32],
         limit: OperandLike[Int32],
         delta: OperandLike[Int32],
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         body: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> For:
-        """Adds a `For` op.
+        """Builds the op `For`.
 
         Args:
             start: A tensor of int32.
@@ -546,7 +551,7 @@ class For(ListOp[Any]):
 
 
 class If(ListOp[Any]):
-    """The `If` op."""
+    """The op `If`."""
 
     OP_NAME = "If"
 
@@ -554,7 +559,7 @@ class If(ListOp[Any]):
     def create(
         scope: Scope,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -562,7 +567,7 @@ class If(ListOp[Any]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> If:
-        """Adds a stateful `If` op.
+        """Builds the stateful op `If`.
 
         Args:
             cond: A tensor of dtype `Tcond`.
@@ -570,7 +575,7 @@ class If(ListOp[Any]):
             Tout: A list of dtypes.
             then_branch: A function.
             else_branch: A function.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -600,20 +605,20 @@ class If(ListOp[Any]):
 
 
 class MlirPassthroughOp(ListOp[Any]):
-    """The `MlirPassthroughOp` op."""
+    """The op `MlirPassthroughOp`."""
 
     OP_NAME = "MlirPassthroughOp"
 
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         mlir_module: str | bytes,
         Toutputs: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> MlirPassthroughOp:
-        """Adds a `MlirPassthroughOp` op.
+        """Builds the op `MlirPassthroughOp`.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -644,14 +649,14 @@ class MlirPassthroughOp(ListOp[Any]):
 
 
 class PartitionedCall(ListOp[Any]):
-    """The `PartitionedCall` op."""
+    """The op `PartitionedCall`."""
 
     OP_NAME = "PartitionedCall"
 
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -660,15 +665,15 @@ class PartitionedCall(ListOp[Any]):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> PartitionedCall:
-        """Adds a `PartitionedCall` op.
+        """Builds the op `PartitionedCall`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string.
-            config_proto: A string.
-            executor_type: A string.
+            config: A string. Default: \"\".
+            config_proto: A string. Default: \"\".
+            executor_type: A string. Default: \"\".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -697,20 +702,20 @@ class PartitionedCall(ListOp[Any]):
 
 
 class PyFunc(ListOp[Any]):
-    """The `PyFunc` op."""
+    """The op `PyFunc`."""
 
     OP_NAME = "PyFunc"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> PyFunc:
-        """Adds a stateful `PyFunc` op.
+        """Builds the stateful op `PyFunc`.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -741,20 +746,20 @@ class PyFunc(ListOp[Any]):
 
 
 class PyFuncStateless(ListOp[Any]):
-    """The `PyFuncStateless` op."""
+    """The op `PyFuncStateless`."""
 
     OP_NAME = "PyFuncStateless"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> PyFuncStateless:
-        """Adds a `PyFuncStateless` op.
+        """Builds the op `PyFuncStateless`.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -785,7 +790,7 @@ class PyFuncStateless(ListOp[Any]):
 
 
 class RemoteCall(ListOp[Any]):
-    """The `RemoteCall` op."""
+    """The op `RemoteCall`."""
 
     OP_NAME = "RemoteCall"
 
@@ -793,13 +798,13 @@ class RemoteCall(ListOp[Any]):
     def create(
         scope: Scope,
         target: OperandLike[String],
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> RemoteCall:
-        """Adds a stateful `RemoteCall` op.
+        """Builds the stateful op `RemoteCall`.
 
         Args:
             target: A tensor of string.
@@ -832,14 +837,14 @@ class RemoteCall(ListOp[Any]):
 
 
 class StatefulPartitionedCall(ListOp[Any]):
-    """The `StatefulPartitionedCall` op."""
+    """The op `StatefulPartitionedCall`."""
 
     OP_NAME = "StatefulPartitionedCall"
 
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -848,15 +853,15 @@ class StatefulPartitionedCall(ListOp[Any]):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> StatefulPartitionedCall:
-        """Adds a stateful `StatefulPartitionedCall` op.
+        """Builds the stateful op `StatefulPartitionedCall`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string.
-            config_proto: A string.
-            executor_type: A string.
+            config: A string. Default: \"\".
+            config_proto: A string. Default: \"\".
+            executor_type: A string. Default: \"\".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -885,7 +890,7 @@ class StatefulPartitionedCall(ListOp[Any]):
 
 
 class StatelessCase(ListOp[Any]):
-    """The `StatelessCase` op."""
+    """The op `StatelessCase`."""
 
     OP_NAME = "StatelessCase"
 
@@ -893,21 +898,21 @@ class StatelessCase(ListOp[Any]):
     def create(
         scope: Scope,
         branch_index: OperandLike[Int32],
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessCase:
-        """Adds a `StatelessCase` op.
+        """Builds the op `StatelessCase`.
 
         Args:
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             branches: A list of functions, at least 1.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -935,7 +940,7 @@ class StatelessCase(ListOp[Any]):
 
 
 class StatelessIf(ListOp[Any]):
-    """The `StatelessIf` op."""
+    """The op `StatelessIf`."""
 
     OP_NAME = "StatelessIf"
 
@@ -943,7 +948,7 @@ class StatelessIf(ListOp[Any]):
     def create(
         scope: Scope,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -951,7 +956,7 @@ class StatelessIf(ListOp[Any]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessIf:
-        """Adds a `StatelessIf` op.
+        """Builds the op `StatelessIf`.
 
         Args:
             cond: A tensor of dtype `Tcond`.
@@ -959,7 +964,7 @@ class StatelessIf(ListOp[Any]):
             Tout: A list of dtypes.
             then_branch: A function.
             else_branch: A function.
-            output_shapes: A list of shapes.
+            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -989,14 +994,14 @@ class StatelessIf(ListOp[Any]):
 
 
 class StatelessWhile(ListOp[Any]):
-    """The `StatelessWhile` op."""
+    """The op `StatelessWhile`."""
 
     OP_NAME = "StatelessWhile"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -1004,14 +1009,14 @@ class StatelessWhile(ListOp[Any]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> StatelessWhile:
-        """Adds a `StatelessWhile` op.
+        """Builds the op `StatelessWhile`.
 
         Args:
             input: A list of tensors of dtypes `T`.
             cond: A function.
             body: A function.
-            output_shapes: A list of shapes.
-            parallel_iterations: An int.
+            output_shapes: A list of shapes. Default: ().
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
@@ -1039,20 +1044,20 @@ class StatelessWhile(ListOp[Any]):
 
 
 class SymbolicGradient(ListOp[Any]):
-    """The `SymbolicGradient` op."""
+    """The op `SymbolicGradient`."""
 
     OP_NAME = "SymbolicGradient"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> SymbolicGradient:
-        """Adds a `SymbolicGradient` op.
+        """Builds the op `SymbolicGradient`.
 
         Args:
             input: A list of tensors of dtypes `Tin`, at least 1.
@@ -1083,7 +1088,7 @@ class SymbolicGradient(ListOp[Any]):
 
 
 class ToBool(OperandOp[Bool]):
-    """The `ToBool` op."""
+    """The op `ToBool`."""
 
     __slots__ = ()
     OP_NAME = "ToBool"
@@ -1092,7 +1097,7 @@ class ToBool(OperandOp[Bool]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> ToBool:
-        """Adds a `ToBool` op.
+        """Builds the op `ToBool`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1119,7 +1124,7 @@ class ToBool(OperandOp[Bool]):
 
 
 class Unbatch(OperandOp[D]):
-    """The `Unbatch` op."""
+    """The op `Unbatch`."""
 
     __slots__ = ()
     OP_NAME = "Unbatch"
@@ -1136,15 +1141,15 @@ class Unbatch(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unbatch[T_Any]:
-        """Adds a `Unbatch` op.
+        """Builds the op `Unbatch`.
 
         Args:
             batched_tensor: A tensor of dtype `T`.
             batch_index: A tensor of int64.
             id: A tensor of int64.
             timeout_micros: An int.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             unbatched_tensor: A tensor of dtype `T`.
@@ -1173,7 +1178,7 @@ class Unbatch(OperandOp[D]):
 
 
 class UnbatchGrad(OperandOp[D]):
-    """The `UnbatchGrad` op."""
+    """The op `UnbatchGrad`."""
 
     __slots__ = ()
     OP_NAME = "UnbatchGrad"
@@ -1190,15 +1195,15 @@ class UnbatchGrad(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchGrad[T_Any]:
-        """Adds a `UnbatchGrad` op.
+        """Builds the op `UnbatchGrad`.
 
         Args:
             original_input: A tensor of dtype `T`.
             batch_index: A tensor of int64.
             grad: A tensor of dtype `T`.
             id: A tensor of int64.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             batched_grad: A tensor of dtype `T`.
@@ -1227,14 +1232,14 @@ class UnbatchGrad(OperandOp[D]):
 
 
 class While(ListOp[Any]):
-    """The `While` op."""
+    """The op `While`."""
 
     OP_NAME = "While"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -1242,14 +1247,14 @@ class While(ListOp[Any]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> While:
-        """Adds a stateful `While` op.
+        """Builds the stateful op `While`.
 
         Args:
             input: A list of tensors of dtypes `T`.
             cond: A function.
             body: A function.
-            output_shapes: A list of shapes.
-            parallel_iterations: An int.
+            output_shapes: A list of shapes. Default: ().
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.

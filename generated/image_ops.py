@@ -46,7 +46,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AdjustContrast(OperandOp[Float32]):
-    """The `AdjustContrast` op."""
+    """The op `AdjustContrast`."""
 
     __slots__ = ()
     OP_NAME = "AdjustContrast"
@@ -62,7 +62,7 @@ class AdjustContrast(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> AdjustContrast:
-        """Adds an `AdjustContrast` op.
+        """Builds the op `AdjustContrast`.
 
         Removed in GraphDef version 2; use AdjustContrastv2.
 
@@ -97,7 +97,7 @@ class AdjustContrast(OperandOp[Float32]):
 
 
 class AdjustContrastv2(OperandOp[D]):
-    """The `AdjustContrastv2` op."""
+    """The op `AdjustContrastv2`."""
 
     __slots__ = ()
     OP_NAME = "AdjustContrastv2"
@@ -110,7 +110,7 @@ class AdjustContrastv2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AdjustContrastv2[T_Float3]:
-        """Adds an `AdjustContrastv2` op.
+        """Builds the op `AdjustContrastv2`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -139,7 +139,7 @@ class AdjustContrastv2(OperandOp[D]):
 
 
 class AdjustHue(OperandOp[D]):
-    """The `AdjustHue` op."""
+    """The op `AdjustHue`."""
 
     __slots__ = ()
     OP_NAME = "AdjustHue"
@@ -152,7 +152,7 @@ class AdjustHue(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AdjustHue[T_Float3]:
-        """Adds an `AdjustHue` op.
+        """Builds the op `AdjustHue`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -181,7 +181,7 @@ class AdjustHue(OperandOp[D]):
 
 
 class AdjustSaturation(OperandOp[D]):
-    """The `AdjustSaturation` op."""
+    """The op `AdjustSaturation`."""
 
     __slots__ = ()
     OP_NAME = "AdjustSaturation"
@@ -194,7 +194,7 @@ class AdjustSaturation(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AdjustSaturation[T_Float3]:
-        """Adds an `AdjustSaturation` op.
+        """Builds the op `AdjustSaturation`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -225,7 +225,7 @@ class AdjustSaturation(OperandOp[D]):
 class CombinedNonMaxSuppression(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Int32]]
 ):
-    """The `CombinedNonMaxSuppression` op."""
+    """The op `CombinedNonMaxSuppression`."""
 
     OP_NAME = "CombinedNonMaxSuppression"
 
@@ -243,7 +243,7 @@ class CombinedNonMaxSuppression(
         clip_boxes: bool = True,
         name: str | None = None,
     ) -> CombinedNonMaxSuppression:
-        """Adds a `CombinedNonMaxSuppression` op.
+        """Builds the op `CombinedNonMaxSuppression`.
 
         Args:
             boxes: A tensor of float32.
@@ -252,8 +252,8 @@ class CombinedNonMaxSuppression(
             max_total_size: A tensor of int32.
             iou_threshold: A tensor of float32.
             score_threshold: A tensor of float32.
-            pad_per_class: A bool.
-            clip_boxes: A bool.
+            pad_per_class: A bool. Default: False.
+            clip_boxes: A bool. Default: True.
 
         Outputs:
             nmsed_boxes: A tensor of float32.
@@ -301,7 +301,7 @@ class CombinedNonMaxSuppression(
 
 
 class CropAndResize(OperandOp[Float32]):
-    """The `CropAndResize` op."""
+    """The op `CropAndResize`."""
 
     __slots__ = ()
     OP_NAME = "CropAndResize"
@@ -318,15 +318,15 @@ class CropAndResize(OperandOp[Float32]):
         extrapolation_value: float = 0.0,
         name: str | None = None,
     ) -> CropAndResize:
-        """Adds a `CropAndResize` op.
+        """Builds the op `CropAndResize`.
 
         Args:
             image: A tensor of dtype `T`.
             boxes: A tensor of float32.
             box_ind: A tensor of int32.
             crop_size: A tensor of int32.
-            method: A string.
-            extrapolation_value: A float.
+            method: A string: "bilinear", "nearest". Default: "bilinear".
+            extrapolation_value: A float. Default: 0.0.
 
         Outputs:
             crops: A tensor of float32.
@@ -355,7 +355,7 @@ class CropAndResize(OperandOp[Float32]):
 
 
 class CropAndResizeGradBoxes(OperandOp[Float32]):
-    """The `CropAndResizeGradBoxes` op."""
+    """The op `CropAndResizeGradBoxes`."""
 
     __slots__ = ()
     OP_NAME = "CropAndResizeGradBoxes"
@@ -371,14 +371,14 @@ class CropAndResizeGradBoxes(OperandOp[Float32]):
         method: Literal["bilinear"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradBoxes:
-        """Adds a `CropAndResizeGradBoxes` op.
+        """Builds the op `CropAndResizeGradBoxes`.
 
         Args:
             grads: A tensor of float32.
             image: A tensor of dtype `T`.
             boxes: A tensor of float32.
             box_ind: A tensor of int32.
-            method: A string.
+            method: A string: "bilinear". Default: "bilinear".
 
         Outputs:
             output: A tensor of float32.
@@ -406,7 +406,7 @@ class CropAndResizeGradBoxes(OperandOp[Float32]):
 
 
 class CropAndResizeGradImage(OperandOp[D]):
-    """The `CropAndResizeGradImage` op."""
+    """The op `CropAndResizeGradImage`."""
 
     __slots__ = ()
     OP_NAME = "CropAndResizeGradImage"
@@ -423,7 +423,7 @@ class CropAndResizeGradImage(OperandOp[D]):
         method: Literal["bilinear", "nearest"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradImage[T_Float5]:
-        """Adds a `CropAndResizeGradImage` op.
+        """Builds the op `CropAndResizeGradImage`.
 
         Args:
             grads: A tensor of float32.
@@ -431,7 +431,7 @@ class CropAndResizeGradImage(OperandOp[D]):
             box_ind: A tensor of int32.
             image_size: A tensor of int32.
             T: A dtype: float16, float32, float64.
-            method: A string.
+            method: A string: "bilinear", "nearest". Default: "bilinear".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -457,7 +457,7 @@ class CropAndResizeGradImage(OperandOp[D]):
 
 
 class DecodeAndCropJpeg(OperandOp[UInt8]):
-    """The `DecodeAndCropJpeg` op."""
+    """The op `DecodeAndCropJpeg`."""
 
     __slots__ = ()
     OP_NAME = "DecodeAndCropJpeg"
@@ -476,17 +476,17 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeAndCropJpeg:
-        """Adds a `DecodeAndCropJpeg` op.
+        """Builds the op `DecodeAndCropJpeg`.
 
         Args:
             contents: A tensor of string.
             crop_window: A tensor of int32.
-            channels: An int.
-            ratio: An int.
-            fancy_upscaling: A bool.
-            try_recover_truncated: A bool.
-            acceptable_fraction: A float.
-            dct_method: A string.
+            channels: An int. Default: 0.
+            ratio: An int. Default: 1.
+            fancy_upscaling: A bool. Default: True.
+            try_recover_truncated: A bool. Default: False.
+            acceptable_fraction: A float. Default: 1.0.
+            dct_method: A string. Default: \"\".
 
         Outputs:
             image: A tensor of uint8.
@@ -514,7 +514,7 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
 
 
 class DecodeBmp(OperandOp[UInt8]):
-    """The `DecodeBmp` op."""
+    """The op `DecodeBmp`."""
 
     __slots__ = ()
     OP_NAME = "DecodeBmp"
@@ -527,11 +527,11 @@ class DecodeBmp(OperandOp[UInt8]):
         channels: int = 0,
         name: str | None = None,
     ) -> DecodeBmp:
-        """Adds a `DecodeBmp` op.
+        """Builds the op `DecodeBmp`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
+            channels: An int. Default: 0.
 
         Outputs:
             image: A tensor of uint8.
@@ -553,7 +553,7 @@ class DecodeBmp(OperandOp[UInt8]):
 
 
 class DecodeGif(OperandOp[UInt8]):
-    """The `DecodeGif` op."""
+    """The op `DecodeGif`."""
 
     __slots__ = ()
     OP_NAME = "DecodeGif"
@@ -562,7 +562,7 @@ class DecodeGif(OperandOp[UInt8]):
     def create(
         scope: Scope, contents: OperandLike[String], *, name: str | None = None
     ) -> DecodeGif:
-        """Adds a `DecodeGif` op.
+        """Builds the op `DecodeGif`.
 
         Args:
             contents: A tensor of string.
@@ -586,7 +586,7 @@ class DecodeGif(OperandOp[UInt8]):
 
 
 class DecodeImage(OperandOp[D]):
-    """The `DecodeImage` op."""
+    """The op `DecodeImage`."""
 
     __slots__ = ()
     OP_NAME = "DecodeImage"
@@ -601,13 +601,13 @@ class DecodeImage(OperandOp[D]):
         expand_animations: bool = True,
         name: str | None = None,
     ) -> DecodeImage[Dtype_Real4]:
-        """Adds a `DecodeImage` op.
+        """Builds the op `DecodeImage`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: float32, uint8, uint16.
-            expand_animations: A bool.
+            channels: An int. Default: 0.
+            dtype: A dtype: float32, uint8, uint16. Default: UInt8.
+            expand_animations: A bool. Default: True.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -631,7 +631,7 @@ class DecodeImage(OperandOp[D]):
 
 
 class DecodeJpeg(OperandOp[UInt8]):
-    """The `DecodeJpeg` op."""
+    """The op `DecodeJpeg`."""
 
     __slots__ = ()
     OP_NAME = "DecodeJpeg"
@@ -649,16 +649,16 @@ class DecodeJpeg(OperandOp[UInt8]):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeJpeg:
-        """Adds a `DecodeJpeg` op.
+        """Builds the op `DecodeJpeg`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            ratio: An int.
-            fancy_upscaling: A bool.
-            try_recover_truncated: A bool.
-            acceptable_fraction: A float.
-            dct_method: A string.
+            channels: An int. Default: 0.
+            ratio: An int. Default: 1.
+            fancy_upscaling: A bool. Default: True.
+            try_recover_truncated: A bool. Default: False.
+            acceptable_fraction: A float. Default: 1.0.
+            dct_method: A string. Default: \"\".
 
         Outputs:
             image: A tensor of uint8.
@@ -685,7 +685,7 @@ class DecodeJpeg(OperandOp[UInt8]):
 
 
 class DecodeJxl(OperandOp[UInt8]):
-    """The `DecodeJxl` op."""
+    """The op `DecodeJxl`."""
 
     __slots__ = ()
     OP_NAME = "DecodeJxl"
@@ -699,12 +699,12 @@ class DecodeJxl(OperandOp[UInt8]):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeJxl:
-        """Adds a `DecodeJxl` op.
+        """Builds the op `DecodeJxl`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: uint8.
+            channels: An int. Default: 0.
+            dtype: A dtype: uint8. Default: UInt8.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -727,7 +727,7 @@ class DecodeJxl(OperandOp[UInt8]):
 
 
 class DecodePng(OperandOp[D]):
-    """The `DecodePng` op."""
+    """The op `DecodePng`."""
 
     __slots__ = ()
     OP_NAME = "DecodePng"
@@ -741,12 +741,12 @@ class DecodePng(OperandOp[D]):
         dtype: type[Dtype_Int6 | UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodePng[Dtype_Int6]:
-        """Adds a `DecodePng` op.
+        """Builds the op `DecodePng`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: uint8, uint16.
+            channels: An int. Default: 0.
+            dtype: A dtype: uint8, uint16. Default: UInt8.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -769,7 +769,7 @@ class DecodePng(OperandOp[D]):
 
 
 class DecodeWebP(OperandOp[UInt8]):
-    """The `DecodeWebP` op."""
+    """The op `DecodeWebP`."""
 
     __slots__ = ()
     OP_NAME = "DecodeWebP"
@@ -783,12 +783,12 @@ class DecodeWebP(OperandOp[UInt8]):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeWebP:
-        """Adds a `DecodeWebP` op.
+        """Builds the op `DecodeWebP`.
 
         Args:
             contents: A tensor of string.
-            channels: An int.
-            dtype: A dtype: uint8.
+            channels: An int. Default: 0.
+            dtype: A dtype: uint8. Default: UInt8.
 
         Outputs:
             image: A tensor of dtype `dtype`.
@@ -811,7 +811,7 @@ class DecodeWebP(OperandOp[UInt8]):
 
 
 class DrawBoundingBoxes(OperandOp[D]):
-    """The `DrawBoundingBoxes` op."""
+    """The op `DrawBoundingBoxes`."""
 
     __slots__ = ()
     OP_NAME = "DrawBoundingBoxes"
@@ -824,7 +824,7 @@ class DrawBoundingBoxes(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxes[T_Float3]:
-        """Adds a `DrawBoundingBoxes` op.
+        """Builds the op `DrawBoundingBoxes`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -853,7 +853,7 @@ class DrawBoundingBoxes(OperandOp[D]):
 
 
 class DrawBoundingBoxesV2(OperandOp[D]):
-    """The `DrawBoundingBoxesV2` op."""
+    """The op `DrawBoundingBoxesV2`."""
 
     __slots__ = ()
     OP_NAME = "DrawBoundingBoxesV2"
@@ -867,7 +867,7 @@ class DrawBoundingBoxesV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxesV2[T_Float3]:
-        """Adds a `DrawBoundingBoxesV2` op.
+        """Builds the op `DrawBoundingBoxesV2`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -898,7 +898,7 @@ class DrawBoundingBoxesV2(OperandOp[D]):
 
 
 class EncodeJpeg(OperandOp[String]):
-    """The `EncodeJpeg` op."""
+    """The op `EncodeJpeg`."""
 
     __slots__ = ()
     OP_NAME = "EncodeJpeg"
@@ -919,19 +919,19 @@ class EncodeJpeg(OperandOp[String]):
         xmp_metadata: str | bytes = "",
         name: str | None = None,
     ) -> EncodeJpeg:
-        """Adds an `EncodeJpeg` op.
+        """Builds the op `EncodeJpeg`.
 
         Args:
             image: A tensor of uint8.
-            format: A string.
-            quality: An int.
-            progressive: A bool.
-            optimize_size: A bool.
-            chroma_downsampling: A bool.
-            density_unit: A string.
-            x_density: An int.
-            y_density: An int.
-            xmp_metadata: A string.
+            format: A string: \"\", "grayscale", "rgb". Default: \"\".
+            quality: An int. Default: 95.
+            progressive: A bool. Default: False.
+            optimize_size: A bool. Default: False.
+            chroma_downsampling: A bool. Default: True.
+            density_unit: A string: "in", "cm". Default: "in".
+            x_density: An int. Default: 300.
+            y_density: An int. Default: 300.
+            xmp_metadata: A string. Default: \"\".
 
         Outputs:
             contents: A tensor of string.
@@ -961,7 +961,7 @@ class EncodeJpeg(OperandOp[String]):
 
 
 class EncodeJpegVariableQuality(OperandOp[String]):
-    """The `EncodeJpegVariableQuality` op."""
+    """The op `EncodeJpegVariableQuality`."""
 
     __slots__ = ()
     OP_NAME = "EncodeJpegVariableQuality"
@@ -974,7 +974,7 @@ class EncodeJpegVariableQuality(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> EncodeJpegVariableQuality:
-        """Adds an `EncodeJpegVariableQuality` op.
+        """Builds the op `EncodeJpegVariableQuality`.
 
         Args:
             images: A tensor of uint8.
@@ -1002,7 +1002,7 @@ class EncodeJpegVariableQuality(OperandOp[String]):
 
 
 class EncodePng(OperandOp[String]):
-    """The `EncodePng` op."""
+    """The op `EncodePng`."""
 
     __slots__ = ()
     OP_NAME = "EncodePng"
@@ -1015,11 +1015,11 @@ class EncodePng(OperandOp[String]):
         compression: int = -1,
         name: str | None = None,
     ) -> EncodePng:
-        """Adds an `EncodePng` op.
+        """Builds the op `EncodePng`.
 
         Args:
             image: A tensor of dtype `T`.
-            compression: An int.
+            compression: An int. Default: -1.
 
         Outputs:
             contents: A tensor of string.
@@ -1044,7 +1044,7 @@ class EncodePng(OperandOp[String]):
 
 
 class ExtractGlimpse(OperandOp[Float32]):
-    """The `ExtractGlimpse` op."""
+    """The op `ExtractGlimpse`."""
 
     __slots__ = ()
     OP_NAME = "ExtractGlimpse"
@@ -1062,16 +1062,16 @@ class ExtractGlimpse(OperandOp[Float32]):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpse:
-        """Adds an `ExtractGlimpse` op.
+        """Builds the op `ExtractGlimpse`.
 
         Args:
             input: A tensor of float32.
             size: A tensor of int32.
             offsets: A tensor of float32.
-            centered: A bool.
-            normalized: A bool.
-            uniform_noise: A bool.
-            noise: A string.
+            centered: A bool. Default: True.
+            normalized: A bool. Default: True.
+            uniform_noise: A bool. Default: True.
+            noise: A string. Default: "uniform".
 
         Outputs:
             glimpse: A tensor of float32.
@@ -1098,7 +1098,7 @@ class ExtractGlimpse(OperandOp[Float32]):
 
 
 class ExtractGlimpseV2(OperandOp[Float32]):
-    """The `ExtractGlimpseV2` op."""
+    """The op `ExtractGlimpseV2`."""
 
     __slots__ = ()
     OP_NAME = "ExtractGlimpseV2"
@@ -1116,16 +1116,16 @@ class ExtractGlimpseV2(OperandOp[Float32]):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpseV2:
-        """Adds an `ExtractGlimpseV2` op.
+        """Builds the op `ExtractGlimpseV2`.
 
         Args:
             input: A tensor of float32.
             size: A tensor of int32.
             offsets: A tensor of float32.
-            centered: A bool.
-            normalized: A bool.
-            uniform_noise: A bool.
-            noise: A string.
+            centered: A bool. Default: True.
+            normalized: A bool. Default: True.
+            uniform_noise: A bool. Default: True.
+            noise: A string. Default: "uniform".
 
         Outputs:
             glimpse: A tensor of float32.
@@ -1152,7 +1152,7 @@ class ExtractGlimpseV2(OperandOp[Float32]):
 
 
 class ExtractJpegShape(OperandOp[D]):
-    """The `ExtractJpegShape` op."""
+    """The op `ExtractJpegShape`."""
 
     __slots__ = ()
     OP_NAME = "ExtractJpegShape"
@@ -1165,11 +1165,11 @@ class ExtractJpegShape(OperandOp[D]):
         output_type: type[Output_type_Int2 | Int32] = Int32,
         name: str | None = None,
     ) -> ExtractJpegShape[Output_type_Int2]:
-        """Adds an `ExtractJpegShape` op.
+        """Builds the op `ExtractJpegShape`.
 
         Args:
             contents: A tensor of string.
-            output_type: A dtype: int32, int64.
+            output_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             image_shape: A tensor of dtype `output_type`.
@@ -1191,7 +1191,7 @@ class ExtractJpegShape(OperandOp[D]):
 
 
 class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
-    """The `GenerateBoundingBoxProposals` op."""
+    """The op `GenerateBoundingBoxProposals`."""
 
     OP_NAME = "GenerateBoundingBoxProposals"
 
@@ -1209,7 +1209,7 @@ class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
         post_nms_topn: int = 300,
         name: str | None = None,
     ) -> GenerateBoundingBoxProposals:
-        """Adds a `GenerateBoundingBoxProposals` op.
+        """Builds the op `GenerateBoundingBoxProposals`.
 
         Args:
             scores: A tensor of float32.
@@ -1219,7 +1219,7 @@ class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
             nms_threshold: A tensor of float32.
             pre_nms_topn: A tensor of int32.
             min_size: A tensor of float32.
-            post_nms_topn: An int.
+            post_nms_topn: An int. Default: 300.
 
         Outputs:
             rois: A tensor of float32.
@@ -1255,7 +1255,7 @@ class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class HSVToRGB(OperandOp[D]):
-    """The `HSVToRGB` op."""
+    """The op `HSVToRGB`."""
 
     __slots__ = ()
     OP_NAME = "HSVToRGB"
@@ -1264,7 +1264,7 @@ class HSVToRGB(OperandOp[D]):
     def create(
         scope: Scope, images: OperandLike[T_Float], *, name: str | None = None
     ) -> HSVToRGB[T_Float]:
-        """Adds a `HSVToRGB` op.
+        """Builds the op `HSVToRGB`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -1291,7 +1291,7 @@ class HSVToRGB(OperandOp[D]):
 
 
 class ImageProjectiveTransformV2(OperandOp[D]):
-    """The `ImageProjectiveTransformV2` op."""
+    """The op `ImageProjectiveTransformV2`."""
 
     __slots__ = ()
     OP_NAME = "ImageProjectiveTransformV2"
@@ -1307,14 +1307,14 @@ class ImageProjectiveTransformV2(OperandOp[D]):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV2[Dtype_Real2]:
-        """Adds an `ImageProjectiveTransformV2` op.
+        """Builds the op `ImageProjectiveTransformV2`.
 
         Args:
             images: A tensor of dtype `dtype`.
             transforms: A tensor of float32.
             output_shape: A tensor of int32.
             interpolation: A string.
-            fill_mode: A string.
+            fill_mode: A string. Default: "CONSTANT".
 
         Outputs:
             transformed_images: A tensor of dtype `dtype`.
@@ -1344,7 +1344,7 @@ class ImageProjectiveTransformV2(OperandOp[D]):
 
 
 class ImageProjectiveTransformV3(OperandOp[D]):
-    """The `ImageProjectiveTransformV3` op."""
+    """The op `ImageProjectiveTransformV3`."""
 
     __slots__ = ()
     OP_NAME = "ImageProjectiveTransformV3"
@@ -1361,7 +1361,7 @@ class ImageProjectiveTransformV3(OperandOp[D]):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV3[Dtype_Real2]:
-        """Adds an `ImageProjectiveTransformV3` op.
+        """Builds the op `ImageProjectiveTransformV3`.
 
         Args:
             images: A tensor of dtype `dtype`.
@@ -1369,7 +1369,7 @@ class ImageProjectiveTransformV3(OperandOp[D]):
             output_shape: A tensor of int32.
             fill_value: A tensor of float32.
             interpolation: A string.
-            fill_mode: A string.
+            fill_mode: A string. Default: "CONSTANT".
 
         Outputs:
             transformed_images: A tensor of dtype `dtype`.
@@ -1400,7 +1400,7 @@ class ImageProjectiveTransformV3(OperandOp[D]):
 
 
 class NonMaxSuppression(OperandOp[Int32]):
-    """The `NonMaxSuppression` op."""
+    """The op `NonMaxSuppression`."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppression"
@@ -1415,13 +1415,13 @@ class NonMaxSuppression(OperandOp[Int32]):
         iou_threshold: float = 0.5,
         name: str | None = None,
     ) -> NonMaxSuppression:
-        """Adds a `NonMaxSuppression` op.
+        """Builds the op `NonMaxSuppression`.
 
         Args:
             boxes: A tensor of float32.
             scores: A tensor of float32.
             max_output_size: A tensor of int32.
-            iou_threshold: A float.
+            iou_threshold: A float. Default: 0.5.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1445,7 +1445,7 @@ class NonMaxSuppression(OperandOp[Int32]):
 
 
 class NonMaxSuppressionV2(OperandOp[Int32]):
-    """The `NonMaxSuppressionV2` op."""
+    """The op `NonMaxSuppressionV2`."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionV2"
@@ -1460,7 +1460,7 @@ class NonMaxSuppressionV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV2:
-        """Adds a `NonMaxSuppressionV2` op.
+        """Builds the op `NonMaxSuppressionV2`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -1494,7 +1494,7 @@ class NonMaxSuppressionV2(OperandOp[Int32]):
 
 
 class NonMaxSuppressionV3(OperandOp[Int32]):
-    """The `NonMaxSuppressionV3` op."""
+    """The op `NonMaxSuppressionV3`."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionV3"
@@ -1510,7 +1510,7 @@ class NonMaxSuppressionV3(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV3:
-        """Adds a `NonMaxSuppressionV3` op.
+        """Builds the op `NonMaxSuppressionV3`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -1546,7 +1546,7 @@ class NonMaxSuppressionV3(OperandOp[Int32]):
 
 
 class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
-    """The `NonMaxSuppressionV4` op."""
+    """The op `NonMaxSuppressionV4`."""
 
     OP_NAME = "NonMaxSuppressionV4"
 
@@ -1562,7 +1562,7 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV4:
-        """Adds a `NonMaxSuppressionV4` op.
+        """Builds the op `NonMaxSuppressionV4`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -1570,7 +1570,7 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
             max_output_size: A tensor of int32.
             iou_threshold: A tensor of dtype `T_threshold`.
             score_threshold: A tensor of dtype `T_threshold`.
-            pad_to_max_output_size: A bool.
+            pad_to_max_output_size: A bool. Default: False.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1606,7 +1606,7 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
 
 
 class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
-    """The `NonMaxSuppressionV5` op."""
+    """The op `NonMaxSuppressionV5`."""
 
     OP_NAME = "NonMaxSuppressionV5"
 
@@ -1623,7 +1623,7 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV5[T_Float3]:
-        """Adds a `NonMaxSuppressionV5` op.
+        """Builds the op `NonMaxSuppressionV5`.
 
         Args:
             boxes: A tensor of dtype `T`.
@@ -1632,7 +1632,7 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
             iou_threshold: A tensor of dtype `T`.
             score_threshold: A tensor of dtype `T`.
             soft_nms_sigma: A tensor of dtype `T`.
-            pad_to_max_output_size: A bool.
+            pad_to_max_output_size: A bool. Default: False.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1674,7 +1674,7 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
 
 
 class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
-    """The `NonMaxSuppressionWithOverlaps` op."""
+    """The op `NonMaxSuppressionWithOverlaps`."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionWithOverlaps"
@@ -1690,7 +1690,7 @@ class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionWithOverlaps:
-        """Adds a `NonMaxSuppressionWithOverlaps` op.
+        """Builds the op `NonMaxSuppressionWithOverlaps`.
 
         Args:
             overlaps: A tensor of float32.
@@ -1724,7 +1724,7 @@ class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
 
 
 class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedResizeBilinear` op."""
+    """The op `QuantizedResizeBilinear`."""
 
     OP_NAME = "QuantizedResizeBilinear"
 
@@ -1740,15 +1740,15 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> QuantizedResizeBilinear[T_FloatQuantized]:
-        """Adds a `QuantizedResizeBilinear` op.
+        """Builds the op `QuantizedResizeBilinear`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
             min: A tensor of float32.
             max: A tensor of float32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of dtype `T`.
@@ -1789,7 +1789,7 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
 
 
 class RGBToHSV(OperandOp[D]):
-    """The `RGBToHSV` op."""
+    """The op `RGBToHSV`."""
 
     __slots__ = ()
     OP_NAME = "RGBToHSV"
@@ -1798,7 +1798,7 @@ class RGBToHSV(OperandOp[D]):
     def create(
         scope: Scope, images: OperandLike[T_Float], *, name: str | None = None
     ) -> RGBToHSV[T_Float]:
-        """Adds a `RGBToHSV` op.
+        """Builds the op `RGBToHSV`.
 
         Args:
             images: A tensor of dtype `T`.
@@ -1825,7 +1825,7 @@ class RGBToHSV(OperandOp[D]):
 
 
 class RandomCrop(OperandOp[D]):
-    """The `RandomCrop` op."""
+    """The op `RandomCrop`."""
 
     __slots__ = ()
     OP_NAME = "RandomCrop"
@@ -1841,15 +1841,15 @@ class RandomCrop(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomCrop[T_Real7]:
-        """Adds a stateful `RandomCrop` op.
+        """Builds the stateful op `RandomCrop`.
 
         Removed in GraphDef version 8.
 
         Args:
             image: A tensor of dtype `T`.
             size: A tensor of int64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1876,7 +1876,7 @@ class RandomCrop(OperandOp[D]):
 
 
 class ResizeArea(OperandOp[Float32]):
-    """The `ResizeArea` op."""
+    """The op `ResizeArea`."""
 
     __slots__ = ()
     OP_NAME = "ResizeArea"
@@ -1890,12 +1890,12 @@ class ResizeArea(OperandOp[Float32]):
         align_corners: bool = False,
         name: str | None = None,
     ) -> ResizeArea:
-        """Adds a `ResizeArea` op.
+        """Builds the op `ResizeArea`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
+            align_corners: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -1922,7 +1922,7 @@ class ResizeArea(OperandOp[Float32]):
 
 
 class ResizeBicubic(OperandOp[Float32]):
-    """The `ResizeBicubic` op."""
+    """The op `ResizeBicubic`."""
 
     __slots__ = ()
     OP_NAME = "ResizeBicubic"
@@ -1937,13 +1937,13 @@ class ResizeBicubic(OperandOp[Float32]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubic:
-        """Adds a `ResizeBicubic` op.
+        """Builds the op `ResizeBicubic`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -1971,7 +1971,7 @@ class ResizeBicubic(OperandOp[Float32]):
 
 
 class ResizeBicubicGrad(OperandOp[D]):
-    """The `ResizeBicubicGrad` op."""
+    """The op `ResizeBicubicGrad`."""
 
     __slots__ = ()
     OP_NAME = "ResizeBicubicGrad"
@@ -1986,13 +1986,13 @@ class ResizeBicubicGrad(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubicGrad[T_Float2]:
-        """Adds a `ResizeBicubicGrad` op.
+        """Builds the op `ResizeBicubicGrad`.
 
         Args:
             grads: A tensor of float32.
             original_image: A tensor of dtype `T`.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2019,7 +2019,7 @@ class ResizeBicubicGrad(OperandOp[D]):
 
 
 class ResizeBilinear(OperandOp[Float32]):
-    """The `ResizeBilinear` op."""
+    """The op `ResizeBilinear`."""
 
     __slots__ = ()
     OP_NAME = "ResizeBilinear"
@@ -2034,13 +2034,13 @@ class ResizeBilinear(OperandOp[Float32]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinear:
-        """Adds a `ResizeBilinear` op.
+        """Builds the op `ResizeBilinear`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -2068,7 +2068,7 @@ class ResizeBilinear(OperandOp[Float32]):
 
 
 class ResizeBilinearGrad(OperandOp[D]):
-    """The `ResizeBilinearGrad` op."""
+    """The op `ResizeBilinearGrad`."""
 
     __slots__ = ()
     OP_NAME = "ResizeBilinearGrad"
@@ -2083,13 +2083,13 @@ class ResizeBilinearGrad(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinearGrad[T_Float]:
-        """Adds a `ResizeBilinearGrad` op.
+        """Builds the op `ResizeBilinearGrad`.
 
         Args:
             grads: A tensor of float32.
             original_image: A tensor of dtype `T`.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2116,7 +2116,7 @@ class ResizeBilinearGrad(OperandOp[D]):
 
 
 class ResizeNearestNeighbor(OperandOp[D]):
-    """The `ResizeNearestNeighbor` op."""
+    """The op `ResizeNearestNeighbor`."""
 
     __slots__ = ()
     OP_NAME = "ResizeNearestNeighbor"
@@ -2131,13 +2131,13 @@ class ResizeNearestNeighbor(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighbor[T_Real5]:
-        """Adds a `ResizeNearestNeighbor` op.
+        """Builds the op `ResizeNearestNeighbor`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of dtype `T`.
@@ -2165,7 +2165,7 @@ class ResizeNearestNeighbor(OperandOp[D]):
 
 
 class ResizeNearestNeighborGrad(OperandOp[D]):
-    """The `ResizeNearestNeighborGrad` op."""
+    """The op `ResizeNearestNeighborGrad`."""
 
     __slots__ = ()
     OP_NAME = "ResizeNearestNeighborGrad"
@@ -2180,13 +2180,13 @@ class ResizeNearestNeighborGrad(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighborGrad[T_Real15]:
-        """Adds a `ResizeNearestNeighborGrad` op.
+        """Builds the op `ResizeNearestNeighborGrad`.
 
         Args:
             grads: A tensor of dtype `T`.
             size: A tensor of int32.
-            align_corners: A bool.
-            half_pixel_centers: A bool.
+            align_corners: A bool. Default: False.
+            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2215,7 +2215,7 @@ class ResizeNearestNeighborGrad(OperandOp[D]):
 
 
 class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]]):
-    """The `SampleDistortedBoundingBox` op."""
+    """The op `SampleDistortedBoundingBox`."""
 
     OP_NAME = "SampleDistortedBoundingBox"
 
@@ -2234,18 +2234,18 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBox[T_Int3]:
-        """Adds a stateful `SampleDistortedBoundingBox` op.
+        """Builds the stateful op `SampleDistortedBoundingBox`.
 
         Args:
             image_size: A tensor of dtype `T`.
             bounding_boxes: A tensor of float32.
-            seed: An int.
-            seed2: An int.
-            min_object_covered: A float.
-            aspect_ratio_range: A list of floats.
-            area_range: A list of floats.
-            max_attempts: An int.
-            use_image_if_no_bounding_boxes: A bool.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            min_object_covered: A float. Default: 0.1.
+            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
+            area_range: A list of floats. Default: (0.05, 1.0).
+            max_attempts: An int. Default: 100.
+            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -2293,7 +2293,7 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
 
 
 class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]]):
-    """The `SampleDistortedBoundingBoxV2` op."""
+    """The op `SampleDistortedBoundingBoxV2`."""
 
     OP_NAME = "SampleDistortedBoundingBoxV2"
 
@@ -2312,18 +2312,18 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBoxV2[T_Int3]:
-        """Adds a stateful `SampleDistortedBoundingBoxV2` op.
+        """Builds the stateful op `SampleDistortedBoundingBoxV2`.
 
         Args:
             image_size: A tensor of dtype `T`.
             bounding_boxes: A tensor of float32.
             min_object_covered: A tensor of float32.
-            seed: An int.
-            seed2: An int.
-            aspect_ratio_range: A list of floats.
-            area_range: A list of floats.
-            max_attempts: An int.
-            use_image_if_no_bounding_boxes: A bool.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
+            area_range: A list of floats. Default: (0.05, 1.0).
+            max_attempts: An int. Default: 100.
+            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -2371,7 +2371,7 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
 
 
 class ScaleAndTranslate(OperandOp[Float32]):
-    """The `ScaleAndTranslate` op."""
+    """The op `ScaleAndTranslate`."""
 
     __slots__ = ()
     OP_NAME = "ScaleAndTranslate"
@@ -2388,15 +2388,15 @@ class ScaleAndTranslate(OperandOp[Float32]):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslate:
-        """Adds a `ScaleAndTranslate` op.
+        """Builds the op `ScaleAndTranslate`.
 
         Args:
             images: A tensor of dtype `T`.
             size: A tensor of int32.
             scale: A tensor of float32.
             translation: A tensor of float32.
-            kernel_type: A string.
-            antialias: A bool.
+            kernel_type: A string. Default: "lanczos3".
+            antialias: A bool. Default: True.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -2426,7 +2426,7 @@ class ScaleAndTranslate(OperandOp[Float32]):
 
 
 class ScaleAndTranslateGrad(OperandOp[Float32]):
-    """The `ScaleAndTranslateGrad` op."""
+    """The op `ScaleAndTranslateGrad`."""
 
     __slots__ = ()
     OP_NAME = "ScaleAndTranslateGrad"
@@ -2443,15 +2443,15 @@ class ScaleAndTranslateGrad(OperandOp[Float32]):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslateGrad:
-        """Adds a `ScaleAndTranslateGrad` op.
+        """Builds the op `ScaleAndTranslateGrad`.
 
         Args:
             grads: A tensor of dtype `T`.
             original_image: A tensor of dtype `T`.
             scale: A tensor of float32.
             translation: A tensor of float32.
-            kernel_type: A string.
-            antialias: A bool.
+            kernel_type: A string. Default: "lanczos3".
+            antialias: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2482,7 +2482,7 @@ class ScaleAndTranslateGrad(OperandOp[Float32]):
 class StatelessSampleDistortedBoundingBox(
     TupleOp[Output[D], Output[D], Output[Float32]]
 ):
-    """The `StatelessSampleDistortedBoundingBox` op."""
+    """The op `StatelessSampleDistortedBoundingBox`."""
 
     OP_NAME = "StatelessSampleDistortedBoundingBox"
 
@@ -2500,17 +2500,17 @@ class StatelessSampleDistortedBoundingBox(
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> StatelessSampleDistortedBoundingBox[T_Int3]:
-        """Adds a `StatelessSampleDistortedBoundingBox` op.
+        """Builds the op `StatelessSampleDistortedBoundingBox`.
 
         Args:
             image_size: A tensor of dtype `T`.
             bounding_boxes: A tensor of float32.
             min_object_covered: A tensor of float32.
             seed: A tensor of dtype `Tseed`.
-            aspect_ratio_range: A list of floats.
-            area_range: A list of floats.
-            max_attempts: An int.
-            use_image_if_no_bounding_boxes: A bool.
+            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
+            area_range: A list of floats. Default: (0.05, 1.0).
+            max_attempts: An int. Default: 100.
+            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.

@@ -20,6 +20,7 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     String,
+    TensorLike,
     TupleOp,
     deprecated,
     registry_beside,
@@ -31,7 +32,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class FileSystemSetConfiguration(NoOutputOp):
-    """The `FileSystemSetConfiguration` op."""
+    """The op `FileSystemSetConfiguration`."""
 
     __slots__ = ()
     OP_NAME = "FileSystemSetConfiguration"
@@ -45,7 +46,7 @@ class FileSystemSetConfiguration(NoOutputOp):
         *,
         name: str | None = None,
     ) -> FileSystemSetConfiguration:
-        """Adds a stateful `FileSystemSetConfiguration` op.
+        """Builds the stateful op `FileSystemSetConfiguration`.
 
         Args:
             scheme: A tensor of string.
@@ -67,7 +68,7 @@ class FileSystemSetConfiguration(NoOutputOp):
 
 
 class FixedLengthRecordReader(OperandOp[String]):
-    """The `FixedLengthRecordReader` op."""
+    """The op `FixedLengthRecordReader`."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordReader"
@@ -87,17 +88,17 @@ class FixedLengthRecordReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReader:
-        """Adds a stateful `FixedLengthRecordReader` op.
+        """Builds the stateful op `FixedLengthRecordReader`.
 
         Removed in GraphDef version 26; use FixedLengthRecordReaderV2.
 
         Args:
             record_bytes: An int.
-            header_bytes: An int.
-            footer_bytes: An int.
-            hop_bytes: An int.
-            container: A string.
-            shared_name: A string.
+            header_bytes: An int. Default: 0.
+            footer_bytes: An int. Default: 0.
+            hop_bytes: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -123,7 +124,7 @@ class FixedLengthRecordReader(OperandOp[String]):
 
 
 class FixedLengthRecordReaderV2(OperandOp[Resource]):
-    """The `FixedLengthRecordReaderV2` op."""
+    """The op `FixedLengthRecordReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordReaderV2"
@@ -141,16 +142,16 @@ class FixedLengthRecordReaderV2(OperandOp[Resource]):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReaderV2:
-        """Adds a stateful `FixedLengthRecordReaderV2` op.
+        """Builds the stateful op `FixedLengthRecordReaderV2`.
 
         Args:
             record_bytes: An int.
-            header_bytes: An int.
-            footer_bytes: An int.
-            hop_bytes: An int.
-            container: A string.
-            shared_name: A string.
-            encoding: A string.
+            header_bytes: An int. Default: 0.
+            footer_bytes: An int. Default: 0.
+            hop_bytes: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            encoding: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -179,7 +180,7 @@ class FixedLengthRecordReaderV2(OperandOp[Resource]):
 
 
 class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
-    """The `GenerateVocabRemapping` op."""
+    """The op `GenerateVocabRemapping`."""
 
     OP_NAME = "GenerateVocabRemapping"
 
@@ -194,14 +195,14 @@ class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
         old_vocab_size: int = -1,
         name: str | None = None,
     ) -> GenerateVocabRemapping:
-        """Adds a `GenerateVocabRemapping` op.
+        """Builds the op `GenerateVocabRemapping`.
 
         Args:
             new_vocab_file: A tensor of string.
             old_vocab_file: A tensor of string.
             new_vocab_offset: An int, at least 0.
             num_new_vocab: An int, at least 0.
-            old_vocab_size: An int, at least -1.
+            old_vocab_size: An int, at least -1. Default: -1.
 
         Outputs:
             remapping: A tensor of int64.
@@ -232,7 +233,7 @@ class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
 
 
 class IdentityReader(OperandOp[String]):
-    """The `IdentityReader` op."""
+    """The op `IdentityReader`."""
 
     __slots__ = ()
     OP_NAME = "IdentityReader"
@@ -246,13 +247,13 @@ class IdentityReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReader:
-        """Adds a stateful `IdentityReader` op.
+        """Builds the stateful op `IdentityReader`.
 
         Removed in GraphDef version 26; use IdentityReaderV2.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -274,7 +275,7 @@ class IdentityReader(OperandOp[String]):
 
 
 class IdentityReaderV2(OperandOp[Resource]):
-    """The `IdentityReaderV2` op."""
+    """The op `IdentityReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "IdentityReaderV2"
@@ -287,11 +288,11 @@ class IdentityReaderV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReaderV2:
-        """Adds a stateful `IdentityReaderV2` op.
+        """Builds the stateful op `IdentityReaderV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -313,7 +314,7 @@ class IdentityReaderV2(OperandOp[Resource]):
 
 
 class LMDBReader(OperandOp[String]):
-    """The `LMDBReader` op."""
+    """The op `LMDBReader`."""
 
     __slots__ = ()
     OP_NAME = "LMDBReader"
@@ -326,11 +327,11 @@ class LMDBReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> LMDBReader:
-        """Adds a stateful `LMDBReader` op.
+        """Builds the stateful op `LMDBReader`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -352,7 +353,7 @@ class LMDBReader(OperandOp[String]):
 
 
 class LoadAndRemapMatrix(OperandOp[Float32]):
-    """The `LoadAndRemapMatrix` op."""
+    """The op `LoadAndRemapMatrix`."""
 
     __slots__ = ()
     OP_NAME = "LoadAndRemapMatrix"
@@ -371,7 +372,7 @@ class LoadAndRemapMatrix(OperandOp[Float32]):
         max_rows_in_memory: int = -1,
         name: str | None = None,
     ) -> LoadAndRemapMatrix:
-        """Adds a stateful `LoadAndRemapMatrix` op.
+        """Builds the stateful op `LoadAndRemapMatrix`.
 
         Args:
             ckpt_path: A tensor of string.
@@ -381,7 +382,7 @@ class LoadAndRemapMatrix(OperandOp[Float32]):
             initializing_values: A tensor of float32.
             num_rows: An int, at least 0.
             num_cols: An int, at least 1.
-            max_rows_in_memory: An int.
+            max_rows_in_memory: An int. Default: -1.
 
         Outputs:
             output_matrix: A tensor of float32.
@@ -409,7 +410,7 @@ class LoadAndRemapMatrix(OperandOp[Float32]):
 
 
 class MatchingFiles(OperandOp[String]):
-    """The `MatchingFiles` op."""
+    """The op `MatchingFiles`."""
 
     __slots__ = ()
     OP_NAME = "MatchingFiles"
@@ -418,7 +419,7 @@ class MatchingFiles(OperandOp[String]):
     def create(
         scope: Scope, pattern: OperandLike[String], *, name: str | None = None
     ) -> MatchingFiles:
-        """Adds a `MatchingFiles` op.
+        """Builds the op `MatchingFiles`.
 
         Args:
             pattern: A tensor of string.
@@ -442,7 +443,7 @@ class MatchingFiles(OperandOp[String]):
 
 
 class MergeV2Checkpoints(NoOutputOp):
-    """The `MergeV2Checkpoints` op."""
+    """The op `MergeV2Checkpoints`."""
 
     __slots__ = ()
     OP_NAME = "MergeV2Checkpoints"
@@ -457,13 +458,13 @@ class MergeV2Checkpoints(NoOutputOp):
         allow_missing_files: bool = False,
         name: str | None = None,
     ) -> MergeV2Checkpoints:
-        """Adds a stateful `MergeV2Checkpoints` op.
+        """Builds the stateful op `MergeV2Checkpoints`.
 
         Args:
             checkpoint_prefixes: A tensor of string.
             destination_prefix: A tensor of string.
-            delete_old_dirs: A bool.
-            allow_missing_files: A bool.
+            delete_old_dirs: A bool. Default: True.
+            allow_missing_files: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MergeV2Checkpoints
         """
@@ -479,7 +480,7 @@ class MergeV2Checkpoints(NoOutputOp):
 
 
 class ReadFile(OperandOp[String]):
-    """The `ReadFile` op."""
+    """The op `ReadFile`."""
 
     __slots__ = ()
     OP_NAME = "ReadFile"
@@ -488,7 +489,7 @@ class ReadFile(OperandOp[String]):
     def create(
         scope: Scope, filename: OperandLike[String], *, name: str | None = None
     ) -> ReadFile:
-        """Adds a `ReadFile` op.
+        """Builds the op `ReadFile`.
 
         Args:
             filename: A tensor of string.
@@ -512,7 +513,7 @@ class ReadFile(OperandOp[String]):
 
 
 class ReaderNumRecordsProduced(OperandOp[Int64]):
-    """The `ReaderNumRecordsProduced` op."""
+    """The op `ReaderNumRecordsProduced`."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumRecordsProduced"
@@ -521,7 +522,7 @@ class ReaderNumRecordsProduced(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumRecordsProduced:
-        """Adds a `ReaderNumRecordsProduced` op.
+        """Builds the op `ReaderNumRecordsProduced`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -547,7 +548,7 @@ class ReaderNumRecordsProduced(OperandOp[Int64]):
 
 
 class ReaderNumRecordsProducedV2(OperandOp[Int64]):
-    """The `ReaderNumRecordsProducedV2` op."""
+    """The op `ReaderNumRecordsProducedV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumRecordsProducedV2"
@@ -556,7 +557,7 @@ class ReaderNumRecordsProducedV2(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumRecordsProducedV2:
-        """Adds a stateful `ReaderNumRecordsProducedV2` op.
+        """Builds the stateful op `ReaderNumRecordsProducedV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -582,7 +583,7 @@ class ReaderNumRecordsProducedV2(OperandOp[Int64]):
 
 
 class ReaderNumWorkUnitsCompleted(OperandOp[Int64]):
-    """The `ReaderNumWorkUnitsCompleted` op."""
+    """The op `ReaderNumWorkUnitsCompleted`."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumWorkUnitsCompleted"
@@ -591,7 +592,7 @@ class ReaderNumWorkUnitsCompleted(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompleted:
-        """Adds a `ReaderNumWorkUnitsCompleted` op.
+        """Builds the op `ReaderNumWorkUnitsCompleted`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -617,7 +618,7 @@ class ReaderNumWorkUnitsCompleted(OperandOp[Int64]):
 
 
 class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
-    """The `ReaderNumWorkUnitsCompletedV2` op."""
+    """The op `ReaderNumWorkUnitsCompletedV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumWorkUnitsCompletedV2"
@@ -626,7 +627,7 @@ class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompletedV2:
-        """Adds a stateful `ReaderNumWorkUnitsCompletedV2` op.
+        """Builds the stateful op `ReaderNumWorkUnitsCompletedV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -652,7 +653,7 @@ class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
 
 
 class ReaderRead(TupleOp[Output[String], Output[String]]):
-    """The `ReaderRead` op."""
+    """The op `ReaderRead`."""
 
     OP_NAME = "ReaderRead"
 
@@ -664,7 +665,7 @@ class ReaderRead(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderRead:
-        """Adds a `ReaderRead` op.
+        """Builds the op `ReaderRead`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -696,7 +697,7 @@ class ReaderRead(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
-    """The `ReaderReadUpTo` op."""
+    """The op `ReaderReadUpTo`."""
 
     OP_NAME = "ReaderReadUpTo"
 
@@ -709,7 +710,7 @@ class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderReadUpTo:
-        """Adds a `ReaderReadUpTo` op.
+        """Builds the op `ReaderReadUpTo`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -743,7 +744,7 @@ class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
-    """The `ReaderReadUpToV2` op."""
+    """The op `ReaderReadUpToV2`."""
 
     OP_NAME = "ReaderReadUpToV2"
 
@@ -756,7 +757,7 @@ class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderReadUpToV2:
-        """Adds a stateful `ReaderReadUpToV2` op.
+        """Builds the stateful op `ReaderReadUpToV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -790,7 +791,7 @@ class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReadV2(TupleOp[Output[String], Output[String]]):
-    """The `ReaderReadV2` op."""
+    """The op `ReaderReadV2`."""
 
     OP_NAME = "ReaderReadV2"
 
@@ -802,7 +803,7 @@ class ReaderReadV2(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderReadV2:
-        """Adds a stateful `ReaderReadV2` op.
+        """Builds the stateful op `ReaderReadV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -834,7 +835,7 @@ class ReaderReadV2(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReset(NoOutputOp):
-    """The `ReaderReset` op."""
+    """The op `ReaderReset`."""
 
     __slots__ = ()
     OP_NAME = "ReaderReset"
@@ -843,7 +844,7 @@ class ReaderReset(NoOutputOp):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderReset:
-        """Adds a `ReaderReset` op.
+        """Builds the op `ReaderReset`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -859,7 +860,7 @@ class ReaderReset(NoOutputOp):
 
 
 class ReaderResetV2(NoOutputOp):
-    """The `ReaderResetV2` op."""
+    """The op `ReaderResetV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderResetV2"
@@ -868,7 +869,7 @@ class ReaderResetV2(NoOutputOp):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderResetV2:
-        """Adds a stateful `ReaderResetV2` op.
+        """Builds the stateful op `ReaderResetV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -884,7 +885,7 @@ class ReaderResetV2(NoOutputOp):
 
 
 class ReaderRestoreState(NoOutputOp):
-    """The `ReaderRestoreState` op."""
+    """The op `ReaderRestoreState`."""
 
     __slots__ = ()
     OP_NAME = "ReaderRestoreState"
@@ -897,7 +898,7 @@ class ReaderRestoreState(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ReaderRestoreState:
-        """Adds a `ReaderRestoreState` op.
+        """Builds the op `ReaderRestoreState`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -915,7 +916,7 @@ class ReaderRestoreState(NoOutputOp):
 
 
 class ReaderRestoreStateV2(NoOutputOp):
-    """The `ReaderRestoreStateV2` op."""
+    """The op `ReaderRestoreStateV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderRestoreStateV2"
@@ -928,7 +929,7 @@ class ReaderRestoreStateV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ReaderRestoreStateV2:
-        """Adds a stateful `ReaderRestoreStateV2` op.
+        """Builds the stateful op `ReaderRestoreStateV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -946,7 +947,7 @@ class ReaderRestoreStateV2(NoOutputOp):
 
 
 class ReaderSerializeState(OperandOp[String]):
-    """The `ReaderSerializeState` op."""
+    """The op `ReaderSerializeState`."""
 
     __slots__ = ()
     OP_NAME = "ReaderSerializeState"
@@ -955,7 +956,7 @@ class ReaderSerializeState(OperandOp[String]):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderSerializeState:
-        """Adds a `ReaderSerializeState` op.
+        """Builds the op `ReaderSerializeState`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -979,7 +980,7 @@ class ReaderSerializeState(OperandOp[String]):
 
 
 class ReaderSerializeStateV2(OperandOp[String]):
-    """The `ReaderSerializeStateV2` op."""
+    """The op `ReaderSerializeStateV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderSerializeStateV2"
@@ -988,7 +989,7 @@ class ReaderSerializeStateV2(OperandOp[String]):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderSerializeStateV2:
-        """Adds a stateful `ReaderSerializeStateV2` op.
+        """Builds the stateful op `ReaderSerializeStateV2`.
 
         Args:
             reader_handle: A tensor of resource.
@@ -1012,7 +1013,7 @@ class ReaderSerializeStateV2(OperandOp[String]):
 
 
 class Restore(OperandOp[D]):
-    """The `Restore` op."""
+    """The op `Restore`."""
 
     __slots__ = ()
     OP_NAME = "Restore"
@@ -1027,13 +1028,13 @@ class Restore(OperandOp[D]):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> Restore[Dt_Any]:
-        """Adds a stateful `Restore` op.
+        """Builds the stateful op `Restore`.
 
         Args:
             file_pattern: A tensor of string.
             tensor_name: A tensor of string.
             dt: A dtype.
-            preferred_shard: An int.
+            preferred_shard: An int. Default: -1.
 
         Outputs:
             tensor: A tensor of dtype `dt`.
@@ -1057,7 +1058,7 @@ class Restore(OperandOp[D]):
 
 
 class RestoreSlice(OperandOp[D]):
-    """The `RestoreSlice` op."""
+    """The op `RestoreSlice`."""
 
     __slots__ = ()
     OP_NAME = "RestoreSlice"
@@ -1073,14 +1074,14 @@ class RestoreSlice(OperandOp[D]):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> RestoreSlice[Dt_Any]:
-        """Adds a stateful `RestoreSlice` op.
+        """Builds the stateful op `RestoreSlice`.
 
         Args:
             file_pattern: A tensor of string.
             tensor_name: A tensor of string.
             shape_and_slice: A tensor of string.
             dt: A dtype.
-            preferred_shard: An int.
+            preferred_shard: An int. Default: -1.
 
         Outputs:
             tensor: A tensor of dtype `dt`.
@@ -1105,7 +1106,7 @@ class RestoreSlice(OperandOp[D]):
 
 
 class RestoreV2(ListOp[Any]):
-    """The `RestoreV2` op."""
+    """The op `RestoreV2`."""
 
     OP_NAME = "RestoreV2"
 
@@ -1119,7 +1120,7 @@ class RestoreV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> RestoreV2:
-        """Adds a stateful `RestoreV2` op.
+        """Builds the stateful op `RestoreV2`.
 
         Args:
             prefix: A tensor of string.
@@ -1149,7 +1150,7 @@ class RestoreV2(ListOp[Any]):
 
 
 class Save(NoOutputOp):
-    """The `Save` op."""
+    """The op `Save`."""
 
     __slots__ = ()
     OP_NAME = "Save"
@@ -1159,11 +1160,11 @@ class Save(NoOutputOp):
         scope: Scope,
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
-        data: Sequence[OperandLike[Any]],
+        data: Sequence[Operand[Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> Save:
-        """Adds a stateful `Save` op.
+        """Builds the stateful op `Save`.
 
         Args:
             filename: A tensor of string.
@@ -1186,7 +1187,7 @@ class Save(NoOutputOp):
 
 
 class SaveSlices(NoOutputOp):
-    """The `SaveSlices` op."""
+    """The op `SaveSlices`."""
 
     __slots__ = ()
     OP_NAME = "SaveSlices"
@@ -1197,11 +1198,11 @@ class SaveSlices(NoOutputOp):
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
         shapes_and_slices: OperandLike[String],
-        data: Sequence[OperandLike[Any]],
+        data: Sequence[Operand[Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> SaveSlices:
-        """Adds a stateful `SaveSlices` op.
+        """Builds the stateful op `SaveSlices`.
 
         Args:
             filename: A tensor of string.
@@ -1226,7 +1227,7 @@ class SaveSlices(NoOutputOp):
 
 
 class SaveV2(NoOutputOp):
-    """The `SaveV2` op."""
+    """The op `SaveV2`."""
 
     __slots__ = ()
     OP_NAME = "SaveV2"
@@ -1237,11 +1238,11 @@ class SaveV2(NoOutputOp):
         prefix: OperandLike[String],
         tensor_names: OperandLike[String],
         shape_and_slices: OperandLike[String],
-        tensors: Sequence[OperandLike[Any]],
+        tensors: Sequence[Operand[Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> SaveV2:
-        """Adds a stateful `SaveV2` op.
+        """Builds the stateful op `SaveV2`.
 
         Args:
             prefix: A tensor of string.
@@ -1266,7 +1267,7 @@ class SaveV2(NoOutputOp):
 
 
 class ShardedFilename(OperandOp[String]):
-    """The `ShardedFilename` op."""
+    """The op `ShardedFilename`."""
 
     __slots__ = ()
     OP_NAME = "ShardedFilename"
@@ -1280,7 +1281,7 @@ class ShardedFilename(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ShardedFilename:
-        """Adds a `ShardedFilename` op.
+        """Builds the op `ShardedFilename`.
 
         Args:
             basename: A tensor of string.
@@ -1308,7 +1309,7 @@ class ShardedFilename(OperandOp[String]):
 
 
 class ShardedFilespec(OperandOp[String]):
-    """The `ShardedFilespec` op."""
+    """The op `ShardedFilespec`."""
 
     __slots__ = ()
     OP_NAME = "ShardedFilespec"
@@ -1321,7 +1322,7 @@ class ShardedFilespec(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ShardedFilespec:
-        """Adds a `ShardedFilespec` op.
+        """Builds the op `ShardedFilespec`.
 
         Args:
             basename: A tensor of string.
@@ -1347,7 +1348,7 @@ class ShardedFilespec(OperandOp[String]):
 
 
 class TFRecordReader(OperandOp[String]):
-    """The `TFRecordReader` op."""
+    """The op `TFRecordReader`."""
 
     __slots__ = ()
     OP_NAME = "TFRecordReader"
@@ -1362,14 +1363,14 @@ class TFRecordReader(OperandOp[String]):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReader:
-        """Adds a stateful `TFRecordReader` op.
+        """Builds the stateful op `TFRecordReader`.
 
         Removed in GraphDef version 26; use TFRecordReaderV2.
 
         Args:
-            container: A string.
-            shared_name: A string.
-            compression_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            compression_type: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1392,7 +1393,7 @@ class TFRecordReader(OperandOp[String]):
 
 
 class TFRecordReaderV2(OperandOp[Resource]):
-    """The `TFRecordReaderV2` op."""
+    """The op `TFRecordReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "TFRecordReaderV2"
@@ -1406,12 +1407,12 @@ class TFRecordReaderV2(OperandOp[Resource]):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReaderV2:
-        """Adds a stateful `TFRecordReaderV2` op.
+        """Builds the stateful op `TFRecordReaderV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
-            compression_type: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            compression_type: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1434,7 +1435,7 @@ class TFRecordReaderV2(OperandOp[Resource]):
 
 
 class TextLineReader(OperandOp[String]):
-    """The `TextLineReader` op."""
+    """The op `TextLineReader`."""
 
     __slots__ = ()
     OP_NAME = "TextLineReader"
@@ -1449,14 +1450,14 @@ class TextLineReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReader:
-        """Adds a stateful `TextLineReader` op.
+        """Builds the stateful op `TextLineReader`.
 
         Removed in GraphDef version 26; use TextLineReaderV2.
 
         Args:
-            skip_header_lines: An int.
-            container: A string.
-            shared_name: A string.
+            skip_header_lines: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1479,7 +1480,7 @@ class TextLineReader(OperandOp[String]):
 
 
 class TextLineReaderV2(OperandOp[Resource]):
-    """The `TextLineReaderV2` op."""
+    """The op `TextLineReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "TextLineReaderV2"
@@ -1493,12 +1494,12 @@ class TextLineReaderV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReaderV2:
-        """Adds a stateful `TextLineReaderV2` op.
+        """Builds the stateful op `TextLineReaderV2`.
 
         Args:
-            skip_header_lines: An int.
-            container: A string.
-            shared_name: A string.
+            skip_header_lines: An int. Default: 0.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1521,7 +1522,7 @@ class TextLineReaderV2(OperandOp[Resource]):
 
 
 class WholeFileReader(OperandOp[String]):
-    """The `WholeFileReader` op."""
+    """The op `WholeFileReader`."""
 
     __slots__ = ()
     OP_NAME = "WholeFileReader"
@@ -1534,11 +1535,11 @@ class WholeFileReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReader:
-        """Adds a stateful `WholeFileReader` op.
+        """Builds the stateful op `WholeFileReader`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1560,7 +1561,7 @@ class WholeFileReader(OperandOp[String]):
 
 
 class WholeFileReaderV2(OperandOp[Resource]):
-    """The `WholeFileReaderV2` op."""
+    """The op `WholeFileReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "WholeFileReaderV2"
@@ -1573,11 +1574,11 @@ class WholeFileReaderV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReaderV2:
-        """Adds a stateful `WholeFileReaderV2` op.
+        """Builds the stateful op `WholeFileReaderV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1599,7 +1600,7 @@ class WholeFileReaderV2(OperandOp[Resource]):
 
 
 class WriteFile(NoOutputOp):
-    """The `WriteFile` op."""
+    """The op `WriteFile`."""
 
     __slots__ = ()
     OP_NAME = "WriteFile"
@@ -1612,7 +1613,7 @@ class WriteFile(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteFile:
-        """Adds a stateful `WriteFile` op.
+        """Builds the stateful op `WriteFile`.
 
         Args:
             filename: A tensor of string.

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from opsmith.core.bindings import (
     Float64,
     Int32,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
+    TensorLike,
     TupleOp,
     deprecated,
     registry_beside,
@@ -36,7 +38,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BandedTriangularSolve(OperandOp[D]):
-    """The `BandedTriangularSolve` op."""
+    """The op `BandedTriangularSolve`."""
 
     __slots__ = ()
     OP_NAME = "BandedTriangularSolve"
@@ -51,13 +53,13 @@ class BandedTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BandedTriangularSolve[T_FloatComplex2]:
-        """Adds a `BandedTriangularSolve` op.
+        """Builds the op `BandedTriangularSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -84,7 +86,7 @@ class BandedTriangularSolve(OperandOp[D]):
 
 
 class BatchCholesky(OperandOp[D]):
-    """The `BatchCholesky` op."""
+    """The op `BatchCholesky`."""
 
     __slots__ = ()
     OP_NAME = "BatchCholesky"
@@ -94,7 +96,7 @@ class BatchCholesky(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float2], *, name: str | None = None
     ) -> BatchCholesky[T_Float2]:
-        """Adds a `BatchCholesky` op.
+        """Builds the op `BatchCholesky`.
 
         Removed in GraphDef version 13; use Cholesky.
 
@@ -123,7 +125,7 @@ class BatchCholesky(OperandOp[D]):
 
 
 class BatchCholeskyGrad(OperandOp[D]):
-    """The `BatchCholeskyGrad` op."""
+    """The op `BatchCholeskyGrad`."""
 
     __slots__ = ()
     OP_NAME = "BatchCholeskyGrad"
@@ -137,7 +139,7 @@ class BatchCholeskyGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchCholeskyGrad[T_Float2]:
-        """Adds a `BatchCholeskyGrad` op.
+        """Builds the op `BatchCholeskyGrad`.
 
         Removed in GraphDef version 13; use CholeskyGrad.
 
@@ -168,7 +170,7 @@ class BatchCholeskyGrad(OperandOp[D]):
 
 
 class BatchMatrixDeterminant(OperandOp[D]):
-    """The `BatchMatrixDeterminant` op."""
+    """The op `BatchMatrixDeterminant`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDeterminant"
@@ -178,7 +180,7 @@ class BatchMatrixDeterminant(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_FloatComplex3], *, name: str | None = None
     ) -> BatchMatrixDeterminant[T_FloatComplex3]:
-        """Adds a `BatchMatrixDeterminant` op.
+        """Builds the op `BatchMatrixDeterminant`.
 
         Removed in GraphDef version 13; use MatrixDeterminant.
 
@@ -207,7 +209,7 @@ class BatchMatrixDeterminant(OperandOp[D]):
 
 
 class BatchMatrixInverse(OperandOp[D]):
-    """The `BatchMatrixInverse` op."""
+    """The op `BatchMatrixInverse`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixInverse"
@@ -221,13 +223,13 @@ class BatchMatrixInverse(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixInverse[T_Float2]:
-        """Adds a `BatchMatrixInverse` op.
+        """Builds the op `BatchMatrixInverse`.
 
         Removed in GraphDef version 13; use MatrixInverse.
 
         Args:
             input: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -252,7 +254,7 @@ class BatchMatrixInverse(OperandOp[D]):
 
 
 class BatchMatrixSolve(OperandOp[D]):
-    """The `BatchMatrixSolve` op."""
+    """The op `BatchMatrixSolve`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSolve"
@@ -267,14 +269,14 @@ class BatchMatrixSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixSolve[T_Float2]:
-        """Adds a `BatchMatrixSolve` op.
+        """Builds the op `BatchMatrixSolve`.
 
         Removed in GraphDef version 13; use MatrixSolve.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -300,7 +302,7 @@ class BatchMatrixSolve(OperandOp[D]):
 
 
 class BatchMatrixSolveLs(OperandOp[D]):
-    """The `BatchMatrixSolveLs` op."""
+    """The op `BatchMatrixSolveLs`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSolveLs"
@@ -316,7 +318,7 @@ class BatchMatrixSolveLs(OperandOp[D]):
         fast: bool = True,
         name: str | None = None,
     ) -> BatchMatrixSolveLs[T_Float2]:
-        """Adds a `BatchMatrixSolveLs` op.
+        """Builds the op `BatchMatrixSolveLs`.
 
         Removed in GraphDef version 13; use MatrixSolveLs.
 
@@ -324,7 +326,7 @@ class BatchMatrixSolveLs(OperandOp[D]):
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
             l2_regularizer: A tensor of float64.
-            fast: A bool.
+            fast: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -351,7 +353,7 @@ class BatchMatrixSolveLs(OperandOp[D]):
 
 
 class BatchMatrixTriangularSolve(OperandOp[D]):
-    """The `BatchMatrixTriangularSolve` op."""
+    """The op `BatchMatrixTriangularSolve`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixTriangularSolve"
@@ -369,15 +371,15 @@ class BatchMatrixTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixTriangularSolve[T_Float2]:
-        """Adds a `BatchMatrixTriangularSolve` op.
+        """Builds the op `BatchMatrixTriangularSolve`.
 
         Removed in GraphDef version 13; use MatrixTriangularSolve.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -406,7 +408,7 @@ class BatchMatrixTriangularSolve(OperandOp[D]):
 
 
 class BatchSelfAdjointEig(OperandOp[D]):
-    """The `BatchSelfAdjointEig` op."""
+    """The op `BatchSelfAdjointEig`."""
 
     __slots__ = ()
     OP_NAME = "BatchSelfAdjointEig"
@@ -416,7 +418,7 @@ class BatchSelfAdjointEig(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float2], *, name: str | None = None
     ) -> BatchSelfAdjointEig[T_Float2]:
-        """Adds a `BatchSelfAdjointEig` op.
+        """Builds the op `BatchSelfAdjointEig`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -445,7 +447,7 @@ class BatchSelfAdjointEig(OperandOp[D]):
 
 
 class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
-    """The `BatchSelfAdjointEigV2` op."""
+    """The op `BatchSelfAdjointEigV2`."""
 
     OP_NAME = "BatchSelfAdjointEigV2"
 
@@ -458,13 +460,13 @@ class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
         compute_v: bool = True,
         name: str | None = None,
     ) -> BatchSelfAdjointEigV2[T_Float2]:
-        """Adds a `BatchSelfAdjointEigV2` op.
+        """Builds the op `BatchSelfAdjointEigV2`.
 
         Removed in GraphDef version 13; use SelfAdjointEigV2.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_v: A bool.
+            compute_v: A bool. Default: True.
 
         Outputs:
             e: A tensor of dtype `T`.
@@ -495,7 +497,7 @@ class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
 
 
 class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
-    """The `BatchSvd` op."""
+    """The op `BatchSvd`."""
 
     OP_NAME = "BatchSvd"
 
@@ -509,14 +511,14 @@ class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> BatchSvd[T_FloatComplex3]:
-        """Adds a `BatchSvd` op.
+        """Builds the op `BatchSvd`.
 
         Removed in GraphDef version 13; use Svd.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_uv: A bool.
-            full_matrices: A bool.
+            compute_uv: A bool. Default: True.
+            full_matrices: A bool. Default: False.
 
         Outputs:
             s: A tensor of dtype `T`.
@@ -554,7 +556,7 @@ class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
 
 
 class Cholesky(OperandOp[D]):
-    """The `Cholesky` op."""
+    """The op `Cholesky`."""
 
     __slots__ = ()
     OP_NAME = "Cholesky"
@@ -563,7 +565,7 @@ class Cholesky(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> Cholesky[T_FloatComplex2]:
-        """Adds a `Cholesky` op.
+        """Builds the op `Cholesky`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -590,7 +592,7 @@ class Cholesky(OperandOp[D]):
 
 
 class CholeskyGrad(OperandOp[D]):
-    """The `CholeskyGrad` op."""
+    """The op `CholeskyGrad`."""
 
     __slots__ = ()
     OP_NAME = "CholeskyGrad"
@@ -603,7 +605,7 @@ class CholeskyGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CholeskyGrad[T_Float5]:
-        """Adds a `CholeskyGrad` op.
+        """Builds the op `CholeskyGrad`.
 
         Args:
             l: A tensor of dtype `T`.
@@ -632,7 +634,7 @@ class CholeskyGrad(OperandOp[D]):
 
 
 class Eig(TupleOp[Output[D], Output[D]]):
-    """The `Eig` op."""
+    """The op `Eig`."""
 
     OP_NAME = "Eig"
 
@@ -645,12 +647,12 @@ class Eig(TupleOp[Output[D], Output[D]]):
         compute_v: bool = True,
         name: str | None = None,
     ) -> Eig[Tout_Complex]:
-        """Adds an `Eig` op.
+        """Builds the op `Eig`.
 
         Args:
             input: A tensor of dtype `T`.
             Tout: A dtype: complex64, complex128.
-            compute_v: A bool.
+            compute_v: A bool. Default: True.
 
         Outputs:
             e: A tensor of dtype `Tout`.
@@ -682,7 +684,7 @@ class Eig(TupleOp[Output[D], Output[D]]):
 
 
 class Einsum(OperandOp[D]):
-    """The `Einsum` op."""
+    """The op `Einsum`."""
 
     __slots__ = ()
     OP_NAME = "Einsum"
@@ -690,12 +692,12 @@ class Einsum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         equation: str | bytes,
         *,
         name: str | None = None,
     ) -> Einsum[T_Any]:
-        """Adds an `Einsum` op.
+        """Builds the op `Einsum`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -724,7 +726,7 @@ class Einsum(OperandOp[D]):
 
 
 class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
-    """The `LogMatrixDeterminant` op."""
+    """The op `LogMatrixDeterminant`."""
 
     OP_NAME = "LogMatrixDeterminant"
 
@@ -732,7 +734,7 @@ class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
     def create(
         scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> LogMatrixDeterminant[T_FloatComplex2]:
-        """Adds a `LogMatrixDeterminant` op.
+        """Builds the op `LogMatrixDeterminant`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -765,7 +767,7 @@ class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
 
 
 class Lu(TupleOp[Output[D], Output[D2]]):
-    """The `Lu` op."""
+    """The op `Lu`."""
 
     OP_NAME = "Lu"
 
@@ -777,11 +779,11 @@ class Lu(TupleOp[Output[D], Output[D2]]):
         output_idx_type: type[Output_idx_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Lu[T_FloatComplex2, Output_idx_type_Int]:
-        """Adds a `Lu` op.
+        """Builds the op `Lu`.
 
         Args:
             input: A tensor of dtype `T`.
-            output_idx_type: A dtype: int32, int64.
+            output_idx_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             lu: A tensor of dtype `T`.
@@ -812,7 +814,7 @@ class Lu(TupleOp[Output[D], Output[D2]]):
 
 
 class MatrixDeterminant(OperandOp[D]):
-    """The `MatrixDeterminant` op."""
+    """The op `MatrixDeterminant`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDeterminant"
@@ -821,7 +823,7 @@ class MatrixDeterminant(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> MatrixDeterminant[T_FloatComplex2]:
-        """Adds a `MatrixDeterminant` op.
+        """Builds the op `MatrixDeterminant`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -848,7 +850,7 @@ class MatrixDeterminant(OperandOp[D]):
 
 
 class MatrixExponential(OperandOp[D]):
-    """The `MatrixExponential` op."""
+    """The op `MatrixExponential`."""
 
     __slots__ = ()
     OP_NAME = "MatrixExponential"
@@ -858,7 +860,7 @@ class MatrixExponential(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> MatrixExponential[T_FloatComplex2]:
-        """Adds a `MatrixExponential` op.
+        """Builds the op `MatrixExponential`.
 
         Removed in GraphDef version 27.
 
@@ -887,7 +889,7 @@ class MatrixExponential(OperandOp[D]):
 
 
 class MatrixInverse(OperandOp[D]):
-    """The `MatrixInverse` op."""
+    """The op `MatrixInverse`."""
 
     __slots__ = ()
     OP_NAME = "MatrixInverse"
@@ -900,11 +902,11 @@ class MatrixInverse(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixInverse[T_FloatComplex2]:
-        """Adds a `MatrixInverse` op.
+        """Builds the op `MatrixInverse`.
 
         Args:
             input: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -929,7 +931,7 @@ class MatrixInverse(OperandOp[D]):
 
 
 class MatrixLogarithm(OperandOp[D]):
-    """The `MatrixLogarithm` op."""
+    """The op `MatrixLogarithm`."""
 
     __slots__ = ()
     OP_NAME = "MatrixLogarithm"
@@ -938,7 +940,7 @@ class MatrixLogarithm(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Complex], *, name: str | None = None
     ) -> MatrixLogarithm[T_Complex]:
-        """Adds a `MatrixLogarithm` op.
+        """Builds the op `MatrixLogarithm`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -965,7 +967,7 @@ class MatrixLogarithm(OperandOp[D]):
 
 
 class MatrixSolve(OperandOp[D]):
-    """The `MatrixSolve` op."""
+    """The op `MatrixSolve`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSolve"
@@ -979,12 +981,12 @@ class MatrixSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixSolve[T_FloatComplex2]:
-        """Adds a `MatrixSolve` op.
+        """Builds the op `MatrixSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            adjoint: A bool.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1010,7 +1012,7 @@ class MatrixSolve(OperandOp[D]):
 
 
 class MatrixSolveLs(OperandOp[D]):
-    """The `MatrixSolveLs` op."""
+    """The op `MatrixSolveLs`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSolveLs"
@@ -1025,13 +1027,13 @@ class MatrixSolveLs(OperandOp[D]):
         fast: bool = True,
         name: str | None = None,
     ) -> MatrixSolveLs[T_FloatComplex2]:
-        """Adds a `MatrixSolveLs` op.
+        """Builds the op `MatrixSolveLs`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
             l2_regularizer: A tensor of float64.
-            fast: A bool.
+            fast: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1058,7 +1060,7 @@ class MatrixSolveLs(OperandOp[D]):
 
 
 class MatrixSquareRoot(OperandOp[D]):
-    """The `MatrixSquareRoot` op."""
+    """The op `MatrixSquareRoot`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSquareRoot"
@@ -1067,7 +1069,7 @@ class MatrixSquareRoot(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
     ) -> MatrixSquareRoot[T_FloatComplex2]:
-        """Adds a `MatrixSquareRoot` op.
+        """Builds the op `MatrixSquareRoot`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1094,7 +1096,7 @@ class MatrixSquareRoot(OperandOp[D]):
 
 
 class MatrixTriangularSolve(OperandOp[D]):
-    """The `MatrixTriangularSolve` op."""
+    """The op `MatrixTriangularSolve`."""
 
     __slots__ = ()
     OP_NAME = "MatrixTriangularSolve"
@@ -1109,13 +1111,13 @@ class MatrixTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixTriangularSolve[T_FloatComplex]:
-        """Adds a `MatrixTriangularSolve` op.
+        """Builds the op `MatrixTriangularSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1142,7 +1144,7 @@ class MatrixTriangularSolve(OperandOp[D]):
 
 
 class Qr(TupleOp[Output[D], Output[D]]):
-    """The `Qr` op."""
+    """The op `Qr`."""
 
     OP_NAME = "Qr"
 
@@ -1154,11 +1156,11 @@ class Qr(TupleOp[Output[D], Output[D]]):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Qr[T_FloatComplex2]:
-        """Adds a `Qr` op.
+        """Builds the op `Qr`.
 
         Args:
             input: A tensor of dtype `T`.
-            full_matrices: A bool.
+            full_matrices: A bool. Default: False.
 
         Outputs:
             q: A tensor of dtype `T`.
@@ -1189,7 +1191,7 @@ class Qr(TupleOp[Output[D], Output[D]]):
 
 
 class SelfAdjointEig(OperandOp[D]):
-    """The `SelfAdjointEig` op."""
+    """The op `SelfAdjointEig`."""
 
     __slots__ = ()
     OP_NAME = "SelfAdjointEig"
@@ -1199,7 +1201,7 @@ class SelfAdjointEig(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float5], *, name: str | None = None
     ) -> SelfAdjointEig[T_Float5]:
-        """Adds a `SelfAdjointEig` op.
+        """Builds the op `SelfAdjointEig`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -1228,7 +1230,7 @@ class SelfAdjointEig(OperandOp[D]):
 
 
 class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
-    """The `SelfAdjointEigV2` op."""
+    """The op `SelfAdjointEigV2`."""
 
     OP_NAME = "SelfAdjointEigV2"
 
@@ -1240,11 +1242,11 @@ class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
         compute_v: bool = True,
         name: str | None = None,
     ) -> SelfAdjointEigV2[T_FloatComplex2]:
-        """Adds a `SelfAdjointEigV2` op.
+        """Builds the op `SelfAdjointEigV2`.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_v: A bool.
+            compute_v: A bool. Default: True.
 
         Outputs:
             e: A tensor of dtype `T`.
@@ -1275,7 +1277,7 @@ class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
 
 
 class Svd(TupleOp[Output[D], Output[D], Output[D]]):
-    """The `Svd` op."""
+    """The op `Svd`."""
 
     OP_NAME = "Svd"
 
@@ -1288,12 +1290,12 @@ class Svd(TupleOp[Output[D], Output[D], Output[D]]):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Svd[T_FloatComplex2]:
-        """Adds a `Svd` op.
+        """Builds the op `Svd`.
 
         Args:
             input: A tensor of dtype `T`.
-            compute_uv: A bool.
-            full_matrices: A bool.
+            compute_uv: A bool. Default: True.
+            full_matrices: A bool. Default: False.
 
         Outputs:
             s: A tensor of dtype `T`.
@@ -1331,7 +1333,7 @@ class Svd(TupleOp[Output[D], Output[D], Output[D]]):
 
 
 class TridiagonalMatMul(OperandOp[D]):
-    """The `TridiagonalMatMul` op."""
+    """The op `TridiagonalMatMul`."""
 
     __slots__ = ()
     OP_NAME = "TridiagonalMatMul"
@@ -1346,7 +1348,7 @@ class TridiagonalMatMul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TridiagonalMatMul[T_FloatComplex3]:
-        """Adds a `TridiagonalMatMul` op.
+        """Builds the op `TridiagonalMatMul`.
 
         Args:
             superdiag: A tensor of dtype `T`.
@@ -1379,7 +1381,7 @@ class TridiagonalMatMul(OperandOp[D]):
 
 
 class TridiagonalSolve(OperandOp[D]):
-    """The `TridiagonalSolve` op."""
+    """The op `TridiagonalSolve`."""
 
     __slots__ = ()
     OP_NAME = "TridiagonalSolve"
@@ -1394,13 +1396,13 @@ class TridiagonalSolve(OperandOp[D]):
         perturb_singular: bool = False,
         name: str | None = None,
     ) -> TridiagonalSolve[T_FloatComplex3]:
-        """Adds a `TridiagonalSolve` op.
+        """Builds the op `TridiagonalSolve`.
 
         Args:
             diagonals: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            partial_pivoting: A bool.
-            perturb_singular: A bool.
+            partial_pivoting: A bool. Default: True.
+            perturb_singular: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.

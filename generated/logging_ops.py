@@ -11,6 +11,7 @@ from opsmith.core.bindings import (
     Float32,
     Float64,
     NoOutputOp,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
@@ -27,7 +28,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Assert(NoOutputOp):
-    """The `Assert` op."""
+    """The op `Assert`."""
 
     __slots__ = ()
     OP_NAME = "Assert"
@@ -36,17 +37,17 @@ class Assert(NoOutputOp):
     def create(
         scope: Scope,
         condition: OperandLike[Bool],
-        data: Sequence[OperandLike[Any]],
+        data: Sequence[Operand[Any] | TensorLike],
         *,
         summarize: int = 3,
         name: str | None = None,
     ) -> Assert:
-        """Adds a stateful `Assert` op.
+        """Builds the stateful op `Assert`.
 
         Args:
             condition: A tensor of bool.
             data: A list of tensors of dtypes `T`, at least 1.
-            summarize: An int.
+            summarize: An int. Default: 3.
 
         Dtypes:
             T: any, for each tensor.
@@ -64,7 +65,7 @@ class Assert(NoOutputOp):
 
 
 class AudioSummary(OperandOp[String]):
-    """The `AudioSummary` op."""
+    """The op `AudioSummary`."""
 
     __slots__ = ()
     OP_NAME = "AudioSummary"
@@ -80,7 +81,7 @@ class AudioSummary(OperandOp[String]):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummary:
-        """Adds an `AudioSummary` op.
+        """Builds the op `AudioSummary`.
 
         Removed in GraphDef version 15; use AudioSummaryV2.
 
@@ -88,7 +89,7 @@ class AudioSummary(OperandOp[String]):
             tag: A tensor of string.
             tensor: A tensor of float32.
             sample_rate: A float.
-            max_outputs: An int, at least 1.
+            max_outputs: An int, at least 1. Default: 3.
 
         Outputs:
             summary: A tensor of string.
@@ -112,7 +113,7 @@ class AudioSummary(OperandOp[String]):
 
 
 class AudioSummaryV2(OperandOp[String]):
-    """The `AudioSummaryV2` op."""
+    """The op `AudioSummaryV2`."""
 
     __slots__ = ()
     OP_NAME = "AudioSummaryV2"
@@ -127,13 +128,13 @@ class AudioSummaryV2(OperandOp[String]):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummaryV2:
-        """Adds an `AudioSummaryV2` op.
+        """Builds the op `AudioSummaryV2`.
 
         Args:
             tag: A tensor of string.
             tensor: A tensor of float32.
             sample_rate: A tensor of float32.
-            max_outputs: An int, at least 1.
+            max_outputs: An int, at least 1. Default: 3.
 
         Outputs:
             summary: A tensor of string.
@@ -157,7 +158,7 @@ class AudioSummaryV2(OperandOp[String]):
 
 
 class HistogramSummary(OperandOp[String]):
-    """The `HistogramSummary` op."""
+    """The op `HistogramSummary`."""
 
     __slots__ = ()
     OP_NAME = "HistogramSummary"
@@ -170,7 +171,7 @@ class HistogramSummary(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> HistogramSummary:
-        """Adds a `HistogramSummary` op.
+        """Builds the op `HistogramSummary`.
 
         Args:
             tag: A tensor of string.
@@ -200,7 +201,7 @@ class HistogramSummary(OperandOp[String]):
 
 
 class ImageSummary(OperandOp[String]):
-    """The `ImageSummary` op."""
+    """The op `ImageSummary`."""
 
     __slots__ = ()
     OP_NAME = "ImageSummary"
@@ -215,12 +216,12 @@ class ImageSummary(OperandOp[String]):
         bad_color: TensorLike | None = None,
         name: str | None = None,
     ) -> ImageSummary:
-        """Adds an `ImageSummary` op.
+        """Builds the op `ImageSummary`.
 
         Args:
             tag: A tensor of string.
             tensor: A tensor of dtype `T`.
-            max_images: An int, at least 1.
+            max_images: An int, at least 1. Default: 3.
             bad_color: A tensor's value. If None, the op's default.
 
         Outputs:
@@ -248,16 +249,19 @@ class ImageSummary(OperandOp[String]):
 
 
 class MergeSummary(OperandOp[String]):
-    """The `MergeSummary` op."""
+    """The op `MergeSummary`."""
 
     __slots__ = ()
     OP_NAME = "MergeSummary"
 
     @staticmethod
     def create(
-        scope: Scope, inputs: Sequence[OperandLike[String]], *, name: str | None = None
+        scope: Scope,
+        inputs: Sequence[Operand[String] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> MergeSummary:
-        """Adds a `MergeSummary` op.
+        """Builds the op `MergeSummary`.
 
         Args:
             inputs: A list of `N` tensors of string, at least 1.
@@ -281,7 +285,7 @@ class MergeSummary(OperandOp[String]):
 
 
 class Print(OperandOp[D]):
-    """The `Print` op."""
+    """The op `Print`."""
 
     __slots__ = ()
     OP_NAME = "Print"
@@ -290,21 +294,21 @@ class Print(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        data: Sequence[OperandLike[Any]],
+        data: Sequence[Operand[Any] | TensorLike],
         *,
         message: str | bytes = "",
         first_n: int = -1,
         summarize: int = 3,
         name: str | None = None,
     ) -> Print[T_Any]:
-        """Adds a stateful `Print` op.
+        """Builds the stateful op `Print`.
 
         Args:
             input: A tensor of dtype `T`.
             data: A list of tensors of dtypes `U`.
-            message: A string.
-            first_n: An int.
-            summarize: An int.
+            message: A string. Default: \"\".
+            first_n: An int. Default: -1.
+            summarize: An int. Default: 3.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -333,7 +337,7 @@ class Print(OperandOp[D]):
 
 
 class PrintV2(NoOutputOp):
-    """The `PrintV2` op."""
+    """The op `PrintV2`."""
 
     __slots__ = ()
     OP_NAME = "PrintV2"
@@ -347,12 +351,12 @@ class PrintV2(NoOutputOp):
         end: str | bytes = "\n",
         name: str | None = None,
     ) -> PrintV2:
-        """Adds a stateful `PrintV2` op.
+        """Builds the stateful op `PrintV2`.
 
         Args:
             input: A tensor of string.
-            output_stream: A string.
-            end: A string.
+            output_stream: A string. Default: "stderr".
+            end: A string. Default: "\\n".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PrintV2
         """
@@ -367,7 +371,7 @@ class PrintV2(NoOutputOp):
 
 
 class ScalarSummary(OperandOp[String]):
-    """The `ScalarSummary` op."""
+    """The op `ScalarSummary`."""
 
     __slots__ = ()
     OP_NAME = "ScalarSummary"
@@ -380,7 +384,7 @@ class ScalarSummary(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ScalarSummary:
-        """Adds a `ScalarSummary` op.
+        """Builds the op `ScalarSummary`.
 
         Args:
             tags: A tensor of string.
@@ -410,7 +414,7 @@ class ScalarSummary(OperandOp[String]):
 
 
 class TensorSummary(OperandOp[String]):
-    """The `TensorSummary` op."""
+    """The op `TensorSummary`."""
 
     __slots__ = ()
     OP_NAME = "TensorSummary"
@@ -425,13 +429,13 @@ class TensorSummary(OperandOp[String]):
         display_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorSummary:
-        """Adds a `TensorSummary` op.
+        """Builds the op `TensorSummary`.
 
         Args:
             tensor: A tensor of dtype `T`.
-            description: A string.
-            labels: A list of strings.
-            display_name: A string.
+            description: A string. Default: \"\".
+            labels: A list of strings. Default: ().
+            display_name: A string. Default: \"\".
 
         Outputs:
             summary: A tensor of string.
@@ -458,7 +462,7 @@ class TensorSummary(OperandOp[String]):
 
 
 class TensorSummaryV2(OperandOp[String]):
-    """The `TensorSummaryV2` op."""
+    """The op `TensorSummaryV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorSummaryV2"
@@ -472,7 +476,7 @@ class TensorSummaryV2(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> TensorSummaryV2:
-        """Adds a `TensorSummaryV2` op.
+        """Builds the op `TensorSummaryV2`.
 
         Args:
             tag: A tensor of string.
@@ -503,14 +507,14 @@ class TensorSummaryV2(OperandOp[String]):
 
 
 class Timestamp(OperandOp[Float64]):
-    """The `Timestamp` op."""
+    """The op `Timestamp`."""
 
     __slots__ = ()
     OP_NAME = "Timestamp"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> Timestamp:
-        """Adds a stateful `Timestamp` op.
+        """Builds the stateful op `Timestamp`.
 
         Outputs:
             ts: A tensor of float64.

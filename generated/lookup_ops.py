@@ -35,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AnonymousHashTable(OperandOp[Resource]):
-    """The `AnonymousHashTable` op."""
+    """The op `AnonymousHashTable`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousHashTable"
@@ -48,7 +48,7 @@ class AnonymousHashTable(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousHashTable:
-        """Adds a stateful `AnonymousHashTable` op.
+        """Builds the stateful op `AnonymousHashTable`.
 
         Args:
             key_dtype: A dtype.
@@ -74,7 +74,7 @@ class AnonymousHashTable(OperandOp[Resource]):
 
 
 class AnonymousMutableDenseHashTable(OperandOp[Resource]):
-    """The `AnonymousMutableDenseHashTable` op."""
+    """The op `AnonymousMutableDenseHashTable`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableDenseHashTable"
@@ -91,15 +91,15 @@ class AnonymousMutableDenseHashTable(OperandOp[Resource]):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> AnonymousMutableDenseHashTable:
-        """Adds a stateful `AnonymousMutableDenseHashTable` op.
+        """Builds the stateful op `AnonymousMutableDenseHashTable`.
 
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             deleted_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            value_shape: A shape.
-            initial_num_buckets: An int.
-            max_load_factor: A float.
+            value_shape: A shape. Default: ().
+            initial_num_buckets: An int. Default: 131072.
+            max_load_factor: A float. Default: 0.8.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -130,7 +130,7 @@ class AnonymousMutableDenseHashTable(OperandOp[Resource]):
 
 
 class AnonymousMutableHashTable(OperandOp[Resource]):
-    """The `AnonymousMutableHashTable` op."""
+    """The op `AnonymousMutableHashTable`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableHashTable"
@@ -143,7 +143,7 @@ class AnonymousMutableHashTable(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousMutableHashTable:
-        """Adds a stateful `AnonymousMutableHashTable` op.
+        """Builds the stateful op `AnonymousMutableHashTable`.
 
         Args:
             key_dtype: A dtype.
@@ -171,7 +171,7 @@ class AnonymousMutableHashTable(OperandOp[Resource]):
 
 
 class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
-    """The `AnonymousMutableHashTableOfTensors` op."""
+    """The op `AnonymousMutableHashTableOfTensors`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableHashTableOfTensors"
@@ -185,12 +185,12 @@ class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> AnonymousMutableHashTableOfTensors:
-        """Adds a stateful `AnonymousMutableHashTableOfTensors` op.
+        """Builds the stateful op `AnonymousMutableHashTableOfTensors`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            value_shape: A shape.
+            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A tensor of resource.
@@ -215,7 +215,7 @@ class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
 
 
 class HashTable(OperandOp[String]):
-    """The `HashTable` op."""
+    """The op `HashTable`."""
 
     __slots__ = ()
     OP_NAME = "HashTable"
@@ -231,14 +231,14 @@ class HashTable(OperandOp[String]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTable:
-        """Adds a stateful `HashTable` op.
+        """Builds the stateful op `HashTable`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -263,7 +263,7 @@ class HashTable(OperandOp[String]):
 
 
 class HashTableV2(OperandOp[Resource]):
-    """The `HashTableV2` op."""
+    """The op `HashTableV2`."""
 
     __slots__ = ()
     OP_NAME = "HashTableV2"
@@ -279,14 +279,14 @@ class HashTableV2(OperandOp[Resource]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTableV2:
-        """Adds a stateful `HashTableV2` op.
+        """Builds the stateful op `HashTableV2`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -311,7 +311,7 @@ class HashTableV2(OperandOp[Resource]):
 
 
 class InitializeTable(NoOutputOp):
-    """The `InitializeTable` op."""
+    """The op `InitializeTable`."""
 
     __slots__ = ()
     OP_NAME = "InitializeTable"
@@ -325,7 +325,7 @@ class InitializeTable(NoOutputOp):
         *,
         name: str | None = None,
     ) -> InitializeTable:
-        """Adds an `InitializeTable` op.
+        """Builds the op `InitializeTable`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -349,7 +349,7 @@ class InitializeTable(NoOutputOp):
 
 
 class InitializeTableFromTextFile(NoOutputOp):
-    """The `InitializeTableFromTextFile` op."""
+    """The op `InitializeTableFromTextFile`."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromTextFile"
@@ -367,16 +367,16 @@ class InitializeTableFromTextFile(NoOutputOp):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFile:
-        """Adds an `InitializeTableFromTextFile` op.
+        """Builds the op `InitializeTableFromTextFile`.
 
         Args:
             table_handle: A mutable tensor of string.
             filename: A tensor of string.
             key_index: An int, at least -2.
             value_index: An int, at least -2.
-            vocab_size: An int, at least -1.
-            delimiter: A string.
-            offset: An int.
+            vocab_size: An int, at least -1. Default: -1.
+            delimiter: A string. Default: "\\t".
+            offset: An int. Default: 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFile
         """
@@ -397,7 +397,7 @@ class InitializeTableFromTextFile(NoOutputOp):
 
 
 class InitializeTableFromTextFileV2(NoOutputOp):
-    """The `InitializeTableFromTextFileV2` op."""
+    """The op `InitializeTableFromTextFileV2`."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromTextFileV2"
@@ -415,16 +415,16 @@ class InitializeTableFromTextFileV2(NoOutputOp):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFileV2:
-        """Adds a stateful `InitializeTableFromTextFileV2` op.
+        """Builds the stateful op `InitializeTableFromTextFileV2`.
 
         Args:
             table_handle: A tensor of resource.
             filename: A tensor of string.
             key_index: An int, at least -2.
             value_index: An int, at least -2.
-            vocab_size: An int, at least -1.
-            delimiter: A string.
-            offset: An int.
+            vocab_size: An int, at least -1. Default: -1.
+            delimiter: A string. Default: "\\t".
+            offset: An int. Default: 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFileV2
         """
@@ -445,7 +445,7 @@ class InitializeTableFromTextFileV2(NoOutputOp):
 
 
 class InitializeTableV2(NoOutputOp):
-    """The `InitializeTableV2` op."""
+    """The op `InitializeTableV2`."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableV2"
@@ -459,7 +459,7 @@ class InitializeTableV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> InitializeTableV2:
-        """Adds a stateful `InitializeTableV2` op.
+        """Builds the stateful op `InitializeTableV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -483,7 +483,7 @@ class InitializeTableV2(NoOutputOp):
 
 
 class LookupTableExport(TupleOp[Output[D], Output[D2]]):
-    """The `LookupTableExport` op."""
+    """The op `LookupTableExport`."""
 
     OP_NAME = "LookupTableExport"
 
@@ -496,7 +496,7 @@ class LookupTableExport(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> LookupTableExport[Tkeys_Any, Tvalues_Any]:
-        """Adds a `LookupTableExport` op.
+        """Builds the op `LookupTableExport`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -530,7 +530,7 @@ class LookupTableExport(TupleOp[Output[D], Output[D2]]):
 
 
 class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
-    """The `LookupTableExportV2` op."""
+    """The op `LookupTableExportV2`."""
 
     OP_NAME = "LookupTableExportV2"
 
@@ -543,7 +543,7 @@ class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> LookupTableExportV2[Tkeys_Any, Tvalues_Any]:
-        """Adds a stateful `LookupTableExportV2` op.
+        """Builds the stateful op `LookupTableExportV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -577,7 +577,7 @@ class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
 
 
 class LookupTableFind(OperandOp[D]):
-    """The `LookupTableFind` op."""
+    """The op `LookupTableFind`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableFind"
@@ -591,7 +591,7 @@ class LookupTableFind(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LookupTableFind[Tout_Any]:
-        """Adds a `LookupTableFind` op.
+        """Builds the op `LookupTableFind`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -623,7 +623,7 @@ class LookupTableFind(OperandOp[D]):
 
 
 class LookupTableFindV2(OperandOp[D]):
-    """The `LookupTableFindV2` op."""
+    """The op `LookupTableFindV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableFindV2"
@@ -637,7 +637,7 @@ class LookupTableFindV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LookupTableFindV2[Tout_Any]:
-        """Adds a stateful `LookupTableFindV2` op.
+        """Builds the stateful op `LookupTableFindV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -669,7 +669,7 @@ class LookupTableFindV2(OperandOp[D]):
 
 
 class LookupTableImport(NoOutputOp):
-    """The `LookupTableImport` op."""
+    """The op `LookupTableImport`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableImport"
@@ -683,7 +683,7 @@ class LookupTableImport(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableImport:
-        """Adds a `LookupTableImport` op.
+        """Builds the op `LookupTableImport`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -707,7 +707,7 @@ class LookupTableImport(NoOutputOp):
 
 
 class LookupTableImportV2(NoOutputOp):
-    """The `LookupTableImportV2` op."""
+    """The op `LookupTableImportV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableImportV2"
@@ -721,7 +721,7 @@ class LookupTableImportV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableImportV2:
-        """Adds a stateful `LookupTableImportV2` op.
+        """Builds the stateful op `LookupTableImportV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -745,7 +745,7 @@ class LookupTableImportV2(NoOutputOp):
 
 
 class LookupTableInsert(NoOutputOp):
-    """The `LookupTableInsert` op."""
+    """The op `LookupTableInsert`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableInsert"
@@ -759,7 +759,7 @@ class LookupTableInsert(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableInsert:
-        """Adds a `LookupTableInsert` op.
+        """Builds the op `LookupTableInsert`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -783,7 +783,7 @@ class LookupTableInsert(NoOutputOp):
 
 
 class LookupTableInsertV2(NoOutputOp):
-    """The `LookupTableInsertV2` op."""
+    """The op `LookupTableInsertV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableInsertV2"
@@ -797,7 +797,7 @@ class LookupTableInsertV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableInsertV2:
-        """Adds a stateful `LookupTableInsertV2` op.
+        """Builds the stateful op `LookupTableInsertV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -821,7 +821,7 @@ class LookupTableInsertV2(NoOutputOp):
 
 
 class LookupTableRemoveV2(NoOutputOp):
-    """The `LookupTableRemoveV2` op."""
+    """The op `LookupTableRemoveV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableRemoveV2"
@@ -834,7 +834,7 @@ class LookupTableRemoveV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableRemoveV2:
-        """Adds a stateful `LookupTableRemoveV2` op.
+        """Builds the stateful op `LookupTableRemoveV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -855,7 +855,7 @@ class LookupTableRemoveV2(NoOutputOp):
 
 
 class LookupTableSize(OperandOp[Int64]):
-    """The `LookupTableSize` op."""
+    """The op `LookupTableSize`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableSize"
@@ -864,7 +864,7 @@ class LookupTableSize(OperandOp[Int64]):
     def create(
         scope: Scope, table_handle: Operand[String], *, name: str | None = None
     ) -> LookupTableSize:
-        """Adds a `LookupTableSize` op.
+        """Builds the op `LookupTableSize`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -888,7 +888,7 @@ class LookupTableSize(OperandOp[Int64]):
 
 
 class LookupTableSizeV2(OperandOp[Int64]):
-    """The `LookupTableSizeV2` op."""
+    """The op `LookupTableSizeV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableSizeV2"
@@ -897,7 +897,7 @@ class LookupTableSizeV2(OperandOp[Int64]):
     def create(
         scope: Scope, table_handle: Operand[Resource], *, name: str | None = None
     ) -> LookupTableSizeV2:
-        """Adds a stateful `LookupTableSizeV2` op.
+        """Builds the stateful op `LookupTableSizeV2`.
 
         Args:
             table_handle: A tensor of resource.
@@ -921,7 +921,7 @@ class LookupTableSizeV2(OperandOp[Int64]):
 
 
 class MutableDenseHashTable(OperandOp[String]):
-    """The `MutableDenseHashTable` op."""
+    """The op `MutableDenseHashTable`."""
 
     __slots__ = ()
     OP_NAME = "MutableDenseHashTable"
@@ -940,17 +940,17 @@ class MutableDenseHashTable(OperandOp[String]):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTable:
-        """Adds a stateful `MutableDenseHashTable` op.
+        """Builds the stateful op `MutableDenseHashTable`.
 
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
-            initial_num_buckets: An int.
-            max_load_factor: A float.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
+            initial_num_buckets: An int. Default: 131072.
+            max_load_factor: A float. Default: 0.8.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -981,7 +981,7 @@ class MutableDenseHashTable(OperandOp[String]):
 
 
 class MutableDenseHashTableV2(OperandOp[Resource]):
-    """The `MutableDenseHashTableV2` op."""
+    """The op `MutableDenseHashTableV2`."""
 
     __slots__ = ()
     OP_NAME = "MutableDenseHashTableV2"
@@ -1001,18 +1001,18 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTableV2:
-        """Adds a stateful `MutableDenseHashTableV2` op.
+        """Builds the stateful op `MutableDenseHashTableV2`.
 
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             deleted_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
-            initial_num_buckets: An int.
-            max_load_factor: A float.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
+            initial_num_buckets: An int. Default: 131072.
+            max_load_factor: A float. Default: 0.8.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -1044,7 +1044,7 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
 
 
 class MutableHashTable(OperandOp[String]):
-    """The `MutableHashTable` op."""
+    """The op `MutableHashTable`."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTable"
@@ -1060,14 +1060,14 @@ class MutableHashTable(OperandOp[String]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTable:
-        """Adds a stateful `MutableHashTable` op.
+        """Builds the stateful op `MutableHashTable`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -1092,7 +1092,7 @@ class MutableHashTable(OperandOp[String]):
 
 
 class MutableHashTableOfTensors(OperandOp[String]):
-    """The `MutableHashTableOfTensors` op."""
+    """The op `MutableHashTableOfTensors`."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTableOfTensors"
@@ -1109,15 +1109,15 @@ class MutableHashTableOfTensors(OperandOp[String]):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensors:
-        """Adds a stateful `MutableHashTableOfTensors` op.
+        """Builds the stateful op `MutableHashTableOfTensors`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -1145,7 +1145,7 @@ class MutableHashTableOfTensors(OperandOp[String]):
 
 
 class MutableHashTableOfTensorsV2(OperandOp[Resource]):
-    """The `MutableHashTableOfTensorsV2` op."""
+    """The op `MutableHashTableOfTensorsV2`."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTableOfTensorsV2"
@@ -1162,15 +1162,15 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensorsV2:
-        """Adds a stateful `MutableHashTableOfTensorsV2` op.
+        """Builds the stateful op `MutableHashTableOfTensorsV2`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
-            value_shape: A shape.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
+            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A tensor of resource.
@@ -1198,7 +1198,7 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
 
 
 class MutableHashTableV2(OperandOp[Resource]):
-    """The `MutableHashTableV2` op."""
+    """The op `MutableHashTableV2`."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTableV2"
@@ -1214,14 +1214,14 @@ class MutableHashTableV2(OperandOp[Resource]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTableV2:
-        """Adds a stateful `MutableHashTableV2` op.
+        """Builds the stateful op `MutableHashTableV2`.
 
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string.
-            shared_name: A string.
-            use_node_name_sharing: A bool.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A tensor of resource.

@@ -11,6 +11,7 @@ from opsmith.core.bindings import (
     Float32,
     Int32,
     Int64,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
@@ -21,6 +22,7 @@ from opsmith.core.bindings import (
     QUInt16,
     Scope,
     ShapeLike,
+    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -81,7 +83,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Abs(OperandOp[D]):
-    """The `Abs` op."""
+    """The op `Abs`."""
 
     __slots__ = ()
     OP_NAME = "Abs"
@@ -90,7 +92,7 @@ class Abs(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Real16], *, name: str | None = None
     ) -> Abs[T_Real16]:
-        """Adds an `Abs` op.
+        """Builds the op `Abs`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -117,7 +119,7 @@ class Abs(OperandOp[D]):
 
 
 class AccumulateNV2(OperandOp[D]):
-    """The `AccumulateNV2` op."""
+    """The op `AccumulateNV2`."""
 
     __slots__ = ()
     OP_NAME = "AccumulateNV2"
@@ -125,12 +127,12 @@ class AccumulateNV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[T_Number]],
+        inputs: Sequence[Operand[T_Number] | TensorLike],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
     ) -> AccumulateNV2[T_Number]:
-        """Adds an `AccumulateNV2` op.
+        """Builds the op `AccumulateNV2`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -161,7 +163,7 @@ class AccumulateNV2(OperandOp[D]):
 
 
 class Acos(OperandOp[D]):
-    """The `Acos` op."""
+    """The op `Acos`."""
 
     __slots__ = ()
     OP_NAME = "Acos"
@@ -170,7 +172,7 @@ class Acos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Acos[T_FloatComplex]:
-        """Adds an `Acos` op.
+        """Builds the op `Acos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -197,7 +199,7 @@ class Acos(OperandOp[D]):
 
 
 class Acosh(OperandOp[D]):
-    """The `Acosh` op."""
+    """The op `Acosh`."""
 
     __slots__ = ()
     OP_NAME = "Acosh"
@@ -206,7 +208,7 @@ class Acosh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Acosh[T_FloatComplex]:
-        """Adds an `Acosh` op.
+        """Builds the op `Acosh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -233,7 +235,7 @@ class Acosh(OperandOp[D]):
 
 
 class Add(OperandOp[D]):
-    """The `Add` op."""
+    """The op `Add`."""
 
     __slots__ = ()
     OP_NAME = "Add"
@@ -246,7 +248,7 @@ class Add(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Add[T_NumberString]:
-        """Adds an `Add` op.
+        """Builds the op `Add`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -276,7 +278,7 @@ class Add(OperandOp[D]):
 
 
 class AddN(OperandOp[D]):
-    """The `AddN` op."""
+    """The op `AddN`."""
 
     __slots__ = ()
     OP_NAME = "AddN"
@@ -284,11 +286,11 @@ class AddN(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[T_NumberVariant]],
+        inputs: Sequence[Operand[T_NumberVariant] | TensorLike],
         *,
         name: str | None = None,
     ) -> AddN[T_NumberVariant]:
-        """Adds an `AddN` op.
+        """Builds the op `AddN`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -317,7 +319,7 @@ class AddN(OperandOp[D]):
 
 
 class AddV2(OperandOp[D]):
-    """The `AddV2` op."""
+    """The op `AddV2`."""
 
     __slots__ = ()
     OP_NAME = "AddV2"
@@ -330,7 +332,7 @@ class AddV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AddV2[T_Number2]:
-        """Adds an `AddV2` op.
+        """Builds the op `AddV2`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -360,7 +362,7 @@ class AddV2(OperandOp[D]):
 
 
 class All(OperandOp[Bool]):
-    """The `All` op."""
+    """The op `All`."""
 
     __slots__ = ()
     OP_NAME = "All"
@@ -374,12 +376,12 @@ class All(OperandOp[Bool]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> All:
-        """Adds an `All` op.
+        """Builds the op `All`.
 
         Args:
             input: A tensor of bool.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of bool.
@@ -405,7 +407,7 @@ class All(OperandOp[Bool]):
 
 
 class Angle(OperandOp[D]):
-    """The `Angle` op."""
+    """The op `Angle`."""
 
     __slots__ = ()
     OP_NAME = "Angle"
@@ -418,11 +420,11 @@ class Angle(OperandOp[D]):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> Angle[Tout_Float]:
-        """Adds an `Angle` op.
+        """Builds the op `Angle`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -447,7 +449,7 @@ class Angle(OperandOp[D]):
 
 
 class Any(OperandOp[Bool]):
-    """The `Any` op."""
+    """The op `Any`."""
 
     __slots__ = ()
     OP_NAME = "Any"
@@ -461,12 +463,12 @@ class Any(OperandOp[Bool]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Any:
-        """Adds an `Any` op.
+        """Builds the op `Any`.
 
         Args:
             input: A tensor of bool.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of bool.
@@ -492,7 +494,7 @@ class Any(OperandOp[Bool]):
 
 
 class ApproximateEqual(OperandOp[Bool]):
-    """The `ApproximateEqual` op."""
+    """The op `ApproximateEqual`."""
 
     __slots__ = ()
     OP_NAME = "ApproximateEqual"
@@ -506,12 +508,12 @@ class ApproximateEqual(OperandOp[Bool]):
         tolerance: float = 1e-05,
         name: str | None = None,
     ) -> ApproximateEqual:
-        """Adds an `ApproximateEqual` op.
+        """Builds the op `ApproximateEqual`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            tolerance: A float.
+            tolerance: A float. Default: 1e-05.
 
         Outputs:
             z: A tensor of bool.
@@ -539,7 +541,7 @@ class ApproximateEqual(OperandOp[Bool]):
 
 
 class ArgMax(OperandOp[D]):
-    """The `ArgMax` op."""
+    """The op `ArgMax`."""
 
     __slots__ = ()
     OP_NAME = "ArgMax"
@@ -553,12 +555,12 @@ class ArgMax(OperandOp[D]):
         output_type: type[Output_type_Int | Int64] = Int64,
         name: str | None = None,
     ) -> ArgMax[Output_type_Int]:
-        """Adds an `ArgMax` op.
+        """Builds the op `ArgMax`.
 
         Args:
             input: A tensor of dtype `T`.
             dimension: A tensor of dtype `Tidx`.
-            output_type: A dtype: int16, int32, int64, uint16.
+            output_type: A dtype: int16, int32, int64, uint16. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_type`.
@@ -586,7 +588,7 @@ class ArgMax(OperandOp[D]):
 
 
 class ArgMin(OperandOp[D]):
-    """The `ArgMin` op."""
+    """The op `ArgMin`."""
 
     __slots__ = ()
     OP_NAME = "ArgMin"
@@ -600,12 +602,12 @@ class ArgMin(OperandOp[D]):
         output_type: type[Output_type_Int3 | Int64] = Int64,
         name: str | None = None,
     ) -> ArgMin[Output_type_Int3]:
-        """Adds an `ArgMin` op.
+        """Builds the op `ArgMin`.
 
         Args:
             input: A tensor of dtype `T`.
             dimension: A tensor of dtype `Tidx`.
-            output_type: A dtype: int32, int64.
+            output_type: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_type`.
@@ -633,7 +635,7 @@ class ArgMin(OperandOp[D]):
 
 
 class Asin(OperandOp[D]):
-    """The `Asin` op."""
+    """The op `Asin`."""
 
     __slots__ = ()
     OP_NAME = "Asin"
@@ -642,7 +644,7 @@ class Asin(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Asin[T_FloatComplex]:
-        """Adds an `Asin` op.
+        """Builds the op `Asin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -669,7 +671,7 @@ class Asin(OperandOp[D]):
 
 
 class Asinh(OperandOp[D]):
-    """The `Asinh` op."""
+    """The op `Asinh`."""
 
     __slots__ = ()
     OP_NAME = "Asinh"
@@ -678,7 +680,7 @@ class Asinh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Asinh[T_FloatComplex]:
-        """Adds an `Asinh` op.
+        """Builds the op `Asinh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -705,7 +707,7 @@ class Asinh(OperandOp[D]):
 
 
 class Atan(OperandOp[D]):
-    """The `Atan` op."""
+    """The op `Atan`."""
 
     __slots__ = ()
     OP_NAME = "Atan"
@@ -714,7 +716,7 @@ class Atan(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Atan[T_FloatComplex]:
-        """Adds an `Atan` op.
+        """Builds the op `Atan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -741,7 +743,7 @@ class Atan(OperandOp[D]):
 
 
 class Atan2(OperandOp[D]):
-    """The `Atan2` op."""
+    """The op `Atan2`."""
 
     __slots__ = ()
     OP_NAME = "Atan2"
@@ -754,7 +756,7 @@ class Atan2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Atan2[T_Float]:
-        """Adds an `Atan2` op.
+        """Builds the op `Atan2`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -783,7 +785,7 @@ class Atan2(OperandOp[D]):
 
 
 class Atanh(OperandOp[D]):
-    """The `Atanh` op."""
+    """The op `Atanh`."""
 
     __slots__ = ()
     OP_NAME = "Atanh"
@@ -792,7 +794,7 @@ class Atanh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Atanh[T_FloatComplex]:
-        """Adds an `Atanh` op.
+        """Builds the op `Atanh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -819,7 +821,7 @@ class Atanh(OperandOp[D]):
 
 
 class BatchMatMul(OperandOp[D]):
-    """The `BatchMatMul` op."""
+    """The op `BatchMatMul`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatMul"
@@ -836,15 +838,15 @@ class BatchMatMul(OperandOp[D]):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMul[T_Number4]:
-        """Adds a `BatchMatMul` op.
+        """Builds the op `BatchMatMul`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            adj_x: A bool.
-            adj_y: A bool.
-            grad_x: A bool.
-            grad_y: A bool.
+            adj_x: A bool. Default: False.
+            adj_y: A bool. Default: False.
+            grad_x: A bool. Default: False.
+            grad_y: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -873,7 +875,7 @@ class BatchMatMul(OperandOp[D]):
 
 
 class BatchMatMulV2(OperandOp[D]):
-    """The `BatchMatMulV2` op."""
+    """The op `BatchMatMulV2`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatMulV2"
@@ -890,15 +892,15 @@ class BatchMatMulV2(OperandOp[D]):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV2[T_Number5]:
-        """Adds a `BatchMatMulV2` op.
+        """Builds the op `BatchMatMulV2`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            adj_x: A bool.
-            adj_y: A bool.
-            grad_x: A bool.
-            grad_y: A bool.
+            adj_x: A bool. Default: False.
+            adj_y: A bool. Default: False.
+            grad_x: A bool. Default: False.
+            grad_y: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -928,7 +930,7 @@ class BatchMatMulV2(OperandOp[D]):
 
 
 class BatchMatMulV3(OperandOp[D]):
-    """The `BatchMatMulV3` op."""
+    """The op `BatchMatMulV3`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatMulV3"
@@ -946,17 +948,17 @@ class BatchMatMulV3(OperandOp[D]):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV3[Tout_Number]:
-        """Adds a `BatchMatMulV3` op.
+        """Builds the op `BatchMatMulV3`.
 
         Args:
             x: A tensor of dtype `Ta`.
             y: A tensor of dtype `Tb`.
             Tout: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
                 int16, int32, int64.
-            adj_x: A bool.
-            adj_y: A bool.
-            grad_x: A bool.
-            grad_y: A bool.
+            adj_x: A bool. Default: False.
+            adj_y: A bool. Default: False.
+            grad_x: A bool. Default: False.
+            grad_y: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -989,7 +991,7 @@ class BatchMatMulV3(OperandOp[D]):
 
 
 class Betainc(OperandOp[D]):
-    """The `Betainc` op."""
+    """The op `Betainc`."""
 
     __slots__ = ()
     OP_NAME = "Betainc"
@@ -1003,7 +1005,7 @@ class Betainc(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Betainc[T_Float2]:
-        """Adds a `Betainc` op.
+        """Builds the op `Betainc`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -1034,7 +1036,7 @@ class Betainc(OperandOp[D]):
 
 
 class Bincount(OperandOp[D]):
-    """The `Bincount` op."""
+    """The op `Bincount`."""
 
     __slots__ = ()
     OP_NAME = "Bincount"
@@ -1048,7 +1050,7 @@ class Bincount(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Bincount[T_Real2]:
-        """Adds a `Bincount` op.
+        """Builds the op `Bincount`.
 
         Args:
             arr: A tensor of int32.
@@ -1079,7 +1081,7 @@ class Bincount(OperandOp[D]):
 
 
 class Bucketize(OperandOp[Int32]):
-    """The `Bucketize` op."""
+    """The op `Bucketize`."""
 
     __slots__ = ()
     OP_NAME = "Bucketize"
@@ -1092,7 +1094,7 @@ class Bucketize(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> Bucketize:
-        """Adds a `Bucketize` op.
+        """Builds the op `Bucketize`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1121,7 +1123,7 @@ class Bucketize(OperandOp[Int32]):
 
 
 class Cast(OperandOp[D]):
-    """The `Cast` op."""
+    """The op `Cast`."""
 
     __slots__ = ()
     OP_NAME = "Cast"
@@ -1135,12 +1137,12 @@ class Cast(OperandOp[D]):
         Truncate: bool = False,
         name: str | None = None,
     ) -> Cast[DstT_Any]:
-        """Adds a `Cast` op.
+        """Builds the op `Cast`.
 
         Args:
             x: A tensor of dtype `SrcT`.
             DstT: A dtype.
-            Truncate: A bool.
+            Truncate: A bool. Default: False.
 
         Outputs:
             y: A tensor of dtype `DstT`.
@@ -1166,7 +1168,7 @@ class Cast(OperandOp[D]):
 
 
 class Ceil(OperandOp[D]):
-    """The `Ceil` op."""
+    """The op `Ceil`."""
 
     __slots__ = ()
     OP_NAME = "Ceil"
@@ -1175,7 +1177,7 @@ class Ceil(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ceil[T_Float]:
-        """Adds a `Ceil` op.
+        """Builds the op `Ceil`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1202,7 +1204,7 @@ class Ceil(OperandOp[D]):
 
 
 class ClipByValue(OperandOp[D]):
-    """The `ClipByValue` op."""
+    """The op `ClipByValue`."""
 
     __slots__ = ()
     OP_NAME = "ClipByValue"
@@ -1216,7 +1218,7 @@ class ClipByValue(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ClipByValue[T_Number]:
-        """Adds a `ClipByValue` op.
+        """Builds the op `ClipByValue`.
 
         Args:
             t: A tensor of dtype `T`.
@@ -1249,7 +1251,7 @@ class ClipByValue(OperandOp[D]):
 
 
 class Complex(OperandOp[D]):
-    """The `Complex` op."""
+    """The op `Complex`."""
 
     __slots__ = ()
     OP_NAME = "Complex"
@@ -1263,12 +1265,12 @@ class Complex(OperandOp[D]):
         Tout: type[Tout_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> Complex[Tout_Complex2]:
-        """Adds a `Complex` op.
+        """Builds the op `Complex`.
 
         Args:
             real: A tensor of dtype `T`.
             imag: A tensor of dtype `T`.
-            Tout: A dtype: complex64, complex128.
+            Tout: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             out: A tensor of dtype `Tout`.
@@ -1294,7 +1296,7 @@ class Complex(OperandOp[D]):
 
 
 class ComplexAbs(OperandOp[D]):
-    """The `ComplexAbs` op."""
+    """The op `ComplexAbs`."""
 
     __slots__ = ()
     OP_NAME = "ComplexAbs"
@@ -1307,11 +1309,11 @@ class ComplexAbs(OperandOp[D]):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> ComplexAbs[Tout_Float]:
-        """Adds a `ComplexAbs` op.
+        """Builds the op `ComplexAbs`.
 
         Args:
             x: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             y: A tensor of dtype `Tout`.
@@ -1336,7 +1338,7 @@ class ComplexAbs(OperandOp[D]):
 
 
 class Conj(OperandOp[D]):
-    """The `Conj` op."""
+    """The op `Conj`."""
 
     __slots__ = ()
     OP_NAME = "Conj"
@@ -1345,7 +1347,7 @@ class Conj(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_ComplexVariant], *, name: str | None = None
     ) -> Conj[T_ComplexVariant]:
-        """Adds a `Conj` op.
+        """Builds the op `Conj`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1372,7 +1374,7 @@ class Conj(OperandOp[D]):
 
 
 class Cos(OperandOp[D]):
-    """The `Cos` op."""
+    """The op `Cos`."""
 
     __slots__ = ()
     OP_NAME = "Cos"
@@ -1381,7 +1383,7 @@ class Cos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Cos[T_FloatComplex]:
-        """Adds a `Cos` op.
+        """Builds the op `Cos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1408,7 +1410,7 @@ class Cos(OperandOp[D]):
 
 
 class Cosh(OperandOp[D]):
-    """The `Cosh` op."""
+    """The op `Cosh`."""
 
     __slots__ = ()
     OP_NAME = "Cosh"
@@ -1417,7 +1419,7 @@ class Cosh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Cosh[T_FloatComplex]:
-        """Adds a `Cosh` op.
+        """Builds the op `Cosh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1444,7 +1446,7 @@ class Cosh(OperandOp[D]):
 
 
 class Cross(OperandOp[D]):
-    """The `Cross` op."""
+    """The op `Cross`."""
 
     __slots__ = ()
     OP_NAME = "Cross"
@@ -1457,7 +1459,7 @@ class Cross(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Cross[T_Real]:
-        """Adds a `Cross` op.
+        """Builds the op `Cross`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -1487,7 +1489,7 @@ class Cross(OperandOp[D]):
 
 
 class Cumprod(OperandOp[D]):
-    """The `Cumprod` op."""
+    """The op `Cumprod`."""
 
     __slots__ = ()
     OP_NAME = "Cumprod"
@@ -1502,13 +1504,13 @@ class Cumprod(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumprod[T_Number]:
-        """Adds a `Cumprod` op.
+        """Builds the op `Cumprod`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Tidx`.
-            exclusive: A bool.
-            reverse: A bool.
+            exclusive: A bool. Default: False.
+            reverse: A bool. Default: False.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -1538,7 +1540,7 @@ class Cumprod(OperandOp[D]):
 
 
 class Cumsum(OperandOp[D]):
-    """The `Cumsum` op."""
+    """The op `Cumsum`."""
 
     __slots__ = ()
     OP_NAME = "Cumsum"
@@ -1553,13 +1555,13 @@ class Cumsum(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumsum[T_Number]:
-        """Adds a `Cumsum` op.
+        """Builds the op `Cumsum`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Tidx`.
-            exclusive: A bool.
-            reverse: A bool.
+            exclusive: A bool. Default: False.
+            reverse: A bool. Default: False.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -1589,7 +1591,7 @@ class Cumsum(OperandOp[D]):
 
 
 class CumulativeLogsumexp(OperandOp[D]):
-    """The `CumulativeLogsumexp` op."""
+    """The op `CumulativeLogsumexp`."""
 
     __slots__ = ()
     OP_NAME = "CumulativeLogsumexp"
@@ -1604,13 +1606,13 @@ class CumulativeLogsumexp(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> CumulativeLogsumexp[T_Float]:
-        """Adds a `CumulativeLogsumexp` op.
+        """Builds the op `CumulativeLogsumexp`.
 
         Args:
             x: A tensor of dtype `T`.
             axis: A tensor of dtype `Tidx`.
-            exclusive: A bool.
-            reverse: A bool.
+            exclusive: A bool. Default: False.
+            reverse: A bool. Default: False.
 
         Outputs:
             out: A tensor of dtype `T`.
@@ -1638,7 +1640,7 @@ class CumulativeLogsumexp(OperandOp[D]):
 
 
 class DenseBincount(OperandOp[D]):
-    """The `DenseBincount` op."""
+    """The op `DenseBincount`."""
 
     __slots__ = ()
     OP_NAME = "DenseBincount"
@@ -1653,13 +1655,13 @@ class DenseBincount(OperandOp[D]):
         binary_output: bool = False,
         name: str | None = None,
     ) -> DenseBincount[T_Real2]:
-        """Adds a `DenseBincount` op.
+        """Builds the op `DenseBincount`.
 
         Args:
             input: A tensor of dtype `Tidx`.
             size: A tensor of dtype `Tidx`.
             weights: A tensor of dtype `T`.
-            binary_output: A bool.
+            binary_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1687,7 +1689,7 @@ class DenseBincount(OperandOp[D]):
 
 
 class Digamma(OperandOp[D]):
-    """The `Digamma` op."""
+    """The op `Digamma`."""
 
     __slots__ = ()
     OP_NAME = "Digamma"
@@ -1696,7 +1698,7 @@ class Digamma(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Digamma[T_Float]:
-        """Adds a `Digamma` op.
+        """Builds the op `Digamma`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1723,7 +1725,7 @@ class Digamma(OperandOp[D]):
 
 
 class Div(OperandOp[D]):
-    """The `Div` op."""
+    """The op `Div`."""
 
     __slots__ = ()
     OP_NAME = "Div"
@@ -1736,7 +1738,7 @@ class Div(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Div[T_Number2]:
-        """Adds a `Div` op.
+        """Builds the op `Div`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1766,7 +1768,7 @@ class Div(OperandOp[D]):
 
 
 class DivNoNan(OperandOp[D]):
-    """The `DivNoNan` op."""
+    """The op `DivNoNan`."""
 
     __slots__ = ()
     OP_NAME = "DivNoNan"
@@ -1779,7 +1781,7 @@ class DivNoNan(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DivNoNan[T_FloatComplex]:
-        """Adds a `DivNoNan` op.
+        """Builds the op `DivNoNan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1808,7 +1810,7 @@ class DivNoNan(OperandOp[D]):
 
 
 class Equal(OperandOp[Bool]):
-    """The `Equal` op."""
+    """The op `Equal`."""
 
     __slots__ = ()
     OP_NAME = "Equal"
@@ -1822,12 +1824,12 @@ class Equal(OperandOp[Bool]):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> Equal:
-        """Adds an `Equal` op.
+        """Builds the op `Equal`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            incompatible_shape_error: A bool.
+            incompatible_shape_error: A bool. Default: True.
 
         Outputs:
             z: A tensor of bool.
@@ -1853,7 +1855,7 @@ class Equal(OperandOp[Bool]):
 
 
 class Erf(OperandOp[D]):
-    """The `Erf` op."""
+    """The op `Erf`."""
 
     __slots__ = ()
     OP_NAME = "Erf"
@@ -1862,7 +1864,7 @@ class Erf(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erf[T_Float]:
-        """Adds an `Erf` op.
+        """Builds the op `Erf`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1889,7 +1891,7 @@ class Erf(OperandOp[D]):
 
 
 class Erfc(OperandOp[D]):
-    """The `Erfc` op."""
+    """The op `Erfc`."""
 
     __slots__ = ()
     OP_NAME = "Erfc"
@@ -1898,7 +1900,7 @@ class Erfc(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfc[T_Float]:
-        """Adds an `Erfc` op.
+        """Builds the op `Erfc`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1925,7 +1927,7 @@ class Erfc(OperandOp[D]):
 
 
 class Erfinv(OperandOp[D]):
-    """The `Erfinv` op."""
+    """The op `Erfinv`."""
 
     __slots__ = ()
     OP_NAME = "Erfinv"
@@ -1934,7 +1936,7 @@ class Erfinv(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfinv[T_Float]:
-        """Adds an `Erfinv` op.
+        """Builds the op `Erfinv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1961,7 +1963,7 @@ class Erfinv(OperandOp[D]):
 
 
 class EuclideanNorm(OperandOp[D]):
-    """The `EuclideanNorm` op."""
+    """The op `EuclideanNorm`."""
 
     __slots__ = ()
     OP_NAME = "EuclideanNorm"
@@ -1975,12 +1977,12 @@ class EuclideanNorm(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> EuclideanNorm[T_Number]:
-        """Adds an `EuclideanNorm` op.
+        """Builds the op `EuclideanNorm`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2009,7 +2011,7 @@ class EuclideanNorm(OperandOp[D]):
 
 
 class Exp(OperandOp[D]):
-    """The `Exp` op."""
+    """The op `Exp`."""
 
     __slots__ = ()
     OP_NAME = "Exp"
@@ -2018,7 +2020,7 @@ class Exp(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Exp[T_FloatComplex]:
-        """Adds an `Exp` op.
+        """Builds the op `Exp`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2045,7 +2047,7 @@ class Exp(OperandOp[D]):
 
 
 class Expm1(OperandOp[D]):
-    """The `Expm1` op."""
+    """The op `Expm1`."""
 
     __slots__ = ()
     OP_NAME = "Expm1"
@@ -2054,7 +2056,7 @@ class Expm1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Expm1[T_FloatComplex]:
-        """Adds an `Expm1` op.
+        """Builds the op `Expm1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2081,7 +2083,7 @@ class Expm1(OperandOp[D]):
 
 
 class Floor(OperandOp[D]):
-    """The `Floor` op."""
+    """The op `Floor`."""
 
     __slots__ = ()
     OP_NAME = "Floor"
@@ -2090,7 +2092,7 @@ class Floor(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Floor[T_Float]:
-        """Adds a `Floor` op.
+        """Builds the op `Floor`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2117,7 +2119,7 @@ class Floor(OperandOp[D]):
 
 
 class FloorDiv(OperandOp[D]):
-    """The `FloorDiv` op."""
+    """The op `FloorDiv`."""
 
     __slots__ = ()
     OP_NAME = "FloorDiv"
@@ -2130,7 +2132,7 @@ class FloorDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FloorDiv[T_Number2]:
-        """Adds a `FloorDiv` op.
+        """Builds the op `FloorDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2160,7 +2162,7 @@ class FloorDiv(OperandOp[D]):
 
 
 class FloorMod(OperandOp[D]):
-    """The `FloorMod` op."""
+    """The op `FloorMod`."""
 
     __slots__ = ()
     OP_NAME = "FloorMod"
@@ -2173,7 +2175,7 @@ class FloorMod(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FloorMod[T_Real]:
-        """Adds a `FloorMod` op.
+        """Builds the op `FloorMod`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2203,7 +2205,7 @@ class FloorMod(OperandOp[D]):
 
 
 class Greater(OperandOp[Bool]):
-    """The `Greater` op."""
+    """The op `Greater`."""
 
     __slots__ = ()
     OP_NAME = "Greater"
@@ -2216,7 +2218,7 @@ class Greater(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> Greater:
-        """Adds a `Greater` op.
+        """Builds the op `Greater`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2246,7 +2248,7 @@ class Greater(OperandOp[Bool]):
 
 
 class GreaterEqual(OperandOp[Bool]):
-    """The `GreaterEqual` op."""
+    """The op `GreaterEqual`."""
 
     __slots__ = ()
     OP_NAME = "GreaterEqual"
@@ -2259,7 +2261,7 @@ class GreaterEqual(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> GreaterEqual:
-        """Adds a `GreaterEqual` op.
+        """Builds the op `GreaterEqual`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2289,7 +2291,7 @@ class GreaterEqual(OperandOp[Bool]):
 
 
 class HistogramFixedWidth(OperandOp[D]):
-    """The `HistogramFixedWidth` op."""
+    """The op `HistogramFixedWidth`."""
 
     __slots__ = ()
     OP_NAME = "HistogramFixedWidth"
@@ -2304,13 +2306,13 @@ class HistogramFixedWidth(OperandOp[D]):
         dtype: type[Dtype_Int5 | Int32] = Int32,
         name: str | None = None,
     ) -> HistogramFixedWidth[Dtype_Int5]:
-        """Adds a `HistogramFixedWidth` op.
+        """Builds the op `HistogramFixedWidth`.
 
         Args:
             values: A tensor of dtype `T`.
             value_range: A tensor of dtype `T`.
             nbins: A tensor of int32.
-            dtype: A dtype: int32, int64.
+            dtype: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             out: A tensor of dtype `dtype`.
@@ -2337,7 +2339,7 @@ class HistogramFixedWidth(OperandOp[D]):
 
 
 class Igamma(OperandOp[D]):
-    """The `Igamma` op."""
+    """The op `Igamma`."""
 
     __slots__ = ()
     OP_NAME = "Igamma"
@@ -2350,7 +2352,7 @@ class Igamma(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Igamma[T_Float]:
-        """Adds an `Igamma` op.
+        """Builds the op `Igamma`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -2379,7 +2381,7 @@ class Igamma(OperandOp[D]):
 
 
 class IgammaGradA(OperandOp[D]):
-    """The `IgammaGradA` op."""
+    """The op `IgammaGradA`."""
 
     __slots__ = ()
     OP_NAME = "IgammaGradA"
@@ -2392,7 +2394,7 @@ class IgammaGradA(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> IgammaGradA[T_Float2]:
-        """Adds an `IgammaGradA` op.
+        """Builds the op `IgammaGradA`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -2421,7 +2423,7 @@ class IgammaGradA(OperandOp[D]):
 
 
 class Igammac(OperandOp[D]):
-    """The `Igammac` op."""
+    """The op `Igammac`."""
 
     __slots__ = ()
     OP_NAME = "Igammac"
@@ -2434,7 +2436,7 @@ class Igammac(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Igammac[T_Float]:
-        """Adds an `Igammac` op.
+        """Builds the op `Igammac`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -2463,7 +2465,7 @@ class Igammac(OperandOp[D]):
 
 
 class Imag(OperandOp[D]):
-    """The `Imag` op."""
+    """The op `Imag`."""
 
     __slots__ = ()
     OP_NAME = "Imag"
@@ -2476,11 +2478,11 @@ class Imag(OperandOp[D]):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> Imag[Tout_Float]:
-        """Adds an `Imag` op.
+        """Builds the op `Imag`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -2505,7 +2507,7 @@ class Imag(OperandOp[D]):
 
 
 class Inv(OperandOp[D]):
-    """The `Inv` op."""
+    """The op `Inv`."""
 
     __slots__ = ()
     OP_NAME = "Inv"
@@ -2514,7 +2516,7 @@ class Inv(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Inv[T_Number3]:
-        """Adds an `Inv` op.
+        """Builds the op `Inv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2542,7 +2544,7 @@ class Inv(OperandOp[D]):
 
 
 class InvGrad(OperandOp[D]):
-    """The `InvGrad` op."""
+    """The op `InvGrad`."""
 
     __slots__ = ()
     OP_NAME = "InvGrad"
@@ -2555,7 +2557,7 @@ class InvGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InvGrad[T_FloatComplex]:
-        """Adds an `InvGrad` op.
+        """Builds the op `InvGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -2584,7 +2586,7 @@ class InvGrad(OperandOp[D]):
 
 
 class IsFinite(OperandOp[Bool]):
-    """The `IsFinite` op."""
+    """The op `IsFinite`."""
 
     __slots__ = ()
     OP_NAME = "IsFinite"
@@ -2593,7 +2595,7 @@ class IsFinite(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsFinite:
-        """Adds an `IsFinite` op.
+        """Builds the op `IsFinite`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2620,7 +2622,7 @@ class IsFinite(OperandOp[Bool]):
 
 
 class IsInf(OperandOp[Bool]):
-    """The `IsInf` op."""
+    """The op `IsInf`."""
 
     __slots__ = ()
     OP_NAME = "IsInf"
@@ -2629,7 +2631,7 @@ class IsInf(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsInf:
-        """Adds an `IsInf` op.
+        """Builds the op `IsInf`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2656,7 +2658,7 @@ class IsInf(OperandOp[Bool]):
 
 
 class IsNan(OperandOp[Bool]):
-    """The `IsNan` op."""
+    """The op `IsNan`."""
 
     __slots__ = ()
     OP_NAME = "IsNan"
@@ -2665,7 +2667,7 @@ class IsNan(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsNan:
-        """Adds an `IsNan` op.
+        """Builds the op `IsNan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2692,7 +2694,7 @@ class IsNan(OperandOp[Bool]):
 
 
 class Less(OperandOp[Bool]):
-    """The `Less` op."""
+    """The op `Less`."""
 
     __slots__ = ()
     OP_NAME = "Less"
@@ -2705,7 +2707,7 @@ class Less(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> Less:
-        """Adds a `Less` op.
+        """Builds the op `Less`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2735,7 +2737,7 @@ class Less(OperandOp[Bool]):
 
 
 class LessEqual(OperandOp[Bool]):
-    """The `LessEqual` op."""
+    """The op `LessEqual`."""
 
     __slots__ = ()
     OP_NAME = "LessEqual"
@@ -2748,7 +2750,7 @@ class LessEqual(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> LessEqual:
-        """Adds a `LessEqual` op.
+        """Builds the op `LessEqual`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2778,7 +2780,7 @@ class LessEqual(OperandOp[Bool]):
 
 
 class Lgamma(OperandOp[D]):
-    """The `Lgamma` op."""
+    """The op `Lgamma`."""
 
     __slots__ = ()
     OP_NAME = "Lgamma"
@@ -2787,7 +2789,7 @@ class Lgamma(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Lgamma[T_Float]:
-        """Adds a `Lgamma` op.
+        """Builds the op `Lgamma`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2814,7 +2816,7 @@ class Lgamma(OperandOp[D]):
 
 
 class LinSpace(OperandOp[D]):
-    """The `LinSpace` op."""
+    """The op `LinSpace`."""
 
     __slots__ = ()
     OP_NAME = "LinSpace"
@@ -2828,7 +2830,7 @@ class LinSpace(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LinSpace[T_Float]:
-        """Adds a `LinSpace` op.
+        """Builds the op `LinSpace`.
 
         Args:
             start: A tensor of dtype `T`.
@@ -2860,7 +2862,7 @@ class LinSpace(OperandOp[D]):
 
 
 class Log(OperandOp[D]):
-    """The `Log` op."""
+    """The op `Log`."""
 
     __slots__ = ()
     OP_NAME = "Log"
@@ -2869,7 +2871,7 @@ class Log(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Log[T_FloatComplex]:
-        """Adds a `Log` op.
+        """Builds the op `Log`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2896,7 +2898,7 @@ class Log(OperandOp[D]):
 
 
 class Log1p(OperandOp[D]):
-    """The `Log1p` op."""
+    """The op `Log1p`."""
 
     __slots__ = ()
     OP_NAME = "Log1p"
@@ -2905,7 +2907,7 @@ class Log1p(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Log1p[T_FloatComplex]:
-        """Adds a `Log1p` op.
+        """Builds the op `Log1p`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2932,7 +2934,7 @@ class Log1p(OperandOp[D]):
 
 
 class LogicalAnd(OperandOp[Bool]):
-    """The `LogicalAnd` op."""
+    """The op `LogicalAnd`."""
 
     __slots__ = ()
     OP_NAME = "LogicalAnd"
@@ -2945,7 +2947,7 @@ class LogicalAnd(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> LogicalAnd:
-        """Adds a `LogicalAnd` op.
+        """Builds the op `LogicalAnd`.
 
         Args:
             x: A tensor of bool.
@@ -2971,7 +2973,7 @@ class LogicalAnd(OperandOp[Bool]):
 
 
 class LogicalNot(OperandOp[Bool]):
-    """The `LogicalNot` op."""
+    """The op `LogicalNot`."""
 
     __slots__ = ()
     OP_NAME = "LogicalNot"
@@ -2980,7 +2982,7 @@ class LogicalNot(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalNot:
-        """Adds a `LogicalNot` op.
+        """Builds the op `LogicalNot`.
 
         Args:
             x: A tensor of bool.
@@ -3004,7 +3006,7 @@ class LogicalNot(OperandOp[Bool]):
 
 
 class LogicalOr(OperandOp[Bool]):
-    """The `LogicalOr` op."""
+    """The op `LogicalOr`."""
 
     __slots__ = ()
     OP_NAME = "LogicalOr"
@@ -3017,7 +3019,7 @@ class LogicalOr(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> LogicalOr:
-        """Adds a `LogicalOr` op.
+        """Builds the op `LogicalOr`.
 
         Args:
             x: A tensor of bool.
@@ -3043,7 +3045,7 @@ class LogicalOr(OperandOp[Bool]):
 
 
 class MatMul(OperandOp[D]):
-    """The `MatMul` op."""
+    """The op `MatMul`."""
 
     __slots__ = ()
     OP_NAME = "MatMul"
@@ -3060,15 +3062,15 @@ class MatMul(OperandOp[D]):
         grad_b: bool = False,
         name: str | None = None,
     ) -> MatMul[T_Number6]:
-        """Adds a `MatMul` op.
+        """Builds the op `MatMul`.
 
         Args:
             a: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            grad_a: A bool.
-            grad_b: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            grad_a: A bool. Default: False.
+            grad_b: A bool. Default: False.
 
         Outputs:
             product: A tensor of dtype `T`.
@@ -3098,7 +3100,7 @@ class MatMul(OperandOp[D]):
 
 
 class Max(OperandOp[D]):
-    """The `Max` op."""
+    """The op `Max`."""
 
     __slots__ = ()
     OP_NAME = "Max"
@@ -3112,12 +3114,12 @@ class Max(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Max[T_Real8]:
-        """Adds a `Max` op.
+        """Builds the op `Max`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3145,7 +3147,7 @@ class Max(OperandOp[D]):
 
 
 class Maximum(OperandOp[D]):
-    """The `Maximum` op."""
+    """The op `Maximum`."""
 
     __slots__ = ()
     OP_NAME = "Maximum"
@@ -3158,7 +3160,7 @@ class Maximum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Maximum[T_Real]:
-        """Adds a `Maximum` op.
+        """Builds the op `Maximum`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3188,7 +3190,7 @@ class Maximum(OperandOp[D]):
 
 
 class Mean(OperandOp[D]):
-    """The `Mean` op."""
+    """The op `Mean`."""
 
     __slots__ = ()
     OP_NAME = "Mean"
@@ -3202,12 +3204,12 @@ class Mean(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Mean[T_Number]:
-        """Adds a `Mean` op.
+        """Builds the op `Mean`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3236,7 +3238,7 @@ class Mean(OperandOp[D]):
 
 
 class Min(OperandOp[D]):
-    """The `Min` op."""
+    """The op `Min`."""
 
     __slots__ = ()
     OP_NAME = "Min"
@@ -3250,12 +3252,12 @@ class Min(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Min[T_Real8]:
-        """Adds a `Min` op.
+        """Builds the op `Min`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3283,7 +3285,7 @@ class Min(OperandOp[D]):
 
 
 class Minimum(OperandOp[D]):
-    """The `Minimum` op."""
+    """The op `Minimum`."""
 
     __slots__ = ()
     OP_NAME = "Minimum"
@@ -3296,7 +3298,7 @@ class Minimum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Minimum[T_Real]:
-        """Adds a `Minimum` op.
+        """Builds the op `Minimum`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3326,7 +3328,7 @@ class Minimum(OperandOp[D]):
 
 
 class Mod(OperandOp[D]):
-    """The `Mod` op."""
+    """The op `Mod`."""
 
     __slots__ = ()
     OP_NAME = "Mod"
@@ -3339,7 +3341,7 @@ class Mod(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Mod[T_Real3]:
-        """Adds a `Mod` op.
+        """Builds the op `Mod`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3368,7 +3370,7 @@ class Mod(OperandOp[D]):
 
 
 class Mul(OperandOp[D]):
-    """The `Mul` op."""
+    """The op `Mul`."""
 
     __slots__ = ()
     OP_NAME = "Mul"
@@ -3381,7 +3383,7 @@ class Mul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Mul[T_Number2]:
-        """Adds a `Mul` op.
+        """Builds the op `Mul`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3411,7 +3413,7 @@ class Mul(OperandOp[D]):
 
 
 class MulNoNan(OperandOp[D]):
-    """The `MulNoNan` op."""
+    """The op `MulNoNan`."""
 
     __slots__ = ()
     OP_NAME = "MulNoNan"
@@ -3424,7 +3426,7 @@ class MulNoNan(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MulNoNan[T_FloatComplex]:
-        """Adds a `MulNoNan` op.
+        """Builds the op `MulNoNan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3453,7 +3455,7 @@ class MulNoNan(OperandOp[D]):
 
 
 class Ndtri(OperandOp[D]):
-    """The `Ndtri` op."""
+    """The op `Ndtri`."""
 
     __slots__ = ()
     OP_NAME = "Ndtri"
@@ -3462,7 +3464,7 @@ class Ndtri(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ndtri[T_Float]:
-        """Adds a `Ndtri` op.
+        """Builds the op `Ndtri`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3489,7 +3491,7 @@ class Ndtri(OperandOp[D]):
 
 
 class Neg(OperandOp[D]):
-    """The `Neg` op."""
+    """The op `Neg`."""
 
     __slots__ = ()
     OP_NAME = "Neg"
@@ -3498,7 +3500,7 @@ class Neg(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Neg[T_Number3]:
-        """Adds a `Neg` op.
+        """Builds the op `Neg`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3526,7 +3528,7 @@ class Neg(OperandOp[D]):
 
 
 class NextAfter(OperandOp[D]):
-    """The `NextAfter` op."""
+    """The op `NextAfter`."""
 
     __slots__ = ()
     OP_NAME = "NextAfter"
@@ -3539,7 +3541,7 @@ class NextAfter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> NextAfter[T_Float2]:
-        """Adds a `NextAfter` op.
+        """Builds the op `NextAfter`.
 
         Args:
             x1: A tensor of dtype `T`.
@@ -3568,7 +3570,7 @@ class NextAfter(OperandOp[D]):
 
 
 class NotEqual(OperandOp[Bool]):
-    """The `NotEqual` op."""
+    """The op `NotEqual`."""
 
     __slots__ = ()
     OP_NAME = "NotEqual"
@@ -3582,12 +3584,12 @@ class NotEqual(OperandOp[Bool]):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> NotEqual:
-        """Adds a `NotEqual` op.
+        """Builds the op `NotEqual`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            incompatible_shape_error: A bool.
+            incompatible_shape_error: A bool. Default: True.
 
         Outputs:
             z: A tensor of bool.
@@ -3613,7 +3615,7 @@ class NotEqual(OperandOp[Bool]):
 
 
 class Polygamma(OperandOp[D]):
-    """The `Polygamma` op."""
+    """The op `Polygamma`."""
 
     __slots__ = ()
     OP_NAME = "Polygamma"
@@ -3626,7 +3628,7 @@ class Polygamma(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Polygamma[T_Float2]:
-        """Adds a `Polygamma` op.
+        """Builds the op `Polygamma`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -3655,7 +3657,7 @@ class Polygamma(OperandOp[D]):
 
 
 class Pow(OperandOp[D]):
-    """The `Pow` op."""
+    """The op `Pow`."""
 
     __slots__ = ()
     OP_NAME = "Pow"
@@ -3668,7 +3670,7 @@ class Pow(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Pow[T_Number3]:
-        """Adds a `Pow` op.
+        """Builds the op `Pow`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -3698,7 +3700,7 @@ class Pow(OperandOp[D]):
 
 
 class Prod(OperandOp[D]):
-    """The `Prod` op."""
+    """The op `Prod`."""
 
     __slots__ = ()
     OP_NAME = "Prod"
@@ -3712,12 +3714,12 @@ class Prod(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Prod[T_Number]:
-        """Adds a `Prod` op.
+        """Builds the op `Prod`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3746,7 +3748,7 @@ class Prod(OperandOp[D]):
 
 
 class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizeDownAndShrinkRange` op."""
+    """The op `QuantizeDownAndShrinkRange`."""
 
     OP_NAME = "QuantizeDownAndShrinkRange"
 
@@ -3760,7 +3762,7 @@ class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Floa
         *,
         name: str | None = None,
     ) -> QuantizeDownAndShrinkRange[Out_type_Quantized3]:
-        """Adds a `QuantizeDownAndShrinkRange` op.
+        """Builds the op `QuantizeDownAndShrinkRange`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -3807,7 +3809,7 @@ class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Floa
 
 
 class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedAdd` op."""
+    """The op `QuantizedAdd`."""
 
     OP_NAME = "QuantizedAdd"
 
@@ -3824,7 +3826,7 @@ class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         Toutput: type[Toutput_Quantized | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedAdd[Toutput_Quantized]:
-        """Adds a `QuantizedAdd` op.
+        """Builds the op `QuantizedAdd`.
 
         Args:
             x: A tensor of dtype `T1`.
@@ -3833,7 +3835,7 @@ class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             max_x: A tensor of float32.
             min_y: A tensor of float32.
             max_y: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -3876,7 +3878,7 @@ class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedMatMul` op."""
+    """The op `QuantizedMatMul`."""
 
     OP_NAME = "QuantizedMatMul"
 
@@ -3896,7 +3898,7 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         Tactivation: type[QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16] = QUInt8,
         name: str | None = None,
     ) -> QuantizedMatMul[Toutput_Quantized]:
-        """Adds a `QuantizedMatMul` op.
+        """Builds the op `QuantizedMatMul`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -3905,10 +3907,11 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             max_a: A tensor of float32.
             min_b: A tensor of float32.
             max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            Tactivation: A dtype: qint8, qint16, qint32, quint8, quint16.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            Tactivation: A dtype: qint8, qint16, qint32, quint8, quint16. Default:
+                QUInt8.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -3954,7 +3957,7 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedMul` op."""
+    """The op `QuantizedMul`."""
 
     OP_NAME = "QuantizedMul"
 
@@ -3971,7 +3974,7 @@ class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         Toutput: type[Toutput_Quantized | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedMul[Toutput_Quantized]:
-        """Adds a `QuantizedMul` op.
+        """Builds the op `QuantizedMul`.
 
         Args:
             x: A tensor of dtype `T1`.
@@ -3980,7 +3983,7 @@ class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             max_x: A tensor of float32.
             min_y: A tensor of float32.
             max_y: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -4023,7 +4026,7 @@ class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class RaggedBincount(OperandOp[D]):
-    """The `RaggedBincount` op."""
+    """The op `RaggedBincount`."""
 
     __slots__ = ()
     OP_NAME = "RaggedBincount"
@@ -4039,14 +4042,14 @@ class RaggedBincount(OperandOp[D]):
         binary_output: bool = False,
         name: str | None = None,
     ) -> RaggedBincount[T_Real2]:
-        """Adds a `RaggedBincount` op.
+        """Builds the op `RaggedBincount`.
 
         Args:
             splits: A tensor of int64.
             values: A tensor of dtype `Tidx`.
             size: A tensor of dtype `Tidx`.
             weights: A tensor of dtype `T`.
-            binary_output: A bool.
+            binary_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4075,7 +4078,7 @@ class RaggedBincount(OperandOp[D]):
 
 
 class Range(OperandOp[D]):
-    """The `Range` op."""
+    """The op `Range`."""
 
     __slots__ = ()
     OP_NAME = "Range"
@@ -4089,7 +4092,7 @@ class Range(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Range[Tidx_Real]:
-        """Adds a `Range` op.
+        """Builds the op `Range`.
 
         Args:
             start: A tensor of dtype `Tidx`.
@@ -4121,7 +4124,7 @@ class Range(OperandOp[D]):
 
 
 class Real(OperandOp[D]):
-    """The `Real` op."""
+    """The op `Real`."""
 
     __slots__ = ()
     OP_NAME = "Real"
@@ -4134,11 +4137,11 @@ class Real(OperandOp[D]):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> Real[Tout_Float]:
-        """Adds a `Real` op.
+        """Builds the op `Real`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -4163,7 +4166,7 @@ class Real(OperandOp[D]):
 
 
 class RealDiv(OperandOp[D]):
-    """The `RealDiv` op."""
+    """The op `RealDiv`."""
 
     __slots__ = ()
     OP_NAME = "RealDiv"
@@ -4176,7 +4179,7 @@ class RealDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RealDiv[T_Number2]:
-        """Adds a `RealDiv` op.
+        """Builds the op `RealDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -4206,7 +4209,7 @@ class RealDiv(OperandOp[D]):
 
 
 class Reciprocal(OperandOp[D]):
-    """The `Reciprocal` op."""
+    """The op `Reciprocal`."""
 
     __slots__ = ()
     OP_NAME = "Reciprocal"
@@ -4215,7 +4218,7 @@ class Reciprocal(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Reciprocal[T_Number3]:
-        """Adds a `Reciprocal` op.
+        """Builds the op `Reciprocal`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -4243,7 +4246,7 @@ class Reciprocal(OperandOp[D]):
 
 
 class ReciprocalGrad(OperandOp[D]):
-    """The `ReciprocalGrad` op."""
+    """The op `ReciprocalGrad`."""
 
     __slots__ = ()
     OP_NAME = "ReciprocalGrad"
@@ -4256,7 +4259,7 @@ class ReciprocalGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReciprocalGrad[T_FloatComplex]:
-        """Adds a `ReciprocalGrad` op.
+        """Builds the op `ReciprocalGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -4285,7 +4288,7 @@ class ReciprocalGrad(OperandOp[D]):
 
 
 class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
-    """The `RequantizationRange` op."""
+    """The op `RequantizationRange`."""
 
     OP_NAME = "RequantizationRange"
 
@@ -4298,7 +4301,7 @@ class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> RequantizationRange:
-        """Adds a `RequantizationRange` op.
+        """Builds the op `RequantizationRange`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4335,7 +4338,7 @@ class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
-    """The `RequantizationRangePerChannel` op."""
+    """The op `RequantizationRangePerChannel`."""
 
     OP_NAME = "RequantizationRangePerChannel"
 
@@ -4349,7 +4352,7 @@ class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> RequantizationRangePerChannel:
-        """Adds a `RequantizationRangePerChannel` op.
+        """Builds the op `RequantizationRangePerChannel`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4390,7 +4393,7 @@ class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `Requantize` op."""
+    """The op `Requantize`."""
 
     OP_NAME = "Requantize"
 
@@ -4406,7 +4409,7 @@ class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> Requantize[Out_type_Quantized3]:
-        """Adds a `Requantize` op.
+        """Builds the op `Requantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4455,7 +4458,7 @@ class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `RequantizePerChannel` op."""
+    """The op `RequantizePerChannel`."""
 
     OP_NAME = "RequantizePerChannel"
 
@@ -4471,7 +4474,7 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> RequantizePerChannel[Out_type_Quantized]:
-        """Adds a `RequantizePerChannel` op.
+        """Builds the op `RequantizePerChannel`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4479,7 +4482,7 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
             input_max: A tensor of float32.
             requested_output_min: A tensor of float32.
             requested_output_max: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4520,7 +4523,7 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
 
 
 class Rint(OperandOp[D]):
-    """The `Rint` op."""
+    """The op `Rint`."""
 
     __slots__ = ()
     OP_NAME = "Rint"
@@ -4529,7 +4532,7 @@ class Rint(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Rint[T_Float]:
-        """Adds a `Rint` op.
+        """Builds the op `Rint`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -4556,7 +4559,7 @@ class Rint(OperandOp[D]):
 
 
 class Round(OperandOp[D]):
-    """The `Round` op."""
+    """The op `Round`."""
 
     __slots__ = ()
     OP_NAME = "Round"
@@ -4565,7 +4568,7 @@ class Round(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Round[T_Number3]:
-        """Adds a `Round` op.
+        """Builds the op `Round`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -4593,7 +4596,7 @@ class Round(OperandOp[D]):
 
 
 class Rsqrt(OperandOp[D]):
-    """The `Rsqrt` op."""
+    """The op `Rsqrt`."""
 
     __slots__ = ()
     OP_NAME = "Rsqrt"
@@ -4602,7 +4605,7 @@ class Rsqrt(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Rsqrt[T_FloatComplex]:
-        """Adds a `Rsqrt` op.
+        """Builds the op `Rsqrt`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -4629,7 +4632,7 @@ class Rsqrt(OperandOp[D]):
 
 
 class RsqrtGrad(OperandOp[D]):
-    """The `RsqrtGrad` op."""
+    """The op `RsqrtGrad`."""
 
     __slots__ = ()
     OP_NAME = "RsqrtGrad"
@@ -4642,7 +4645,7 @@ class RsqrtGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RsqrtGrad[T_FloatComplex]:
-        """Adds a `RsqrtGrad` op.
+        """Builds the op `RsqrtGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -4671,7 +4674,7 @@ class RsqrtGrad(OperandOp[D]):
 
 
 class SegmentMax(OperandOp[D]):
-    """The `SegmentMax` op."""
+    """The op `SegmentMax`."""
 
     __slots__ = ()
     OP_NAME = "SegmentMax"
@@ -4684,7 +4687,7 @@ class SegmentMax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMax[T_Real]:
-        """Adds a `SegmentMax` op.
+        """Builds the op `SegmentMax`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -4715,7 +4718,7 @@ class SegmentMax(OperandOp[D]):
 
 
 class SegmentMaxV2(OperandOp[D]):
-    """The `SegmentMaxV2` op."""
+    """The op `SegmentMaxV2`."""
 
     __slots__ = ()
     OP_NAME = "SegmentMaxV2"
@@ -4729,7 +4732,7 @@ class SegmentMaxV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMaxV2[T_Real]:
-        """Adds a `SegmentMaxV2` op.
+        """Builds the op `SegmentMaxV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -4763,7 +4766,7 @@ class SegmentMaxV2(OperandOp[D]):
 
 
 class SegmentMean(OperandOp[D]):
-    """The `SegmentMean` op."""
+    """The op `SegmentMean`."""
 
     __slots__ = ()
     OP_NAME = "SegmentMean"
@@ -4776,7 +4779,7 @@ class SegmentMean(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMean[T_Number]:
-        """Adds a `SegmentMean` op.
+        """Builds the op `SegmentMean`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -4808,7 +4811,7 @@ class SegmentMean(OperandOp[D]):
 
 
 class SegmentMin(OperandOp[D]):
-    """The `SegmentMin` op."""
+    """The op `SegmentMin`."""
 
     __slots__ = ()
     OP_NAME = "SegmentMin"
@@ -4821,7 +4824,7 @@ class SegmentMin(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMin[T_Real]:
-        """Adds a `SegmentMin` op.
+        """Builds the op `SegmentMin`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -4852,7 +4855,7 @@ class SegmentMin(OperandOp[D]):
 
 
 class SegmentMinV2(OperandOp[D]):
-    """The `SegmentMinV2` op."""
+    """The op `SegmentMinV2`."""
 
     __slots__ = ()
     OP_NAME = "SegmentMinV2"
@@ -4866,7 +4869,7 @@ class SegmentMinV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMinV2[T_Real]:
-        """Adds a `SegmentMinV2` op.
+        """Builds the op `SegmentMinV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -4900,7 +4903,7 @@ class SegmentMinV2(OperandOp[D]):
 
 
 class SegmentProd(OperandOp[D]):
-    """The `SegmentProd` op."""
+    """The op `SegmentProd`."""
 
     __slots__ = ()
     OP_NAME = "SegmentProd"
@@ -4913,7 +4916,7 @@ class SegmentProd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentProd[T_Number]:
-        """Adds a `SegmentProd` op.
+        """Builds the op `SegmentProd`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -4945,7 +4948,7 @@ class SegmentProd(OperandOp[D]):
 
 
 class SegmentProdV2(OperandOp[D]):
-    """The `SegmentProdV2` op."""
+    """The op `SegmentProdV2`."""
 
     __slots__ = ()
     OP_NAME = "SegmentProdV2"
@@ -4959,7 +4962,7 @@ class SegmentProdV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentProdV2[T_Number]:
-        """Adds a `SegmentProdV2` op.
+        """Builds the op `SegmentProdV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -4994,7 +4997,7 @@ class SegmentProdV2(OperandOp[D]):
 
 
 class SegmentSum(OperandOp[D]):
-    """The `SegmentSum` op."""
+    """The op `SegmentSum`."""
 
     __slots__ = ()
     OP_NAME = "SegmentSum"
@@ -5007,7 +5010,7 @@ class SegmentSum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentSum[T_Number]:
-        """Adds a `SegmentSum` op.
+        """Builds the op `SegmentSum`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -5039,7 +5042,7 @@ class SegmentSum(OperandOp[D]):
 
 
 class SegmentSumV2(OperandOp[D]):
-    """The `SegmentSumV2` op."""
+    """The op `SegmentSumV2`."""
 
     __slots__ = ()
     OP_NAME = "SegmentSumV2"
@@ -5053,7 +5056,7 @@ class SegmentSumV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentSumV2[T_Number]:
-        """Adds a `SegmentSumV2` op.
+        """Builds the op `SegmentSumV2`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -5088,7 +5091,7 @@ class SegmentSumV2(OperandOp[D]):
 
 
 class Select(OperandOp[D]):
-    """The `Select` op."""
+    """The op `Select`."""
 
     __slots__ = ()
     OP_NAME = "Select"
@@ -5102,7 +5105,7 @@ class Select(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Select[T_Any]:
-        """Adds a `Select` op.
+        """Builds the op `Select`.
 
         Args:
             condition: A tensor of bool.
@@ -5133,7 +5136,7 @@ class Select(OperandOp[D]):
 
 
 class SelectV2(OperandOp[D]):
-    """The `SelectV2` op."""
+    """The op `SelectV2`."""
 
     __slots__ = ()
     OP_NAME = "SelectV2"
@@ -5147,7 +5150,7 @@ class SelectV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SelectV2[T_Any]:
-        """Adds a `SelectV2` op.
+        """Builds the op `SelectV2`.
 
         Args:
             condition: A tensor of bool.
@@ -5178,7 +5181,7 @@ class SelectV2(OperandOp[D]):
 
 
 class Sigmoid(OperandOp[D]):
-    """The `Sigmoid` op."""
+    """The op `Sigmoid`."""
 
     __slots__ = ()
     OP_NAME = "Sigmoid"
@@ -5187,7 +5190,7 @@ class Sigmoid(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sigmoid[T_FloatComplex]:
-        """Adds a `Sigmoid` op.
+        """Builds the op `Sigmoid`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5214,7 +5217,7 @@ class Sigmoid(OperandOp[D]):
 
 
 class SigmoidGrad(OperandOp[D]):
-    """The `SigmoidGrad` op."""
+    """The op `SigmoidGrad`."""
 
     __slots__ = ()
     OP_NAME = "SigmoidGrad"
@@ -5227,7 +5230,7 @@ class SigmoidGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SigmoidGrad[T_FloatComplex]:
-        """Adds a `SigmoidGrad` op.
+        """Builds the op `SigmoidGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -5256,7 +5259,7 @@ class SigmoidGrad(OperandOp[D]):
 
 
 class Sign(OperandOp[D]):
-    """The `Sign` op."""
+    """The op `Sign`."""
 
     __slots__ = ()
     OP_NAME = "Sign"
@@ -5265,7 +5268,7 @@ class Sign(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
     ) -> Sign[T_Number3]:
-        """Adds a `Sign` op.
+        """Builds the op `Sign`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5293,7 +5296,7 @@ class Sign(OperandOp[D]):
 
 
 class Sin(OperandOp[D]):
-    """The `Sin` op."""
+    """The op `Sin`."""
 
     __slots__ = ()
     OP_NAME = "Sin"
@@ -5302,7 +5305,7 @@ class Sin(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sin[T_FloatComplex]:
-        """Adds a `Sin` op.
+        """Builds the op `Sin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5329,7 +5332,7 @@ class Sin(OperandOp[D]):
 
 
 class Sinh(OperandOp[D]):
-    """The `Sinh` op."""
+    """The op `Sinh`."""
 
     __slots__ = ()
     OP_NAME = "Sinh"
@@ -5338,7 +5341,7 @@ class Sinh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sinh[T_FloatComplex]:
-        """Adds a `Sinh` op.
+        """Builds the op `Sinh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -5365,7 +5368,7 @@ class Sinh(OperandOp[D]):
 
 
 class SobolSample(OperandOp[D]):
-    """The `SobolSample` op."""
+    """The op `SobolSample`."""
 
     __slots__ = ()
     OP_NAME = "SobolSample"
@@ -5380,13 +5383,13 @@ class SobolSample(OperandOp[D]):
         dtype: type[Dtype_Float4 | Float32] = Float32,
         name: str | None = None,
     ) -> SobolSample[Dtype_Float4]:
-        """Adds a `SobolSample` op.
+        """Builds the op `SobolSample`.
 
         Args:
             dim: A tensor of int32.
             num_results: A tensor of int32.
             skip: A tensor of int32.
-            dtype: A dtype: float32, float64.
+            dtype: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             samples: A tensor of dtype `dtype`.
@@ -5410,7 +5413,7 @@ class SobolSample(OperandOp[D]):
 
 
 class SparseBincount(OperandOp[D]):
-    """The `SparseBincount` op."""
+    """The op `SparseBincount`."""
 
     __slots__ = ()
     OP_NAME = "SparseBincount"
@@ -5427,7 +5430,7 @@ class SparseBincount(OperandOp[D]):
         binary_output: bool = False,
         name: str | None = None,
     ) -> SparseBincount[T_Real2]:
-        """Adds a `SparseBincount` op.
+        """Builds the op `SparseBincount`.
 
         Args:
             indices: A tensor of int64.
@@ -5435,7 +5438,7 @@ class SparseBincount(OperandOp[D]):
             dense_shape: A tensor of int64.
             size: A tensor of dtype `Tidx`.
             weights: A tensor of dtype `T`.
-            binary_output: A bool.
+            binary_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5465,7 +5468,7 @@ class SparseBincount(OperandOp[D]):
 
 
 class SparseMatMul(OperandOp[Float32]):
-    """The `SparseMatMul` op."""
+    """The op `SparseMatMul`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatMul"
@@ -5482,15 +5485,15 @@ class SparseMatMul(OperandOp[Float32]):
         b_is_sparse: bool = False,
         name: str | None = None,
     ) -> SparseMatMul:
-        """Adds a `SparseMatMul` op.
+        """Builds the op `SparseMatMul`.
 
         Args:
             a: A tensor of dtype `Ta`.
             b: A tensor of dtype `Tb`.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            a_is_sparse: A bool.
-            b_is_sparse: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            a_is_sparse: A bool. Default: False.
+            b_is_sparse: A bool. Default: False.
 
         Outputs:
             product: A tensor of float32.
@@ -5520,7 +5523,7 @@ class SparseMatMul(OperandOp[Float32]):
 
 
 class SparseSegmentMean(OperandOp[D]):
-    """The `SparseSegmentMean` op."""
+    """The op `SparseSegmentMean`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMean"
@@ -5535,13 +5538,13 @@ class SparseSegmentMean(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMean[T_Float]:
-        """Adds a `SparseSegmentMean` op.
+        """Builds the op `SparseSegmentMean`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5570,7 +5573,7 @@ class SparseSegmentMean(OperandOp[D]):
 
 
 class SparseSegmentMeanGrad(OperandOp[D]):
-    """The `SparseSegmentMeanGrad` op."""
+    """The op `SparseSegmentMeanGrad`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMeanGrad"
@@ -5585,7 +5588,7 @@ class SparseSegmentMeanGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGrad[T_Float]:
-        """Adds a `SparseSegmentMeanGrad` op.
+        """Builds the op `SparseSegmentMeanGrad`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -5620,7 +5623,7 @@ class SparseSegmentMeanGrad(OperandOp[D]):
 
 
 class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
-    """The `SparseSegmentMeanGradV2` op."""
+    """The op `SparseSegmentMeanGradV2`."""
 
     OP_NAME = "SparseSegmentMeanGradV2"
 
@@ -5634,7 +5637,7 @@ class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGradV2[T_Float, Tidx_Int]:
-        """Adds a `SparseSegmentMeanGradV2` op.
+        """Builds the op `SparseSegmentMeanGradV2`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -5675,7 +5678,7 @@ class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
 
 
 class SparseSegmentMeanWithNumSegments(OperandOp[D]):
-    """The `SparseSegmentMeanWithNumSegments` op."""
+    """The op `SparseSegmentMeanWithNumSegments`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMeanWithNumSegments"
@@ -5691,14 +5694,14 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMeanWithNumSegments[T_Float]:
-        """Adds a `SparseSegmentMeanWithNumSegments` op.
+        """Builds the op `SparseSegmentMeanWithNumSegments`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5731,7 +5734,7 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
 
 
 class SparseSegmentSqrtN(OperandOp[D]):
-    """The `SparseSegmentSqrtN` op."""
+    """The op `SparseSegmentSqrtN`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtN"
@@ -5746,13 +5749,13 @@ class SparseSegmentSqrtN(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtN[T_Float]:
-        """Adds a `SparseSegmentSqrtN` op.
+        """Builds the op `SparseSegmentSqrtN`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5781,7 +5784,7 @@ class SparseSegmentSqrtN(OperandOp[D]):
 
 
 class SparseSegmentSqrtNGrad(OperandOp[D]):
-    """The `SparseSegmentSqrtNGrad` op."""
+    """The op `SparseSegmentSqrtNGrad`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtNGrad"
@@ -5796,7 +5799,7 @@ class SparseSegmentSqrtNGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGrad[T_Float]:
-        """Adds a `SparseSegmentSqrtNGrad` op.
+        """Builds the op `SparseSegmentSqrtNGrad`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -5831,7 +5834,7 @@ class SparseSegmentSqrtNGrad(OperandOp[D]):
 
 
 class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
-    """The `SparseSegmentSqrtNGradV2` op."""
+    """The op `SparseSegmentSqrtNGradV2`."""
 
     OP_NAME = "SparseSegmentSqrtNGradV2"
 
@@ -5845,7 +5848,7 @@ class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGradV2[T_Float, Tidx_Int]:
-        """Adds a `SparseSegmentSqrtNGradV2` op.
+        """Builds the op `SparseSegmentSqrtNGradV2`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -5888,7 +5891,7 @@ class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
 
 
 class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
-    """The `SparseSegmentSqrtNWithNumSegments` op."""
+    """The op `SparseSegmentSqrtNWithNumSegments`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtNWithNumSegments"
@@ -5904,14 +5907,14 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtNWithNumSegments[T_Float]:
-        """Adds a `SparseSegmentSqrtNWithNumSegments` op.
+        """Builds the op `SparseSegmentSqrtNWithNumSegments`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5944,7 +5947,7 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
 
 
 class SparseSegmentSum(OperandOp[D]):
-    """The `SparseSegmentSum` op."""
+    """The op `SparseSegmentSum`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSum"
@@ -5959,13 +5962,13 @@ class SparseSegmentSum(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSum[T_Real]:
-        """Adds a `SparseSegmentSum` op.
+        """Builds the op `SparseSegmentSum`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5995,7 +5998,7 @@ class SparseSegmentSum(OperandOp[D]):
 
 
 class SparseSegmentSumGrad(OperandOp[D]):
-    """The `SparseSegmentSumGrad` op."""
+    """The op `SparseSegmentSumGrad`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSumGrad"
@@ -6010,7 +6013,7 @@ class SparseSegmentSumGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGrad[T_Float]:
-        """Adds a `SparseSegmentSumGrad` op.
+        """Builds the op `SparseSegmentSumGrad`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -6045,7 +6048,7 @@ class SparseSegmentSumGrad(OperandOp[D]):
 
 
 class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
-    """The `SparseSegmentSumGradV2` op."""
+    """The op `SparseSegmentSumGradV2`."""
 
     OP_NAME = "SparseSegmentSumGradV2"
 
@@ -6059,7 +6062,7 @@ class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGradV2[T_Float, Tidx_Int]:
-        """Adds a `SparseSegmentSumGradV2` op.
+        """Builds the op `SparseSegmentSumGradV2`.
 
         Args:
             grad: A tensor of dtype `T`.
@@ -6100,7 +6103,7 @@ class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
 
 
 class SparseSegmentSumWithNumSegments(OperandOp[D]):
-    """The `SparseSegmentSumWithNumSegments` op."""
+    """The op `SparseSegmentSumWithNumSegments`."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSumWithNumSegments"
@@ -6116,14 +6119,14 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSumWithNumSegments[T_Real]:
-        """Adds a `SparseSegmentSumWithNumSegments` op.
+        """Builds the op `SparseSegmentSumWithNumSegments`.
 
         Args:
             data: A tensor of dtype `T`.
             indices: A tensor of dtype `Tidx`.
             segment_ids: A tensor of dtype `Tsegmentids`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool.
+            sparse_gradient: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -6157,7 +6160,7 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
 
 
 class Sqrt(OperandOp[D]):
-    """The `Sqrt` op."""
+    """The op `Sqrt`."""
 
     __slots__ = ()
     OP_NAME = "Sqrt"
@@ -6166,7 +6169,7 @@ class Sqrt(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Sqrt[T_FloatComplex]:
-        """Adds a `Sqrt` op.
+        """Builds the op `Sqrt`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6193,7 +6196,7 @@ class Sqrt(OperandOp[D]):
 
 
 class SqrtGrad(OperandOp[D]):
-    """The `SqrtGrad` op."""
+    """The op `SqrtGrad`."""
 
     __slots__ = ()
     OP_NAME = "SqrtGrad"
@@ -6206,7 +6209,7 @@ class SqrtGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SqrtGrad[T_FloatComplex]:
-        """Adds a `SqrtGrad` op.
+        """Builds the op `SqrtGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -6235,7 +6238,7 @@ class SqrtGrad(OperandOp[D]):
 
 
 class Square(OperandOp[D]):
-    """The `Square` op."""
+    """The op `Square`."""
 
     __slots__ = ()
     OP_NAME = "Square"
@@ -6244,7 +6247,7 @@ class Square(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number2], *, name: str | None = None
     ) -> Square[T_Number2]:
-        """Adds a `Square` op.
+        """Builds the op `Square`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6272,7 +6275,7 @@ class Square(OperandOp[D]):
 
 
 class SquaredDifference(OperandOp[D]):
-    """The `SquaredDifference` op."""
+    """The op `SquaredDifference`."""
 
     __slots__ = ()
     OP_NAME = "SquaredDifference"
@@ -6285,7 +6288,7 @@ class SquaredDifference(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SquaredDifference[T_Number4]:
-        """Adds a `SquaredDifference` op.
+        """Builds the op `SquaredDifference`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6314,7 +6317,7 @@ class SquaredDifference(OperandOp[D]):
 
 
 class Sub(OperandOp[D]):
-    """The `Sub` op."""
+    """The op `Sub`."""
 
     __slots__ = ()
     OP_NAME = "Sub"
@@ -6327,7 +6330,7 @@ class Sub(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Sub[T_Number2]:
-        """Adds a `Sub` op.
+        """Builds the op `Sub`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6357,7 +6360,7 @@ class Sub(OperandOp[D]):
 
 
 class Sum(OperandOp[D]):
-    """The `Sum` op."""
+    """The op `Sum`."""
 
     __slots__ = ()
     OP_NAME = "Sum"
@@ -6371,12 +6374,12 @@ class Sum(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Sum[T_Number]:
-        """Adds a `Sum` op.
+        """Builds the op `Sum`.
 
         Args:
             input: A tensor of dtype `T`.
             reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -6405,7 +6408,7 @@ class Sum(OperandOp[D]):
 
 
 class Tan(OperandOp[D]):
-    """The `Tan` op."""
+    """The op `Tan`."""
 
     __slots__ = ()
     OP_NAME = "Tan"
@@ -6414,7 +6417,7 @@ class Tan(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Tan[T_FloatComplex]:
-        """Adds a `Tan` op.
+        """Builds the op `Tan`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6441,7 +6444,7 @@ class Tan(OperandOp[D]):
 
 
 class Tanh(OperandOp[D]):
-    """The `Tanh` op."""
+    """The op `Tanh`."""
 
     __slots__ = ()
     OP_NAME = "Tanh"
@@ -6450,7 +6453,7 @@ class Tanh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
     ) -> Tanh[T_FloatComplex]:
-        """Adds a `Tanh` op.
+        """Builds the op `Tanh`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6477,7 +6480,7 @@ class Tanh(OperandOp[D]):
 
 
 class TanhGrad(OperandOp[D]):
-    """The `TanhGrad` op."""
+    """The op `TanhGrad`."""
 
     __slots__ = ()
     OP_NAME = "TanhGrad"
@@ -6490,7 +6493,7 @@ class TanhGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TanhGrad[T_FloatComplex]:
-        """Adds a `TanhGrad` op.
+        """Builds the op `TanhGrad`.
 
         Args:
             y: A tensor of dtype `T`.
@@ -6519,7 +6522,7 @@ class TanhGrad(OperandOp[D]):
 
 
 class TruncateDiv(OperandOp[D]):
-    """The `TruncateDiv` op."""
+    """The op `TruncateDiv`."""
 
     __slots__ = ()
     OP_NAME = "TruncateDiv"
@@ -6532,7 +6535,7 @@ class TruncateDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TruncateDiv[T_Number2]:
-        """Adds a `TruncateDiv` op.
+        """Builds the op `TruncateDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6562,7 +6565,7 @@ class TruncateDiv(OperandOp[D]):
 
 
 class TruncateMod(OperandOp[D]):
-    """The `TruncateMod` op."""
+    """The op `TruncateMod`."""
 
     __slots__ = ()
     OP_NAME = "TruncateMod"
@@ -6575,7 +6578,7 @@ class TruncateMod(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TruncateMod[T_Real3]:
-        """Adds a `TruncateMod` op.
+        """Builds the op `TruncateMod`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6604,7 +6607,7 @@ class TruncateMod(OperandOp[D]):
 
 
 class UnsortedSegmentMax(OperandOp[D]):
-    """The `UnsortedSegmentMax` op."""
+    """The op `UnsortedSegmentMax`."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentMax"
@@ -6618,7 +6621,7 @@ class UnsortedSegmentMax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMax[T_Real]:
-        """Adds a `UnsortedSegmentMax` op.
+        """Builds the op `UnsortedSegmentMax`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -6652,7 +6655,7 @@ class UnsortedSegmentMax(OperandOp[D]):
 
 
 class UnsortedSegmentMin(OperandOp[D]):
-    """The `UnsortedSegmentMin` op."""
+    """The op `UnsortedSegmentMin`."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentMin"
@@ -6666,7 +6669,7 @@ class UnsortedSegmentMin(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMin[T_Real]:
-        """Adds a `UnsortedSegmentMin` op.
+        """Builds the op `UnsortedSegmentMin`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -6700,7 +6703,7 @@ class UnsortedSegmentMin(OperandOp[D]):
 
 
 class UnsortedSegmentProd(OperandOp[D]):
-    """The `UnsortedSegmentProd` op."""
+    """The op `UnsortedSegmentProd`."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentProd"
@@ -6714,7 +6717,7 @@ class UnsortedSegmentProd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentProd[T_Number]:
-        """Adds a `UnsortedSegmentProd` op.
+        """Builds the op `UnsortedSegmentProd`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -6749,7 +6752,7 @@ class UnsortedSegmentProd(OperandOp[D]):
 
 
 class UnsortedSegmentSum(OperandOp[D]):
-    """The `UnsortedSegmentSum` op."""
+    """The op `UnsortedSegmentSum`."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentSum"
@@ -6763,7 +6766,7 @@ class UnsortedSegmentSum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentSum[T_Number]:
-        """Adds a `UnsortedSegmentSum` op.
+        """Builds the op `UnsortedSegmentSum`.
 
         Args:
             data: A tensor of dtype `T`.
@@ -6798,7 +6801,7 @@ class UnsortedSegmentSum(OperandOp[D]):
 
 
 class Xdivy(OperandOp[D]):
-    """The `Xdivy` op."""
+    """The op `Xdivy`."""
 
     __slots__ = ()
     OP_NAME = "Xdivy"
@@ -6811,7 +6814,7 @@ class Xdivy(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Xdivy[T_FloatComplex]:
-        """Adds a `Xdivy` op.
+        """Builds the op `Xdivy`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6840,7 +6843,7 @@ class Xdivy(OperandOp[D]):
 
 
 class Xlog1py(OperandOp[D]):
-    """The `Xlog1py` op."""
+    """The op `Xlog1py`."""
 
     __slots__ = ()
     OP_NAME = "Xlog1py"
@@ -6853,7 +6856,7 @@ class Xlog1py(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Xlog1py[T_FloatComplex]:
-        """Adds a `Xlog1py` op.
+        """Builds the op `Xlog1py`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6882,7 +6885,7 @@ class Xlog1py(OperandOp[D]):
 
 
 class Xlogy(OperandOp[D]):
-    """The `Xlogy` op."""
+    """The op `Xlogy`."""
 
     __slots__ = ()
     OP_NAME = "Xlogy"
@@ -6895,7 +6898,7 @@ class Xlogy(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Xlogy[T_FloatComplex]:
-        """Adds a `Xlogy` op.
+        """Builds the op `Xlogy`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -6924,7 +6927,7 @@ class Xlogy(OperandOp[D]):
 
 
 class Zeta(OperandOp[D]):
-    """The `Zeta` op."""
+    """The op `Zeta`."""
 
     __slots__ = ()
     OP_NAME = "Zeta"
@@ -6937,7 +6940,7 @@ class Zeta(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Zeta[T_Float2]:
-        """Adds a `Zeta` op.
+        """Builds the op `Zeta`.
 
         Args:
             x: A tensor of dtype `T`.

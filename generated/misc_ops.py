@@ -9,14 +9,14 @@ REGISTRY = registry_beside(__file__)
 
 
 class Fact(OperandOp[String]):
-    """The `Fact` op."""
+    """The op `Fact`."""
 
     __slots__ = ()
     OP_NAME = "Fact"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> Fact:
-        """Adds a `Fact` op.
+        """Builds the op `Fact`.
 
         Outputs:
             fact: A tensor of string.

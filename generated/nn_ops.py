@@ -64,7 +64,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
-    """The `ApproxTopK` op."""
+    """The op `ApproxTopK`."""
 
     OP_NAME = "ApproxTopK"
 
@@ -81,16 +81,16 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
         aggregate_to_topk: bool = True,
         name: str | None = None,
     ) -> ApproxTopK[T_Float4]:
-        """Adds an `ApproxTopK` op.
+        """Builds the op `ApproxTopK`.
 
         Args:
             input: A tensor of dtype `T`.
             k: An int, at least 0.
-            reduction_dimension: An int.
-            recall_target: A float.
-            is_max_k: A bool.
-            reduction_input_size_override: An int.
-            aggregate_to_topk: A bool.
+            reduction_dimension: An int. Default: -1.
+            recall_target: A float. Default: 0.95.
+            is_max_k: A bool. Default: True.
+            reduction_input_size_override: An int. Default: -1.
+            aggregate_to_topk: A bool. Default: True.
 
         Outputs:
             values: A tensor of dtype `T`.
@@ -126,7 +126,7 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
 
 
 class AvgPool(OperandOp[D]):
-    """The `AvgPool` op."""
+    """The op `AvgPool`."""
 
     __slots__ = ()
     OP_NAME = "AvgPool"
@@ -142,14 +142,14 @@ class AvgPool(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPool[T_Float]:
-        """Adds an `AvgPool` op.
+        """Builds the op `AvgPool`.
 
         Args:
             value: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -177,7 +177,7 @@ class AvgPool(OperandOp[D]):
 
 
 class AvgPool3D(OperandOp[D]):
-    """The `AvgPool3D` op."""
+    """The op `AvgPool3D`."""
 
     __slots__ = ()
     OP_NAME = "AvgPool3D"
@@ -193,14 +193,14 @@ class AvgPool3D(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3D[T_Float]:
-        """Adds an `AvgPool3D` op.
+        """Builds the op `AvgPool3D`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -228,7 +228,7 @@ class AvgPool3D(OperandOp[D]):
 
 
 class AvgPool3DGrad(OperandOp[D]):
-    """The `AvgPool3DGrad` op."""
+    """The op `AvgPool3DGrad`."""
 
     __slots__ = ()
     OP_NAME = "AvgPool3DGrad"
@@ -245,15 +245,15 @@ class AvgPool3DGrad(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3DGrad[T_Float]:
-        """Adds an `AvgPool3DGrad` op.
+        """Builds the op `AvgPool3DGrad`.
 
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -282,7 +282,7 @@ class AvgPool3DGrad(OperandOp[D]):
 
 
 class AvgPoolGrad(OperandOp[D]):
-    """The `AvgPoolGrad` op."""
+    """The op `AvgPoolGrad`."""
 
     __slots__ = ()
     OP_NAME = "AvgPoolGrad"
@@ -299,15 +299,15 @@ class AvgPoolGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPoolGrad[T_Float]:
-        """Adds an `AvgPoolGrad` op.
+        """Builds the op `AvgPoolGrad`.
 
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -336,7 +336,7 @@ class AvgPoolGrad(OperandOp[D]):
 
 
 class BatchNormWithGlobalNormalization(OperandOp[D]):
-    """The `BatchNormWithGlobalNormalization` op."""
+    """The op `BatchNormWithGlobalNormalization`."""
 
     __slots__ = ()
     OP_NAME = "BatchNormWithGlobalNormalization"
@@ -355,7 +355,7 @@ class BatchNormWithGlobalNormalization(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalization[T_Number]:
-        """Adds a `BatchNormWithGlobalNormalization` op.
+        """Builds the op `BatchNormWithGlobalNormalization`.
 
         Removed in GraphDef version 9.
 
@@ -402,7 +402,7 @@ class BatchNormWithGlobalNormalization(OperandOp[D]):
 class BatchNormWithGlobalNormalizationGrad(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The `BatchNormWithGlobalNormalizationGrad` op."""
+    """The op `BatchNormWithGlobalNormalizationGrad`."""
 
     OP_NAME = "BatchNormWithGlobalNormalizationGrad"
 
@@ -420,7 +420,7 @@ class BatchNormWithGlobalNormalizationGrad(
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalizationGrad[T_Number]:
-        """Adds a `BatchNormWithGlobalNormalizationGrad` op.
+        """Builds the op `BatchNormWithGlobalNormalizationGrad`.
 
         Removed in GraphDef version 9.
 
@@ -489,7 +489,7 @@ class BatchNormWithGlobalNormalizationGrad(
 
 
 class BiasAdd(OperandOp[D]):
-    """The `BiasAdd` op."""
+    """The op `BiasAdd`."""
 
     __slots__ = ()
     OP_NAME = "BiasAdd"
@@ -503,12 +503,12 @@ class BiasAdd(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAdd[T_Number]:
-        """Adds a `BiasAdd` op.
+        """Builds the op `BiasAdd`.
 
         Args:
             value: A tensor of dtype `T`.
             bias: A tensor of dtype `T`.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -536,7 +536,7 @@ class BiasAdd(OperandOp[D]):
 
 
 class BiasAddGrad(OperandOp[D]):
-    """The `BiasAddGrad` op."""
+    """The op `BiasAddGrad`."""
 
     __slots__ = ()
     OP_NAME = "BiasAddGrad"
@@ -549,11 +549,11 @@ class BiasAddGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAddGrad[T_Number]:
-        """Adds a `BiasAddGrad` op.
+        """Builds the op `BiasAddGrad`.
 
         Args:
             out_backprop: A tensor of dtype `T`.
-            data_format: A string.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -580,7 +580,7 @@ class BiasAddGrad(OperandOp[D]):
 
 
 class BiasAddV1(OperandOp[D]):
-    """The `BiasAddV1` op."""
+    """The op `BiasAddV1`."""
 
     __slots__ = ()
     OP_NAME = "BiasAddV1"
@@ -593,7 +593,7 @@ class BiasAddV1(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BiasAddV1[T_Number]:
-        """Adds a `BiasAddV1` op.
+        """Builds the op `BiasAddV1`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -624,7 +624,7 @@ class BiasAddV1(OperandOp[D]):
 
 
 class Conv(OperandOp[D]):
-    """The `Conv` op."""
+    """The op `Conv`."""
 
     __slots__ = ()
     OP_NAME = "Conv"
@@ -644,18 +644,19 @@ class Conv(OperandOp[D]):
         groups: int = 1,
         name: str | None = None,
     ) -> Conv[T_Real6]:
-        """Adds a `Conv` op.
+        """Builds the op `Conv`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
-            batch_dims: An int.
-            groups: An int.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "CHANNELS_FIRST", "CHANNELS_LAST". Default:
+                "CHANNELS_LAST".
+            dilations: A list of ints. Default: ().
+            batch_dims: An int. Default: 1.
+            groups: An int. Default: 1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -687,7 +688,7 @@ class Conv(OperandOp[D]):
 
 
 class Conv2D(OperandOp[D]):
-    """The `Conv2D` op."""
+    """The op `Conv2D`."""
 
     __slots__ = ()
     OP_NAME = "Conv2D"
@@ -706,17 +707,17 @@ class Conv2D(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2D[T_Real6]:
-        """Adds a `Conv2D` op.
+        """Builds the op `Conv2D`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -747,7 +748,7 @@ class Conv2D(OperandOp[D]):
 
 
 class Conv2DBackpropFilter(OperandOp[D]):
-    """The `Conv2DBackpropFilter` op."""
+    """The op `Conv2DBackpropFilter`."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropFilter"
@@ -767,18 +768,18 @@ class Conv2DBackpropFilter(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilter[T_Float]:
-        """Adds a `Conv2DBackpropFilter` op.
+        """Builds the op `Conv2DBackpropFilter`.
 
         Args:
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -810,7 +811,7 @@ class Conv2DBackpropFilter(OperandOp[D]):
 
 
 class Conv2DBackpropFilterV2(OperandOp[D]):
-    """The `Conv2DBackpropFilterV2` op."""
+    """The op `Conv2DBackpropFilterV2`."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropFilterV2"
@@ -830,18 +831,18 @@ class Conv2DBackpropFilterV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilterV2[T_Float]:
-        """Adds a `Conv2DBackpropFilterV2` op.
+        """Builds the op `Conv2DBackpropFilterV2`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -873,7 +874,7 @@ class Conv2DBackpropFilterV2(OperandOp[D]):
 
 
 class Conv2DBackpropInput(OperandOp[D]):
-    """The `Conv2DBackpropInput` op."""
+    """The op `Conv2DBackpropInput`."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropInput"
@@ -893,18 +894,18 @@ class Conv2DBackpropInput(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInput[T_Real6]:
-        """Adds a `Conv2DBackpropInput` op.
+        """Builds the op `Conv2DBackpropInput`.
 
         Args:
             input_sizes: A tensor of int32.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -936,7 +937,7 @@ class Conv2DBackpropInput(OperandOp[D]):
 
 
 class Conv2DBackpropInputV2(OperandOp[D]):
-    """The `Conv2DBackpropInputV2` op."""
+    """The op `Conv2DBackpropInputV2`."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropInputV2"
@@ -956,18 +957,18 @@ class Conv2DBackpropInputV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInputV2[T_Real6]:
-        """Adds a `Conv2DBackpropInputV2` op.
+        """Builds the op `Conv2DBackpropInputV2`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            use_cudnn_on_gpu: A bool.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            use_cudnn_on_gpu: A bool. Default: True.
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -999,7 +1000,7 @@ class Conv2DBackpropInputV2(OperandOp[D]):
 
 
 class Conv3D(OperandOp[D]):
-    """The `Conv3D` op."""
+    """The op `Conv3D`."""
 
     __slots__ = ()
     OP_NAME = "Conv3D"
@@ -1016,15 +1017,15 @@ class Conv3D(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3D[T_Float]:
-        """Adds a `Conv3D` op.
+        """Builds the op `Conv3D`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1053,7 +1054,7 @@ class Conv3D(OperandOp[D]):
 
 
 class Conv3DBackpropFilter(OperandOp[D]):
-    """The `Conv3DBackpropFilter` op."""
+    """The op `Conv3DBackpropFilter`."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropFilter"
@@ -1073,7 +1074,7 @@ class Conv3DBackpropFilter(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilter[T_Float5]:
-        """Adds a `Conv3DBackpropFilter` op.
+        """Builds the op `Conv3DBackpropFilter`.
 
         Removed in GraphDef version 10; use Conv3DBackpropFilterV2.
 
@@ -1082,8 +1083,8 @@ class Conv3DBackpropFilter(OperandOp[D]):
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1112,7 +1113,7 @@ class Conv3DBackpropFilter(OperandOp[D]):
 
 
 class Conv3DBackpropFilterV2(OperandOp[D]):
-    """The `Conv3DBackpropFilterV2` op."""
+    """The op `Conv3DBackpropFilterV2`."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropFilterV2"
@@ -1130,16 +1131,16 @@ class Conv3DBackpropFilterV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilterV2[T_Float]:
-        """Adds a `Conv3DBackpropFilterV2` op.
+        """Builds the op `Conv3DBackpropFilterV2`.
 
         Args:
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1169,7 +1170,7 @@ class Conv3DBackpropFilterV2(OperandOp[D]):
 
 
 class Conv3DBackpropInput(OperandOp[D]):
-    """The `Conv3DBackpropInput` op."""
+    """The op `Conv3DBackpropInput`."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropInput"
@@ -1189,7 +1190,7 @@ class Conv3DBackpropInput(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInput[T_Float5]:
-        """Adds a `Conv3DBackpropInput` op.
+        """Builds the op `Conv3DBackpropInput`.
 
         Removed in GraphDef version 10; use Conv3DBackpropInputV2.
 
@@ -1198,8 +1199,8 @@ class Conv3DBackpropInput(OperandOp[D]):
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1228,7 +1229,7 @@ class Conv3DBackpropInput(OperandOp[D]):
 
 
 class Conv3DBackpropInputV2(OperandOp[D]):
-    """The `Conv3DBackpropInputV2` op."""
+    """The op `Conv3DBackpropInputV2`."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropInputV2"
@@ -1246,16 +1247,16 @@ class Conv3DBackpropInputV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInputV2[T_Float]:
-        """Adds a `Conv3DBackpropInputV2` op.
+        """Builds the op `Conv3DBackpropInputV2`.
 
         Args:
             input_sizes: A tensor of dtype `Tshape`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1286,7 +1287,7 @@ class Conv3DBackpropInputV2(OperandOp[D]):
 
 
 class DataFormatDimMap(OperandOp[D]):
-    """The `DataFormatDimMap` op."""
+    """The op `DataFormatDimMap`."""
 
     __slots__ = ()
     OP_NAME = "DataFormatDimMap"
@@ -1300,12 +1301,12 @@ class DataFormatDimMap(OperandOp[D]):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatDimMap[T_Int]:
-        """Adds a `DataFormatDimMap` op.
+        """Builds the op `DataFormatDimMap`.
 
         Args:
             x: A tensor of dtype `T`.
-            src_format: A string.
-            dst_format: A string.
+            src_format: A string. Default: "NHWC".
+            dst_format: A string. Default: "NCHW".
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -1331,7 +1332,7 @@ class DataFormatDimMap(OperandOp[D]):
 
 
 class DataFormatVecPermute(OperandOp[D]):
-    """The `DataFormatVecPermute` op."""
+    """The op `DataFormatVecPermute`."""
 
     __slots__ = ()
     OP_NAME = "DataFormatVecPermute"
@@ -1345,12 +1346,12 @@ class DataFormatVecPermute(OperandOp[D]):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatVecPermute[T_Int]:
-        """Adds a `DataFormatVecPermute` op.
+        """Builds the op `DataFormatVecPermute`.
 
         Args:
             x: A tensor of dtype `T`.
-            src_format: A string.
-            dst_format: A string.
+            src_format: A string. Default: "NHWC".
+            dst_format: A string. Default: "NCHW".
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -1376,7 +1377,7 @@ class DataFormatVecPermute(OperandOp[D]):
 
 
 class DepthwiseConv2dNative(OperandOp[D]):
-    """The `DepthwiseConv2dNative` op."""
+    """The op `DepthwiseConv2dNative`."""
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNative"
@@ -1394,16 +1395,16 @@ class DepthwiseConv2dNative(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNative[T_Float]:
-        """Adds a `DepthwiseConv2dNative` op.
+        """Builds the op `DepthwiseConv2dNative`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1433,7 +1434,7 @@ class DepthwiseConv2dNative(OperandOp[D]):
 
 
 class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
-    """The `DepthwiseConv2dNativeBackpropFilter` op."""
+    """The op `DepthwiseConv2dNativeBackpropFilter`."""
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNativeBackpropFilter"
@@ -1452,17 +1453,17 @@ class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropFilter[T_Float]:
-        """Adds a `DepthwiseConv2dNativeBackpropFilter` op.
+        """Builds the op `DepthwiseConv2dNativeBackpropFilter`.
 
         Args:
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1495,7 +1496,7 @@ class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
 
 
 class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
-    """The `DepthwiseConv2dNativeBackpropInput` op."""
+    """The op `DepthwiseConv2dNativeBackpropInput`."""
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNativeBackpropInput"
@@ -1514,17 +1515,17 @@ class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropInput[T_Float]:
-        """Adds a `DepthwiseConv2dNativeBackpropInput` op.
+        """Builds the op `DepthwiseConv2dNativeBackpropInput`.
 
         Args:
             input_sizes: A tensor of int32.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1557,7 +1558,7 @@ class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
 
 
 class Dilation2D(OperandOp[D]):
-    """The `Dilation2D` op."""
+    """The op `Dilation2D`."""
 
     __slots__ = ()
     OP_NAME = "Dilation2D"
@@ -1573,14 +1574,14 @@ class Dilation2D(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Dilation2D[T_Real]:
-        """Adds a `Dilation2D` op.
+        """Builds the op `Dilation2D`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1609,7 +1610,7 @@ class Dilation2D(OperandOp[D]):
 
 
 class Dilation2DBackpropFilter(OperandOp[D]):
-    """The `Dilation2DBackpropFilter` op."""
+    """The op `Dilation2DBackpropFilter`."""
 
     __slots__ = ()
     OP_NAME = "Dilation2DBackpropFilter"
@@ -1626,7 +1627,7 @@ class Dilation2DBackpropFilter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropFilter[T_Real]:
-        """Adds a `Dilation2DBackpropFilter` op.
+        """Builds the op `Dilation2DBackpropFilter`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1634,7 +1635,7 @@ class Dilation2DBackpropFilter(OperandOp[D]):
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             filter_backprop: A tensor of dtype `T`.
@@ -1666,7 +1667,7 @@ class Dilation2DBackpropFilter(OperandOp[D]):
 
 
 class Dilation2DBackpropInput(OperandOp[D]):
-    """The `Dilation2DBackpropInput` op."""
+    """The op `Dilation2DBackpropInput`."""
 
     __slots__ = ()
     OP_NAME = "Dilation2DBackpropInput"
@@ -1683,7 +1684,7 @@ class Dilation2DBackpropInput(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropInput[T_Real]:
-        """Adds a `Dilation2DBackpropInput` op.
+        """Builds the op `Dilation2DBackpropInput`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1691,7 +1692,7 @@ class Dilation2DBackpropInput(OperandOp[D]):
             out_backprop: A tensor of dtype `T`.
             strides: A list of ints, at least 4.
             rates: A list of ints, at least 4.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             in_backprop: A tensor of dtype `T`.
@@ -1721,7 +1722,7 @@ class Dilation2DBackpropInput(OperandOp[D]):
 
 
 class Elu(OperandOp[D]):
-    """The `Elu` op."""
+    """The op `Elu`."""
 
     __slots__ = ()
     OP_NAME = "Elu"
@@ -1730,7 +1731,7 @@ class Elu(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Elu[T_Float]:
-        """Adds an `Elu` op.
+        """Builds the op `Elu`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -1757,7 +1758,7 @@ class Elu(OperandOp[D]):
 
 
 class EluGrad(OperandOp[D]):
-    """The `EluGrad` op."""
+    """The op `EluGrad`."""
 
     __slots__ = ()
     OP_NAME = "EluGrad"
@@ -1770,7 +1771,7 @@ class EluGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> EluGrad[T_Float]:
-        """Adds an `EluGrad` op.
+        """Builds the op `EluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -1799,7 +1800,7 @@ class EluGrad(OperandOp[D]):
 
 
 class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
-    """The `FractionalAvgPool` op."""
+    """The op `FractionalAvgPool`."""
 
     OP_NAME = "FractionalAvgPool"
 
@@ -1816,16 +1817,16 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalAvgPool[T_Real2]:
-        """Adds a `FractionalAvgPool` op.
+        """Builds the op `FractionalAvgPool`.
 
         Args:
             value: A tensor of dtype `T`.
             pooling_ratio: A list of floats, at least 4.
-            pseudo_random: A bool.
-            overlapping: A bool.
-            deterministic: A bool.
-            seed: An int.
-            seed2: An int.
+            pseudo_random: A bool. Default: False.
+            overlapping: A bool. Default: False.
+            deterministic: A bool. Default: False.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1867,7 +1868,7 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
 
 
 class FractionalAvgPoolGrad(OperandOp[D]):
-    """The `FractionalAvgPoolGrad` op."""
+    """The op `FractionalAvgPoolGrad`."""
 
     __slots__ = ()
     OP_NAME = "FractionalAvgPoolGrad"
@@ -1883,14 +1884,14 @@ class FractionalAvgPoolGrad(OperandOp[D]):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalAvgPoolGrad[T_Real2]:
-        """Adds a `FractionalAvgPoolGrad` op.
+        """Builds the op `FractionalAvgPoolGrad`.
 
         Args:
             orig_input_tensor_shape: A tensor of int64.
             out_backprop: A tensor of dtype `T`.
             row_pooling_sequence: A tensor of int64.
             col_pooling_sequence: A tensor of int64.
-            overlapping: A bool.
+            overlapping: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1918,7 +1919,7 @@ class FractionalAvgPoolGrad(OperandOp[D]):
 
 
 class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
-    """The `FractionalMaxPool` op."""
+    """The op `FractionalMaxPool`."""
 
     OP_NAME = "FractionalMaxPool"
 
@@ -1935,16 +1936,16 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalMaxPool[T_Real2]:
-        """Adds a `FractionalMaxPool` op.
+        """Builds the op `FractionalMaxPool`.
 
         Args:
             value: A tensor of dtype `T`.
             pooling_ratio: A list of floats, at least 4.
-            pseudo_random: A bool.
-            overlapping: A bool.
-            deterministic: A bool.
-            seed: An int.
-            seed2: An int.
+            pseudo_random: A bool. Default: False.
+            overlapping: A bool. Default: False.
+            deterministic: A bool. Default: False.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1986,7 +1987,7 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
 
 
 class FractionalMaxPoolGrad(OperandOp[D]):
-    """The `FractionalMaxPoolGrad` op."""
+    """The op `FractionalMaxPoolGrad`."""
 
     __slots__ = ()
     OP_NAME = "FractionalMaxPoolGrad"
@@ -2003,7 +2004,7 @@ class FractionalMaxPoolGrad(OperandOp[D]):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalMaxPoolGrad[T_Real2]:
-        """Adds a `FractionalMaxPoolGrad` op.
+        """Builds the op `FractionalMaxPoolGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -2011,7 +2012,7 @@ class FractionalMaxPoolGrad(OperandOp[D]):
             out_backprop: A tensor of dtype `T`.
             row_pooling_sequence: A tensor of int64.
             col_pooling_sequence: A tensor of int64.
-            overlapping: A bool.
+            overlapping: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2048,7 +2049,7 @@ class FusedBatchNorm(
         Output[Float32],
     ]
 ):
-    """The `FusedBatchNorm` op."""
+    """The op `FusedBatchNorm`."""
 
     OP_NAME = "FusedBatchNorm"
 
@@ -2067,7 +2068,7 @@ class FusedBatchNorm(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNorm:
-        """Adds a `FusedBatchNorm` op.
+        """Builds the op `FusedBatchNorm`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2075,10 +2076,10 @@ class FusedBatchNorm(
             offset: A tensor of dtype `T`.
             mean: A tensor of dtype `T`.
             variance: A tensor of dtype `T`.
-            epsilon: A float.
-            exponential_avg_factor: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            exponential_avg_factor: A float. Default: 1.0.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2142,7 +2143,7 @@ class FusedBatchNormGrad(
         Output[Float32],
     ]
 ):
-    """The `FusedBatchNormGrad` op."""
+    """The op `FusedBatchNormGrad`."""
 
     OP_NAME = "FusedBatchNormGrad"
 
@@ -2160,7 +2161,7 @@ class FusedBatchNormGrad(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGrad:
-        """Adds a `FusedBatchNormGrad` op.
+        """Builds the op `FusedBatchNormGrad`.
 
         Args:
             y_backprop: A tensor of dtype `T`.
@@ -2168,9 +2169,9 @@ class FusedBatchNormGrad(
             scale: A tensor of dtype `T`.
             reserve_space_1: A tensor of dtype `T`.
             reserve_space_2: A tensor of dtype `T`.
-            epsilon: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2229,7 +2230,7 @@ class FusedBatchNormGradV2(
         Output[D], Output[Float32], Output[Float32], Output[Float32], Output[Float32]
     ]
 ):
-    """The `FusedBatchNormGradV2` op."""
+    """The op `FusedBatchNormGradV2`."""
 
     OP_NAME = "FusedBatchNormGradV2"
 
@@ -2247,7 +2248,7 @@ class FusedBatchNormGradV2(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV2[T_Float4]:
-        """Adds a `FusedBatchNormGradV2` op.
+        """Builds the op `FusedBatchNormGradV2`.
 
         Args:
             y_backprop: A tensor of dtype `T`.
@@ -2255,9 +2256,9 @@ class FusedBatchNormGradV2(
             scale: A tensor of float32.
             reserve_space_1: A tensor of dtype `U`.
             reserve_space_2: A tensor of dtype `U`.
-            epsilon: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2317,7 +2318,7 @@ class FusedBatchNormGradV3(
         Output[D], Output[Float32], Output[Float32], Output[Float32], Output[Float32]
     ]
 ):
-    """The `FusedBatchNormGradV3` op."""
+    """The op `FusedBatchNormGradV3`."""
 
     OP_NAME = "FusedBatchNormGradV3"
 
@@ -2336,7 +2337,7 @@ class FusedBatchNormGradV3(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV3[T_Float4]:
-        """Adds a `FusedBatchNormGradV3` op.
+        """Builds the op `FusedBatchNormGradV3`.
 
         Args:
             y_backprop: A tensor of dtype `T`.
@@ -2345,9 +2346,9 @@ class FusedBatchNormGradV3(
             reserve_space_1: A tensor of dtype `U`.
             reserve_space_2: A tensor of dtype `U`.
             reserve_space_3: A tensor of dtype `U`.
-            epsilon: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            data_format: A string: "NHWC", "NCHW", "NDHWC", "NCDHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2408,7 +2409,7 @@ class FusedBatchNormV2(
         Output[D], Output[Float32], Output[Float32], Output[Float32], Output[Float32]
     ]
 ):
-    """The `FusedBatchNormV2` op."""
+    """The op `FusedBatchNormV2`."""
 
     OP_NAME = "FusedBatchNormV2"
 
@@ -2427,7 +2428,7 @@ class FusedBatchNormV2(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV2[T_Float4]:
-        """Adds a `FusedBatchNormV2` op.
+        """Builds the op `FusedBatchNormV2`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2435,10 +2436,10 @@ class FusedBatchNormV2(
             offset: A tensor of dtype `U`.
             mean: A tensor of dtype `U`.
             variance: A tensor of dtype `U`.
-            epsilon: A float.
-            exponential_avg_factor: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            exponential_avg_factor: A float. Default: 1.0.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2497,7 +2498,7 @@ class FusedBatchNormV2(
 class FusedBatchNormV3(
     TupleOp[Output[D], Output[D2], Output[D2], Output[D2], Output[D2], Output[D2]]
 ):
-    """The `FusedBatchNormV3` op."""
+    """The op `FusedBatchNormV3`."""
 
     OP_NAME = "FusedBatchNormV3"
 
@@ -2516,7 +2517,7 @@ class FusedBatchNormV3(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV3[T_Float4, U_Float]:
-        """Adds a `FusedBatchNormV3` op.
+        """Builds the op `FusedBatchNormV3`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -2524,10 +2525,10 @@ class FusedBatchNormV3(
             offset: A tensor of dtype `U`.
             mean: A tensor of dtype `U`.
             variance: A tensor of dtype `U`.
-            epsilon: A float.
-            exponential_avg_factor: A float.
-            data_format: A string.
-            is_training: A bool.
+            epsilon: A float. Default: 0.0001.
+            exponential_avg_factor: A float. Default: 1.0.
+            data_format: A string: "NHWC", "NCHW", "NDHWC", "NCDHW". Default: "NHWC".
+            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2590,7 +2591,7 @@ class FusedBatchNormV3(
 
 
 class FusedPadConv2D(OperandOp[D]):
-    """The `FusedPadConv2D` op."""
+    """The op `FusedPadConv2D`."""
 
     __slots__ = ()
     OP_NAME = "FusedPadConv2D"
@@ -2607,15 +2608,15 @@ class FusedPadConv2D(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FusedPadConv2D[T_Float]:
-        """Adds a `FusedPadConv2D` op.
+        """Builds the op `FusedPadConv2D`.
 
         Args:
             input: A tensor of dtype `T`.
             paddings: A tensor of int32.
             filter: A tensor of dtype `T`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
             strides: A list of ints.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2644,7 +2645,7 @@ class FusedPadConv2D(OperandOp[D]):
 
 
 class FusedResizeAndPadConv2D(OperandOp[D]):
-    """The `FusedResizeAndPadConv2D` op."""
+    """The op `FusedResizeAndPadConv2D`."""
 
     __slots__ = ()
     OP_NAME = "FusedResizeAndPadConv2D"
@@ -2663,17 +2664,17 @@ class FusedResizeAndPadConv2D(OperandOp[D]):
         resize_align_corners: bool = False,
         name: str | None = None,
     ) -> FusedResizeAndPadConv2D[T_Float5]:
-        """Adds a `FusedResizeAndPadConv2D` op.
+        """Builds the op `FusedResizeAndPadConv2D`.
 
         Args:
             input: A tensor of dtype `T`.
             size: A tensor of int32.
             paddings: A tensor of int32.
             filter: A tensor of dtype `T`.
-            mode: A string.
+            mode: A string: "REFLECT", "SYMMETRIC".
             strides: A list of ints.
-            padding: A string.
-            resize_align_corners: A bool.
+            padding: A string: "SAME", "VALID".
+            resize_align_corners: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2704,7 +2705,7 @@ class FusedResizeAndPadConv2D(OperandOp[D]):
 
 
 class InTopK(OperandOp[Bool]):
-    """The `InTopK` op."""
+    """The op `InTopK`."""
 
     __slots__ = ()
     OP_NAME = "InTopK"
@@ -2718,7 +2719,7 @@ class InTopK(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> InTopK:
-        """Adds an `InTopK` op.
+        """Builds the op `InTopK`.
 
         Args:
             predictions: A tensor of float32.
@@ -2749,7 +2750,7 @@ class InTopK(OperandOp[Bool]):
 
 
 class InTopKV2(OperandOp[Bool]):
-    """The `InTopKV2` op."""
+    """The op `InTopKV2`."""
 
     __slots__ = ()
     OP_NAME = "InTopKV2"
@@ -2763,7 +2764,7 @@ class InTopKV2(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> InTopKV2:
-        """Adds an `InTopKV2` op.
+        """Builds the op `InTopKV2`.
 
         Args:
             predictions: A tensor of float32.
@@ -2794,7 +2795,7 @@ class InTopKV2(OperandOp[Bool]):
 
 
 class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
-    """The `IsotonicRegression` op."""
+    """The op `IsotonicRegression`."""
 
     OP_NAME = "IsotonicRegression"
 
@@ -2806,11 +2807,12 @@ class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
         output_dtype: type[Output_dtype_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IsotonicRegression[Output_dtype_Float2]:
-        """Adds an `IsotonicRegression` op.
+        """Builds the op `IsotonicRegression`.
 
         Args:
             input: A tensor of dtype `T`.
-            output_dtype: A dtype: bfloat16, float16, float32, float64.
+            output_dtype: A dtype: bfloat16, float16, float32, float64. Default:
+                Float32.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -2842,7 +2844,7 @@ class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
 
 
 class L2Loss(OperandOp[D]):
-    """The `L2Loss` op."""
+    """The op `L2Loss`."""
 
     __slots__ = ()
     OP_NAME = "L2Loss"
@@ -2851,7 +2853,7 @@ class L2Loss(OperandOp[D]):
     def create(
         scope: Scope, t: OperandLike[T_Float], *, name: str | None = None
     ) -> L2Loss[T_Float]:
-        """Adds a `L2Loss` op.
+        """Builds the op `L2Loss`.
 
         Args:
             t: A tensor of dtype `T`.
@@ -2878,7 +2880,7 @@ class L2Loss(OperandOp[D]):
 
 
 class LRN(OperandOp[D]):
-    """The `LRN` op."""
+    """The op `LRN`."""
 
     __slots__ = ()
     OP_NAME = "LRN"
@@ -2894,14 +2896,14 @@ class LRN(OperandOp[D]):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRN[T_Float4]:
-        """Adds a `LRN` op.
+        """Builds the op `LRN`.
 
         Args:
             input: A tensor of dtype `T`.
-            depth_radius: An int.
-            bias: A float.
-            alpha: A float.
-            beta: A float.
+            depth_radius: An int. Default: 5.
+            bias: A float. Default: 1.0.
+            alpha: A float. Default: 1.0.
+            beta: A float. Default: 0.5.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2929,7 +2931,7 @@ class LRN(OperandOp[D]):
 
 
 class LRNGrad(OperandOp[D]):
-    """The `LRNGrad` op."""
+    """The op `LRNGrad`."""
 
     __slots__ = ()
     OP_NAME = "LRNGrad"
@@ -2947,16 +2949,16 @@ class LRNGrad(OperandOp[D]):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRNGrad[T_Float4]:
-        """Adds a `LRNGrad` op.
+        """Builds the op `LRNGrad`.
 
         Args:
             input_grads: A tensor of dtype `T`.
             input_image: A tensor of dtype `T`.
             output_image: A tensor of dtype `T`.
-            depth_radius: An int.
-            bias: A float.
-            alpha: A float.
-            beta: A float.
+            depth_radius: An int. Default: 5.
+            bias: A float. Default: 1.0.
+            alpha: A float. Default: 1.0.
+            beta: A float. Default: 0.5.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2986,7 +2988,7 @@ class LRNGrad(OperandOp[D]):
 
 
 class LeakyRelu(OperandOp[D]):
-    """The `LeakyRelu` op."""
+    """The op `LeakyRelu`."""
 
     __slots__ = ()
     OP_NAME = "LeakyRelu"
@@ -2999,11 +3001,11 @@ class LeakyRelu(OperandOp[D]):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyRelu[T_Float]:
-        """Adds a `LeakyRelu` op.
+        """Builds the op `LeakyRelu`.
 
         Args:
             features: A tensor of dtype `T`.
-            alpha: A float.
+            alpha: A float. Default: 0.2.
 
         Outputs:
             activations: A tensor of dtype `T`.
@@ -3028,7 +3030,7 @@ class LeakyRelu(OperandOp[D]):
 
 
 class LeakyReluGrad(OperandOp[D]):
-    """The `LeakyReluGrad` op."""
+    """The op `LeakyReluGrad`."""
 
     __slots__ = ()
     OP_NAME = "LeakyReluGrad"
@@ -3042,12 +3044,12 @@ class LeakyReluGrad(OperandOp[D]):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyReluGrad[T_Float]:
-        """Adds a `LeakyReluGrad` op.
+        """Builds the op `LeakyReluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
             features: A tensor of dtype `T`.
-            alpha: A float.
+            alpha: A float. Default: 0.2.
 
         Outputs:
             backprops: A tensor of dtype `T`.
@@ -3073,7 +3075,7 @@ class LeakyReluGrad(OperandOp[D]):
 
 
 class LogSoftmax(OperandOp[D]):
-    """The `LogSoftmax` op."""
+    """The op `LogSoftmax`."""
 
     __slots__ = ()
     OP_NAME = "LogSoftmax"
@@ -3082,7 +3084,7 @@ class LogSoftmax(OperandOp[D]):
     def create(
         scope: Scope, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> LogSoftmax[T_Float]:
-        """Adds a `LogSoftmax` op.
+        """Builds the op `LogSoftmax`.
 
         Args:
             logits: A tensor of dtype `T`.
@@ -3109,7 +3111,7 @@ class LogSoftmax(OperandOp[D]):
 
 
 class MaxPool(OperandOp[D]):
-    """The `MaxPool` op."""
+    """The op `MaxPool`."""
 
     __slots__ = ()
     OP_NAME = "MaxPool"
@@ -3126,15 +3128,15 @@ class MaxPool(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPool[T_Real9]:
-        """Adds a `MaxPool` op.
+        """Builds the op `MaxPool`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3164,7 +3166,7 @@ class MaxPool(OperandOp[D]):
 
 
 class MaxPool3D(OperandOp[D]):
-    """The `MaxPool3D` op."""
+    """The op `MaxPool3D`."""
 
     __slots__ = ()
     OP_NAME = "MaxPool3D"
@@ -3180,14 +3182,14 @@ class MaxPool3D(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3D[T_Float4]:
-        """Adds a `MaxPool3D` op.
+        """Builds the op `MaxPool3D`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3215,7 +3217,7 @@ class MaxPool3D(OperandOp[D]):
 
 
 class MaxPool3DGrad(OperandOp[D]):
-    """The `MaxPool3DGrad` op."""
+    """The op `MaxPool3DGrad`."""
 
     __slots__ = ()
     OP_NAME = "MaxPool3DGrad"
@@ -3233,7 +3235,7 @@ class MaxPool3DGrad(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGrad[T_Float4]:
-        """Adds a `MaxPool3DGrad` op.
+        """Builds the op `MaxPool3DGrad`.
 
         Args:
             orig_input: A tensor of dtype `TInput`.
@@ -3241,8 +3243,8 @@ class MaxPool3DGrad(OperandOp[D]):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3273,7 +3275,7 @@ class MaxPool3DGrad(OperandOp[D]):
 
 
 class MaxPool3DGradGrad(OperandOp[D]):
-    """The `MaxPool3DGradGrad` op."""
+    """The op `MaxPool3DGradGrad`."""
 
     __slots__ = ()
     OP_NAME = "MaxPool3DGradGrad"
@@ -3291,7 +3293,7 @@ class MaxPool3DGradGrad(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGradGrad[T_Real]:
-        """Adds a `MaxPool3DGradGrad` op.
+        """Builds the op `MaxPool3DGradGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -3299,8 +3301,8 @@ class MaxPool3DGradGrad(OperandOp[D]):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 5.
             strides: A list of ints, at least 5.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3331,7 +3333,7 @@ class MaxPool3DGradGrad(OperandOp[D]):
 
 
 class MaxPoolGrad(OperandOp[D]):
-    """The `MaxPoolGrad` op."""
+    """The op `MaxPoolGrad`."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGrad"
@@ -3350,7 +3352,7 @@ class MaxPoolGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGrad[T_Real]:
-        """Adds a `MaxPoolGrad` op.
+        """Builds the op `MaxPoolGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -3358,9 +3360,9 @@ class MaxPoolGrad(OperandOp[D]):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            explicit_paddings: A list of ints.
-            data_format: A string.
+            padding: A string: "SAME", "VALID", "EXPLICIT".
+            explicit_paddings: A list of ints. Default: ().
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3392,7 +3394,7 @@ class MaxPoolGrad(OperandOp[D]):
 
 
 class MaxPoolGradGrad(OperandOp[D]):
-    """The `MaxPoolGradGrad` op."""
+    """The op `MaxPoolGradGrad`."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGrad"
@@ -3410,7 +3412,7 @@ class MaxPoolGradGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGrad[T_Real]:
-        """Adds a `MaxPoolGradGrad` op.
+        """Builds the op `MaxPoolGradGrad`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -3418,8 +3420,8 @@ class MaxPoolGradGrad(OperandOp[D]):
             grad: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3450,7 +3452,7 @@ class MaxPoolGradGrad(OperandOp[D]):
 
 
 class MaxPoolGradGradV2(OperandOp[D]):
-    """The `MaxPoolGradGradV2` op."""
+    """The op `MaxPoolGradGradV2`."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGradV2"
@@ -3468,7 +3470,7 @@ class MaxPoolGradGradV2(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGradV2[T_Real]:
-        """Adds a `MaxPoolGradGradV2` op.
+        """Builds the op `MaxPoolGradGradV2`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -3476,8 +3478,8 @@ class MaxPoolGradGradV2(OperandOp[D]):
             grad: A tensor of dtype `T`.
             ksize: A tensor of int32.
             strides: A tensor of int32.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3508,7 +3510,7 @@ class MaxPoolGradGradV2(OperandOp[D]):
 
 
 class MaxPoolGradGradWithArgmax(OperandOp[D]):
-    """The `MaxPoolGradGradWithArgmax` op."""
+    """The op `MaxPoolGradGradWithArgmax`."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGradWithArgmax"
@@ -3526,7 +3528,7 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradGradWithArgmax[T_Real]:
-        """Adds a `MaxPoolGradGradWithArgmax` op.
+        """Builds the op `MaxPoolGradGradWithArgmax`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -3534,8 +3536,8 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
             argmax: A tensor of dtype `Targmax`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            include_batch_in_index: A bool.
+            padding: A string: "SAME", "VALID".
+            include_batch_in_index: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3569,7 +3571,7 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
 
 
 class MaxPoolGradV2(OperandOp[D]):
-    """The `MaxPoolGradV2` op."""
+    """The op `MaxPoolGradV2`."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradV2"
@@ -3587,7 +3589,7 @@ class MaxPoolGradV2(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradV2[T_Real]:
-        """Adds a `MaxPoolGradV2` op.
+        """Builds the op `MaxPoolGradV2`.
 
         Args:
             orig_input: A tensor of dtype `T`.
@@ -3595,8 +3597,8 @@ class MaxPoolGradV2(OperandOp[D]):
             grad: A tensor of dtype `T`.
             ksize: A tensor of int32.
             strides: A tensor of int32.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3627,7 +3629,7 @@ class MaxPoolGradV2(OperandOp[D]):
 
 
 class MaxPoolGradWithArgmax(OperandOp[D]):
-    """The `MaxPoolGradWithArgmax` op."""
+    """The op `MaxPoolGradWithArgmax`."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradWithArgmax"
@@ -3645,7 +3647,7 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradWithArgmax[T_Real]:
-        """Adds a `MaxPoolGradWithArgmax` op.
+        """Builds the op `MaxPoolGradWithArgmax`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -3653,8 +3655,8 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
             argmax: A tensor of dtype `Targmax`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            include_batch_in_index: A bool.
+            padding: A string: "SAME", "VALID".
+            include_batch_in_index: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3686,7 +3688,7 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
 
 
 class MaxPoolV2(OperandOp[D]):
-    """The `MaxPoolV2` op."""
+    """The op `MaxPoolV2`."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolV2"
@@ -3702,14 +3704,14 @@ class MaxPoolV2(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolV2[T_Real9]:
-        """Adds a `MaxPoolV2` op.
+        """Builds the op `MaxPoolV2`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A tensor of int32.
             strides: A tensor of int32.
-            padding: A string.
-            data_format: A string.
+            padding: A string: "SAME", "VALID".
+            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3738,7 +3740,7 @@ class MaxPoolV2(OperandOp[D]):
 
 
 class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
-    """The `MaxPoolWithArgmax` op."""
+    """The op `MaxPoolWithArgmax`."""
 
     OP_NAME = "MaxPoolWithArgmax"
 
@@ -3754,15 +3756,15 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolWithArgmax[T_Real, Targmax_Int2]:
-        """Adds a `MaxPoolWithArgmax` op.
+        """Builds the op `MaxPoolWithArgmax`.
 
         Args:
             input: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            padding: A string.
-            Targmax: A dtype: int32, int64.
-            include_batch_in_index: A bool.
+            padding: A string: "SAME", "VALID".
+            Targmax: A dtype: int32, int64. Default: Int64.
+            include_batch_in_index: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3798,7 +3800,7 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
 
 
 class NthElement(OperandOp[D]):
-    """The `NthElement` op."""
+    """The op `NthElement`."""
 
     __slots__ = ()
     OP_NAME = "NthElement"
@@ -3812,12 +3814,12 @@ class NthElement(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> NthElement[T_Real]:
-        """Adds a `NthElement` op.
+        """Builds the op `NthElement`.
 
         Args:
             input: A tensor of dtype `T`.
             n: A tensor of int32.
-            reverse: A bool.
+            reverse: A bool. Default: False.
 
         Outputs:
             values: A tensor of dtype `T`.
@@ -3844,7 +3846,7 @@ class NthElement(OperandOp[D]):
 
 
 class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedAvgPool` op."""
+    """The op `QuantizedAvgPool`."""
 
     OP_NAME = "QuantizedAvgPool"
 
@@ -3860,7 +3862,7 @@ class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedAvgPool[T_Quantized]:
-        """Adds a `QuantizedAvgPool` op.
+        """Builds the op `QuantizedAvgPool`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -3868,7 +3870,7 @@ class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             max_input: A tensor of float32.
             ksize: A list of ints.
             strides: A list of ints.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3911,7 +3913,7 @@ class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 class QuantizedBatchNormWithGlobalNormalization(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedBatchNormWithGlobalNormalization` op."""
+    """The op `QuantizedBatchNormWithGlobalNormalization`."""
 
     OP_NAME = "QuantizedBatchNormWithGlobalNormalization"
 
@@ -3939,7 +3941,7 @@ class QuantizedBatchNormWithGlobalNormalization(
         *,
         name: str | None = None,
     ) -> QuantizedBatchNormWithGlobalNormalization[Out_type_Quantized3]:
-        """Adds a `QuantizedBatchNormWithGlobalNormalization` op.
+        """Builds the op `QuantizedBatchNormWithGlobalNormalization`.
 
         Args:
             t: A tensor of dtype `Tinput`.
@@ -4014,7 +4016,7 @@ class QuantizedBatchNormWithGlobalNormalization(
 
 
 class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedBiasAdd` op."""
+    """The op `QuantizedBiasAdd`."""
 
     OP_NAME = "QuantizedBiasAdd"
 
@@ -4031,7 +4033,7 @@ class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedBiasAdd[Out_type_Quantized3]:
-        """Adds a `QuantizedBiasAdd` op.
+        """Builds the op `QuantizedBiasAdd`.
 
         Args:
             input: A tensor of dtype `T1`.
@@ -4083,7 +4085,7 @@ class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedConv2D` op."""
+    """The op `QuantizedConv2D`."""
 
     OP_NAME = "QuantizedConv2D"
 
@@ -4103,7 +4105,7 @@ class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2D[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2D` op.
+        """Builds the op `QuantizedConv2D`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4113,9 +4115,9 @@ class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4161,7 +4163,7 @@ class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedConv2DAndRelu` op."""
+    """The op `QuantizedConv2DAndRelu`."""
 
     OP_NAME = "QuantizedConv2DAndRelu"
 
@@ -4182,7 +4184,7 @@ class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DAndRelu` op.
+        """Builds the op `QuantizedConv2DAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4192,10 +4194,10 @@ class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4244,7 +4246,7 @@ class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]
 class QuantizedConv2DAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DAndReluAndRequantize` op."""
+    """The op `QuantizedConv2DAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DAndReluAndRequantize"
 
@@ -4267,7 +4269,7 @@ class QuantizedConv2DAndReluAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4279,10 +4281,10 @@ class QuantizedConv2DAndReluAndRequantize(
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4335,7 +4337,7 @@ class QuantizedConv2DAndReluAndRequantize(
 class QuantizedConv2DAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DAndRequantize` op."""
+    """The op `QuantizedConv2DAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DAndRequantize"
 
@@ -4358,7 +4360,7 @@ class QuantizedConv2DAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRequantize[Out_type_Quantized4]:
-        """Adds a `QuantizedConv2DAndRequantize` op.
+        """Builds the op `QuantizedConv2DAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4370,10 +4372,10 @@ class QuantizedConv2DAndRequantize(
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4424,7 +4426,7 @@ class QuantizedConv2DAndRequantize(
 
 
 class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedConv2DPerChannel` op."""
+    """The op `QuantizedConv2DPerChannel`."""
 
     OP_NAME = "QuantizedConv2DPerChannel"
 
@@ -4444,7 +4446,7 @@ class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2DPerChannel[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DPerChannel` op.
+        """Builds the op `QuantizedConv2DPerChannel`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4454,9 +4456,9 @@ class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4504,7 +4506,7 @@ class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float
 
 
 class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedConv2DWithBias` op."""
+    """The op `QuantizedConv2DWithBias`."""
 
     OP_NAME = "QuantizedConv2DWithBias"
 
@@ -4526,7 +4528,7 @@ class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBias[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DWithBias` op.
+        """Builds the op `QuantizedConv2DWithBias`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4537,10 +4539,10 @@ class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4590,7 +4592,7 @@ class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
 class QuantizedConv2DWithBiasAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DWithBiasAndRelu` op."""
+    """The op `QuantizedConv2DWithBiasAndRelu`."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndRelu"
 
@@ -4612,7 +4614,7 @@ class QuantizedConv2DWithBiasAndRelu(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DWithBiasAndRelu` op.
+        """Builds the op `QuantizedConv2DWithBiasAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4623,10 +4625,10 @@ class QuantizedConv2DWithBiasAndRelu(
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4678,7 +4680,7 @@ class QuantizedConv2DWithBiasAndRelu(
 class QuantizedConv2DWithBiasAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DWithBiasAndReluAndRequantize` op."""
+    """The op `QuantizedConv2DWithBiasAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndReluAndRequantize"
 
@@ -4702,7 +4704,7 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DWithBiasAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4715,10 +4717,10 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4773,7 +4775,7 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
 class QuantizedConv2DWithBiasAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DWithBiasAndRequantize` op."""
+    """The op `QuantizedConv2DWithBiasAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndRequantize"
 
@@ -4797,7 +4799,7 @@ class QuantizedConv2DWithBiasAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRequantize[Out_type_Quantized4]:
-        """Adds a `QuantizedConv2DWithBiasAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4810,10 +4812,10 @@ class QuantizedConv2DWithBiasAndRequantize(
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4868,7 +4870,7 @@ class QuantizedConv2DWithBiasAndRequantize(
 class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize` op."""
+    """The op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
 
@@ -4895,7 +4897,7 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSignedSumAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -4911,10 +4913,10 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
             min_summand: A tensor of float32.
             max_summand: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4977,7 +4979,7 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
 class QuantizedConv2DWithBiasSumAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DWithBiasSumAndRelu` op."""
+    """The op `QuantizedConv2DWithBiasSumAndRelu`."""
 
     OP_NAME = "QuantizedConv2DWithBiasSumAndRelu"
 
@@ -5000,7 +5002,7 @@ class QuantizedConv2DWithBiasSumAndRelu(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSumAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedConv2DWithBiasSumAndRelu` op.
+        """Builds the op `QuantizedConv2DWithBiasSumAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -5012,10 +5014,10 @@ class QuantizedConv2DWithBiasSumAndRelu(
             max_filter: A tensor of float32.
             summand: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5068,7 +5070,7 @@ class QuantizedConv2DWithBiasSumAndRelu(
 class QuantizedConv2DWithBiasSumAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedConv2DWithBiasSumAndReluAndRequantize` op."""
+    """The op `QuantizedConv2DWithBiasSumAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasSumAndReluAndRequantize"
 
@@ -5095,7 +5097,7 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSumAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedConv2DWithBiasSumAndReluAndRequantize` op.
+        """Builds the op `QuantizedConv2DWithBiasSumAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -5111,10 +5113,10 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
             min_summand: A tensor of float32.
             max_summand: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5171,7 +5173,7 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
 
 
 class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedDepthwiseConv2D` op."""
+    """The op `QuantizedDepthwiseConv2D`."""
 
     OP_NAME = "QuantizedDepthwiseConv2D"
 
@@ -5191,7 +5193,7 @@ class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float3
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2D[Out_type_Quantized2]:
-        """Adds a `QuantizedDepthwiseConv2D` op.
+        """Builds the op `QuantizedDepthwiseConv2D`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -5201,9 +5203,9 @@ class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float3
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5253,7 +5255,7 @@ class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float3
 class QuantizedDepthwiseConv2DWithBias(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedDepthwiseConv2DWithBias` op."""
+    """The op `QuantizedDepthwiseConv2DWithBias`."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBias"
 
@@ -5274,7 +5276,7 @@ class QuantizedDepthwiseConv2DWithBias(
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBias[Out_type_Quantized2]:
-        """Adds a `QuantizedDepthwiseConv2DWithBias` op.
+        """Builds the op `QuantizedDepthwiseConv2DWithBias`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -5285,9 +5287,9 @@ class QuantizedDepthwiseConv2DWithBias(
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5338,7 +5340,7 @@ class QuantizedDepthwiseConv2DWithBias(
 class QuantizedDepthwiseConv2DWithBiasAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedDepthwiseConv2DWithBiasAndRelu` op."""
+    """The op `QuantizedDepthwiseConv2DWithBiasAndRelu`."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBiasAndRelu"
 
@@ -5360,7 +5362,7 @@ class QuantizedDepthwiseConv2DWithBiasAndRelu(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBiasAndRelu[Out_type_Quantized2]:
-        """Adds a `QuantizedDepthwiseConv2DWithBiasAndRelu` op.
+        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndRelu`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -5371,10 +5373,10 @@ class QuantizedDepthwiseConv2DWithBiasAndRelu(
             min_filter: A tensor of float32.
             max_filter: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5426,7 +5428,7 @@ class QuantizedDepthwiseConv2DWithBiasAndRelu(
 class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize` op."""
+    """The op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize"
 
@@ -5450,7 +5452,7 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize[Out_type_Quantized]:
-        """Adds a `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize` op.
+        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -5463,10 +5465,10 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             strides: A list of ints.
-            padding: A string.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            dilations: A list of ints.
-            padding_list: A list of ints.
+            padding: A string: "SAME", "VALID".
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            dilations: A list of ints. Default: (1, 1, 1, 1).
+            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5523,7 +5525,7 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
 
 
 class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedMatMulWithBias` op."""
+    """The op `QuantizedMatMulWithBias`."""
 
     OP_NAME = "QuantizedMatMulWithBias"
 
@@ -5544,7 +5546,7 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBias[Toutput_Quantized]:
-        """Adds a `QuantizedMatMulWithBias` op.
+        """Builds the op `QuantizedMatMulWithBias`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -5554,10 +5556,10 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
             max_a: A tensor of float32.
             min_b: A tensor of float32.
             max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5605,7 +5607,7 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
 
 
 class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
-    """The `QuantizedMatMulWithBiasAndDequantize` op."""
+    """The op `QuantizedMatMulWithBiasAndDequantize`."""
 
     __slots__ = ()
     OP_NAME = "QuantizedMatMulWithBiasAndDequantize"
@@ -5629,7 +5631,7 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndDequantize:
-        """Adds a `QuantizedMatMulWithBiasAndDequantize` op.
+        """Builds the op `QuantizedMatMulWithBiasAndDequantize`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -5642,9 +5644,9 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
             Toutput: A dtype: float32.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5686,7 +5688,7 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
 class QuantizedMatMulWithBiasAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedMatMulWithBiasAndRelu` op."""
+    """The op `QuantizedMatMulWithBiasAndRelu`."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndRelu"
 
@@ -5707,7 +5709,7 @@ class QuantizedMatMulWithBiasAndRelu(
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRelu[Toutput_Quantized]:
-        """Adds a `QuantizedMatMulWithBiasAndRelu` op.
+        """Builds the op `QuantizedMatMulWithBiasAndRelu`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -5717,10 +5719,10 @@ class QuantizedMatMulWithBiasAndRelu(
             max_a: A tensor of float32.
             min_b: A tensor of float32.
             max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5771,7 +5773,7 @@ class QuantizedMatMulWithBiasAndRelu(
 class QuantizedMatMulWithBiasAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedMatMulWithBiasAndReluAndRequantize` op."""
+    """The op `QuantizedMatMulWithBiasAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndReluAndRequantize"
 
@@ -5794,7 +5796,7 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndReluAndRequantize[Toutput_Quantized2]:
-        """Adds a `QuantizedMatMulWithBiasAndReluAndRequantize` op.
+        """Builds the op `QuantizedMatMulWithBiasAndReluAndRequantize`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -5806,10 +5808,10 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
             max_b: A tensor of float32.
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5863,7 +5865,7 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
 class QuantizedMatMulWithBiasAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The `QuantizedMatMulWithBiasAndRequantize` op."""
+    """The op `QuantizedMatMulWithBiasAndRequantize`."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndRequantize"
 
@@ -5886,7 +5888,7 @@ class QuantizedMatMulWithBiasAndRequantize(
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRequantize[Toutput_Quantized2]:
-        """Adds a `QuantizedMatMulWithBiasAndRequantize` op.
+        """Builds the op `QuantizedMatMulWithBiasAndRequantize`.
 
         Args:
             a: A tensor of dtype `T1`.
@@ -5898,10 +5900,10 @@ class QuantizedMatMulWithBiasAndRequantize(
             max_b: A tensor of float32.
             min_freezed_output: A tensor of float32.
             max_freezed_output: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            input_quant_mode: A string.
+            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5953,7 +5955,7 @@ class QuantizedMatMulWithBiasAndRequantize(
 
 
 class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedMaxPool` op."""
+    """The op `QuantizedMaxPool`."""
 
     OP_NAME = "QuantizedMaxPool"
 
@@ -5969,7 +5971,7 @@ class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedMaxPool[T_Quantized]:
-        """Adds a `QuantizedMaxPool` op.
+        """Builds the op `QuantizedMaxPool`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -5977,7 +5979,7 @@ class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             max_input: A tensor of float32.
             ksize: A list of ints.
             strides: A list of ints.
-            padding: A string.
+            padding: A string: "SAME", "VALID".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -6018,7 +6020,7 @@ class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedRelu` op."""
+    """The op `QuantizedRelu`."""
 
     OP_NAME = "QuantizedRelu"
 
@@ -6032,13 +6034,13 @@ class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu[Out_type_Quantized]:
-        """Adds a `QuantizedRelu` op.
+        """Builds the op `QuantizedRelu`.
 
         Args:
             features: A tensor of dtype `Tinput`.
             min_features: A tensor of float32.
             max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -6077,7 +6079,7 @@ class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedRelu6` op."""
+    """The op `QuantizedRelu6`."""
 
     OP_NAME = "QuantizedRelu6"
 
@@ -6091,13 +6093,13 @@ class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu6[Out_type_Quantized]:
-        """Adds a `QuantizedRelu6` op.
+        """Builds the op `QuantizedRelu6`.
 
         Args:
             features: A tensor of dtype `Tinput`.
             min_features: A tensor of float32.
             max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -6136,7 +6138,7 @@ class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedReluX` op."""
+    """The op `QuantizedReluX`."""
 
     OP_NAME = "QuantizedReluX"
 
@@ -6151,14 +6153,14 @@ class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedReluX[Out_type_Quantized]:
-        """Adds a `QuantizedReluX` op.
+        """Builds the op `QuantizedReluX`.
 
         Args:
             features: A tensor of dtype `Tinput`.
             max_value: A tensor of float32.
             min_features: A tensor of float32.
             max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
+            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -6198,7 +6200,7 @@ class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class Relu(OperandOp[D]):
-    """The `Relu` op."""
+    """The op `Relu`."""
 
     __slots__ = ()
     OP_NAME = "Relu"
@@ -6207,7 +6209,7 @@ class Relu(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Real14], *, name: str | None = None
     ) -> Relu[T_Real14]:
-        """Adds a `Relu` op.
+        """Builds the op `Relu`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -6235,7 +6237,7 @@ class Relu(OperandOp[D]):
 
 
 class Relu6(OperandOp[D]):
-    """The `Relu6` op."""
+    """The op `Relu6`."""
 
     __slots__ = ()
     OP_NAME = "Relu6"
@@ -6244,7 +6246,7 @@ class Relu6(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Real], *, name: str | None = None
     ) -> Relu6[T_Real]:
-        """Adds a `Relu6` op.
+        """Builds the op `Relu6`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -6272,7 +6274,7 @@ class Relu6(OperandOp[D]):
 
 
 class Relu6Grad(OperandOp[D]):
-    """The `Relu6Grad` op."""
+    """The op `Relu6Grad`."""
 
     __slots__ = ()
     OP_NAME = "Relu6Grad"
@@ -6285,7 +6287,7 @@ class Relu6Grad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Relu6Grad[T_Real]:
-        """Adds a `Relu6Grad` op.
+        """Builds the op `Relu6Grad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -6315,7 +6317,7 @@ class Relu6Grad(OperandOp[D]):
 
 
 class ReluGrad(OperandOp[D]):
-    """The `ReluGrad` op."""
+    """The op `ReluGrad`."""
 
     __slots__ = ()
     OP_NAME = "ReluGrad"
@@ -6328,7 +6330,7 @@ class ReluGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReluGrad[T_Real]:
-        """Adds a `ReluGrad` op.
+        """Builds the op `ReluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -6358,7 +6360,7 @@ class ReluGrad(OperandOp[D]):
 
 
 class Selu(OperandOp[D]):
-    """The `Selu` op."""
+    """The op `Selu`."""
 
     __slots__ = ()
     OP_NAME = "Selu"
@@ -6367,7 +6369,7 @@ class Selu(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Selu[T_Float]:
-        """Adds a `Selu` op.
+        """Builds the op `Selu`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -6394,7 +6396,7 @@ class Selu(OperandOp[D]):
 
 
 class SeluGrad(OperandOp[D]):
-    """The `SeluGrad` op."""
+    """The op `SeluGrad`."""
 
     __slots__ = ()
     OP_NAME = "SeluGrad"
@@ -6407,7 +6409,7 @@ class SeluGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SeluGrad[T_Float]:
-        """Adds a `SeluGrad` op.
+        """Builds the op `SeluGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -6436,7 +6438,7 @@ class SeluGrad(OperandOp[D]):
 
 
 class Softmax(OperandOp[D]):
-    """The `Softmax` op."""
+    """The op `Softmax`."""
 
     __slots__ = ()
     OP_NAME = "Softmax"
@@ -6445,7 +6447,7 @@ class Softmax(OperandOp[D]):
     def create(
         scope: Scope, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> Softmax[T_Float]:
-        """Adds a `Softmax` op.
+        """Builds the op `Softmax`.
 
         Args:
             logits: A tensor of dtype `T`.
@@ -6472,7 +6474,7 @@ class Softmax(OperandOp[D]):
 
 
 class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
-    """The `SoftmaxCrossEntropyWithLogits` op."""
+    """The op `SoftmaxCrossEntropyWithLogits`."""
 
     OP_NAME = "SoftmaxCrossEntropyWithLogits"
 
@@ -6484,7 +6486,7 @@ class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SoftmaxCrossEntropyWithLogits[T_Float]:
-        """Adds a `SoftmaxCrossEntropyWithLogits` op.
+        """Builds the op `SoftmaxCrossEntropyWithLogits`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -6521,7 +6523,7 @@ class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
 
 
 class Softplus(OperandOp[D]):
-    """The `Softplus` op."""
+    """The op `Softplus`."""
 
     __slots__ = ()
     OP_NAME = "Softplus"
@@ -6530,7 +6532,7 @@ class Softplus(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softplus[T_Float]:
-        """Adds a `Softplus` op.
+        """Builds the op `Softplus`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -6557,7 +6559,7 @@ class Softplus(OperandOp[D]):
 
 
 class SoftplusGrad(OperandOp[D]):
-    """The `SoftplusGrad` op."""
+    """The op `SoftplusGrad`."""
 
     __slots__ = ()
     OP_NAME = "SoftplusGrad"
@@ -6570,7 +6572,7 @@ class SoftplusGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SoftplusGrad[T_Float]:
-        """Adds a `SoftplusGrad` op.
+        """Builds the op `SoftplusGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -6599,7 +6601,7 @@ class SoftplusGrad(OperandOp[D]):
 
 
 class Softsign(OperandOp[D]):
-    """The `Softsign` op."""
+    """The op `Softsign`."""
 
     __slots__ = ()
     OP_NAME = "Softsign"
@@ -6608,7 +6610,7 @@ class Softsign(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softsign[T_Float]:
-        """Adds a `Softsign` op.
+        """Builds the op `Softsign`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -6635,7 +6637,7 @@ class Softsign(OperandOp[D]):
 
 
 class SoftsignGrad(OperandOp[D]):
-    """The `SoftsignGrad` op."""
+    """The op `SoftsignGrad`."""
 
     __slots__ = ()
     OP_NAME = "SoftsignGrad"
@@ -6648,7 +6650,7 @@ class SoftsignGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SoftsignGrad[T_Float]:
-        """Adds a `SoftsignGrad` op.
+        """Builds the op `SoftsignGrad`.
 
         Args:
             gradients: A tensor of dtype `T`.
@@ -6677,7 +6679,7 @@ class SoftsignGrad(OperandOp[D]):
 
 
 class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
-    """The `SparseSoftmaxCrossEntropyWithLogits` op."""
+    """The op `SparseSoftmaxCrossEntropyWithLogits`."""
 
     OP_NAME = "SparseSoftmaxCrossEntropyWithLogits"
 
@@ -6689,7 +6691,7 @@ class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseSoftmaxCrossEntropyWithLogits[T_Float]:
-        """Adds a `SparseSoftmaxCrossEntropyWithLogits` op.
+        """Builds the op `SparseSoftmaxCrossEntropyWithLogits`.
 
         Args:
             features: A tensor of dtype `T`.
@@ -6727,7 +6729,7 @@ class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
 
 
 class TopK(TupleOp[Output[D], Output[Int32]]):
-    """The `TopK` op."""
+    """The op `TopK`."""
 
     OP_NAME = "TopK"
 
@@ -6741,14 +6743,14 @@ class TopK(TupleOp[Output[D], Output[Int32]]):
         sorted: bool = True,
         name: str | None = None,
     ) -> TopK[T_Real]:
-        """Adds a `TopK` op.
+        """Builds the op `TopK`.
 
         Removed in GraphDef version 7; use TopKV2.
 
         Args:
             input: A tensor of dtype `T`.
             k: An int, at least 0.
-            sorted: A bool.
+            sorted: A bool. Default: True.
 
         Outputs:
             values: A tensor of dtype `T`.
@@ -6781,7 +6783,7 @@ class TopK(TupleOp[Output[D], Output[Int32]]):
 
 
 class TopKV2(TupleOp[Output[D], Output[D2]]):
-    """The `TopKV2` op."""
+    """The op `TopKV2`."""
 
     OP_NAME = "TopKV2"
 
@@ -6795,13 +6797,13 @@ class TopKV2(TupleOp[Output[D], Output[D2]]):
         index_type: type[Index_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> TopKV2[T_Real, Index_type_Int]:
-        """Adds a `TopKV2` op.
+        """Builds the op `TopKV2`.
 
         Args:
             input: A tensor of dtype `T`.
             k: A tensor of dtype `Tk`.
-            sorted: A bool.
-            index_type: A dtype: int16, int32, int64.
+            sorted: A bool. Default: True.
+            index_type: A dtype: int16, int32, int64. Default: Int32.
 
         Outputs:
             values: A tensor of dtype `T`.

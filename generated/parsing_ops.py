@@ -16,12 +16,14 @@ from opsmith.core.bindings import (
     Int64,
     ListOp,
     NestedTupleOp,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
     ShapeLike,
     String,
+    TensorLike,
     registry_beside,
 )
 
@@ -38,7 +40,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class DecodeCSV(ListOp[Any]):
-    """The `DecodeCSV` op."""
+    """The op `DecodeCSV`."""
 
     OP_NAME = "DecodeCSV"
 
@@ -47,11 +49,12 @@ class DecodeCSV(ListOp[Any]):
         scope: Scope,
         records: OperandLike[String],
         record_defaults: Sequence[
-            OperandLike[Float32]
-            | OperandLike[Float64]
-            | OperandLike[Int32]
-            | OperandLike[String]
-            | OperandLike[Int64]
+            Operand[Float32]
+            | Operand[Float64]
+            | Operand[Int32]
+            | Operand[String]
+            | Operand[Int64]
+            | TensorLike
         ],
         *,
         field_delim: str | _bytes = ",",
@@ -60,15 +63,15 @@ class DecodeCSV(ListOp[Any]):
         select_cols: Sequence[int] = (),
         name: str | None = None,
     ) -> DecodeCSV:
-        """Adds a `DecodeCSV` op.
+        """Builds the op `DecodeCSV`.
 
         Args:
             records: A tensor of string.
             record_defaults: A list of tensors of dtypes `OUT_TYPE`, at least 1.
-            field_delim: A string.
-            use_quote_delim: A bool.
-            na_value: A string.
-            select_cols: A list of ints.
+            field_delim: A string. Default: ",".
+            use_quote_delim: A bool. Default: True.
+            na_value: A string. Default: \"\".
+            select_cols: A list of ints. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `OUT_TYPE`, at least 1.
@@ -97,7 +100,7 @@ class DecodeCSV(ListOp[Any]):
 
 
 class DecodeCompressed(OperandOp[String]):
-    """The `DecodeCompressed` op."""
+    """The op `DecodeCompressed`."""
 
     __slots__ = ()
     OP_NAME = "DecodeCompressed"
@@ -110,11 +113,11 @@ class DecodeCompressed(OperandOp[String]):
         compression_type: str | _bytes = "",
         name: str | None = None,
     ) -> DecodeCompressed:
-        """Adds a `DecodeCompressed` op.
+        """Builds the op `DecodeCompressed`.
 
         Args:
             bytes: A tensor of string.
-            compression_type: A string.
+            compression_type: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -136,7 +139,7 @@ class DecodeCompressed(OperandOp[String]):
 
 
 class DecodeJSONExample(OperandOp[String]):
-    """The `DecodeJSONExample` op."""
+    """The op `DecodeJSONExample`."""
 
     __slots__ = ()
     OP_NAME = "DecodeJSONExample"
@@ -145,7 +148,7 @@ class DecodeJSONExample(OperandOp[String]):
     def create(
         scope: Scope, json_examples: OperandLike[String], *, name: str | None = None
     ) -> DecodeJSONExample:
-        """Adds a `DecodeJSONExample` op.
+        """Builds the op `DecodeJSONExample`.
 
         Args:
             json_examples: A tensor of string.
@@ -169,7 +172,7 @@ class DecodeJSONExample(OperandOp[String]):
 
 
 class DecodePaddedRaw(OperandOp[D]):
-    """The `DecodePaddedRaw` op."""
+    """The op `DecodePaddedRaw`."""
 
     __slots__ = ()
     OP_NAME = "DecodePaddedRaw"
@@ -184,14 +187,14 @@ class DecodePaddedRaw(OperandOp[D]):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodePaddedRaw[Out_type_Real]:
-        """Adds a `DecodePaddedRaw` op.
+        """Builds the op `DecodePaddedRaw`.
 
         Args:
             input_bytes: A tensor of string.
             fixed_length: A tensor of int32.
             out_type: A dtype: bfloat16, float16, float32, float64, int8, int16, int32,
                 int64, uint8, uint16.
-            little_endian: A bool.
+            little_endian: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -215,7 +218,7 @@ class DecodePaddedRaw(OperandOp[D]):
 
 
 class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
-    """The `DecodeProtoV2` op."""
+    """The op `DecodeProtoV2`."""
 
     OP_NAME = "DecodeProtoV2"
 
@@ -232,16 +235,16 @@ class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
         sanitize: bool = False,
         name: str | None = None,
     ) -> DecodeProtoV2:
-        """Adds a `DecodeProtoV2` op.
+        """Builds the op `DecodeProtoV2`.
 
         Args:
             bytes: A tensor of string.
             message_type: A string.
             field_names: A list of strings.
             output_types: A list of dtypes.
-            descriptor_source: A string.
-            message_format: A string.
-            sanitize: A bool.
+            descriptor_source: A string. Default: "local://".
+            message_format: A string. Default: "binary".
+            sanitize: A bool. Default: False.
 
         Outputs:
             sizes: A tensor of int32.
@@ -274,7 +277,7 @@ class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
 
 
 class DecodeRaw(OperandOp[D]):
-    """The `DecodeRaw` op."""
+    """The op `DecodeRaw`."""
 
     __slots__ = ()
     OP_NAME = "DecodeRaw"
@@ -288,13 +291,13 @@ class DecodeRaw(OperandOp[D]):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodeRaw[Out_type_NumberBool]:
-        """Adds a `DecodeRaw` op.
+        """Builds the op `DecodeRaw`.
 
         Args:
             bytes: A tensor of string.
             out_type: A dtype: bfloat16, bool, complex64, complex128, float16, float32,
                 float64, int8, int16, int32, int64, uint8, uint16.
-            little_endian: A bool.
+            little_endian: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -317,7 +320,7 @@ class DecodeRaw(OperandOp[D]):
 
 
 class EncodeProto(OperandOp[String]):
-    """The `EncodeProto` op."""
+    """The op `EncodeProto`."""
 
     __slots__ = ()
     OP_NAME = "EncodeProto"
@@ -326,21 +329,21 @@ class EncodeProto(OperandOp[String]):
     def create(
         scope: Scope,
         sizes: OperandLike[Int32],
-        values: Sequence[OperandLike[Any]],
+        values: Sequence[Operand[Any] | TensorLike],
         field_names: Sequence[str | _bytes],
         message_type: str | _bytes,
         *,
         descriptor_source: str | _bytes = "local://",
         name: str | None = None,
     ) -> EncodeProto:
-        """Adds an `EncodeProto` op.
+        """Builds the op `EncodeProto`.
 
         Args:
             sizes: A tensor of int32.
             values: A list of tensors of dtypes `Tinput_types`, at least 1.
             field_names: A list of strings.
             message_type: A string.
-            descriptor_source: A string.
+            descriptor_source: A string. Default: "local://".
 
         Outputs:
             bytes: A tensor of string.
@@ -375,7 +378,7 @@ class ParseExample(
         tuple[Output[Any], ...],
     ]
 ):
-    """The `ParseExample` op."""
+    """The op `ParseExample`."""
 
     OP_NAME = "ParseExample"
 
@@ -384,17 +387,17 @@ class ParseExample(
         scope: Scope,
         serialized: OperandLike[String],
         names: OperandLike[String],
-        sparse_keys: Sequence[OperandLike[String]],
-        dense_keys: Sequence[OperandLike[String]],
+        sparse_keys: Sequence[Operand[String] | TensorLike],
+        dense_keys: Sequence[Operand[String] | TensorLike],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
         *,
         name: str | None = None,
     ) -> ParseExample:
-        """Adds a `ParseExample` op.
+        """Builds the op `ParseExample`.
 
         Args:
             serialized: A tensor of string.
@@ -460,7 +463,7 @@ class ParseExampleV2(
         tuple[Output[Any], ...],
     ]
 ):
-    """The `ParseExampleV2` op."""
+    """The op `ParseExampleV2`."""
 
     OP_NAME = "ParseExampleV2"
 
@@ -473,7 +476,7 @@ class ParseExampleV2(
         dense_keys: OperandLike[String],
         ragged_keys: OperandLike[String],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         num_sparse: int,
         sparse_types: Sequence[type[Float32 | String | Int64]],
@@ -483,7 +486,7 @@ class ParseExampleV2(
         *,
         name: str | None = None,
     ) -> ParseExampleV2:
-        """Adds a `ParseExampleV2` op.
+        """Builds the op `ParseExampleV2`.
 
         Args:
             serialized: A tensor of string.
@@ -572,7 +575,7 @@ class ParseSequenceExample(
         tuple[Output[Int64], ...],
     ]
 ):
-    """The `ParseSequenceExample` op."""
+    """The op `ParseSequenceExample`."""
 
     OP_NAME = "ParseSequenceExample"
 
@@ -582,7 +585,7 @@ class ParseSequenceExample(
         serialized: OperandLike[String],
         debug_name: OperandLike[String],
         context_dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         feature_list_dense_missing_assumed_empty: Sequence[str | _bytes],
         context_sparse_keys: Sequence[str | _bytes],
@@ -601,7 +604,7 @@ class ParseSequenceExample(
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExample:
-        """Adds a `ParseSequenceExample` op.
+        """Builds the op `ParseSequenceExample`.
 
         Args:
             serialized: A tensor of string.
@@ -612,15 +615,17 @@ class ParseSequenceExample(
             context_dense_keys: A list of strings.
             feature_list_sparse_keys: A list of strings.
             feature_list_dense_keys: A list of strings.
-            Ncontext_sparse: An int, at least 0.
-            Ncontext_dense: An int, at least 0.
-            Nfeature_list_sparse: An int, at least 0.
-            Nfeature_list_dense: An int, at least 0.
-            context_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_types: A list of dtypes: float32, int64, string.
-            context_dense_shapes: A list of shapes.
+            Ncontext_sparse: An int, at least 0. Default: 0.
+            Ncontext_dense: An int, at least 0. Default: 0.
+            Nfeature_list_sparse: An int, at least 0. Default: 0.
+            Nfeature_list_dense: An int, at least 0. Default: 0.
+            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
+            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
+                ().
+            context_dense_shapes: A list of shapes. Default: ().
             feature_list_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_shapes: A list of shapes.
+                Default: ().
+            feature_list_dense_shapes: A list of shapes. Default: ().
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -733,7 +738,7 @@ class ParseSequenceExampleV2(
         tuple[Output[Any], ...],
     ]
 ):
-    """The `ParseSequenceExampleV2` op."""
+    """The op `ParseSequenceExampleV2`."""
 
     OP_NAME = "ParseSequenceExampleV2"
 
@@ -750,7 +755,7 @@ class ParseSequenceExampleV2(
         feature_list_ragged_keys: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[Bool],
         context_dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         *,
         Ncontext_sparse: int = 0,
@@ -767,7 +772,7 @@ class ParseSequenceExampleV2(
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExampleV2:
-        """Adds a `ParseSequenceExampleV2` op.
+        """Builds the op `ParseSequenceExampleV2`.
 
         Args:
             serialized: A tensor of string.
@@ -780,18 +785,23 @@ class ParseSequenceExampleV2(
             feature_list_ragged_keys: A tensor of string.
             feature_list_dense_missing_assumed_empty: A tensor of bool.
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
-            Ncontext_sparse: An int, at least 0.
-            context_sparse_types: A list of dtypes: float32, int64, string.
+            Ncontext_sparse: An int, at least 0. Default: 0.
+            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
             context_ragged_value_types: A list of dtypes: float32, int64, string.
-            context_ragged_split_types: A list of dtypes: int32, int64.
-            context_dense_shapes: A list of shapes.
-            Nfeature_list_sparse: An int, at least 0.
-            Nfeature_list_dense: An int, at least 0.
-            feature_list_dense_types: A list of dtypes: float32, int64, string.
+                Default: ().
+            context_ragged_split_types: A list of dtypes: int32, int64. Default: ().
+            context_dense_shapes: A list of shapes. Default: ().
+            Nfeature_list_sparse: An int, at least 0. Default: 0.
+            Nfeature_list_dense: An int, at least 0. Default: 0.
+            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
+                ().
             feature_list_sparse_types: A list of dtypes: float32, int64, string.
+                Default: ().
             feature_list_ragged_value_types: A list of dtypes: float32, int64, string.
-            feature_list_ragged_split_types: A list of dtypes: int32, int64.
-            feature_list_dense_shapes: A list of shapes.
+                Default: ().
+            feature_list_ragged_split_types: A list of dtypes: int32, int64. Default:
+                ().
+            feature_list_dense_shapes: A list of shapes. Default: ().
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -935,7 +945,7 @@ class ParseSingleExample(
         tuple[Output[Any], ...],
     ]
 ):
-    """The `ParseSingleExample` op."""
+    """The op `ParseSingleExample`."""
 
     OP_NAME = "ParseSingleExample"
 
@@ -944,7 +954,7 @@ class ParseSingleExample(
         scope: Scope,
         serialized: OperandLike[String],
         dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         num_sparse: int,
         sparse_keys: Sequence[str | _bytes],
@@ -954,7 +964,7 @@ class ParseSingleExample(
         *,
         name: str | None = None,
     ) -> ParseSingleExample:
-        """Adds a `ParseSingleExample` op.
+        """Builds the op `ParseSingleExample`.
 
         Args:
             serialized: A tensor of string.
@@ -1022,7 +1032,7 @@ class ParseSingleSequenceExample(
         tuple[Output[Any], ...],
     ]
 ):
-    """The `ParseSingleSequenceExample` op."""
+    """The op `ParseSingleSequenceExample`."""
 
     OP_NAME = "ParseSingleSequenceExample"
 
@@ -1031,12 +1041,12 @@ class ParseSingleSequenceExample(
         scope: Scope,
         serialized: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[String],
-        context_sparse_keys: Sequence[OperandLike[String]],
-        context_dense_keys: Sequence[OperandLike[String]],
-        feature_list_sparse_keys: Sequence[OperandLike[String]],
-        feature_list_dense_keys: Sequence[OperandLike[String]],
+        context_sparse_keys: Sequence[Operand[String] | TensorLike],
+        context_dense_keys: Sequence[Operand[String] | TensorLike],
+        feature_list_sparse_keys: Sequence[Operand[String] | TensorLike],
+        feature_list_dense_keys: Sequence[Operand[String] | TensorLike],
         context_dense_defaults: Sequence[
-            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
+            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
         ],
         debug_name: OperandLike[String],
         *,
@@ -1047,7 +1057,7 @@ class ParseSingleSequenceExample(
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSingleSequenceExample:
-        """Adds a `ParseSingleSequenceExample` op.
+        """Builds the op `ParseSingleSequenceExample`.
 
         Args:
             serialized: A tensor of string.
@@ -1059,11 +1069,13 @@ class ParseSingleSequenceExample(
             feature_list_dense_keys: A list of `Nfeature_list_dense` tensors of string.
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
             debug_name: A tensor of string.
-            context_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_types: A list of dtypes: float32, int64, string.
-            context_dense_shapes: A list of shapes.
+            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
+            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
+                ().
+            context_dense_shapes: A list of shapes. Default: ().
             feature_list_sparse_types: A list of dtypes: float32, int64, string.
-            feature_list_dense_shapes: A list of shapes.
+                Default: ().
+            feature_list_dense_shapes: A list of shapes. Default: ().
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -1147,7 +1159,7 @@ class ParseSingleSequenceExample(
 
 
 class ParseTensor(OperandOp[D]):
-    """The `ParseTensor` op."""
+    """The op `ParseTensor`."""
 
     __slots__ = ()
     OP_NAME = "ParseTensor"
@@ -1160,7 +1172,7 @@ class ParseTensor(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ParseTensor[Out_type_Any]:
-        """Adds a `ParseTensor` op.
+        """Builds the op `ParseTensor`.
 
         Args:
             serialized: A tensor of string.
@@ -1186,7 +1198,7 @@ class ParseTensor(OperandOp[D]):
 
 
 class SerializeTensor(OperandOp[String]):
-    """The `SerializeTensor` op."""
+    """The op `SerializeTensor`."""
 
     __slots__ = ()
     OP_NAME = "SerializeTensor"
@@ -1195,7 +1207,7 @@ class SerializeTensor(OperandOp[String]):
     def create(
         scope: Scope, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> SerializeTensor:
-        """Adds a `SerializeTensor` op.
+        """Builds the op `SerializeTensor`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -1222,7 +1234,7 @@ class SerializeTensor(OperandOp[String]):
 
 
 class StringToNumber(OperandOp[D]):
-    """The `StringToNumber` op."""
+    """The op `StringToNumber`."""
 
     __slots__ = ()
     OP_NAME = "StringToNumber"
@@ -1235,11 +1247,12 @@ class StringToNumber(OperandOp[D]):
         out_type: type[Out_type_Real2 | Float32] = Float32,
         name: str | None = None,
     ) -> StringToNumber[Out_type_Real2]:
-        """Adds a `StringToNumber` op.
+        """Builds the op `StringToNumber`.
 
         Args:
             string_tensor: A tensor of string.
-            out_type: A dtype: float32, float64, int32, int64, uint32, uint64.
+            out_type: A dtype: float32, float64, int32, int64, uint32, uint64. Default:
+                Float32.
 
         Outputs:
             output: A tensor of dtype `out_type`.

@@ -11,12 +11,14 @@ from opsmith.core.bindings import (
     Int32,
     Int64,
     NoOutputOp,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
     QInt8,
     QInt32,
     Scope,
+    TensorLike,
     TupleOp,
     UInt64,
     registry_beside,
@@ -38,7 +40,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CalibrationStatisticsSaver(NoOutputOp):
-    """The `CalibrationStatisticsSaver` op."""
+    """The op `CalibrationStatisticsSaver`."""
 
     __slots__ = ()
     OP_NAME = "CalibrationStatisticsSaver"
@@ -46,14 +48,14 @@ class CalibrationStatisticsSaver(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         ids: Sequence[str | bytes],
         calibration_methods: Sequence[int],
         output_file_path: str | bytes,
         *,
         name: str | None = None,
     ) -> CalibrationStatisticsSaver:
-        """Adds a stateful `CalibrationStatisticsSaver` op.
+        """Builds the stateful op `CalibrationStatisticsSaver`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -82,7 +84,7 @@ class CalibrationStatisticsSaver(NoOutputOp):
 class CustomAggregator(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Int64]]
 ):
-    """The `CustomAggregator` op."""
+    """The op `CustomAggregator`."""
 
     OP_NAME = "CustomAggregator"
 
@@ -98,15 +100,15 @@ class CustomAggregator(
         max_percentile: float = 0.0,
         name: str | None = None,
     ) -> CustomAggregator:
-        """Adds a `CustomAggregator` op.
+        """Builds the op `CustomAggregator`.
 
         Args:
             input: A tensor of float32.
             id: A string.
-            calibration_method: An int.
-            num_bins: An int.
-            min_percentile: A float.
-            max_percentile: A float.
+            calibration_method: An int. Default: 0.
+            num_bins: An int. Default: 0.
+            min_percentile: A float. Default: 0.0.
+            max_percentile: A float. Default: 0.0.
 
         Outputs:
             output: A tensor of float32.
@@ -150,21 +152,21 @@ class CustomAggregator(
 
 
 class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The `QuantizedConcatV2` op."""
+    """The op `QuantizedConcatV2`."""
 
     OP_NAME = "QuantizedConcatV2"
 
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         axis: OperandLike[Tidx_Int],
-        input_mins: Sequence[OperandLike[Float32]],
-        input_maxes: Sequence[OperandLike[Float32]],
+        input_mins: Sequence[Operand[Float32] | TensorLike],
+        input_maxes: Sequence[Operand[Float32] | TensorLike],
         *,
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:
-        """Adds a `QuantizedConcatV2` op.
+        """Builds the op `QuantizedConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -210,7 +212,7 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class StochasticCastToInt(OperandOp[D]):
-    """The `StochasticCastToInt` op."""
+    """The op `StochasticCastToInt`."""
 
     __slots__ = ()
     OP_NAME = "StochasticCastToInt"
@@ -226,7 +228,7 @@ class StochasticCastToInt(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StochasticCastToInt[Tout_Int]:
-        """Adds a `StochasticCastToInt` op.
+        """Builds the op `StochasticCastToInt`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -261,7 +263,7 @@ class StochasticCastToInt(OperandOp[D]):
 
 
 class UniformDequantize(OperandOp[Float32]):
-    """The `UniformDequantize` op."""
+    """The op `UniformDequantize`."""
 
     __slots__ = ()
     OP_NAME = "UniformDequantize"
@@ -279,7 +281,7 @@ class UniformDequantize(OperandOp[Float32]):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformDequantize:
-        """Adds a `UniformDequantize` op.
+        """Builds the op `UniformDequantize`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -288,7 +290,7 @@ class UniformDequantize(OperandOp[Float32]):
             Tout: A dtype: float32.
             quantization_min_val: An int.
             quantization_max_val: An int.
-            quantization_axis: An int.
+            quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -318,7 +320,7 @@ class UniformDequantize(OperandOp[Float32]):
 
 
 class UniformQuantize(OperandOp[D]):
-    """The `UniformQuantize` op."""
+    """The op `UniformQuantize`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantize"
@@ -336,7 +338,7 @@ class UniformQuantize(OperandOp[D]):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantize[Tout_Quantized]:
-        """Adds a `UniformQuantize` op.
+        """Builds the op `UniformQuantize`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -345,7 +347,7 @@ class UniformQuantize(OperandOp[D]):
             Tout: A dtype: qint8, qint32, quint8.
             quantization_min_val: An int.
             quantization_max_val: An int.
-            quantization_axis: An int.
+            quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -375,7 +377,7 @@ class UniformQuantize(OperandOp[D]):
 
 
 class UniformQuantizedAdd(OperandOp[QInt32]):
-    """The `UniformQuantizedAdd` op."""
+    """The op `UniformQuantizedAdd`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedAdd"
@@ -403,7 +405,7 @@ class UniformQuantizedAdd(OperandOp[QInt32]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedAdd:
-        """Adds a `UniformQuantizedAdd` op.
+        """Builds the op `UniformQuantizedAdd`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -420,9 +422,9 @@ class UniformQuantizedAdd(OperandOp[QInt32]):
             rhs_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            lhs_quantization_axis: An int.
-            rhs_quantization_axis: An int.
-            output_quantization_axis: An int.
+            lhs_quantization_axis: An int. Default: -1.
+            rhs_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -462,7 +464,7 @@ class UniformQuantizedAdd(OperandOp[QInt32]):
 
 
 class UniformQuantizedClipByValue(OperandOp[QInt32]):
-    """The `UniformQuantizedClipByValue` op."""
+    """The op `UniformQuantizedClipByValue`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedClipByValue"
@@ -481,7 +483,7 @@ class UniformQuantizedClipByValue(OperandOp[QInt32]):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedClipByValue:
-        """Adds a `UniformQuantizedClipByValue` op.
+        """Builds the op `UniformQuantizedClipByValue`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -491,7 +493,7 @@ class UniformQuantizedClipByValue(OperandOp[QInt32]):
             zero_points: A tensor of int32.
             quantization_min_val: An int.
             quantization_max_val: An int.
-            quantization_axis: An int.
+            quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -524,7 +526,7 @@ class UniformQuantizedClipByValue(OperandOp[QInt32]):
 
 
 class UniformQuantizedConvolution(OperandOp[QInt32]):
-    """The `UniformQuantizedConvolution` op."""
+    """The op `UniformQuantizedConvolution`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedConvolution"
@@ -561,7 +563,7 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolution:
-        """Adds a `UniformQuantizedConvolution` op.
+        """Builds the op `UniformQuantizedConvolution`.
 
         Args:
             lhs: A tensor of dtype `Tin`.
@@ -580,16 +582,16 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
             rhs_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            window_strides: A list of ints.
-            explicit_padding: A list of ints.
-            lhs_dilation: A list of ints.
-            rhs_dilation: A list of ints.
-            batch_group_count: An int.
-            feature_group_count: An int.
-            dimension_numbers: A string.
-            lhs_quantization_axis: An int.
-            rhs_quantization_axis: An int.
-            output_quantization_axis: An int.
+            window_strides: A list of ints. Default: ().
+            explicit_padding: A list of ints. Default: ().
+            lhs_dilation: A list of ints. Default: ().
+            rhs_dilation: A list of ints. Default: ().
+            batch_group_count: An int. Default: 1.
+            feature_group_count: An int. Default: 1.
+            dimension_numbers: A string. Default: \"\".
+            lhs_quantization_axis: An int. Default: -1.
+            rhs_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -640,7 +642,7 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
 
 
 class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
-    """The `UniformQuantizedConvolutionHybrid` op."""
+    """The op `UniformQuantizedConvolutionHybrid`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedConvolutionHybrid"
@@ -667,7 +669,7 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolutionHybrid:
-        """Adds a `UniformQuantizedConvolutionHybrid` op.
+        """Builds the op `UniformQuantizedConvolutionHybrid`.
 
         Args:
             lhs: A tensor of dtype `Tlhs`.
@@ -678,14 +680,14 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
             padding: A string.
             rhs_quantization_min_val: An int.
             rhs_quantization_max_val: An int.
-            window_strides: A list of ints.
-            explicit_padding: A list of ints.
-            lhs_dilation: A list of ints.
-            rhs_dilation: A list of ints.
-            batch_group_count: An int.
-            feature_group_count: An int.
-            dimension_numbers: A string.
-            rhs_quantization_axis: An int.
+            window_strides: A list of ints. Default: ().
+            explicit_padding: A list of ints. Default: ().
+            lhs_dilation: A list of ints. Default: ().
+            rhs_dilation: A list of ints. Default: ().
+            batch_group_count: An int. Default: 1.
+            feature_group_count: An int. Default: 1.
+            dimension_numbers: A string. Default: \"\".
+            rhs_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -727,7 +729,7 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
 
 
 class UniformQuantizedDot(OperandOp[QInt32]):
-    """The `UniformQuantizedDot` op."""
+    """The op `UniformQuantizedDot`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedDot"
@@ -756,7 +758,7 @@ class UniformQuantizedDot(OperandOp[QInt32]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDot:
-        """Adds a `UniformQuantizedDot` op.
+        """Builds the op `UniformQuantizedDot`.
 
         Args:
             lhs: A tensor of dtype `Tin`.
@@ -774,9 +776,9 @@ class UniformQuantizedDot(OperandOp[QInt32]):
             rhs_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            lhs_quantization_axis: An int.
-            rhs_quantization_axis: An int.
-            output_quantization_axis: An int.
+            lhs_quantization_axis: An int. Default: -1.
+            rhs_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -817,7 +819,7 @@ class UniformQuantizedDot(OperandOp[QInt32]):
 
 
 class UniformQuantizedDotHybrid(OperandOp[Float32]):
-    """The `UniformQuantizedDotHybrid` op."""
+    """The op `UniformQuantizedDotHybrid`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedDotHybrid"
@@ -836,7 +838,7 @@ class UniformQuantizedDotHybrid(OperandOp[Float32]):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDotHybrid:
-        """Adds a `UniformQuantizedDotHybrid` op.
+        """Builds the op `UniformQuantizedDotHybrid`.
 
         Args:
             lhs: A tensor of dtype `Tlhs`.
@@ -846,7 +848,7 @@ class UniformQuantizedDotHybrid(OperandOp[Float32]):
             Tout: A dtype: float32.
             rhs_quantization_min_val: An int.
             rhs_quantization_max_val: An int.
-            rhs_quantization_axis: An int.
+            rhs_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -880,7 +882,7 @@ class UniformQuantizedDotHybrid(OperandOp[Float32]):
 
 
 class UniformRequantize(OperandOp[D]):
-    """The `UniformRequantize` op."""
+    """The op `UniformRequantize`."""
 
     __slots__ = ()
     OP_NAME = "UniformRequantize"
@@ -903,7 +905,7 @@ class UniformRequantize(OperandOp[D]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformRequantize[Tout_Quantized2]:
-        """Adds a `UniformRequantize` op.
+        """Builds the op `UniformRequantize`.
 
         Args:
             input: A tensor of dtype `Tin`.
@@ -916,8 +918,8 @@ class UniformRequantize(OperandOp[D]):
             input_quantization_max_val: An int.
             output_quantization_min_val: An int.
             output_quantization_max_val: An int.
-            input_quantization_axis: An int.
-            output_quantization_axis: An int.
+            input_quantization_axis: An int. Default: -1.
+            output_quantization_axis: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `Tout`.

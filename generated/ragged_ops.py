@@ -16,6 +16,7 @@ from opsmith.core.bindings import (
     Output,
     Scope,
     String,
+    TensorLike,
     TupleOp,
     Variant,
     registry_beside,
@@ -40,19 +41,19 @@ REGISTRY = registry_beside(__file__)
 
 
 class RaggedCross(TupleOp[Output[D], Output[D2]]):
-    """The `RaggedCross` op."""
+    """The op `RaggedCross`."""
 
     OP_NAME = "RaggedCross"
 
     @staticmethod
     def create(
         scope: Scope,
-        ragged_values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        ragged_row_splits: Sequence[OperandLike[Int32] | OperandLike[Int64]],
-        sparse_indices: Sequence[OperandLike[Int64]],
-        sparse_values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        sparse_shape: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        ragged_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        ragged_row_splits: Sequence[Operand[Int32] | Operand[Int64] | TensorLike],
+        sparse_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        sparse_shape: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         input_order: str | bytes,
         hashed_output: bool,
         num_buckets: int,
@@ -62,7 +63,7 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> RaggedCross[Out_values_type_StringInt, Out_row_splits_type_Int]:
-        """Adds a `RaggedCross` op.
+        """Builds the op `RaggedCross`.
 
         Args:
             ragged_values: A list of tensors of dtypes `ragged_values_types`.
@@ -122,7 +123,7 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
 class RaggedFillEmptyRows(
     TupleOp[Output[Int64], Output[D], Output[Bool], Output[Int64]]
 ):
-    """The `RaggedFillEmptyRows` op."""
+    """The op `RaggedFillEmptyRows`."""
 
     OP_NAME = "RaggedFillEmptyRows"
 
@@ -136,7 +137,7 @@ class RaggedFillEmptyRows(
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRows[T_Any]:
-        """Adds a `RaggedFillEmptyRows` op.
+        """Builds the op `RaggedFillEmptyRows`.
 
         Args:
             value_rowids: A tensor of int64.
@@ -187,7 +188,7 @@ class RaggedFillEmptyRows(
 
 
 class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
-    """The `RaggedFillEmptyRowsGrad` op."""
+    """The op `RaggedFillEmptyRowsGrad`."""
 
     OP_NAME = "RaggedFillEmptyRowsGrad"
 
@@ -199,7 +200,7 @@ class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRowsGrad[T_Any]:
-        """Adds a `RaggedFillEmptyRowsGrad` op.
+        """Builds the op `RaggedFillEmptyRowsGrad`.
 
         Args:
             reverse_index_map: A tensor of int64.
@@ -234,21 +235,21 @@ class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
 
 
 class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
-    """The `RaggedGather` op."""
+    """The op `RaggedGather`."""
 
     OP_NAME = "RaggedGather"
 
     @staticmethod
     def create(
         scope: Scope,
-        params_nested_splits: Sequence[OperandLike[Tsplits_Int]],
+        params_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
         params_dense_values: OperandLike[Tvalues_Any],
         indices: OperandLike[Tindices_Int],
         OUTPUT_RAGGED_RANK: int,
         *,
         name: str | None = None,
     ) -> RaggedGather[Tsplits_Int, Tvalues_Any]:
-        """Adds a `RaggedGather` op.
+        """Builds the op `RaggedGather`.
 
         Args:
             params_nested_splits: A list of `PARAMS_RAGGED_RANK` tensors of dtype
@@ -291,7 +292,7 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
 
 
 class RaggedRange(TupleOp[Output[D], Output[D2]]):
-    """The `RaggedRange` op."""
+    """The op `RaggedRange`."""
 
     OP_NAME = "RaggedRange"
 
@@ -305,13 +306,13 @@ class RaggedRange(TupleOp[Output[D], Output[D2]]):
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedRange[Tsplits_Int2, T_Real17]:
-        """Adds a `RaggedRange` op.
+        """Builds the op `RaggedRange`.
 
         Args:
             starts: A tensor of dtype `T`.
             limits: A tensor of dtype `T`.
             deltas: A tensor of dtype `T`.
-            Tsplits: A dtype: int32, int64.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             rt_nested_splits: A tensor of dtype `Tsplits`.
@@ -344,7 +345,7 @@ class RaggedRange(TupleOp[Output[D], Output[D2]]):
 
 
 class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
-    """The `RaggedTensorFromVariant` op."""
+    """The op `RaggedTensorFromVariant`."""
 
     OP_NAME = "RaggedTensorFromVariant"
 
@@ -359,14 +360,14 @@ class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedTensorFromVariant[Tsplits_Int2, Tvalues_Any]:
-        """Adds a `RaggedTensorFromVariant` op.
+        """Builds the op `RaggedTensorFromVariant`.
 
         Args:
             encoded_ragged: A tensor of variant.
             input_ragged_rank: An int, at least -1.
             output_ragged_rank: An int, at least 0.
             Tvalues: A dtype.
-            Tsplits: A dtype: int32, int64.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output_nested_splits: A list of `output_ragged_rank` tensors of dtype
@@ -398,19 +399,19 @@ class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
 
 
 class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `RaggedTensorToSparse` op."""
+    """The op `RaggedTensorToSparse`."""
 
     OP_NAME = "RaggedTensorToSparse"
 
     @staticmethod
     def create(
         scope: Scope,
-        rt_nested_splits: Sequence[OperandLike[Tsplits_Int]],
+        rt_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
         rt_dense_values: OperandLike[T_Any],
         *,
         name: str | None = None,
     ) -> RaggedTensorToSparse[T_Any]:
-        """Adds a `RaggedTensorToSparse` op.
+        """Builds the op `RaggedTensorToSparse`.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`, at
@@ -453,7 +454,7 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class RaggedTensorToTensor(OperandOp[D]):
-    """The `RaggedTensorToTensor` op."""
+    """The op `RaggedTensorToTensor`."""
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToTensor"
@@ -464,12 +465,12 @@ class RaggedTensorToTensor(OperandOp[D]):
         shape: OperandLike[Tshape_Int],
         values: OperandLike[T_Any],
         default_value: OperandLike[T_Any],
-        row_partition_tensors: Sequence[OperandLike[Tindex_Int]],
+        row_partition_tensors: Sequence[Operand[Tindex_Int] | TensorLike],
         row_partition_types: Sequence[str | bytes],
         *,
         name: str | None = None,
     ) -> RaggedTensorToTensor[T_Any]:
-        """Adds a `RaggedTensorToTensor` op.
+        """Builds the op `RaggedTensorToTensor`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
@@ -507,7 +508,7 @@ class RaggedTensorToTensor(OperandOp[D]):
 
 
 class RaggedTensorToVariant(OperandOp[Variant]):
-    """The `RaggedTensorToVariant` op."""
+    """The op `RaggedTensorToVariant`."""
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToVariant"
@@ -515,13 +516,13 @@ class RaggedTensorToVariant(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        rt_nested_splits: Sequence[OperandLike[Tsplits_Int]],
+        rt_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
         rt_dense_values: OperandLike[Tvalues_Any],
         batched_input: bool,
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariant:
-        """Adds a `RaggedTensorToVariant` op.
+        """Builds the op `RaggedTensorToVariant`.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`.
@@ -553,7 +554,7 @@ class RaggedTensorToVariant(OperandOp[Variant]):
 
 
 class RaggedTensorToVariantGradient(OperandOp[D]):
-    """The `RaggedTensorToVariantGradient` op."""
+    """The op `RaggedTensorToVariantGradient`."""
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToVariantGradient"
@@ -568,7 +569,7 @@ class RaggedTensorToVariantGradient(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariantGradient[Tvalues_Any]:
-        """Adds a `RaggedTensorToVariantGradient` op.
+        """Builds the op `RaggedTensorToVariantGradient`.
 
         Args:
             encoded_ragged_grad: A tensor of variant.

@@ -34,7 +34,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Multinomial(OperandOp[D]):
-    """The `Multinomial` op."""
+    """The op `Multinomial`."""
 
     __slots__ = ()
     OP_NAME = "Multinomial"
@@ -50,14 +50,14 @@ class Multinomial(OperandOp[D]):
         output_dtype: type[Output_dtype_Int | Int64] = Int64,
         name: str | None = None,
     ) -> Multinomial[Output_dtype_Int]:
-        """Adds a stateful `Multinomial` op.
+        """Builds the stateful op `Multinomial`.
 
         Args:
             logits: A tensor of dtype `T`.
             num_samples: A tensor of int32.
-            seed: An int.
-            seed2: An int.
-            output_dtype: A dtype: int32, int64.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            output_dtype: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -86,7 +86,7 @@ class Multinomial(OperandOp[D]):
 
 
 class ParameterizedTruncatedNormal(OperandOp[D]):
-    """The `ParameterizedTruncatedNormal` op."""
+    """The op `ParameterizedTruncatedNormal`."""
 
     __slots__ = ()
     OP_NAME = "ParameterizedTruncatedNormal"
@@ -104,7 +104,7 @@ class ParameterizedTruncatedNormal(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> ParameterizedTruncatedNormal[Dtype_Float2]:
-        """Adds a stateful `ParameterizedTruncatedNormal` op.
+        """Builds the stateful op `ParameterizedTruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -112,8 +112,8 @@ class ParameterizedTruncatedNormal(OperandOp[D]):
             stdevs: A tensor of dtype `dtype`.
             minvals: A tensor of dtype `dtype`.
             maxvals: A tensor of dtype `dtype`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -146,7 +146,7 @@ class ParameterizedTruncatedNormal(OperandOp[D]):
 
 
 class RandomGamma(OperandOp[D]):
-    """The `RandomGamma` op."""
+    """The op `RandomGamma`."""
 
     __slots__ = ()
     OP_NAME = "RandomGamma"
@@ -161,13 +161,13 @@ class RandomGamma(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomGamma[T_Float5]:
-        """Adds a stateful `RandomGamma` op.
+        """Builds the stateful op `RandomGamma`.
 
         Args:
             shape: A tensor of dtype `S`.
             alpha: A tensor of dtype `T`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -195,7 +195,7 @@ class RandomGamma(OperandOp[D]):
 
 
 class RandomGammaGrad(OperandOp[D]):
-    """The `RandomGammaGrad` op."""
+    """The op `RandomGammaGrad`."""
 
     __slots__ = ()
     OP_NAME = "RandomGammaGrad"
@@ -208,7 +208,7 @@ class RandomGammaGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RandomGammaGrad[T_Float2]:
-        """Adds a `RandomGammaGrad` op.
+        """Builds the op `RandomGammaGrad`.
 
         Args:
             alpha: A tensor of dtype `T`.
@@ -237,7 +237,7 @@ class RandomGammaGrad(OperandOp[D]):
 
 
 class RandomPoisson(OperandOp[D]):
-    """The `RandomPoisson` op."""
+    """The op `RandomPoisson`."""
 
     __slots__ = ()
     OP_NAME = "RandomPoisson"
@@ -253,15 +253,15 @@ class RandomPoisson(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomPoisson[Dtype_Float3]:
-        """Adds a stateful `RandomPoisson` op.
+        """Builds the stateful op `RandomPoisson`.
 
         Removed in GraphDef version 25; use RandomPoissonV2.
 
         Args:
             shape: A tensor of dtype `S`.
             rate: A tensor of dtype `dtype`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -289,7 +289,7 @@ class RandomPoisson(OperandOp[D]):
 
 
 class RandomPoissonV2(OperandOp[D]):
-    """The `RandomPoissonV2` op."""
+    """The op `RandomPoissonV2`."""
 
     __slots__ = ()
     OP_NAME = "RandomPoissonV2"
@@ -305,14 +305,14 @@ class RandomPoissonV2(OperandOp[D]):
         dtype: type[Dtype_Real | Int64] = Int64,
         name: str | None = None,
     ) -> RandomPoissonV2[Dtype_Real]:
-        """Adds a stateful `RandomPoissonV2` op.
+        """Builds the stateful op `RandomPoissonV2`.
 
         Args:
             shape: A tensor of dtype `S`.
             rate: A tensor of dtype `R`.
-            seed: An int.
-            seed2: An int.
-            dtype: A dtype: float16, float32, float64, int32, int64.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -342,7 +342,7 @@ class RandomPoissonV2(OperandOp[D]):
 
 
 class RandomShuffle(OperandOp[D]):
-    """The `RandomShuffle` op."""
+    """The op `RandomShuffle`."""
 
     __slots__ = ()
     OP_NAME = "RandomShuffle"
@@ -356,12 +356,12 @@ class RandomShuffle(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomShuffle[T_Any]:
-        """Adds a stateful `RandomShuffle` op.
+        """Builds the stateful op `RandomShuffle`.
 
         Args:
             value: A tensor of dtype `T`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -387,7 +387,7 @@ class RandomShuffle(OperandOp[D]):
 
 
 class RandomStandardNormal(OperandOp[D]):
-    """The `RandomStandardNormal` op."""
+    """The op `RandomStandardNormal`."""
 
     __slots__ = ()
     OP_NAME = "RandomStandardNormal"
@@ -402,13 +402,13 @@ class RandomStandardNormal(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomStandardNormal[Dtype_Float2]:
-        """Adds a stateful `RandomStandardNormal` op.
+        """Builds the stateful op `RandomStandardNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -435,7 +435,7 @@ class RandomStandardNormal(OperandOp[D]):
 
 
 class RandomUniform(OperandOp[D]):
-    """The `RandomUniform` op."""
+    """The op `RandomUniform`."""
 
     __slots__ = ()
     OP_NAME = "RandomUniform"
@@ -450,13 +450,13 @@ class RandomUniform(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniform[Dtype_Float2]:
-        """Adds a stateful `RandomUniform` op.
+        """Builds the stateful op `RandomUniform`.
 
         Args:
             shape: A tensor of dtype `T`.
             dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -483,7 +483,7 @@ class RandomUniform(OperandOp[D]):
 
 
 class RandomUniformInt(OperandOp[D]):
-    """The `RandomUniformInt` op."""
+    """The op `RandomUniformInt`."""
 
     __slots__ = ()
     OP_NAME = "RandomUniformInt"
@@ -499,14 +499,14 @@ class RandomUniformInt(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniformInt[Tout_Int2]:
-        """Adds a stateful `RandomUniformInt` op.
+        """Builds the stateful op `RandomUniformInt`.
 
         Args:
             shape: A tensor of dtype `T`.
             minval: A tensor of dtype `Tout`.
             maxval: A tensor of dtype `Tout`.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -535,7 +535,7 @@ class RandomUniformInt(OperandOp[D]):
 
 
 class TruncatedNormal(OperandOp[D]):
-    """The `TruncatedNormal` op."""
+    """The op `TruncatedNormal`."""
 
     __slots__ = ()
     OP_NAME = "TruncatedNormal"
@@ -550,13 +550,13 @@ class TruncatedNormal(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> TruncatedNormal[Dtype_Float2]:
-        """Adds a stateful `TruncatedNormal` op.
+        """Builds the stateful op `TruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int.
-            seed2: An int.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `dtype`.

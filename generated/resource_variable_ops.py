@@ -27,7 +27,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AssignAddVariableOp(NoOutputOp):
-    """The `AssignAddVariableOp` op."""
+    """The op `AssignAddVariableOp`."""
 
     __slots__ = ()
     OP_NAME = "AssignAddVariableOp"
@@ -40,7 +40,7 @@ class AssignAddVariableOp(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AssignAddVariableOp:
-        """Adds a stateful `AssignAddVariableOp` op.
+        """Builds the stateful op `AssignAddVariableOp`.
 
         Args:
             resource: A tensor of resource.
@@ -61,7 +61,7 @@ class AssignAddVariableOp(NoOutputOp):
 
 
 class AssignSubVariableOp(NoOutputOp):
-    """The `AssignSubVariableOp` op."""
+    """The op `AssignSubVariableOp`."""
 
     __slots__ = ()
     OP_NAME = "AssignSubVariableOp"
@@ -74,7 +74,7 @@ class AssignSubVariableOp(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AssignSubVariableOp:
-        """Adds a stateful `AssignSubVariableOp` op.
+        """Builds the stateful op `AssignSubVariableOp`.
 
         Args:
             resource: A tensor of resource.
@@ -95,7 +95,7 @@ class AssignSubVariableOp(NoOutputOp):
 
 
 class AssignVariableOp(NoOutputOp):
-    """The `AssignVariableOp` op."""
+    """The op `AssignVariableOp`."""
 
     __slots__ = ()
     OP_NAME = "AssignVariableOp"
@@ -109,12 +109,12 @@ class AssignVariableOp(NoOutputOp):
         validate_shape: bool = False,
         name: str | None = None,
     ) -> AssignVariableOp:
-        """Adds a stateful `AssignVariableOp` op.
+        """Builds the stateful op `AssignVariableOp`.
 
         Args:
             resource: A tensor of resource.
             value: A tensor of dtype `dtype`.
-            validate_shape: A bool.
+            validate_shape: A bool. Default: False.
 
         Dtypes:
             dtype: any.
@@ -132,7 +132,7 @@ class AssignVariableOp(NoOutputOp):
 
 
 class ConsumeMutexLock(NoOutputOp):
-    """The `ConsumeMutexLock` op."""
+    """The op `ConsumeMutexLock`."""
 
     __slots__ = ()
     OP_NAME = "ConsumeMutexLock"
@@ -141,7 +141,7 @@ class ConsumeMutexLock(NoOutputOp):
     def create(
         scope: Scope, mutex_lock: Operand[Variant], *, name: str | None = None
     ) -> ConsumeMutexLock:
-        """Adds a stateful `ConsumeMutexLock` op.
+        """Builds the stateful op `ConsumeMutexLock`.
 
         Args:
             mutex_lock: A tensor of variant.
@@ -157,7 +157,7 @@ class ConsumeMutexLock(NoOutputOp):
 
 
 class DestroyResourceOp(NoOutputOp):
-    """The `DestroyResourceOp` op."""
+    """The op `DestroyResourceOp`."""
 
     __slots__ = ()
     OP_NAME = "DestroyResourceOp"
@@ -170,11 +170,11 @@ class DestroyResourceOp(NoOutputOp):
         ignore_lookup_error: bool = True,
         name: str | None = None,
     ) -> DestroyResourceOp:
-        """Adds a stateful `DestroyResourceOp` op.
+        """Builds the stateful op `DestroyResourceOp`.
 
         Args:
             resource: A tensor of resource.
-            ignore_lookup_error: A bool.
+            ignore_lookup_error: A bool. Default: True.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DestroyResourceOp
         """
@@ -188,7 +188,7 @@ class DestroyResourceOp(NoOutputOp):
 
 
 class DisableCopyOnRead(NoOutputOp):
-    """The `DisableCopyOnRead` op."""
+    """The op `DisableCopyOnRead`."""
 
     __slots__ = ()
     OP_NAME = "DisableCopyOnRead"
@@ -197,7 +197,7 @@ class DisableCopyOnRead(NoOutputOp):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> DisableCopyOnRead:
-        """Adds a stateful `DisableCopyOnRead` op.
+        """Builds the stateful op `DisableCopyOnRead`.
 
         Args:
             resource: A tensor of resource.
@@ -213,7 +213,7 @@ class DisableCopyOnRead(NoOutputOp):
 
 
 class MutexLock(OperandOp[Variant]):
-    """The `MutexLock` op."""
+    """The op `MutexLock`."""
 
     __slots__ = ()
     OP_NAME = "MutexLock"
@@ -222,7 +222,7 @@ class MutexLock(OperandOp[Variant]):
     def create(
         scope: Scope, mutex: Operand[Resource], *, name: str | None = None
     ) -> MutexLock:
-        """Adds a stateful `MutexLock` op.
+        """Builds the stateful op `MutexLock`.
 
         Args:
             mutex: A tensor of resource.
@@ -246,7 +246,7 @@ class MutexLock(OperandOp[Variant]):
 
 
 class MutexV2(OperandOp[Resource]):
-    """The `MutexV2` op."""
+    """The op `MutexV2`."""
 
     __slots__ = ()
     OP_NAME = "MutexV2"
@@ -259,11 +259,11 @@ class MutexV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MutexV2:
-        """Adds a stateful `MutexV2` op.
+        """Builds the stateful op `MutexV2`.
 
         Args:
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             resource: A tensor of resource.
@@ -285,7 +285,7 @@ class MutexV2(OperandOp[Resource]):
 
 
 class ReadVariableOp(OperandOp[D]):
-    """The `ReadVariableOp` op."""
+    """The op `ReadVariableOp`."""
 
     __slots__ = ()
     OP_NAME = "ReadVariableOp"
@@ -298,7 +298,7 @@ class ReadVariableOp(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReadVariableOp[Dtype_Any]:
-        """Adds a stateful `ReadVariableOp` op.
+        """Builds the stateful op `ReadVariableOp`.
 
         Args:
             resource: A tensor of resource.
@@ -324,7 +324,7 @@ class ReadVariableOp(OperandOp[D]):
 
 
 class ResourceGather(OperandOp[D]):
-    """The `ResourceGather` op."""
+    """The op `ResourceGather`."""
 
     __slots__ = ()
     OP_NAME = "ResourceGather"
@@ -340,14 +340,14 @@ class ResourceGather(OperandOp[D]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> ResourceGather[Dtype_Any]:
-        """Adds a stateful `ResourceGather` op.
+        """Builds the stateful op `ResourceGather`.
 
         Args:
             resource: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             dtype: A dtype.
-            batch_dims: An int.
-            validate_indices: A bool.
+            batch_dims: An int. Default: 0.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -375,7 +375,7 @@ class ResourceGather(OperandOp[D]):
 
 
 class ResourceGatherNd(OperandOp[D]):
-    """The `ResourceGatherNd` op."""
+    """The op `ResourceGatherNd`."""
 
     __slots__ = ()
     OP_NAME = "ResourceGatherNd"
@@ -389,7 +389,7 @@ class ResourceGatherNd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ResourceGatherNd[Dtype_Any]:
-        """Adds a stateful `ResourceGatherNd` op.
+        """Builds the stateful op `ResourceGatherNd`.
 
         Args:
             resource: A tensor of resource.
@@ -420,7 +420,7 @@ class ResourceGatherNd(OperandOp[D]):
 
 
 class ResourceScatterAdd(NoOutputOp):
-    """The `ResourceScatterAdd` op."""
+    """The op `ResourceScatterAdd`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterAdd"
@@ -434,7 +434,7 @@ class ResourceScatterAdd(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterAdd:
-        """Adds a stateful `ResourceScatterAdd` op.
+        """Builds the stateful op `ResourceScatterAdd`.
 
         Args:
             resource: A tensor of resource.
@@ -460,7 +460,7 @@ class ResourceScatterAdd(NoOutputOp):
 
 
 class ResourceScatterDiv(NoOutputOp):
-    """The `ResourceScatterDiv` op."""
+    """The op `ResourceScatterDiv`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterDiv"
@@ -474,7 +474,7 @@ class ResourceScatterDiv(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterDiv:
-        """Adds a stateful `ResourceScatterDiv` op.
+        """Builds the stateful op `ResourceScatterDiv`.
 
         Args:
             resource: A tensor of resource.
@@ -500,7 +500,7 @@ class ResourceScatterDiv(NoOutputOp):
 
 
 class ResourceScatterMax(NoOutputOp):
-    """The `ResourceScatterMax` op."""
+    """The op `ResourceScatterMax`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMax"
@@ -514,7 +514,7 @@ class ResourceScatterMax(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterMax:
-        """Adds a stateful `ResourceScatterMax` op.
+        """Builds the stateful op `ResourceScatterMax`.
 
         Args:
             resource: A tensor of resource.
@@ -540,7 +540,7 @@ class ResourceScatterMax(NoOutputOp):
 
 
 class ResourceScatterMin(NoOutputOp):
-    """The `ResourceScatterMin` op."""
+    """The op `ResourceScatterMin`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMin"
@@ -554,7 +554,7 @@ class ResourceScatterMin(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterMin:
-        """Adds a stateful `ResourceScatterMin` op.
+        """Builds the stateful op `ResourceScatterMin`.
 
         Args:
             resource: A tensor of resource.
@@ -580,7 +580,7 @@ class ResourceScatterMin(NoOutputOp):
 
 
 class ResourceScatterMul(NoOutputOp):
-    """The `ResourceScatterMul` op."""
+    """The op `ResourceScatterMul`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMul"
@@ -594,7 +594,7 @@ class ResourceScatterMul(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterMul:
-        """Adds a stateful `ResourceScatterMul` op.
+        """Builds the stateful op `ResourceScatterMul`.
 
         Args:
             resource: A tensor of resource.
@@ -620,7 +620,7 @@ class ResourceScatterMul(NoOutputOp):
 
 
 class ResourceScatterSub(NoOutputOp):
-    """The `ResourceScatterSub` op."""
+    """The op `ResourceScatterSub`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterSub"
@@ -634,7 +634,7 @@ class ResourceScatterSub(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterSub:
-        """Adds a stateful `ResourceScatterSub` op.
+        """Builds the stateful op `ResourceScatterSub`.
 
         Args:
             resource: A tensor of resource.
@@ -660,7 +660,7 @@ class ResourceScatterSub(NoOutputOp):
 
 
 class ResourceScatterUpdate(NoOutputOp):
-    """The `ResourceScatterUpdate` op."""
+    """The op `ResourceScatterUpdate`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterUpdate"
@@ -674,7 +674,7 @@ class ResourceScatterUpdate(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterUpdate:
-        """Adds a stateful `ResourceScatterUpdate` op.
+        """Builds the stateful op `ResourceScatterUpdate`.
 
         Args:
             resource: A tensor of resource.
@@ -698,7 +698,7 @@ class ResourceScatterUpdate(NoOutputOp):
 
 
 class VarHandleOp(OperandOp[Resource]):
-    """The `VarHandleOp` op."""
+    """The op `VarHandleOp`."""
 
     __slots__ = ()
     OP_NAME = "VarHandleOp"
@@ -715,15 +715,15 @@ class VarHandleOp(OperandOp[Resource]):
         allowed_devices: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> VarHandleOp:
-        """Adds a stateful `VarHandleOp` op.
+        """Builds the stateful op `VarHandleOp`.
 
         Args:
             dtype: A dtype.
             shape: A shape.
-            container: A string.
-            shared_name: A string.
-            debug_name: A string.
-            allowed_devices: A list of strings.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
+            debug_name: A string. Default: \"\".
+            allowed_devices: A list of strings. Default: ().
 
         Outputs:
             resource: A tensor of resource.
@@ -749,7 +749,7 @@ class VarHandleOp(OperandOp[Resource]):
 
 
 class VarIsInitializedOp(OperandOp[Bool]):
-    """The `VarIsInitializedOp` op."""
+    """The op `VarIsInitializedOp`."""
 
     __slots__ = ()
     OP_NAME = "VarIsInitializedOp"
@@ -758,7 +758,7 @@ class VarIsInitializedOp(OperandOp[Bool]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> VarIsInitializedOp:
-        """Adds a stateful `VarIsInitializedOp` op.
+        """Builds the stateful op `VarIsInitializedOp`.
 
         Args:
             resource: A tensor of resource.
@@ -782,7 +782,7 @@ class VarIsInitializedOp(OperandOp[Bool]):
 
 
 class VariableShape(OperandOp[D]):
-    """The `VariableShape` op."""
+    """The op `VariableShape`."""
 
     __slots__ = ()
     OP_NAME = "VariableShape"
@@ -795,11 +795,11 @@ class VariableShape(OperandOp[D]):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> VariableShape[Out_type_Int]:
-        """Adds a stateful `VariableShape` op.
+        """Builds the stateful op `VariableShape`.
 
         Args:
             input: A tensor of resource.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.

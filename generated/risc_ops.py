@@ -12,11 +12,13 @@ from opsmith.core.bindings import (
     FunctionRef,
     Int32,
     ListOp,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
     ShapeLike,
+    TensorLike,
     registry_beside,
 )
 
@@ -47,7 +49,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class RiscAbs(OperandOp[D]):
-    """The `RiscAbs` op."""
+    """The op `RiscAbs`."""
 
     __slots__ = ()
     OP_NAME = "RiscAbs"
@@ -56,7 +58,7 @@ class RiscAbs(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscAbs[T_Float]:
-        """Adds a `RiscAbs` op.
+        """Builds the op `RiscAbs`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -83,7 +85,7 @@ class RiscAbs(OperandOp[D]):
 
 
 class RiscAdd(OperandOp[D]):
-    """The `RiscAdd` op."""
+    """The op `RiscAdd`."""
 
     __slots__ = ()
     OP_NAME = "RiscAdd"
@@ -96,7 +98,7 @@ class RiscAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscAdd[T_Float]:
-        """Adds a `RiscAdd` op.
+        """Builds the op `RiscAdd`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -125,7 +127,7 @@ class RiscAdd(OperandOp[D]):
 
 
 class RiscBinaryArithmetic(OperandOp[D]):
-    """The `RiscBinaryArithmetic` op."""
+    """The op `RiscBinaryArithmetic`."""
 
     __slots__ = ()
     OP_NAME = "RiscBinaryArithmetic"
@@ -139,12 +141,12 @@ class RiscBinaryArithmetic(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBinaryArithmetic[T_Float]:
-        """Adds a `RiscBinaryArithmetic` op.
+        """Builds the op `RiscBinaryArithmetic`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            op_type: A string.
+            op_type: A string: "ADD", "SUB", "MUL", "DIV", "REM", "MIN", "POW".
 
         Outputs:
             z: A tensor of dtype `T`.
@@ -170,7 +172,7 @@ class RiscBinaryArithmetic(OperandOp[D]):
 
 
 class RiscBinaryComparison(OperandOp[Bool]):
-    """The `RiscBinaryComparison` op."""
+    """The op `RiscBinaryComparison`."""
 
     __slots__ = ()
     OP_NAME = "RiscBinaryComparison"
@@ -184,12 +186,12 @@ class RiscBinaryComparison(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RiscBinaryComparison:
-        """Adds a `RiscBinaryComparison` op.
+        """Builds the op `RiscBinaryComparison`.
 
         Args:
             x: A tensor of dtype `T`.
             y: A tensor of dtype `T`.
-            op_type: A string.
+            op_type: A string: "EQ", "NE", "GE", "GT", "LE", "LT".
 
         Outputs:
             z: A tensor of bool.
@@ -215,7 +217,7 @@ class RiscBinaryComparison(OperandOp[Bool]):
 
 
 class RiscBitcast(OperandOp[D]):
-    """The `RiscBitcast` op."""
+    """The op `RiscBitcast`."""
 
     __slots__ = ()
     OP_NAME = "RiscBitcast"
@@ -228,7 +230,7 @@ class RiscBitcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBitcast[DstT_Any]:
-        """Adds a `RiscBitcast` op.
+        """Builds the op `RiscBitcast`.
 
         Args:
             x: A tensor of dtype `SrcT`.
@@ -257,7 +259,7 @@ class RiscBitcast(OperandOp[D]):
 
 
 class RiscBroadcast(OperandOp[D]):
-    """The `RiscBroadcast` op."""
+    """The op `RiscBroadcast`."""
 
     __slots__ = ()
     OP_NAME = "RiscBroadcast"
@@ -270,7 +272,7 @@ class RiscBroadcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBroadcast[T_Any]:
-        """Adds a `RiscBroadcast` op.
+        """Builds the op `RiscBroadcast`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -300,7 +302,7 @@ class RiscBroadcast(OperandOp[D]):
 
 
 class RiscCast(OperandOp[D]):
-    """The `RiscCast` op."""
+    """The op `RiscCast`."""
 
     __slots__ = ()
     OP_NAME = "RiscCast"
@@ -313,7 +315,7 @@ class RiscCast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscCast[DstT_Any]:
-        """Adds a `RiscCast` op.
+        """Builds the op `RiscCast`.
 
         Args:
             x: A tensor of dtype `SrcT`.
@@ -342,7 +344,7 @@ class RiscCast(OperandOp[D]):
 
 
 class RiscCeil(OperandOp[D]):
-    """The `RiscCeil` op."""
+    """The op `RiscCeil`."""
 
     __slots__ = ()
     OP_NAME = "RiscCeil"
@@ -351,7 +353,7 @@ class RiscCeil(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCeil[T_Float]:
-        """Adds a `RiscCeil` op.
+        """Builds the op `RiscCeil`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -378,7 +380,7 @@ class RiscCeil(OperandOp[D]):
 
 
 class RiscCholesky(OperandOp[D]):
-    """The `RiscCholesky` op."""
+    """The op `RiscCholesky`."""
 
     __slots__ = ()
     OP_NAME = "RiscCholesky"
@@ -387,7 +389,7 @@ class RiscCholesky(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCholesky[T_Float]:
-        """Adds a `RiscCholesky` op.
+        """Builds the op `RiscCholesky`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -414,7 +416,7 @@ class RiscCholesky(OperandOp[D]):
 
 
 class RiscConcat(OperandOp[D]):
-    """The `RiscConcat` op."""
+    """The op `RiscConcat`."""
 
     __slots__ = ()
     OP_NAME = "RiscConcat"
@@ -422,12 +424,12 @@ class RiscConcat(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[OperandLike[T_Any]],
+        values: Sequence[Operand[T_Any] | TensorLike],
         axis: OperandLike[Tidx_Int],
         *,
         name: str | None = None,
     ) -> RiscConcat[T_Any]:
-        """Adds a `RiscConcat` op.
+        """Builds the op `RiscConcat`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -457,7 +459,7 @@ class RiscConcat(OperandOp[D]):
 
 
 class RiscCondition(OperandOp[D]):
-    """The `RiscCondition` op."""
+    """The op `RiscCondition`."""
 
     __slots__ = ()
     OP_NAME = "RiscCondition"
@@ -474,7 +476,7 @@ class RiscCondition(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscCondition[DstT_Float]:
-        """Adds a `RiscCondition` op.
+        """Builds the op `RiscCondition`.
 
         Args:
             pred: A tensor of bool.
@@ -511,7 +513,7 @@ class RiscCondition(OperandOp[D]):
 
 
 class RiscConv(OperandOp[D]):
-    """The `RiscConv` op."""
+    """The op `RiscConv`."""
 
     __slots__ = ()
     OP_NAME = "RiscConv"
@@ -527,14 +529,14 @@ class RiscConv(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> RiscConv[T_Float]:
-        """Adds a `RiscConv` op.
+        """Builds the op `RiscConv`.
 
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             strides: A list of ints.
-            data_format: A string.
-            dilations: A list of ints.
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
+            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -562,7 +564,7 @@ class RiscConv(OperandOp[D]):
 
 
 class RiscCos(OperandOp[D]):
-    """The `RiscCos` op."""
+    """The op `RiscCos`."""
 
     __slots__ = ()
     OP_NAME = "RiscCos"
@@ -571,7 +573,7 @@ class RiscCos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCos[T_Float]:
-        """Adds a `RiscCos` op.
+        """Builds the op `RiscCos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -598,7 +600,7 @@ class RiscCos(OperandOp[D]):
 
 
 class RiscDiv(OperandOp[D]):
-    """The `RiscDiv` op."""
+    """The op `RiscDiv`."""
 
     __slots__ = ()
     OP_NAME = "RiscDiv"
@@ -611,7 +613,7 @@ class RiscDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscDiv[T_Float]:
-        """Adds a `RiscDiv` op.
+        """Builds the op `RiscDiv`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -640,7 +642,7 @@ class RiscDiv(OperandOp[D]):
 
 
 class RiscDot(OperandOp[D]):
-    """The `RiscDot` op."""
+    """The op `RiscDot`."""
 
     __slots__ = ()
     OP_NAME = "RiscDot"
@@ -655,13 +657,13 @@ class RiscDot(OperandOp[D]):
         transpose_b: bool = False,
         name: str | None = None,
     ) -> RiscDot[T_Float]:
-        """Adds a `RiscDot` op.
+        """Builds the op `RiscDot`.
 
         Args:
             a: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            transpose_a: A bool.
-            transpose_b: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
 
         Outputs:
             product: A tensor of dtype `T`.
@@ -688,7 +690,7 @@ class RiscDot(OperandOp[D]):
 
 
 class RiscExp(OperandOp[D]):
-    """The `RiscExp` op."""
+    """The op `RiscExp`."""
 
     __slots__ = ()
     OP_NAME = "RiscExp"
@@ -697,7 +699,7 @@ class RiscExp(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscExp[T_Float]:
-        """Adds a `RiscExp` op.
+        """Builds the op `RiscExp`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -724,7 +726,7 @@ class RiscExp(OperandOp[D]):
 
 
 class RiscFft(OperandOp[D]):
-    """The `RiscFft` op."""
+    """The op `RiscFft`."""
 
     __slots__ = ()
     OP_NAME = "RiscFft"
@@ -733,7 +735,7 @@ class RiscFft(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> RiscFft[Tcomplex_Complex]:
-        """Adds a `RiscFft` op.
+        """Builds the op `RiscFft`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -760,7 +762,7 @@ class RiscFft(OperandOp[D]):
 
 
 class RiscFloor(OperandOp[D]):
-    """The `RiscFloor` op."""
+    """The op `RiscFloor`."""
 
     __slots__ = ()
     OP_NAME = "RiscFloor"
@@ -769,7 +771,7 @@ class RiscFloor(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscFloor[T_Float]:
-        """Adds a `RiscFloor` op.
+        """Builds the op `RiscFloor`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -796,7 +798,7 @@ class RiscFloor(OperandOp[D]):
 
 
 class RiscGather(OperandOp[D]):
-    """The `RiscGather` op."""
+    """The op `RiscGather`."""
 
     __slots__ = ()
     OP_NAME = "RiscGather"
@@ -811,13 +813,13 @@ class RiscGather(OperandOp[D]):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> RiscGather[Tparams_Any]:
-        """Adds a `RiscGather` op.
+        """Builds the op `RiscGather`.
 
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
             axis: A tensor of dtype `Taxis`.
-            batch_dims: An int.
+            batch_dims: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -846,7 +848,7 @@ class RiscGather(OperandOp[D]):
 
 
 class RiscImag(OperandOp[D]):
-    """The `RiscImag` op."""
+    """The op `RiscImag`."""
 
     __slots__ = ()
     OP_NAME = "RiscImag"
@@ -859,11 +861,11 @@ class RiscImag(OperandOp[D]):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> RiscImag[Tout_Float]:
-        """Adds a `RiscImag` op.
+        """Builds the op `RiscImag`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -888,7 +890,7 @@ class RiscImag(OperandOp[D]):
 
 
 class RiscIsFinite(OperandOp[Bool]):
-    """The `RiscIsFinite` op."""
+    """The op `RiscIsFinite`."""
 
     __slots__ = ()
     OP_NAME = "RiscIsFinite"
@@ -897,7 +899,7 @@ class RiscIsFinite(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscIsFinite:
-        """Adds a `RiscIsFinite` op.
+        """Builds the op `RiscIsFinite`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -924,7 +926,7 @@ class RiscIsFinite(OperandOp[Bool]):
 
 
 class RiscLog(OperandOp[D]):
-    """The `RiscLog` op."""
+    """The op `RiscLog`."""
 
     __slots__ = ()
     OP_NAME = "RiscLog"
@@ -933,7 +935,7 @@ class RiscLog(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscLog[T_Float]:
-        """Adds a `RiscLog` op.
+        """Builds the op `RiscLog`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -960,7 +962,7 @@ class RiscLog(OperandOp[D]):
 
 
 class RiscLogicalAnd(OperandOp[Bool]):
-    """The `RiscLogicalAnd` op."""
+    """The op `RiscLogicalAnd`."""
 
     __slots__ = ()
     OP_NAME = "RiscLogicalAnd"
@@ -973,7 +975,7 @@ class RiscLogicalAnd(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RiscLogicalAnd:
-        """Adds a `RiscLogicalAnd` op.
+        """Builds the op `RiscLogicalAnd`.
 
         Args:
             x: A tensor of bool.
@@ -999,7 +1001,7 @@ class RiscLogicalAnd(OperandOp[Bool]):
 
 
 class RiscLogicalNot(OperandOp[Bool]):
-    """The `RiscLogicalNot` op."""
+    """The op `RiscLogicalNot`."""
 
     __slots__ = ()
     OP_NAME = "RiscLogicalNot"
@@ -1008,7 +1010,7 @@ class RiscLogicalNot(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalNot:
-        """Adds a `RiscLogicalNot` op.
+        """Builds the op `RiscLogicalNot`.
 
         Args:
             x: A tensor of bool.
@@ -1032,7 +1034,7 @@ class RiscLogicalNot(OperandOp[Bool]):
 
 
 class RiscLogicalOr(OperandOp[Bool]):
-    """The `RiscLogicalOr` op."""
+    """The op `RiscLogicalOr`."""
 
     __slots__ = ()
     OP_NAME = "RiscLogicalOr"
@@ -1045,7 +1047,7 @@ class RiscLogicalOr(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RiscLogicalOr:
-        """Adds a `RiscLogicalOr` op.
+        """Builds the op `RiscLogicalOr`.
 
         Args:
             x: A tensor of bool.
@@ -1071,7 +1073,7 @@ class RiscLogicalOr(OperandOp[Bool]):
 
 
 class RiscMax(OperandOp[D]):
-    """The `RiscMax` op."""
+    """The op `RiscMax`."""
 
     __slots__ = ()
     OP_NAME = "RiscMax"
@@ -1084,7 +1086,7 @@ class RiscMax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMax[T_Float]:
-        """Adds a `RiscMax` op.
+        """Builds the op `RiscMax`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1113,7 +1115,7 @@ class RiscMax(OperandOp[D]):
 
 
 class RiscMin(OperandOp[D]):
-    """The `RiscMin` op."""
+    """The op `RiscMin`."""
 
     __slots__ = ()
     OP_NAME = "RiscMin"
@@ -1126,7 +1128,7 @@ class RiscMin(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMin[T_Float]:
-        """Adds a `RiscMin` op.
+        """Builds the op `RiscMin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1155,7 +1157,7 @@ class RiscMin(OperandOp[D]):
 
 
 class RiscMul(OperandOp[D]):
-    """The `RiscMul` op."""
+    """The op `RiscMul`."""
 
     __slots__ = ()
     OP_NAME = "RiscMul"
@@ -1168,7 +1170,7 @@ class RiscMul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMul[T_Float]:
-        """Adds a `RiscMul` op.
+        """Builds the op `RiscMul`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1197,7 +1199,7 @@ class RiscMul(OperandOp[D]):
 
 
 class RiscNeg(OperandOp[D]):
-    """The `RiscNeg` op."""
+    """The op `RiscNeg`."""
 
     __slots__ = ()
     OP_NAME = "RiscNeg"
@@ -1206,7 +1208,7 @@ class RiscNeg(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscNeg[T_Float]:
-        """Adds a `RiscNeg` op.
+        """Builds the op `RiscNeg`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1233,7 +1235,7 @@ class RiscNeg(OperandOp[D]):
 
 
 class RiscPad(OperandOp[D]):
-    """The `RiscPad` op."""
+    """The op `RiscPad`."""
 
     __slots__ = ()
     OP_NAME = "RiscPad"
@@ -1247,7 +1249,7 @@ class RiscPad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscPad[T_Float]:
-        """Adds a `RiscPad` op.
+        """Builds the op `RiscPad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1279,7 +1281,7 @@ class RiscPad(OperandOp[D]):
 
 
 class RiscPool(OperandOp[D]):
-    """The `RiscPool` op."""
+    """The op `RiscPool`."""
 
     __slots__ = ()
     OP_NAME = "RiscPool"
@@ -1295,14 +1297,14 @@ class RiscPool(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> RiscPool[T_Float]:
-        """Adds a `RiscPool` op.
+        """Builds the op `RiscPool`.
 
         Args:
             value: A tensor of dtype `T`.
             ksize: A list of ints, at least 4.
             strides: A list of ints, at least 4.
-            pooling_type: A string.
-            data_format: A string.
+            pooling_type: A string: "AVG", "MAX".
+            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1330,7 +1332,7 @@ class RiscPool(OperandOp[D]):
 
 
 class RiscPow(OperandOp[D]):
-    """The `RiscPow` op."""
+    """The op `RiscPow`."""
 
     __slots__ = ()
     OP_NAME = "RiscPow"
@@ -1343,7 +1345,7 @@ class RiscPow(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscPow[T_Float]:
-        """Adds a `RiscPow` op.
+        """Builds the op `RiscPow`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1372,7 +1374,7 @@ class RiscPow(OperandOp[D]):
 
 
 class RiscRandomUniform(OperandOp[Float32]):
-    """The `RiscRandomUniform` op."""
+    """The op `RiscRandomUniform`."""
 
     __slots__ = ()
     OP_NAME = "RiscRandomUniform"
@@ -1385,11 +1387,11 @@ class RiscRandomUniform(OperandOp[Float32]):
         seed: int = 0,
         name: str | None = None,
     ) -> RiscRandomUniform:
-        """Adds a `RiscRandomUniform` op.
+        """Builds the op `RiscRandomUniform`.
 
         Args:
             shape: A tensor of dtype `T`.
-            seed: An int.
+            seed: An int. Default: 0.
 
         Outputs:
             output: A tensor of float32.
@@ -1414,7 +1416,7 @@ class RiscRandomUniform(OperandOp[Float32]):
 
 
 class RiscReal(OperandOp[D]):
-    """The `RiscReal` op."""
+    """The op `RiscReal`."""
 
     __slots__ = ()
     OP_NAME = "RiscReal"
@@ -1427,11 +1429,11 @@ class RiscReal(OperandOp[D]):
         Tout: type[Tout_Float | Float32] = Float32,
         name: str | None = None,
     ) -> RiscReal[Tout_Float]:
-        """Adds a `RiscReal` op.
+        """Builds the op `RiscReal`.
 
         Args:
             input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64.
+            Tout: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Tout`.
@@ -1456,7 +1458,7 @@ class RiscReal(OperandOp[D]):
 
 
 class RiscReduce(OperandOp[D]):
-    """The `RiscReduce` op."""
+    """The op `RiscReduce`."""
 
     __slots__ = ()
     OP_NAME = "RiscReduce"
@@ -1470,12 +1472,12 @@ class RiscReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscReduce[T_Float]:
-        """Adds a `RiscReduce` op.
+        """Builds the op `RiscReduce`.
 
         Args:
             tensor: A tensor of dtype `T`.
             axis: A tensor of dtype `Index`.
-            reduce_type: A string.
+            reduce_type: A string: "MEAN", "SUM".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1502,7 +1504,7 @@ class RiscReduce(OperandOp[D]):
 
 
 class RiscRem(OperandOp[D]):
-    """The `RiscRem` op."""
+    """The op `RiscRem`."""
 
     __slots__ = ()
     OP_NAME = "RiscRem"
@@ -1515,7 +1517,7 @@ class RiscRem(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscRem[T_Float]:
-        """Adds a `RiscRem` op.
+        """Builds the op `RiscRem`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1544,7 +1546,7 @@ class RiscRem(OperandOp[D]):
 
 
 class RiscReshape(OperandOp[D]):
-    """The `RiscReshape` op."""
+    """The op `RiscReshape`."""
 
     __slots__ = ()
     OP_NAME = "RiscReshape"
@@ -1557,7 +1559,7 @@ class RiscReshape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscReshape[T_Float]:
-        """Adds a `RiscReshape` op.
+        """Builds the op `RiscReshape`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -1587,7 +1589,7 @@ class RiscReshape(OperandOp[D]):
 
 
 class RiscReverse(OperandOp[D]):
-    """The `RiscReverse` op."""
+    """The op `RiscReverse`."""
 
     __slots__ = ()
     OP_NAME = "RiscReverse"
@@ -1600,7 +1602,7 @@ class RiscReverse(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscReverse[T_Float]:
-        """Adds a `RiscReverse` op.
+        """Builds the op `RiscReverse`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -1630,7 +1632,7 @@ class RiscReverse(OperandOp[D]):
 
 
 class RiscScatter(OperandOp[D]):
-    """The `RiscScatter` op."""
+    """The op `RiscScatter`."""
 
     __slots__ = ()
     OP_NAME = "RiscScatter"
@@ -1644,7 +1646,7 @@ class RiscScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscScatter[T_Float]:
-        """Adds a `RiscScatter` op.
+        """Builds the op `RiscScatter`.
 
         Args:
             indices: A tensor of dtype `Tindices`.
@@ -1676,7 +1678,7 @@ class RiscScatter(OperandOp[D]):
 
 
 class RiscShape(OperandOp[D]):
-    """The `RiscShape` op."""
+    """The op `RiscShape`."""
 
     __slots__ = ()
     OP_NAME = "RiscShape"
@@ -1689,11 +1691,11 @@ class RiscShape(OperandOp[D]):
         out_type: type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> RiscShape[Out_type_Int]:
-        """Adds a `RiscShape` op.
+        """Builds the op `RiscShape`.
 
         Args:
             input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64.
+            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -1718,7 +1720,7 @@ class RiscShape(OperandOp[D]):
 
 
 class RiscSign(OperandOp[D]):
-    """The `RiscSign` op."""
+    """The op `RiscSign`."""
 
     __slots__ = ()
     OP_NAME = "RiscSign"
@@ -1727,7 +1729,7 @@ class RiscSign(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscSign[T_Float]:
-        """Adds a `RiscSign` op.
+        """Builds the op `RiscSign`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1754,7 +1756,7 @@ class RiscSign(OperandOp[D]):
 
 
 class RiscSlice(OperandOp[D]):
-    """The `RiscSlice` op."""
+    """The op `RiscSlice`."""
 
     __slots__ = ()
     OP_NAME = "RiscSlice"
@@ -1768,7 +1770,7 @@ class RiscSlice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscSlice[T_Float]:
-        """Adds a `RiscSlice` op.
+        """Builds the op `RiscSlice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1800,7 +1802,7 @@ class RiscSlice(OperandOp[D]):
 
 
 class RiscSort(OperandOp[D]):
-    """The `RiscSort` op."""
+    """The op `RiscSort`."""
 
     __slots__ = ()
     OP_NAME = "RiscSort"
@@ -1814,12 +1816,12 @@ class RiscSort(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscSort[T_Float]:
-        """Adds a `RiscSort` op.
+        """Builds the op `RiscSort`.
 
         Args:
             input: A tensor of dtype `T`.
             axis: A tensor of dtype `Index`.
-            direction: A string.
+            direction: A string: "ASCENDING", "DESCENDING".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1846,7 +1848,7 @@ class RiscSort(OperandOp[D]):
 
 
 class RiscSqueeze(OperandOp[D]):
-    """The `RiscSqueeze` op."""
+    """The op `RiscSqueeze`."""
 
     __slots__ = ()
     OP_NAME = "RiscSqueeze"
@@ -1859,11 +1861,11 @@ class RiscSqueeze(OperandOp[D]):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> RiscSqueeze[T_Any]:
-        """Adds a `RiscSqueeze` op.
+        """Builds the op `RiscSqueeze`.
 
         Args:
             input: A tensor of dtype `T`.
-            squeeze_dims: A list of ints.
+            squeeze_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1888,7 +1890,7 @@ class RiscSqueeze(OperandOp[D]):
 
 
 class RiscSub(OperandOp[D]):
-    """The `RiscSub` op."""
+    """The op `RiscSub`."""
 
     __slots__ = ()
     OP_NAME = "RiscSub"
@@ -1901,7 +1903,7 @@ class RiscSub(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscSub[T_Float]:
-        """Adds a `RiscSub` op.
+        """Builds the op `RiscSub`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1930,7 +1932,7 @@ class RiscSub(OperandOp[D]):
 
 
 class RiscTranspose(OperandOp[D]):
-    """The `RiscTranspose` op."""
+    """The op `RiscTranspose`."""
 
     __slots__ = ()
     OP_NAME = "RiscTranspose"
@@ -1943,7 +1945,7 @@ class RiscTranspose(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscTranspose[T_Any]:
-        """Adds a `RiscTranspose` op.
+        """Builds the op `RiscTranspose`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1973,7 +1975,7 @@ class RiscTranspose(OperandOp[D]):
 
 
 class RiscTriangularSolve(OperandOp[D]):
-    """The `RiscTriangularSolve` op."""
+    """The op `RiscTriangularSolve`."""
 
     __slots__ = ()
     OP_NAME = "RiscTriangularSolve"
@@ -1988,13 +1990,13 @@ class RiscTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> RiscTriangularSolve[T_Float]:
-        """Adds a `RiscTriangularSolve` op.
+        """Builds the op `RiscTriangularSolve`.
 
         Args:
             matrix: A tensor of dtype `T`.
             rhs: A tensor of dtype `T`.
-            lower: A bool.
-            adjoint: A bool.
+            lower: A bool. Default: True.
+            adjoint: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2021,7 +2023,7 @@ class RiscTriangularSolve(OperandOp[D]):
 
 
 class RiscUnary(OperandOp[D]):
-    """The `RiscUnary` op."""
+    """The op `RiscUnary`."""
 
     __slots__ = ()
     OP_NAME = "RiscUnary"
@@ -2036,11 +2038,12 @@ class RiscUnary(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscUnary[T_Float]:
-        """Adds a `RiscUnary` op.
+        """Builds the op `RiscUnary`.
 
         Args:
             x: A tensor of dtype `T`.
-            op_type: A string.
+            op_type: A string: "ABL", "CEIL", "COS", "EXP", "FLOOR", "IMAG", "LOG",
+                "NEG", "REAL", "SIGN".
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2065,14 +2068,14 @@ class RiscUnary(OperandOp[D]):
 
 
 class RiscWhile(ListOp[Any]):
-    """The `RiscWhile` op."""
+    """The op `RiscWhile`."""
 
     OP_NAME = "RiscWhile"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -2080,14 +2083,14 @@ class RiscWhile(ListOp[Any]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RiscWhile:
-        """Adds a stateful `RiscWhile` op.
+        """Builds the stateful op `RiscWhile`.
 
         Args:
             input: A list of tensors of dtypes `T`.
             cond: A function.
             body: A function.
-            output_shapes: A list of shapes.
-            parallel_iterations: An int.
+            output_shapes: A list of shapes. Default: ().
+            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.

@@ -15,10 +15,12 @@ from opsmith.core.bindings import (
     Int32,
     Int64,
     NestedTupleOp,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
+    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -31,7 +33,7 @@ REGISTRY = registry_beside(__file__)
 class BlockLSTM(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The `BlockLSTM` op."""
+    """The op `BlockLSTM`."""
 
     OP_NAME = "BlockLSTM"
 
@@ -53,7 +55,7 @@ class BlockLSTM(
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTM[T_Float3]:
-        """Adds a `BlockLSTM` op.
+        """Builds the op `BlockLSTM`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -65,9 +67,9 @@ class BlockLSTM(
             wcf: A tensor of dtype `T`.
             wco: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            forget_bias: A float.
-            cell_clip: A float.
-            use_peephole: A bool.
+            forget_bias: A float. Default: 1.0.
+            cell_clip: A float. Default: 3.0.
+            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -149,7 +151,7 @@ class BlockLSTMGrad(
         Output[D],
     ]
 ):
-    """The `BlockLSTMGrad` op."""
+    """The op `BlockLSTMGrad`."""
 
     OP_NAME = "BlockLSTMGrad"
 
@@ -178,7 +180,7 @@ class BlockLSTMGrad(
         *,
         name: str | None = None,
     ) -> BlockLSTMGrad[T_Float3]:
-        """Adds a `BlockLSTMGrad` op.
+        """Builds the op `BlockLSTMGrad`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -294,7 +296,7 @@ class BlockLSTMGradV2(
         Output[D],
     ]
 ):
-    """The `BlockLSTMGradV2` op."""
+    """The op `BlockLSTMGradV2`."""
 
     OP_NAME = "BlockLSTMGradV2"
 
@@ -323,7 +325,7 @@ class BlockLSTMGradV2(
         *,
         name: str | None = None,
     ) -> BlockLSTMGradV2[T_Float3]:
-        """Adds a `BlockLSTMGradV2` op.
+        """Builds the op `BlockLSTMGradV2`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -430,7 +432,7 @@ class BlockLSTMGradV2(
 class BlockLSTMV2(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The `BlockLSTMV2` op."""
+    """The op `BlockLSTMV2`."""
 
     OP_NAME = "BlockLSTMV2"
 
@@ -451,7 +453,7 @@ class BlockLSTMV2(
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTMV2[T_Float3]:
-        """Adds a `BlockLSTMV2` op.
+        """Builds the op `BlockLSTMV2`.
 
         Args:
             seq_len_max: A tensor of int64.
@@ -463,8 +465,8 @@ class BlockLSTMV2(
             wcf: A tensor of dtype `T`.
             wco: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            cell_clip: A float.
-            use_peephole: A bool.
+            cell_clip: A float. Default: 0.0.
+            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -541,7 +543,7 @@ class CTCBeamSearchDecoder(
         Output[D],
     ]
 ):
-    """The `CTCBeamSearchDecoder` op."""
+    """The op `CTCBeamSearchDecoder`."""
 
     OP_NAME = "CTCBeamSearchDecoder"
 
@@ -556,14 +558,14 @@ class CTCBeamSearchDecoder(
         merge_repeated: bool = True,
         name: str | None = None,
     ) -> CTCBeamSearchDecoder[T_Float2]:
-        """Adds a `CTCBeamSearchDecoder` op.
+        """Builds the op `CTCBeamSearchDecoder`.
 
         Args:
             inputs: A tensor of dtype `T`.
             sequence_length: A tensor of int32.
             beam_width: An int, at least 1.
             top_paths: An int, at least 1.
-            merge_repeated: A bool.
+            merge_repeated: A bool. Default: True.
 
         Outputs:
             decoded_indices: A list of `top_paths` tensors of int64, at least 1.
@@ -609,7 +611,7 @@ class CTCBeamSearchDecoder(
 
 
 class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Output[D]]):
-    """The `CTCGreedyDecoder` op."""
+    """The op `CTCGreedyDecoder`."""
 
     OP_NAME = "CTCGreedyDecoder"
 
@@ -623,13 +625,13 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
         blank_index: int = -1,
         name: str | None = None,
     ) -> CTCGreedyDecoder[T_Float2]:
-        """Adds a `CTCGreedyDecoder` op.
+        """Builds the op `CTCGreedyDecoder`.
 
         Args:
             inputs: A tensor of dtype `T`.
             sequence_length: A tensor of int32.
-            merge_repeated: A bool.
-            blank_index: An int.
+            merge_repeated: A bool. Default: False.
+            blank_index: An int. Default: -1.
 
         Outputs:
             decoded_indices: A tensor of int64.
@@ -674,7 +676,7 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
 
 
 class CTCLoss(TupleOp[Output[D], Output[D]]):
-    """The `CTCLoss` op."""
+    """The op `CTCLoss`."""
 
     OP_NAME = "CTCLoss"
 
@@ -691,16 +693,16 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLoss[T_Float2]:
-        """Adds a `CTCLoss` op.
+        """Builds the op `CTCLoss`.
 
         Args:
             inputs: A tensor of dtype `T`.
             labels_indices: A tensor of int64.
             labels_values: A tensor of int32.
             sequence_length: A tensor of int32.
-            preprocess_collapse_repeated: A bool.
-            ctc_merge_repeated: A bool.
-            ignore_longer_outputs_than_inputs: A bool.
+            preprocess_collapse_repeated: A bool. Default: False.
+            ctc_merge_repeated: A bool. Default: True.
+            ignore_longer_outputs_than_inputs: A bool. Default: False.
 
         Outputs:
             loss: A tensor of dtype `T`.
@@ -738,7 +740,7 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
 
 
 class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
-    """The `CTCLossV2` op."""
+    """The op `CTCLossV2`."""
 
     OP_NAME = "CTCLossV2"
 
@@ -755,16 +757,16 @@ class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLossV2:
-        """Adds a `CTCLossV2` op.
+        """Builds the op `CTCLossV2`.
 
         Args:
             inputs: A tensor of float32.
             labels_indices: A tensor of int64.
             labels_values: A tensor of int32.
             sequence_length: A tensor of int32.
-            preprocess_collapse_repeated: A bool.
-            ctc_merge_repeated: A bool.
-            ignore_longer_outputs_than_inputs: A bool.
+            preprocess_collapse_repeated: A bool. Default: False.
+            ctc_merge_repeated: A bool. Default: True.
+            ignore_longer_outputs_than_inputs: A bool. Default: False.
 
         Outputs:
             loss: A tensor of float32.
@@ -799,7 +801,7 @@ class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The `CudnnRNN` op."""
+    """The op `CudnnRNN`."""
 
     OP_NAME = "CudnnRNN"
 
@@ -822,20 +824,22 @@ class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNN[T_Float]:
-        """Adds a stateful `CudnnRNN` op.
+        """Builds the stateful op `CudnnRNN`.
 
         Args:
             input: A tensor of dtype `T`.
             input_h: A tensor of dtype `T`.
             input_c: A tensor of dtype `T`.
             params: A tensor of dtype `T`.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            is_training: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            is_training: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -887,7 +891,7 @@ class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The `CudnnRNNBackprop` op."""
+    """The op `CudnnRNNBackprop`."""
 
     OP_NAME = "CudnnRNNBackprop"
 
@@ -916,7 +920,7 @@ class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackprop[T_Float]:
-        """Adds a stateful `CudnnRNNBackprop` op.
+        """Builds the stateful op `CudnnRNNBackprop`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -930,12 +934,14 @@ class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
             output_h_backprop: A tensor of dtype `T`.
             output_c_backprop: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -993,7 +999,7 @@ class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The `CudnnRNNBackpropV2` op."""
+    """The op `CudnnRNNBackpropV2`."""
 
     OP_NAME = "CudnnRNNBackpropV2"
 
@@ -1023,7 +1029,7 @@ class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackpropV2[T_Float]:
-        """Adds a stateful `CudnnRNNBackpropV2` op.
+        """Builds the stateful op `CudnnRNNBackpropV2`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1038,12 +1044,14 @@ class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
             output_c_backprop: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
             host_reserved: A tensor of int8.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -1102,7 +1110,7 @@ class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The `CudnnRNNBackpropV3` op."""
+    """The op `CudnnRNNBackpropV3`."""
 
     OP_NAME = "CudnnRNNBackpropV3"
 
@@ -1135,7 +1143,7 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNBackpropV3[T_Float]:
-        """Adds a stateful `CudnnRNNBackpropV3` op.
+        """Builds the stateful op `CudnnRNNBackpropV3`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1151,14 +1159,16 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
             output_c_backprop: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
             host_reserved: A tensor of int8.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
-            time_major: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
+            time_major: A bool. Default: True.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -1220,7 +1230,7 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNCanonicalToParams(OperandOp[D]):
-    """The `CudnnRNNCanonicalToParams` op."""
+    """The op `CudnnRNNCanonicalToParams`."""
 
     __slots__ = ()
     OP_NAME = "CudnnRNNCanonicalToParams"
@@ -1231,8 +1241,8 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
         num_layers: OperandLike[Int32],
         num_units: OperandLike[Int32],
         input_size: OperandLike[Int32],
-        weights: Sequence[OperandLike[T_Float]],
-        biases: Sequence[OperandLike[T_Float]],
+        weights: Sequence[Operand[T_Float] | TensorLike],
+        biases: Sequence[Operand[T_Float] | TensorLike],
         *,
         rnn_mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"] = "lstm",
         input_mode: Literal[
@@ -1244,7 +1254,7 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParams[T_Float]:
-        """Adds a `CudnnRNNCanonicalToParams` op.
+        """Builds the op `CudnnRNNCanonicalToParams`.
 
         Args:
             num_layers: A tensor of int32.
@@ -1252,12 +1262,14 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
             input_size: A tensor of int32.
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
             biases: A list of `num_params` tensors of dtype `T`, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             params: A tensor of dtype `T`.
@@ -1293,7 +1305,7 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
 
 
 class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
-    """The `CudnnRNNCanonicalToParamsV2` op."""
+    """The op `CudnnRNNCanonicalToParamsV2`."""
 
     __slots__ = ()
     OP_NAME = "CudnnRNNCanonicalToParamsV2"
@@ -1304,8 +1316,8 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
         num_layers: OperandLike[Int32],
         num_units: OperandLike[Int32],
         input_size: OperandLike[Int32],
-        weights: Sequence[OperandLike[T_Float]],
-        biases: Sequence[OperandLike[T_Float]],
+        weights: Sequence[Operand[T_Float] | TensorLike],
+        biases: Sequence[Operand[T_Float] | TensorLike],
         *,
         rnn_mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"] = "lstm",
         input_mode: Literal[
@@ -1318,7 +1330,7 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParamsV2[T_Float]:
-        """Adds a `CudnnRNNCanonicalToParamsV2` op.
+        """Builds the op `CudnnRNNCanonicalToParamsV2`.
 
         Args:
             num_layers: A tensor of int32.
@@ -1326,13 +1338,15 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
             input_size: A tensor of int32.
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
             biases: A list of `num_params_biases` tensors of dtype `T`, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
 
         Outputs:
             params: A tensor of dtype `T`.
@@ -1369,7 +1383,7 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
 
 
 class CudnnRNNParamsSize(OperandOp[D]):
-    """The `CudnnRNNParamsSize` op."""
+    """The op `CudnnRNNParamsSize`."""
 
     __slots__ = ()
     OP_NAME = "CudnnRNNParamsSize"
@@ -1394,7 +1408,7 @@ class CudnnRNNParamsSize(OperandOp[D]):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsSize[S_Int]:
-        """Adds a `CudnnRNNParamsSize` op.
+        """Builds the op `CudnnRNNParamsSize`.
 
         Args:
             num_layers: A tensor of int32.
@@ -1402,13 +1416,15 @@ class CudnnRNNParamsSize(OperandOp[D]):
             input_size: A tensor of int32.
             T: A dtype: bfloat16, float16, float32, float64.
             S: A dtype: int32, int64.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
 
         Outputs:
             params_size: A tensor of dtype `S`.
@@ -1442,7 +1458,7 @@ class CudnnRNNParamsSize(OperandOp[D]):
 class CudnnRNNParamsToCanonical(
     NestedTupleOp[tuple[Output[D], ...], tuple[Output[D], ...]]
 ):
-    """The `CudnnRNNParamsToCanonical` op."""
+    """The op `CudnnRNNParamsToCanonical`."""
 
     OP_NAME = "CudnnRNNParamsToCanonical"
 
@@ -1465,7 +1481,7 @@ class CudnnRNNParamsToCanonical(
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonical[T_Float]:
-        """Adds a `CudnnRNNParamsToCanonical` op.
+        """Builds the op `CudnnRNNParamsToCanonical`.
 
         Args:
             num_layers: A tensor of int32.
@@ -1473,12 +1489,14 @@ class CudnnRNNParamsToCanonical(
             input_size: A tensor of int32.
             params: A tensor of dtype `T`.
             num_params: An int, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
 
         Outputs:
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
@@ -1522,7 +1540,7 @@ class CudnnRNNParamsToCanonical(
 class CudnnRNNParamsToCanonicalV2(
     NestedTupleOp[tuple[Output[D], ...], tuple[Output[D], ...]]
 ):
-    """The `CudnnRNNParamsToCanonicalV2` op."""
+    """The op `CudnnRNNParamsToCanonicalV2`."""
 
     OP_NAME = "CudnnRNNParamsToCanonicalV2"
 
@@ -1547,7 +1565,7 @@ class CudnnRNNParamsToCanonicalV2(
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonicalV2[T_Float]:
-        """Adds a `CudnnRNNParamsToCanonicalV2` op.
+        """Builds the op `CudnnRNNParamsToCanonicalV2`.
 
         Args:
             num_layers: A tensor of int32.
@@ -1556,13 +1574,15 @@ class CudnnRNNParamsToCanonicalV2(
             params: A tensor of dtype `T`.
             num_params_weights: An int, at least 1.
             num_params_biases: An int, at least 1.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
 
         Outputs:
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
@@ -1606,7 +1626,7 @@ class CudnnRNNParamsToCanonicalV2(
 
 
 class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8]]):
-    """The `CudnnRNNV2` op."""
+    """The op `CudnnRNNV2`."""
 
     OP_NAME = "CudnnRNNV2"
 
@@ -1629,20 +1649,22 @@ class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV2[T_Float]:
-        """Adds a stateful `CudnnRNNV2` op.
+        """Builds the stateful op `CudnnRNNV2`.
 
         Args:
             input: A tensor of dtype `T`.
             input_h: A tensor of dtype `T`.
             input_c: A tensor of dtype `T`.
             params: A tensor of dtype `T`.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            is_training: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            is_training: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1700,7 +1722,7 @@ class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
 
 
 class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8]]):
-    """The `CudnnRNNV3` op."""
+    """The op `CudnnRNNV3`."""
 
     OP_NAME = "CudnnRNNV3"
 
@@ -1726,7 +1748,7 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV3[T_Float]:
-        """Adds a stateful `CudnnRNNV3` op.
+        """Builds the stateful op `CudnnRNNV3`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1734,15 +1756,17 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
             input_c: A tensor of dtype `T`.
             params: A tensor of dtype `T`.
             sequence_lengths: A tensor of int32.
-            rnn_mode: A string.
-            input_mode: A string.
-            direction: A string.
-            dropout: A float.
-            seed: An int.
-            seed2: An int.
-            num_proj: An int.
-            is_training: A bool.
-            time_major: A bool.
+            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
+            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
+                "linear_input".
+            direction: A string: "unidirectional", "bidirectional". Default:
+                "unidirectional".
+            dropout: A float. Default: 0.0.
+            seed: An int. Default: 0.
+            seed2: An int. Default: 0.
+            num_proj: An int. Default: 0.
+            is_training: A bool. Default: True.
+            time_major: A bool. Default: True.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1805,7 +1829,7 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
 class GRUBlockCell(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `GRUBlockCell` op."""
+    """The op `GRUBlockCell`."""
 
     OP_NAME = "GRUBlockCell"
 
@@ -1821,7 +1845,7 @@ class GRUBlockCell(
         *,
         name: str | None = None,
     ) -> GRUBlockCell:
-        """Adds a `GRUBlockCell` op.
+        """Builds the op `GRUBlockCell`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1878,7 +1902,7 @@ class GRUBlockCell(
 class GRUBlockCellGrad(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `GRUBlockCellGrad` op."""
+    """The op `GRUBlockCellGrad`."""
 
     OP_NAME = "GRUBlockCellGrad"
 
@@ -1898,7 +1922,7 @@ class GRUBlockCellGrad(
         *,
         name: str | None = None,
     ) -> GRUBlockCellGrad:
-        """Adds a `GRUBlockCellGrad` op.
+        """Builds the op `GRUBlockCellGrad`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1963,7 +1987,7 @@ class GRUBlockCellGrad(
 class LSTMBlockCell(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The `LSTMBlockCell` op."""
+    """The op `LSTMBlockCell`."""
 
     OP_NAME = "LSTMBlockCell"
 
@@ -1984,7 +2008,7 @@ class LSTMBlockCell(
         use_peephole: bool = False,
         name: str | None = None,
     ) -> LSTMBlockCell[T_Float3]:
-        """Adds a `LSTMBlockCell` op.
+        """Builds the op `LSTMBlockCell`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -1995,9 +2019,9 @@ class LSTMBlockCell(
             wcf: A tensor of dtype `T`.
             wco: A tensor of dtype `T`.
             b: A tensor of dtype `T`.
-            forget_bias: A float.
-            cell_clip: A float.
-            use_peephole: A bool.
+            forget_bias: A float. Default: 1.0.
+            cell_clip: A float. Default: 3.0.
+            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -2067,7 +2091,7 @@ class LSTMBlockCell(
 
 
 class LSTMBlockCellGrad(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D]]):
-    """The `LSTMBlockCellGrad` op."""
+    """The op `LSTMBlockCellGrad`."""
 
     OP_NAME = "LSTMBlockCellGrad"
 
@@ -2094,7 +2118,7 @@ class LSTMBlockCellGrad(TupleOp[Output[D], Output[D], Output[D], Output[D], Outp
         *,
         name: str | None = None,
     ) -> LSTMBlockCellGrad[T_Float3]:
-        """Adds a `LSTMBlockCellGrad` op.
+        """Builds the op `LSTMBlockCellGrad`.
 
         Args:
             x: A tensor of dtype `T`.

@@ -19,6 +19,7 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     String,
+    TensorLike,
     TupleOp,
     Variant,
     registry_beside,
@@ -28,7 +29,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class DeleteRpcFutureResource(NoOutputOp):
-    """The `DeleteRpcFutureResource` op."""
+    """The op `DeleteRpcFutureResource`."""
 
     __slots__ = ()
     OP_NAME = "DeleteRpcFutureResource"
@@ -41,7 +42,7 @@ class DeleteRpcFutureResource(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteRpcFutureResource:
-        """Adds a stateful `DeleteRpcFutureResource` op.
+        """Builds the stateful op `DeleteRpcFutureResource`.
 
         Args:
             handle: A tensor of resource.
@@ -59,7 +60,7 @@ class DeleteRpcFutureResource(NoOutputOp):
 
 
 class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
-    """The `RpcCall` op."""
+    """The op `RpcCall`."""
 
     OP_NAME = "RpcCall"
 
@@ -68,12 +69,12 @@ class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
         scope: Scope,
         client: Operand[Resource],
         method_name: OperandLike[String],
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         timeout_in_ms: OperandLike[Int64],
         *,
         name: str | None = None,
     ) -> RpcCall:
-        """Adds a stateful `RpcCall` op.
+        """Builds the stateful op `RpcCall`.
 
         Args:
             client: A tensor of resource.
@@ -112,7 +113,7 @@ class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
-    """The `RpcCheckStatus` op."""
+    """The op `RpcCheckStatus`."""
 
     OP_NAME = "RpcCheckStatus"
 
@@ -120,7 +121,7 @@ class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
     def create(
         scope: Scope, status_or: Operand[Resource], *, name: str | None = None
     ) -> RpcCheckStatus:
-        """Adds a stateful `RpcCheckStatus` op.
+        """Builds the stateful op `RpcCheckStatus`.
 
         Args:
             status_or: A tensor of resource.
@@ -150,7 +151,7 @@ class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
 
 
 class RpcClient(TupleOp[Output[Resource], Output[String]]):
-    """The `RpcClient` op."""
+    """The op `RpcClient`."""
 
     OP_NAME = "RpcClient"
 
@@ -164,13 +165,13 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
         list_registered_methods: bool = False,
         name: str | None = None,
     ) -> RpcClient:
-        """Adds a stateful `RpcClient` op.
+        """Builds the stateful op `RpcClient`.
 
         Args:
             server_address: A tensor of string.
             timeout_in_ms: A tensor of int64.
-            shared_name: A string.
-            list_registered_methods: A bool.
+            shared_name: A string. Default: \"\".
+            list_registered_methods: A bool. Default: False.
 
         Outputs:
             client: A tensor of resource.
@@ -200,7 +201,7 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
 
 
 class RpcGetValue(ListOp[Any]):
-    """The `RpcGetValue` op."""
+    """The op `RpcGetValue`."""
 
     OP_NAME = "RpcGetValue"
 
@@ -212,7 +213,7 @@ class RpcGetValue(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> RpcGetValue:
-        """Adds a stateful `RpcGetValue` op.
+        """Builds the stateful op `RpcGetValue`.
 
         Args:
             status_or: A tensor of resource.
@@ -238,7 +239,7 @@ class RpcGetValue(ListOp[Any]):
 
 
 class RpcServer(OperandOp[Resource]):
-    """The `RpcServer` op."""
+    """The op `RpcServer`."""
 
     __slots__ = ()
     OP_NAME = "RpcServer"
@@ -247,7 +248,7 @@ class RpcServer(OperandOp[Resource]):
     def create(
         scope: Scope, server_address: OperandLike[String], *, name: str | None = None
     ) -> RpcServer:
-        """Adds a stateful `RpcServer` op.
+        """Builds the stateful op `RpcServer`.
 
         Args:
             server_address: A tensor of string.
@@ -271,7 +272,7 @@ class RpcServer(OperandOp[Resource]):
 
 
 class RpcServerRegister(NoOutputOp):
-    """The `RpcServerRegister` op."""
+    """The op `RpcServerRegister`."""
 
     __slots__ = ()
     OP_NAME = "RpcServerRegister"
@@ -281,14 +282,14 @@ class RpcServerRegister(NoOutputOp):
         scope: Scope,
         server: Operand[Resource],
         method_name: OperandLike[String],
-        captured_inputs: Sequence[OperandLike[Any]],
+        captured_inputs: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
         output_specs: str | bytes,
         *,
         input_specs: str | bytes = "",
         name: str | None = None,
     ) -> RpcServerRegister:
-        """Adds a stateful `RpcServerRegister` op.
+        """Builds the stateful op `RpcServerRegister`.
 
         Args:
             server: A tensor of resource.
@@ -296,7 +297,7 @@ class RpcServerRegister(NoOutputOp):
             captured_inputs: A list of tensors of dtypes `Tin`.
             f: A function.
             output_specs: A string.
-            input_specs: A string.
+            input_specs: A string. Default: \"\".
 
         Dtypes:
             Tin: any, for each tensor.
@@ -317,7 +318,7 @@ class RpcServerRegister(NoOutputOp):
 
 
 class RpcServerStart(NoOutputOp):
-    """The `RpcServerStart` op."""
+    """The op `RpcServerStart`."""
 
     __slots__ = ()
     OP_NAME = "RpcServerStart"
@@ -326,7 +327,7 @@ class RpcServerStart(NoOutputOp):
     def create(
         scope: Scope, server: Operand[Resource], *, name: str | None = None
     ) -> RpcServerStart:
-        """Adds a stateful `RpcServerStart` op.
+        """Builds the stateful op `RpcServerStart`.
 
         Args:
             server: A tensor of resource.

@@ -26,7 +26,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]):
-    """The `CSRSparseMatrixComponents` op."""
+    """The op `CSRSparseMatrixComponents`."""
 
     OP_NAME = "CSRSparseMatrixComponents"
 
@@ -39,7 +39,7 @@ class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixComponents[Type_FloatComplex]:
-        """Adds a `CSRSparseMatrixComponents` op.
+        """Builds the op `CSRSparseMatrixComponents`.
 
         Args:
             csr_sparse_matrix: A tensor of variant.
@@ -81,7 +81,7 @@ class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]
 
 
 class CSRSparseMatrixToDense(OperandOp[D]):
-    """The `CSRSparseMatrixToDense` op."""
+    """The op `CSRSparseMatrixToDense`."""
 
     __slots__ = ()
     OP_NAME = "CSRSparseMatrixToDense"
@@ -94,7 +94,7 @@ class CSRSparseMatrixToDense(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToDense[Type_FloatComplex]:
-        """Adds a `CSRSparseMatrixToDense` op.
+        """Builds the op `CSRSparseMatrixToDense`.
 
         Args:
             sparse_input: A tensor of variant.
@@ -120,7 +120,7 @@ class CSRSparseMatrixToDense(OperandOp[D]):
 
 
 class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `CSRSparseMatrixToSparseTensor` op."""
+    """The op `CSRSparseMatrixToSparseTensor`."""
 
     OP_NAME = "CSRSparseMatrixToSparseTensor"
 
@@ -132,7 +132,7 @@ class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToSparseTensor[Type_FloatComplex]:
-        """Adds a `CSRSparseMatrixToSparseTensor` op.
+        """Builds the op `CSRSparseMatrixToSparseTensor`.
 
         Args:
             sparse_matrix: A tensor of variant.
@@ -172,7 +172,7 @@ class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int
 
 
 class DenseToCSRSparseMatrix(OperandOp[Variant]):
-    """The `DenseToCSRSparseMatrix` op."""
+    """The op `DenseToCSRSparseMatrix`."""
 
     __slots__ = ()
     OP_NAME = "DenseToCSRSparseMatrix"
@@ -185,7 +185,7 @@ class DenseToCSRSparseMatrix(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> DenseToCSRSparseMatrix:
-        """Adds a `DenseToCSRSparseMatrix` op.
+        """Builds the op `DenseToCSRSparseMatrix`.
 
         Args:
             dense_input: A tensor of dtype `T`.
@@ -214,7 +214,7 @@ class DenseToCSRSparseMatrix(OperandOp[Variant]):
 
 
 class SparseMatrixAdd(OperandOp[Variant]):
-    """The `SparseMatrixAdd` op."""
+    """The op `SparseMatrixAdd`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixAdd"
@@ -229,7 +229,7 @@ class SparseMatrixAdd(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixAdd:
-        """Adds a `SparseMatrixAdd` op.
+        """Builds the op `SparseMatrixAdd`.
 
         Args:
             a: A tensor of variant.
@@ -262,7 +262,7 @@ class SparseMatrixAdd(OperandOp[Variant]):
 
 
 class SparseMatrixMatMul(OperandOp[D]):
-    """The `SparseMatrixMatMul` op."""
+    """The op `SparseMatrixMatMul`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixMatMul"
@@ -281,17 +281,17 @@ class SparseMatrixMatMul(OperandOp[D]):
         conjugate_output: bool = False,
         name: str | None = None,
     ) -> SparseMatrixMatMul[T_Any]:
-        """Adds a `SparseMatrixMatMul` op.
+        """Builds the op `SparseMatrixMatMul`.
 
         Args:
             a: A tensor of variant.
             b: A tensor of dtype `T`.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            adjoint_a: A bool.
-            adjoint_b: A bool.
-            transpose_output: A bool.
-            conjugate_output: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            adjoint_a: A bool. Default: False.
+            adjoint_b: A bool. Default: False.
+            transpose_output: A bool. Default: False.
+            conjugate_output: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -322,7 +322,7 @@ class SparseMatrixMatMul(OperandOp[D]):
 
 
 class SparseMatrixMul(OperandOp[Variant]):
-    """The `SparseMatrixMul` op."""
+    """The op `SparseMatrixMul`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixMul"
@@ -335,7 +335,7 @@ class SparseMatrixMul(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixMul:
-        """Adds a `SparseMatrixMul` op.
+        """Builds the op `SparseMatrixMul`.
 
         Args:
             a: A tensor of variant.
@@ -364,7 +364,7 @@ class SparseMatrixMul(OperandOp[Variant]):
 
 
 class SparseMatrixNNZ(OperandOp[Int32]):
-    """The `SparseMatrixNNZ` op."""
+    """The op `SparseMatrixNNZ`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixNNZ"
@@ -373,7 +373,7 @@ class SparseMatrixNNZ(OperandOp[Int32]):
     def create(
         scope: Scope, sparse_matrix: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixNNZ:
-        """Adds a `SparseMatrixNNZ` op.
+        """Builds the op `SparseMatrixNNZ`.
 
         Args:
             sparse_matrix: A tensor of variant.
@@ -397,7 +397,7 @@ class SparseMatrixNNZ(OperandOp[Int32]):
 
 
 class SparseMatrixOrderingAMD(OperandOp[Int32]):
-    """The `SparseMatrixOrderingAMD` op."""
+    """The op `SparseMatrixOrderingAMD`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixOrderingAMD"
@@ -406,7 +406,7 @@ class SparseMatrixOrderingAMD(OperandOp[Int32]):
     def create(
         scope: Scope, input: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixOrderingAMD:
-        """Adds a `SparseMatrixOrderingAMD` op.
+        """Builds the op `SparseMatrixOrderingAMD`.
 
         Args:
             input: A tensor of variant.
@@ -430,7 +430,7 @@ class SparseMatrixOrderingAMD(OperandOp[Int32]):
 
 
 class SparseMatrixSoftmax(OperandOp[Variant]):
-    """The `SparseMatrixSoftmax` op."""
+    """The op `SparseMatrixSoftmax`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSoftmax"
@@ -443,7 +443,7 @@ class SparseMatrixSoftmax(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmax:
-        """Adds a `SparseMatrixSoftmax` op.
+        """Builds the op `SparseMatrixSoftmax`.
 
         Args:
             logits: A tensor of variant.
@@ -469,7 +469,7 @@ class SparseMatrixSoftmax(OperandOp[Variant]):
 
 
 class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
-    """The `SparseMatrixSoftmaxGrad` op."""
+    """The op `SparseMatrixSoftmaxGrad`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSoftmaxGrad"
@@ -483,7 +483,7 @@ class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmaxGrad:
-        """Adds a `SparseMatrixSoftmaxGrad` op.
+        """Builds the op `SparseMatrixSoftmaxGrad`.
 
         Args:
             softmax: A tensor of variant.
@@ -511,7 +511,7 @@ class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
 
 
 class SparseMatrixSparseCholesky(OperandOp[Variant]):
-    """The `SparseMatrixSparseCholesky` op."""
+    """The op `SparseMatrixSparseCholesky`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSparseCholesky"
@@ -525,7 +525,7 @@ class SparseMatrixSparseCholesky(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixSparseCholesky:
-        """Adds a `SparseMatrixSparseCholesky` op.
+        """Builds the op `SparseMatrixSparseCholesky`.
 
         Args:
             input: A tensor of variant.
@@ -555,7 +555,7 @@ class SparseMatrixSparseCholesky(OperandOp[Variant]):
 
 
 class SparseMatrixSparseMatMul(OperandOp[Variant]):
-    """The `SparseMatrixSparseMatMul` op."""
+    """The op `SparseMatrixSparseMatMul`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSparseMatMul"
@@ -573,16 +573,16 @@ class SparseMatrixSparseMatMul(OperandOp[Variant]):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseMatrixSparseMatMul:
-        """Adds a `SparseMatrixSparseMatMul` op.
+        """Builds the op `SparseMatrixSparseMatMul`.
 
         Args:
             a: A tensor of variant.
             b: A tensor of variant.
             type: A dtype: complex64, complex128, float32, float64.
-            transpose_a: A bool.
-            transpose_b: A bool.
-            adjoint_a: A bool.
-            adjoint_b: A bool.
+            transpose_a: A bool. Default: False.
+            transpose_b: A bool. Default: False.
+            adjoint_a: A bool. Default: False.
+            adjoint_b: A bool. Default: False.
 
         Outputs:
             c: A tensor of variant.
@@ -611,7 +611,7 @@ class SparseMatrixSparseMatMul(OperandOp[Variant]):
 
 
 class SparseMatrixTranspose(OperandOp[Variant]):
-    """The `SparseMatrixTranspose` op."""
+    """The op `SparseMatrixTranspose`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixTranspose"
@@ -625,12 +625,12 @@ class SparseMatrixTranspose(OperandOp[Variant]):
         conjugate: bool = False,
         name: str | None = None,
     ) -> SparseMatrixTranspose:
-        """Adds a `SparseMatrixTranspose` op.
+        """Builds the op `SparseMatrixTranspose`.
 
         Args:
             input: A tensor of variant.
             type: A dtype: complex64, complex128, float32, float64.
-            conjugate: A bool.
+            conjugate: A bool. Default: False.
 
         Outputs:
             output: A tensor of variant.
@@ -653,7 +653,7 @@ class SparseMatrixTranspose(OperandOp[Variant]):
 
 
 class SparseMatrixZeros(OperandOp[Variant]):
-    """The `SparseMatrixZeros` op."""
+    """The op `SparseMatrixZeros`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixZeros"
@@ -666,7 +666,7 @@ class SparseMatrixZeros(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixZeros:
-        """Adds a `SparseMatrixZeros` op.
+        """Builds the op `SparseMatrixZeros`.
 
         Args:
             dense_shape: A tensor of int64.
@@ -692,7 +692,7 @@ class SparseMatrixZeros(OperandOp[Variant]):
 
 
 class SparseTensorToCSRSparseMatrix(OperandOp[Variant]):
-    """The `SparseTensorToCSRSparseMatrix` op."""
+    """The op `SparseTensorToCSRSparseMatrix`."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorToCSRSparseMatrix"
@@ -706,7 +706,7 @@ class SparseTensorToCSRSparseMatrix(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseTensorToCSRSparseMatrix:
-        """Adds a `SparseTensorToCSRSparseMatrix` op.
+        """Builds the op `SparseTensorToCSRSparseMatrix`.
 
         Args:
             indices: A tensor of int64.

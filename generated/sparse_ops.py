@@ -10,11 +10,13 @@ from opsmith.core.bindings import (
     Int32,
     Int64,
     NestedTupleOp,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
     String,
+    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -40,7 +42,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AddManySparseToTensorsMap(OperandOp[Int64]):
-    """The `AddManySparseToTensorsMap` op."""
+    """The op `AddManySparseToTensorsMap`."""
 
     __slots__ = ()
     OP_NAME = "AddManySparseToTensorsMap"
@@ -56,14 +58,14 @@ class AddManySparseToTensorsMap(OperandOp[Int64]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddManySparseToTensorsMap:
-        """Adds a stateful `AddManySparseToTensorsMap` op.
+        """Builds the stateful op `AddManySparseToTensorsMap`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             sparse_handles: A tensor of int64.
@@ -93,7 +95,7 @@ class AddManySparseToTensorsMap(OperandOp[Int64]):
 
 
 class AddSparseToTensorsMap(OperandOp[Int64]):
-    """The `AddSparseToTensorsMap` op."""
+    """The op `AddSparseToTensorsMap`."""
 
     __slots__ = ()
     OP_NAME = "AddSparseToTensorsMap"
@@ -109,14 +111,14 @@ class AddSparseToTensorsMap(OperandOp[Int64]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddSparseToTensorsMap:
-        """Adds a stateful `AddSparseToTensorsMap` op.
+        """Builds the stateful op `AddSparseToTensorsMap`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             sparse_handle: A tensor of int64.
@@ -144,7 +146,7 @@ class AddSparseToTensorsMap(OperandOp[Int64]):
 
 
 class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `DenseCountSparseOutput` op."""
+    """The op `DenseCountSparseOutput`."""
 
     OP_NAME = "DenseCountSparseOutput"
 
@@ -159,14 +161,14 @@ class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         maxlength: int = -1,
         name: str | None = None,
     ) -> DenseCountSparseOutput[Output_type_Real]:
-        """Adds a `DenseCountSparseOutput` op.
+        """Builds the op `DenseCountSparseOutput`.
 
         Args:
             values: A tensor of dtype `T`.
             weights: A tensor of dtype `output_type`.
             binary_output: A bool.
-            minlength: An int, at least -1.
-            maxlength: An int, at least -1.
+            minlength: An int, at least -1. Default: -1.
+            maxlength: An int, at least -1. Default: -1.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -207,7 +209,7 @@ class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `DenseToDenseSetOperation` op."""
+    """The op `DenseToDenseSetOperation`."""
 
     OP_NAME = "DenseToDenseSetOperation"
 
@@ -221,13 +223,13 @@ class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]])
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToDenseSetOperation[T_IntString]:
-        """Adds a `DenseToDenseSetOperation` op.
+        """Builds the op `DenseToDenseSetOperation`.
 
         Args:
             set1: A tensor of dtype `T`.
             set2: A tensor of dtype `T`.
             set_operation: A string.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -268,7 +270,7 @@ class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]])
 
 
 class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `DenseToSparseSetOperation` op."""
+    """The op `DenseToSparseSetOperation`."""
 
     OP_NAME = "DenseToSparseSetOperation"
 
@@ -284,7 +286,7 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToSparseSetOperation[T_IntString]:
-        """Adds a `DenseToSparseSetOperation` op.
+        """Builds the op `DenseToSparseSetOperation`.
 
         Args:
             set1: A tensor of dtype `T`.
@@ -292,7 +294,7 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
             set2_values: A tensor of dtype `T`.
             set2_shape: A tensor of int64.
             set_operation: A string.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -335,7 +337,7 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
 
 
 class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `DeserializeManySparse` op."""
+    """The op `DeserializeManySparse`."""
 
     OP_NAME = "DeserializeManySparse"
 
@@ -347,7 +349,7 @@ class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> DeserializeManySparse[Dtype_Any]:
-        """Adds a `DeserializeManySparse` op.
+        """Builds the op `DeserializeManySparse`.
 
         Args:
             serialized_sparse: A tensor of string.
@@ -385,7 +387,7 @@ class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `DeserializeSparse` op."""
+    """The op `DeserializeSparse`."""
 
     OP_NAME = "DeserializeSparse"
 
@@ -397,7 +399,7 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> DeserializeSparse[Dtype_Any]:
-        """Adds a `DeserializeSparse` op.
+        """Builds the op `DeserializeSparse`.
 
         Args:
             serialized_sparse: A tensor of dtype `Tserialized`.
@@ -438,7 +440,7 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `RaggedCountSparseOutput` op."""
+    """The op `RaggedCountSparseOutput`."""
 
     OP_NAME = "RaggedCountSparseOutput"
 
@@ -454,15 +456,15 @@ class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         maxlength: int = -1,
         name: str | None = None,
     ) -> RaggedCountSparseOutput[Output_type_Real]:
-        """Adds a `RaggedCountSparseOutput` op.
+        """Builds the op `RaggedCountSparseOutput`.
 
         Args:
             splits: A tensor of int64.
             values: A tensor of dtype `T`.
             weights: A tensor of dtype `output_type`.
             binary_output: A bool.
-            minlength: An int, at least -1.
-            maxlength: An int, at least -1.
+            minlength: An int, at least -1. Default: -1.
+            maxlength: An int, at least -1. Default: -1.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -504,7 +506,7 @@ class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SerializeManySparse(OperandOp[D]):
-    """The `SerializeManySparse` op."""
+    """The op `SerializeManySparse`."""
 
     __slots__ = ()
     OP_NAME = "SerializeManySparse"
@@ -519,13 +521,13 @@ class SerializeManySparse(OperandOp[D]):
         out_type: type[Out_type_StringVariant | String] = String,
         name: str | None = None,
     ) -> SerializeManySparse[Out_type_StringVariant]:
-        """Adds a `SerializeManySparse` op.
+        """Builds the op `SerializeManySparse`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            out_type: A dtype: string, variant.
+            out_type: A dtype: string, variant. Default: String.
 
         Outputs:
             serialized_sparse: A tensor of dtype `out_type`.
@@ -552,7 +554,7 @@ class SerializeManySparse(OperandOp[D]):
 
 
 class SerializeSparse(OperandOp[D]):
-    """The `SerializeSparse` op."""
+    """The op `SerializeSparse`."""
 
     __slots__ = ()
     OP_NAME = "SerializeSparse"
@@ -567,13 +569,13 @@ class SerializeSparse(OperandOp[D]):
         out_type: type[Out_type_StringVariant | String] = String,
         name: str | None = None,
     ) -> SerializeSparse[Out_type_StringVariant]:
-        """Adds a `SerializeSparse` op.
+        """Builds the op `SerializeSparse`.
 
         Args:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            out_type: A dtype: string, variant.
+            out_type: A dtype: string, variant. Default: String.
 
         Outputs:
             serialized_sparse: A tensor of dtype `out_type`.
@@ -600,7 +602,7 @@ class SerializeSparse(OperandOp[D]):
 
 
 class SetSize(OperandOp[Int32]):
-    """The `SetSize` op."""
+    """The op `SetSize`."""
 
     __slots__ = ()
     OP_NAME = "SetSize"
@@ -615,13 +617,13 @@ class SetSize(OperandOp[Int32]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SetSize:
-        """Adds a `SetSize` op.
+        """Builds the op `SetSize`.
 
         Args:
             set_indices: A tensor of int64.
             set_values: A tensor of dtype `T`.
             set_shape: A tensor of int64.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             size: A tensor of int32.
@@ -648,7 +650,7 @@ class SetSize(OperandOp[Int32]):
 
 
 class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseAdd` op."""
+    """The op `SparseAdd`."""
 
     OP_NAME = "SparseAdd"
 
@@ -665,7 +667,7 @@ class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseAdd[T_Number]:
-        """Adds a `SparseAdd` op.
+        """Builds the op `SparseAdd`.
 
         Args:
             a_indices: A tensor of int64.
@@ -720,7 +722,7 @@ class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseAddGrad(TupleOp[Output[D], Output[D]]):
-    """The `SparseAddGrad` op."""
+    """The op `SparseAddGrad`."""
 
     OP_NAME = "SparseAddGrad"
 
@@ -734,7 +736,7 @@ class SparseAddGrad(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseAddGrad[T_Number]:
-        """Adds a `SparseAddGrad` op.
+        """Builds the op `SparseAddGrad`.
 
         Args:
             backprop_val_grad: A tensor of dtype `T`.
@@ -775,21 +777,21 @@ class SparseAddGrad(TupleOp[Output[D], Output[D]]):
 
 
 class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseConcat` op."""
+    """The op `SparseConcat`."""
 
     OP_NAME = "SparseConcat"
 
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[T_Any]],
-        shapes: Sequence[OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[T_Any] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
         concat_dim: int,
         *,
         name: str | None = None,
     ) -> SparseConcat[T_Any]:
-        """Adds a `SparseConcat` op.
+        """Builds the op `SparseConcat`.
 
         Args:
             indices: A list of `N` tensors of int64, at least 2.
@@ -834,7 +836,7 @@ class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseCountSparseOutput` op."""
+    """The op `SparseCountSparseOutput`."""
 
     OP_NAME = "SparseCountSparseOutput"
 
@@ -851,7 +853,7 @@ class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         maxlength: int = -1,
         name: str | None = None,
     ) -> SparseCountSparseOutput[Output_type_Real]:
-        """Adds a `SparseCountSparseOutput` op.
+        """Builds the op `SparseCountSparseOutput`.
 
         Args:
             indices: A tensor of int64.
@@ -859,8 +861,8 @@ class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
             dense_shape: A tensor of int64.
             weights: A tensor of dtype `output_type`.
             binary_output: A bool.
-            minlength: An int, at least -1.
-            maxlength: An int, at least -1.
+            minlength: An int, at least -1. Default: -1.
+            maxlength: An int, at least -1. Default: -1.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -903,17 +905,17 @@ class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseCross` op."""
+    """The op `SparseCross`."""
 
     OP_NAME = "SparseCross"
 
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        shapes: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         hashed_output: bool,
         num_buckets: int,
         hash_key: int,
@@ -922,7 +924,7 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseCross[Out_type_StringInt]:
-        """Adds a `SparseCross` op.
+        """Builds the op `SparseCross`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -978,24 +980,24 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
-    """The `SparseCrossHashed` op."""
+    """The op `SparseCrossHashed`."""
 
     OP_NAME = "SparseCrossHashed"
 
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        shapes: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         num_buckets: OperandLike[Int64],
         strong_hash: OperandLike[Bool],
         salt: OperandLike[Int64],
         *,
         name: str | None = None,
     ) -> SparseCrossHashed:
-        """Adds a `SparseCrossHashed` op.
+        """Builds the op `SparseCrossHashed`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -1047,22 +1049,22 @@ class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
 
 
 class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
-    """The `SparseCrossV2` op."""
+    """The op `SparseCrossV2`."""
 
     OP_NAME = "SparseCrossV2"
 
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[OperandLike[Int64]],
-        values: Sequence[OperandLike[String] | OperandLike[Int64]],
-        shapes: Sequence[OperandLike[Int64]],
-        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
+        indices: Sequence[Operand[Int64] | TensorLike],
+        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        shapes: Sequence[Operand[Int64] | TensorLike],
+        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
         sep: OperandLike[String],
         *,
         name: str | None = None,
     ) -> SparseCrossV2:
-        """Adds a `SparseCrossV2` op.
+        """Builds the op `SparseCrossV2`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -1110,7 +1112,7 @@ class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
 
 
 class SparseDenseCwiseAdd(OperandOp[D]):
-    """The `SparseDenseCwiseAdd` op."""
+    """The op `SparseDenseCwiseAdd`."""
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseAdd"
@@ -1125,7 +1127,7 @@ class SparseDenseCwiseAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseAdd[T_Number]:
-        """Adds a `SparseDenseCwiseAdd` op.
+        """Builds the op `SparseDenseCwiseAdd`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -1160,7 +1162,7 @@ class SparseDenseCwiseAdd(OperandOp[D]):
 
 
 class SparseDenseCwiseDiv(OperandOp[D]):
-    """The `SparseDenseCwiseDiv` op."""
+    """The op `SparseDenseCwiseDiv`."""
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseDiv"
@@ -1175,7 +1177,7 @@ class SparseDenseCwiseDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseDiv[T_Number]:
-        """Adds a `SparseDenseCwiseDiv` op.
+        """Builds the op `SparseDenseCwiseDiv`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -1210,7 +1212,7 @@ class SparseDenseCwiseDiv(OperandOp[D]):
 
 
 class SparseDenseCwiseMul(OperandOp[D]):
-    """The `SparseDenseCwiseMul` op."""
+    """The op `SparseDenseCwiseMul`."""
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseMul"
@@ -1225,7 +1227,7 @@ class SparseDenseCwiseMul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseMul[T_Number]:
-        """Adds a `SparseDenseCwiseMul` op.
+        """Builds the op `SparseDenseCwiseMul`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -1262,7 +1264,7 @@ class SparseDenseCwiseMul(OperandOp[D]):
 class SparseFillEmptyRows(
     TupleOp[Output[Int64], Output[D], Output[Bool], Output[Int64]]
 ):
-    """The `SparseFillEmptyRows` op."""
+    """The op `SparseFillEmptyRows`."""
 
     OP_NAME = "SparseFillEmptyRows"
 
@@ -1276,7 +1278,7 @@ class SparseFillEmptyRows(
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRows[T_Any]:
-        """Adds a `SparseFillEmptyRows` op.
+        """Builds the op `SparseFillEmptyRows`.
 
         Args:
             indices: A tensor of int64.
@@ -1327,7 +1329,7 @@ class SparseFillEmptyRows(
 
 
 class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
-    """The `SparseFillEmptyRowsGrad` op."""
+    """The op `SparseFillEmptyRowsGrad`."""
 
     OP_NAME = "SparseFillEmptyRowsGrad"
 
@@ -1339,7 +1341,7 @@ class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRowsGrad[T_Any]:
-        """Adds a `SparseFillEmptyRowsGrad` op.
+        """Builds the op `SparseFillEmptyRowsGrad`.
 
         Args:
             reverse_index_map: A tensor of int64.
@@ -1374,7 +1376,7 @@ class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
 
 
 class SparseReduceMax(OperandOp[D]):
-    """The `SparseReduceMax` op."""
+    """The op `SparseReduceMax`."""
 
     __slots__ = ()
     OP_NAME = "SparseReduceMax"
@@ -1390,14 +1392,14 @@ class SparseReduceMax(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMax[T_Real]:
-        """Adds a `SparseReduceMax` op.
+        """Builds the op `SparseReduceMax`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1426,7 +1428,7 @@ class SparseReduceMax(OperandOp[D]):
 
 
 class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseReduceMaxSparse` op."""
+    """The op `SparseReduceMaxSparse`."""
 
     OP_NAME = "SparseReduceMaxSparse"
 
@@ -1441,14 +1443,14 @@ class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMaxSparse[T_Real]:
-        """Adds a `SparseReduceMaxSparse` op.
+        """Builds the op `SparseReduceMaxSparse`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1489,7 +1491,7 @@ class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseReduceSum(OperandOp[D]):
-    """The `SparseReduceSum` op."""
+    """The op `SparseReduceSum`."""
 
     __slots__ = ()
     OP_NAME = "SparseReduceSum"
@@ -1505,14 +1507,14 @@ class SparseReduceSum(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSum[T_Number]:
-        """Adds a `SparseReduceSum` op.
+        """Builds the op `SparseReduceSum`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1542,7 +1544,7 @@ class SparseReduceSum(OperandOp[D]):
 
 
 class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseReduceSumSparse` op."""
+    """The op `SparseReduceSumSparse`."""
 
     OP_NAME = "SparseReduceSumSparse"
 
@@ -1557,14 +1559,14 @@ class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSumSparse[T_Number]:
-        """Adds a `SparseReduceSumSparse` op.
+        """Builds the op `SparseReduceSumSparse`.
 
         Args:
             input_indices: A tensor of int64.
             input_values: A tensor of dtype `T`.
             input_shape: A tensor of int64.
             reduction_axes: A tensor of int32.
-            keep_dims: A bool.
+            keep_dims: A bool. Default: False.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1606,7 +1608,7 @@ class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseReorder(TupleOp[Output[Int64], Output[D]]):
-    """The `SparseReorder` op."""
+    """The op `SparseReorder`."""
 
     OP_NAME = "SparseReorder"
 
@@ -1619,7 +1621,7 @@ class SparseReorder(TupleOp[Output[Int64], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseReorder[T_Any]:
-        """Adds a `SparseReorder` op.
+        """Builds the op `SparseReorder`.
 
         Args:
             input_indices: A tensor of int64.
@@ -1656,7 +1658,7 @@ class SparseReorder(TupleOp[Output[Int64], Output[D]]):
 
 
 class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
-    """The `SparseReshape` op."""
+    """The op `SparseReshape`."""
 
     OP_NAME = "SparseReshape"
 
@@ -1669,7 +1671,7 @@ class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseReshape:
-        """Adds a `SparseReshape` op.
+        """Builds the op `SparseReshape`.
 
         Args:
             input_indices: A tensor of int64.
@@ -1703,7 +1705,7 @@ class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
 
 
 class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseSlice` op."""
+    """The op `SparseSlice`."""
 
     OP_NAME = "SparseSlice"
 
@@ -1718,7 +1720,7 @@ class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseSlice[T_Any]:
-        """Adds a `SparseSlice` op.
+        """Builds the op `SparseSlice`.
 
         Args:
             indices: A tensor of int64.
@@ -1765,7 +1767,7 @@ class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseSliceGrad(OperandOp[D]):
-    """The `SparseSliceGrad` op."""
+    """The op `SparseSliceGrad`."""
 
     __slots__ = ()
     OP_NAME = "SparseSliceGrad"
@@ -1780,7 +1782,7 @@ class SparseSliceGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSliceGrad[T_Number]:
-        """Adds a `SparseSliceGrad` op.
+        """Builds the op `SparseSliceGrad`.
 
         Args:
             backprop_val_grad: A tensor of dtype `T`.
@@ -1815,7 +1817,7 @@ class SparseSliceGrad(OperandOp[D]):
 
 
 class SparseSoftmax(OperandOp[D]):
-    """The `SparseSoftmax` op."""
+    """The op `SparseSoftmax`."""
 
     __slots__ = ()
     OP_NAME = "SparseSoftmax"
@@ -1829,7 +1831,7 @@ class SparseSoftmax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSoftmax[T_Float5]:
-        """Adds a `SparseSoftmax` op.
+        """Builds the op `SparseSoftmax`.
 
         Args:
             sp_indices: A tensor of int64.
@@ -1860,7 +1862,7 @@ class SparseSoftmax(OperandOp[D]):
 
 
 class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
-    """The `SparseSparseMaximum` op."""
+    """The op `SparseSparseMaximum`."""
 
     OP_NAME = "SparseSparseMaximum"
 
@@ -1876,7 +1878,7 @@ class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseSparseMaximum[T_Real]:
-        """Adds a `SparseSparseMaximum` op.
+        """Builds the op `SparseSparseMaximum`.
 
         Args:
             a_indices: A tensor of int64.
@@ -1920,7 +1922,7 @@ class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
 
 
 class SparseSparseMinimum(TupleOp[Output[Int64], Output[D]]):
-    """The `SparseSparseMinimum` op."""
+    """The op `SparseSparseMinimum`."""
 
     OP_NAME = "SparseSparseMinimum"
 
@@ -1936,7 +1938,7 @@ class SparseSparseMinimum(TupleOp[Output[Int64], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseSparseMinimum[T_Number]:
-        """Adds a `SparseSparseMinimum` op.
+        """Builds the op `SparseSparseMinimum`.
 
         Args:
             a_indices: A tensor of int64.
@@ -1985,7 +1987,7 @@ class SparseSplit(
         tuple[Output[Int64], ...], tuple[Output[D], ...], tuple[Output[Int64], ...]
     ]
 ):
-    """The `SparseSplit` op."""
+    """The op `SparseSplit`."""
 
     OP_NAME = "SparseSplit"
 
@@ -2000,7 +2002,7 @@ class SparseSplit(
         *,
         name: str | None = None,
     ) -> SparseSplit[T_Any]:
-        """Adds a `SparseSplit` op.
+        """Builds the op `SparseSplit`.
 
         Args:
             split_dim: A tensor of int64.
@@ -2047,7 +2049,7 @@ class SparseSplit(
 
 
 class SparseTensorDenseAdd(OperandOp[D]):
-    """The `SparseTensorDenseAdd` op."""
+    """The op `SparseTensorDenseAdd`."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorDenseAdd"
@@ -2062,7 +2064,7 @@ class SparseTensorDenseAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseTensorDenseAdd[T_Number]:
-        """Adds a `SparseTensorDenseAdd` op.
+        """Builds the op `SparseTensorDenseAdd`.
 
         Args:
             a_indices: A tensor of dtype `Tindices`.
@@ -2098,7 +2100,7 @@ class SparseTensorDenseAdd(OperandOp[D]):
 
 
 class SparseTensorDenseMatMul(OperandOp[D]):
-    """The `SparseTensorDenseMatMul` op."""
+    """The op `SparseTensorDenseMatMul`."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorDenseMatMul"
@@ -2115,15 +2117,15 @@ class SparseTensorDenseMatMul(OperandOp[D]):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseTensorDenseMatMul[T_Any]:
-        """Adds a `SparseTensorDenseMatMul` op.
+        """Builds the op `SparseTensorDenseMatMul`.
 
         Args:
             a_indices: A tensor of dtype `Tindices`.
             a_values: A tensor of dtype `T`.
             a_shape: A tensor of int64.
             b: A tensor of dtype `T`.
-            adjoint_a: A bool.
-            adjoint_b: A bool.
+            adjoint_a: A bool. Default: False.
+            adjoint_b: A bool. Default: False.
 
         Outputs:
             product: A tensor of dtype `T`.
@@ -2153,7 +2155,7 @@ class SparseTensorDenseMatMul(OperandOp[D]):
 
 
 class SparseToDense(OperandOp[D]):
-    """The `SparseToDense` op."""
+    """The op `SparseToDense`."""
 
     __slots__ = ()
     OP_NAME = "SparseToDense"
@@ -2169,14 +2171,14 @@ class SparseToDense(OperandOp[D]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToDense[T_Any]:
-        """Adds a `SparseToDense` op.
+        """Builds the op `SparseToDense`.
 
         Args:
             sparse_indices: A tensor of dtype `Tindices`.
             output_shape: A tensor of dtype `Tindices`.
             sparse_values: A tensor of dtype `T`.
             default_value: A tensor of dtype `T`.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             dense: A tensor of dtype `T`.
@@ -2205,7 +2207,7 @@ class SparseToDense(OperandOp[D]):
 
 
 class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `SparseToSparseSetOperation` op."""
+    """The op `SparseToSparseSetOperation`."""
 
     OP_NAME = "SparseToSparseSetOperation"
 
@@ -2223,7 +2225,7 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToSparseSetOperation[T_IntString]:
-        """Adds a `SparseToSparseSetOperation` op.
+        """Builds the op `SparseToSparseSetOperation`.
 
         Args:
             set1_indices: A tensor of int64.
@@ -2233,7 +2235,7 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
             set2_values: A tensor of dtype `T`.
             set2_shape: A tensor of int64.
             set_operation: A string.
-            validate_indices: A bool.
+            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -2278,7 +2280,7 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
 
 
 class TakeManySparseFromTensorsMap(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The `TakeManySparseFromTensorsMap` op."""
+    """The op `TakeManySparseFromTensorsMap`."""
 
     OP_NAME = "TakeManySparseFromTensorsMap"
 
@@ -2292,13 +2294,13 @@ class TakeManySparseFromTensorsMap(TupleOp[Output[Int64], Output[D], Output[Int6
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TakeManySparseFromTensorsMap[Dtype_Any]:
-        """Adds a stateful `TakeManySparseFromTensorsMap` op.
+        """Builds the stateful op `TakeManySparseFromTensorsMap`.
 
         Args:
             sparse_handles: A tensor of int64.
             dtype: A dtype.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             sparse_indices: A tensor of int64.

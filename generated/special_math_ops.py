@@ -11,7 +11,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BesselI0(OperandOp[D]):
-    """The `BesselI0` op."""
+    """The op `BesselI0`."""
 
     __slots__ = ()
     OP_NAME = "BesselI0"
@@ -20,7 +20,7 @@ class BesselI0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0[T_Float]:
-        """Adds a `BesselI0` op.
+        """Builds the op `BesselI0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -47,7 +47,7 @@ class BesselI0(OperandOp[D]):
 
 
 class BesselI0e(OperandOp[D]):
-    """The `BesselI0e` op."""
+    """The op `BesselI0e`."""
 
     __slots__ = ()
     OP_NAME = "BesselI0e"
@@ -56,7 +56,7 @@ class BesselI0e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0e[T_Float]:
-        """Adds a `BesselI0e` op.
+        """Builds the op `BesselI0e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -83,7 +83,7 @@ class BesselI0e(OperandOp[D]):
 
 
 class BesselI1(OperandOp[D]):
-    """The `BesselI1` op."""
+    """The op `BesselI1`."""
 
     __slots__ = ()
     OP_NAME = "BesselI1"
@@ -92,7 +92,7 @@ class BesselI1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1[T_Float]:
-        """Adds a `BesselI1` op.
+        """Builds the op `BesselI1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -119,7 +119,7 @@ class BesselI1(OperandOp[D]):
 
 
 class BesselI1e(OperandOp[D]):
-    """The `BesselI1e` op."""
+    """The op `BesselI1e`."""
 
     __slots__ = ()
     OP_NAME = "BesselI1e"
@@ -128,7 +128,7 @@ class BesselI1e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1e[T_Float]:
-        """Adds a `BesselI1e` op.
+        """Builds the op `BesselI1e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -155,7 +155,7 @@ class BesselI1e(OperandOp[D]):
 
 
 class BesselJ0(OperandOp[D]):
-    """The `BesselJ0` op."""
+    """The op `BesselJ0`."""
 
     __slots__ = ()
     OP_NAME = "BesselJ0"
@@ -164,7 +164,7 @@ class BesselJ0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ0[T_Float]:
-        """Adds a `BesselJ0` op.
+        """Builds the op `BesselJ0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -191,7 +191,7 @@ class BesselJ0(OperandOp[D]):
 
 
 class BesselJ1(OperandOp[D]):
-    """The `BesselJ1` op."""
+    """The op `BesselJ1`."""
 
     __slots__ = ()
     OP_NAME = "BesselJ1"
@@ -200,7 +200,7 @@ class BesselJ1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ1[T_Float]:
-        """Adds a `BesselJ1` op.
+        """Builds the op `BesselJ1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -227,7 +227,7 @@ class BesselJ1(OperandOp[D]):
 
 
 class BesselK0(OperandOp[D]):
-    """The `BesselK0` op."""
+    """The op `BesselK0`."""
 
     __slots__ = ()
     OP_NAME = "BesselK0"
@@ -236,7 +236,7 @@ class BesselK0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0[T_Float]:
-        """Adds a `BesselK0` op.
+        """Builds the op `BesselK0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -263,7 +263,7 @@ class BesselK0(OperandOp[D]):
 
 
 class BesselK0e(OperandOp[D]):
-    """The `BesselK0e` op."""
+    """The op `BesselK0e`."""
 
     __slots__ = ()
     OP_NAME = "BesselK0e"
@@ -272,7 +272,7 @@ class BesselK0e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0e[T_Float]:
-        """Adds a `BesselK0e` op.
+        """Builds the op `BesselK0e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -299,7 +299,7 @@ class BesselK0e(OperandOp[D]):
 
 
 class BesselK1(OperandOp[D]):
-    """The `BesselK1` op."""
+    """The op `BesselK1`."""
 
     __slots__ = ()
     OP_NAME = "BesselK1"
@@ -308,7 +308,7 @@ class BesselK1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1[T_Float]:
-        """Adds a `BesselK1` op.
+        """Builds the op `BesselK1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -335,7 +335,7 @@ class BesselK1(OperandOp[D]):
 
 
 class BesselK1e(OperandOp[D]):
-    """The `BesselK1e` op."""
+    """The op `BesselK1e`."""
 
     __slots__ = ()
     OP_NAME = "BesselK1e"
@@ -344,7 +344,7 @@ class BesselK1e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1e[T_Float]:
-        """Adds a `BesselK1e` op.
+        """Builds the op `BesselK1e`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -371,7 +371,7 @@ class BesselK1e(OperandOp[D]):
 
 
 class BesselY0(OperandOp[D]):
-    """The `BesselY0` op."""
+    """The op `BesselY0`."""
 
     __slots__ = ()
     OP_NAME = "BesselY0"
@@ -380,7 +380,7 @@ class BesselY0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY0[T_Float]:
-        """Adds a `BesselY0` op.
+        """Builds the op `BesselY0`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -407,7 +407,7 @@ class BesselY0(OperandOp[D]):
 
 
 class BesselY1(OperandOp[D]):
-    """The `BesselY1` op."""
+    """The op `BesselY1`."""
 
     __slots__ = ()
     OP_NAME = "BesselY1"
@@ -416,7 +416,7 @@ class BesselY1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY1[T_Float]:
-        """Adds a `BesselY1` op.
+        """Builds the op `BesselY1`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -443,7 +443,7 @@ class BesselY1(OperandOp[D]):
 
 
 class Dawsn(OperandOp[D]):
-    """The `Dawsn` op."""
+    """The op `Dawsn`."""
 
     __slots__ = ()
     OP_NAME = "Dawsn"
@@ -452,7 +452,7 @@ class Dawsn(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Dawsn[T_Float]:
-        """Adds a `Dawsn` op.
+        """Builds the op `Dawsn`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -479,7 +479,7 @@ class Dawsn(OperandOp[D]):
 
 
 class Expint(OperandOp[D]):
-    """The `Expint` op."""
+    """The op `Expint`."""
 
     __slots__ = ()
     OP_NAME = "Expint"
@@ -488,7 +488,7 @@ class Expint(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Expint[T_Float]:
-        """Adds an `Expint` op.
+        """Builds the op `Expint`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -515,7 +515,7 @@ class Expint(OperandOp[D]):
 
 
 class FresnelCos(OperandOp[D]):
-    """The `FresnelCos` op."""
+    """The op `FresnelCos`."""
 
     __slots__ = ()
     OP_NAME = "FresnelCos"
@@ -524,7 +524,7 @@ class FresnelCos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelCos[T_Float]:
-        """Adds a `FresnelCos` op.
+        """Builds the op `FresnelCos`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -551,7 +551,7 @@ class FresnelCos(OperandOp[D]):
 
 
 class FresnelSin(OperandOp[D]):
-    """The `FresnelSin` op."""
+    """The op `FresnelSin`."""
 
     __slots__ = ()
     OP_NAME = "FresnelSin"
@@ -560,7 +560,7 @@ class FresnelSin(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelSin[T_Float]:
-        """Adds a `FresnelSin` op.
+        """Builds the op `FresnelSin`.
 
         Args:
             x: A tensor of dtype `T`.
@@ -587,7 +587,7 @@ class FresnelSin(OperandOp[D]):
 
 
 class Spence(OperandOp[D]):
-    """The `Spence` op."""
+    """The op `Spence`."""
 
     __slots__ = ()
     OP_NAME = "Spence"
@@ -596,7 +596,7 @@ class Spence(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Spence[T_Float]:
-        """Adds a `Spence` op.
+        """Builds the op `Spence`.
 
         Args:
             x: A tensor of dtype `T`.

@@ -27,7 +27,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BatchFFT(OperandOp[Complex64]):
-    """The `BatchFFT` op."""
+    """The op `BatchFFT`."""
 
     __slots__ = ()
     OP_NAME = "BatchFFT"
@@ -37,7 +37,7 @@ class BatchFFT(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT:
-        """Adds a `BatchFFT` op.
+        """Builds the op `BatchFFT`.
 
         Removed in GraphDef version 15; use FFT.
 
@@ -63,7 +63,7 @@ class BatchFFT(OperandOp[Complex64]):
 
 
 class BatchFFT2D(OperandOp[Complex64]):
-    """The `BatchFFT2D` op."""
+    """The op `BatchFFT2D`."""
 
     __slots__ = ()
     OP_NAME = "BatchFFT2D"
@@ -73,7 +73,7 @@ class BatchFFT2D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT2D:
-        """Adds a `BatchFFT2D` op.
+        """Builds the op `BatchFFT2D`.
 
         Removed in GraphDef version 15; use FFT2D.
 
@@ -99,7 +99,7 @@ class BatchFFT2D(OperandOp[Complex64]):
 
 
 class BatchFFT3D(OperandOp[Complex64]):
-    """The `BatchFFT3D` op."""
+    """The op `BatchFFT3D`."""
 
     __slots__ = ()
     OP_NAME = "BatchFFT3D"
@@ -109,7 +109,7 @@ class BatchFFT3D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT3D:
-        """Adds a `BatchFFT3D` op.
+        """Builds the op `BatchFFT3D`.
 
         Removed in GraphDef version 15; use FFT3D.
 
@@ -135,7 +135,7 @@ class BatchFFT3D(OperandOp[Complex64]):
 
 
 class BatchIFFT(OperandOp[Complex64]):
-    """The `BatchIFFT` op."""
+    """The op `BatchIFFT`."""
 
     __slots__ = ()
     OP_NAME = "BatchIFFT"
@@ -145,7 +145,7 @@ class BatchIFFT(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT:
-        """Adds a `BatchIFFT` op.
+        """Builds the op `BatchIFFT`.
 
         Removed in GraphDef version 15; use IFFT.
 
@@ -171,7 +171,7 @@ class BatchIFFT(OperandOp[Complex64]):
 
 
 class BatchIFFT2D(OperandOp[Complex64]):
-    """The `BatchIFFT2D` op."""
+    """The op `BatchIFFT2D`."""
 
     __slots__ = ()
     OP_NAME = "BatchIFFT2D"
@@ -181,7 +181,7 @@ class BatchIFFT2D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT2D:
-        """Adds a `BatchIFFT2D` op.
+        """Builds the op `BatchIFFT2D`.
 
         Removed in GraphDef version 15; use IFFT2D.
 
@@ -207,7 +207,7 @@ class BatchIFFT2D(OperandOp[Complex64]):
 
 
 class BatchIFFT3D(OperandOp[Complex64]):
-    """The `BatchIFFT3D` op."""
+    """The op `BatchIFFT3D`."""
 
     __slots__ = ()
     OP_NAME = "BatchIFFT3D"
@@ -217,7 +217,7 @@ class BatchIFFT3D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT3D:
-        """Adds a `BatchIFFT3D` op.
+        """Builds the op `BatchIFFT3D`.
 
         Removed in GraphDef version 15; use IFFT3D.
 
@@ -243,7 +243,7 @@ class BatchIFFT3D(OperandOp[Complex64]):
 
 
 class FFT(OperandOp[D]):
-    """The `FFT` op."""
+    """The op `FFT`."""
 
     __slots__ = ()
     OP_NAME = "FFT"
@@ -252,7 +252,7 @@ class FFT(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT[Tcomplex_Complex]:
-        """Adds a `FFT` op.
+        """Builds the op `FFT`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -279,7 +279,7 @@ class FFT(OperandOp[D]):
 
 
 class FFT2D(OperandOp[D]):
-    """The `FFT2D` op."""
+    """The op `FFT2D`."""
 
     __slots__ = ()
     OP_NAME = "FFT2D"
@@ -288,7 +288,7 @@ class FFT2D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT2D[Tcomplex_Complex]:
-        """Adds a `FFT2D` op.
+        """Builds the op `FFT2D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -315,7 +315,7 @@ class FFT2D(OperandOp[D]):
 
 
 class FFT3D(OperandOp[D]):
-    """The `FFT3D` op."""
+    """The op `FFT3D`."""
 
     __slots__ = ()
     OP_NAME = "FFT3D"
@@ -324,7 +324,7 @@ class FFT3D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT3D[Tcomplex_Complex]:
-        """Adds a `FFT3D` op.
+        """Builds the op `FFT3D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -351,7 +351,7 @@ class FFT3D(OperandOp[D]):
 
 
 class FFTND(OperandOp[D]):
-    """The `FFTND` op."""
+    """The op `FFTND`."""
 
     __slots__ = ()
     OP_NAME = "FFTND"
@@ -365,7 +365,7 @@ class FFTND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FFTND[Tcomplex_Complex]:
-        """Adds a `FFTND` op.
+        """Builds the op `FFTND`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -396,7 +396,7 @@ class FFTND(OperandOp[D]):
 
 
 class IFFT(OperandOp[D]):
-    """The `IFFT` op."""
+    """The op `IFFT`."""
 
     __slots__ = ()
     OP_NAME = "IFFT"
@@ -405,7 +405,7 @@ class IFFT(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT[Tcomplex_Complex]:
-        """Adds an `IFFT` op.
+        """Builds the op `IFFT`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -432,7 +432,7 @@ class IFFT(OperandOp[D]):
 
 
 class IFFT2D(OperandOp[D]):
-    """The `IFFT2D` op."""
+    """The op `IFFT2D`."""
 
     __slots__ = ()
     OP_NAME = "IFFT2D"
@@ -441,7 +441,7 @@ class IFFT2D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT2D[Tcomplex_Complex]:
-        """Adds an `IFFT2D` op.
+        """Builds the op `IFFT2D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -468,7 +468,7 @@ class IFFT2D(OperandOp[D]):
 
 
 class IFFT3D(OperandOp[D]):
-    """The `IFFT3D` op."""
+    """The op `IFFT3D`."""
 
     __slots__ = ()
     OP_NAME = "IFFT3D"
@@ -477,7 +477,7 @@ class IFFT3D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT3D[Tcomplex_Complex]:
-        """Adds an `IFFT3D` op.
+        """Builds the op `IFFT3D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -504,7 +504,7 @@ class IFFT3D(OperandOp[D]):
 
 
 class IFFTND(OperandOp[D]):
-    """The `IFFTND` op."""
+    """The op `IFFTND`."""
 
     __slots__ = ()
     OP_NAME = "IFFTND"
@@ -518,7 +518,7 @@ class IFFTND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> IFFTND[Tcomplex_Complex]:
-        """Adds an `IFFTND` op.
+        """Builds the op `IFFTND`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
@@ -549,7 +549,7 @@ class IFFTND(OperandOp[D]):
 
 
 class IRFFT(OperandOp[D]):
-    """The `IRFFT` op."""
+    """The op `IRFFT`."""
 
     __slots__ = ()
     OP_NAME = "IRFFT"
@@ -563,12 +563,12 @@ class IRFFT(OperandOp[D]):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT[Treal_Float2]:
-        """Adds an `IRFFT` op.
+        """Builds the op `IRFFT`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -594,7 +594,7 @@ class IRFFT(OperandOp[D]):
 
 
 class IRFFT2D(OperandOp[D]):
-    """The `IRFFT2D` op."""
+    """The op `IRFFT2D`."""
 
     __slots__ = ()
     OP_NAME = "IRFFT2D"
@@ -608,12 +608,12 @@ class IRFFT2D(OperandOp[D]):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT2D[Treal_Float2]:
-        """Adds an `IRFFT2D` op.
+        """Builds the op `IRFFT2D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -639,7 +639,7 @@ class IRFFT2D(OperandOp[D]):
 
 
 class IRFFT3D(OperandOp[D]):
-    """The `IRFFT3D` op."""
+    """The op `IRFFT3D`."""
 
     __slots__ = ()
     OP_NAME = "IRFFT3D"
@@ -653,12 +653,12 @@ class IRFFT3D(OperandOp[D]):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT3D[Treal_Float2]:
-        """Adds an `IRFFT3D` op.
+        """Builds the op `IRFFT3D`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -684,7 +684,7 @@ class IRFFT3D(OperandOp[D]):
 
 
 class IRFFTND(OperandOp[D]):
-    """The `IRFFTND` op."""
+    """The op `IRFFTND`."""
 
     __slots__ = ()
     OP_NAME = "IRFFTND"
@@ -699,13 +699,13 @@ class IRFFTND(OperandOp[D]):
         Treal: type[Treal_Float2 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFTND[Treal_Float2]:
-        """Adds an `IRFFTND` op.
+        """Builds the op `IRFFTND`.
 
         Args:
             input: A tensor of dtype `Tcomplex`.
             fft_length: A tensor of int32.
             axes: A tensor of int32.
-            Treal: A dtype: float32, float64.
+            Treal: A dtype: float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `Treal`.
@@ -732,7 +732,7 @@ class IRFFTND(OperandOp[D]):
 
 
 class RFFT(OperandOp[D]):
-    """The `RFFT` op."""
+    """The op `RFFT`."""
 
     __slots__ = ()
     OP_NAME = "RFFT"
@@ -746,12 +746,12 @@ class RFFT(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT[Tcomplex_Complex2]:
-        """Adds a `RFFT` op.
+        """Builds the op `RFFT`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.
@@ -777,7 +777,7 @@ class RFFT(OperandOp[D]):
 
 
 class RFFT2D(OperandOp[D]):
-    """The `RFFT2D` op."""
+    """The op `RFFT2D`."""
 
     __slots__ = ()
     OP_NAME = "RFFT2D"
@@ -791,12 +791,12 @@ class RFFT2D(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT2D[Tcomplex_Complex2]:
-        """Adds a `RFFT2D` op.
+        """Builds the op `RFFT2D`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.
@@ -822,7 +822,7 @@ class RFFT2D(OperandOp[D]):
 
 
 class RFFT3D(OperandOp[D]):
-    """The `RFFT3D` op."""
+    """The op `RFFT3D`."""
 
     __slots__ = ()
     OP_NAME = "RFFT3D"
@@ -836,12 +836,12 @@ class RFFT3D(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT3D[Tcomplex_Complex2]:
-        """Adds a `RFFT3D` op.
+        """Builds the op `RFFT3D`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.
@@ -867,7 +867,7 @@ class RFFT3D(OperandOp[D]):
 
 
 class RFFTND(OperandOp[D]):
-    """The `RFFTND` op."""
+    """The op `RFFTND`."""
 
     __slots__ = ()
     OP_NAME = "RFFTND"
@@ -882,13 +882,13 @@ class RFFTND(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFTND[Tcomplex_Complex2]:
-        """Adds a `RFFTND` op.
+        """Builds the op `RFFTND`.
 
         Args:
             input: A tensor of dtype `Treal`.
             fft_length: A tensor of int32.
             axes: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128.
+            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
 
         Outputs:
             output: A tensor of dtype `Tcomplex`.

@@ -22,7 +22,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Assign(OperandOp[D]):
-    """The `Assign` op."""
+    """The op `Assign`."""
 
     __slots__ = ()
     OP_NAME = "Assign"
@@ -37,13 +37,13 @@ class Assign(OperandOp[D]):
         use_locking: bool = True,
         name: str | None = None,
     ) -> Assign[T_Any]:
-        """Adds an `Assign` op.
+        """Builds the op `Assign`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             value: A tensor of dtype `T`.
-            validate_shape: A bool.
-            use_locking: A bool.
+            validate_shape: A bool. Default: True.
+            use_locking: A bool. Default: True.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -70,7 +70,7 @@ class Assign(OperandOp[D]):
 
 
 class AssignAdd(OperandOp[D]):
-    """The `AssignAdd` op."""
+    """The op `AssignAdd`."""
 
     __slots__ = ()
     OP_NAME = "AssignAdd"
@@ -84,12 +84,12 @@ class AssignAdd(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignAdd[T_Number]:
-        """Adds an `AssignAdd` op.
+        """Builds the op `AssignAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             value: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -117,7 +117,7 @@ class AssignAdd(OperandOp[D]):
 
 
 class AssignSub(OperandOp[D]):
-    """The `AssignSub` op."""
+    """The op `AssignSub`."""
 
     __slots__ = ()
     OP_NAME = "AssignSub"
@@ -131,12 +131,12 @@ class AssignSub(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignSub[T_Number]:
-        """Adds an `AssignSub` op.
+        """Builds the op `AssignSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             value: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -164,7 +164,7 @@ class AssignSub(OperandOp[D]):
 
 
 class CountUpTo(OperandOp[D]):
-    """The `CountUpTo` op."""
+    """The op `CountUpTo`."""
 
     __slots__ = ()
     OP_NAME = "CountUpTo"
@@ -173,7 +173,7 @@ class CountUpTo(OperandOp[D]):
     def create(
         scope: Scope, ref: Operand[T_Int], limit: int, *, name: str | None = None
     ) -> CountUpTo[T_Int]:
-        """Adds a `CountUpTo` op.
+        """Builds the op `CountUpTo`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -202,7 +202,7 @@ class CountUpTo(OperandOp[D]):
 
 
 class DestroyTemporaryVariable(OperandOp[D]):
-    """The `DestroyTemporaryVariable` op."""
+    """The op `DestroyTemporaryVariable`."""
 
     __slots__ = ()
     OP_NAME = "DestroyTemporaryVariable"
@@ -215,7 +215,7 @@ class DestroyTemporaryVariable(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DestroyTemporaryVariable[T_Any]:
-        """Adds a `DestroyTemporaryVariable` op.
+        """Builds the op `DestroyTemporaryVariable`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -246,7 +246,7 @@ class DestroyTemporaryVariable(OperandOp[D]):
 
 
 class IsVariableInitialized(OperandOp[Bool]):
-    """The `IsVariableInitialized` op."""
+    """The op `IsVariableInitialized`."""
 
     __slots__ = ()
     OP_NAME = "IsVariableInitialized"
@@ -255,7 +255,7 @@ class IsVariableInitialized(OperandOp[Bool]):
     def create(
         scope: Scope, ref: Operand[Dtype_Any], *, name: str | None = None
     ) -> IsVariableInitialized:
-        """Adds an `IsVariableInitialized` op.
+        """Builds the op `IsVariableInitialized`.
 
         Args:
             ref: A mutable tensor of dtype `dtype`.
@@ -282,7 +282,7 @@ class IsVariableInitialized(OperandOp[Bool]):
 
 
 class ResourceCountUpTo(OperandOp[D]):
-    """The `ResourceCountUpTo` op."""
+    """The op `ResourceCountUpTo`."""
 
     __slots__ = ()
     OP_NAME = "ResourceCountUpTo"
@@ -296,7 +296,7 @@ class ResourceCountUpTo(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ResourceCountUpTo[T_Int]:
-        """Adds a stateful `ResourceCountUpTo` op.
+        """Builds the stateful op `ResourceCountUpTo`.
 
         Args:
             resource: A tensor of resource.
@@ -324,7 +324,7 @@ class ResourceCountUpTo(OperandOp[D]):
 
 
 class ResourceScatterNdAdd(NoOutputOp):
-    """The `ResourceScatterNdAdd` op."""
+    """The op `ResourceScatterNdAdd`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdAdd"
@@ -340,14 +340,14 @@ class ResourceScatterNdAdd(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdAdd:
-        """Adds a stateful `ResourceScatterNdAdd` op.
+        """Builds the stateful op `ResourceScatterNdAdd`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -368,7 +368,7 @@ class ResourceScatterNdAdd(NoOutputOp):
 
 
 class ResourceScatterNdMax(NoOutputOp):
-    """The `ResourceScatterNdMax` op."""
+    """The op `ResourceScatterNdMax`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdMax"
@@ -384,14 +384,14 @@ class ResourceScatterNdMax(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMax:
-        """Adds a stateful `ResourceScatterNdMax` op.
+        """Builds the stateful op `ResourceScatterNdMax`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -412,7 +412,7 @@ class ResourceScatterNdMax(NoOutputOp):
 
 
 class ResourceScatterNdMin(NoOutputOp):
-    """The `ResourceScatterNdMin` op."""
+    """The op `ResourceScatterNdMin`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdMin"
@@ -428,14 +428,14 @@ class ResourceScatterNdMin(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMin:
-        """Adds a stateful `ResourceScatterNdMin` op.
+        """Builds the stateful op `ResourceScatterNdMin`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -456,7 +456,7 @@ class ResourceScatterNdMin(NoOutputOp):
 
 
 class ResourceScatterNdSub(NoOutputOp):
-    """The `ResourceScatterNdSub` op."""
+    """The op `ResourceScatterNdSub`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdSub"
@@ -472,14 +472,14 @@ class ResourceScatterNdSub(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdSub:
-        """Adds a stateful `ResourceScatterNdSub` op.
+        """Builds the stateful op `ResourceScatterNdSub`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -500,7 +500,7 @@ class ResourceScatterNdSub(NoOutputOp):
 
 
 class ResourceScatterNdUpdate(NoOutputOp):
-    """The `ResourceScatterNdUpdate` op."""
+    """The op `ResourceScatterNdUpdate`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdUpdate"
@@ -516,14 +516,14 @@ class ResourceScatterNdUpdate(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdUpdate:
-        """Adds a stateful `ResourceScatterNdUpdate` op.
+        """Builds the stateful op `ResourceScatterNdUpdate`.
 
         Args:
             ref: A tensor of resource.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Dtypes:
             T: any.
@@ -544,7 +544,7 @@ class ResourceScatterNdUpdate(NoOutputOp):
 
 
 class ScatterAdd(OperandOp[D]):
-    """The `ScatterAdd` op."""
+    """The op `ScatterAdd`."""
 
     __slots__ = ()
     OP_NAME = "ScatterAdd"
@@ -559,13 +559,13 @@ class ScatterAdd(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterAdd[T_Number]:
-        """Adds a `ScatterAdd` op.
+        """Builds the op `ScatterAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -595,7 +595,7 @@ class ScatterAdd(OperandOp[D]):
 
 
 class ScatterDiv(OperandOp[D]):
-    """The `ScatterDiv` op."""
+    """The op `ScatterDiv`."""
 
     __slots__ = ()
     OP_NAME = "ScatterDiv"
@@ -610,13 +610,13 @@ class ScatterDiv(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterDiv[T_Number]:
-        """Adds a `ScatterDiv` op.
+        """Builds the op `ScatterDiv`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -646,7 +646,7 @@ class ScatterDiv(OperandOp[D]):
 
 
 class ScatterMax(OperandOp[D]):
-    """The `ScatterMax` op."""
+    """The op `ScatterMax`."""
 
     __slots__ = ()
     OP_NAME = "ScatterMax"
@@ -661,13 +661,13 @@ class ScatterMax(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMax[T_Real3]:
-        """Adds a `ScatterMax` op.
+        """Builds the op `ScatterMax`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -695,7 +695,7 @@ class ScatterMax(OperandOp[D]):
 
 
 class ScatterMin(OperandOp[D]):
-    """The `ScatterMin` op."""
+    """The op `ScatterMin`."""
 
     __slots__ = ()
     OP_NAME = "ScatterMin"
@@ -710,13 +710,13 @@ class ScatterMin(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMin[T_Real3]:
-        """Adds a `ScatterMin` op.
+        """Builds the op `ScatterMin`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -744,7 +744,7 @@ class ScatterMin(OperandOp[D]):
 
 
 class ScatterMul(OperandOp[D]):
-    """The `ScatterMul` op."""
+    """The op `ScatterMul`."""
 
     __slots__ = ()
     OP_NAME = "ScatterMul"
@@ -759,13 +759,13 @@ class ScatterMul(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMul[T_Number]:
-        """Adds a `ScatterMul` op.
+        """Builds the op `ScatterMul`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -795,7 +795,7 @@ class ScatterMul(OperandOp[D]):
 
 
 class ScatterNdAdd(OperandOp[D]):
-    """The `ScatterNdAdd` op."""
+    """The op `ScatterNdAdd`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdAdd"
@@ -811,14 +811,14 @@ class ScatterNdAdd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdAdd[T_Number]:
-        """Adds a `ScatterNdAdd` op.
+        """Builds the op `ScatterNdAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -849,7 +849,7 @@ class ScatterNdAdd(OperandOp[D]):
 
 
 class ScatterNdMax(OperandOp[D]):
-    """The `ScatterNdMax` op."""
+    """The op `ScatterNdMax`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdMax"
@@ -865,14 +865,14 @@ class ScatterNdMax(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMax[T_Number]:
-        """Adds a `ScatterNdMax` op.
+        """Builds the op `ScatterNdMax`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -903,7 +903,7 @@ class ScatterNdMax(OperandOp[D]):
 
 
 class ScatterNdMin(OperandOp[D]):
-    """The `ScatterNdMin` op."""
+    """The op `ScatterNdMin`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdMin"
@@ -919,14 +919,14 @@ class ScatterNdMin(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMin[T_Number]:
-        """Adds a `ScatterNdMin` op.
+        """Builds the op `ScatterNdMin`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -957,7 +957,7 @@ class ScatterNdMin(OperandOp[D]):
 
 
 class ScatterNdSub(OperandOp[D]):
-    """The `ScatterNdSub` op."""
+    """The op `ScatterNdSub`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdSub"
@@ -973,14 +973,14 @@ class ScatterNdSub(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdSub[T_Number]:
-        """Adds a `ScatterNdSub` op.
+        """Builds the op `ScatterNdSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: False.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -1011,7 +1011,7 @@ class ScatterNdSub(OperandOp[D]):
 
 
 class ScatterNdUpdate(OperandOp[D]):
-    """The `ScatterNdUpdate` op."""
+    """The op `ScatterNdUpdate`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdUpdate"
@@ -1027,14 +1027,14 @@ class ScatterNdUpdate(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdUpdate[T_Any]:
-        """Adds a `ScatterNdUpdate` op.
+        """Builds the op `ScatterNdUpdate`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
-            bad_indices_policy: A string.
+            use_locking: A bool. Default: True.
+            bad_indices_policy: A string. Default: \"\".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -1063,7 +1063,7 @@ class ScatterNdUpdate(OperandOp[D]):
 
 
 class ScatterSub(OperandOp[D]):
-    """The `ScatterSub` op."""
+    """The op `ScatterSub`."""
 
     __slots__ = ()
     OP_NAME = "ScatterSub"
@@ -1078,13 +1078,13 @@ class ScatterSub(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterSub[T_Number]:
-        """Adds a `ScatterSub` op.
+        """Builds the op `ScatterSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -1114,7 +1114,7 @@ class ScatterSub(OperandOp[D]):
 
 
 class ScatterUpdate(OperandOp[D]):
-    """The `ScatterUpdate` op."""
+    """The op `ScatterUpdate`."""
 
     __slots__ = ()
     OP_NAME = "ScatterUpdate"
@@ -1129,13 +1129,13 @@ class ScatterUpdate(OperandOp[D]):
         use_locking: bool = True,
         name: str | None = None,
     ) -> ScatterUpdate[T_Any]:
-        """Adds a `ScatterUpdate` op.
+        """Builds the op `ScatterUpdate`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: True.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -1163,7 +1163,7 @@ class ScatterUpdate(OperandOp[D]):
 
 
 class TemporaryVariable(OperandOp[D]):
-    """The `TemporaryVariable` op."""
+    """The op `TemporaryVariable`."""
 
     __slots__ = ()
     OP_NAME = "TemporaryVariable"
@@ -1177,12 +1177,12 @@ class TemporaryVariable(OperandOp[D]):
         var_name: str | bytes = "",
         name: str | None = None,
     ) -> TemporaryVariable[Dtype_Any]:
-        """Adds a stateful `TemporaryVariable` op.
+        """Builds the stateful op `TemporaryVariable`.
 
         Args:
             shape: A shape.
             dtype: A dtype.
-            var_name: A string.
+            var_name: A string. Default: \"\".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -1205,7 +1205,7 @@ class TemporaryVariable(OperandOp[D]):
 
 
 class Variable(OperandOp[D]):
-    """The `Variable` op."""
+    """The op `Variable`."""
 
     __slots__ = ()
     OP_NAME = "Variable"
@@ -1220,13 +1220,13 @@ class Variable(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Variable[Dtype_Any]:
-        """Adds a stateful `Variable` op.
+        """Builds the stateful op `Variable`.
 
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -1250,7 +1250,7 @@ class Variable(OperandOp[D]):
 
 
 class VariableV2(OperandOp[D]):
-    """The `VariableV2` op."""
+    """The op `VariableV2`."""
 
     __slots__ = ()
     OP_NAME = "VariableV2"
@@ -1265,13 +1265,13 @@ class VariableV2(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> VariableV2[Dtype_Any]:
-        """Adds a stateful `VariableV2` op.
+        """Builds the stateful op `VariableV2`.
 
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string.
-            shared_name: A string.
+            container: A string. Default: \"\".
+            shared_name: A string. Default: \"\".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.

@@ -35,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class NonDeterministicInts(OperandOp[D]):
-    """The `NonDeterministicInts` op."""
+    """The op `NonDeterministicInts`."""
 
     __slots__ = ()
     OP_NAME = "NonDeterministicInts"
@@ -48,11 +48,11 @@ class NonDeterministicInts(OperandOp[D]):
         dtype: type[Dtype_Any3 | Int64] = Int64,
         name: str | None = None,
     ) -> NonDeterministicInts[Dtype_Any3]:
-        """Adds a stateful `NonDeterministicInts` op.
+        """Builds the stateful op `NonDeterministicInts`.
 
         Args:
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -77,7 +77,7 @@ class NonDeterministicInts(OperandOp[D]):
 
 
 class RngReadAndSkip(OperandOp[Int64]):
-    """The `RngReadAndSkip` op."""
+    """The op `RngReadAndSkip`."""
 
     __slots__ = ()
     OP_NAME = "RngReadAndSkip"
@@ -91,7 +91,7 @@ class RngReadAndSkip(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> RngReadAndSkip:
-        """Adds a stateful `RngReadAndSkip` op.
+        """Builds the stateful op `RngReadAndSkip`.
 
         Args:
             resource: A tensor of resource.
@@ -119,7 +119,7 @@ class RngReadAndSkip(OperandOp[Int64]):
 
 
 class RngSkip(NoOutputOp):
-    """The `RngSkip` op."""
+    """The op `RngSkip`."""
 
     __slots__ = ()
     OP_NAME = "RngSkip"
@@ -133,7 +133,7 @@ class RngSkip(NoOutputOp):
         *,
         name: str | None = None,
     ) -> RngSkip:
-        """Adds a stateful `RngSkip` op.
+        """Builds the stateful op `RngSkip`.
 
         Args:
             resource: A tensor of resource.
@@ -153,7 +153,7 @@ class RngSkip(NoOutputOp):
 
 
 class StatefulRandomBinomial(OperandOp[D]):
-    """The `StatefulRandomBinomial` op."""
+    """The op `StatefulRandomBinomial`."""
 
     __slots__ = ()
     OP_NAME = "StatefulRandomBinomial"
@@ -170,7 +170,7 @@ class StatefulRandomBinomial(OperandOp[D]):
         dtype: type[Dtype_Real | Int64] = Int64,
         name: str | None = None,
     ) -> StatefulRandomBinomial[Dtype_Real]:
-        """Adds a stateful `StatefulRandomBinomial` op.
+        """Builds the stateful op `StatefulRandomBinomial`.
 
         Args:
             resource: A tensor of resource.
@@ -178,7 +178,7 @@ class StatefulRandomBinomial(OperandOp[D]):
             shape: A tensor of dtype `S`.
             counts: A tensor of dtype `T`.
             probs: A tensor of dtype `T`.
-            dtype: A dtype: float16, float32, float64, int32, int64.
+            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -209,7 +209,7 @@ class StatefulRandomBinomial(OperandOp[D]):
 
 
 class StatefulStandardNormal(OperandOp[D]):
-    """The `StatefulStandardNormal` op."""
+    """The op `StatefulStandardNormal`."""
 
     __slots__ = ()
     OP_NAME = "StatefulStandardNormal"
@@ -226,14 +226,14 @@ class StatefulStandardNormal(OperandOp[D]):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormal[Dtype_Any2]:
-        """Adds a stateful `StatefulStandardNormal` op.
+        """Builds the stateful op `StatefulStandardNormal`.
 
         Removed in GraphDef version 29; use StatefulStandardNormalV2.
 
         Args:
             resource: A tensor of resource.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -259,7 +259,7 @@ class StatefulStandardNormal(OperandOp[D]):
 
 
 class StatefulStandardNormalV2(OperandOp[D]):
-    """The `StatefulStandardNormalV2` op."""
+    """The op `StatefulStandardNormalV2`."""
 
     __slots__ = ()
     OP_NAME = "StatefulStandardNormalV2"
@@ -274,13 +274,13 @@ class StatefulStandardNormalV2(OperandOp[D]):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormalV2[Dtype_Any2]:
-        """Adds a stateful `StatefulStandardNormalV2` op.
+        """Builds the stateful op `StatefulStandardNormalV2`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -309,7 +309,7 @@ class StatefulStandardNormalV2(OperandOp[D]):
 
 
 class StatefulTruncatedNormal(OperandOp[D]):
-    """The `StatefulTruncatedNormal` op."""
+    """The op `StatefulTruncatedNormal`."""
 
     __slots__ = ()
     OP_NAME = "StatefulTruncatedNormal"
@@ -324,13 +324,13 @@ class StatefulTruncatedNormal(OperandOp[D]):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulTruncatedNormal[Dtype_Any2]:
-        """Adds a stateful `StatefulTruncatedNormal` op.
+        """Builds the stateful op `StatefulTruncatedNormal`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -357,7 +357,7 @@ class StatefulTruncatedNormal(OperandOp[D]):
 
 
 class StatefulUniform(OperandOp[D]):
-    """The `StatefulUniform` op."""
+    """The op `StatefulUniform`."""
 
     __slots__ = ()
     OP_NAME = "StatefulUniform"
@@ -372,13 +372,13 @@ class StatefulUniform(OperandOp[D]):
         dtype: type[Dtype_Any2 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulUniform[Dtype_Any2]:
-        """Adds a stateful `StatefulUniform` op.
+        """Builds the stateful op `StatefulUniform`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -405,7 +405,7 @@ class StatefulUniform(OperandOp[D]):
 
 
 class StatefulUniformFullInt(OperandOp[D]):
-    """The `StatefulUniformFullInt` op."""
+    """The op `StatefulUniformFullInt`."""
 
     __slots__ = ()
     OP_NAME = "StatefulUniformFullInt"
@@ -420,13 +420,13 @@ class StatefulUniformFullInt(OperandOp[D]):
         dtype: type[Dtype_Any4 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatefulUniformFullInt[Dtype_Any4]:
-        """Adds a stateful `StatefulUniformFullInt` op.
+        """Builds the stateful op `StatefulUniformFullInt`.
 
         Args:
             resource: A tensor of resource.
             algorithm: A tensor of int64.
             shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype.
+            dtype: A dtype. Default: UInt64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -453,7 +453,7 @@ class StatefulUniformFullInt(OperandOp[D]):
 
 
 class StatefulUniformInt(OperandOp[D]):
-    """The `StatefulUniformInt` op."""
+    """The op `StatefulUniformInt`."""
 
     __slots__ = ()
     OP_NAME = "StatefulUniformInt"
@@ -469,7 +469,7 @@ class StatefulUniformInt(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatefulUniformInt[Dtype_Any]:
-        """Adds a stateful `StatefulUniformInt` op.
+        """Builds the stateful op `StatefulUniformInt`.
 
         Args:
             resource: A tensor of resource.

@@ -42,7 +42,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class RandomIndexShuffle(OperandOp[D]):
-    """The `RandomIndexShuffle` op."""
+    """The op `RandomIndexShuffle`."""
 
     __slots__ = ()
     OP_NAME = "RandomIndexShuffle"
@@ -57,13 +57,13 @@ class RandomIndexShuffle(OperandOp[D]):
         rounds: int = 4,
         name: str | None = None,
     ) -> RandomIndexShuffle[Dtype_Int]:
-        """Adds a `RandomIndexShuffle` op.
+        """Builds the op `RandomIndexShuffle`.
 
         Args:
             index: A tensor of dtype `dtype`.
             seed: A tensor of dtype `Tseed`.
             max_index: A tensor of dtype `dtype`.
-            rounds: An int.
+            rounds: An int. Default: 4.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -91,7 +91,7 @@ class RandomIndexShuffle(OperandOp[D]):
 
 
 class StatelessMultinomial(OperandOp[D]):
-    """The `StatelessMultinomial` op."""
+    """The op `StatelessMultinomial`."""
 
     __slots__ = ()
     OP_NAME = "StatelessMultinomial"
@@ -106,13 +106,13 @@ class StatelessMultinomial(OperandOp[D]):
         output_dtype: type[Output_dtype_Int | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessMultinomial[Output_dtype_Int]:
-        """Adds a `StatelessMultinomial` op.
+        """Builds the op `StatelessMultinomial`.
 
         Args:
             logits: A tensor of dtype `T`.
             num_samples: A tensor of int32.
             seed: A tensor of dtype `Tseed`.
-            output_dtype: A dtype: int32, int64.
+            output_dtype: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -141,7 +141,7 @@ class StatelessMultinomial(OperandOp[D]):
 
 
 class StatelessParameterizedTruncatedNormal(OperandOp[D]):
-    """The `StatelessParameterizedTruncatedNormal` op."""
+    """The op `StatelessParameterizedTruncatedNormal`."""
 
     __slots__ = ()
     OP_NAME = "StatelessParameterizedTruncatedNormal"
@@ -158,7 +158,7 @@ class StatelessParameterizedTruncatedNormal(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessParameterizedTruncatedNormal[Dtype_Float3]:
-        """Adds a `StatelessParameterizedTruncatedNormal` op.
+        """Builds the op `StatelessParameterizedTruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `S`.
@@ -199,7 +199,7 @@ class StatelessParameterizedTruncatedNormal(OperandOp[D]):
 
 
 class StatelessRandomBinomial(OperandOp[D]):
-    """The `StatelessRandomBinomial` op."""
+    """The op `StatelessRandomBinomial`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomBinomial"
@@ -215,14 +215,14 @@ class StatelessRandomBinomial(OperandOp[D]):
         dtype: type[Dtype_Real | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessRandomBinomial[Dtype_Real]:
-        """Adds a `StatelessRandomBinomial` op.
+        """Builds the op `StatelessRandomBinomial`.
 
         Args:
             shape: A tensor of dtype `S`.
             seed: A tensor of dtype `Tseed`.
             counts: A tensor of dtype `T`.
             probs: A tensor of dtype `T`.
-            dtype: A dtype: float16, float32, float64, int32, int64.
+            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -253,7 +253,7 @@ class StatelessRandomBinomial(OperandOp[D]):
 
 
 class StatelessRandomGammaV2(OperandOp[D]):
-    """The `StatelessRandomGammaV2` op."""
+    """The op `StatelessRandomGammaV2`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGammaV2"
@@ -267,7 +267,7 @@ class StatelessRandomGammaV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV2[Dtype_Float3]:
-        """Adds a `StatelessRandomGammaV2` op.
+        """Builds the op `StatelessRandomGammaV2`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -300,7 +300,7 @@ class StatelessRandomGammaV2(OperandOp[D]):
 
 
 class StatelessRandomGammaV3(OperandOp[D]):
-    """The `StatelessRandomGammaV3` op."""
+    """The op `StatelessRandomGammaV3`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGammaV3"
@@ -316,7 +316,7 @@ class StatelessRandomGammaV3(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV3[Dtype_Float3]:
-        """Adds a `StatelessRandomGammaV3` op.
+        """Builds the op `StatelessRandomGammaV3`.
 
         Args:
             shape: A tensor of dtype `shape_dtype`.
@@ -352,14 +352,14 @@ class StatelessRandomGammaV3(OperandOp[D]):
 
 
 class StatelessRandomGetAlg(OperandOp[Int32]):
-    """The `StatelessRandomGetAlg` op."""
+    """The op `StatelessRandomGetAlg`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGetAlg"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> StatelessRandomGetAlg:
-        """Adds a stateful `StatelessRandomGetAlg` op.
+        """Builds the stateful op `StatelessRandomGetAlg`.
 
         Outputs:
             alg: A tensor of int32.
@@ -379,7 +379,7 @@ class StatelessRandomGetAlg(OperandOp[Int32]):
 
 
 class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
-    """The `StatelessRandomGetKeyCounter` op."""
+    """The op `StatelessRandomGetKeyCounter`."""
 
     OP_NAME = "StatelessRandomGetKeyCounter"
 
@@ -387,7 +387,7 @@ class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
     def create(
         scope: Scope, seed: OperandLike[Tseed_Int], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounter:
-        """Adds a `StatelessRandomGetKeyCounter` op.
+        """Builds the op `StatelessRandomGetKeyCounter`.
 
         Args:
             seed: A tensor of dtype `Tseed`.
@@ -424,7 +424,7 @@ class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
 class StatelessRandomGetKeyCounterAlg(
     TupleOp[Output[UInt64], Output[UInt64], Output[Int32]]
 ):
-    """The `StatelessRandomGetKeyCounterAlg` op."""
+    """The op `StatelessRandomGetKeyCounterAlg`."""
 
     OP_NAME = "StatelessRandomGetKeyCounterAlg"
 
@@ -432,7 +432,7 @@ class StatelessRandomGetKeyCounterAlg(
     def create(
         scope: Scope, seed: OperandLike[Tseed_Int], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounterAlg:
-        """Adds a `StatelessRandomGetKeyCounterAlg` op.
+        """Builds the op `StatelessRandomGetKeyCounterAlg`.
 
         Args:
             seed: A tensor of dtype `Tseed`.
@@ -473,7 +473,7 @@ class StatelessRandomGetKeyCounterAlg(
 
 
 class StatelessRandomNormal(OperandOp[D]):
-    """The `StatelessRandomNormal` op."""
+    """The op `StatelessRandomNormal`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomNormal"
@@ -487,12 +487,12 @@ class StatelessRandomNormal(OperandOp[D]):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormal[Dtype_Float]:
-        """Adds a `StatelessRandomNormal` op.
+        """Builds the op `StatelessRandomNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -519,7 +519,7 @@ class StatelessRandomNormal(OperandOp[D]):
 
 
 class StatelessRandomNormalV2(OperandOp[D]):
-    """The `StatelessRandomNormalV2` op."""
+    """The op `StatelessRandomNormalV2`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomNormalV2"
@@ -535,14 +535,14 @@ class StatelessRandomNormalV2(OperandOp[D]):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormalV2[Dtype_Float]:
-        """Adds a `StatelessRandomNormalV2` op.
+        """Builds the op `StatelessRandomNormalV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -570,7 +570,7 @@ class StatelessRandomNormalV2(OperandOp[D]):
 
 
 class StatelessRandomPoisson(OperandOp[D]):
-    """The `StatelessRandomPoisson` op."""
+    """The op `StatelessRandomPoisson`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomPoisson"
@@ -585,7 +585,7 @@ class StatelessRandomPoisson(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomPoisson[Dtype_Real3]:
-        """Adds a `StatelessRandomPoisson` op.
+        """Builds the op `StatelessRandomPoisson`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -620,7 +620,7 @@ class StatelessRandomPoisson(OperandOp[D]):
 
 
 class StatelessRandomUniform(OperandOp[D]):
-    """The `StatelessRandomUniform` op."""
+    """The op `StatelessRandomUniform`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniform"
@@ -634,12 +634,12 @@ class StatelessRandomUniform(OperandOp[D]):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniform[Dtype_Float]:
-        """Adds a `StatelessRandomUniform` op.
+        """Builds the op `StatelessRandomUniform`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -666,7 +666,7 @@ class StatelessRandomUniform(OperandOp[D]):
 
 
 class StatelessRandomUniformFullInt(OperandOp[D]):
-    """The `StatelessRandomUniformFullInt` op."""
+    """The op `StatelessRandomUniformFullInt`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformFullInt"
@@ -680,12 +680,12 @@ class StatelessRandomUniformFullInt(OperandOp[D]):
         dtype: type[Dtype_Int2 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullInt[Dtype_Int2]:
-        """Adds a `StatelessRandomUniformFullInt` op.
+        """Builds the op `StatelessRandomUniformFullInt`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: int32, int64, uint32, uint64.
+            dtype: A dtype: int32, int64, uint32, uint64. Default: UInt64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -714,7 +714,7 @@ class StatelessRandomUniformFullInt(OperandOp[D]):
 
 
 class StatelessRandomUniformFullIntV2(OperandOp[D]):
-    """The `StatelessRandomUniformFullIntV2` op."""
+    """The op `StatelessRandomUniformFullIntV2`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformFullIntV2"
@@ -730,14 +730,14 @@ class StatelessRandomUniformFullIntV2(OperandOp[D]):
         dtype: type[Dtype_Int2 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullIntV2[Dtype_Int2]:
-        """Adds a `StatelessRandomUniformFullIntV2` op.
+        """Builds the op `StatelessRandomUniformFullIntV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: int32, int64, uint32, uint64.
+            dtype: A dtype: int32, int64, uint32, uint64. Default: UInt64.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -767,7 +767,7 @@ class StatelessRandomUniformFullIntV2(OperandOp[D]):
 
 
 class StatelessRandomUniformInt(OperandOp[D]):
-    """The `StatelessRandomUniformInt` op."""
+    """The op `StatelessRandomUniformInt`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformInt"
@@ -782,7 +782,7 @@ class StatelessRandomUniformInt(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformInt[Dtype_Int4]:
-        """Adds a `StatelessRandomUniformInt` op.
+        """Builds the op `StatelessRandomUniformInt`.
 
         Args:
             shape: A tensor of dtype `T`.
@@ -819,7 +819,7 @@ class StatelessRandomUniformInt(OperandOp[D]):
 
 
 class StatelessRandomUniformIntV2(OperandOp[D]):
-    """The `StatelessRandomUniformIntV2` op."""
+    """The op `StatelessRandomUniformIntV2`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformIntV2"
@@ -836,7 +836,7 @@ class StatelessRandomUniformIntV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformIntV2[Dtype_Int]:
-        """Adds a `StatelessRandomUniformIntV2` op.
+        """Builds the op `StatelessRandomUniformIntV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
@@ -876,7 +876,7 @@ class StatelessRandomUniformIntV2(OperandOp[D]):
 
 
 class StatelessRandomUniformV2(OperandOp[D]):
-    """The `StatelessRandomUniformV2` op."""
+    """The op `StatelessRandomUniformV2`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformV2"
@@ -892,14 +892,14 @@ class StatelessRandomUniformV2(OperandOp[D]):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniformV2[Dtype_Float]:
-        """Adds a `StatelessRandomUniformV2` op.
+        """Builds the op `StatelessRandomUniformV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -929,7 +929,7 @@ class StatelessRandomUniformV2(OperandOp[D]):
 
 
 class StatelessShuffle(OperandOp[D]):
-    """The `StatelessShuffle` op."""
+    """The op `StatelessShuffle`."""
 
     __slots__ = ()
     OP_NAME = "StatelessShuffle"
@@ -944,7 +944,7 @@ class StatelessShuffle(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessShuffle[T_Any]:
-        """Adds a `StatelessShuffle` op.
+        """Builds the op `StatelessShuffle`.
 
         Args:
             value: A tensor of dtype `T`.
@@ -977,7 +977,7 @@ class StatelessShuffle(OperandOp[D]):
 
 
 class StatelessTruncatedNormal(OperandOp[D]):
-    """The `StatelessTruncatedNormal` op."""
+    """The op `StatelessTruncatedNormal`."""
 
     __slots__ = ()
     OP_NAME = "StatelessTruncatedNormal"
@@ -991,12 +991,12 @@ class StatelessTruncatedNormal(OperandOp[D]):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormal[Dtype_Float]:
-        """Adds a `StatelessTruncatedNormal` op.
+        """Builds the op `StatelessTruncatedNormal`.
 
         Args:
             shape: A tensor of dtype `T`.
             seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -1025,7 +1025,7 @@ class StatelessTruncatedNormal(OperandOp[D]):
 
 
 class StatelessTruncatedNormalV2(OperandOp[D]):
-    """The `StatelessTruncatedNormalV2` op."""
+    """The op `StatelessTruncatedNormalV2`."""
 
     __slots__ = ()
     OP_NAME = "StatelessTruncatedNormalV2"
@@ -1041,14 +1041,14 @@ class StatelessTruncatedNormalV2(OperandOp[D]):
         dtype: type[Dtype_Float | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormalV2[Dtype_Float]:
-        """Adds a `StatelessTruncatedNormalV2` op.
+        """Builds the op `StatelessTruncatedNormalV2`.
 
         Args:
             shape: A tensor of dtype `Tshape`.
             key: A tensor of uint64.
             counter: A tensor of uint64.
             alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64.
+            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
 
         Outputs:
             output: A tensor of dtype `dtype`.

@@ -10,11 +10,13 @@ from opsmith.core.bindings import (
     Bool,
     Int32,
     Int64,
+    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
     String,
+    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -33,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AsString(OperandOp[String]):
-    """The `AsString` op."""
+    """The op `AsString`."""
 
     __slots__ = ()
     OP_NAME = "AsString"
@@ -50,15 +52,15 @@ class AsString(OperandOp[String]):
         fill: str | bytes = "",
         name: str | None = None,
     ) -> AsString:
-        """Adds an `AsString` op.
+        """Builds the op `AsString`.
 
         Args:
             input: A tensor of dtype `T`.
-            precision: An int.
-            scientific: A bool.
-            shortest: A bool.
-            width: An int.
-            fill: A string.
+            precision: An int. Default: -1.
+            scientific: A bool. Default: False.
+            shortest: A bool. Default: False.
+            width: An int. Default: -1.
+            fill: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -88,7 +90,7 @@ class AsString(OperandOp[String]):
 
 
 class DecodeBase64(OperandOp[String]):
-    """The `DecodeBase64` op."""
+    """The op `DecodeBase64`."""
 
     __slots__ = ()
     OP_NAME = "DecodeBase64"
@@ -97,7 +99,7 @@ class DecodeBase64(OperandOp[String]):
     def create(
         scope: Scope, input: OperandLike[String], *, name: str | None = None
     ) -> DecodeBase64:
-        """Adds a `DecodeBase64` op.
+        """Builds the op `DecodeBase64`.
 
         Args:
             input: A tensor of string.
@@ -121,7 +123,7 @@ class DecodeBase64(OperandOp[String]):
 
 
 class EncodeBase64(OperandOp[String]):
-    """The `EncodeBase64` op."""
+    """The op `EncodeBase64`."""
 
     __slots__ = ()
     OP_NAME = "EncodeBase64"
@@ -134,11 +136,11 @@ class EncodeBase64(OperandOp[String]):
         pad: bool = False,
         name: str | None = None,
     ) -> EncodeBase64:
-        """Adds an `EncodeBase64` op.
+        """Builds the op `EncodeBase64`.
 
         Args:
             input: A tensor of string.
-            pad: A bool.
+            pad: A bool. Default: False.
 
         Outputs:
             output: A tensor of string.
@@ -160,7 +162,7 @@ class EncodeBase64(OperandOp[String]):
 
 
 class ReduceJoin(OperandOp[String]):
-    """The `ReduceJoin` op."""
+    """The op `ReduceJoin`."""
 
     __slots__ = ()
     OP_NAME = "ReduceJoin"
@@ -175,13 +177,13 @@ class ReduceJoin(OperandOp[String]):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> ReduceJoin:
-        """Adds a `ReduceJoin` op.
+        """Builds the op `ReduceJoin`.
 
         Args:
             inputs: A tensor of string.
             reduction_indices: A tensor of int32.
-            keep_dims: A bool.
-            separator: A string.
+            keep_dims: A bool. Default: False.
+            separator: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -205,7 +207,7 @@ class ReduceJoin(OperandOp[String]):
 
 
 class RegexFullMatch(OperandOp[Bool]):
-    """The `RegexFullMatch` op."""
+    """The op `RegexFullMatch`."""
 
     __slots__ = ()
     OP_NAME = "RegexFullMatch"
@@ -218,7 +220,7 @@ class RegexFullMatch(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RegexFullMatch:
-        """Adds a `RegexFullMatch` op.
+        """Builds the op `RegexFullMatch`.
 
         Args:
             input: A tensor of string.
@@ -244,7 +246,7 @@ class RegexFullMatch(OperandOp[Bool]):
 
 
 class RegexReplace(OperandOp[String]):
-    """The `RegexReplace` op."""
+    """The op `RegexReplace`."""
 
     __slots__ = ()
     OP_NAME = "RegexReplace"
@@ -259,13 +261,13 @@ class RegexReplace(OperandOp[String]):
         replace_global: bool = True,
         name: str | None = None,
     ) -> RegexReplace:
-        """Adds a `RegexReplace` op.
+        """Builds the op `RegexReplace`.
 
         Args:
             input: A tensor of string.
             pattern: A tensor of string.
             rewrite: A tensor of string.
-            replace_global: A bool.
+            replace_global: A bool. Default: True.
 
         Outputs:
             output: A tensor of string.
@@ -289,7 +291,7 @@ class RegexReplace(OperandOp[String]):
 
 
 class StaticRegexFullMatch(OperandOp[Bool]):
-    """The `StaticRegexFullMatch` op."""
+    """The op `StaticRegexFullMatch`."""
 
     __slots__ = ()
     OP_NAME = "StaticRegexFullMatch"
@@ -302,7 +304,7 @@ class StaticRegexFullMatch(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> StaticRegexFullMatch:
-        """Adds a `StaticRegexFullMatch` op.
+        """Builds the op `StaticRegexFullMatch`.
 
         Args:
             input: A tensor of string.
@@ -328,7 +330,7 @@ class StaticRegexFullMatch(OperandOp[Bool]):
 
 
 class StaticRegexReplace(OperandOp[String]):
-    """The `StaticRegexReplace` op."""
+    """The op `StaticRegexReplace`."""
 
     __slots__ = ()
     OP_NAME = "StaticRegexReplace"
@@ -343,13 +345,13 @@ class StaticRegexReplace(OperandOp[String]):
         replace_global: bool = True,
         name: str | None = None,
     ) -> StaticRegexReplace:
-        """Adds a `StaticRegexReplace` op.
+        """Builds the op `StaticRegexReplace`.
 
         Args:
             input: A tensor of string.
             pattern: A string.
             rewrite: A string.
-            replace_global: A bool.
+            replace_global: A bool. Default: True.
 
         Outputs:
             output: A tensor of string.
@@ -373,7 +375,7 @@ class StaticRegexReplace(OperandOp[String]):
 
 
 class StringFormat(OperandOp[String]):
-    """The `StringFormat` op."""
+    """The op `StringFormat`."""
 
     __slots__ = ()
     OP_NAME = "StringFormat"
@@ -381,20 +383,20 @@ class StringFormat(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         *,
         template: str | bytes = "%s",
         placeholder: str | bytes = "%s",
         summarize: int = 3,
         name: str | None = None,
     ) -> StringFormat:
-        """Adds a `StringFormat` op.
+        """Builds the op `StringFormat`.
 
         Args:
             inputs: A list of tensors of dtypes `T`.
-            template: A string.
-            placeholder: A string.
-            summarize: An int.
+            template: A string. Default: "%s".
+            placeholder: A string. Default: "%s".
+            summarize: An int. Default: 3.
 
         Outputs:
             output: A tensor of string.
@@ -421,7 +423,7 @@ class StringFormat(OperandOp[String]):
 
 
 class StringJoin(OperandOp[String]):
-    """The `StringJoin` op."""
+    """The op `StringJoin`."""
 
     __slots__ = ()
     OP_NAME = "StringJoin"
@@ -429,16 +431,16 @@ class StringJoin(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[String]],
+        inputs: Sequence[Operand[String] | TensorLike],
         *,
         separator: str | bytes = "",
         name: str | None = None,
     ) -> StringJoin:
-        """Adds a `StringJoin` op.
+        """Builds the op `StringJoin`.
 
         Args:
             inputs: A list of `N` tensors of string.
-            separator: A string.
+            separator: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -460,7 +462,7 @@ class StringJoin(OperandOp[String]):
 
 
 class StringLength(OperandOp[Int32]):
-    """The `StringLength` op."""
+    """The op `StringLength`."""
 
     __slots__ = ()
     OP_NAME = "StringLength"
@@ -473,11 +475,11 @@ class StringLength(OperandOp[Int32]):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> StringLength:
-        """Adds a `StringLength` op.
+        """Builds the op `StringLength`.
 
         Args:
             input: A tensor of string.
-            unit: A string.
+            unit: A string: "BYTE", "UTF8_CHAR". Default: "BYTE".
 
         Outputs:
             output: A tensor of int32.
@@ -499,7 +501,7 @@ class StringLength(OperandOp[Int32]):
 
 
 class StringLower(OperandOp[String]):
-    """The `StringLower` op."""
+    """The op `StringLower`."""
 
     __slots__ = ()
     OP_NAME = "StringLower"
@@ -512,11 +514,11 @@ class StringLower(OperandOp[String]):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringLower:
-        """Adds a `StringLower` op.
+        """Builds the op `StringLower`.
 
         Args:
             input: A tensor of string.
-            encoding: A string.
+            encoding: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -538,7 +540,7 @@ class StringLower(OperandOp[String]):
 
 
 class StringNGrams(TupleOp[Output[String], Output[D]]):
-    """The `StringNGrams` op."""
+    """The op `StringNGrams`."""
 
     OP_NAME = "StringNGrams"
 
@@ -556,7 +558,7 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
         *,
         name: str | None = None,
     ) -> StringNGrams[Tsplits_Int]:
-        """Adds a `StringNGrams` op.
+        """Builds the op `StringNGrams`.
 
         Args:
             data: A tensor of string.
@@ -603,7 +605,7 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
 
 
 class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
-    """The `StringSplit` op."""
+    """The op `StringSplit`."""
 
     OP_NAME = "StringSplit"
 
@@ -616,12 +618,12 @@ class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
         skip_empty: bool = True,
         name: str | None = None,
     ) -> StringSplit:
-        """Adds a `StringSplit` op.
+        """Builds the op `StringSplit`.
 
         Args:
             input: A tensor of string.
             delimiter: A tensor of string.
-            skip_empty: A bool.
+            skip_empty: A bool. Default: True.
 
         Outputs:
             indices: A tensor of int64.
@@ -656,7 +658,7 @@ class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
 
 
 class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
-    """The `StringSplitV2` op."""
+    """The op `StringSplitV2`."""
 
     OP_NAME = "StringSplitV2"
 
@@ -669,12 +671,12 @@ class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
         maxsplit: int = -1,
         name: str | None = None,
     ) -> StringSplitV2:
-        """Adds a `StringSplitV2` op.
+        """Builds the op `StringSplitV2`.
 
         Args:
             input: A tensor of string.
             sep: A tensor of string.
-            maxsplit: An int.
+            maxsplit: An int. Default: -1.
 
         Outputs:
             indices: A tensor of int64.
@@ -709,7 +711,7 @@ class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
 
 
 class StringStrip(OperandOp[String]):
-    """The `StringStrip` op."""
+    """The op `StringStrip`."""
 
     __slots__ = ()
     OP_NAME = "StringStrip"
@@ -718,7 +720,7 @@ class StringStrip(OperandOp[String]):
     def create(
         scope: Scope, input: OperandLike[String], *, name: str | None = None
     ) -> StringStrip:
-        """Adds a `StringStrip` op.
+        """Builds the op `StringStrip`.
 
         Args:
             input: A tensor of string.
@@ -742,7 +744,7 @@ class StringStrip(OperandOp[String]):
 
 
 class StringToHashBucket(OperandOp[Int64]):
-    """The `StringToHashBucket` op."""
+    """The op `StringToHashBucket`."""
 
     __slots__ = ()
     OP_NAME = "StringToHashBucket"
@@ -755,7 +757,7 @@ class StringToHashBucket(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> StringToHashBucket:
-        """Adds a `StringToHashBucket` op.
+        """Builds the op `StringToHashBucket`.
 
         Args:
             string_tensor: A tensor of string.
@@ -781,7 +783,7 @@ class StringToHashBucket(OperandOp[Int64]):
 
 
 class StringToHashBucketFast(OperandOp[Int64]):
-    """The `StringToHashBucketFast` op."""
+    """The op `StringToHashBucketFast`."""
 
     __slots__ = ()
     OP_NAME = "StringToHashBucketFast"
@@ -794,7 +796,7 @@ class StringToHashBucketFast(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> StringToHashBucketFast:
-        """Adds a `StringToHashBucketFast` op.
+        """Builds the op `StringToHashBucketFast`.
 
         Args:
             input: A tensor of string.
@@ -820,7 +822,7 @@ class StringToHashBucketFast(OperandOp[Int64]):
 
 
 class StringToHashBucketStrong(OperandOp[Int64]):
-    """The `StringToHashBucketStrong` op."""
+    """The op `StringToHashBucketStrong`."""
 
     __slots__ = ()
     OP_NAME = "StringToHashBucketStrong"
@@ -834,7 +836,7 @@ class StringToHashBucketStrong(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> StringToHashBucketStrong:
-        """Adds a `StringToHashBucketStrong` op.
+        """Builds the op `StringToHashBucketStrong`.
 
         Args:
             input: A tensor of string.
@@ -864,7 +866,7 @@ class StringToHashBucketStrong(OperandOp[Int64]):
 
 
 class StringUpper(OperandOp[String]):
-    """The `StringUpper` op."""
+    """The op `StringUpper`."""
 
     __slots__ = ()
     OP_NAME = "StringUpper"
@@ -877,11 +879,11 @@ class StringUpper(OperandOp[String]):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringUpper:
-        """Adds a `StringUpper` op.
+        """Builds the op `StringUpper`.
 
         Args:
             input: A tensor of string.
-            encoding: A string.
+            encoding: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.
@@ -903,7 +905,7 @@ class StringUpper(OperandOp[String]):
 
 
 class Substr(OperandOp[String]):
-    """The `Substr` op."""
+    """The op `Substr`."""
 
     __slots__ = ()
     OP_NAME = "Substr"
@@ -918,13 +920,13 @@ class Substr(OperandOp[String]):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> Substr:
-        """Adds a `Substr` op.
+        """Builds the op `Substr`.
 
         Args:
             input: A tensor of string.
             pos: A tensor of dtype `T`.
             len: A tensor of dtype `T`.
-            unit: A string.
+            unit: A string: "BYTE", "UTF8_CHAR". Default: "BYTE".
 
         Outputs:
             output: A tensor of string.
@@ -951,7 +953,7 @@ class Substr(OperandOp[String]):
 
 
 class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
-    """The `UnicodeDecode` op."""
+    """The op `UnicodeDecode`."""
 
     OP_NAME = "UnicodeDecode"
 
@@ -967,15 +969,15 @@ class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecode[Tsplits_Int2]:
-        """Adds a `UnicodeDecode` op.
+        """Builds the op `UnicodeDecode`.
 
         Args:
             input: A tensor of string.
             input_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
-            replace_control_characters: A bool.
-            Tsplits: A dtype: int32, int64.
+            errors: A string: "strict", "replace", "ignore". Default: "replace".
+            replacement_char: An int. Default: 65533.
+            replace_control_characters: A bool. Default: False.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -1007,7 +1009,7 @@ class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
 
 
 class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]]):
-    """The `UnicodeDecodeWithOffsets` op."""
+    """The op `UnicodeDecodeWithOffsets`."""
 
     OP_NAME = "UnicodeDecodeWithOffsets"
 
@@ -1023,15 +1025,15 @@ class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]])
         Tsplits: type[Tsplits_Int2 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecodeWithOffsets[Tsplits_Int2]:
-        """Adds a `UnicodeDecodeWithOffsets` op.
+        """Builds the op `UnicodeDecodeWithOffsets`.
 
         Args:
             input: A tensor of string.
             input_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
-            replace_control_characters: A bool.
-            Tsplits: A dtype: int32, int64.
+            errors: A string: "strict", "replace", "ignore". Default: "replace".
+            replacement_char: An int. Default: 65533.
+            replace_control_characters: A bool. Default: False.
+            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -1071,7 +1073,7 @@ class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]])
 
 
 class UnicodeEncode(OperandOp[String]):
-    """The `UnicodeEncode` op."""
+    """The op `UnicodeEncode`."""
 
     __slots__ = ()
     OP_NAME = "UnicodeEncode"
@@ -1087,14 +1089,14 @@ class UnicodeEncode(OperandOp[String]):
         replacement_char: int = 65533,
         name: str | None = None,
     ) -> UnicodeEncode:
-        """Adds a `UnicodeEncode` op.
+        """Builds the op `UnicodeEncode`.
 
         Args:
             input_values: A tensor of int32.
             input_splits: A tensor of dtype `Tsplits`.
-            output_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
+            output_encoding: A string: "UTF-8", "UTF-16-BE", "UTF-32-BE".
+            errors: A string: "ignore", "replace", "strict". Default: "replace".
+            replacement_char: An int. Default: 65533.
 
         Outputs:
             output: A tensor of string.
@@ -1122,7 +1124,7 @@ class UnicodeEncode(OperandOp[String]):
 
 
 class UnicodeScript(OperandOp[Int32]):
-    """The `UnicodeScript` op."""
+    """The op `UnicodeScript`."""
 
     __slots__ = ()
     OP_NAME = "UnicodeScript"
@@ -1131,7 +1133,7 @@ class UnicodeScript(OperandOp[Int32]):
     def create(
         scope: Scope, input: OperandLike[Int32], *, name: str | None = None
     ) -> UnicodeScript:
-        """Adds a `UnicodeScript` op.
+        """Builds the op `UnicodeScript`.
 
         Args:
             input: A tensor of int32.
@@ -1155,7 +1157,7 @@ class UnicodeScript(OperandOp[Int32]):
 
 
 class UnicodeTranscode(OperandOp[String]):
-    """The `UnicodeTranscode` op."""
+    """The op `UnicodeTranscode`."""
 
     __slots__ = ()
     OP_NAME = "UnicodeTranscode"
@@ -1172,15 +1174,15 @@ class UnicodeTranscode(OperandOp[String]):
         replace_control_characters: bool = False,
         name: str | None = None,
     ) -> UnicodeTranscode:
-        """Adds a `UnicodeTranscode` op.
+        """Builds the op `UnicodeTranscode`.
 
         Args:
             input: A tensor of string.
             input_encoding: A string.
-            output_encoding: A string.
-            errors: A string.
-            replacement_char: An int.
-            replace_control_characters: A bool.
+            output_encoding: A string: "UTF-8", "UTF-16-BE", "UTF-32-BE".
+            errors: A string: "strict", "replace", "ignore". Default: "replace".
+            replacement_char: An int. Default: 65533.
+            replace_control_characters: A bool. Default: False.
 
         Outputs:
             output: A tensor of string.
@@ -1206,7 +1208,7 @@ class UnicodeTranscode(OperandOp[String]):
 
 
 class UnsortedSegmentJoin(OperandOp[String]):
-    """The `UnsortedSegmentJoin` op."""
+    """The op `UnsortedSegmentJoin`."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentJoin"
@@ -1221,13 +1223,13 @@ class UnsortedSegmentJoin(OperandOp[String]):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> UnsortedSegmentJoin:
-        """Adds a `UnsortedSegmentJoin` op.
+        """Builds the op `UnsortedSegmentJoin`.
 
         Args:
             inputs: A tensor of string.
             segment_ids: A tensor of dtype `Tindices`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            separator: A string.
+            separator: A string. Default: \"\".
 
         Outputs:
             output: A tensor of string.

@@ -25,7 +25,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CloseSummaryWriter(NoOutputOp):
-    """The `CloseSummaryWriter` op."""
+    """The op `CloseSummaryWriter`."""
 
     __slots__ = ()
     OP_NAME = "CloseSummaryWriter"
@@ -34,7 +34,7 @@ class CloseSummaryWriter(NoOutputOp):
     def create(
         scope: Scope, writer: Operand[Resource], *, name: str | None = None
     ) -> CloseSummaryWriter:
-        """Adds a stateful `CloseSummaryWriter` op.
+        """Builds the stateful op `CloseSummaryWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -50,7 +50,7 @@ class CloseSummaryWriter(NoOutputOp):
 
 
 class CreateSummaryDbWriter(NoOutputOp):
-    """The `CreateSummaryDbWriter` op."""
+    """The op `CreateSummaryDbWriter`."""
 
     __slots__ = ()
     OP_NAME = "CreateSummaryDbWriter"
@@ -66,7 +66,7 @@ class CreateSummaryDbWriter(NoOutputOp):
         *,
         name: str | None = None,
     ) -> CreateSummaryDbWriter:
-        """Adds a stateful `CreateSummaryDbWriter` op.
+        """Builds the stateful op `CreateSummaryDbWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -90,7 +90,7 @@ class CreateSummaryDbWriter(NoOutputOp):
 
 
 class CreateSummaryFileWriter(NoOutputOp):
-    """The `CreateSummaryFileWriter` op."""
+    """The op `CreateSummaryFileWriter`."""
 
     __slots__ = ()
     OP_NAME = "CreateSummaryFileWriter"
@@ -106,7 +106,7 @@ class CreateSummaryFileWriter(NoOutputOp):
         *,
         name: str | None = None,
     ) -> CreateSummaryFileWriter:
-        """Adds a stateful `CreateSummaryFileWriter` op.
+        """Builds the stateful op `CreateSummaryFileWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -130,7 +130,7 @@ class CreateSummaryFileWriter(NoOutputOp):
 
 
 class FlushSummaryWriter(NoOutputOp):
-    """The `FlushSummaryWriter` op."""
+    """The op `FlushSummaryWriter`."""
 
     __slots__ = ()
     OP_NAME = "FlushSummaryWriter"
@@ -139,7 +139,7 @@ class FlushSummaryWriter(NoOutputOp):
     def create(
         scope: Scope, writer: Operand[Resource], *, name: str | None = None
     ) -> FlushSummaryWriter:
-        """Adds a stateful `FlushSummaryWriter` op.
+        """Builds the stateful op `FlushSummaryWriter`.
 
         Args:
             writer: A tensor of resource.
@@ -155,7 +155,7 @@ class FlushSummaryWriter(NoOutputOp):
 
 
 class ImportEvent(NoOutputOp):
-    """The `ImportEvent` op."""
+    """The op `ImportEvent`."""
 
     __slots__ = ()
     OP_NAME = "ImportEvent"
@@ -168,7 +168,7 @@ class ImportEvent(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ImportEvent:
-        """Adds a stateful `ImportEvent` op.
+        """Builds the stateful op `ImportEvent`.
 
         Args:
             writer: A tensor of resource.
@@ -186,7 +186,7 @@ class ImportEvent(NoOutputOp):
 
 
 class SummaryWriter(OperandOp[Resource]):
-    """The `SummaryWriter` op."""
+    """The op `SummaryWriter`."""
 
     __slots__ = ()
     OP_NAME = "SummaryWriter"
@@ -199,11 +199,11 @@ class SummaryWriter(OperandOp[Resource]):
         container: str | bytes = "",
         name: str | None = None,
     ) -> SummaryWriter:
-        """Adds a stateful `SummaryWriter` op.
+        """Builds the stateful op `SummaryWriter`.
 
         Args:
-            shared_name: A string.
-            container: A string.
+            shared_name: A string. Default: \"\".
+            container: A string. Default: \"\".
 
         Outputs:
             writer: A tensor of resource.
@@ -225,7 +225,7 @@ class SummaryWriter(OperandOp[Resource]):
 
 
 class WriteAudioSummary(NoOutputOp):
-    """The `WriteAudioSummary` op."""
+    """The op `WriteAudioSummary`."""
 
     __slots__ = ()
     OP_NAME = "WriteAudioSummary"
@@ -242,7 +242,7 @@ class WriteAudioSummary(NoOutputOp):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> WriteAudioSummary:
-        """Adds a stateful `WriteAudioSummary` op.
+        """Builds the stateful op `WriteAudioSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -250,7 +250,7 @@ class WriteAudioSummary(NoOutputOp):
             tag: A tensor of string.
             tensor: A tensor of float32.
             sample_rate: A tensor of float32.
-            max_outputs: An int, at least 1.
+            max_outputs: An int, at least 1. Default: 3.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteAudioSummary
         """
@@ -268,7 +268,7 @@ class WriteAudioSummary(NoOutputOp):
 
 
 class WriteGraphSummary(NoOutputOp):
-    """The `WriteGraphSummary` op."""
+    """The op `WriteGraphSummary`."""
 
     __slots__ = ()
     OP_NAME = "WriteGraphSummary"
@@ -282,7 +282,7 @@ class WriteGraphSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteGraphSummary:
-        """Adds a stateful `WriteGraphSummary` op.
+        """Builds the stateful op `WriteGraphSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -302,7 +302,7 @@ class WriteGraphSummary(NoOutputOp):
 
 
 class WriteHistogramSummary(NoOutputOp):
-    """The `WriteHistogramSummary` op."""
+    """The op `WriteHistogramSummary`."""
 
     __slots__ = ()
     OP_NAME = "WriteHistogramSummary"
@@ -317,7 +317,7 @@ class WriteHistogramSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteHistogramSummary:
-        """Adds a stateful `WriteHistogramSummary` op.
+        """Builds the stateful op `WriteHistogramSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -343,7 +343,7 @@ class WriteHistogramSummary(NoOutputOp):
 
 
 class WriteImageSummary(NoOutputOp):
-    """The `WriteImageSummary` op."""
+    """The op `WriteImageSummary`."""
 
     __slots__ = ()
     OP_NAME = "WriteImageSummary"
@@ -360,7 +360,7 @@ class WriteImageSummary(NoOutputOp):
         max_images: int = 3,
         name: str | None = None,
     ) -> WriteImageSummary:
-        """Adds a stateful `WriteImageSummary` op.
+        """Builds the stateful op `WriteImageSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -368,7 +368,7 @@ class WriteImageSummary(NoOutputOp):
             tag: A tensor of string.
             tensor: A tensor of dtype `T`.
             bad_color: A tensor of uint8.
-            max_images: An int, at least 1.
+            max_images: An int, at least 1. Default: 3.
 
         Dtypes:
             T: float16, float32, float64, uint8. Literals are float32 if they fit.
@@ -389,7 +389,7 @@ class WriteImageSummary(NoOutputOp):
 
 
 class WriteRawProtoSummary(NoOutputOp):
-    """The `WriteRawProtoSummary` op."""
+    """The op `WriteRawProtoSummary`."""
 
     __slots__ = ()
     OP_NAME = "WriteRawProtoSummary"
@@ -403,7 +403,7 @@ class WriteRawProtoSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteRawProtoSummary:
-        """Adds a stateful `WriteRawProtoSummary` op.
+        """Builds the stateful op `WriteRawProtoSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -423,7 +423,7 @@ class WriteRawProtoSummary(NoOutputOp):
 
 
 class WriteScalarSummary(NoOutputOp):
-    """The `WriteScalarSummary` op."""
+    """The op `WriteScalarSummary`."""
 
     __slots__ = ()
     OP_NAME = "WriteScalarSummary"
@@ -438,7 +438,7 @@ class WriteScalarSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteScalarSummary:
-        """Adds a stateful `WriteScalarSummary` op.
+        """Builds the stateful op `WriteScalarSummary`.
 
         Args:
             writer: A tensor of resource.
@@ -464,7 +464,7 @@ class WriteScalarSummary(NoOutputOp):
 
 
 class WriteSummary(NoOutputOp):
-    """The `WriteSummary` op."""
+    """The op `WriteSummary`."""
 
     __slots__ = ()
     OP_NAME = "WriteSummary"
@@ -480,7 +480,7 @@ class WriteSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteSummary:
-        """Adds a stateful `WriteSummary` op.
+        """Builds the stateful op `WriteSummary`.
 
         Args:
             writer: A tensor of resource.

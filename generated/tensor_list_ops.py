@@ -24,7 +24,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class EmptyTensorList(OperandOp[Variant]):
-    """The `EmptyTensorList` op."""
+    """The op `EmptyTensorList`."""
 
     __slots__ = ()
     OP_NAME = "EmptyTensorList"
@@ -38,7 +38,7 @@ class EmptyTensorList(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> EmptyTensorList:
-        """Adds an `EmptyTensorList` op.
+        """Builds the op `EmptyTensorList`.
 
         Args:
             element_shape: A tensor of dtype `shape_type`.
@@ -69,7 +69,7 @@ class EmptyTensorList(OperandOp[Variant]):
 
 
 class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
-    """The `TensorListConcat` op."""
+    """The op `TensorListConcat`."""
 
     OP_NAME = "TensorListConcat"
 
@@ -82,12 +82,12 @@ class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorListConcat[Element_dtype_Any]:
-        """Adds a `TensorListConcat` op.
+        """Builds the op `TensorListConcat`.
 
         Args:
             input_handle: A tensor of variant.
             element_dtype: A dtype.
-            element_shape: A shape.
+            element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
             tensor: A tensor of dtype `element_dtype`.
@@ -116,7 +116,7 @@ class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorListConcatLists(OperandOp[Variant]):
-    """The `TensorListConcatLists` op."""
+    """The op `TensorListConcatLists`."""
 
     __slots__ = ()
     OP_NAME = "TensorListConcatLists"
@@ -130,7 +130,7 @@ class TensorListConcatLists(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListConcatLists:
-        """Adds a `TensorListConcatLists` op.
+        """Builds the op `TensorListConcatLists`.
 
         Args:
             input_a: A tensor of variant.
@@ -158,7 +158,7 @@ class TensorListConcatLists(OperandOp[Variant]):
 
 
 class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
-    """The `TensorListConcatV2` op."""
+    """The op `TensorListConcatV2`."""
 
     OP_NAME = "TensorListConcatV2"
 
@@ -172,7 +172,7 @@ class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> TensorListConcatV2[Element_dtype_Any]:
-        """Adds a `TensorListConcatV2` op.
+        """Builds the op `TensorListConcatV2`.
 
         Args:
             input_handle: A tensor of variant.
@@ -211,7 +211,7 @@ class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorListElementShape(OperandOp[D]):
-    """The `TensorListElementShape` op."""
+    """The op `TensorListElementShape`."""
 
     __slots__ = ()
     OP_NAME = "TensorListElementShape"
@@ -224,7 +224,7 @@ class TensorListElementShape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorListElementShape[Shape_type_Int]:
-        """Adds a `TensorListElementShape` op.
+        """Builds the op `TensorListElementShape`.
 
         Args:
             input_handle: A tensor of variant.
@@ -250,7 +250,7 @@ class TensorListElementShape(OperandOp[D]):
 
 
 class TensorListFromTensor(OperandOp[Variant]):
-    """The `TensorListFromTensor` op."""
+    """The op `TensorListFromTensor`."""
 
     __slots__ = ()
     OP_NAME = "TensorListFromTensor"
@@ -263,7 +263,7 @@ class TensorListFromTensor(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListFromTensor:
-        """Adds a `TensorListFromTensor` op.
+        """Builds the op `TensorListFromTensor`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -293,7 +293,7 @@ class TensorListFromTensor(OperandOp[Variant]):
 
 
 class TensorListGather(OperandOp[D]):
-    """The `TensorListGather` op."""
+    """The op `TensorListGather`."""
 
     __slots__ = ()
     OP_NAME = "TensorListGather"
@@ -308,7 +308,7 @@ class TensorListGather(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorListGather[Element_dtype_Any]:
-        """Adds a `TensorListGather` op.
+        """Builds the op `TensorListGather`.
 
         Args:
             input_handle: A tensor of variant.
@@ -338,7 +338,7 @@ class TensorListGather(OperandOp[D]):
 
 
 class TensorListGetItem(OperandOp[D]):
-    """The `TensorListGetItem` op."""
+    """The op `TensorListGetItem`."""
 
     __slots__ = ()
     OP_NAME = "TensorListGetItem"
@@ -353,7 +353,7 @@ class TensorListGetItem(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorListGetItem[Element_dtype_Any]:
-        """Adds a `TensorListGetItem` op.
+        """Builds the op `TensorListGetItem`.
 
         Args:
             input_handle: A tensor of variant.
@@ -386,7 +386,7 @@ class TensorListGetItem(OperandOp[D]):
 
 
 class TensorListLength(OperandOp[Int32]):
-    """The `TensorListLength` op."""
+    """The op `TensorListLength`."""
 
     __slots__ = ()
     OP_NAME = "TensorListLength"
@@ -395,7 +395,7 @@ class TensorListLength(OperandOp[Int32]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorListLength:
-        """Adds a `TensorListLength` op.
+        """Builds the op `TensorListLength`.
 
         Args:
             input_handle: A tensor of variant.
@@ -419,7 +419,7 @@ class TensorListLength(OperandOp[Int32]):
 
 
 class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
-    """The `TensorListPopBack` op."""
+    """The op `TensorListPopBack`."""
 
     OP_NAME = "TensorListPopBack"
 
@@ -432,7 +432,7 @@ class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
         *,
         name: str | None = None,
     ) -> TensorListPopBack[Element_dtype_Any]:
-        """Adds a `TensorListPopBack` op.
+        """Builds the op `TensorListPopBack`.
 
         Args:
             input_handle: A tensor of variant.
@@ -466,7 +466,7 @@ class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
 
 
 class TensorListPushBack(OperandOp[Variant]):
-    """The `TensorListPushBack` op."""
+    """The op `TensorListPushBack`."""
 
     __slots__ = ()
     OP_NAME = "TensorListPushBack"
@@ -479,7 +479,7 @@ class TensorListPushBack(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListPushBack:
-        """Adds a `TensorListPushBack` op.
+        """Builds the op `TensorListPushBack`.
 
         Args:
             input_handle: A tensor of variant.
@@ -508,7 +508,7 @@ class TensorListPushBack(OperandOp[Variant]):
 
 
 class TensorListPushBackBatch(OperandOp[Variant]):
-    """The `TensorListPushBackBatch` op."""
+    """The op `TensorListPushBackBatch`."""
 
     __slots__ = ()
     OP_NAME = "TensorListPushBackBatch"
@@ -521,7 +521,7 @@ class TensorListPushBackBatch(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListPushBackBatch:
-        """Adds a `TensorListPushBackBatch` op.
+        """Builds the op `TensorListPushBackBatch`.
 
         Args:
             input_handles: A tensor of variant.
@@ -550,7 +550,7 @@ class TensorListPushBackBatch(OperandOp[Variant]):
 
 
 class TensorListReserve(OperandOp[Variant]):
-    """The `TensorListReserve` op."""
+    """The op `TensorListReserve`."""
 
     __slots__ = ()
     OP_NAME = "TensorListReserve"
@@ -564,7 +564,7 @@ class TensorListReserve(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListReserve:
-        """Adds a `TensorListReserve` op.
+        """Builds the op `TensorListReserve`.
 
         Args:
             element_shape: A tensor of dtype `shape_type`.
@@ -595,7 +595,7 @@ class TensorListReserve(OperandOp[Variant]):
 
 
 class TensorListResize(OperandOp[Variant]):
-    """The `TensorListResize` op."""
+    """The op `TensorListResize`."""
 
     __slots__ = ()
     OP_NAME = "TensorListResize"
@@ -608,7 +608,7 @@ class TensorListResize(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListResize:
-        """Adds a `TensorListResize` op.
+        """Builds the op `TensorListResize`.
 
         Args:
             input_handle: A tensor of variant.
@@ -634,7 +634,7 @@ class TensorListResize(OperandOp[Variant]):
 
 
 class TensorListScatter(OperandOp[Variant]):
-    """The `TensorListScatter` op."""
+    """The op `TensorListScatter`."""
 
     __slots__ = ()
     OP_NAME = "TensorListScatter"
@@ -648,7 +648,7 @@ class TensorListScatter(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListScatter:
-        """Adds a `TensorListScatter` op.
+        """Builds the op `TensorListScatter`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -680,7 +680,7 @@ class TensorListScatter(OperandOp[Variant]):
 
 
 class TensorListScatterIntoExistingList(OperandOp[Variant]):
-    """The `TensorListScatterIntoExistingList` op."""
+    """The op `TensorListScatterIntoExistingList`."""
 
     __slots__ = ()
     OP_NAME = "TensorListScatterIntoExistingList"
@@ -694,7 +694,7 @@ class TensorListScatterIntoExistingList(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListScatterIntoExistingList:
-        """Adds a `TensorListScatterIntoExistingList` op.
+        """Builds the op `TensorListScatterIntoExistingList`.
 
         Args:
             input_handle: A tensor of variant.
@@ -727,7 +727,7 @@ class TensorListScatterIntoExistingList(OperandOp[Variant]):
 
 
 class TensorListScatterV2(OperandOp[Variant]):
-    """The `TensorListScatterV2` op."""
+    """The op `TensorListScatterV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorListScatterV2"
@@ -742,7 +742,7 @@ class TensorListScatterV2(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListScatterV2:
-        """Adds a `TensorListScatterV2` op.
+        """Builds the op `TensorListScatterV2`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -776,7 +776,7 @@ class TensorListScatterV2(OperandOp[Variant]):
 
 
 class TensorListSetItem(OperandOp[Variant]):
-    """The `TensorListSetItem` op."""
+    """The op `TensorListSetItem`."""
 
     __slots__ = ()
     OP_NAME = "TensorListSetItem"
@@ -791,13 +791,13 @@ class TensorListSetItem(OperandOp[Variant]):
         resize_if_index_out_of_bounds: bool = False,
         name: str | None = None,
     ) -> TensorListSetItem:
-        """Adds a `TensorListSetItem` op.
+        """Builds the op `TensorListSetItem`.
 
         Args:
             input_handle: A tensor of variant.
             index: A tensor of int32.
             item: A tensor of dtype `element_dtype`.
-            resize_if_index_out_of_bounds: A bool.
+            resize_if_index_out_of_bounds: A bool. Default: False.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -824,7 +824,7 @@ class TensorListSetItem(OperandOp[Variant]):
 
 
 class TensorListSplit(OperandOp[Variant]):
-    """The `TensorListSplit` op."""
+    """The op `TensorListSplit`."""
 
     __slots__ = ()
     OP_NAME = "TensorListSplit"
@@ -838,7 +838,7 @@ class TensorListSplit(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListSplit:
-        """Adds a `TensorListSplit` op.
+        """Builds the op `TensorListSplit`.
 
         Args:
             tensor: A tensor of dtype `element_dtype`.
@@ -870,7 +870,7 @@ class TensorListSplit(OperandOp[Variant]):
 
 
 class TensorListStack(OperandOp[D]):
-    """The `TensorListStack` op."""
+    """The op `TensorListStack`."""
 
     __slots__ = ()
     OP_NAME = "TensorListStack"
@@ -885,13 +885,13 @@ class TensorListStack(OperandOp[D]):
         num_elements: int = -1,
         name: str | None = None,
     ) -> TensorListStack[Element_dtype_Any]:
-        """Adds a `TensorListStack` op.
+        """Builds the op `TensorListStack`.
 
         Args:
             input_handle: A tensor of variant.
             element_shape: A tensor of int32.
             element_dtype: A dtype.
-            num_elements: An int.
+            num_elements: An int. Default: -1.
 
         Outputs:
             tensor: A tensor of dtype `element_dtype`.

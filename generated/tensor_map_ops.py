@@ -22,14 +22,14 @@ REGISTRY = registry_beside(__file__)
 
 
 class EmptyTensorMap(OperandOp[Variant]):
-    """The `EmptyTensorMap` op."""
+    """The op `EmptyTensorMap`."""
 
     __slots__ = ()
     OP_NAME = "EmptyTensorMap"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> EmptyTensorMap:
-        """Adds an `EmptyTensorMap` op.
+        """Builds the op `EmptyTensorMap`.
 
         Outputs:
             handle: A tensor of variant.
@@ -49,7 +49,7 @@ class EmptyTensorMap(OperandOp[Variant]):
 
 
 class TensorMapErase(OperandOp[Variant]):
-    """The `TensorMapErase` op."""
+    """The op `TensorMapErase`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapErase"
@@ -63,7 +63,7 @@ class TensorMapErase(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorMapErase:
-        """Adds a `TensorMapErase` op.
+        """Builds the op `TensorMapErase`.
 
         Args:
             input_handle: A tensor of variant.
@@ -94,7 +94,7 @@ class TensorMapErase(OperandOp[Variant]):
 
 
 class TensorMapHasKey(OperandOp[Bool]):
-    """The `TensorMapHasKey` op."""
+    """The op `TensorMapHasKey`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapHasKey"
@@ -107,7 +107,7 @@ class TensorMapHasKey(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> TensorMapHasKey:
-        """Adds a `TensorMapHasKey` op.
+        """Builds the op `TensorMapHasKey`.
 
         Args:
             input_handle: A tensor of variant.
@@ -136,7 +136,7 @@ class TensorMapHasKey(OperandOp[Bool]):
 
 
 class TensorMapInsert(OperandOp[Variant]):
-    """The `TensorMapInsert` op."""
+    """The op `TensorMapInsert`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapInsert"
@@ -150,7 +150,7 @@ class TensorMapInsert(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorMapInsert:
-        """Adds a `TensorMapInsert` op.
+        """Builds the op `TensorMapInsert`.
 
         Args:
             input_handle: A tensor of variant.
@@ -182,7 +182,7 @@ class TensorMapInsert(OperandOp[Variant]):
 
 
 class TensorMapLookup(OperandOp[D]):
-    """The `TensorMapLookup` op."""
+    """The op `TensorMapLookup`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapLookup"
@@ -196,7 +196,7 @@ class TensorMapLookup(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorMapLookup[Value_dtype_Any]:
-        """Adds a `TensorMapLookup` op.
+        """Builds the op `TensorMapLookup`.
 
         Args:
             input_handle: A tensor of variant.
@@ -227,7 +227,7 @@ class TensorMapLookup(OperandOp[D]):
 
 
 class TensorMapSize(OperandOp[Int32]):
-    """The `TensorMapSize` op."""
+    """The op `TensorMapSize`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapSize"
@@ -236,7 +236,7 @@ class TensorMapSize(OperandOp[Int32]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorMapSize:
-        """Adds a `TensorMapSize` op.
+        """Builds the op `TensorMapSize`.
 
         Args:
             input_handle: A tensor of variant.
@@ -260,7 +260,7 @@ class TensorMapSize(OperandOp[Int32]):
 
 
 class TensorMapStackKeys(OperandOp[D]):
-    """The `TensorMapStackKeys` op."""
+    """The op `TensorMapStackKeys`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapStackKeys"
@@ -273,7 +273,7 @@ class TensorMapStackKeys(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorMapStackKeys[Key_dtype_Any]:
-        """Adds a `TensorMapStackKeys` op.
+        """Builds the op `TensorMapStackKeys`.
 
         Args:
             input_handle: A tensor of variant.

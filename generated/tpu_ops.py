@@ -24,6 +24,7 @@ from opsmith.core.bindings import (
     Scope,
     ShapeLike,
     String,
+    TensorLike,
     TupleOp,
     Variant,
     registry_beside,
@@ -49,7 +50,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AllToAll(OperandOp[D]):
-    """The `AllToAll` op."""
+    """The op `AllToAll`."""
 
     __slots__ = ()
     OP_NAME = "AllToAll"
@@ -65,7 +66,7 @@ class AllToAll(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AllToAll[T_NumberBool]:
-        """Adds a stateful `AllToAll` op.
+        """Builds the stateful op `AllToAll`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -102,7 +103,7 @@ class AllToAll(OperandOp[D]):
 
 
 class AssignVariableXlaConcatND(NoOutputOp):
-    """The `AssignVariableXlaConcatND` op."""
+    """The op `AssignVariableXlaConcatND`."""
 
     __slots__ = ()
     OP_NAME = "AssignVariableXlaConcatND"
@@ -111,19 +112,19 @@ class AssignVariableXlaConcatND(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> AssignVariableXlaConcatND:
-        """Adds a stateful `AssignVariableXlaConcatND` op.
+        """Builds the stateful op `AssignVariableXlaConcatND`.
 
         Args:
             resource: A tensor of resource.
             inputs: A list of `N` tensors of dtype `T`, at least 1.
             num_concats: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Dtypes:
             T: any.
@@ -144,7 +145,7 @@ class AssignVariableXlaConcatND(NoOutputOp):
 
 
 class CollateTPUEmbeddingMemory(OperandOp[String]):
-    """The `CollateTPUEmbeddingMemory` op."""
+    """The op `CollateTPUEmbeddingMemory`."""
 
     __slots__ = ()
     OP_NAME = "CollateTPUEmbeddingMemory"
@@ -152,11 +153,11 @@ class CollateTPUEmbeddingMemory(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        memory_configs: Sequence[OperandLike[String]],
+        memory_configs: Sequence[Operand[String] | TensorLike],
         *,
         name: str | None = None,
     ) -> CollateTPUEmbeddingMemory:
-        """Adds a stateful `CollateTPUEmbeddingMemory` op.
+        """Builds the stateful op `CollateTPUEmbeddingMemory`.
 
         Args:
             memory_configs: A list of `N` tensors of string, at least 1.
@@ -182,7 +183,7 @@ class CollateTPUEmbeddingMemory(OperandOp[String]):
 
 
 class CollectivePermute(OperandOp[D]):
-    """The `CollectivePermute` op."""
+    """The op `CollectivePermute`."""
 
     __slots__ = ()
     OP_NAME = "CollectivePermute"
@@ -195,7 +196,7 @@ class CollectivePermute(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CollectivePermute[T_Number]:
-        """Adds a stateful `CollectivePermute` op.
+        """Builds the stateful op `CollectivePermute`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -226,7 +227,7 @@ class CollectivePermute(OperandOp[D]):
 
 
 class ComputeDedupDataSize(OperandOp[Int32]):
-    """The `ComputeDedupDataSize` op."""
+    """The op `ComputeDedupDataSize`."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataSize"
@@ -235,7 +236,7 @@ class ComputeDedupDataSize(OperandOp[Int32]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataSize:
-        """Adds a stateful `ComputeDedupDataSize` op.
+        """Builds the stateful op `ComputeDedupDataSize`.
 
         Args:
             config: A string.
@@ -259,7 +260,7 @@ class ComputeDedupDataSize(OperandOp[Int32]):
 
 
 class ComputeDedupDataSizeV2(OperandOp[Int32]):
-    """The `ComputeDedupDataSizeV2` op."""
+    """The op `ComputeDedupDataSizeV2`."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataSizeV2"
@@ -274,7 +275,7 @@ class ComputeDedupDataSizeV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataSizeV2:
-        """Adds a stateful `ComputeDedupDataSizeV2` op.
+        """Builds the stateful op `ComputeDedupDataSizeV2`.
 
         Args:
             config: A string.
@@ -304,7 +305,7 @@ class ComputeDedupDataSizeV2(OperandOp[Int32]):
 
 
 class ComputeDedupDataTupleMask(OperandOp[Int32]):
-    """The `ComputeDedupDataTupleMask` op."""
+    """The op `ComputeDedupDataTupleMask`."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataTupleMask"
@@ -313,7 +314,7 @@ class ComputeDedupDataTupleMask(OperandOp[Int32]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataTupleMask:
-        """Adds a stateful `ComputeDedupDataTupleMask` op.
+        """Builds the stateful op `ComputeDedupDataTupleMask`.
 
         Args:
             config: A string.
@@ -339,7 +340,7 @@ class ComputeDedupDataTupleMask(OperandOp[Int32]):
 
 
 class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
-    """The `ComputeDedupDataTupleMaskV2` op."""
+    """The op `ComputeDedupDataTupleMaskV2`."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataTupleMaskV2"
@@ -354,7 +355,7 @@ class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataTupleMaskV2:
-        """Adds a stateful `ComputeDedupDataTupleMaskV2` op.
+        """Builds the stateful op `ComputeDedupDataTupleMaskV2`.
 
         Args:
             config: A string.
@@ -386,7 +387,7 @@ class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
 
 
 class ConfigureDistributedTPU(OperandOp[String]):
-    """The `ConfigureDistributedTPU` op."""
+    """The op `ConfigureDistributedTPU`."""
 
     __slots__ = ()
     OP_NAME = "ConfigureDistributedTPU"
@@ -403,15 +404,15 @@ class ConfigureDistributedTPU(OperandOp[String]):
         tpu_cancellation_closes_chips: int = 0,
         name: str | None = None,
     ) -> ConfigureDistributedTPU:
-        """Adds a stateful `ConfigureDistributedTPU` op.
+        """Builds the stateful op `ConfigureDistributedTPU`.
 
         Args:
-            embedding_config: A string.
-            tpu_embedding_config: A string.
-            is_global_init: A bool.
-            enable_whole_mesh_compilations: A bool.
-            compilation_failure_closes_chips: A bool.
-            tpu_cancellation_closes_chips: An int.
+            embedding_config: A string. Default: \"\".
+            tpu_embedding_config: A string. Default: \"\".
+            is_global_init: A bool. Default: False.
+            enable_whole_mesh_compilations: A bool. Default: False.
+            compilation_failure_closes_chips: A bool. Default: True.
+            tpu_cancellation_closes_chips: An int. Default: 0.
 
         Outputs:
             topology: A tensor of string.
@@ -441,7 +442,7 @@ class ConfigureDistributedTPU(OperandOp[String]):
 
 
 class ConfigureTPUEmbedding(NoOutputOp):
-    """The `ConfigureTPUEmbedding` op."""
+    """The op `ConfigureTPUEmbedding`."""
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbedding"
@@ -450,7 +451,7 @@ class ConfigureTPUEmbedding(NoOutputOp):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ConfigureTPUEmbedding:
-        """Adds a stateful `ConfigureTPUEmbedding` op.
+        """Builds the stateful op `ConfigureTPUEmbedding`.
 
         Args:
             config: A string.
@@ -466,7 +467,7 @@ class ConfigureTPUEmbedding(NoOutputOp):
 
 
 class ConfigureTPUEmbeddingHost(OperandOp[String]):
-    """The `ConfigureTPUEmbeddingHost` op."""
+    """The op `ConfigureTPUEmbeddingHost`."""
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbeddingHost"
@@ -480,7 +481,7 @@ class ConfigureTPUEmbeddingHost(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ConfigureTPUEmbeddingHost:
-        """Adds a stateful `ConfigureTPUEmbeddingHost` op.
+        """Builds the stateful op `ConfigureTPUEmbeddingHost`.
 
         Args:
             common_config: A tensor of string.
@@ -510,7 +511,7 @@ class ConfigureTPUEmbeddingHost(OperandOp[String]):
 
 
 class ConfigureTPUEmbeddingMemory(OperandOp[String]):
-    """The `ConfigureTPUEmbeddingMemory` op."""
+    """The op `ConfigureTPUEmbeddingMemory`."""
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbeddingMemory"
@@ -519,7 +520,7 @@ class ConfigureTPUEmbeddingMemory(OperandOp[String]):
     def create(
         scope: Scope, common_config: OperandLike[String], *, name: str | None = None
     ) -> ConfigureTPUEmbeddingMemory:
-        """Adds a stateful `ConfigureTPUEmbeddingMemory` op.
+        """Builds the stateful op `ConfigureTPUEmbeddingMemory`.
 
         Args:
             common_config: A tensor of string.
@@ -545,7 +546,7 @@ class ConfigureTPUEmbeddingMemory(OperandOp[String]):
 
 
 class ConnectTPUEmbeddingHosts(NoOutputOp):
-    """The `ConnectTPUEmbeddingHosts` op."""
+    """The op `ConnectTPUEmbeddingHosts`."""
 
     __slots__ = ()
     OP_NAME = "ConnectTPUEmbeddingHosts"
@@ -553,11 +554,11 @@ class ConnectTPUEmbeddingHosts(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        network_configs: Sequence[OperandLike[String]],
+        network_configs: Sequence[Operand[String] | TensorLike],
         *,
         name: str | None = None,
     ) -> ConnectTPUEmbeddingHosts:
-        """Adds a stateful `ConnectTPUEmbeddingHosts` op.
+        """Builds the stateful op `ConnectTPUEmbeddingHosts`.
 
         Args:
             network_configs: A list of `N` tensors of string, at least 1.
@@ -575,7 +576,7 @@ class ConnectTPUEmbeddingHosts(NoOutputOp):
 
 
 class CrossReplicaSum(OperandOp[D]):
-    """The `CrossReplicaSum` op."""
+    """The op `CrossReplicaSum`."""
 
     __slots__ = ()
     OP_NAME = "CrossReplicaSum"
@@ -588,7 +589,7 @@ class CrossReplicaSum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CrossReplicaSum[T_Real18]:
-        """Adds a stateful `CrossReplicaSum` op.
+        """Builds the stateful op `CrossReplicaSum`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -617,7 +618,7 @@ class CrossReplicaSum(OperandOp[D]):
 
 
 class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
-    """The `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch` op."""
+    """The op `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch`."""
 
     __slots__ = ()
     OP_NAME = "DynamicEnqueueTPUEmbeddingArbitraryTensorBatch"
@@ -625,16 +626,16 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices_or_row_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         *,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Adds a stateful `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch` op.
+        """Builds the stateful op `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch`.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -643,7 +644,7 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
             device_ordinal: A tensor of int32.
-            combiners: A list of strings.
+            combiners: A list of strings. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -668,7 +669,7 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
 
 
 class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
-    """The `DynamicEnqueueTPUEmbeddingRaggedTensorBatch` op."""
+    """The op `DynamicEnqueueTPUEmbeddingRaggedTensorBatch`."""
 
     __slots__ = ()
     OP_NAME = "DynamicEnqueueTPUEmbeddingRaggedTensorBatch"
@@ -676,9 +677,9 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         table_ids: Sequence[int],
@@ -688,7 +689,7 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingRaggedTensorBatch:
-        """Adds a stateful `DynamicEnqueueTPUEmbeddingRaggedTensorBatch` op.
+        """Builds the stateful op `DynamicEnqueueTPUEmbeddingRaggedTensorBatch`.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -697,9 +698,9 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
             mode_override: A tensor of string.
             device_ordinal: A tensor of int32.
             table_ids: A list of ints.
-            combiners: A list of strings.
-            max_sequence_lengths: A list of ints.
-            num_features: A list of ints.
+            combiners: A list of strings. Default: ().
+            max_sequence_lengths: A list of ints. Default: ().
+            num_features: A list of ints. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -727,7 +728,7 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
-    """The `EnqueueTPUEmbeddingArbitraryTensorBatch` op."""
+    """The op `EnqueueTPUEmbeddingArbitraryTensorBatch`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingArbitraryTensorBatch"
@@ -735,16 +736,16 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices_or_row_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingArbitraryTensorBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingArbitraryTensorBatch`.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -752,8 +753,8 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
-            combiners: A list of strings.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -778,7 +779,7 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingBatch(NoOutputOp):
-    """The `EnqueueTPUEmbeddingBatch` op."""
+    """The op `EnqueueTPUEmbeddingBatch`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingBatch"
@@ -786,20 +787,20 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        batch: Sequence[OperandLike[String]],
+        batch: Sequence[Operand[String] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingBatch`.
 
         Args:
             batch: A list of `N` tensors of string, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
-            combiners: A list of strings.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingBatch
         """
@@ -817,7 +818,7 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
-    """The `EnqueueTPUEmbeddingIntegerBatch` op."""
+    """The op `EnqueueTPUEmbeddingIntegerBatch`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingIntegerBatch"
@@ -825,18 +826,18 @@ class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        batch: Sequence[OperandLike[Int32]],
+        batch: Sequence[Operand[Int32] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingIntegerBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingIntegerBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingIntegerBatch`.
 
         Args:
             batch: A list of `N` tensors of int32, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingIntegerBatch
         """
@@ -853,7 +854,7 @@ class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
-    """The `EnqueueTPUEmbeddingRaggedTensorBatch` op."""
+    """The op `EnqueueTPUEmbeddingRaggedTensorBatch`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingRaggedTensorBatch"
@@ -861,9 +862,9 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_splits: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_splits: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -873,7 +874,7 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingRaggedTensorBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingRaggedTensorBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingRaggedTensorBatch`.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -881,10 +882,10 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
             table_ids: A list of ints.
-            device_ordinal: An int.
-            combiners: A list of strings.
-            max_sequence_lengths: A list of ints.
-            num_features: A list of ints.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
+            max_sequence_lengths: A list of ints. Default: ().
+            num_features: A list of ints. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -912,7 +913,7 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
-    """The `EnqueueTPUEmbeddingSparseBatch` op."""
+    """The op `EnqueueTPUEmbeddingSparseBatch`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingSparseBatch"
@@ -920,24 +921,24 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingSparseBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingSparseBatch`.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
-            device_ordinal: An int.
-            combiners: A list of strings.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -962,7 +963,7 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
-    """The `EnqueueTPUEmbeddingSparseTensorBatch` op."""
+    """The op `EnqueueTPUEmbeddingSparseTensorBatch`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingSparseTensorBatch"
@@ -970,9 +971,9 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices: Sequence[OperandLike[T1_Int]],
-        embedding_indices: Sequence[OperandLike[T2_Int]],
-        aggregation_weights: Sequence[OperandLike[T3_Float]],
+        sample_indices: Sequence[Operand[T1_Int] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -982,7 +983,7 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseTensorBatch:
-        """Adds a stateful `EnqueueTPUEmbeddingSparseTensorBatch` op.
+        """Builds the stateful op `EnqueueTPUEmbeddingSparseTensorBatch`.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
@@ -990,10 +991,10 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
             mode_override: A tensor of string.
             table_ids: A list of ints.
-            device_ordinal: An int.
-            combiners: A list of strings.
-            max_sequence_lengths: A list of ints.
-            num_features: A list of ints.
+            device_ordinal: An int. Default: -1.
+            combiners: A list of strings. Default: ().
+            max_sequence_lengths: A list of ints. Default: ().
+            num_features: A list of ints. Default: ().
 
         Dtypes:
             T1: int32, int64. Literals are int32 if they fit.
@@ -1021,7 +1022,7 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
 
 
 class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
-    """The `ExecuteTPUEmbeddingPartitioner` op."""
+    """The op `ExecuteTPUEmbeddingPartitioner`."""
 
     __slots__ = ()
     OP_NAME = "ExecuteTPUEmbeddingPartitioner"
@@ -1030,7 +1031,7 @@ class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ExecuteTPUEmbeddingPartitioner:
-        """Adds a stateful `ExecuteTPUEmbeddingPartitioner` op.
+        """Builds the stateful op `ExecuteTPUEmbeddingPartitioner`.
 
         Args:
             config: A string.
@@ -1056,7 +1057,7 @@ class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
 
 
 class FinalizeTPUEmbedding(NoOutputOp):
-    """The `FinalizeTPUEmbedding` op."""
+    """The op `FinalizeTPUEmbedding`."""
 
     __slots__ = ()
     OP_NAME = "FinalizeTPUEmbedding"
@@ -1069,7 +1070,7 @@ class FinalizeTPUEmbedding(NoOutputOp):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbedding:
-        """Adds a stateful `FinalizeTPUEmbedding` op.
+        """Builds the stateful op `FinalizeTPUEmbedding`.
 
         Args:
             common_config: A tensor of string.
@@ -1087,7 +1088,7 @@ class FinalizeTPUEmbedding(NoOutputOp):
 
 
 class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
-    """The `FinalizeTPUEmbeddingV2` op."""
+    """The op `FinalizeTPUEmbeddingV2`."""
 
     OP_NAME = "FinalizeTPUEmbeddingV2"
 
@@ -1099,7 +1100,7 @@ class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbeddingV2:
-        """Adds a stateful `FinalizeTPUEmbeddingV2` op.
+        """Builds the stateful op `FinalizeTPUEmbeddingV2`.
 
         Args:
             common_config: A tensor of string.
@@ -1131,14 +1132,14 @@ class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
 
 
 class GetTpuTaskId(OperandOp[Int32]):
-    """The `GetTpuTaskId` op."""
+    """The op `GetTpuTaskId`."""
 
     __slots__ = ()
     OP_NAME = "GetTpuTaskId"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> GetTpuTaskId:
-        """Adds a `GetTpuTaskId` op.
+        """Builds the op `GetTpuTaskId`.
 
         Outputs:
             tpu_task_id: A tensor of int32.
@@ -1158,7 +1159,7 @@ class GetTpuTaskId(OperandOp[Int32]):
 
 
 class InfeedDequeue(OperandOp[D]):
-    """The `InfeedDequeue` op."""
+    """The op `InfeedDequeue`."""
 
     __slots__ = ()
     OP_NAME = "InfeedDequeue"
@@ -1171,7 +1172,7 @@ class InfeedDequeue(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InfeedDequeue[Dtype_Any]:
-        """Adds a stateful `InfeedDequeue` op.
+        """Builds the stateful op `InfeedDequeue`.
 
         Args:
             dtype: A dtype.
@@ -1197,7 +1198,7 @@ class InfeedDequeue(OperandOp[D]):
 
 
 class InfeedDequeueTuple(ListOp[Any]):
-    """The `InfeedDequeueTuple` op."""
+    """The op `InfeedDequeueTuple`."""
 
     OP_NAME = "InfeedDequeueTuple"
 
@@ -1209,7 +1210,7 @@ class InfeedDequeueTuple(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> InfeedDequeueTuple:
-        """Adds a stateful `InfeedDequeueTuple` op.
+        """Builds the stateful op `InfeedDequeueTuple`.
 
         Args:
             dtypes: A list of dtypes, at least 1.
@@ -1235,7 +1236,7 @@ class InfeedDequeueTuple(ListOp[Any]):
 
 
 class InfeedEnqueue(NoOutputOp):
-    """The `InfeedEnqueue` op."""
+    """The op `InfeedEnqueue`."""
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueue"
@@ -1250,13 +1251,13 @@ class InfeedEnqueue(NoOutputOp):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueue:
-        """Adds a stateful `InfeedEnqueue` op.
+        """Builds the stateful op `InfeedEnqueue`.
 
         Args:
             input: A tensor of dtype `dtype`.
-            shape: A shape.
-            layout: A list of ints.
-            device_ordinal: An int.
+            shape: A shape. Default: ().
+            layout: A list of ints. Default: ().
+            device_ordinal: An int. Default: -1.
 
         Dtypes:
             dtype: any.
@@ -1275,7 +1276,7 @@ class InfeedEnqueue(NoOutputOp):
 
 
 class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
-    """The `InfeedEnqueuePrelinearizedBuffer` op."""
+    """The op `InfeedEnqueuePrelinearizedBuffer`."""
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueuePrelinearizedBuffer"
@@ -1288,11 +1289,11 @@ class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueuePrelinearizedBuffer:
-        """Adds an `InfeedEnqueuePrelinearizedBuffer` op.
+        """Builds the op `InfeedEnqueuePrelinearizedBuffer`.
 
         Args:
             input: A tensor of variant.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueuePrelinearizedBuffer
         """
@@ -1308,7 +1309,7 @@ class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
 
 
 class InfeedEnqueueTuple(NoOutputOp):
-    """The `InfeedEnqueueTuple` op."""
+    """The op `InfeedEnqueueTuple`."""
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueueTuple"
@@ -1316,20 +1317,20 @@ class InfeedEnqueueTuple(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueueTuple:
-        """Adds a stateful `InfeedEnqueueTuple` op.
+        """Builds the stateful op `InfeedEnqueueTuple`.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
             shapes: A list of shapes.
-            layouts: A list of ints.
-            device_ordinal: An int.
+            layouts: A list of ints. Default: ().
+            device_ordinal: An int. Default: -1.
 
         Dtypes:
             dtypes: any, for each tensor.
@@ -1348,7 +1349,7 @@ class InfeedEnqueueTuple(NoOutputOp):
 
 
 class IsTPUEmbeddingInitialized(OperandOp[Bool]):
-    """The `IsTPUEmbeddingInitialized` op."""
+    """The op `IsTPUEmbeddingInitialized`."""
 
     __slots__ = ()
     OP_NAME = "IsTPUEmbeddingInitialized"
@@ -1357,10 +1358,10 @@ class IsTPUEmbeddingInitialized(OperandOp[Bool]):
     def create(
         scope: Scope, *, config: str | bytes = "", name: str | None = None
     ) -> IsTPUEmbeddingInitialized:
-        """Adds a stateful `IsTPUEmbeddingInitialized` op.
+        """Builds the stateful op `IsTPUEmbeddingInitialized`.
 
         Args:
-            config: A string.
+            config: A string. Default: \"\".
 
         Outputs:
             is_tpu_embedding_initialized: A tensor of bool.
@@ -1383,7 +1384,7 @@ class IsTPUEmbeddingInitialized(OperandOp[Bool]):
 
 
 class KthOrderStatistic(OperandOp[Float32]):
-    """The `KthOrderStatistic` op."""
+    """The op `KthOrderStatistic`."""
 
     __slots__ = ()
     OP_NAME = "KthOrderStatistic"
@@ -1392,7 +1393,7 @@ class KthOrderStatistic(OperandOp[Float32]):
     def create(
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> KthOrderStatistic:
-        """Adds a `KthOrderStatistic` op.
+        """Builds the op `KthOrderStatistic`.
 
         Args:
             input: A tensor of float32.
@@ -1418,7 +1419,7 @@ class KthOrderStatistic(OperandOp[Float32]):
 
 
 class LoadAllTPUEmbeddingParameters(NoOutputOp):
-    """The `LoadAllTPUEmbeddingParameters` op."""
+    """The op `LoadAllTPUEmbeddingParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadAllTPUEmbeddingParameters"
@@ -1426,21 +1427,21 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        parameters: Sequence[OperandLike[Float32]],
-        auxiliary1: Sequence[OperandLike[Float32]],
-        auxiliary2: Sequence[OperandLike[Float32]],
-        auxiliary3: Sequence[OperandLike[Float32]],
-        auxiliary4: Sequence[OperandLike[Float32]],
-        auxiliary5: Sequence[OperandLike[Float32]],
-        auxiliary6: Sequence[OperandLike[Float32]],
-        auxiliary7: Sequence[OperandLike[Float32]],
+        parameters: Sequence[Operand[Float32] | TensorLike],
+        auxiliary1: Sequence[Operand[Float32] | TensorLike],
+        auxiliary2: Sequence[Operand[Float32] | TensorLike],
+        auxiliary3: Sequence[Operand[Float32] | TensorLike],
+        auxiliary4: Sequence[Operand[Float32] | TensorLike],
+        auxiliary5: Sequence[Operand[Float32] | TensorLike],
+        auxiliary6: Sequence[Operand[Float32] | TensorLike],
+        auxiliary7: Sequence[Operand[Float32] | TensorLike],
         config: str | bytes,
         num_shards: int,
         shard_id: int,
         *,
         name: str | None = None,
     ) -> LoadAllTPUEmbeddingParameters:
-        """Adds a stateful `LoadAllTPUEmbeddingParameters` op.
+        """Builds the stateful op `LoadAllTPUEmbeddingParameters`.
 
         Args:
             parameters: A list of `NumTables` tensors of float32, at least 1.
@@ -1478,7 +1479,7 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingADAMParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingADAMParameters` op."""
+    """The op `LoadTPUEmbeddingADAMParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingADAMParameters"
@@ -1497,7 +1498,7 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingADAMParameters:
-        """Adds a stateful `LoadTPUEmbeddingADAMParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingADAMParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -1505,9 +1506,9 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
             velocities: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingADAMParameters
         """
@@ -1529,7 +1530,7 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingAdadeltaParameters` op."""
+    """The op `LoadTPUEmbeddingAdadeltaParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdadeltaParameters"
@@ -1548,7 +1549,7 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdadeltaParameters:
-        """Adds a stateful `LoadTPUEmbeddingAdadeltaParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingAdadeltaParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -1556,9 +1557,9 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
             updates: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdadeltaParameters
         """
@@ -1580,7 +1581,7 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingAdagradMomentumParameters` op."""
+    """The op `LoadTPUEmbeddingAdagradMomentumParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdagradMomentumParameters"
@@ -1599,7 +1600,7 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradMomentumParameters:
-        """Adds a stateful `LoadTPUEmbeddingAdagradMomentumParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingAdagradMomentumParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -1607,9 +1608,9 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
             momenta: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradMomentumParameters
         """
@@ -1631,7 +1632,7 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingAdagradParameters` op."""
+    """The op `LoadTPUEmbeddingAdagradParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdagradParameters"
@@ -1649,16 +1650,16 @@ class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradParameters:
-        """Adds a stateful `LoadTPUEmbeddingAdagradParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingAdagradParameters`.
 
         Args:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradParameters
         """
@@ -1679,7 +1680,7 @@ class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingCenteredRMSPropParameters` op."""
+    """The op `LoadTPUEmbeddingCenteredRMSPropParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingCenteredRMSPropParameters"
@@ -1699,7 +1700,7 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingCenteredRMSPropParameters:
-        """Adds a stateful `LoadTPUEmbeddingCenteredRMSPropParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingCenteredRMSPropParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -1708,9 +1709,9 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
             mg: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingCenteredRMSPropParameters
         """
@@ -1733,7 +1734,7 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingFTRLParameters` op."""
+    """The op `LoadTPUEmbeddingFTRLParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingFTRLParameters"
@@ -1752,7 +1753,7 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFTRLParameters:
-        """Adds a stateful `LoadTPUEmbeddingFTRLParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingFTRLParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -1760,9 +1761,9 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
             linears: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFTRLParameters
         """
@@ -1784,7 +1785,7 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingFrequencyEstimatorParameters` op."""
+    """The op `LoadTPUEmbeddingFrequencyEstimatorParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingFrequencyEstimatorParameters"
@@ -1802,16 +1803,16 @@ class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFrequencyEstimatorParameters:
-        """Adds a stateful `LoadTPUEmbeddingFrequencyEstimatorParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingFrequencyEstimatorParameters`.
 
         Args:
             parameters: A tensor of float32.
             last_hit_step: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFrequencyEstimatorParameters
         """
@@ -1832,7 +1833,7 @@ class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingMDLAdagradLightParameters` op."""
+    """The op `LoadTPUEmbeddingMDLAdagradLightParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingMDLAdagradLightParameters"
@@ -1852,7 +1853,7 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMDLAdagradLightParameters:
-        """Adds a stateful `LoadTPUEmbeddingMDLAdagradLightParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingMDLAdagradLightParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -1861,9 +1862,9 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
             benefits: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMDLAdagradLightParameters
         """
@@ -1886,7 +1887,7 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingMomentumParameters` op."""
+    """The op `LoadTPUEmbeddingMomentumParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingMomentumParameters"
@@ -1904,16 +1905,16 @@ class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMomentumParameters:
-        """Adds a stateful `LoadTPUEmbeddingMomentumParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingMomentumParameters`.
 
         Args:
             parameters: A tensor of float32.
             momenta: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMomentumParameters
         """
@@ -1934,7 +1935,7 @@ class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingProximalAdagradParameters` op."""
+    """The op `LoadTPUEmbeddingProximalAdagradParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingProximalAdagradParameters"
@@ -1952,16 +1953,16 @@ class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalAdagradParameters:
-        """Adds a stateful `LoadTPUEmbeddingProximalAdagradParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingProximalAdagradParameters`.
 
         Args:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalAdagradParameters
         """
@@ -1982,7 +1983,7 @@ class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingProximalYogiParameters` op."""
+    """The op `LoadTPUEmbeddingProximalYogiParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingProximalYogiParameters"
@@ -2001,7 +2002,7 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalYogiParameters:
-        """Adds a stateful `LoadTPUEmbeddingProximalYogiParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingProximalYogiParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -2009,9 +2010,9 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
             m: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalYogiParameters
         """
@@ -2033,7 +2034,7 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingRMSPropParameters` op."""
+    """The op `LoadTPUEmbeddingRMSPropParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingRMSPropParameters"
@@ -2052,7 +2053,7 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingRMSPropParameters:
-        """Adds a stateful `LoadTPUEmbeddingRMSPropParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingRMSPropParameters`.
 
         Args:
             parameters: A tensor of float32.
@@ -2060,9 +2061,9 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
             mom: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingRMSPropParameters
         """
@@ -2084,7 +2085,7 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
-    """The `LoadTPUEmbeddingStochasticGradientDescentParameters` op."""
+    """The op `LoadTPUEmbeddingStochasticGradientDescentParameters`."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingStochasticGradientDescentParameters"
@@ -2101,15 +2102,15 @@ class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingStochasticGradientDescentParameters:
-        """Adds a stateful `LoadTPUEmbeddingStochasticGradientDescentParameters` op.
+        """Builds the stateful op `LoadTPUEmbeddingStochasticGradientDescentParameters`.
 
         Args:
             parameters: A tensor of float32.
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingStochasticGradientDescentParameters
         """
@@ -2129,7 +2130,7 @@ class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
 
 
 class MakeUnique(OperandOp[Float32]):
-    """The `MakeUnique` op."""
+    """The op `MakeUnique`."""
 
     __slots__ = ()
     OP_NAME = "MakeUnique"
@@ -2138,7 +2139,7 @@ class MakeUnique(OperandOp[Float32]):
     def create(
         scope: Scope, input: OperandLike[Float32], *, name: str | None = None
     ) -> MakeUnique:
-        """Adds a `MakeUnique` op.
+        """Builds the op `MakeUnique`.
 
         Args:
             input: A tensor of float32.
@@ -2162,7 +2163,7 @@ class MakeUnique(OperandOp[Float32]):
 
 
 class MergeDedupData(OperandOp[Variant]):
-    """The `MergeDedupData` op."""
+    """The op `MergeDedupData`."""
 
     __slots__ = ()
     OP_NAME = "MergeDedupData"
@@ -2177,13 +2178,13 @@ class MergeDedupData(OperandOp[Variant]):
         config: str | bytes = "",
         name: str | None = None,
     ) -> MergeDedupData:
-        """Adds a `MergeDedupData` op.
+        """Builds the op `MergeDedupData`.
 
         Args:
             integer_tensor: A tensor of dtype `integer_type`.
             float_tensor: A tensor of dtype `float_type`.
             tuple_mask: A string.
-            config: A string.
+            config: A string. Default: \"\".
 
         Outputs:
             output: A tensor of variant.
@@ -2211,7 +2212,7 @@ class MergeDedupData(OperandOp[Variant]):
 
 
 class OutfeedDequeue(OperandOp[D]):
-    """The `OutfeedDequeue` op."""
+    """The op `OutfeedDequeue`."""
 
     __slots__ = ()
     OP_NAME = "OutfeedDequeue"
@@ -2225,12 +2226,12 @@ class OutfeedDequeue(OperandOp[D]):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeue[Dtype_Any]:
-        """Adds a stateful `OutfeedDequeue` op.
+        """Builds the stateful op `OutfeedDequeue`.
 
         Args:
             dtype: A dtype.
             shape: A shape.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         Outputs:
             output: A tensor of dtype `dtype`.
@@ -2253,7 +2254,7 @@ class OutfeedDequeue(OperandOp[D]):
 
 
 class OutfeedDequeueTuple(ListOp[Any]):
-    """The `OutfeedDequeueTuple` op."""
+    """The op `OutfeedDequeueTuple`."""
 
     OP_NAME = "OutfeedDequeueTuple"
 
@@ -2266,12 +2267,12 @@ class OutfeedDequeueTuple(ListOp[Any]):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeueTuple:
-        """Adds a stateful `OutfeedDequeueTuple` op.
+        """Builds the stateful op `OutfeedDequeueTuple`.
 
         Args:
             dtypes: A list of dtypes, at least 1.
             shapes: A list of shapes.
-            device_ordinal: An int.
+            device_ordinal: An int. Default: -1.
 
         Outputs:
             outputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -2294,7 +2295,7 @@ class OutfeedDequeueTuple(ListOp[Any]):
 
 
 class OutfeedDequeueTupleV2(ListOp[Any]):
-    """The `OutfeedDequeueTupleV2` op."""
+    """The op `OutfeedDequeueTupleV2`."""
 
     OP_NAME = "OutfeedDequeueTupleV2"
 
@@ -2307,7 +2308,7 @@ class OutfeedDequeueTupleV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueTupleV2:
-        """Adds a stateful `OutfeedDequeueTupleV2` op.
+        """Builds the stateful op `OutfeedDequeueTupleV2`.
 
         Args:
             device_ordinal: A tensor of int32.
@@ -2335,7 +2336,7 @@ class OutfeedDequeueTupleV2(ListOp[Any]):
 
 
 class OutfeedDequeueV2(OperandOp[D]):
-    """The `OutfeedDequeueV2` op."""
+    """The op `OutfeedDequeueV2`."""
 
     __slots__ = ()
     OP_NAME = "OutfeedDequeueV2"
@@ -2349,7 +2350,7 @@ class OutfeedDequeueV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueV2[Dtype_Any]:
-        """Adds a stateful `OutfeedDequeueV2` op.
+        """Builds the stateful op `OutfeedDequeueV2`.
 
         Args:
             device_ordinal: A tensor of int32.
@@ -2377,7 +2378,7 @@ class OutfeedDequeueV2(OperandOp[D]):
 
 
 class OutfeedEnqueue(NoOutputOp):
-    """The `OutfeedEnqueue` op."""
+    """The op `OutfeedEnqueue`."""
 
     __slots__ = ()
     OP_NAME = "OutfeedEnqueue"
@@ -2386,7 +2387,7 @@ class OutfeedEnqueue(NoOutputOp):
     def create(
         scope: Scope, input: OperandLike[Dtype_Any], *, name: str | None = None
     ) -> OutfeedEnqueue:
-        """Adds a stateful `OutfeedEnqueue` op.
+        """Builds the stateful op `OutfeedEnqueue`.
 
         Args:
             input: A tensor of dtype `dtype`.
@@ -2405,16 +2406,19 @@ class OutfeedEnqueue(NoOutputOp):
 
 
 class OutfeedEnqueueTuple(NoOutputOp):
-    """The `OutfeedEnqueueTuple` op."""
+    """The op `OutfeedEnqueueTuple`."""
 
     __slots__ = ()
     OP_NAME = "OutfeedEnqueueTuple"
 
     @staticmethod
     def create(
-        scope: Scope, inputs: Sequence[OperandLike[Any]], *, name: str | None = None
+        scope: Scope,
+        inputs: Sequence[Operand[Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> OutfeedEnqueueTuple:
-        """Adds a stateful `OutfeedEnqueueTuple` op.
+        """Builds the stateful op `OutfeedEnqueueTuple`.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -2433,7 +2437,7 @@ class OutfeedEnqueueTuple(NoOutputOp):
 
 
 class Prelinearize(OperandOp[Variant]):
-    """The `Prelinearize` op."""
+    """The op `Prelinearize`."""
 
     __slots__ = ()
     OP_NAME = "Prelinearize"
@@ -2447,12 +2451,12 @@ class Prelinearize(OperandOp[Variant]):
         layout: Sequence[int] = (),
         name: str | None = None,
     ) -> Prelinearize:
-        """Adds a `Prelinearize` op.
+        """Builds the op `Prelinearize`.
 
         Args:
             input: A tensor of dtype `dtype`.
-            shape: A shape.
-            layout: A list of ints.
+            shape: A shape. Default: ().
+            layout: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of variant.
@@ -2478,7 +2482,7 @@ class Prelinearize(OperandOp[Variant]):
 
 
 class PrelinearizeTuple(OperandOp[Variant]):
-    """The `PrelinearizeTuple` op."""
+    """The op `PrelinearizeTuple`."""
 
     __slots__ = ()
     OP_NAME = "PrelinearizeTuple"
@@ -2486,18 +2490,18 @@ class PrelinearizeTuple(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
         name: str | None = None,
     ) -> PrelinearizeTuple:
-        """Adds a `PrelinearizeTuple` op.
+        """Builds the op `PrelinearizeTuple`.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
             shapes: A list of shapes.
-            layouts: A list of ints.
+            layouts: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of variant.
@@ -2523,7 +2527,7 @@ class PrelinearizeTuple(OperandOp[Variant]):
 
 
 class ReadVariableXlaSplitND(ListOp[D]):
-    """The `ReadVariableXlaSplitND` op."""
+    """The op `ReadVariableXlaSplitND`."""
 
     OP_NAME = "ReadVariableXlaSplitND"
 
@@ -2538,14 +2542,14 @@ class ReadVariableXlaSplitND(ListOp[D]):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> ReadVariableXlaSplitND[T_Any]:
-        """Adds a stateful `ReadVariableXlaSplitND` op.
+        """Builds the stateful op `ReadVariableXlaSplitND`.
 
         Args:
             resource: A tensor of resource.
             T: A dtype.
             N: An int, at least 1.
             num_splits: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Outputs:
             outputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -2570,7 +2574,7 @@ class ReadVariableXlaSplitND(ListOp[D]):
 
 
 class RecvTPUEmbeddingActivations(ListOp[Float32]):
-    """The `RecvTPUEmbeddingActivations` op."""
+    """The op `RecvTPUEmbeddingActivations`."""
 
     OP_NAME = "RecvTPUEmbeddingActivations"
 
@@ -2578,7 +2582,7 @@ class RecvTPUEmbeddingActivations(ListOp[Float32]):
     def create(
         scope: Scope, num_outputs: int, config: str | bytes, *, name: str | None = None
     ) -> RecvTPUEmbeddingActivations:
-        """Adds a stateful `RecvTPUEmbeddingActivations` op.
+        """Builds the stateful op `RecvTPUEmbeddingActivations`.
 
         Args:
             num_outputs: An int, at least 1.
@@ -2617,7 +2621,7 @@ class RetrieveAllTPUEmbeddingParameters(
         tuple[Output[Float32], ...],
     ]
 ):
-    """The `RetrieveAllTPUEmbeddingParameters` op."""
+    """The op `RetrieveAllTPUEmbeddingParameters`."""
 
     OP_NAME = "RetrieveAllTPUEmbeddingParameters"
 
@@ -2631,7 +2635,7 @@ class RetrieveAllTPUEmbeddingParameters(
         *,
         name: str | None = None,
     ) -> RetrieveAllTPUEmbeddingParameters:
-        """Adds a stateful `RetrieveAllTPUEmbeddingParameters` op.
+        """Builds the stateful op `RetrieveAllTPUEmbeddingParameters`.
 
         Args:
             NumTables: An int, at least 1.
@@ -2707,7 +2711,7 @@ class RetrieveAllTPUEmbeddingParameters(
 class RetrieveTPUEmbeddingADAMParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingADAMParameters` op."""
+    """The op `RetrieveTPUEmbeddingADAMParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingADAMParameters"
 
@@ -2722,14 +2726,14 @@ class RetrieveTPUEmbeddingADAMParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingADAMParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingADAMParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingADAMParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2770,7 +2774,7 @@ class RetrieveTPUEmbeddingADAMParameters(
 class RetrieveTPUEmbeddingAdadeltaParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingAdadeltaParameters` op."""
+    """The op `RetrieveTPUEmbeddingAdadeltaParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdadeltaParameters"
 
@@ -2785,14 +2789,14 @@ class RetrieveTPUEmbeddingAdadeltaParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdadeltaParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingAdadeltaParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingAdadeltaParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2833,7 +2837,7 @@ class RetrieveTPUEmbeddingAdadeltaParameters(
 class RetrieveTPUEmbeddingAdagradMomentumParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingAdagradMomentumParameters` op."""
+    """The op `RetrieveTPUEmbeddingAdagradMomentumParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdagradMomentumParameters"
 
@@ -2848,14 +2852,14 @@ class RetrieveTPUEmbeddingAdagradMomentumParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradMomentumParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingAdagradMomentumParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingAdagradMomentumParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2894,7 +2898,7 @@ class RetrieveTPUEmbeddingAdagradMomentumParameters(
 
 
 class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Float32]]):
-    """The `RetrieveTPUEmbeddingAdagradParameters` op."""
+    """The op `RetrieveTPUEmbeddingAdagradParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdagradParameters"
 
@@ -2909,14 +2913,14 @@ class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Floa
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingAdagradParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingAdagradParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2951,7 +2955,7 @@ class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Floa
 class RetrieveTPUEmbeddingCenteredRMSPropParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingCenteredRMSPropParameters` op."""
+    """The op `RetrieveTPUEmbeddingCenteredRMSPropParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingCenteredRMSPropParameters"
 
@@ -2966,14 +2970,14 @@ class RetrieveTPUEmbeddingCenteredRMSPropParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingCenteredRMSPropParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingCenteredRMSPropParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingCenteredRMSPropParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3020,7 +3024,7 @@ class RetrieveTPUEmbeddingCenteredRMSPropParameters(
 class RetrieveTPUEmbeddingFTRLParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingFTRLParameters` op."""
+    """The op `RetrieveTPUEmbeddingFTRLParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingFTRLParameters"
 
@@ -3035,14 +3039,14 @@ class RetrieveTPUEmbeddingFTRLParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFTRLParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingFTRLParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingFTRLParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3083,7 +3087,7 @@ class RetrieveTPUEmbeddingFTRLParameters(
 class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingFrequencyEstimatorParameters` op."""
+    """The op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingFrequencyEstimatorParameters"
 
@@ -3098,14 +3102,14 @@ class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFrequencyEstimatorParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingFrequencyEstimatorParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3140,7 +3144,7 @@ class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
 class RetrieveTPUEmbeddingMDLAdagradLightParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingMDLAdagradLightParameters` op."""
+    """The op `RetrieveTPUEmbeddingMDLAdagradLightParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingMDLAdagradLightParameters"
 
@@ -3155,14 +3159,14 @@ class RetrieveTPUEmbeddingMDLAdagradLightParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMDLAdagradLightParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingMDLAdagradLightParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingMDLAdagradLightParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3207,7 +3211,7 @@ class RetrieveTPUEmbeddingMDLAdagradLightParameters(
 
 
 class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Float32]]):
-    """The `RetrieveTPUEmbeddingMomentumParameters` op."""
+    """The op `RetrieveTPUEmbeddingMomentumParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingMomentumParameters"
 
@@ -3222,14 +3226,14 @@ class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Flo
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMomentumParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingMomentumParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingMomentumParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3264,7 +3268,7 @@ class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Flo
 class RetrieveTPUEmbeddingProximalAdagradParameters(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingProximalAdagradParameters` op."""
+    """The op `RetrieveTPUEmbeddingProximalAdagradParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingProximalAdagradParameters"
 
@@ -3279,14 +3283,14 @@ class RetrieveTPUEmbeddingProximalAdagradParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalAdagradParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingProximalAdagradParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingProximalAdagradParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3321,7 +3325,7 @@ class RetrieveTPUEmbeddingProximalAdagradParameters(
 class RetrieveTPUEmbeddingProximalYogiParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingProximalYogiParameters` op."""
+    """The op `RetrieveTPUEmbeddingProximalYogiParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingProximalYogiParameters"
 
@@ -3336,14 +3340,14 @@ class RetrieveTPUEmbeddingProximalYogiParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalYogiParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingProximalYogiParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingProximalYogiParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3384,7 +3388,7 @@ class RetrieveTPUEmbeddingProximalYogiParameters(
 class RetrieveTPUEmbeddingRMSPropParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `RetrieveTPUEmbeddingRMSPropParameters` op."""
+    """The op `RetrieveTPUEmbeddingRMSPropParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingRMSPropParameters"
 
@@ -3399,14 +3403,14 @@ class RetrieveTPUEmbeddingRMSPropParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingRMSPropParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingRMSPropParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingRMSPropParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3445,7 +3449,7 @@ class RetrieveTPUEmbeddingRMSPropParameters(
 
 
 class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]):
-    """The `RetrieveTPUEmbeddingStochasticGradientDescentParameters` op."""
+    """The op `RetrieveTPUEmbeddingStochasticGradientDescentParameters`."""
 
     __slots__ = ()
     OP_NAME = "RetrieveTPUEmbeddingStochasticGradientDescentParameters"
@@ -3461,14 +3465,14 @@ class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingStochasticGradientDescentParameters:
-        """Adds a stateful `RetrieveTPUEmbeddingStochasticGradientDescentParameters` op.
+        """Builds the stateful op `RetrieveTPUEmbeddingStochasticGradientDescentParameters`.
 
         Args:
             num_shards: An int.
             shard_id: An int.
-            table_id: An int.
-            table_name: A string.
-            config: A string.
+            table_id: An int. Default: -1.
+            table_name: A string. Default: \"\".
+            config: A string. Default: \"\".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3499,7 +3503,7 @@ class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]
 
 
 class SendTPUEmbeddingGradients(NoOutputOp):
-    """The `SendTPUEmbeddingGradients` op."""
+    """The op `SendTPUEmbeddingGradients`."""
 
     __slots__ = ()
     OP_NAME = "SendTPUEmbeddingGradients"
@@ -3507,13 +3511,13 @@ class SendTPUEmbeddingGradients(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Float32]],
-        learning_rates: Sequence[OperandLike[Float32]],
+        inputs: Sequence[Operand[Float32] | TensorLike],
+        learning_rates: Sequence[Operand[Float32] | TensorLike],
         config: str | bytes,
         *,
         name: str | None = None,
     ) -> SendTPUEmbeddingGradients:
-        """Adds a stateful `SendTPUEmbeddingGradients` op.
+        """Builds the stateful op `SendTPUEmbeddingGradients`.
 
         Args:
             inputs: A list of `N` tensors of float32, at least 1.
@@ -3535,14 +3539,14 @@ class SendTPUEmbeddingGradients(NoOutputOp):
 
 
 class ShutdownDistributedTPU(NoOutputOp):
-    """The `ShutdownDistributedTPU` op."""
+    """The op `ShutdownDistributedTPU`."""
 
     __slots__ = ()
     OP_NAME = "ShutdownDistributedTPU"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ShutdownDistributedTPU:
-        """Adds a stateful `ShutdownDistributedTPU` op.
+        """Builds the stateful op `ShutdownDistributedTPU`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShutdownDistributedTPU
         """
@@ -3554,7 +3558,7 @@ class ShutdownDistributedTPU(NoOutputOp):
 
 
 class SplitDedupData(TupleOp[Output[D], Output[D2]]):
-    """The `SplitDedupData` op."""
+    """The op `SplitDedupData`."""
 
     OP_NAME = "SplitDedupData"
 
@@ -3569,14 +3573,14 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
         config: str | bytes = "",
         name: str | None = None,
     ) -> SplitDedupData[Integer_type_Int, Float_type_Float]:
-        """Adds a `SplitDedupData` op.
+        """Builds the op `SplitDedupData`.
 
         Args:
             input: A tensor of variant.
             integer_type: A dtype: int32, int64, uint32, uint64.
             float_type: A dtype: bfloat16, float16, float32.
             tuple_mask: A string.
-            config: A string.
+            config: A string. Default: \"\".
 
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
@@ -3607,14 +3611,14 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
 
 
 class TPUCompilationResult(OperandOp[String]):
-    """The `TPUCompilationResult` op."""
+    """The op `TPUCompilationResult`."""
 
     __slots__ = ()
     OP_NAME = "TPUCompilationResult"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPUCompilationResult:
-        """Adds a `TPUCompilationResult` op.
+        """Builds the op `TPUCompilationResult`.
 
         Outputs:
             output: A tensor of string.
@@ -3636,22 +3640,22 @@ class TPUCompilationResult(OperandOp[String]):
 class TPUCompile(
     NestedTupleOp[Output[String], tuple[Output[String], ...], tuple[Output[Bool], ...]]
 ):
-    """The `TPUCompile` op."""
+    """The op `TPUCompile`."""
 
     OP_NAME = "TPUCompile"
 
     @staticmethod
     def create(
         scope: Scope,
-        dynamic_shapes: Sequence[OperandLike[Int64]],
-        guaranteed_constants: Sequence[OperandLike[Any]],
+        dynamic_shapes: Sequence[Operand[Int64] | TensorLike],
+        guaranteed_constants: Sequence[Operand[Any] | TensorLike],
         num_computations: int,
         function: FunctionRef | Callable[..., object],
         metadata: str | bytes,
         *,
         name: str | None = None,
     ) -> TPUCompile:
-        """Adds a stateful `TPUCompile` op.
+        """Builds the stateful op `TPUCompile`.
 
         Args:
             dynamic_shapes: A list of `NumDynamicShapes` tensors of int64.
@@ -3698,7 +3702,7 @@ class TPUCompile(
 
 
 class TPUCompileSucceededAssert(NoOutputOp):
-    """The `TPUCompileSucceededAssert` op."""
+    """The op `TPUCompileSucceededAssert`."""
 
     __slots__ = ()
     OP_NAME = "TPUCompileSucceededAssert"
@@ -3710,7 +3714,7 @@ class TPUCompileSucceededAssert(NoOutputOp):
         *,
         name: str | None = None,
     ) -> TPUCompileSucceededAssert:
-        """Adds a stateful `TPUCompileSucceededAssert` op.
+        """Builds the stateful op `TPUCompileSucceededAssert`.
 
         Args:
             compilation_status: A tensor of string.
@@ -3728,7 +3732,7 @@ class TPUCompileSucceededAssert(NoOutputOp):
 
 
 class TPUDummyInput(OperandOp[D]):
-    """The `TPUDummyInput` op."""
+    """The op `TPUDummyInput`."""
 
     __slots__ = ()
     OP_NAME = "TPUDummyInput"
@@ -3741,7 +3745,7 @@ class TPUDummyInput(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TPUDummyInput[Dtype_Float5]:
-        """Adds a stateful `TPUDummyInput` op.
+        """Builds the stateful op `TPUDummyInput`.
 
         Args:
             dtype: A dtype: bfloat16, float32.
@@ -3767,7 +3771,7 @@ class TPUDummyInput(OperandOp[D]):
 
 
 class TPUEmbeddingActivations(OperandOp[Float32]):
-    """The `TPUEmbeddingActivations` op."""
+    """The op `TPUEmbeddingActivations`."""
 
     __slots__ = ()
     OP_NAME = "TPUEmbeddingActivations"
@@ -3782,7 +3786,7 @@ class TPUEmbeddingActivations(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TPUEmbeddingActivations:
-        """Adds a `TPUEmbeddingActivations` op.
+        """Builds the op `TPUEmbeddingActivations`.
 
         Args:
             embedding_variable: A tensor of float32.
@@ -3812,20 +3816,20 @@ class TPUEmbeddingActivations(OperandOp[Float32]):
 
 
 class TPUExecute(ListOp[Any]):
-    """The `TPUExecute` op."""
+    """The op `TPUExecute`."""
 
     OP_NAME = "TPUExecute"
 
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> TPUExecute:
-        """Adds a stateful `TPUExecute` op.
+        """Builds the stateful op `TPUExecute`.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -3856,14 +3860,14 @@ class TPUExecute(ListOp[Any]):
 
 
 class TPUExecuteAndUpdateVariables(ListOp[Any]):
-    """The `TPUExecuteAndUpdateVariables` op."""
+    """The op `TPUExecuteAndUpdateVariables`."""
 
     OP_NAME = "TPUExecuteAndUpdateVariables"
 
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         device_var_reads_indices: Sequence[int],
@@ -3871,7 +3875,7 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> TPUExecuteAndUpdateVariables:
-        """Adds a stateful `TPUExecuteAndUpdateVariables` op.
+        """Builds the stateful op `TPUExecuteAndUpdateVariables`.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -3908,14 +3912,14 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
 
 
 class TPUOrdinalSelector(OperandOp[Int32]):
-    """The `TPUOrdinalSelector` op."""
+    """The op `TPUOrdinalSelector`."""
 
     __slots__ = ()
     OP_NAME = "TPUOrdinalSelector"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPUOrdinalSelector:
-        """Adds a stateful `TPUOrdinalSelector` op.
+        """Builds the stateful op `TPUOrdinalSelector`.
 
         Outputs:
             device_ordinals: A tensor of int32.
@@ -3935,14 +3939,14 @@ class TPUOrdinalSelector(OperandOp[Int32]):
 
 
 class TPUPartitionedCall(ListOp[Any]):
-    """The `TPUPartitionedCall` op."""
+    """The op `TPUPartitionedCall`."""
 
     OP_NAME = "TPUPartitionedCall"
 
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         device_ordinal: OperandLike[Int32],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
@@ -3950,14 +3954,14 @@ class TPUPartitionedCall(ListOp[Any]):
         autotuner_thresh: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedCall:
-        """Adds a `TPUPartitionedCall` op.
+        """Builds the op `TPUPartitionedCall`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
             device_ordinal: A tensor of int32.
             Tout: A list of dtypes.
             f: A function.
-            autotuner_thresh: An int.
+            autotuner_thresh: An int. Default: 0.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -3985,7 +3989,7 @@ class TPUPartitionedCall(ListOp[Any]):
 
 
 class TPUPartitionedInput(OperandOp[D]):
-    """The `TPUPartitionedInput` op."""
+    """The op `TPUPartitionedInput`."""
 
     __slots__ = ()
     OP_NAME = "TPUPartitionedInput"
@@ -3993,16 +3997,16 @@ class TPUPartitionedInput(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         *,
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedInput[T_Any]:
-        """Adds a `TPUPartitionedInput` op.
+        """Builds the op `TPUPartitionedInput`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            partition_dim: An int.
+            partition_dim: An int. Default: 0.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4027,7 +4031,7 @@ class TPUPartitionedInput(OperandOp[D]):
 
 
 class TPUPartitionedInputV2(OperandOp[D]):
-    """The `TPUPartitionedInputV2` op."""
+    """The op `TPUPartitionedInputV2`."""
 
     __slots__ = ()
     OP_NAME = "TPUPartitionedInputV2"
@@ -4035,18 +4039,18 @@ class TPUPartitionedInputV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         partition_dims: Sequence[int],
         *,
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUPartitionedInputV2[T_Any]:
-        """Adds a `TPUPartitionedInputV2` op.
+        """Builds the op `TPUPartitionedInputV2`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
             partition_dims: A list of ints.
-            is_packed: A bool.
+            is_packed: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4072,7 +4076,7 @@ class TPUPartitionedInputV2(OperandOp[D]):
 
 
 class TPUPartitionedOutput(ListOp[D]):
-    """The `TPUPartitionedOutput` op."""
+    """The op `TPUPartitionedOutput`."""
 
     OP_NAME = "TPUPartitionedOutput"
 
@@ -4085,12 +4089,12 @@ class TPUPartitionedOutput(ListOp[D]):
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedOutput[T_Any]:
-        """Adds a `TPUPartitionedOutput` op.
+        """Builds the op `TPUPartitionedOutput`.
 
         Args:
             inputs: A tensor of dtype `T`.
             num_splits: An int, at least 1.
-            partition_dim: An int.
+            partition_dim: An int. Default: 0.
 
         Outputs:
             output: A list of `num_splits` tensors of dtype `T`, at least 1.
@@ -4116,7 +4120,7 @@ class TPUPartitionedOutput(ListOp[D]):
 
 
 class TPUPartitionedOutputV2(ListOp[D]):
-    """The `TPUPartitionedOutputV2` op."""
+    """The op `TPUPartitionedOutputV2`."""
 
     OP_NAME = "TPUPartitionedOutputV2"
 
@@ -4129,7 +4133,7 @@ class TPUPartitionedOutputV2(ListOp[D]):
         *,
         name: str | None = None,
     ) -> TPUPartitionedOutputV2[T_Any]:
-        """Adds a `TPUPartitionedOutputV2` op.
+        """Builds the op `TPUPartitionedOutputV2`.
 
         Args:
             inputs: A tensor of dtype `T`.
@@ -4160,7 +4164,7 @@ class TPUPartitionedOutputV2(ListOp[D]):
 
 
 class TPUReplicateMetadata(NoOutputOp):
-    """The `TPUReplicateMetadata` op."""
+    """The op `TPUReplicateMetadata`."""
 
     __slots__ = ()
     OP_NAME = "TPUReplicateMetadata"
@@ -4184,22 +4188,22 @@ class TPUReplicateMetadata(NoOutputOp):
         tpu_compile_options_proto: str | bytes = "",
         name: str | None = None,
     ) -> TPUReplicateMetadata:
-        """Adds a `TPUReplicateMetadata` op.
+        """Builds the op `TPUReplicateMetadata`.
 
         Args:
             num_replicas: An int, at least 0.
-            num_cores_per_replica: An int.
-            topology: A string.
-            use_tpu: A bool.
-            device_assignment: A list of ints.
-            computation_shape: A list of ints.
-            host_compute_core: A list of strings.
-            padding_map: A list of strings.
-            step_marker_location: A string.
-            allow_soft_placement: A bool.
-            use_spmd_for_xla_partitioning: A bool.
-            use_shardy_partitioner: A bool.
-            tpu_compile_options_proto: A string.
+            num_cores_per_replica: An int. Default: 1.
+            topology: A string. Default: \"\".
+            use_tpu: A bool. Default: True.
+            device_assignment: A list of ints. Default: ().
+            computation_shape: A list of ints. Default: ().
+            host_compute_core: A list of strings. Default: ().
+            padding_map: A list of strings. Default: ().
+            step_marker_location: A string. Default: "STEP_MARK_AT_ENTRY".
+            allow_soft_placement: A bool. Default: False.
+            use_spmd_for_xla_partitioning: A bool. Default: False.
+            use_shardy_partitioner: A bool. Default: False.
+            tpu_compile_options_proto: A string. Default: \"\".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReplicateMetadata
         """
@@ -4224,7 +4228,7 @@ class TPUReplicateMetadata(NoOutputOp):
 
 
 class TPUReplicatedInput(OperandOp[D]):
-    """The `TPUReplicatedInput` op."""
+    """The op `TPUReplicatedInput`."""
 
     __slots__ = ()
     OP_NAME = "TPUReplicatedInput"
@@ -4232,20 +4236,20 @@ class TPUReplicatedInput(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         *,
         is_mirrored_variable: bool = False,
         index: int = -1,
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUReplicatedInput[T_Any]:
-        """Adds a `TPUReplicatedInput` op.
+        """Builds the op `TPUReplicatedInput`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            is_mirrored_variable: A bool.
-            index: An int.
-            is_packed: A bool.
+            is_mirrored_variable: A bool. Default: False.
+            index: An int. Default: -1.
+            is_packed: A bool. Default: False.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4272,7 +4276,7 @@ class TPUReplicatedInput(OperandOp[D]):
 
 
 class TPUReplicatedOutput(ListOp[D]):
-    """The `TPUReplicatedOutput` op."""
+    """The op `TPUReplicatedOutput`."""
 
     OP_NAME = "TPUReplicatedOutput"
 
@@ -4284,7 +4288,7 @@ class TPUReplicatedOutput(ListOp[D]):
         *,
         name: str | None = None,
     ) -> TPUReplicatedOutput[T_Any]:
-        """Adds a `TPUReplicatedOutput` op.
+        """Builds the op `TPUReplicatedOutput`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -4313,7 +4317,7 @@ class TPUReplicatedOutput(ListOp[D]):
 
 
 class TPUReshardVariables(NoOutputOp):
-    """The `TPUReshardVariables` op."""
+    """The op `TPUReshardVariables`."""
 
     __slots__ = ()
     OP_NAME = "TPUReshardVariables"
@@ -4327,7 +4331,7 @@ class TPUReshardVariables(NoOutputOp):
         *,
         name: str | None = None,
     ) -> TPUReshardVariables:
-        """Adds a stateful `TPUReshardVariables` op.
+        """Builds the stateful op `TPUReshardVariables`.
 
         Args:
             vars: A list of `N` tensors of resource.
@@ -4347,14 +4351,14 @@ class TPUReshardVariables(NoOutputOp):
 
 
 class TPURoundRobin(OperandOp[Int32]):
-    """The `TPURoundRobin` op."""
+    """The op `TPURoundRobin`."""
 
     __slots__ = ()
     OP_NAME = "TPURoundRobin"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPURoundRobin:
-        """Adds a stateful `TPURoundRobin` op.
+        """Builds the stateful op `TPURoundRobin`.
 
         Outputs:
             device_ordinal: A tensor of int32.
@@ -4374,7 +4378,7 @@ class TPURoundRobin(OperandOp[Int32]):
 
 
 class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
-    """The `TopKUnique` op."""
+    """The op `TopKUnique`."""
 
     OP_NAME = "TopKUnique"
 
@@ -4382,7 +4386,7 @@ class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
     def create(
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKUnique:
-        """Adds a `TopKUnique` op.
+        """Builds the op `TopKUnique`.
 
         Args:
             input: A tensor of float32.
@@ -4414,7 +4418,7 @@ class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
 
 
 class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
-    """The `TopKWithUnique` op."""
+    """The op `TopKWithUnique`."""
 
     OP_NAME = "TopKWithUnique"
 
@@ -4422,7 +4426,7 @@ class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
     def create(
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKWithUnique:
-        """Adds a `TopKWithUnique` op.
+        """Builds the op `TopKWithUnique`.
 
         Args:
             input: A tensor of float32.
@@ -4454,7 +4458,7 @@ class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
 
 
 class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
-    """The `UpdateTaskIdAndGlobalCoreArray` op."""
+    """The op `UpdateTaskIdAndGlobalCoreArray`."""
 
     __slots__ = ()
     OP_NAME = "UpdateTaskIdAndGlobalCoreArray"
@@ -4462,11 +4466,11 @@ class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        tpu_task_id_to_shard_id: Sequence[OperandLike[Int32]],
+        tpu_task_id_to_shard_id: Sequence[Operand[Int32] | TensorLike],
         *,
         name: str | None = None,
     ) -> UpdateTaskIdAndGlobalCoreArray:
-        """Adds a stateful `UpdateTaskIdAndGlobalCoreArray` op.
+        """Builds the stateful op `UpdateTaskIdAndGlobalCoreArray`.
 
         Args:
             tpu_task_id_to_shard_id: A list of `task_count` tensors of int32, at least
@@ -4485,7 +4489,7 @@ class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
 
 
 class WorkerHeartbeat(OperandOp[String]):
-    """The `WorkerHeartbeat` op."""
+    """The op `WorkerHeartbeat`."""
 
     __slots__ = ()
     OP_NAME = "WorkerHeartbeat"
@@ -4494,7 +4498,7 @@ class WorkerHeartbeat(OperandOp[String]):
     def create(
         scope: Scope, request: OperandLike[String], *, name: str | None = None
     ) -> WorkerHeartbeat:
-        """Adds a stateful `WorkerHeartbeat` op.
+        """Builds the stateful op `WorkerHeartbeat`.
 
         Args:
             request: A tensor of string.
@@ -4518,7 +4522,7 @@ class WorkerHeartbeat(OperandOp[String]):
 
 
 class XlaConcatND(OperandOp[D]):
-    """The `XlaConcatND` op."""
+    """The op `XlaConcatND`."""
 
     __slots__ = ()
     OP_NAME = "XlaConcatND"
@@ -4526,18 +4530,18 @@ class XlaConcatND(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaConcatND[T_Any]:
-        """Adds a `XlaConcatND` op.
+        """Builds the op `XlaConcatND`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
             num_concats: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4563,7 +4567,7 @@ class XlaConcatND(OperandOp[D]):
 
 
 class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
-    """The `XlaRecvTPUEmbeddingActivations` op."""
+    """The op `XlaRecvTPUEmbeddingActivations`."""
 
     OP_NAME = "XlaRecvTPUEmbeddingActivations"
 
@@ -4576,7 +4580,7 @@ class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivations:
-        """Adds a stateful `XlaRecvTPUEmbeddingActivations` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingActivations`.
 
         Args:
             deduplication_data: A tensor of variant.
@@ -4606,7 +4610,7 @@ class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
 
 
 class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
-    """The `XlaRecvTPUEmbeddingActivationsV2` op."""
+    """The op `XlaRecvTPUEmbeddingActivationsV2`."""
 
     OP_NAME = "XlaRecvTPUEmbeddingActivationsV2"
 
@@ -4622,7 +4626,7 @@ class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivationsV2:
-        """Adds a stateful `XlaRecvTPUEmbeddingActivationsV2` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingActivationsV2`.
 
         Args:
             deduplication_data: A tensor of variant.
@@ -4658,7 +4662,7 @@ class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
 
 
 class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
-    """The `XlaRecvTPUEmbeddingDeduplicationData` op."""
+    """The op `XlaRecvTPUEmbeddingDeduplicationData`."""
 
     __slots__ = ()
     OP_NAME = "XlaRecvTPUEmbeddingDeduplicationData"
@@ -4667,7 +4671,7 @@ class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> XlaRecvTPUEmbeddingDeduplicationData:
-        """Adds a stateful `XlaRecvTPUEmbeddingDeduplicationData` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationData`.
 
         Args:
             config: A string.
@@ -4693,7 +4697,7 @@ class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
 
 
 class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
-    """The `XlaRecvTPUEmbeddingDeduplicationDataV2` op."""
+    """The op `XlaRecvTPUEmbeddingDeduplicationDataV2`."""
 
     __slots__ = ()
     OP_NAME = "XlaRecvTPUEmbeddingDeduplicationDataV2"
@@ -4708,7 +4712,7 @@ class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingDeduplicationDataV2:
-        """Adds a stateful `XlaRecvTPUEmbeddingDeduplicationDataV2` op.
+        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationDataV2`.
 
         Args:
             config: A string.
@@ -4740,7 +4744,7 @@ class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
 
 
 class XlaSendTPUEmbeddingGradients(NoOutputOp):
-    """The `XlaSendTPUEmbeddingGradients` op."""
+    """The op `XlaSendTPUEmbeddingGradients`."""
 
     __slots__ = ()
     OP_NAME = "XlaSendTPUEmbeddingGradients"
@@ -4748,14 +4752,14 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        gradients: Sequence[OperandLike[Float32]],
-        learning_rates: Sequence[OperandLike[Float32]],
+        gradients: Sequence[Operand[Float32] | TensorLike],
+        learning_rates: Sequence[Operand[Float32] | TensorLike],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradients:
-        """Adds a stateful `XlaSendTPUEmbeddingGradients` op.
+        """Builds the stateful op `XlaSendTPUEmbeddingGradients`.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -4779,7 +4783,7 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
 
 
 class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
-    """The `XlaSendTPUEmbeddingGradientsV2` op."""
+    """The op `XlaSendTPUEmbeddingGradientsV2`."""
 
     __slots__ = ()
     OP_NAME = "XlaSendTPUEmbeddingGradientsV2"
@@ -4787,8 +4791,8 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        gradients: Sequence[OperandLike[Float32]],
-        learning_rates: Sequence[OperandLike[Float32]],
+        gradients: Sequence[Operand[Float32] | TensorLike],
+        learning_rates: Sequence[Operand[Float32] | TensorLike],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         embedding_partitions: str | bytes,
@@ -4797,7 +4801,7 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradientsV2:
-        """Adds a stateful `XlaSendTPUEmbeddingGradientsV2` op.
+        """Builds the stateful op `XlaSendTPUEmbeddingGradientsV2`.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -4827,7 +4831,7 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
 
 
 class XlaSplitND(ListOp[D]):
-    """The `XlaSplitND` op."""
+    """The op `XlaSplitND`."""
 
     OP_NAME = "XlaSplitND"
 
@@ -4841,13 +4845,13 @@ class XlaSplitND(ListOp[D]):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSplitND[T_Any]:
-        """Adds a `XlaSplitND` op.
+        """Builds the op `XlaSplitND`.
 
         Args:
             input: A tensor of dtype `T`.
             N: An int, at least 1.
             num_splits: A list of ints.
-            paddings: A list of ints.
+            paddings: A list of ints. Default: ().
 
         Outputs:
             outputs: A list of `N` tensors of dtype `T`, at least 1.

@@ -19,6 +19,7 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     String,
+    TensorLike,
     TupleOp,
     deprecated,
     registry_beside,
@@ -30,7 +31,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ApplyAdaMax(OperandOp[D]):
-    """The `ApplyAdaMax` op."""
+    """The op `ApplyAdaMax`."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdaMax"
@@ -51,7 +52,7 @@ class ApplyAdaMax(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdaMax[T_Number]:
-        """Adds an `ApplyAdaMax` op.
+        """Builds the op `ApplyAdaMax`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -63,7 +64,7 @@ class ApplyAdaMax(OperandOp[D]):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -98,7 +99,7 @@ class ApplyAdaMax(OperandOp[D]):
 
 
 class ApplyAdadelta(OperandOp[D]):
-    """The `ApplyAdadelta` op."""
+    """The op `ApplyAdadelta`."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdadelta"
@@ -117,7 +118,7 @@ class ApplyAdadelta(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdadelta[T_Number]:
-        """Adds an `ApplyAdadelta` op.
+        """Builds the op `ApplyAdadelta`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -127,7 +128,7 @@ class ApplyAdadelta(OperandOp[D]):
             rho: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -160,7 +161,7 @@ class ApplyAdadelta(OperandOp[D]):
 
 
 class ApplyAdagrad(OperandOp[D]):
-    """The `ApplyAdagrad` op."""
+    """The op `ApplyAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdagrad"
@@ -177,15 +178,15 @@ class ApplyAdagrad(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagrad[T_Number]:
-        """Adds an `ApplyAdagrad` op.
+        """Builds the op `ApplyAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -216,7 +217,7 @@ class ApplyAdagrad(OperandOp[D]):
 
 
 class ApplyAdagradDA(OperandOp[D]):
-    """The `ApplyAdagradDA` op."""
+    """The op `ApplyAdagradDA`."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdagradDA"
@@ -236,7 +237,7 @@ class ApplyAdagradDA(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdagradDA[T_Number]:
-        """Adds an `ApplyAdagradDA` op.
+        """Builds the op `ApplyAdagradDA`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -247,7 +248,7 @@ class ApplyAdagradDA(OperandOp[D]):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -281,7 +282,7 @@ class ApplyAdagradDA(OperandOp[D]):
 
 
 class ApplyAdagradV2(OperandOp[D]):
-    """The `ApplyAdagradV2` op."""
+    """The op `ApplyAdagradV2`."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdagradV2"
@@ -299,7 +300,7 @@ class ApplyAdagradV2(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagradV2[T_Number]:
-        """Adds an `ApplyAdagradV2` op.
+        """Builds the op `ApplyAdagradV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -307,8 +308,8 @@ class ApplyAdagradV2(OperandOp[D]):
             lr: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -340,7 +341,7 @@ class ApplyAdagradV2(OperandOp[D]):
 
 
 class ApplyAdam(OperandOp[D]):
-    """The `ApplyAdam` op."""
+    """The op `ApplyAdam`."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdam"
@@ -363,7 +364,7 @@ class ApplyAdam(OperandOp[D]):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyAdam[T_Number]:
-        """Adds an `ApplyAdam` op.
+        """Builds the op `ApplyAdam`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -376,8 +377,8 @@ class ApplyAdam(OperandOp[D]):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -414,7 +415,7 @@ class ApplyAdam(OperandOp[D]):
 
 
 class ApplyAddSign(OperandOp[D]):
-    """The `ApplyAddSign` op."""
+    """The op `ApplyAddSign`."""
 
     __slots__ = ()
     OP_NAME = "ApplyAddSign"
@@ -433,7 +434,7 @@ class ApplyAddSign(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAddSign[T_Number]:
-        """Adds an `ApplyAddSign` op.
+        """Builds the op `ApplyAddSign`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -443,7 +444,7 @@ class ApplyAddSign(OperandOp[D]):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -476,7 +477,7 @@ class ApplyAddSign(OperandOp[D]):
 
 
 class ApplyCenteredRMSProp(OperandOp[D]):
-    """The `ApplyCenteredRMSProp` op."""
+    """The op `ApplyCenteredRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "ApplyCenteredRMSProp"
@@ -497,7 +498,7 @@ class ApplyCenteredRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyCenteredRMSProp[T_Number]:
-        """Adds an `ApplyCenteredRMSProp` op.
+        """Builds the op `ApplyCenteredRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -509,7 +510,7 @@ class ApplyCenteredRMSProp(OperandOp[D]):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -544,7 +545,7 @@ class ApplyCenteredRMSProp(OperandOp[D]):
 
 
 class ApplyFtrl(OperandOp[D]):
-    """The `ApplyFtrl` op."""
+    """The op `ApplyFtrl`."""
 
     __slots__ = ()
     OP_NAME = "ApplyFtrl"
@@ -565,7 +566,7 @@ class ApplyFtrl(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrl[T_Number]:
-        """Adds an `ApplyFtrl` op.
+        """Builds the op `ApplyFtrl`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -576,8 +577,8 @@ class ApplyFtrl(OperandOp[D]):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -612,7 +613,7 @@ class ApplyFtrl(OperandOp[D]):
 
 
 class ApplyFtrlV2(OperandOp[D]):
-    """The `ApplyFtrlV2` op."""
+    """The op `ApplyFtrlV2`."""
 
     __slots__ = ()
     OP_NAME = "ApplyFtrlV2"
@@ -634,7 +635,7 @@ class ApplyFtrlV2(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrlV2[T_Number]:
-        """Adds an `ApplyFtrlV2` op.
+        """Builds the op `ApplyFtrlV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -646,8 +647,8 @@ class ApplyFtrlV2(OperandOp[D]):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -683,7 +684,7 @@ class ApplyFtrlV2(OperandOp[D]):
 
 
 class ApplyGradientDescent(OperandOp[D]):
-    """The `ApplyGradientDescent` op."""
+    """The op `ApplyGradientDescent`."""
 
     __slots__ = ()
     OP_NAME = "ApplyGradientDescent"
@@ -698,13 +699,13 @@ class ApplyGradientDescent(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyGradientDescent[T_Number]:
-        """Adds an `ApplyGradientDescent` op.
+        """Builds the op `ApplyGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             alpha: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -733,7 +734,7 @@ class ApplyGradientDescent(OperandOp[D]):
 
 
 class ApplyMomentum(OperandOp[D]):
-    """The `ApplyMomentum` op."""
+    """The op `ApplyMomentum`."""
 
     __slots__ = ()
     OP_NAME = "ApplyMomentum"
@@ -751,7 +752,7 @@ class ApplyMomentum(OperandOp[D]):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyMomentum[T_Number]:
-        """Adds an `ApplyMomentum` op.
+        """Builds the op `ApplyMomentum`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -759,8 +760,8 @@ class ApplyMomentum(OperandOp[D]):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -792,7 +793,7 @@ class ApplyMomentum(OperandOp[D]):
 
 
 class ApplyPowerSign(OperandOp[D]):
-    """The `ApplyPowerSign` op."""
+    """The op `ApplyPowerSign`."""
 
     __slots__ = ()
     OP_NAME = "ApplyPowerSign"
@@ -811,7 +812,7 @@ class ApplyPowerSign(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyPowerSign[T_Number]:
-        """Adds an `ApplyPowerSign` op.
+        """Builds the op `ApplyPowerSign`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -821,7 +822,7 @@ class ApplyPowerSign(OperandOp[D]):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -854,7 +855,7 @@ class ApplyPowerSign(OperandOp[D]):
 
 
 class ApplyProximalAdagrad(OperandOp[D]):
-    """The `ApplyProximalAdagrad` op."""
+    """The op `ApplyProximalAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "ApplyProximalAdagrad"
@@ -872,7 +873,7 @@ class ApplyProximalAdagrad(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalAdagrad[T_Number]:
-        """Adds an `ApplyProximalAdagrad` op.
+        """Builds the op `ApplyProximalAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -881,7 +882,7 @@ class ApplyProximalAdagrad(OperandOp[D]):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -913,7 +914,7 @@ class ApplyProximalAdagrad(OperandOp[D]):
 
 
 class ApplyProximalGradientDescent(OperandOp[D]):
-    """The `ApplyProximalGradientDescent` op."""
+    """The op `ApplyProximalGradientDescent`."""
 
     __slots__ = ()
     OP_NAME = "ApplyProximalGradientDescent"
@@ -930,7 +931,7 @@ class ApplyProximalGradientDescent(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalGradientDescent[T_Number]:
-        """Adds an `ApplyProximalGradientDescent` op.
+        """Builds the op `ApplyProximalGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -938,7 +939,7 @@ class ApplyProximalGradientDescent(OperandOp[D]):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -971,7 +972,7 @@ class ApplyProximalGradientDescent(OperandOp[D]):
 
 
 class ApplyRMSProp(OperandOp[D]):
-    """The `ApplyRMSProp` op."""
+    """The op `ApplyRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "ApplyRMSProp"
@@ -991,7 +992,7 @@ class ApplyRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyRMSProp[T_Number]:
-        """Adds an `ApplyRMSProp` op.
+        """Builds the op `ApplyRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -1002,7 +1003,7 @@ class ApplyRMSProp(OperandOp[D]):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -1036,7 +1037,7 @@ class ApplyRMSProp(OperandOp[D]):
 
 
 class NegTrain(NoOutputOp):
-    """The `NegTrain` op."""
+    """The op `NegTrain`."""
 
     __slots__ = ()
     OP_NAME = "NegTrain"
@@ -1055,7 +1056,7 @@ class NegTrain(NoOutputOp):
         *,
         name: str | None = None,
     ) -> NegTrain:
-        """Adds a stateful `NegTrain` op.
+        """Builds the stateful op `NegTrain`.
 
         Removed in GraphDef version 19.
 
@@ -1085,7 +1086,7 @@ class NegTrain(NoOutputOp):
 
 
 class ResourceApplyAdaMax(NoOutputOp):
-    """The `ResourceApplyAdaMax` op."""
+    """The op `ResourceApplyAdaMax`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdaMax"
@@ -1106,7 +1107,7 @@ class ResourceApplyAdaMax(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdaMax:
-        """Adds a stateful `ResourceApplyAdaMax` op.
+        """Builds the stateful op `ResourceApplyAdaMax`.
 
         Args:
             var: A tensor of resource.
@@ -1118,7 +1119,7 @@ class ResourceApplyAdaMax(NoOutputOp):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1145,7 +1146,7 @@ class ResourceApplyAdaMax(NoOutputOp):
 
 
 class ResourceApplyAdadelta(NoOutputOp):
-    """The `ResourceApplyAdadelta` op."""
+    """The op `ResourceApplyAdadelta`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdadelta"
@@ -1164,7 +1165,7 @@ class ResourceApplyAdadelta(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdadelta:
-        """Adds a stateful `ResourceApplyAdadelta` op.
+        """Builds the stateful op `ResourceApplyAdadelta`.
 
         Args:
             var: A tensor of resource.
@@ -1174,7 +1175,7 @@ class ResourceApplyAdadelta(NoOutputOp):
             rho: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1199,7 +1200,7 @@ class ResourceApplyAdadelta(NoOutputOp):
 
 
 class ResourceApplyAdagrad(NoOutputOp):
-    """The `ResourceApplyAdagrad` op."""
+    """The op `ResourceApplyAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagrad"
@@ -1216,15 +1217,15 @@ class ResourceApplyAdagrad(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagrad:
-        """Adds a stateful `ResourceApplyAdagrad` op.
+        """Builds the stateful op `ResourceApplyAdagrad`.
 
         Args:
             var: A tensor of resource.
             accum: A tensor of resource.
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1247,7 +1248,7 @@ class ResourceApplyAdagrad(NoOutputOp):
 
 
 class ResourceApplyAdagradDA(NoOutputOp):
-    """The `ResourceApplyAdagradDA` op."""
+    """The op `ResourceApplyAdagradDA`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagradDA"
@@ -1267,7 +1268,7 @@ class ResourceApplyAdagradDA(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdagradDA:
-        """Adds a stateful `ResourceApplyAdagradDA` op.
+        """Builds the stateful op `ResourceApplyAdagradDA`.
 
         Args:
             var: A tensor of resource.
@@ -1278,7 +1279,7 @@ class ResourceApplyAdagradDA(NoOutputOp):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1304,7 +1305,7 @@ class ResourceApplyAdagradDA(NoOutputOp):
 
 
 class ResourceApplyAdagradV2(NoOutputOp):
-    """The `ResourceApplyAdagradV2` op."""
+    """The op `ResourceApplyAdagradV2`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagradV2"
@@ -1322,7 +1323,7 @@ class ResourceApplyAdagradV2(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagradV2:
-        """Adds a stateful `ResourceApplyAdagradV2` op.
+        """Builds the stateful op `ResourceApplyAdagradV2`.
 
         Args:
             var: A tensor of resource.
@@ -1330,8 +1331,8 @@ class ResourceApplyAdagradV2(NoOutputOp):
             lr: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1355,7 +1356,7 @@ class ResourceApplyAdagradV2(NoOutputOp):
 
 
 class ResourceApplyAdam(NoOutputOp):
-    """The `ResourceApplyAdam` op."""
+    """The op `ResourceApplyAdam`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdam"
@@ -1378,7 +1379,7 @@ class ResourceApplyAdam(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdam:
-        """Adds a stateful `ResourceApplyAdam` op.
+        """Builds the stateful op `ResourceApplyAdam`.
 
         Args:
             var: A tensor of resource.
@@ -1391,8 +1392,8 @@ class ResourceApplyAdam(NoOutputOp):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1421,7 +1422,7 @@ class ResourceApplyAdam(NoOutputOp):
 
 
 class ResourceApplyAdamWithAmsgrad(NoOutputOp):
-    """The `ResourceApplyAdamWithAmsgrad` op."""
+    """The op `ResourceApplyAdamWithAmsgrad`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdamWithAmsgrad"
@@ -1444,7 +1445,7 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdamWithAmsgrad:
-        """Adds a stateful `ResourceApplyAdamWithAmsgrad` op.
+        """Builds the stateful op `ResourceApplyAdamWithAmsgrad`.
 
         Args:
             var: A tensor of resource.
@@ -1458,7 +1459,7 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
             beta2: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1489,7 +1490,7 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
 
 
 class ResourceApplyAddSign(NoOutputOp):
-    """The `ResourceApplyAddSign` op."""
+    """The op `ResourceApplyAddSign`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAddSign"
@@ -1508,7 +1509,7 @@ class ResourceApplyAddSign(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAddSign:
-        """Adds a stateful `ResourceApplyAddSign` op.
+        """Builds the stateful op `ResourceApplyAddSign`.
 
         Args:
             var: A tensor of resource.
@@ -1518,7 +1519,7 @@ class ResourceApplyAddSign(NoOutputOp):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1543,7 +1544,7 @@ class ResourceApplyAddSign(NoOutputOp):
 
 
 class ResourceApplyCenteredRMSProp(NoOutputOp):
-    """The `ResourceApplyCenteredRMSProp` op."""
+    """The op `ResourceApplyCenteredRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyCenteredRMSProp"
@@ -1564,7 +1565,7 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyCenteredRMSProp:
-        """Adds a stateful `ResourceApplyCenteredRMSProp` op.
+        """Builds the stateful op `ResourceApplyCenteredRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -1576,7 +1577,7 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1605,7 +1606,7 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
 
 
 class ResourceApplyFtrl(NoOutputOp):
-    """The `ResourceApplyFtrl` op."""
+    """The op `ResourceApplyFtrl`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyFtrl"
@@ -1626,7 +1627,7 @@ class ResourceApplyFtrl(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrl:
-        """Adds a stateful `ResourceApplyFtrl` op.
+        """Builds the stateful op `ResourceApplyFtrl`.
 
         Args:
             var: A tensor of resource.
@@ -1637,8 +1638,8 @@ class ResourceApplyFtrl(NoOutputOp):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1665,7 +1666,7 @@ class ResourceApplyFtrl(NoOutputOp):
 
 
 class ResourceApplyFtrlV2(NoOutputOp):
-    """The `ResourceApplyFtrlV2` op."""
+    """The op `ResourceApplyFtrlV2`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyFtrlV2"
@@ -1687,7 +1688,7 @@ class ResourceApplyFtrlV2(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrlV2:
-        """Adds a stateful `ResourceApplyFtrlV2` op.
+        """Builds the stateful op `ResourceApplyFtrlV2`.
 
         Args:
             var: A tensor of resource.
@@ -1699,8 +1700,8 @@ class ResourceApplyFtrlV2(NoOutputOp):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1728,7 +1729,7 @@ class ResourceApplyFtrlV2(NoOutputOp):
 
 
 class ResourceApplyGradientDescent(NoOutputOp):
-    """The `ResourceApplyGradientDescent` op."""
+    """The op `ResourceApplyGradientDescent`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyGradientDescent"
@@ -1743,13 +1744,13 @@ class ResourceApplyGradientDescent(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyGradientDescent:
-        """Adds a stateful `ResourceApplyGradientDescent` op.
+        """Builds the stateful op `ResourceApplyGradientDescent`.
 
         Args:
             var: A tensor of resource.
             alpha: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1772,7 +1773,7 @@ class ResourceApplyGradientDescent(NoOutputOp):
 
 
 class ResourceApplyKerasMomentum(NoOutputOp):
-    """The `ResourceApplyKerasMomentum` op."""
+    """The op `ResourceApplyKerasMomentum`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyKerasMomentum"
@@ -1790,7 +1791,7 @@ class ResourceApplyKerasMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyKerasMomentum:
-        """Adds a stateful `ResourceApplyKerasMomentum` op.
+        """Builds the stateful op `ResourceApplyKerasMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -1798,8 +1799,8 @@ class ResourceApplyKerasMomentum(NoOutputOp):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1825,7 +1826,7 @@ class ResourceApplyKerasMomentum(NoOutputOp):
 
 
 class ResourceApplyMomentum(NoOutputOp):
-    """The `ResourceApplyMomentum` op."""
+    """The op `ResourceApplyMomentum`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyMomentum"
@@ -1843,7 +1844,7 @@ class ResourceApplyMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyMomentum:
-        """Adds a stateful `ResourceApplyMomentum` op.
+        """Builds the stateful op `ResourceApplyMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -1851,8 +1852,8 @@ class ResourceApplyMomentum(NoOutputOp):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1876,7 +1877,7 @@ class ResourceApplyMomentum(NoOutputOp):
 
 
 class ResourceApplyPowerSign(NoOutputOp):
-    """The `ResourceApplyPowerSign` op."""
+    """The op `ResourceApplyPowerSign`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyPowerSign"
@@ -1895,7 +1896,7 @@ class ResourceApplyPowerSign(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyPowerSign:
-        """Adds a stateful `ResourceApplyPowerSign` op.
+        """Builds the stateful op `ResourceApplyPowerSign`.
 
         Args:
             var: A tensor of resource.
@@ -1905,7 +1906,7 @@ class ResourceApplyPowerSign(NoOutputOp):
             sign_decay: A tensor of dtype `T`.
             beta: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1930,7 +1931,7 @@ class ResourceApplyPowerSign(NoOutputOp):
 
 
 class ResourceApplyProximalAdagrad(NoOutputOp):
-    """The `ResourceApplyProximalAdagrad` op."""
+    """The op `ResourceApplyProximalAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyProximalAdagrad"
@@ -1948,7 +1949,7 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalAdagrad:
-        """Adds a stateful `ResourceApplyProximalAdagrad` op.
+        """Builds the stateful op `ResourceApplyProximalAdagrad`.
 
         Args:
             var: A tensor of resource.
@@ -1957,7 +1958,7 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -1983,7 +1984,7 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
 
 
 class ResourceApplyProximalGradientDescent(NoOutputOp):
-    """The `ResourceApplyProximalGradientDescent` op."""
+    """The op `ResourceApplyProximalGradientDescent`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyProximalGradientDescent"
@@ -2000,7 +2001,7 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalGradientDescent:
-        """Adds a stateful `ResourceApplyProximalGradientDescent` op.
+        """Builds the stateful op `ResourceApplyProximalGradientDescent`.
 
         Args:
             var: A tensor of resource.
@@ -2008,7 +2009,7 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             delta: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2033,7 +2034,7 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
 
 
 class ResourceApplyRMSProp(NoOutputOp):
-    """The `ResourceApplyRMSProp` op."""
+    """The op `ResourceApplyRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyRMSProp"
@@ -2053,7 +2054,7 @@ class ResourceApplyRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyRMSProp:
-        """Adds a stateful `ResourceApplyRMSProp` op.
+        """Builds the stateful op `ResourceApplyRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -2064,7 +2065,7 @@ class ResourceApplyRMSProp(NoOutputOp):
             momentum: A tensor of dtype `T`.
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2090,7 +2091,7 @@ class ResourceApplyRMSProp(NoOutputOp):
 
 
 class ResourceSparseApplyAdadelta(NoOutputOp):
-    """The `ResourceSparseApplyAdadelta` op."""
+    """The op `ResourceSparseApplyAdadelta`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdadelta"
@@ -2110,7 +2111,7 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdadelta:
-        """Adds a stateful `ResourceSparseApplyAdadelta` op.
+        """Builds the stateful op `ResourceSparseApplyAdadelta`.
 
         Args:
             var: A tensor of resource.
@@ -2121,7 +2122,7 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2150,7 +2151,7 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
 
 
 class ResourceSparseApplyAdagrad(NoOutputOp):
-    """The `ResourceSparseApplyAdagrad` op."""
+    """The op `ResourceSparseApplyAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagrad"
@@ -2168,7 +2169,7 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagrad:
-        """Adds a stateful `ResourceSparseApplyAdagrad` op.
+        """Builds the stateful op `ResourceSparseApplyAdagrad`.
 
         Args:
             var: A tensor of resource.
@@ -2176,8 +2177,8 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2204,7 +2205,7 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
 
 
 class ResourceSparseApplyAdagradDA(NoOutputOp):
-    """The `ResourceSparseApplyAdagradDA` op."""
+    """The op `ResourceSparseApplyAdagradDA`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagradDA"
@@ -2225,7 +2226,7 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradDA:
-        """Adds a stateful `ResourceSparseApplyAdagradDA` op.
+        """Builds the stateful op `ResourceSparseApplyAdagradDA`.
 
         Args:
             var: A tensor of resource.
@@ -2237,7 +2238,7 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2267,7 +2268,7 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
 
 
 class ResourceSparseApplyAdagradV2(NoOutputOp):
-    """The `ResourceSparseApplyAdagradV2` op."""
+    """The op `ResourceSparseApplyAdagradV2`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagradV2"
@@ -2286,7 +2287,7 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradV2:
-        """Adds a stateful `ResourceSparseApplyAdagradV2` op.
+        """Builds the stateful op `ResourceSparseApplyAdagradV2`.
 
         Args:
             var: A tensor of resource.
@@ -2295,8 +2296,8 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2324,7 +2325,7 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
 
 
 class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
-    """The `ResourceSparseApplyCenteredRMSProp` op."""
+    """The op `ResourceSparseApplyCenteredRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyCenteredRMSProp"
@@ -2346,7 +2347,7 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyCenteredRMSProp:
-        """Adds a stateful `ResourceSparseApplyCenteredRMSProp` op.
+        """Builds the stateful op `ResourceSparseApplyCenteredRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -2359,7 +2360,7 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2390,7 +2391,7 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
 
 
 class ResourceSparseApplyFtrl(NoOutputOp):
-    """The `ResourceSparseApplyFtrl` op."""
+    """The op `ResourceSparseApplyFtrl`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyFtrl"
@@ -2412,7 +2413,7 @@ class ResourceSparseApplyFtrl(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrl:
-        """Adds a stateful `ResourceSparseApplyFtrl` op.
+        """Builds the stateful op `ResourceSparseApplyFtrl`.
 
         Args:
             var: A tensor of resource.
@@ -2424,8 +2425,8 @@ class ResourceSparseApplyFtrl(NoOutputOp):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2454,7 +2455,7 @@ class ResourceSparseApplyFtrl(NoOutputOp):
 
 
 class ResourceSparseApplyFtrlV2(NoOutputOp):
-    """The `ResourceSparseApplyFtrlV2` op."""
+    """The op `ResourceSparseApplyFtrlV2`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyFtrlV2"
@@ -2477,7 +2478,7 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrlV2:
-        """Adds a stateful `ResourceSparseApplyFtrlV2` op.
+        """Builds the stateful op `ResourceSparseApplyFtrlV2`.
 
         Args:
             var: A tensor of resource.
@@ -2490,8 +2491,8 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2523,7 +2524,7 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
 
 
 class ResourceSparseApplyKerasMomentum(NoOutputOp):
-    """The `ResourceSparseApplyKerasMomentum` op."""
+    """The op `ResourceSparseApplyKerasMomentum`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyKerasMomentum"
@@ -2542,7 +2543,7 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyKerasMomentum:
-        """Adds a stateful `ResourceSparseApplyKerasMomentum` op.
+        """Builds the stateful op `ResourceSparseApplyKerasMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -2551,8 +2552,8 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2580,7 +2581,7 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
 
 
 class ResourceSparseApplyMomentum(NoOutputOp):
-    """The `ResourceSparseApplyMomentum` op."""
+    """The op `ResourceSparseApplyMomentum`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyMomentum"
@@ -2599,7 +2600,7 @@ class ResourceSparseApplyMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyMomentum:
-        """Adds a stateful `ResourceSparseApplyMomentum` op.
+        """Builds the stateful op `ResourceSparseApplyMomentum`.
 
         Args:
             var: A tensor of resource.
@@ -2608,8 +2609,8 @@ class ResourceSparseApplyMomentum(NoOutputOp):
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2637,7 +2638,7 @@ class ResourceSparseApplyMomentum(NoOutputOp):
 
 
 class ResourceSparseApplyProximalAdagrad(NoOutputOp):
-    """The `ResourceSparseApplyProximalAdagrad` op."""
+    """The op `ResourceSparseApplyProximalAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyProximalAdagrad"
@@ -2656,7 +2657,7 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalAdagrad:
-        """Adds a stateful `ResourceSparseApplyProximalAdagrad` op.
+        """Builds the stateful op `ResourceSparseApplyProximalAdagrad`.
 
         Args:
             var: A tensor of resource.
@@ -2666,7 +2667,7 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2694,7 +2695,7 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
 
 
 class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
-    """The `ResourceSparseApplyProximalGradientDescent` op."""
+    """The op `ResourceSparseApplyProximalGradientDescent`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyProximalGradientDescent"
@@ -2712,7 +2713,7 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalGradientDescent:
-        """Adds a stateful `ResourceSparseApplyProximalGradientDescent` op.
+        """Builds the stateful op `ResourceSparseApplyProximalGradientDescent`.
 
         Args:
             var: A tensor of resource.
@@ -2721,7 +2722,7 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2748,7 +2749,7 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
 
 
 class ResourceSparseApplyRMSProp(NoOutputOp):
-    """The `ResourceSparseApplyRMSProp` op."""
+    """The op `ResourceSparseApplyRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyRMSProp"
@@ -2769,7 +2770,7 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyRMSProp:
-        """Adds a stateful `ResourceSparseApplyRMSProp` op.
+        """Builds the stateful op `ResourceSparseApplyRMSProp`.
 
         Args:
             var: A tensor of resource.
@@ -2781,7 +2782,7 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Dtypes:
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
@@ -2811,7 +2812,7 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
 
 
 class SdcaFprint(OperandOp[Int64]):
-    """The `SdcaFprint` op."""
+    """The op `SdcaFprint`."""
 
     __slots__ = ()
     OP_NAME = "SdcaFprint"
@@ -2820,7 +2821,7 @@ class SdcaFprint(OperandOp[Int64]):
     def create(
         scope: Scope, input: OperandLike[String], *, name: str | None = None
     ) -> SdcaFprint:
-        """Adds a `SdcaFprint` op.
+        """Builds the op `SdcaFprint`.
 
         Args:
             input: A tensor of string.
@@ -2848,22 +2849,22 @@ class SdcaOptimizer(
         Output[Float32], tuple[Output[Float32], ...], tuple[Output[Float32], ...]
     ]
 ):
-    """The `SdcaOptimizer` op."""
+    """The op `SdcaOptimizer`."""
 
     OP_NAME = "SdcaOptimizer"
 
     @staticmethod
     def create(
         scope: Scope,
-        sparse_example_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_values: Sequence[OperandLike[Float32]],
-        dense_features: Sequence[OperandLike[Float32]],
+        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
+        dense_features: Sequence[Operand[Float32] | TensorLike],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[OperandLike[Int64]],
-        sparse_weights: Sequence[OperandLike[Float32]],
-        dense_weights: Sequence[OperandLike[Float32]],
+        sparse_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_weights: Sequence[Operand[Float32] | TensorLike],
+        dense_weights: Sequence[Operand[Float32] | TensorLike],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -2880,7 +2881,7 @@ class SdcaOptimizer(
         adaptative: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizer:
-        """Adds a `SdcaOptimizer` op.
+        """Builds the op `SdcaOptimizer`.
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -2894,12 +2895,13 @@ class SdcaOptimizer(
             sparse_weights: A list of `num_sparse_features` tensors of float32.
             dense_weights: A list of `num_dense_features` tensors of float32.
             example_state_data: A tensor of float32.
-            loss_type: A string.
+            loss_type: A string: "logistic_loss", "squared_loss", "hinge_loss",
+                "smooth_hinge_loss", "poisson_loss".
             l1: A float.
             l2: A float.
             num_loss_partitions: An int, at least 1.
             num_inner_iterations: An int, at least 1.
-            adaptative: A bool.
+            adaptative: A bool. Default: False.
 
         Outputs:
             out_example_state_data: A tensor of float32.
@@ -2952,22 +2954,22 @@ class SdcaOptimizerV2(
         Output[Float32], tuple[Output[Float32], ...], tuple[Output[Float32], ...]
     ]
 ):
-    """The `SdcaOptimizerV2` op."""
+    """The op `SdcaOptimizerV2`."""
 
     OP_NAME = "SdcaOptimizerV2"
 
     @staticmethod
     def create(
         scope: Scope,
-        sparse_example_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_indices: Sequence[OperandLike[Int64]],
-        sparse_feature_values: Sequence[OperandLike[Float32]],
-        dense_features: Sequence[OperandLike[Float32]],
+        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
+        dense_features: Sequence[Operand[Float32] | TensorLike],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[OperandLike[Int64]],
-        sparse_weights: Sequence[OperandLike[Float32]],
-        dense_weights: Sequence[OperandLike[Float32]],
+        sparse_indices: Sequence[Operand[Int64] | TensorLike],
+        sparse_weights: Sequence[Operand[Float32] | TensorLike],
+        dense_weights: Sequence[Operand[Float32] | TensorLike],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -2984,7 +2986,7 @@ class SdcaOptimizerV2(
         adaptive: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizerV2:
-        """Adds a `SdcaOptimizerV2` op.
+        """Builds the op `SdcaOptimizerV2`.
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -2998,12 +3000,13 @@ class SdcaOptimizerV2(
             sparse_weights: A list of `num_sparse_features` tensors of float32.
             dense_weights: A list of `num_dense_features` tensors of float32.
             example_state_data: A tensor of float32.
-            loss_type: A string.
+            loss_type: A string: "logistic_loss", "squared_loss", "hinge_loss",
+                "smooth_hinge_loss", "poisson_loss".
             l1: A float.
             l2: A float.
             num_loss_partitions: An int, at least 1.
             num_inner_iterations: An int, at least 1.
-            adaptive: A bool.
+            adaptive: A bool. Default: False.
 
         Outputs:
             out_example_state_data: A tensor of float32.
@@ -3052,7 +3055,7 @@ class SdcaOptimizerV2(
 
 
 class SdcaShrinkL1(NoOutputOp):
-    """The `SdcaShrinkL1` op."""
+    """The op `SdcaShrinkL1`."""
 
     __slots__ = ()
     OP_NAME = "SdcaShrinkL1"
@@ -3066,7 +3069,7 @@ class SdcaShrinkL1(NoOutputOp):
         *,
         name: str | None = None,
     ) -> SdcaShrinkL1:
-        """Adds a `SdcaShrinkL1` op.
+        """Builds the op `SdcaShrinkL1`.
 
         Args:
             weights: A list of `num_features` mutable tensors of float32.
@@ -3096,7 +3099,7 @@ class Skipgram(
         Output[Int32],
     ]
 ):
-    """The `Skipgram` op."""
+    """The op `Skipgram`."""
 
     OP_NAME = "Skipgram"
 
@@ -3112,16 +3115,16 @@ class Skipgram(
         subsample: float = 0.001,
         name: str | None = None,
     ) -> Skipgram:
-        """Adds a stateful `Skipgram` op.
+        """Builds the stateful op `Skipgram`.
 
         Removed in GraphDef version 19.
 
         Args:
             filename: A string.
             batch_size: An int.
-            window_size: An int.
-            min_count: An int.
-            subsample: A float.
+            window_size: An int. Default: 5.
+            min_count: An int. Default: 5.
+            subsample: A float. Default: 0.001.
 
         Outputs:
             vocab_word: A tensor of string.
@@ -3182,7 +3185,7 @@ class Skipgram(
 
 
 class SparseApplyAdadelta(OperandOp[D]):
-    """The `SparseApplyAdadelta` op."""
+    """The op `SparseApplyAdadelta`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdadelta"
@@ -3202,7 +3205,7 @@ class SparseApplyAdadelta(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdadelta[T_Number]:
-        """Adds a `SparseApplyAdadelta` op.
+        """Builds the op `SparseApplyAdadelta`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3213,7 +3216,7 @@ class SparseApplyAdadelta(OperandOp[D]):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3248,7 +3251,7 @@ class SparseApplyAdadelta(OperandOp[D]):
 
 
 class SparseApplyAdagrad(OperandOp[D]):
-    """The `SparseApplyAdagrad` op."""
+    """The op `SparseApplyAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagrad"
@@ -3266,7 +3269,7 @@ class SparseApplyAdagrad(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagrad[T_Number]:
-        """Adds a `SparseApplyAdagrad` op.
+        """Builds the op `SparseApplyAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3274,8 +3277,8 @@ class SparseApplyAdagrad(OperandOp[D]):
             lr: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3308,7 +3311,7 @@ class SparseApplyAdagrad(OperandOp[D]):
 
 
 class SparseApplyAdagradDA(OperandOp[D]):
-    """The `SparseApplyAdagradDA` op."""
+    """The op `SparseApplyAdagradDA`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagradDA"
@@ -3329,7 +3332,7 @@ class SparseApplyAdagradDA(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdagradDA[T_Number]:
-        """Adds a `SparseApplyAdagradDA` op.
+        """Builds the op `SparseApplyAdagradDA`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3341,7 +3344,7 @@ class SparseApplyAdagradDA(OperandOp[D]):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             global_step: A tensor of int64.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3377,7 +3380,7 @@ class SparseApplyAdagradDA(OperandOp[D]):
 
 
 class SparseApplyAdagradV2(OperandOp[D]):
-    """The `SparseApplyAdagradV2` op."""
+    """The op `SparseApplyAdagradV2`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagradV2"
@@ -3396,7 +3399,7 @@ class SparseApplyAdagradV2(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagradV2[T_Number]:
-        """Adds a `SparseApplyAdagradV2` op.
+        """Builds the op `SparseApplyAdagradV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3405,8 +3408,8 @@ class SparseApplyAdagradV2(OperandOp[D]):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
-            update_slots: A bool.
+            use_locking: A bool. Default: False.
+            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3440,7 +3443,7 @@ class SparseApplyAdagradV2(OperandOp[D]):
 
 
 class SparseApplyCenteredRMSProp(OperandOp[D]):
-    """The `SparseApplyCenteredRMSProp` op."""
+    """The op `SparseApplyCenteredRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyCenteredRMSProp"
@@ -3462,7 +3465,7 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyCenteredRMSProp[T_Number]:
-        """Adds a `SparseApplyCenteredRMSProp` op.
+        """Builds the op `SparseApplyCenteredRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3475,7 +3478,7 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3514,7 +3517,7 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
 
 
 class SparseApplyFtrl(OperandOp[D]):
-    """The `SparseApplyFtrl` op."""
+    """The op `SparseApplyFtrl`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyFtrl"
@@ -3536,7 +3539,7 @@ class SparseApplyFtrl(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrl[T_Number]:
-        """Adds a `SparseApplyFtrl` op.
+        """Builds the op `SparseApplyFtrl`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3548,8 +3551,8 @@ class SparseApplyFtrl(OperandOp[D]):
             l1: A tensor of dtype `T`.
             l2: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3586,7 +3589,7 @@ class SparseApplyFtrl(OperandOp[D]):
 
 
 class SparseApplyFtrlV2(OperandOp[D]):
-    """The `SparseApplyFtrlV2` op."""
+    """The op `SparseApplyFtrlV2`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyFtrlV2"
@@ -3609,7 +3612,7 @@ class SparseApplyFtrlV2(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrlV2[T_Number]:
-        """Adds a `SparseApplyFtrlV2` op.
+        """Builds the op `SparseApplyFtrlV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3622,8 +3625,8 @@ class SparseApplyFtrlV2(OperandOp[D]):
             l2: A tensor of dtype `T`.
             l2_shrinkage: A tensor of dtype `T`.
             lr_power: A tensor of dtype `T`.
-            use_locking: A bool.
-            multiply_linear_by_lr: A bool.
+            use_locking: A bool. Default: False.
+            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3661,7 +3664,7 @@ class SparseApplyFtrlV2(OperandOp[D]):
 
 
 class SparseApplyMomentum(OperandOp[D]):
-    """The `SparseApplyMomentum` op."""
+    """The op `SparseApplyMomentum`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyMomentum"
@@ -3680,7 +3683,7 @@ class SparseApplyMomentum(OperandOp[D]):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> SparseApplyMomentum[T_Number]:
-        """Adds a `SparseApplyMomentum` op.
+        """Builds the op `SparseApplyMomentum`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3689,8 +3692,8 @@ class SparseApplyMomentum(OperandOp[D]):
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             momentum: A tensor of dtype `T`.
-            use_locking: A bool.
-            use_nesterov: A bool.
+            use_locking: A bool. Default: False.
+            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3724,7 +3727,7 @@ class SparseApplyMomentum(OperandOp[D]):
 
 
 class SparseApplyProximalAdagrad(OperandOp[D]):
-    """The `SparseApplyProximalAdagrad` op."""
+    """The op `SparseApplyProximalAdagrad`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyProximalAdagrad"
@@ -3743,7 +3746,7 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalAdagrad[T_Number]:
-        """Adds a `SparseApplyProximalAdagrad` op.
+        """Builds the op `SparseApplyProximalAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3753,7 +3756,7 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3789,7 +3792,7 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
 
 
 class SparseApplyProximalGradientDescent(OperandOp[D]):
-    """The `SparseApplyProximalGradientDescent` op."""
+    """The op `SparseApplyProximalGradientDescent`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyProximalGradientDescent"
@@ -3807,7 +3810,7 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalGradientDescent[T_Number]:
-        """Adds a `SparseApplyProximalGradientDescent` op.
+        """Builds the op `SparseApplyProximalGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3816,7 +3819,7 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
             l2: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
@@ -3851,7 +3854,7 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
 
 
 class SparseApplyRMSProp(OperandOp[D]):
-    """The `SparseApplyRMSProp` op."""
+    """The op `SparseApplyRMSProp`."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyRMSProp"
@@ -3872,7 +3875,7 @@ class SparseApplyRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyRMSProp[T_Number]:
-        """Adds a `SparseApplyRMSProp` op.
+        """Builds the op `SparseApplyRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3884,7 +3887,7 @@ class SparseApplyRMSProp(OperandOp[D]):
             epsilon: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
-            use_locking: A bool.
+            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.

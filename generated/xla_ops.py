@@ -25,6 +25,7 @@ from opsmith.core.bindings import (
     Scope,
     ShapeLike,
     String,
+    TensorLike,
     TupleOp,
     UInt32,
     UInt64,
@@ -60,7 +61,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ConvertToCooTensor(TupleOp[Output[Int32], Output[Int32], Output[Float32]]):
-    """The `ConvertToCooTensor` op."""
+    """The op `ConvertToCooTensor`."""
 
     OP_NAME = "ConvertToCooTensor"
 
@@ -75,7 +76,7 @@ class ConvertToCooTensor(TupleOp[Output[Int32], Output[Int32], Output[Float32]])
         *,
         name: str | None = None,
     ) -> ConvertToCooTensor:
-        """Adds a stateful `ConvertToCooTensor` op.
+        """Builds the stateful op `ConvertToCooTensor`.
 
         Args:
             indices_or_row_splits: A tensor of int32.
@@ -125,7 +126,7 @@ class ConvertToListOfSparseCoreCooTensors(
         tuple[Output[Float32], ...],
     ]
 ):
-    """The `ConvertToListOfSparseCoreCooTensors` op."""
+    """The op `ConvertToListOfSparseCoreCooTensors`."""
 
     OP_NAME = "ConvertToListOfSparseCoreCooTensors"
 
@@ -146,7 +147,7 @@ class ConvertToListOfSparseCoreCooTensors(
         *,
         name: str | None = None,
     ) -> ConvertToListOfSparseCoreCooTensors:
-        """Adds a `ConvertToListOfSparseCoreCooTensors` op.
+        """Builds the op `ConvertToListOfSparseCoreCooTensors`.
 
         Args:
             indices_or_row_splits: A tensor of int32.
@@ -214,17 +215,17 @@ class ConvertToSparseCoreCsrWrappedCooTensor(
         Output[Int32],
     ]
 ):
-    """The `ConvertToSparseCoreCsrWrappedCooTensor` op."""
+    """The op `ConvertToSparseCoreCsrWrappedCooTensor`."""
 
     OP_NAME = "ConvertToSparseCoreCsrWrappedCooTensor"
 
     @staticmethod
     def create(
         scope: Scope,
-        sorted_row_ids_list: Sequence[OperandLike[Int32]],
-        sorted_col_ids_list: Sequence[OperandLike[Int32]],
-        sorted_gains_list: Sequence[OperandLike[Float32]],
-        id_counts_list: Sequence[OperandLike[Int32]],
+        sorted_row_ids_list: Sequence[Operand[Int32] | TensorLike],
+        sorted_col_ids_list: Sequence[Operand[Int32] | TensorLike],
+        sorted_gains_list: Sequence[Operand[Float32] | TensorLike],
+        id_counts_list: Sequence[Operand[Int32] | TensorLike],
         splits: OperandLike[Int64],
         sample_count_per_sc: int,
         num_replica: int,
@@ -237,7 +238,7 @@ class ConvertToSparseCoreCsrWrappedCooTensor(
         *,
         name: str | None = None,
     ) -> ConvertToSparseCoreCsrWrappedCooTensor:
-        """Adds a `ConvertToSparseCoreCsrWrappedCooTensor` op.
+        """Builds the op `ConvertToSparseCoreCsrWrappedCooTensor`.
 
         Args:
             sorted_row_ids_list: A list of `num_sc_per_chip` tensors of int32, at least
@@ -336,7 +337,7 @@ class GetMinibatchSplitsWithPhysicalReplica(
         Output[Int32],
     ]
 ):
-    """The `GetMinibatchSplitsWithPhysicalReplica` op."""
+    """The op `GetMinibatchSplitsWithPhysicalReplica`."""
 
     OP_NAME = "GetMinibatchSplitsWithPhysicalReplica"
 
@@ -357,7 +358,7 @@ class GetMinibatchSplitsWithPhysicalReplica(
         *,
         name: str | None = None,
     ) -> GetMinibatchSplitsWithPhysicalReplica:
-        """Adds a stateful `GetMinibatchSplitsWithPhysicalReplica` op.
+        """Builds the stateful op `GetMinibatchSplitsWithPhysicalReplica`.
 
         Args:
             program_key: A tensor of string.
@@ -449,7 +450,7 @@ class GetMinibatchesInCsrWithPhysicalReplica(
         Output[Int32],
     ]
 ):
-    """The `GetMinibatchesInCsrWithPhysicalReplica` op."""
+    """The op `GetMinibatchesInCsrWithPhysicalReplica`."""
 
     OP_NAME = "GetMinibatchesInCsrWithPhysicalReplica"
 
@@ -474,7 +475,7 @@ class GetMinibatchesInCsrWithPhysicalReplica(
         *,
         name: str | None = None,
     ) -> GetMinibatchesInCsrWithPhysicalReplica:
-        """Adds a stateful `GetMinibatchesInCsrWithPhysicalReplica` op.
+        """Builds the stateful op `GetMinibatchesInCsrWithPhysicalReplica`.
 
         Args:
             program_key: A tensor of string.
@@ -564,16 +565,16 @@ class GetMinibatchesInCsrWithPhysicalReplica(
 
 
 class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32]]):
-    """The `GetStatsFromListOfSparseCoreCooTensors` op."""
+    """The op `GetStatsFromListOfSparseCoreCooTensors`."""
 
     OP_NAME = "GetStatsFromListOfSparseCoreCooTensors"
 
     @staticmethod
     def create(
         scope: Scope,
-        row_ids_list: Sequence[OperandLike[Int32]],
-        col_ids_list: Sequence[OperandLike[Int32]],
-        gains_list: Sequence[OperandLike[Float32]],
+        row_ids_list: Sequence[Operand[Int32] | TensorLike],
+        col_ids_list: Sequence[Operand[Int32] | TensorLike],
+        gains_list: Sequence[Operand[Float32] | TensorLike],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -584,7 +585,7 @@ class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32
         *,
         name: str | None = None,
     ) -> GetStatsFromListOfSparseCoreCooTensors:
-        """Adds a `GetStatsFromListOfSparseCoreCooTensors` op.
+        """Builds the op `GetStatsFromListOfSparseCoreCooTensors`.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -634,14 +635,14 @@ class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32
 
 
 class GlobalIterId(OperandOp[Int64]):
-    """The `GlobalIterId` op."""
+    """The op `GlobalIterId`."""
 
     __slots__ = ()
     OP_NAME = "GlobalIterId"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> GlobalIterId:
-        """Adds a stateful `GlobalIterId` op.
+        """Builds the stateful op `GlobalIterId`.
 
         Outputs:
             iter_id: A tensor of int64.
@@ -663,16 +664,16 @@ class GlobalIterId(OperandOp[Int64]):
 class SortListOfSparseCoreCooTensors(
     TupleOp[Output[Int32], Output[Int32], Output[Float32], Output[Int32]]
 ):
-    """The `SortListOfSparseCoreCooTensors` op."""
+    """The op `SortListOfSparseCoreCooTensors`."""
 
     OP_NAME = "SortListOfSparseCoreCooTensors"
 
     @staticmethod
     def create(
         scope: Scope,
-        row_ids_list: Sequence[OperandLike[Int32]],
-        col_ids_list: Sequence[OperandLike[Int32]],
-        gains_list: Sequence[OperandLike[Float32]],
+        row_ids_list: Sequence[Operand[Int32] | TensorLike],
+        col_ids_list: Sequence[Operand[Int32] | TensorLike],
+        gains_list: Sequence[Operand[Float32] | TensorLike],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -685,7 +686,7 @@ class SortListOfSparseCoreCooTensors(
         *,
         name: str | None = None,
     ) -> SortListOfSparseCoreCooTensors:
-        """Adds a `SortListOfSparseCoreCooTensors` op.
+        """Builds the op `SortListOfSparseCoreCooTensors`.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -753,7 +754,7 @@ class SortListOfSparseCoreCooTensors(
 
 
 class StoreMinibatchStatisticsInFdo(NoOutputOp):
-    """The `StoreMinibatchStatisticsInFdo` op."""
+    """The op `StoreMinibatchStatisticsInFdo`."""
 
     __slots__ = ()
     OP_NAME = "StoreMinibatchStatisticsInFdo"
@@ -773,7 +774,7 @@ class StoreMinibatchStatisticsInFdo(NoOutputOp):
         *,
         name: str | None = None,
     ) -> StoreMinibatchStatisticsInFdo:
-        """Adds a stateful `StoreMinibatchStatisticsInFdo` op.
+        """Builds the stateful op `StoreMinibatchStatisticsInFdo`.
 
         Args:
             program_key: A tensor of string.
@@ -807,15 +808,18 @@ class StoreMinibatchStatisticsInFdo(NoOutputOp):
 
 
 class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
-    """The `TPUAnnotateTensorsWithDynamicShape` op."""
+    """The op `TPUAnnotateTensorsWithDynamicShape`."""
 
     OP_NAME = "TPUAnnotateTensorsWithDynamicShape"
 
     @staticmethod
     def create(
-        scope: Scope, tensors: Sequence[OperandLike[Any]], *, name: str | None = None
+        scope: Scope,
+        tensors: Sequence[Operand[Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> TPUAnnotateTensorsWithDynamicShape:
-        """Adds a stateful `TPUAnnotateTensorsWithDynamicShape` op.
+        """Builds the stateful op `TPUAnnotateTensorsWithDynamicShape`.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -844,19 +848,19 @@ class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
 
 
 class TPUCopyWithDynamicShape(ListOp[Any]):
-    """The `TPUCopyWithDynamicShape` op."""
+    """The op `TPUCopyWithDynamicShape`."""
 
     OP_NAME = "TPUCopyWithDynamicShape"
 
     @staticmethod
     def create(
         scope: Scope,
-        tensors: Sequence[OperandLike[Any]],
-        unpadded_sizes: Sequence[OperandLike[Int32]],
+        tensors: Sequence[Operand[Any] | TensorLike],
+        unpadded_sizes: Sequence[Operand[Int32] | TensorLike],
         *,
         name: str | None = None,
     ) -> TPUCopyWithDynamicShape:
-        """Adds a stateful `TPUCopyWithDynamicShape` op.
+        """Builds the stateful op `TPUCopyWithDynamicShape`.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -885,7 +889,7 @@ class TPUCopyWithDynamicShape(ListOp[Any]):
 
 
 class XlaAllReduce(OperandOp[D]):
-    """The `XlaAllReduce` op."""
+    """The op `XlaAllReduce`."""
 
     __slots__ = ()
     OP_NAME = "XlaAllReduce"
@@ -900,13 +904,13 @@ class XlaAllReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaAllReduce[T_Real13]:
-        """Adds a `XlaAllReduce` op.
+        """Builds the op `XlaAllReduce`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
-            reduce_op: A string.
-            mode: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean".
+            mode: A string: "CrossReplica", "CrossReplicaAndPartition".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -933,7 +937,7 @@ class XlaAllReduce(OperandOp[D]):
 
 
 class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
-    """The `XlaBroadcastHelper` op."""
+    """The op `XlaBroadcastHelper`."""
 
     OP_NAME = "XlaBroadcastHelper"
 
@@ -946,7 +950,7 @@ class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> XlaBroadcastHelper[T_Number]:
-        """Adds a `XlaBroadcastHelper` op.
+        """Builds the op `XlaBroadcastHelper`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -986,14 +990,14 @@ class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
 
 
 class XlaCallModule(ListOp[Any]):
-    """The `XlaCallModule` op."""
+    """The op `XlaCallModule`."""
 
     OP_NAME = "XlaCallModule"
 
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         version: int,
         module: str | bytes,
         Sout: Sequence[ShapeLike | None],
@@ -1007,7 +1011,7 @@ class XlaCallModule(ListOp[Any]):
         use_shardy_partitioner: bool = False,
         name: str | None = None,
     ) -> XlaCallModule:
-        """Adds a stateful `XlaCallModule` op.
+        """Builds the stateful op `XlaCallModule`.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -1015,12 +1019,12 @@ class XlaCallModule(ListOp[Any]):
             module: A string.
             Sout: A list of shapes.
             Tout: A list of dtypes.
-            dim_args_spec: A list of strings.
-            platforms: A list of strings.
-            function_list: A list of functions.
-            has_token_input_output: A bool.
-            disabled_checks: A list of strings.
-            use_shardy_partitioner: A bool.
+            dim_args_spec: A list of strings. Default: ().
+            platforms: A list of strings. Default: ().
+            function_list: A list of functions. Default: ().
+            has_token_input_output: A bool. Default: False.
+            disabled_checks: A list of strings. Default: ().
+            use_shardy_partitioner: A bool. Default: False.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -1054,7 +1058,7 @@ class XlaCallModule(ListOp[Any]):
 
 
 class XlaClusterOutput(OperandOp[D]):
-    """The `XlaClusterOutput` op."""
+    """The op `XlaClusterOutput`."""
 
     __slots__ = ()
     OP_NAME = "XlaClusterOutput"
@@ -1063,7 +1067,7 @@ class XlaClusterOutput(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaClusterOutput[T_Any]:
-        """Adds a `XlaClusterOutput` op.
+        """Builds the op `XlaClusterOutput`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1090,7 +1094,7 @@ class XlaClusterOutput(OperandOp[D]):
 
 
 class XlaConv(OperandOp[D]):
-    """The `XlaConv` op."""
+    """The op `XlaConv`."""
 
     __slots__ = ()
     OP_NAME = "XlaConv"
@@ -1110,7 +1114,7 @@ class XlaConv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaConv[T_Number]:
-        """Adds a `XlaConv` op.
+        """Builds the op `XlaConv`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -1156,7 +1160,7 @@ class XlaConv(OperandOp[D]):
 
 
 class XlaConvV2(OperandOp[D]):
-    """The `XlaConvV2` op."""
+    """The op `XlaConvV2`."""
 
     __slots__ = ()
     OP_NAME = "XlaConvV2"
@@ -1178,7 +1182,7 @@ class XlaConvV2(OperandOp[D]):
         batch_group_count: int = 1,
         name: str | None = None,
     ) -> XlaConvV2[Preferred_element_type_Number]:
-        """Adds a `XlaConvV2` op.
+        """Builds the op `XlaConvV2`.
 
         Args:
             lhs: A tensor of dtype `LhsT`.
@@ -1193,7 +1197,7 @@ class XlaConvV2(OperandOp[D]):
             preferred_element_type: A dtype: bfloat16, complex64, complex128, float16,
                 float32, float64, int8, int16, int32, int64, qint8, qint16, qint32,
                 quint8, quint16, uint8, uint16, uint32, uint64.
-            batch_group_count: An int.
+            batch_group_count: An int. Default: 1.
 
         Outputs:
             output: A tensor of dtype `preferred_element_type`.
@@ -1233,7 +1237,7 @@ class XlaConvV2(OperandOp[D]):
 
 
 class XlaCustomCall(OperandOp[D]):
-    """The `XlaCustomCall` op."""
+    """The op `XlaCustomCall`."""
 
     __slots__ = ()
     OP_NAME = "XlaCustomCall"
@@ -1241,7 +1245,7 @@ class XlaCustomCall(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         target_name: str | bytes,
         backend_config: str | bytes,
         dtype: type[Dtype_Any],
@@ -1249,7 +1253,7 @@ class XlaCustomCall(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaCustomCall[Dtype_Any]:
-        """Adds a `XlaCustomCall` op.
+        """Builds the op `XlaCustomCall`.
 
         Args:
             args: A list of tensors of dtypes `T`.
@@ -1284,14 +1288,14 @@ class XlaCustomCall(OperandOp[D]):
 
 
 class XlaCustomCallV2(ListOp[Any]):
-    """The `XlaCustomCallV2` op."""
+    """The op `XlaCustomCallV2`."""
 
     OP_NAME = "XlaCustomCallV2"
 
     @staticmethod
     def create(
         scope: Scope,
-        operands: Sequence[OperandLike[Any]],
+        operands: Sequence[Operand[Any] | TensorLike],
         call_target_name: str | bytes,
         backend_config: str | bytes,
         has_side_effect: bool,
@@ -1300,7 +1304,7 @@ class XlaCustomCallV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaCustomCallV2:
-        """Adds a `XlaCustomCallV2` op.
+        """Builds the op `XlaCustomCallV2`.
 
         Args:
             operands: A list of tensors of dtypes `operand_dtypes`.
@@ -1337,7 +1341,7 @@ class XlaCustomCallV2(ListOp[Any]):
 
 
 class XlaDequantize(OperandOp[BFloat16]):
-    """The `XlaDequantize` op."""
+    """The op `XlaDequantize`."""
 
     __slots__ = ()
     OP_NAME = "XlaDequantize"
@@ -1353,7 +1357,7 @@ class XlaDequantize(OperandOp[BFloat16]):
         *,
         name: str | None = None,
     ) -> XlaDequantize:
-        """Adds a stateful `XlaDequantize` op.
+        """Builds the stateful op `XlaDequantize`.
 
         Args:
             input: A tensor of uint32.
@@ -1385,7 +1389,7 @@ class XlaDequantize(OperandOp[BFloat16]):
 
 
 class XlaDot(OperandOp[D]):
-    """The `XlaDot` op."""
+    """The op `XlaDot`."""
 
     __slots__ = ()
     OP_NAME = "XlaDot"
@@ -1400,7 +1404,7 @@ class XlaDot(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDot[T_Number]:
-        """Adds a `XlaDot` op.
+        """Builds the op `XlaDot`.
 
         Args:
             lhs: A tensor of dtype `T`.
@@ -1435,7 +1439,7 @@ class XlaDot(OperandOp[D]):
 
 
 class XlaDotV2(OperandOp[D]):
-    """The `XlaDotV2` op."""
+    """The op `XlaDotV2`."""
 
     __slots__ = ()
     OP_NAME = "XlaDotV2"
@@ -1451,7 +1455,7 @@ class XlaDotV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDotV2[Preferred_element_type_Number]:
-        """Adds a `XlaDotV2` op.
+        """Builds the op `XlaDotV2`.
 
         Args:
             lhs: A tensor of dtype `LhsT`.
@@ -1493,7 +1497,7 @@ class XlaDotV2(OperandOp[D]):
 
 
 class XlaDynamicSlice(OperandOp[D]):
-    """The `XlaDynamicSlice` op."""
+    """The op `XlaDynamicSlice`."""
 
     __slots__ = ()
     OP_NAME = "XlaDynamicSlice"
@@ -1507,7 +1511,7 @@ class XlaDynamicSlice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDynamicSlice[T_Any]:
-        """Adds a `XlaDynamicSlice` op.
+        """Builds the op `XlaDynamicSlice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1539,7 +1543,7 @@ class XlaDynamicSlice(OperandOp[D]):
 
 
 class XlaDynamicUpdateSlice(OperandOp[D]):
-    """The `XlaDynamicUpdateSlice` op."""
+    """The op `XlaDynamicUpdateSlice`."""
 
     __slots__ = ()
     OP_NAME = "XlaDynamicUpdateSlice"
@@ -1553,7 +1557,7 @@ class XlaDynamicUpdateSlice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDynamicUpdateSlice[T_Any]:
-        """Adds a `XlaDynamicUpdateSlice` op.
+        """Builds the op `XlaDynamicUpdateSlice`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -1585,7 +1589,7 @@ class XlaDynamicUpdateSlice(OperandOp[D]):
 
 
 class XlaEinsum(OperandOp[D]):
-    """The `XlaEinsum` op."""
+    """The op `XlaEinsum`."""
 
     __slots__ = ()
     OP_NAME = "XlaEinsum"
@@ -1599,7 +1603,7 @@ class XlaEinsum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaEinsum[T_FloatComplex4]:
-        """Adds a `XlaEinsum` op.
+        """Builds the op `XlaEinsum`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -1630,7 +1634,7 @@ class XlaEinsum(OperandOp[D]):
 
 
 class XlaGather(OperandOp[D]):
-    """The `XlaGather` op."""
+    """The op `XlaGather`."""
 
     __slots__ = ()
     OP_NAME = "XlaGather"
@@ -1646,7 +1650,7 @@ class XlaGather(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaGather[T_NumberBool]:
-        """Adds a `XlaGather` op.
+        """Builds the op `XlaGather`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -1684,14 +1688,14 @@ class XlaGather(OperandOp[D]):
 
 
 class XlaHostCompute(ListOp[Any]):
-    """The `XlaHostCompute` op."""
+    """The op `XlaHostCompute`."""
 
     OP_NAME = "XlaHostCompute"
 
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         Toutputs: Sequence[type[DType]],
         ancestors: Sequence[str | bytes],
         shapes: Sequence[ShapeLike | None],
@@ -1704,7 +1708,7 @@ class XlaHostCompute(ListOp[Any]):
         tpu_core: int = 0,
         name: str | None = None,
     ) -> XlaHostCompute:
-        """Adds a stateful `XlaHostCompute` op.
+        """Builds the stateful op `XlaHostCompute`.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -1713,10 +1717,10 @@ class XlaHostCompute(ListOp[Any]):
             shapes: A list of shapes.
             shape_inference_graph: A function.
             key: A string.
-            send_key: A string.
-            recv_key: A string.
-            cost_estimate_ns: An int.
-            tpu_core: An int.
+            send_key: A string. Default: \"\".
+            recv_key: A string. Default: \"\".
+            cost_estimate_ns: An int. Default: 1000000.
+            tpu_core: An int. Default: 0.
 
         Outputs:
             outputs: A list of tensors of dtypes `Toutputs`.
@@ -1749,7 +1753,7 @@ class XlaHostCompute(ListOp[Any]):
 
 
 class XlaIf(ListOp[Any]):
-    """The `XlaIf` op."""
+    """The op `XlaIf`."""
 
     OP_NAME = "XlaIf"
 
@@ -1757,14 +1761,14 @@ class XlaIf(ListOp[Any]):
     def create(
         scope: Scope,
         cond: OperandLike[Tcond_Any],
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
         Tout: Sequence[type[DType]],
         *,
         name: str | None = None,
     ) -> XlaIf:
-        """Adds a stateful `XlaIf` op.
+        """Builds the stateful op `XlaIf`.
 
         Args:
             cond: A tensor of dtype `Tcond`.
@@ -1800,7 +1804,7 @@ class XlaIf(ListOp[Any]):
 
 
 class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
-    """The `XlaKeyValueSort` op."""
+    """The op `XlaKeyValueSort`."""
 
     OP_NAME = "XlaKeyValueSort"
 
@@ -1812,7 +1816,7 @@ class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> XlaKeyValueSort[K_Real, V_Any]:
-        """Adds a `XlaKeyValueSort` op.
+        """Builds the op `XlaKeyValueSort`.
 
         Args:
             keys: A tensor of dtype `K`.
@@ -1849,22 +1853,22 @@ class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
 
 
 class XlaLaunch(ListOp[Any]):
-    """The `XlaLaunch` op."""
+    """The op `XlaLaunch`."""
 
     OP_NAME = "XlaLaunch"
 
     @staticmethod
     def create(
         scope: Scope,
-        constants: Sequence[OperandLike[Any]],
-        args: Sequence[OperandLike[Any]],
+        constants: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[Operand[Any] | TensorLike],
         resources: Sequence[Operand[Resource]],
         Tresults: Sequence[type[DType]],
         function: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaLaunch:
-        """Adds a stateful `XlaLaunch` op.
+        """Builds the stateful op `XlaLaunch`.
 
         Args:
             constants: A list of tensors of dtypes `Tconstants`.
@@ -1900,14 +1904,14 @@ class XlaLaunch(ListOp[Any]):
 
 
 class XlaLaunchV2(ListOp[Any]):
-    """The `XlaLaunchV2` op."""
+    """The op `XlaLaunchV2`."""
 
     OP_NAME = "XlaLaunchV2"
 
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[OperandLike[Any]],
+        args: Sequence[Operand[Any] | TensorLike],
         Tresults: Sequence[type[DType]],
         constants: Sequence[int],
         resources: Sequence[int],
@@ -1915,7 +1919,7 @@ class XlaLaunchV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaLaunchV2:
-        """Adds a `XlaLaunchV2` op.
+        """Builds the op `XlaLaunchV2`.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -1950,15 +1954,18 @@ class XlaLaunchV2(ListOp[Any]):
 
 
 class XlaOptimizationBarrier(ListOp[Any]):
-    """The `XlaOptimizationBarrier` op."""
+    """The op `XlaOptimizationBarrier`."""
 
     OP_NAME = "XlaOptimizationBarrier"
 
     @staticmethod
     def create(
-        scope: Scope, input: Sequence[OperandLike[Any]], *, name: str | None = None
+        scope: Scope,
+        input: Sequence[Operand[Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> XlaOptimizationBarrier:
-        """Adds a `XlaOptimizationBarrier` op.
+        """Builds the op `XlaOptimizationBarrier`.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -1985,7 +1992,7 @@ class XlaOptimizationBarrier(ListOp[Any]):
 
 
 class XlaPad(OperandOp[D]):
-    """The `XlaPad` op."""
+    """The op `XlaPad`."""
 
     __slots__ = ()
     OP_NAME = "XlaPad"
@@ -2001,7 +2008,7 @@ class XlaPad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaPad[T_Any]:
-        """Adds a `XlaPad` op.
+        """Builds the op `XlaPad`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2037,7 +2044,7 @@ class XlaPad(OperandOp[D]):
 
 
 class XlaRecv(OperandOp[D]):
-    """The `XlaRecv` op."""
+    """The op `XlaRecv`."""
 
     __slots__ = ()
     OP_NAME = "XlaRecv"
@@ -2051,7 +2058,7 @@ class XlaRecv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRecv[Dtype_Any]:
-        """Adds a stateful `XlaRecv` op.
+        """Builds the stateful op `XlaRecv`.
 
         Args:
             dtype: A dtype.
@@ -2079,7 +2086,7 @@ class XlaRecv(OperandOp[D]):
 
 
 class XlaRecvFromHost(OperandOp[D]):
-    """The `XlaRecvFromHost` op."""
+    """The op `XlaRecvFromHost`."""
 
     __slots__ = ()
     OP_NAME = "XlaRecvFromHost"
@@ -2093,7 +2100,7 @@ class XlaRecvFromHost(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRecvFromHost[Toutput_Any]:
-        """Adds a stateful `XlaRecvFromHost` op.
+        """Builds the stateful op `XlaRecvFromHost`.
 
         Args:
             Toutput: A dtype.
@@ -2121,7 +2128,7 @@ class XlaRecvFromHost(OperandOp[D]):
 
 
 class XlaReduce(OperandOp[D]):
-    """The `XlaReduce` op."""
+    """The op `XlaReduce`."""
 
     __slots__ = ()
     OP_NAME = "XlaReduce"
@@ -2136,7 +2143,7 @@ class XlaReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReduce[T_NumberBool]:
-        """Adds a `XlaReduce` op.
+        """Builds the op `XlaReduce`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2171,7 +2178,7 @@ class XlaReduce(OperandOp[D]):
 
 
 class XlaReducePrecision(OperandOp[D]):
-    """The `XlaReducePrecision` op."""
+    """The op `XlaReducePrecision`."""
 
     __slots__ = ()
     OP_NAME = "XlaReducePrecision"
@@ -2185,7 +2192,7 @@ class XlaReducePrecision(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReducePrecision[T_Float]:
-        """Adds a `XlaReducePrecision` op.
+        """Builds the op `XlaReducePrecision`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -2216,7 +2223,7 @@ class XlaReducePrecision(OperandOp[D]):
 
 
 class XlaReduceScatter(OperandOp[D]):
-    """The `XlaReduceScatter` op."""
+    """The op `XlaReduceScatter`."""
 
     __slots__ = ()
     OP_NAME = "XlaReduceScatter"
@@ -2231,13 +2238,13 @@ class XlaReduceScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReduceScatter[T_Real13]:
-        """Adds a `XlaReduceScatter` op.
+        """Builds the op `XlaReduceScatter`.
 
         Args:
             input: A tensor of dtype `T`.
             group_assignment: A tensor of int32.
             scatter_dimension: A tensor of int32.
-            reduce_op: A string.
+            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2264,7 +2271,7 @@ class XlaReduceScatter(OperandOp[D]):
 
 
 class XlaReduceWindow(OperandOp[D]):
-    """The `XlaReduceWindow` op."""
+    """The op `XlaReduceWindow`."""
 
     __slots__ = ()
     OP_NAME = "XlaReduceWindow"
@@ -2283,7 +2290,7 @@ class XlaReduceWindow(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReduceWindow[T_NumberBool]:
-        """Adds a `XlaReduceWindow` op.
+        """Builds the op `XlaReduceWindow`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2327,7 +2334,7 @@ class XlaReduceWindow(OperandOp[D]):
 
 
 class XlaRemoveDynamicDimensionSize(OperandOp[D]):
-    """The `XlaRemoveDynamicDimensionSize` op."""
+    """The op `XlaRemoveDynamicDimensionSize`."""
 
     __slots__ = ()
     OP_NAME = "XlaRemoveDynamicDimensionSize"
@@ -2340,7 +2347,7 @@ class XlaRemoveDynamicDimensionSize(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRemoveDynamicDimensionSize[T_Any]:
-        """Adds a `XlaRemoveDynamicDimensionSize` op.
+        """Builds the op `XlaRemoveDynamicDimensionSize`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2371,14 +2378,14 @@ class XlaRemoveDynamicDimensionSize(OperandOp[D]):
 
 
 class XlaReplicaId(OperandOp[Int32]):
-    """The `XlaReplicaId` op."""
+    """The op `XlaReplicaId`."""
 
     __slots__ = ()
     OP_NAME = "XlaReplicaId"
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> XlaReplicaId:
-        """Adds a `XlaReplicaId` op.
+        """Builds the op `XlaReplicaId`.
 
         Outputs:
             id: A tensor of int32.
@@ -2398,7 +2405,7 @@ class XlaReplicaId(OperandOp[Int32]):
 
 
 class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
-    """The `XlaRngBitGenerator` op."""
+    """The op `XlaRngBitGenerator`."""
 
     OP_NAME = "XlaRngBitGenerator"
 
@@ -2412,13 +2419,13 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
         dtype: type[Dtype_Int3 | UInt64] = UInt64,
         name: str | None = None,
     ) -> XlaRngBitGenerator[Dtype_Int3]:
-        """Adds a `XlaRngBitGenerator` op.
+        """Builds the op `XlaRngBitGenerator`.
 
         Args:
             algorithm: A tensor of int32.
             initial_state: A tensor of uint64.
             shape: A tensor of dtype `Tshape`.
-            dtype: A dtype: int8, int32, int64, uint8, uint32, uint64.
+            dtype: A dtype: int8, int32, int64, uint8, uint32, uint64. Default: UInt64.
 
         Outputs:
             output_key: A tensor of uint64.
@@ -2451,7 +2458,7 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
 
 
 class XlaScatter(OperandOp[D]):
-    """The `XlaScatter` op."""
+    """The op `XlaScatter`."""
 
     __slots__ = ()
     OP_NAME = "XlaScatter"
@@ -2468,7 +2475,7 @@ class XlaScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaScatter[T_NumberBool]:
-        """Adds a `XlaScatter` op.
+        """Builds the op `XlaScatter`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -2508,7 +2515,7 @@ class XlaScatter(OperandOp[D]):
 
 
 class XlaSelectAndScatter(OperandOp[D]):
-    """The `XlaSelectAndScatter` op."""
+    """The op `XlaSelectAndScatter`."""
 
     __slots__ = ()
     OP_NAME = "XlaSelectAndScatter"
@@ -2527,7 +2534,7 @@ class XlaSelectAndScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSelectAndScatter[T_Number]:
-        """Adds a `XlaSelectAndScatter` op.
+        """Builds the op `XlaSelectAndScatter`.
 
         Args:
             operand: A tensor of dtype `T`.
@@ -2571,7 +2578,7 @@ class XlaSelectAndScatter(OperandOp[D]):
 
 
 class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
-    """The `XlaSelfAdjointEig` op."""
+    """The op `XlaSelfAdjointEig`."""
 
     OP_NAME = "XlaSelfAdjointEig"
 
@@ -2585,7 +2592,7 @@ class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> XlaSelfAdjointEig[T_Number]:
-        """Adds a `XlaSelfAdjointEig` op.
+        """Builds the op `XlaSelfAdjointEig`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -2626,7 +2633,7 @@ class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
 
 
 class XlaSend(NoOutputOp):
-    """The `XlaSend` op."""
+    """The op `XlaSend`."""
 
     __slots__ = ()
     OP_NAME = "XlaSend"
@@ -2639,7 +2646,7 @@ class XlaSend(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSend:
-        """Adds a stateful `XlaSend` op.
+        """Builds the stateful op `XlaSend`.
 
         Args:
             tensor: A tensor of dtype `T`.
@@ -2660,7 +2667,7 @@ class XlaSend(NoOutputOp):
 
 
 class XlaSendToHost(NoOutputOp):
-    """The `XlaSendToHost` op."""
+    """The op `XlaSendToHost`."""
 
     __slots__ = ()
     OP_NAME = "XlaSendToHost"
@@ -2673,7 +2680,7 @@ class XlaSendToHost(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSendToHost:
-        """Adds a stateful `XlaSendToHost` op.
+        """Builds the stateful op `XlaSendToHost`.
 
         Args:
             input: A tensor of dtype `Tinput`.
@@ -2694,7 +2701,7 @@ class XlaSendToHost(NoOutputOp):
 
 
 class XlaSetBound(OperandOp[Int32]):
-    """The `XlaSetBound` op."""
+    """The op `XlaSetBound`."""
 
     __slots__ = ()
     OP_NAME = "XlaSetBound"
@@ -2707,7 +2714,7 @@ class XlaSetBound(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> XlaSetBound:
-        """Adds a `XlaSetBound` op.
+        """Builds the op `XlaSetBound`.
 
         Args:
             input: A tensor of int32.
@@ -2733,7 +2740,7 @@ class XlaSetBound(OperandOp[Int32]):
 
 
 class XlaSetDynamicDimensionSize(OperandOp[D]):
-    """The `XlaSetDynamicDimensionSize` op."""
+    """The op `XlaSetDynamicDimensionSize`."""
 
     __slots__ = ()
     OP_NAME = "XlaSetDynamicDimensionSize"
@@ -2747,7 +2754,7 @@ class XlaSetDynamicDimensionSize(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSetDynamicDimensionSize[T_Any]:
-        """Adds a `XlaSetDynamicDimensionSize` op.
+        """Builds the op `XlaSetDynamicDimensionSize`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2780,7 +2787,7 @@ class XlaSetDynamicDimensionSize(OperandOp[D]):
 
 
 class XlaSharding(OperandOp[D]):
-    """The `XlaSharding` op."""
+    """The op `XlaSharding`."""
 
     __slots__ = ()
     OP_NAME = "XlaSharding"
@@ -2794,12 +2801,12 @@ class XlaSharding(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSharding[T_Any]:
-        """Adds a `XlaSharding` op.
+        """Builds the op `XlaSharding`.
 
         Args:
             input: A tensor of dtype `T`.
-            sharding: A string.
-            unspecified_dims: A list of ints.
+            sharding: A string. Default: \"\".
+            unspecified_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -2825,7 +2832,7 @@ class XlaSharding(OperandOp[D]):
 
 
 class XlaSort(OperandOp[D]):
-    """The `XlaSort` op."""
+    """The op `XlaSort`."""
 
     __slots__ = ()
     OP_NAME = "XlaSort"
@@ -2834,7 +2841,7 @@ class XlaSort(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaSort[T_Any]:
-        """Adds a `XlaSort` op.
+        """Builds the op `XlaSort`.
 
         Args:
             input: A tensor of dtype `T`.
@@ -2861,7 +2868,7 @@ class XlaSort(OperandOp[D]):
 
 
 class XlaSparseActivationsUnstack(ListOp[D]):
-    """The `XlaSparseActivationsUnstack` op."""
+    """The op `XlaSparseActivationsUnstack`."""
 
     OP_NAME = "XlaSparseActivationsUnstack"
 
@@ -2877,7 +2884,7 @@ class XlaSparseActivationsUnstack(ListOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSparseActivationsUnstack[Dtype_Any]:
-        """Adds a `XlaSparseActivationsUnstack` op.
+        """Builds the op `XlaSparseActivationsUnstack`.
 
         Args:
             stacked_activations: A tensor of dtype `input_dtype`.
@@ -2917,7 +2924,7 @@ class XlaSparseActivationsUnstack(ListOp[D]):
 
 
 class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
-    """The `XlaSparseCoreAdagrad` op."""
+    """The op `XlaSparseCoreAdagrad`."""
 
     OP_NAME = "XlaSparseCoreAdagrad"
 
@@ -2933,7 +2940,7 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagrad:
-        """Adds a stateful `XlaSparseCoreAdagrad` op.
+        """Builds the stateful op `XlaSparseCoreAdagrad`.
 
         Args:
             indices: A tensor of int32.
@@ -2975,7 +2982,7 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
 class XlaSparseCoreAdagradMomentum(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseCoreAdagradMomentum` op."""
+    """The op `XlaSparseCoreAdagradMomentum`."""
 
     OP_NAME = "XlaSparseCoreAdagradMomentum"
 
@@ -2997,7 +3004,7 @@ class XlaSparseCoreAdagradMomentum(
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagradMomentum:
-        """Adds a stateful `XlaSparseCoreAdagradMomentum` op.
+        """Builds the stateful op `XlaSparseCoreAdagradMomentum`.
 
         Args:
             indices: A tensor of int32.
@@ -3057,7 +3064,7 @@ class XlaSparseCoreAdagradMomentum(
 
 
 class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32]]):
-    """The `XlaSparseCoreAdam` op."""
+    """The op `XlaSparseCoreAdam`."""
 
     OP_NAME = "XlaSparseCoreAdam"
 
@@ -3078,7 +3085,7 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdam:
-        """Adds a stateful `XlaSparseCoreAdam` op.
+        """Builds the stateful op `XlaSparseCoreAdam`.
 
         Args:
             embedding_table: A tensor of float32.
@@ -3134,7 +3141,7 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
 
 
 class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32]]):
-    """The `XlaSparseCoreFtrl` op."""
+    """The op `XlaSparseCoreFtrl`."""
 
     OP_NAME = "XlaSparseCoreFtrl"
 
@@ -3156,7 +3163,7 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
         *,
         name: str | None = None,
     ) -> XlaSparseCoreFtrl:
-        """Adds a stateful `XlaSparseCoreFtrl` op.
+        """Builds the stateful op `XlaSparseCoreFtrl`.
 
         Args:
             embedding_table: A tensor of float32.
@@ -3216,7 +3223,7 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
 
 
 class XlaSparseCoreSgd(OperandOp[Float32]):
-    """The `XlaSparseCoreSgd` op."""
+    """The op `XlaSparseCoreSgd`."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseCoreSgd"
@@ -3232,7 +3239,7 @@ class XlaSparseCoreSgd(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreSgd:
-        """Adds a stateful `XlaSparseCoreSgd` op.
+        """Builds the stateful op `XlaSparseCoreSgd`.
 
         Args:
             indices: A tensor of int32.
@@ -3268,7 +3275,7 @@ class XlaSparseDenseMatmul(
         Output[Float32], Output[Int32], Output[Int32], Output[Int32], Output[Float32]
     ]
 ):
-    """The `XlaSparseDenseMatmul` op."""
+    """The op `XlaSparseDenseMatmul`."""
 
     OP_NAME = "XlaSparseDenseMatmul"
 
@@ -3286,7 +3293,7 @@ class XlaSparseDenseMatmul(
         *,
         name: str | None = None,
     ) -> XlaSparseDenseMatmul:
-        """Adds a `XlaSparseDenseMatmul` op.
+        """Builds the op `XlaSparseDenseMatmul`.
 
         Args:
             row_ids: A tensor of int32.
@@ -3350,7 +3357,7 @@ class XlaSparseDenseMatmul(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput"
 
@@ -3382,7 +3389,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -3404,9 +3411,9 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3476,7 +3483,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput"
 
@@ -3514,7 +3521,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -3542,9 +3549,9 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3626,7 +3633,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput"
 
@@ -3663,7 +3670,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -3690,9 +3697,9 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3771,7 +3778,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
     NestedTupleOp[tuple[Output[Float32], ...], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput` op."""
+    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput"
 
@@ -3788,8 +3795,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
         preserved_vectors: OperandLike[Float32],
         preserved_weights: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[OperandLike[Float32]],
-        hyperparameters: Sequence[OperandLike[Float32]],
+        tables: Sequence[Operand[Float32] | TensorLike],
+        hyperparameters: Sequence[Operand[Float32] | TensorLike],
         combiner_weights_learning_rate: OperandLike[Float32],
         max_valency: int,
         num_weights: int,
@@ -3801,7 +3808,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -3823,7 +3830,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
             combiner_weights_vjp_computation: A function.
             optimizer_custom_computation: A function.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_tables: A list of `N` tensors of float32, at least 1.
@@ -3881,7 +3888,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput"
 
@@ -3919,7 +3926,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -3947,9 +3954,9 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4031,7 +4038,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput"
 
@@ -4062,7 +4069,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4083,9 +4090,9 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
             combiner_table_vjp_computation: A function.
             combiner_weights_vjp_computation: A function.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4146,7 +4153,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
     TupleOp[Output[Float32], Output[Int32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput` op."""
+    """The op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput"
 
@@ -4172,7 +4179,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput:
-        """Adds a `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4190,7 +4197,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of float32.
@@ -4244,7 +4251,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithAdagradAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndCsrInput"
 
@@ -4267,7 +4274,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4280,9 +4287,9 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
             accumulator: A tensor of float32.
             num_minibatches_per_physical_sparse_core: A tensor of int32.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4325,7 +4332,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize` op."""
+    """The op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize"
 
@@ -4350,7 +4357,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4365,9 +4372,9 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4418,7 +4425,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
 class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput"
 
@@ -4447,7 +4454,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4466,9 +4473,9 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
             beta2: A float.
             epsilon: A float.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4527,7 +4534,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize` op."""
+    """The op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize"
 
@@ -4558,7 +4565,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4579,9 +4586,9 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4646,7 +4653,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
 class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithAdamAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndCsrInput"
 
@@ -4674,7 +4681,7 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithAdamAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4692,9 +4699,9 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
             beta2: A float.
             epsilon: A float.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4748,7 +4755,7 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize` op."""
+    """The op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize"
 
@@ -4778,7 +4785,7 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4798,9 +4805,9 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4856,7 +4863,7 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
 
 
 class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
-    """The `XlaSparseDenseMatmulGradWithCsrInput` op."""
+    """The op `XlaSparseDenseMatmulGradWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithCsrInput"
 
@@ -4868,8 +4875,8 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
         sorted_token_ids: OperandLike[Int32],
         sorted_gains: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[OperandLike[T_Real12]],
-        hyperparameters: Sequence[OperandLike[Float32]],
+        tables: Sequence[Operand[T_Real12] | TensorLike],
+        hyperparameters: Sequence[Operand[Float32] | TensorLike],
         num_minibatches_per_physical_sparse_core: OperandLike[Int32],
         custom_computation: FunctionRef | Callable[..., object],
         table_name: str | bytes,
@@ -4877,7 +4884,7 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Real12]:
-        """Adds a `XlaSparseDenseMatmulGradWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4890,7 +4897,7 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
             num_minibatches_per_physical_sparse_core: A tensor of int32.
             custom_computation: A function.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_tables: A list of `N` tensors of dtype `T`, at least 1.
@@ -4928,7 +4935,7 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
 class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithFtrlAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndCsrInput"
 
@@ -4957,7 +4964,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithFtrlAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -4976,9 +4983,9 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
             l1_regularization_strength: A float.
             l2_regularization_strength: A float.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5035,7 +5042,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
 class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize` op."""
+    """The op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize"
 
@@ -5066,7 +5073,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -5087,9 +5094,9 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5148,7 +5155,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
 
 
 class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
-    """The `XlaSparseDenseMatmulGradWithSgdAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulGradWithSgdAndCsrInput`."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndCsrInput"
@@ -5171,7 +5178,7 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulGradWithSgdAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -5183,9 +5190,9 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
             embedding_table: A tensor of float32.
             num_minibatches_per_physical_sparse_core: A tensor of int32.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5219,7 +5226,7 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
 
 
 class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
-    """The `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize` op."""
+    """The op `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize`."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize"
@@ -5244,7 +5251,7 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -5258,9 +5265,9 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5300,7 +5307,7 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
 class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
     NestedTupleOp[Output[Float32], Output[Float32], tuple[Output[Float32], ...]]
 ):
-    """The `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput` op."""
+    """The op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput"
 
@@ -5317,8 +5324,8 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
         embedding_table: OperandLike[Float32],
         embedding_table_accumulator: OperandLike[Float32],
         embedding_table_learning_rate: OperandLike[Float32],
-        weights: Sequence[OperandLike[Float32]],
-        hyperparameters: Sequence[OperandLike[Float32]],
+        weights: Sequence[Operand[Float32] | TensorLike],
+        hyperparameters: Sequence[Operand[Float32] | TensorLike],
         num_weights: int,
         custom_computation: FunctionRef | Callable[..., object],
         quantization_config_low: float,
@@ -5331,7 +5338,7 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput:
-        """Adds a `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -5352,9 +5359,9 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            clip_weight_min: A float.
-            clip_weight_max: A float.
-            num_sparsecores_per_device: An int.
+            clip_weight_min: A float. Default: -inf.
+            clip_weight_max: A float. Default: inf.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5421,7 +5428,7 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The `XlaSparseDenseMatmulPositionalWeightedWithCsrInput` op."""
+    """The op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulPositionalWeightedWithCsrInput"
 
@@ -5445,7 +5452,7 @@ class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedWithCsrInput:
-        """Adds a `XlaSparseDenseMatmulPositionalWeightedWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -5461,7 +5468,7 @@ class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of float32.
@@ -5505,7 +5512,7 @@ class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
 
 
 class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
-    """The `XlaSparseDenseMatmulWithCsrInput` op."""
+    """The op `XlaSparseDenseMatmulWithCsrInput`."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulWithCsrInput"
@@ -5528,7 +5535,7 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithCsrInput[T_Real12]:
-        """Adds a `XlaSparseDenseMatmulWithCsrInput` op.
+        """Builds the op `XlaSparseDenseMatmulWithCsrInput`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -5542,7 +5549,7 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
             quantization_config_high: A float.
             quantization_config_num_buckets: An int, at least 0.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of dtype `T`.
@@ -5581,7 +5588,7 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
 
 
 class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
-    """The `XlaSparseDenseMatmulWithStaticBufferSize` op."""
+    """The op `XlaSparseDenseMatmulWithStaticBufferSize`."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulWithStaticBufferSize"
@@ -5606,7 +5613,7 @@ class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithStaticBufferSize:
-        """Adds a `XlaSparseDenseMatmulWithStaticBufferSize` op.
+        """Builds the op `XlaSparseDenseMatmulWithStaticBufferSize`.
 
         Args:
             row_pointers: A tensor of int32.
@@ -5622,7 +5629,7 @@ class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
             max_ids_per_sparse_core: An int, at least 1.
             max_unique_ids_per_sparse_core: An int, at least 1.
             table_name: A string.
-            num_sparsecores_per_device: An int.
+            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             activations: A tensor of float32.
@@ -5662,7 +5669,7 @@ class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
 
 
 class XlaSparseGradientsStack(OperandOp[D]):
-    """The `XlaSparseGradientsStack` op."""
+    """The op `XlaSparseGradientsStack`."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseGradientsStack"
@@ -5670,13 +5677,13 @@ class XlaSparseGradientsStack(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        unstacked_gradients: Sequence[OperandLike[Input_dtype_Any]],
+        unstacked_gradients: Sequence[Operand[Input_dtype_Any] | TensorLike],
         interleaved: bool,
         dtype: type[Dtype_Any],
         *,
         name: str | None = None,
     ) -> XlaSparseGradientsStack[Dtype_Any]:
-        """Adds a `XlaSparseGradientsStack` op.
+        """Builds the op `XlaSparseGradientsStack`.
 
         Args:
             unstacked_gradients: A list of `num_tables` tensors of dtype `input_dtype`,
@@ -5708,7 +5715,7 @@ class XlaSparseGradientsStack(OperandOp[D]):
 
 
 class XlaSpmdFullToShardShape(OperandOp[D]):
-    """The `XlaSpmdFullToShardShape` op."""
+    """The op `XlaSpmdFullToShardShape`."""
 
     __slots__ = ()
     OP_NAME = "XlaSpmdFullToShardShape"
@@ -5723,13 +5730,13 @@ class XlaSpmdFullToShardShape(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdFullToShardShape[T_Any]:
-        """Adds a `XlaSpmdFullToShardShape` op.
+        """Builds the op `XlaSpmdFullToShardShape`.
 
         Args:
             input: A tensor of dtype `T`.
             manual_sharding: A string.
-            dim: An int.
-            unspecified_dims: A list of ints.
+            dim: An int. Default: -1.
+            unspecified_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5756,7 +5763,7 @@ class XlaSpmdFullToShardShape(OperandOp[D]):
 
 
 class XlaSpmdShardToFullShape(OperandOp[D]):
-    """The `XlaSpmdShardToFullShape` op."""
+    """The op `XlaSpmdShardToFullShape`."""
 
     __slots__ = ()
     OP_NAME = "XlaSpmdShardToFullShape"
@@ -5772,14 +5779,14 @@ class XlaSpmdShardToFullShape(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdShardToFullShape[T_Any]:
-        """Adds a `XlaSpmdShardToFullShape` op.
+        """Builds the op `XlaSpmdShardToFullShape`.
 
         Args:
             input: A tensor of dtype `T`.
             manual_sharding: A string.
             full_shape: A shape.
-            dim: An int.
-            unspecified_dims: A list of ints.
+            dim: An int. Default: -1.
+            unspecified_dims: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5807,7 +5814,7 @@ class XlaSpmdShardToFullShape(OperandOp[D]):
 
 
 class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
-    """The `XlaSvd` op."""
+    """The op `XlaSvd`."""
 
     OP_NAME = "XlaSvd"
 
@@ -5821,7 +5828,7 @@ class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> XlaSvd[T_Number]:
-        """Adds a `XlaSvd` op.
+        """Builds the op `XlaSvd`.
 
         Args:
             a: A tensor of dtype `T`.
@@ -5868,21 +5875,21 @@ class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
 
 
 class XlaVariadicReduce(ListOp[D]):
-    """The `XlaVariadicReduce` op."""
+    """The op `XlaVariadicReduce`."""
 
     OP_NAME = "XlaVariadicReduce"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[T_NumberBool]],
-        init_value: Sequence[OperandLike[T_NumberBool]],
+        input: Sequence[Operand[T_NumberBool] | TensorLike],
+        init_value: Sequence[Operand[T_NumberBool] | TensorLike],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaVariadicReduce[T_NumberBool]:
-        """Adds a `XlaVariadicReduce` op.
+        """Builds the op `XlaVariadicReduce`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
@@ -5917,21 +5924,21 @@ class XlaVariadicReduce(ListOp[D]):
 
 
 class XlaVariadicReduceV2(ListOp[Any]):
-    """The `XlaVariadicReduceV2` op."""
+    """The op `XlaVariadicReduceV2`."""
 
     OP_NAME = "XlaVariadicReduceV2"
 
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
-        init_values: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
+        init_values: Sequence[Operand[Any] | TensorLike],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaVariadicReduceV2:
-        """Adds a `XlaVariadicReduceV2` op.
+        """Builds the op `XlaVariadicReduceV2`.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -5964,21 +5971,21 @@ class XlaVariadicReduceV2(ListOp[Any]):
 
 
 class XlaVariadicSort(ListOp[Any]):
-    """The `XlaVariadicSort` op."""
+    """The op `XlaVariadicSort`."""
 
     OP_NAME = "XlaVariadicSort"
 
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Operand[Any] | TensorLike],
         dimension: OperandLike[Int32],
         comparator: FunctionRef | Callable[..., object],
         is_stable: bool,
         *,
         name: str | None = None,
     ) -> XlaVariadicSort:
-        """Adds a `XlaVariadicSort` op.
+        """Builds the op `XlaVariadicSort`.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -6011,20 +6018,20 @@ class XlaVariadicSort(ListOp[Any]):
 
 
 class XlaWhile(ListOp[Any]):
-    """The `XlaWhile` op."""
+    """The op `XlaWhile`."""
 
     OP_NAME = "XlaWhile"
 
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[OperandLike[Any]],
+        input: Sequence[Operand[Any] | TensorLike],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
     ) -> XlaWhile:
-        """Adds a stateful `XlaWhile` op.
+        """Builds the stateful op `XlaWhile`.
 
         Args:
             input: A list of tensors of dtypes `T`.

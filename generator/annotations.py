@@ -86,14 +86,21 @@ class Annotations:
         return f"{parameter.python_name}: {annotation} = {default}"
 
     def _input(self, arg: Arg) -> str:
+        imports = self._imports
         takes_literal = not arg.is_ref and arg.dtype not in _HANDLES
-        operand = self._imports["OperandLike" if takes_literal else "Operand"]
         if arg.type_attr and arg.type_attr.is_list and arg.type_attr.allowed_dtypes:
             dtypes = self._allowed(arg.type_attr)
         else:
             dtypes = [self._dtype(arg, self._create_vars)]
-        single = " | ".join(f"{operand}[{dtype}]" for dtype in dtypes)
-        return f"{self._imports['Sequence']}[{single}]" if arg.is_list else single
+        if not arg.is_list:
+            return (
+                f"{imports['OperandLike' if takes_literal else 'Operand']}[{dtypes[0]}]"
+            )
+        # Not OperandLike: behind that alias, mypy misses mixed dtypes in `[x, y]`.
+        choices = [f"{imports['Operand']}[{dtype}]" for dtype in dtypes]
+        if takes_literal:
+            choices.append(imports["TensorLike"])
+        return f"{imports['Sequence']}[{' | '.join(choices)}]"
 
     def _dtype(self, arg: Arg, variables: Mapping[str, str]) -> str:
         if arg.type_attr is None:

@@ -4,6 +4,8 @@ import functools
 import re
 import textwrap
 
+from opsmith.generator.attr_values import spell_default, spell_string
+from opsmith.generator.imports import Imports
 from opsmith.generator.model import Arg, Attr, OpModel
 from opsmith.protos.data_types import DATA_TYPES
 
@@ -31,10 +33,11 @@ _KINDS = {
 def quote(text: str, indent: int = 0) -> str:
     """A docstring literal that holds `text`, to stand `indent` columns in."""
     text = text.replace("\r\n", "\n").expandtabs(4).strip()
-    lines = _UNSAFE.sub(_escape, text).split("\n")
-    if len(lines) > 1:
-        lines.append("")
-    return '"""' + ("\n" + " " * indent).join(lines) + '"""'
+    first, *rest = _UNSAFE.sub(_escape, text).split("\n")
+    if not rest:
+        return f'"""{first}"""'
+    lines = [first, *(" " * indent + line for line in (*rest, '"""'))]
+    return '"""' + "\n".join(map(str.rstrip, lines))
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -42,15 +45,14 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def class_doc(op: OpModel) -> str:
-    return op.summary.strip() or f"The `{op.name}` op."
+    return op.summary.strip() or f"The op `{op.name}`."
 
 
 def create_doc(op: OpModel) -> str:
-    """Leaves out what the signature shows beside it: defaults and string choices."""
-    article = "a stateful" if op.is_stateful else "an" if op.name[0] in "AEIO" else "a"
+    what = f"{'stateful ' * op.is_stateful}op `{op.name}`"
     typed = {arg.type_attr.name for arg in op.inputs if arg.type_attr}
     paragraphs = [
-        op.summary.strip() or f"Adds {article} `{op.name}` op.",
+        op.summary.strip() or f"Builds the {what}.",
         op.description.strip("\n"),
         op.deprecation,
         _section("Args", [_parameter(p) for p in (*op.positional, *op.keyword)]),
@@ -86,7 +88,11 @@ def _entry(name: str, prose: str, facts: str) -> str:
     head, indent = f"    {name}: {facts}", " " * 8
     if len(head) > _WIDTH:
         head = textwrap.fill(
-            head, _WIDTH, subsequent_indent=indent, break_long_words=False
+            head,
+            _WIDTH,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
         )
     # Prose keeps its own line breaks: it may hold lists, formulas and code.
     return f"{head}\n{textwrap.indent(prose.strip(), indent)}".rstrip()
@@ -119,11 +125,18 @@ def _attr_facts(attr: Attr) -> str:
         facts += f", at least {attr.minimum}"
     if attr.allowed_dtypes:
         facts += f": {_dtype_names(attr)}"
+    if attr.allowed_strings:
+        facts += f": {', '.join(map(spell_string, attr.allowed_strings))}"
     if attr.is_derivable:
         return f"{facts}. If None, it follows from the inputs."
-    if attr.kind in ("tensor", "func") and attr.default and not attr.is_list:
+    if attr.default is None:
+        return f"{facts}."
+    default = spell_default(attr, Imports())
+    if default is None:
         return f"{facts}. If None, the op's default."
-    return f"{facts}."
+    if default == "None":
+        return f"{facts}. Default: None, for unknown rank."
+    return f"{facts}. Default: {default}."
 
 
 def _inferred_dtypes(attr: Attr) -> str:

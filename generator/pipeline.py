@@ -13,7 +13,7 @@ from opsmith.generator.render import render_package
 from opsmith.generator.selection import select
 from opsmith.generator.sources import Catalog
 from opsmith.generator.stamps import STAMPS, encode_stamps, make_stamp
-from opsmith.generator.writing import write_folder
+from opsmith.generator.writing import check_replaceable, write_folder
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ def generate(
     existing = read_existing(folder, libraries)
     if not check:
         _refuse_foreign(folder, existing)
+        check_replaceable(folder)
 
     texts = render_package(model, catalog.release)
     files = data_files(catalog, selection.ops, folder) | {"py.typed": b""}
@@ -100,11 +101,6 @@ def _write(
         raise FileError(
             f"{folder}: edited since it was generated: {_some(edited)}; "
             "--force discards the edits"
-        )
-    if folder.resolve() == Path.cwd():
-        raise FileError(
-            f"{folder}: the package replaces its folder, which is the current one; "
-            "run this from outside it"
         )
     changed = {n: data for n, data in files.items() if existing.files.get(n) != data}
     write_folder(folder, changed, keep={*existing.guests, *files} - changed.keys())

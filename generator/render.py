@@ -1,7 +1,7 @@
 """Works out every value that the templates place, and renders the Python files."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,7 +66,7 @@ def render_package(model: PackageModel, release: str | None) -> dict[str, str]:
     modules: dict[str, list[OpModel]] = {}
     for op in sorted(model.ops, key=lambda op: op.module):
         modules.setdefault(op.module, []).append(op)
-    source = f"TensorFlow {release}" if release else "a registry"
+    source = " ".join(f"TensorFlow {release}".split()) if release else "a registry"
     doc = docstrings.quote(f"The ops of {source}: a class for each, and `Ops`.")
     return {
         "__init__.py": _render_init(modules, doc),
@@ -210,7 +210,7 @@ def _parameter_names(ops: Sequence[OpModel]) -> set[str]:
 
 def _waivers(ops: Sequence[OpModel]) -> list[str]:
     """The lint rules that names from the OpDefs break."""
-    names = {
+    names: dict[str, Iterable[str | None]] = {
         "E741": _parameter_names(ops),
         "E742": {op.class_name for op in ops},
         "E743": {op.method_name for op in ops}
@@ -237,7 +237,8 @@ def _method(
 
 def _class(op: OpModel, annotations: Annotations, doc: str, imports: Imports) -> _Class:
     is_tuple = len(op.outputs) > 1 or any(output.is_list for output in op.outputs)
-    properties, tuple_overrides = [], []
+    properties: list[_Property] = []
+    tuple_overrides: list[_Property] = []
     for position, output in enumerate(op.outputs):
         overrides = is_tuple and output.python_name in _TUPLE_METHODS
         if overrides:

@@ -11,6 +11,16 @@ from pathlib import Path
 from opsmith.errors import FileError
 
 
+def check_replaceable(folder: Path) -> None:
+    target = folder.resolve()
+    if target == Path.cwd() or os.path.ismount(target):
+        what = "the current folder" if target == Path.cwd() else "a mount point"
+        raise FileError(
+            f"{folder}: a package replaces its folder whole, and this is {what}; "
+            "give --out a folder inside it"
+        )
+
+
 def write_folder(
     folder: Path, files: Mapping[str, bytes], keep: Collection[str]
 ) -> None:

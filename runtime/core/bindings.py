@@ -172,7 +172,7 @@ class TupleOp(Op, tuple[*Outputs]):
         return (self.op,)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.op.name!r} {tuple(self)}>"
+        return f"<{type(self).__name__} {self.op.name!r} {tuple.__repr__(self)}>"
 
     @staticmethod
     def _items(op: Operation) -> tuple[Any, ...]:
