@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from google.protobuf.message import Message
+from numpy.typing import NDArray
 
 from opsmith.core import operators, services
 from opsmith.core.attrs import AttrPlaceholder, FunctionRef, function_refs
 from opsmith.core.devices import DeviceSpec, merge_devices
-from opsmith.core.dtypes import DTypeMeta, as_dtype
+from opsmith.core.dtypes import DType, DTypeMeta, as_dtype
 from opsmith.core.forms import ArgDTypes, OpForm, settle_form
 from opsmith.core.inputs import InputList, PendingConstant, TypedInput, type_inputs
 from opsmith.core.literals import to_array
@@ -107,22 +108,31 @@ class OperationBuilder:
             input_dtypes.append(
                 tuple([x.dtype for x in inputs[start:]]) if is_list else output.dtype
             )
-        if self._schema.is_completable:
+        if not self._schema.is_plain:
             return self._build_with_helpers()
-        return self._add(inputs, *self._check(input_dtypes))
+        return self._add(inputs, self._check(input_dtypes), b"")
+
+    def _build_constant(self, array: NDArray[Any], dtype: type[DType]) -> Operation:
+        """Builds a `Const` whose value has been checked. A third of all ops are these."""
+        if self._scope is not None:
+            self._scope.apply(self)
+        self._attrs["dtype"] = dtype
+        form = self._check([])
+        return self._add([], form, tensor_attr_entry("value", array, dtype))
 
     def _build_with_helpers(self) -> Operation:
         """Builds an op that needs constants, reads, captures or functions added first."""
         env, schema = self._env, self._schema
         mark = env._mark()
         try:
-            if schema.is_completable and self._needs_completion():
+            if not schema.is_plain and self._needs_completion():
                 services.completion().complete(self)
             try:
                 groups = type_inputs(schema, self._inputs, self._attrs)
+                tensor_attrs = self._tensor_attrs() if schema.tensor_attrs else b""
             except OpsmithError as error:
                 raise self._located(error) from None
-            checked = self._check(
+            form = self._check(
                 [
                     tuple([x.dtype for x in group]) if arg.is_list else group[0].dtype
                     for arg, group in zip(schema.inputs, groups, strict=True)
@@ -132,7 +142,7 @@ class OperationBuilder:
             if schema.function_attrs:
                 for function in function_refs(self._attrs.values()):
                     env._add_functions(function._definitions())
-            return self._add(inputs, *checked)
+            return self._add(inputs, form, tensor_attrs)
         except BaseException:
             env._roll_back(mark)
             raise
@@ -147,8 +157,7 @@ class OperationBuilder:
             name in attrs and attrs[name] is None for name in schema.element_attrs
         )
 
-    def _check(self, input_dtypes: list[ArgDTypes]) -> tuple[OpForm, bytes]:
-        """The op's form, and its tensor attrs."""
+    def _check(self, input_dtypes: list[ArgDTypes]) -> OpForm:
         schema, env = self._schema, self._env
         try:
             if schema.removed_in <= env._producer:
@@ -172,7 +181,7 @@ class OperationBuilder:
                 env._check_placeholders(form.placeholders)
             if self._controls:
                 self._check_controls()
-            return form, self._tensor_attrs() if schema.tensor_attrs else b""
+            return form
         except OpsmithError as error:
             raise self._located(error) from None
 

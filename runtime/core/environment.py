@@ -71,8 +71,7 @@ class Environment(abc.ABC):
     ) -> Output[Any]:
         """`array` already holds values of `dtype`, and `name` is reserved."""
         builder = OperationBuilder(self, self.registry["Const"], name, scope)
-        builder._attrs = {"dtype": dtype, "value": array}
-        return builder.build().outputs[0]
+        return builder._build_constant(array, dtype).outputs[0]
 
     def _mark_init(self, op: Operation) -> None:
         op.is_init = True
@@ -88,6 +87,10 @@ class Environment(abc.ABC):
     def _capture(self, output: Output[Any]) -> Output[Any]:
         """Stands here for an operand of an environment that `_can_capture` allows."""
         raise NotImplementedError
+
+    def _captured_by(self, op: Operation) -> Output[Any] | None:
+        """The outer operand that `op` stands for, if `_capture` made it."""
+        return None
 
     def _check_control(self, op: Operation) -> None:
         if op.env is not self:

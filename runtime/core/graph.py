@@ -1,12 +1,14 @@
 """A graph of ops, and its library of functions."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType, ModuleType
 from typing import Any, Self
 
 from google.protobuf.message import Message
 
-from opsmith.core import exporting, importing, services
+from opsmith.core import exporting, importing, meta_graphs, services
+from opsmith.core.collections import Collections
 from opsmith.core.environment import Environment
 from opsmith.core.forms import OpForm
 from opsmith.core.locations import op_label, user_location
@@ -23,7 +25,7 @@ from opsmith.errors import (
     OpsmithTypeError,
     OpsmithValueError,
 )
-from opsmith.protos.messages import FunctionDef, GraphDef, VersionDef
+from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef, VersionDef
 from opsmith.protos.parsing import StrPath, as_message
 from opsmith.protos.writing import write_message
 
@@ -51,19 +53,33 @@ class Graph(Environment):
         self._function_schemas: dict[str, OpSchema] = {}
         self._header = GraphDef(versions=VersionDef(producer=self._producer))
         """All of the GraphDef but its nodes and functions."""
+        self._meta_header = b""
+        """All of a loaded MetaGraphDef but its graph and collections."""
+        self._collections = Collections(self)
+        self._variables: dict[Operation, Any] = {}
+        """The one object for each variable, by the op that holds it."""
         self._mirror_instance: services.Mirror | None = None
 
     @classmethod
     def load(
-        cls, path: StrPath, *, registry: Registry | ModuleType | StrPath | None = None
+        cls,
+        path: StrPath | Message,
+        *,
+        registry: Registry | ModuleType | StrPath | None = None,
     ) -> Self:
-        """Reads a GraphDef, in text or binary. The graph keeps the file's versions."""
+        """Reads a GraphDef or a MetaGraphDef: a text or binary file, or a message.
+
+        The graph keeps the file's versions, and all else that it holds.
+        """
         from opsmith.protos.model_files import read_model
 
-        meta_graph = read_model(path).select(None)
         graph = cls(registry=registry)
+        if isinstance(path, Message):
+            meta_graphs.load_meta_graph(graph, meta_graphs.as_meta_graph(path))
+            return graph
+        meta_graph = read_model(path).select(None)
         try:
-            importing.load_graph_def(graph, meta_graph.graph_def)
+            meta_graphs.load_meta_graph(graph, meta_graph)
         except OpsmithError as error:
             raise FileError(f"{path}: {error}") from None
         return graph
@@ -83,13 +99,49 @@ class Graph(Environment):
         message = as_message(graph_def, GraphDef)
         return importing.import_graph_def(self, message, prefix, input_map or {})
 
+    def import_meta_graph_def(
+        self,
+        meta_graph_def: Message | bytes,
+        *,
+        prefix: str = "",
+        input_map: Mapping[str, Operand[Any]] | None = None,
+    ) -> dict[str, Operation]:
+        """`import_graph_def`, which also extends the collections, under the new names."""
+        message = as_message(meta_graph_def, MetaGraphDef)
+        return meta_graphs.import_meta_graph(self, message, prefix, input_map or {})
+
+    def to_meta_graph_def(self, *, strip_default_attrs: bool = False) -> MetaGraphDef:
+        """A copy of the graph and its collections as a message."""
+        return meta_graphs.to_meta_graph_def(self, strip_default_attrs)
+
     def to_graph_def(self, *, strip_default_attrs: bool = False) -> GraphDef:
         """A copy as a message. Without default attrs, older releases can often load it."""
         return exporting.to_graph_def(self, strip_default_attrs)
 
     def save(self, path: StrPath) -> None:
-        """Writes the GraphDef: as text if `path` ends in `.pbtxt`, else in binary."""
-        write_message(path, self.to_graph_def())
+        """Writes the GraphDef: as text if `path` ends in `.pbtxt`, else in binary.
+
+        If it ends in `.meta` or `.meta.pbtxt`, writes the MetaGraphDef.
+        """
+        is_meta = os.fspath(path).lower().endswith((".meta", ".meta.pbtxt"))
+        write_message(
+            path, self.to_meta_graph_def() if is_meta else self.to_graph_def()
+        )
+
+    def add_to_collection(self, key: str, value: object) -> None:
+        """Appends an op or operand, a string, an int, a float or a message.
+
+        One collection holds one of these kinds, or what `register_proto_function` says.
+        """
+        self._collections.add(key, value)
+
+    def get_collection(self, key: str) -> list[Any]:
+        """A copy of the list. Strings come as bytes, messages packed in an `Any`."""
+        return self._collections.get(key)
+
+    @property
+    def collection_keys(self) -> Sequence[str]:
+        return tuple(self._collections)
 
     @property
     def operations(self) -> Sequence[Operation]:
@@ -152,7 +204,7 @@ class Graph(Environment):
         tensor_attrs: bytes,
         scope: Scope | None,
     ) -> Operation:
-        location = user_location()
+        location = user_location(4)  # this one and the builder's two
         op = Operation(
             self, form, name, inputs, controls, device, tensor_attrs, scope, location
         )
@@ -201,6 +253,8 @@ class Graph(Environment):
         del self._ops[op_count:]
         for op in removed:
             del self._ops_by_name[op.name]
+            self._variables.pop(op, None)
+        self._collections.forget_removed_ops()
         self._init_ops[:] = [op for op in self._init_ops if op._index < op_count]
         while len(self._functions) > function_count:
             self._function_schemas.pop(self._functions.popitem()[0], None)

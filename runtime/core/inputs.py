@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.core import dtypes
 from opsmith.core.dtypes import DType, DTypeMeta
 from opsmith.core.forms import check_arity
-from opsmith.core.literals import natural_dtype, to_array
+from opsmith.core.literals import ARRAY_TYPES, natural_dtype, to_array
 from opsmith.core.operands import Operand
 from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
 from opsmith.errors import OpsmithError
@@ -54,7 +53,7 @@ def type_inputs(
         if not isinstance(value, Operand):
             try:
                 dtype = arg.dtype or decided.get(slot) or _given(slot, attrs)
-                if dtype is None and isinstance(value, np.ndarray | np.generic):
+                if dtype is None and isinstance(value, ARRAY_TYPES):
                     dtype = dtypes.dtype_of_numpy(value.dtype)
                 if dtype is None:
                     dtype = decided[slot] = _decide(
@@ -81,7 +80,7 @@ def _slots(
 def _given(slot: _Slot, attrs: Mapping[str, object]) -> type[DType] | None:
     name, index = slot
     given = attrs.get(name)
-    if isinstance(given, Sequence) and 0 <= index < len(given):
+    if index >= 0 and isinstance(given, Sequence) and index < len(given):
         given = given[index]
     return dtypes.as_dtype(given) if isinstance(given, DTypeMeta) else None
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ TensorLike: TypeAlias = (
 )
 
 MAX_NESTING = 32  # the most dimensions that NumPy 1 allows
+ARRAY_TYPES = (np.ndarray, np.generic)
 
 _NUMBER_KINDS: tuple[Kind, ...] = ("bool", "int", "float", "complex")
 _PLAIN_DTYPES: dict[Kind, type[DType]] = {
@@ -37,15 +38,21 @@ class _Flat(NamedTuple):
 
 
 def natural_dtype(
-    values: Iterable[object], default: type[DType] | None = None
+    values: Sequence[object], default: type[DType] | None = None
 ) -> type[DType] | None:
     """The one dtype for values that no operand types; None if they are all `[]`.
 
     An array keeps its dtype. Python values take `default` if they fit it.
     """
+    if (
+        len(values) == 1
+        and (dtype := _scalar_dtype(values[0]))
+        and default in (None, dtype)
+    ):
+        return dtype
     flats = []
     for value in values:
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, ARRAY_TYPES):
             return dtypes.dtype_of_numpy(value.dtype)
         flats.append(_flatten(value))
     kind = _widest({flat.kind for flat in flats if flat.kind})
@@ -68,7 +75,9 @@ def natural_dtype(
 
 def to_array(value: object, dtype: type[DType]) -> NDArray[Any]:
     """`value` as `dtype`. Floats may round; any other change of value is an error."""
-    if not isinstance(value, np.ndarray | np.generic):
+    if dtype is _scalar_dtype(value):
+        return np.array(value, dtype.numpy_dtype)
+    if not isinstance(value, ARRAY_TYPES):
         return _convert_items(_flatten(value), dtype)
     array = np.asarray(value)
     if array.dtype == dtype.numpy_dtype and dtype is not dtypes.String:
@@ -82,6 +91,13 @@ def to_array(value: object, dtype: type[DType]) -> NDArray[Any]:
     if array.dtype.names:
         array = array.view(source.numpy_dtype)
     return _convert_numbers(array, dtype)
+
+
+def _scalar_dtype(value: object) -> type[DType] | None:
+    """The natural dtype of the commonest literals, which need no more checks."""
+    if type(value) is float:
+        return dtypes.Float32 if -3e38 < value < 3e38 else None
+    return dtypes.Int32 if type(value) is int and -(2**31) <= value < 2**31 else None
 
 
 def _suits(kind: Kind, dtype: type[DType]) -> bool:
@@ -125,7 +141,7 @@ def _flatten(value: object) -> _Flat:
     shape: list[int] = []
     while len(shape) <= MAX_NESTING:
         types = set(map(type, items))
-        if any(issubclass(each, np.ndarray | np.generic) for each in types):
+        if any(issubclass(each, ARRAY_TYPES) for each in types):
             items = [x.tolist() if hasattr(x, "tolist") else x for x in items]
             types = set(map(type, items))
         kinds = set(map(_kind_of_type, types))

@@ -17,8 +17,9 @@ def hide_package(name: str) -> None:
     _is_hidden.clear()
 
 
-def user_location() -> Location | None:
-    frame: FrameType | None = sys._getframe(2)
+def user_location(known_frames: int = 1) -> Location | None:
+    """`known_frames`, counted from the caller's, are ours and cost nothing to skip."""
+    frame: FrameType | None = sys._getframe(known_frames)
     while frame is not None:
         code = frame.f_code
         hidden = _is_hidden.get(code.co_filename)

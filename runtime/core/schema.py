@@ -148,7 +148,9 @@ class OpSchema:
         self.tensor_attrs = frozenset(a.name for a in op_def.attr if a.type == "tensor")
         # Dataset ops state the elements that they yield, which can often be inferred.
         self.element_attrs = self.attrs.keys() & {"output_types", "output_shapes"}
-        self.is_completable = bool(self.function_attrs or self.element_attrs)
+        self.is_plain = not (
+            self.function_attrs or self.element_attrs or self.tensor_attrs
+        )
         self.forms: dict[Hashable, OpForm] = {}
 
     def attr(self, name: str) -> AttrSpec:

@@ -57,3 +57,8 @@ def completion() -> Completion:
 
 def checkpoints() -> Checkpoints:
     return cast(Checkpoints, importlib.import_module("opsmith.checkpoints"))
+
+
+def register_variables() -> None:
+    """Teaches collections to store variables."""
+    importlib.import_module("opsmith.variables.definitions")

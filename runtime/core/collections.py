@@ -1,0 +1,248 @@
+"""Named lists that travel with a graph, as a MetaGraphDef's `CollectionDef`s."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from google.protobuf import any_pb2
+from google.protobuf.message import Message
+
+from opsmith.core import dtypes, services
+from opsmith.core.literals import to_array, to_bytes
+from opsmith.core.operands import Operand
+from opsmith.core.operation import Operation
+from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.protos import messages
+from opsmith.protos.parsing import M, as_message
+
+if TYPE_CHECKING:
+    from opsmith.core.graph import Graph
+
+T = TypeVar("T")
+
+VARIABLE_KEYS = (
+    "variables",
+    "trainable_variables",
+    "local_variables",
+    "model_variables",
+    "moving_average_variables",
+    "metric_variables",
+    "global_step",
+)
+"""The keys under which TensorFlow stores `VariableDef`s."""
+
+_CONTENTS = {
+    "node_list": "ops and operands",
+    "bytes_list": "strings",
+    "int64_list": "integers",
+    "float_list": "floats",
+    "any_list": "messages",
+}
+
+
+class _ProtoFunctions(NamedTuple):
+    proto_type: type[Message]
+    to_proto: Callable[[Any], Message]
+    from_proto: Callable[[Any, "Graph", str], object]
+
+
+_proto_functions: dict[str, _ProtoFunctions] = {}
+
+
+def register_proto_function(
+    key: str,
+    proto_type: type[M],
+    to_proto: Callable[[T], M],
+    from_proto: Callable[[M, "Graph", str], T],
+) -> None:
+    """Stores the objects of the collection `key` as messages, in every graph.
+
+    `from_proto(message, graph, prefix)` makes an object again. `prefix` is "", or the
+    sub-scope of an import with its slash: put it before each op's name.
+    """
+    _check_key(key)
+    if not (isinstance(proto_type, type) and issubclass(proto_type, Message)):
+        raise OpsmithTypeError(f"expected a message class, not {proto_type!r:.60}")
+    if not (callable(to_proto) and callable(from_proto)):
+        raise OpsmithTypeError("to_proto and from_proto must be functions")
+    if key in VARIABLE_KEYS and _functions_for(key) is not None:
+        raise OpsmithValueError(f"the collection {key!r} holds variables")
+    _proto_functions[key] = _ProtoFunctions(proto_type, to_proto, from_proto)
+
+
+def _functions_for(key: str) -> _ProtoFunctions | None:
+    if key in VARIABLE_KEYS and key not in _proto_functions:
+        services.register_variables()
+    return _proto_functions.get(key)
+
+
+def _check_key(key: object) -> None:
+    if not isinstance(key, str):
+        raise OpsmithTypeError(f"a collection's key is a str, not {key!r:.60}")
+    to_bytes(key)
+
+
+@dataclasses.dataclass(slots=True)
+class _Entry:
+    stored: Any
+    """What the CollectionDef holds. For a message, that is an `Any`."""
+    value: object = None
+    """The op, operand or registered object, once it has been asked for."""
+    prefix: str = ""
+
+
+@dataclasses.dataclass(slots=True)
+class _Collection:
+    kind: str | None
+    entries: list[_Entry] = dataclasses.field(default_factory=list)
+
+
+class Collections:
+    """A graph's collections. What a file held stays as it was until it is asked for."""
+
+    def __init__(self, graph: "Graph") -> None:
+        self._graph = graph
+        self._by_key: dict[str, _Collection] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_key)
+
+    def add(self, key: str, value: object) -> None:
+        _check_key(key)
+        try:
+            kind, entry = self._entry_for(key, value)
+            self._check_kind(key, kind)
+        except OpsmithError as error:
+            raise type(error)(f"collection {key!r}: {error}") from None
+        self._extend(key, kind, [entry])
+
+    def get(self, key: str) -> list[Any]:
+        _check_key(key)
+        collection = self._by_key.get(key) or _Collection(None)
+        try:
+            return [self._value_of(key, collection, x) for x in collection.entries]
+        except OpsmithError as error:
+            raise type(error)(f"collection {key!r:.200}: {error}") from None
+
+    def stored(self, key: str, kind: str) -> list[Any]:
+        """The entries as a file holds them, if they are of that kind."""
+        collection = self._by_key.get(key)
+        if collection is None or collection.kind != kind:
+            return []
+        return [entry.stored for entry in collection.entries]
+
+    def check_merge(self, definitions: Mapping[str, "messages.CollectionDef"]) -> None:
+        for key, definition in definitions.items():
+            try:
+                self._check_kind(key, definition.WhichOneof("kind"))
+            except OpsmithError as error:
+                raise type(error)(f"collection {key!r:.200}: {error}") from None
+
+    def merge(
+        self, definitions: Mapping[str, "messages.CollectionDef"], prefix: str
+    ) -> None:
+        for key in sorted(definitions):
+            kind = definitions[key].WhichOneof("kind")
+            values = getattr(definitions[key], kind).value if kind else ()
+            if kind == "any_list":
+                values = [_packed(value) for value in values]
+            self._extend(key, kind, [_Entry(x, None, prefix) for x in values])
+
+    def write(self, meta_graph: "messages.MetaGraphDef") -> None:
+        for key, collection in self._by_key.items():
+            definition = meta_graph.collection_def[key]
+            if collection.kind is None:
+                continue
+            target = getattr(definition, collection.kind)
+            target.SetInParent()
+            for entry in collection.entries:
+                if collection.kind == "any_list":
+                    target.value.add().ParseFromString(entry.stored.SerializeToString())
+                else:
+                    target.value.append(self._stored_now(key, collection, entry))
+
+    def forget_removed_ops(self) -> None:
+        """Drops the entries whose ops have been rolled back."""
+        present = self._graph._ops_by_name
+        for collection in self._by_key.values():
+            entries = collection.entries
+            while entries and (op := _op_of(entries[-1].value)) is not None:
+                if op.name in present:
+                    break
+                entries.pop()
+
+    def _extend(self, key: str, kind: str | None, entries: list[_Entry]) -> None:
+        collection = self._by_key.setdefault(key, _Collection(kind))
+        if not collection.entries:
+            collection.kind = kind
+        collection.entries += entries
+
+    def _check_kind(self, key: str, kind: str | None) -> None:
+        held = self._by_key.get(key)
+        if held and held.entries and held.kind and kind and held.kind != kind:
+            raise OpsmithTypeError(
+                f"it holds {_CONTENTS[held.kind]}, so it cannot take {_CONTENTS[kind]}"
+            )
+
+    def _entry_for(self, key: str, value: object) -> tuple[str, _Entry]:
+        op = _op_of(value)
+        if op is not None and op.env is not self._graph:
+            raise OpsmithValueError(f"{op.name!r} is in another graph")
+        if functions := _functions_for(key):
+            return "bytes_list", _Entry(_serialized(functions, value), value)
+        if isinstance(value, Operand):
+            return "node_list", _Entry(value.name, value)
+        if op is not None:
+            return "node_list", _Entry(op.name, value)
+        if isinstance(value, str | bytes):
+            return "bytes_list", _Entry(to_bytes(value))
+        if isinstance(value, int | np.integer):
+            return "int64_list", _Entry(to_array(int(value), dtypes.Int64).item())
+        if isinstance(value, float | np.floating):
+            return "float_list", _Entry(to_array(value, dtypes.Float32).item())
+        if isinstance(value, Message):
+            return "any_list", _Entry(_packed(value))
+        raise OpsmithTypeError(
+            f"cannot store a {type(value).__name__}: it takes ops, operands, strings, "
+            "numbers and messages; for other objects call register_proto_function"
+        )
+
+    def _value_of(self, key: str, collection: _Collection, entry: _Entry) -> object:
+        if entry.value is not None:
+            return entry.value
+        graph, stored = self._graph, entry.stored
+        if collection.kind == "node_list":
+            return graph.output(stored) if ":" in stored else graph.operation(stored)
+        if collection.kind == "bytes_list" and (functions := _functions_for(key)):
+            message = as_message(stored, functions.proto_type)
+            entry.value = functions.from_proto(message, graph, entry.prefix)
+            return entry.value
+        return _packed(stored) if collection.kind == "any_list" else stored
+
+    def _stored_now(self, key: str, collection: _Collection, entry: _Entry) -> Any:
+        """A registered object may have changed, or have moved under a prefix."""
+        may_differ = entry.value is not None or entry.prefix
+        if may_differ and collection.kind == "bytes_list" and key not in VARIABLE_KEYS:
+            if functions := _functions_for(key):
+                return _serialized(functions, self._value_of(key, collection, entry))
+        return entry.stored
+
+
+def _op_of(value: object) -> Operation | None:
+    op = getattr(value, "op", value)
+    return op if isinstance(op, Operation) else None
+
+
+def _serialized(functions: _ProtoFunctions, value: object) -> bytes:
+    message = as_message(functions.to_proto(value), functions.proto_type)
+    return message.SerializeToString(deterministic=True)
+
+
+def _packed(message: Message) -> any_pb2.Any:
+    packed = any_pb2.Any()
+    if message.DESCRIPTOR.full_name == packed.DESCRIPTOR.full_name:
+        packed.ParseFromString(message.SerializeToString())
+    else:
+        packed.Pack(message, deterministic=True)
+    return packed

@@ -1,0 +1,114 @@
+"""A graph with its collections, as a MetaGraphDef."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from google.protobuf.message import Message
+
+from opsmith.core import exporting, importing
+from opsmith.core.collections import VARIABLE_KEYS
+from opsmith.core.operands import Operand
+from opsmith.core.operation import Operation
+from opsmith.errors import OpsmithError
+from opsmith.protos import messages
+from opsmith.protos.messages import AssetFileDef, CollectionDef, GraphDef, MetaGraphDef
+from opsmith.protos.parsing import as_message
+
+if TYPE_CHECKING:
+    from opsmith.core.graph import Graph
+
+ASSETS_KEY = "saved_model_assets"
+
+# TensorFlow's own collections of messages. Every string in these is a node's name.
+_MESSAGES_OF_NAMES = dict.fromkeys(VARIABLE_KEYS, "VariableDef") | {
+    "cond_context": "CondContextDef",
+    "while_context": "WhileContextDef",
+    "queue_runners": "QueueRunnerDef",
+    "savers": "SaverDef",
+}
+
+
+def as_meta_graph(message: Message) -> MetaGraphDef:
+    if message.DESCRIPTOR.full_name == GraphDef.DESCRIPTOR.full_name:
+        return MetaGraphDef(graph_def=as_message(message, GraphDef))
+    return as_message(message, MetaGraphDef)
+
+
+def to_meta_graph_def(graph: "Graph", strip_default_attrs: bool) -> MetaGraphDef:
+    meta_graph = MetaGraphDef.FromString(graph._meta_header)
+    meta_graph.graph_def.CopyFrom(exporting.to_graph_def(graph, strip_default_attrs))
+    graph._collections.write(meta_graph)
+    if strip_default_attrs:
+        meta_graph.meta_info_def.stripped_default_attrs = True
+    return meta_graph
+
+
+def load_meta_graph(graph: "Graph", meta_graph: MetaGraphDef) -> None:
+    """Makes an empty graph the same as `meta_graph`."""
+    header = MetaGraphDef()
+    header.CopyFrom(meta_graph)
+    header.ClearField("graph_def")
+    header.ClearField("collection_def")
+    graph._meta_header = header.SerializeToString()
+    importing.load_graph_def(graph, meta_graph.graph_def)
+    graph._collections.merge(meta_graph.collection_def, "")
+
+
+def import_meta_graph(
+    graph: "Graph",
+    meta_graph: MetaGraphDef,
+    prefix: str,
+    input_map: Mapping[str, Operand[Any]],
+) -> dict[str, Operation]:
+    graph._collections.check_merge(meta_graph.collection_def)
+    with graph._transaction():
+        ops = importing.import_graph_def(graph, meta_graph.graph_def, prefix, input_map)
+        # The import may have added a suffix, to make the prefix unique.
+        prefix = next((op.name.removesuffix(name) for name, op in ops.items()), "")
+        collections = {
+            key: _renamed(key, collection, prefix) if prefix else collection
+            for key, collection in meta_graph.collection_def.items()
+        }
+        graph._collections.merge(collections, prefix)
+    return ops
+
+
+def _renamed(key: str, source: CollectionDef, prefix: str) -> CollectionDef:
+    collection = CollectionDef.FromString(source.SerializeToString())
+    try:
+        for index, name in enumerate(source.node_list.value):
+            collection.node_list.value[index] = _with_prefix(name, prefix)
+        if key in _MESSAGES_OF_NAMES:
+            for index, data in enumerate(source.bytes_list.value):
+                message = as_message(data, getattr(messages, _MESSAGES_OF_NAMES[key]))
+                _prefix_strings(message, prefix)
+                collection.bytes_list.value[index] = message.SerializeToString()
+        if key == ASSETS_KEY:
+            for packed in collection.any_list.value:
+                asset = as_message(packed.value, AssetFileDef)
+                _prefix_strings(asset.tensor_info, prefix)
+                packed.value = asset.SerializeToString()
+    except OpsmithError as error:
+        raise type(error)(f"collection {key!r}: {error}") from None
+    return collection
+
+
+def _prefix_strings(message: Message, prefix: str) -> None:
+    for field, value in message.ListFields():
+        if isinstance(value, str):
+            setattr(message, field.name, _with_prefix(value, prefix))
+        elif isinstance(value, Message):
+            _prefix_strings(value, prefix)
+        elif field.message_type and field.message_type.GetOptions().map_entry:
+            pairs = {prefix + old: prefix + value[old] for old in value}
+            value.clear()
+            value.update(pairs)
+        elif field.message_type:
+            for item in value:
+                _prefix_strings(item, prefix)
+        elif field.type == field.TYPE_STRING:
+            value[:] = [_with_prefix(name, prefix) for name in value]
+
+
+def _with_prefix(name: str, prefix: str) -> str:
+    return f"^{prefix}{name[1:]}" if name.startswith("^") else prefix + name
