@@ -5,9 +5,11 @@ import os
 import re
 from typing import TypeVar
 
+from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
+from opsmith.protos.messages import POOL
 
 M = TypeVar("M", bound=Message)
 StrPath = str | os.PathLike[str]
@@ -71,11 +73,6 @@ def decode_text(data: bytes, source: StrPath) -> str:
 def parse_text(
     text: str, message_class: type[M], source: StrPath, *, skip_unknown: bool = False
 ) -> M:
-    # Imported here, since a program that only builds graphs parses no text.
-    from google.protobuf import text_format
-
-    from opsmith.protos.messages import POOL
-
     problem = f"not a text {message_class.DESCRIPTOR.name}"
     try:
         message = text_format.Parse(

@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from opsmith.errors import FileError
@@ -34,8 +35,6 @@ def write_message(path: StrPath, message: Message) -> None:
     """Writes the text form if `path` ends in `.pbtxt`, else the binary form."""
     data = message.SerializeToString(deterministic=True)
     if os.fspath(path).lower().endswith(".pbtxt"):
-        from google.protobuf import text_format
-
         known = type(message).FromString(data)
         known.DiscardUnknownFields()
         if known.ByteSize() != len(data):
