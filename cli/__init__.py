@@ -11,6 +11,7 @@ from opsmith.cli.failures import ReportingGroup
 from opsmith.cli.generate import generate
 from opsmith.cli.list_ops import list_ops
 from opsmith.cli.pull import pull
+from opsmith.cli.show import show
 
 __all__ = ["main"]
 
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 app.command()(generate)
 app.command("list")(list_ops)
+app.command()(show)
 app.command()(diff)
 app.command()(check)
 

@@ -77,5 +77,5 @@ def _summary(problems: "list[Problem]", release: str) -> str:
         return f"no problems on {release}"
     text = f"{count(len(problems), 'problem')} on {release}"
     if strippable := sum(problem.strippable for problem in problems):
-        text += f"; saving with strip_default_attrs=True removes {strippable:,}"
+        text += f"; stripping default attrs removes {strippable:,}"
     return text

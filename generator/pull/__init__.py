@@ -6,7 +6,7 @@ from pathlib import Path
 from opsmith.errors import FileError
 from opsmith.generator.pull.rendering import render_registry
 from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
-from opsmith.generator.sources.probing import Wheel, probe_wheel
+from opsmith.protos.probing import Wheel, probe_wheel
 from opsmith.protos.registry_folder import BINARY_OPS, MANIFEST, TEXT_OPS, read_manifest
 from opsmith.protos.writing import write_atomically
 

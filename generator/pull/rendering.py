@@ -10,10 +10,10 @@ from google.protobuf import text_format
 from opsmith.generator.pull.descriptors import extract_descriptors
 from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
 from opsmith.generator.sources.groups import group_of
-from opsmith.generator.sources.probing import Wheel
 from opsmith.generator.sources.wrappers import find_raw_ops, find_wrappers
 from opsmith.protos.messages import OpDef, OpList
 from opsmith.protos.op_defs import successor_of, without_prose
+from opsmith.protos.probing import Wheel
 from opsmith.protos.registry_folder import (
     BINARY_OPS,
     FORMAT,

@@ -14,11 +14,11 @@ from opsmith.generator.sources.bundled import (
     RAW_OPS,
 )
 from opsmith.generator.sources.catalog import Catalog, SourceOp, check_op_count
-from opsmith.generator.sources.probing import probe_library
 from opsmith.protos.file_kinds import LIBRARY_MAGIC, describe
 from opsmith.protos.messages import OpList
 from opsmith.protos.model_files import SAVED_MODEL_FILES
 from opsmith.protos.parsing import parse_message, read_bytes, read_message
+from opsmith.protos.probing import probe_library
 from opsmith.protos.registry_folder import (
     BINARY_OPS,
     MANIFEST,

@@ -2,8 +2,8 @@
 
 from opsmith.generator.sources.catalog import Catalog, SourceOp
 from opsmith.generator.sources.groups import group_of
-from opsmith.generator.sources.probing import probe_wheel
 from opsmith.generator.sources.wrappers import add_prose, find_raw_ops, find_wrappers
+from opsmith.protos.probing import probe_wheel
 
 
 def read_wheel() -> Catalog:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from opsmith.compat.values import same_value, spell, spell_argument, spell_items
 from opsmith.protos.messages import OpDef
+from opsmith.protos.op_defs import parameter_attrs
 
 _Attrs = Mapping[str, OpDef.AttrDef]
 _Arguments = Sequence[OpDef.ArgDef]
@@ -150,7 +151,7 @@ def _slots(arguments: _Arguments, added: _Attrs) -> list[tuple[str, bool]]:
 def _attr_changes(old: OpDef, new: OpDef) -> Iterator[Change]:
     old_attrs = {attr.name: attr for attr in old.attr}
     new_attrs = {attr.name: attr for attr in new.attr}
-    was_given, is_given = _parameters(old), _parameters(new)
+    was_given, is_given = parameter_attrs(old), parameter_attrs(new)
     for name in old_attrs:
         if name not in new_attrs:
             yield Change(f"attr {name!r} was removed", True, name in was_given)
@@ -172,16 +173,8 @@ def _attr_changes(old: OpDef, new: OpDef) -> Iterator[Change]:
         yield Change(description, False, True)
 
 
-def _parameters(op: OpDef) -> set[str]:
-    """The attrs that a caller gives, as the inputs do not determine them."""
-    names = {attr.name for attr in op.attr}
-    for argument in op.input_arg:
-        names -= {argument.type_attr, argument.number_attr, argument.type_list_attr}
-    return names
-
-
 def _required(op: OpDef) -> list[str]:
-    given = _parameters(op)
+    given = parameter_attrs(op)
     attrs = (attr for attr in op.attr if not attr.HasField("default_value"))
     return [attr.name for attr in attrs if attr.name in given]
 

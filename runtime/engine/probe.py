@@ -1,53 +1,68 @@
-"""Reports the ops of the installed TensorFlow, or of one op library, as JSON.
+"""Reports on the installed TensorFlow, an op library or an op's kernels, as JSON.
 
-    python -m opsmith.engine.probe ANSWER_FILE [LIBRARY]
-
-The generator runs this as a child process, since loading a library runs its code.
+`protos/probing.py` runs this as a child process, since loading a library runs its code.
 """
 
+import argparse
 import json
 import os
-import sys
 
+from opsmith.engine.kernels import kernel_devices, kernel_dtypes, registered_op
 from opsmith.engine.library import lib, read_buffer, release, take_buffer, wheel_folder
 from opsmith.engine.status import call
-from opsmith.errors import EngineError, TensorFlowMissingError
+from opsmith.errors import EngineError, FileError, TensorFlowMissingError
 from opsmith.protos.messages import VersionDef
 
 
-def describe_wheel() -> dict[str, object]:
+def _answer(library: str | None, op_name: str | None) -> dict[str, object]:
+    wheel = {"folder": wheel_folder(), "release": release()}
+    op_list = _load(library) if library else None
+    if op_name is not None:
+        known = registered_op(op_name) is not None
+        runs = known and "CPU" in kernel_devices(op_name)
+        dtypes = kernel_dtypes(op_name) if runs else None
+        return {**wheel, "known": known, "dtypes": dtypes}
+    if op_list is not None:
+        return {"op_list": op_list.hex()}
     op_list = take_buffer(lib.TF_GetAllOpList())
-    versions = lib.TF_NewBuffer()
-    call(lib.TF_GraphVersions, lib.TF_NewGraph(), versions)
-    return {
-        "folder": wheel_folder(),
-        "release": release(),
-        "graph_def_version": VersionDef.FromString(take_buffer(versions)).producer,
-        "op_list": op_list.hex(),
-    }
+    return {**wheel, "graph_def_version": _producer(), "op_list": op_list.hex()}
 
 
-def describe_library(path: str) -> dict[str, object]:
+def _load(path: str) -> bytes:
+    """The library's OpList."""
     try:
         library = call(lib.TF_LoadLibrary, os.fsencode(path))
     except EngineError as error:
         cause = str(error).removeprefix(f"{path}: ")
-        hint = "; was it built for another release?" * ("symbol" in cause)
-        return {
-            "error": f"{path}: TensorFlow {release()} cannot load it: {cause}{hint}"
-        }
-    return {"op_list": read_buffer(lib.TF_GetOpList(library)).hex()}
+        hint = "; was it built for another release?" if "symbol" in cause else ""
+        raise FileError(
+            f"{path}: TensorFlow {release()} cannot load it: {cause}{hint}"
+        ) from None
+    return read_buffer(lib.TF_GetOpList(library))
 
 
-def main(answer_file: str, library: str | None = None) -> None:
+def _producer() -> int:
+    versions = lib.TF_NewBuffer()
+    call(lib.TF_GraphVersions, lib.TF_NewGraph(), versions)
+    return VersionDef.FromString(take_buffer(versions)).producer
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("answer_file")
+    parser.add_argument("--library", help="load this op library, and list its ops")
+    parser.add_argument("--kernels", metavar="OP", help="report this op's kernels")
+    arguments = parser.parse_args()
     try:
-        answer = describe_library(library) if library else describe_wheel()
+        answer = _answer(arguments.library, arguments.kernels)
     except TensorFlowMissingError as error:
         answer = {"missing": str(error)}
-    with open(answer_file, "w", encoding="utf-8") as file:
+    except FileError as error:
+        answer = {"error": str(error)}
+    with open(arguments.answer_file, "w", encoding="utf-8") as file:
         json.dump(answer, file)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
     os._exit(0)  # A library's threads and destructors must not hold us up.

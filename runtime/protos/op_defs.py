@@ -26,3 +26,11 @@ def without_prose(op_def: OpDef) -> OpDef:
     if facts.HasField("deprecation"):
         facts.deprecation.explanation = ""
     return facts
+
+
+def parameter_attrs(op_def: OpDef) -> set[str]:
+    """The attrs that a caller gives, as the inputs do not determine them."""
+    names = {attr.name for attr in op_def.attr}
+    for argument in op_def.input_arg:
+        names -= {argument.type_attr, argument.number_attr, argument.type_list_attr}
+    return names

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from opsmith.errors import FileError
-from opsmith.generator.sources import probing, read_sources
+from opsmith.generator.sources import read_sources
+from opsmith.protos import probing
 from opsmith.protos.op_defs import without_prose
 
 

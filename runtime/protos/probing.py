@@ -24,6 +24,15 @@ class Wheel:
     op_list: OpList
 
 
+@dataclass(frozen=True)
+class Kernels:
+    wheel_folder: Path
+    release: str
+    is_registered: bool
+    dtypes: dict[str, list[str]] | None
+    """For each attr that the op's CPU kernels constrain. None if it has none."""
+
+
 def probe_wheel() -> Wheel:
     answer = _probe("TensorFlow", [])
     return Wheel(
@@ -35,11 +44,21 @@ def probe_wheel() -> Wheel:
 
 
 def probe_library(path: Path) -> OpList:
-    answer = _probe(str(path), [os.path.abspath(path)])
+    answer = _probe(str(path), [f"--library={os.path.abspath(path)}"])
     return OpList.FromString(bytes.fromhex(answer["op_list"]))
 
 
+def probe_kernels(op_name: str, library: Path | None = None) -> Kernels:
+    arguments = [f"--kernels={op_name}"] + [f"--library={library}"] * bool(library)
+    answer = _probe(str(library or "TensorFlow"), arguments)
+    return Kernels(
+        Path(answer["folder"]), answer["release"], answer["known"], answer["dtypes"]
+    )
+
+
 def _probe(subject: str, arguments: list[str]) -> Any:
+    # The child must find the opsmith and the TensorFlow that this process would.
+    search_path = os.pathsep.join(str(entry) for entry in sys.path if entry)
     # The answer comes in a file, since a library may print what it likes.
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         reply = Path(folder, "answer.json")
@@ -47,6 +66,7 @@ def _probe(subject: str, arguments: list[str]) -> Any:
         try:
             status = subprocess.run(
                 command + arguments,
+                env=os.environ | {"PYTHONPATH": search_path},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

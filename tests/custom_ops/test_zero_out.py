@@ -1,0 +1,110 @@
+"""The example op, from its C++ source to a result."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.child import run_python
+from tests.support.cli import opsmith, opsmith_json
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_op"
+PROGRAM = (EXAMPLE / "use_zero_out.py").read_text()
+RESULT = "[2 6 3 4]\n"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("zero_out")
+    environment = os.environ | {"PYTHON": sys.executable, "CXXFLAGS": "-O0"}
+    subprocess.run([EXAMPLE / "build.sh"], cwd=folder, env=environment, check=True)
+    library, package = folder / "zero_out.so", folder / "my_ops"
+    assert "1 op" in opsmith("generate", "--registry", library, "--out", package).stdout
+    return folder
+
+
+@pytest.fixture
+def moved(built, tmp_path):
+    """A copy, with the original out of reach."""
+    copy = shutil.copytree(built, tmp_path / "elsewhere")
+    hidden = built.rename(built.with_name("hidden_zero_out"))
+    yield copy
+    hidden.rename(built)
+
+
+def test_the_example_runs_after_package_and_library_have_moved(moved):
+    program = PROGRAM + "import sys; assert 'tensorflow' not in sys.modules"
+    assert run_python(program, cwd=moved).stdout == RESULT
+
+
+def test_a_library_that_moved_alone_is_missed_until_it_is_loaded(moved):
+    (moved / "zero_out.so").rename(moved / "renamed.so")
+    error = run_python(PROGRAM, cwd=moved, check=False).stderr.splitlines()[-1]
+    assert "zero_out.so" in error and "load_op_library" in error
+    load = "import opsmith; opsmith.load_op_library('renamed.so')\n"
+    assert run_python(load + PROGRAM, cwd=moved).stdout == RESULT
+
+
+def test_a_second_library_with_the_op_is_refused_and_the_first_still_works(moved):
+    (moved / "other.so").write_bytes((moved / "zero_out.so").read_bytes() + b"\0")
+    program = PROGRAM + """
+import opsmith
+try:
+    opsmith.load_op_library("other.so")
+except opsmith.OpsmithError as error:
+    print(error)
+with Session(graph) as session:
+    print(session.run(y, {x: [1, 2, 3, 4]}))
+"""
+    first, error, second = run_python(program, cwd=moved).stdout.splitlines(True)
+    assert first == second == RESULT
+    assert "ZeroOut" in error and "zero_out.so" in error
+
+
+def test_building_needs_no_tensorflow_and_check_knows_the_op(built, tmp_path):
+    model = tmp_path / "model.pb"
+    program = f"""
+        import my_ops, opsmith
+        graph = opsmith.Graph()
+        my_ops.Ops(graph).zero_out([1.0, 2.0])
+        graph.save({str(model)!r})
+        print(my_ops.ZeroOut.__doc__)
+    """
+    doc = run_python(program, cwd=built, tensorflow=False).stdout
+    assert doc.startswith("Sets all but the first few elements")
+    (problem,) = opsmith_json("check", model, exit_code=1)["problems"]
+    assert (problem["kind"], problem["op"]) == ("unknown_op", "ZeroOut")
+    assert opsmith_json("check", model, "--registry", built / "my_ops")["ok"]
+
+
+def test_show_runs_only_a_library_that_is_named(built):
+    report = opsmith_json("show", "ZeroOut", "--registry", built / "zero_out.so")
+    assert sorted(report["kernels"]["dtypes"]["T"]) == ["float32", "int32"]
+    report = opsmith_json("show", "ZeroOut", "--registry", built / "my_ops")
+    assert report["kernels"] is None
+
+
+def test_two_libraries_with_one_op_make_no_package(built, tmp_path):
+    other = shutil.copy(built / "zero_out.so", tmp_path / "other.so")
+    sources = ["--registry", built / "zero_out.so", "--registry", other]
+    result = opsmith("generate", *sources, "--out", tmp_path / "out", exit_code=2)
+    assert "op ZeroOut" in result.stderr and "cannot load both" in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "checker",
+    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
+    ids=["mypy", "pyright"],
+)
+def test_a_checker_accepts_the_example_and_finds_a_wrong_dtype(moved, checker):
+    wrong = "ZeroOut.create(ops, ops.less(x, 0))\n"
+    (moved / "program.py").write_text(PROGRAM + wrong)
+    command = [sys.executable, "-m", *checker, "program.py", "my_ops"]
+    output = subprocess.run(command, cwd=moved, capture_output=True, text=True).stdout
+    errors = [line for line in output.splitlines() if " error: " in line]
+    place = f"program.py:{len(PROGRAM.splitlines()) + 1}:"
+    assert errors and all(place in line for line in errors), output
