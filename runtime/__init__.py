@@ -27,11 +27,17 @@ _MODULES = {
     "engine.session": "Session",
     "engine.eager": "Eager",
     "engine.op_libraries": "load_op_library",
+    "autodiff.differentiate": "gradients",
+    "autodiff.tape": "GradientTape",
+    "autodiff.registry": "register_gradient",
     "errors": "OpsmithError",
     "variables.resource": "ResourceVariable",
 }
 
 if TYPE_CHECKING:
+    from opsmith.autodiff.differentiate import gradients
+    from opsmith.autodiff.registry import register_gradient
+    from opsmith.autodiff.tape import GradientTape
     from opsmith.composites import Ones, Zeros
     from opsmith.core.attrs import AttrPlaceholder, FunctionRef
     from opsmith.core.builder import OperationBuilder
@@ -120,6 +126,7 @@ __all__ = [
     "Float8E5M2",
     "Float8E5M2FNUZ",
     "FunctionRef",
+    "GradientTape",
     "Graph",
     "Int16",
     "Int2",
@@ -155,6 +162,8 @@ __all__ = [
     "UNKNOWN_RANK",
     "Variant",
     "Zeros",
+    "gradients",
     "load_op_library",
+    "register_gradient",
     "register_proto_function",
 ]

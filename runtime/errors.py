@@ -11,6 +11,7 @@ __all__ = [
     "FileError",
     "InternalError",
     "InvalidArgumentError",
+    "NoGradientError",
     "NotFoundError",
     "OpsmithAttributeError",
     "OpsmithError",
@@ -51,6 +52,10 @@ class OpsmithAttributeError(OpsmithError, AttributeError):
 
 class FileError(OpsmithValueError):
     """A file that cannot be read, understood or written."""
+
+
+class NoGradientError(OpsmithLookupError):
+    """An op has no gradient rule, or its rule cannot handle the case."""
 
 
 class TensorFlowMissingError(OpsmithError, ImportError):

@@ -1,5 +1,6 @@
 """The ops behind Python's operators. They follow NumPy, but never promote a dtype."""
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from opsmith.core import dtypes
@@ -39,6 +40,9 @@ _OPS_FOR_KIND: dict[tuple[str, Kind], str] = {
 }
 _OLDER_OPS = {"AddV2": "Add", "BatchMatMulV2": "BatchMatMul"}
 
+preferred_scope: "ContextVar[Scope | None]" = ContextVar("preferred", default=None)
+"""The scope of the gradient rule that is running, which operators then build in."""
+
 
 def is_operand(value: object) -> "TypeGuard[Operand[Any]]":
     return hasattr(value, "_is_lazy")
@@ -58,6 +62,9 @@ def scope_for(operands: "list[Operand[Any]]") -> "Scope":
     """The first operand's scope, or that of the function being traced around it."""
     scope = operands[0]._home()
     body = scope.env._traced_body.get()
+    preferred = preferred_scope.get()
+    if preferred is not None and (body is None or body is preferred.env):
+        return preferred
     if body is None or not body._can_capture(scope.env):
         return scope
     if all(not x._is_lazy and x.op.is_init for x in operands):

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, of graphs and of eager execution, with the same rules."""

@@ -1,0 +1,120 @@
+"""Carries gradients from targets back to sources, one rule at a time."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from opsmith.autodiff import sharing
+from opsmith.autodiff.paths import (
+    Producer,
+    Step,
+    graph_producer,
+    is_differentiable,
+    steps_between,
+)
+from opsmith.autodiff.rule import Gradient, Gradients
+from opsmith.core.operands import Operand, Output
+from opsmith.core.operation import Operation
+from opsmith.core.operators import preferred_scope
+from opsmith.core.scope import Scope
+from opsmith.errors import NoGradientError, OpsmithTypeError, OpsmithValueError
+from opsmith.ops import Ops
+
+
+def backpropagate(
+    scope: Scope,
+    seeds: Iterable[tuple[Output[Any], Output[Any]]],
+    sources: Sequence[Output[Any]],
+    producer: Producer = graph_producer,
+) -> list[Output[Any] | None]:
+    """The gradient of each source, given pairs of a target and its gradient.
+
+    A resource handle's gradient is that of its variable's value. A rule may call this
+    in turn, with the scope of a function's body.
+    """
+    seeds = list(seeds)
+    steps = steps_between(sources, [target for target, _ in seeds], producer)
+    return run_steps(scope, steps, seeds, sources)
+
+
+def run_steps(
+    scope: Scope,
+    steps: Sequence[Step],
+    seeds: Iterable[tuple[Output[Any], Output[Any]]],
+    sources: Sequence[Output[Any]],
+) -> list[Output[Any] | None]:
+    root = Ops(scope)._at(scope._prefix, scope._device)
+    terms: dict[Output[Any], list[Output[Any]]] = {}
+    for target, grad in seeds:
+        terms.setdefault(target, []).append(grad)
+    kept = set(sources)
+
+    def total(ops: Ops, tensor: Output[Any]) -> Output[Any] | None:
+        # Dropping what is done with lets eager execution free it.
+        parts = terms.get(tensor) if tensor in kept else terms.pop(tensor, None)
+        if parts is not None and len(parts) > 1:
+            parts[:] = [ops.add_n(parts)._output]
+        return None if parts is None else parts[0]
+
+    token = preferred_scope.set(root)
+    try:
+        with sharing.shared_work():
+            for op, rule, needed in reversed(steps):
+                ops = root._at(
+                    f"{root._prefix}{op.name}_grad/", root._device or op.device
+                )
+                grads = [total(ops, output) for output in op.outputs]
+                if grads.count(None) == len(grads):
+                    continue
+                preferred_scope.set(ops)
+                try:
+                    results = _one_per_input(op, rule(ops, op, grads, needed))
+                    for index, result in enumerate(results):
+                        if needed[index] and result is not None:
+                            settled = _settle(ops, op, index, result)
+                            if settled is not None:
+                                terms.setdefault(op.inputs[index], []).append(settled)
+                except NoGradientError as error:
+                    raise NoGradientError(f"{op._label}: {error}") from None
+                except Exception as error:
+                    error.add_note(f"in the gradient of {op._label}")
+                    raise
+            return [total(root, source) for source in sources]
+    finally:
+        preferred_scope.reset(token)
+
+
+def _one_per_input(op: Operation, results: Gradients) -> Sequence[Gradient]:
+    """A rule may leave out the last inputs if they cannot have a gradient."""
+    if isinstance(results, Operand) or not isinstance(results, tuple | list | Sequence):
+        results = (results,)
+    count, inputs = len(results), op.inputs
+    if count != len(inputs) and (
+        count > len(inputs) or any(map(is_differentiable, inputs[count:]))
+    ):
+        raise OpsmithValueError(
+            f"{op._label}: its rule gave {count} gradients for {len(inputs)} inputs"
+        )
+    return results
+
+
+def _settle(
+    ops: Ops, op: Operation, index: int, result: Gradient
+) -> Output[Any] | None:
+    value = result() if callable(result) else result
+    if value is None:
+        return None
+    if not isinstance(value, Operand):
+        raise OpsmithTypeError(
+            f"{op._label}: its rule gave {value!r:.60} for input {index}, not an operand"
+        )
+    grad, dtype = value._read(ops), op.inputs[index].dtype
+    if grad.dtype is not dtype and dtype._kind != "handle":
+        raise OpsmithTypeError(
+            f"{op._label}: its rule gave a {grad.dtype.name} gradient for input "
+            f"{index}, which is {dtype.name}"
+        )
+    if grad._env is not ops.env and not ops.env._can_capture(grad._env):
+        raise OpsmithValueError(
+            f"{op._label}: its rule gave an operand of {grad._env!r} for input {index}"
+        )
+    return grad

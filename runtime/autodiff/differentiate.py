@@ -1,0 +1,156 @@
+"""`gradients`, and the checks of its arguments, which a tape shares."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeAlias, overload
+
+from opsmith.autodiff.backprop import run_steps
+from opsmith.autodiff.paths import (
+    Producer,
+    graph_producer,
+    is_differentiable,
+    steps_between,
+)
+from opsmith.core.dtypes import DType
+from opsmith.core.forms import settle_form
+from opsmith.core.graph import Graph
+from opsmith.core.locations import format_location, user_location
+from opsmith.core.operands import D, Operand, OperandLike, Output
+from opsmith.core.operation import Operation
+from opsmith.core.scope import Scope
+from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.ops import Ops
+from opsmith.variables.reference import ReferenceVariable
+from opsmith.variables.resource import ResourceVariable
+
+Operands: TypeAlias = Operand[Any] | Sequence[Operand[Any]]
+Seeds: TypeAlias = OperandLike[Any] | Sequence[OperandLike[Any] | None] | None
+
+
+@overload
+def gradients(
+    scope: Scope,
+    ys: Operands,
+    xs: Operand[D] | Sequence[Operand[D]],
+    grad_ys: Seeds = None,
+) -> list[Output[D] | None]: ...
+@overload
+def gradients(
+    scope: Scope, ys: Operands, xs: Operands, grad_ys: Seeds = None
+) -> list[Output[Any] | None]: ...
+def gradients(
+    scope: Scope, ys: Operands, xs: Operands, grad_ys: Seeds = None
+) -> list[Output[Any] | None]:
+    """Builds the gradient of the sum of `ys` with respect to each of `xs`.
+
+    An x that no y depends on smoothly gets None. `grad_ys` weighs each y, and defaults
+    to ones. If this raises, it has added nothing.
+    """
+    if not isinstance(scope, Scope):
+        raise OpsmithTypeError(f"gradients takes a scope first, not {scope!r:.60}")
+    if not isinstance(scope.env, Graph):
+        raise OpsmithValueError(
+            "eager execution keeps no graph to differentiate; use a GradientTape"
+        )
+    is_body = scope.env._traced_body.get() is not None
+    producer = _through_captures() if is_body else graph_producer
+    return differentiate(scope, ys, xs, grad_ys, producer)
+
+
+def differentiate(
+    scope: Scope, ys: Operands, xs: Operands, grad_ys: Seeds, producer: Producer
+) -> list[Output[Any] | None]:
+    y_list, x_list = as_operands(ys, "ys"), as_operands(xs, "xs")
+    weights = _one_per_y(ys, y_list, grad_ys)
+    for operand in (*y_list, *x_list):
+        home = source_of(operand)._env
+        if home is not scope.env and not scope.env._can_capture(home):
+            raise refusal(f"{operand.op.name!r} belongs to {home!r}, not {scope.env!r}")
+    with scope.env._transaction():
+        ops = Ops(scope).with_name_as_sub_scope("gradients")
+        targets = [y._read(ops) for y in y_list]
+        sources = [source_of(x) for x in x_list]
+        steps = steps_between(sources, targets, producer)
+        reached = {*sources, *(out for step in steps for out in step.op.outputs)}
+        seeds = [
+            (target, _seed(ops, target, weight))
+            for target, weight in zip(targets, weights, strict=True)
+            if target in reached and is_differentiable(target)
+        ]
+        return run_steps(ops, steps, seeds, sources)
+
+
+def as_operands(values: object, argument: str) -> list[Operand[Any]]:
+    operands: list[Any] = list(values) if isinstance(values, Sequence) else [values]
+    for operand in operands:
+        if not isinstance(operand, Operand):
+            raise refusal(
+                f"{argument} takes operands or variables, not {operand!r:.60}",
+                OpsmithTypeError,
+            )
+    return operands
+
+
+def source_of(x: Operand[Any]) -> Output[Any]:
+    """A variable's gradient gathers at the tensor that all its reads take."""
+    if isinstance(x, ResourceVariable):
+        return x.handle
+    return x.op.outputs[0] if isinstance(x, ReferenceVariable) else x._output
+
+
+def _through_captures() -> Producer:
+    """Follows a function's body out into the graph around it."""
+
+    @functools.cache
+    def producer(tensor: Output[Any]) -> Operation:
+        op, env = tensor.op, tensor._env
+        outer = None if op.inputs else env._captured_by(op)
+        if outer is None:
+            return op
+        form = settle_form(env.registry["Identity"], [outer.dtype], [])
+        link = Operation(env, form, op.name, (outer,), (), "", b"", None, None)
+        link.outputs = op.outputs
+        return link
+
+    return producer
+
+
+def _one_per_y(ys: Operands, y_list: Sequence[object], grad_ys: Any) -> Sequence[Any]:
+    if grad_ys is None:
+        return [None] * len(y_list)
+    is_list = isinstance(grad_ys, list | tuple)
+    if isinstance(ys, Operand):
+        # A list of numbers is one literal.
+        is_list = is_list and any(g is None or isinstance(g, Operand) for g in grad_ys)
+    weights = grad_ys if is_list else [grad_ys]
+    if len(weights) != len(y_list):
+        raise refusal(f"grad_ys has {len(weights)} items, but ys has {len(y_list)}")
+    return weights
+
+
+def _seed(ops: Ops, y: Output[Any], weight: Any) -> Output[Any]:
+    dtype: type[DType] = y.dtype
+    if weight is None:
+        if dtype._kind not in ("float", "placeholder"):
+            raise refusal(
+                f"{y.name!r} is {dtype.name}, so it needs an item in grad_ys",
+                OpsmithTypeError,
+            )
+        return ops.ones_like(y)._output
+    if not isinstance(weight, Operand):
+        weight = ops.constant(weight, dtype)
+    grad: Output[Any] = weight._read(ops)
+    if dtype._kind == "handle":
+        return grad
+    if grad.dtype is not dtype:
+        raise refusal(
+            f"grad_ys gives {grad.dtype.name} for {y.name!r}, which is {dtype.name}",
+            OpsmithTypeError,
+        )
+    # Rules rely on a gradient's having its tensor's shape.
+    return ops.broadcast_to(grad, ops.shape(y))._output
+
+
+def refusal(message: str, kind: type[OpsmithError] = OpsmithValueError) -> Exception:
+    place = format_location(user_location())
+    return kind(f"{place}: {message}" if place else message)

@@ -1,0 +1,116 @@
+"""Finds the ops that lie between sources and targets, and the rule for each."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from opsmith.autodiff.registry import is_flat, rule_for, rule_key
+from opsmith.autodiff.rule import Rule
+from opsmith.core.forms import OpForm
+from opsmith.core.importing import ImportedOperation
+from opsmith.core.operands import Output
+from opsmith.core.operation import Operation
+from opsmith.errors import NoGradientError
+
+Producer: TypeAlias = Callable[[Output[Any]], Operation | None]
+"""The op that made a tensor, or None where differentiation does not look further."""
+
+_SMOOTH_KINDS = frozenset({"float", "complex", "handle", "placeholder"})
+_OVERRIDE_ATTR = "_gradient_op_type"
+_V1_LOOP_OPS = frozenset(
+    prefix + name
+    for prefix in ("", "Ref")
+    for name in ("Enter", "Exit", "NextIteration")
+)
+
+
+class Step(NamedTuple):
+    op: Operation
+    rule: Rule
+    needed: Sequence[bool]
+    """For each input, whether it depends on a source."""
+
+
+def is_differentiable(tensor: Output[Any]) -> bool:
+    return tensor.dtype._kind in _SMOOTH_KINDS
+
+
+def graph_producer(tensor: Output[Any]) -> Operation:
+    return tensor.op
+
+
+def steps_between(
+    sources: Collection[Output[Any]],
+    targets: Iterable[Output[Any]],
+    producer: Producer = graph_producer,
+) -> list[Step]:
+    """Each op comes after those that feed it. Raises if any has no rule."""
+    reached = set(filter(is_differentiable, sources))
+    ancestors, in_cycles = _ancestors(targets, producer)
+    rules: dict[OpForm, Rule | None] = {}
+    steps: list[Step] = []
+    missing: list[Operation] = []
+    for op in ancestors:
+        needed = [tensor in reached for tensor in op.inputs]
+        if True not in needed:
+            continue
+        reached.update(filter(is_differentiable, op.outputs))
+        rule = rules.get(op._form)
+        if rule is None:
+            rule = rules[op._form] = rule_for(rule_key(op))
+        if rule is None or (isinstance(op, ImportedOperation) and _override_of(op)):
+            missing.append(op)
+        else:
+            steps.append(Step(op, rule, needed))
+    if missing:
+        raise NoGradientError(_describe_missing(missing))
+    for step in steps if in_cycles else ():
+        if step.op in in_cycles:
+            raise NoGradientError(f"{step.op._label}: no gradient passes round a cycle")
+    return steps
+
+
+def _ancestors(
+    targets: Iterable[Output[Any]], producer: Producer
+) -> tuple[list[Operation], set[Operation]]:
+    """What feeds the targets smoothly, in order, and the ops at which cycles close."""
+    order: list[Operation] = []
+    in_cycles: set[Operation] = set()
+    is_finished: dict[Operation, bool] = {}
+    stack: list[Output[Any] | Operation] = list(targets)
+    while stack:
+        item = stack.pop()
+        if isinstance(item, Operation):
+            is_finished[item] = True
+            order.append(item)
+        elif item.dtype._kind in _SMOOTH_KINDS and (op := producer(item)):
+            if op in is_finished:
+                if not is_finished[op]:
+                    in_cycles.add(op)
+            elif op.inputs and not is_flat(op.type):
+                is_finished[op] = False
+                stack.append(op)
+                stack += op.inputs
+    return order, in_cycles
+
+
+def _override_of(op: Operation) -> str:
+    """The name of a rule that TensorFlow's Python put in place of the op's own."""
+    attrs = op.node_def.attr
+    if _OVERRIDE_ATTR not in attrs:
+        return ""
+    name = attrs[_OVERRIDE_ATTR].s.decode(errors="replace")
+    # Every call of a tf.function is marked so, and means no more than its body.
+    return "" if name.startswith("PartitionedCall") or name == op.type else name
+
+
+def _describe_missing(ops: Sequence[Operation]) -> str:
+    lines = ["no gradient rule for these ops on the path:"]
+    for op in ops:
+        note = ""
+        if op.type in _V1_LOOP_OPS:
+            note = " (a TensorFlow 1 loop; build it with while_loop)"
+        elif override := _override_of(op):
+            note = f" (its gradient, {override!r}, was Python code that no file holds)"
+        lines.append(f"  {op._label}{note}")
+    lines.append("add rules with register_gradient, or cut the path with StopGradient")
+    return "\n".join(lines)

@@ -1,0 +1,128 @@
+"""Pooling. A maximum's gradient goes to one of the elements that tie for it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opsmith import ops as o
+from opsmith.autodiff.registry import rule
+from opsmith.autodiff.rule import Gradients
+from opsmith.autodiff.rules.support import Tensor, cast, refuse, shape_of
+from opsmith.core.bindings import Op
+from opsmith.core.dtypes import Int64
+from opsmith.ops import Ops
+
+
+@rule(o.AvgPool)
+def avg_pool(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
+    return ops.avg_pool_grad(shape_of(ops, x), grad, **attrs)
+
+
+@rule(o.AvgPoolGrad)
+def avg_pool_grad(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
+    return None, ops.avg_pool(grad, **attrs)
+
+
+@rule(o.AvgPool3D)
+def avg_pool3d(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
+    return ops.avg_pool3d_grad(shape_of(ops, x), grad, **attrs)
+
+
+@rule(o.AvgPool3DGrad)
+def avg_pool3d_grad(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
+    return None, ops.avg_pool3d(grad, **attrs)
+
+
+@rule(o.MaxPool)
+def max_pool(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
+    return ops.max_pool_grad(x, y, grad, **attrs)
+
+
+@rule(o.MaxPoolGrad)
+def max_pool_grad(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor, **attrs: Any
+) -> Gradients:
+    del attrs["explicit_paddings"]
+    if attrs["padding"] == "EXPLICIT":
+        refuse("with explicit padding; pad the input instead")
+    return None, None, lambda: ops.max_pool_grad_grad(x, y, grad, **attrs)
+
+
+@rule(o.MaxPoolGradGrad)
+def max_pool_grad_grad(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor, **attrs: Any
+) -> Gradients:
+    return None, None, lambda: ops.max_pool_grad(x, y, grad, **attrs)
+
+
+@rule(o.MaxPoolV2)
+def max_pool_v2(
+    ops: Ops,
+    y: Tensor,
+    grad: Tensor,
+    x: Tensor,
+    ksize: Tensor,
+    strides: Tensor,
+    **attrs: Any,
+) -> Gradients:
+    return ops.max_pool_grad_v2(x, y, grad, ksize, strides, **attrs)
+
+
+@rule(o.MaxPoolGradV2)
+def max_pool_grad_v2(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
+    x, y, _, ksize, strides = op.op.inputs
+    return (
+        None,
+        None,
+        lambda: ops.max_pool_grad_grad_v2(x, y, grad, ksize, strides, **attrs),
+    )
+
+
+@rule(o.MaxPoolWithArgmax)
+def max_pool_with_argmax(
+    ops: Ops,
+    op: o.MaxPoolWithArgmax[Any, Any],
+    grads: Sequence[Tensor],
+    x: Tensor,
+    **attrs: Any,
+) -> Gradients:
+    argmax = cast(ops, op.argmax, Int64)
+    return ops.max_pool_grad_with_argmax(x, grads[0], argmax, **attrs)
+
+
+@rule(o.MaxPool3D)
+def max_pool3d(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
+    return ops.max_pool3d_grad(x, y, grad, **attrs)
+
+
+@rule(o.MaxPool3DGrad)
+def max_pool3d_grad(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor, **attrs: Any
+) -> Gradients:
+    return None, None, lambda: ops.max_pool3d_grad_grad(x, y, grad, **attrs)
+
+
+@rule(o.MaxPool3DGradGrad)
+def max_pool3d_grad_grad(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor, **attrs: Any
+) -> Gradients:
+    return None, None, lambda: ops.max_pool3d_grad(x, y, grad, **attrs)
+
+
+@rule(o.FractionalAvgPool)
+def fractional_avg_pool(
+    ops: Ops, op: Op, grads: Sequence[Tensor], x: Tensor, *, overlapping: bool
+) -> Gradients:
+    _, rows, columns = op.op.outputs
+    return ops.fractional_avg_pool_grad(
+        ops.shape(x, out_type=Int64), grads[0], rows, columns, overlapping=overlapping
+    )
+
+
+@rule(o.FractionalMaxPool)
+def fractional_max_pool(
+    ops: Ops, op: Op, grads: Sequence[Tensor], x: Tensor, *, overlapping: bool
+) -> Gradients:
+    y, rows, columns = op.op.outputs
+    return ops.fractional_max_pool_grad(
+        x, y, grads[0], rows, columns, overlapping=overlapping
+    )

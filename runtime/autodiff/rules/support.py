@@ -1,0 +1,134 @@
+"""What rules of several groups are made of. Shapes are found when the graph runs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsmith.autodiff.rule import Gradient
+from opsmith.autodiff.sharing import shared
+from opsmith.core.dtypes import Complex64, DType, Float32, Float64, Int32
+from opsmith.core.operands import Operand
+from opsmith.errors import NoGradientError
+from opsmith.ops import Ops
+
+Tensor: TypeAlias = Operand[Any]
+Lazy: TypeAlias = Callable[[], Tensor]
+Grads: TypeAlias = Sequence[Tensor | None]
+"""The gradients of an op's outputs."""
+
+
+def refuse(case: str) -> NoReturn:
+    raise NoGradientError(f"there is no gradient {case}")
+
+
+def unavailable(input_name: str) -> Gradient:
+    """Raises only if that input's gradient is needed."""
+    return lambda: refuse(f"with respect to input {input_name!r}")
+
+
+def is_complex(x: Tensor) -> bool:
+    if x.dtype._kind == "placeholder":
+        refuse(f"until the dtype {x.dtype.name} is bound")
+    return bool(x.dtype._kind == "complex")
+
+
+def conj(ops: Ops, x: Tensor) -> Tensor:
+    return ops.conj(x) if is_complex(x) else x
+
+
+def real_dtype(z: Tensor) -> type[Any]:
+    return Float32 if z.dtype is Complex64 else Float64
+
+
+def real(ops: Ops, z: Tensor) -> Tensor:
+    return ops.real(z, Tout=real_dtype(z)) if is_complex(z) else z
+
+
+def imag(ops: Ops, z: Tensor) -> Tensor:
+    return ops.imag(z, Tout=real_dtype(z))
+
+
+def cast(ops: Ops, x: Tensor, dtype: type[DType]) -> Tensor:
+    return x if x.dtype is dtype else ops.cast(x, dtype)
+
+
+@shared
+def scalar(ops: Ops, value: float, dtype: type[DType]) -> Tensor:
+    return ops.constant(value, dtype)
+
+
+def constant_value(x: Tensor) -> NDArray[Any] | None:
+    value = x.op.get_attr("value") if x.op.type == "Const" else None
+    return value if isinstance(value, np.ndarray) else None
+
+
+@shared
+def shape_of(ops: Ops, x: Tensor) -> Tensor:
+    return ops.shape(x)
+
+
+def flatten(ops: Ops, x: Tensor) -> Tensor:
+    return ops.reshape(x, [-1])
+
+
+def count_to(ops: Ops, limit: Tensor) -> Tensor:
+    return ops.range(scalar(ops, 0, limit.dtype), limit, scalar(ops, 1, limit.dtype))
+
+
+def positions_in(ops: Ops, shape: Tensor) -> Tensor:
+    """A tensor of that shape that holds 0, 1, 2 and so on."""
+    return ops.reshape(count_to(ops, ops.prod(shape, 0)), shape)
+
+
+def reshape_like(ops: Ops, grad: Tensor, x: Tensor) -> Tensor:
+    return ops.reshape(grad, shape_of(ops, x))
+
+
+def sum_all(ops: Ops, x: Tensor) -> Tensor:
+    return ops.sum(flatten(ops, x), scalar(ops, 0, Int32))
+
+
+def where(ops: Ops, mask: Tensor, x: Tensor) -> Tensor:
+    """`x` under the mask and zero elsewhere, even where `x` is not finite."""
+    return ops.select_v2(mask, x, scalar(ops, 0, x.dtype))
+
+
+def where_rows(ops: Ops, mask: Tensor, x: Tensor) -> Tensor:
+    """`where`, for a mask over the leading dimensions of `x`."""
+    ones = ops.ones_like(shape_of(ops, x)[ops.rank(mask) :])
+    return where(ops, ops.reshape(mask, ops.concat_v2([ops.shape(mask), ones], 0)), x)
+
+
+def or_zeros(ops: Ops, grads: Grads, outputs: Sequence[Tensor]) -> list[Tensor]:
+    return [
+        ops.zeros_like(output) if grad is None else grad
+        for grad, output in zip(grads, outputs, strict=True)
+    ]
+
+
+def add_up(ops: Ops, terms: Sequence[Tensor]) -> Tensor | None:
+    return ops.add_n(terms) if len(terms) > 1 else next(iter(terms), None)
+
+
+@shared
+def _broadcast_axes(ops: Ops, x: Tensor, y: Tensor) -> Sequence[Tensor]:
+    return ops.broadcast_gradient_args(shape_of(ops, x), shape_of(ops, y))
+
+
+def sum_like(ops: Ops, grad: Tensor, x: Tensor) -> Tensor:
+    """Sums over the axes along which `x` was broadcast to the shape of `grad`."""
+    return reshape_like(ops, ops.sum(grad, _broadcast_axes(ops, x, grad)[0]), x)
+
+
+def unbroadcast(
+    ops: Ops, x: Tensor, y: Tensor, dx: Lazy, dy: Lazy
+) -> tuple[Lazy, Lazy]:
+    """The gradients of two inputs that broadcast, from those at the result's shape."""
+    if x == y:
+        return dx, dy
+    return (
+        lambda: reshape_like(ops, ops.sum(dx(), _broadcast_axes(ops, x, y)[0]), x),
+        lambda: reshape_like(ops, ops.sum(dy(), _broadcast_axes(ops, x, y)[1]), y),
+    )

@@ -1,0 +1,111 @@
+"""Records eager ops, so that they can be differentiated."""
+
+from collections.abc import Sequence
+from typing import Any, Self, overload
+
+from opsmith.autodiff.differentiate import (
+    Operands,
+    Seeds,
+    as_operands,
+    differentiate,
+    refusal,
+    source_of,
+)
+from opsmith.autodiff.paths import is_differentiable
+from opsmith.autodiff.registry import is_flat
+from opsmith.core.dtypes import Resource
+from opsmith.core.operands import D, Operand, Output
+from opsmith.core.operation import Operation
+from opsmith.core.scope import Scope
+from opsmith.engine.eager import Eager
+
+
+class GradientTape:
+    """Inside `with`, records this thread's ops on variables and on watched operands.
+
+    `gradient` frees the record, unless the tape is `persistent`.
+    """
+
+    def __init__(self, *, persistent: bool = False) -> None:
+        self._is_persistent = persistent
+        self._is_spent = False
+        self._is_recording = False
+        self._producers: dict[Output[Any], Operation | None] = {}
+        """Each tensor that is followed, and its op if that was recorded."""
+
+    def __enter__(self) -> Self:
+        self._check_unspent()
+        if self._is_recording:
+            raise refusal("this tape is already recording")
+        self._is_recording = True
+        Eager._recorders.set((*Eager._recorders.get(), self._record))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._is_recording = False
+        others = [each for each in Eager._recorders.get() if each != self._record]
+        Eager._recorders.set(tuple(others))
+
+    def watch(self, operands: Operands) -> None:
+        """Records what is computed from these from now on. Variables need no watching."""
+        self._check_unspent()
+        for operand in _eager_operands(operands, "watch"):
+            self._producers.setdefault(source_of(operand), None)
+
+    @overload
+    def gradient(
+        self,
+        ys: Operands,
+        xs: Operand[D] | Sequence[Operand[D]],
+        grad_ys: Seeds = None,
+    ) -> list[Output[D] | None]: ...
+    @overload
+    def gradient(
+        self, ys: Operands, xs: Operands, grad_ys: Seeds = None
+    ) -> list[Output[Any] | None]: ...
+    def gradient(
+        self, ys: Operands, xs: Operands, grad_ys: Seeds = None
+    ) -> list[Output[Any] | None]:
+        """As `gradients`. An x that the tape did not follow gets None."""
+        self._check_unspent()
+        x_list = _eager_operands(xs, "xs")
+        if not x_list:
+            return []
+        producers = self._producers
+        is_followed = [x._is_lazy or source_of(x) in producers for x in x_list]
+        followed = [x for x, wanted in zip(x_list, is_followed, strict=True) if wanted]
+        if not self._is_persistent:
+            self._is_spent, self._producers = True, {}
+        try:
+            scope = Scope(x_list[0].op.env)
+            found = iter(differentiate(scope, ys, followed, grad_ys, producers.get))
+        except BaseException:
+            self._is_spent, self._producers = False, producers
+            raise
+        return [next(found) if wanted else None for wanted in is_followed]
+
+    def _record(self, op: Operation) -> None:
+        if self._is_spent or not self._is_recording or is_flat(op.type):
+            return
+        producers = self._producers
+        if any(x.dtype is Resource or x in producers for x in op.inputs):
+            for output in filter(is_differentiable, op.outputs):
+                producers[output] = op
+
+    def _check_unspent(self) -> None:
+        if self._is_spent:
+            raise refusal(
+                "this tape has given its gradient and freed its record; to ask twice, "
+                "use GradientTape(persistent=True)"
+            )
+
+
+def _eager_operands(values: object, argument: str) -> list[Operand[Any]]:
+    operands = as_operands(values, argument)
+    for operand in operands:
+        if not isinstance(operand.op.env, Eager):
+            raise refusal(
+                f"{operand.op.name!r} is in a graph, and a tape records only eager ops; "
+                "use gradients"
+            )
+    return operands
