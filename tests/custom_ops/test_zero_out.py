@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import checkers
 from tests.support.child import run_python
 from tests.support.cli import opsmith, opsmith_json
 
@@ -95,16 +96,9 @@ def test_two_libraries_with_one_op_make_no_package(built, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(
-    "checker",
-    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
-    ids=["mypy", "pyright"],
-)
+@pytest.mark.parametrize("checker", [checkers.mypy, checkers.pyright])
 def test_a_checker_accepts_the_example_and_finds_a_wrong_dtype(moved, checker):
     wrong = "ZeroOut.create(ops, ops.less(x, 0))\n"
     (moved / "program.py").write_text(PROGRAM + wrong)
-    command = [sys.executable, "-m", *checker, "program.py", "my_ops"]
-    output = subprocess.run(command, cwd=moved, capture_output=True, text=True).stdout
-    errors = [line for line in output.splitlines() if " error: " in line]
-    place = f"program.py:{len(PROGRAM.splitlines()) + 1}:"
-    assert errors and all(place in line for line in errors), output
+    places = {(each.file, each.line) for each in checker(moved, "program.py", "my_ops")}
+    assert places == {("program.py", len(PROGRAM.splitlines()) + 1)}
