@@ -3,7 +3,7 @@
 import io
 import json
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from google.protobuf import text_format
 
@@ -12,7 +12,7 @@ from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
 from opsmith.generator.sources.groups import group_of
 from opsmith.generator.sources.wrappers import find_raw_ops, find_wrappers
 from opsmith.protos.messages import OpDef, OpList
-from opsmith.protos.op_defs import successor_of, without_prose
+from opsmith.protos.op_defs import without_prose
 from opsmith.protos.probing import Wheel
 from opsmith.protos.registry_folder import (
     BINARY_OPS,
@@ -25,7 +25,9 @@ from opsmith.protos.registry_folder import (
 
 def render_registry(wheel: Wheel) -> dict[str, bytes]:
     by_name = {op.name: op for op in wheel.op_list.op}
-    ops = [_facts(by_name[name], by_name) for name in sorted(by_name)]
+    ops = [without_prose(by_name[name], by_name) for name in sorted(by_name)]
+    for op in ops:
+        op.DiscardUnknownFields()  # the text form cannot hold them
     text = "".join(_op_lines(ops)).encode()
     binary = OpList(op=ops).SerializeToString(deterministic=True)
     wrappers = find_wrappers(wheel.folder)
@@ -51,14 +53,6 @@ def render_registry(wheel: Wheel) -> dict[str, bytes]:
 
 def _json(value: object) -> bytes:
     return f"{json.dumps(value, indent=2)}\n".encode()
-
-
-def _facts(op: OpDef, op_names: Container[str]) -> OpDef:
-    facts = without_prose(op)
-    facts.DiscardUnknownFields()  # the text form cannot hold them
-    if successor := successor_of(op, op_names):
-        facts.deprecation.explanation = successor
-    return facts
 
 
 def _op_lines(ops: Sequence[OpDef]) -> Iterator[str]:

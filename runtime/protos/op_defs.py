@@ -14,8 +14,8 @@ def successor_of(op_def: OpDef, op_names: Container[str]) -> str | None:
     return None
 
 
-def without_prose(op_def: OpDef) -> OpDef:
-    """A copy that has the facts alone."""
+def without_prose(op_def: OpDef, op_names: Container[str] = ()) -> OpDef:
+    """A copy that has the facts alone. A successor among `op_names` is one of them."""
     facts = OpDef()
     facts.CopyFrom(op_def)
     facts.summary = facts.description = ""
@@ -24,7 +24,7 @@ def without_prose(op_def: OpDef) -> OpDef:
     for attr in facts.attr:
         attr.description = ""
     if facts.HasField("deprecation"):
-        facts.deprecation.explanation = ""
+        facts.deprecation.explanation = successor_of(op_def, op_names) or ""
     return facts
 
 
