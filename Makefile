@@ -5,6 +5,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCES := runtime generator generated templates ops_registry cli
 
+# Without bytecode, each child process would compile the generated package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: generate test test-cluster lint bench links system-tools
 
 generate: links

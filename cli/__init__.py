@@ -11,6 +11,7 @@ from opsmith.cli.failures import ReportingGroup
 from opsmith.cli.generate import generate
 from opsmith.cli.list_ops import list_ops
 from opsmith.cli.pull import pull
+from opsmith.cli.serve import serve
 from opsmith.cli.show import show
 
 __all__ = ["main"]
@@ -28,6 +29,7 @@ app.command("list")(list_ops)
 app.command()(show)
 app.command()(diff)
 app.command()(check)
+app.command()(serve)
 
 registry = typer.Typer(help="Make registry folders.", no_args_is_help=True)
 registry.command()(pull)

@@ -30,7 +30,8 @@ _MODULES = {
     "autodiff.differentiate": "gradients",
     "autodiff.tape": "GradientTape",
     "autodiff.registry": "register_gradient",
-    "errors": "OpsmithError",
+    "engine.server": "Server",
+    "errors": "EngineError OpsmithError",
     "variables.resource": "ResourceVariable",
 }
 
@@ -88,8 +89,9 @@ if TYPE_CHECKING:
     from opsmith.core.shapes import UNKNOWN_RANK, Shape
     from opsmith.engine.eager import Eager
     from opsmith.engine.op_libraries import load_op_library
+    from opsmith.engine.server import Server
     from opsmith.engine.session import Session
-    from opsmith.errors import OpsmithError
+    from opsmith.errors import EngineError, OpsmithError
     from opsmith.variables.resource import ResourceVariable
 else:
 
@@ -116,6 +118,7 @@ __all__ = [
     "DType",
     "DeviceSpec",
     "Eager",
+    "EngineError",
     "Float16",
     "Float32",
     "Float4E2M1FN",
@@ -149,6 +152,7 @@ __all__ = [
     "Resource",
     "ResourceVariable",
     "Scope",
+    "Server",
     "Session",
     "Shape",
     "String",
