@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from opsmith.core.dtypes import DType
 from opsmith.core.environment import Environment
 from opsmith.core.forms import OpForm, settle_form
-from opsmith.core.locations import user_location
+from opsmith.core.locations import op_label, user_location
 from opsmith.core.names import NameTable, check_name
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
@@ -90,7 +90,7 @@ class Eager(Environment):
     ) -> Output[Any]:
         form = _constant_form(self.registry["Const"], dtype)
         device = "" if scope is None else scope._device
-        op = EagerOperation(self, form, name, device, b"", scope, user_location())
+        op = EagerOperation(self, form, name, device, b"", scope)
         op._handles.append(self._context.new_handle(array, dtype))
         return op.outputs[0]
 
@@ -106,15 +106,14 @@ class Eager(Environment):
     ) -> Operation:
         if tensor_attrs and form.schema.name == "Const":
             return self._add_const_op(form, name, tensor_attrs, scope)
-        location = user_location()
-        op = EagerOperation(self, form, name, device, tensor_attrs, scope, location)
+        op = EagerOperation(self, form, name, device, tensor_attrs, scope)
         try:
             kernel = self._kernels.get(form) or self._prepare(op)
             op._handles = self._context.execute(kernel, inputs, device, tensor_attrs)
         except EngineError as error:
-            raise explain(error, [op], self._functions) from None
+            raise explain(error, [op._traced(inputs)], self._functions) from None
         if recorders := self._recorders.get():
-            recorded = op._with_inputs(inputs)
+            recorded = op._traced(inputs)
             for record in recorders:
                 record(recorded)
         return op
@@ -135,12 +134,15 @@ class Eager(Environment):
         if any(arg.is_ref for arg in (*schema.inputs, *schema.outputs)):
             reason = "it uses references; use ResourceVariable, or the op's newer form"
         if reason:
-            raise OpsmithValueError(f"{op._label}: it needs a Graph, since {reason}")
+            label = op_label(user_location(), schema.name, op.name)
+            raise OpsmithValueError(f"{label}: it needs a Graph, since {reason}")
         reach.load_op_libraries([form], reach.functions_of([form], self._functions))
         if len(self._kernels) >= CACHE_SIZE:
             self._kernels.clear()
-        kernel = self._kernels[form] = Kernel.of(
-            form, reach.may_wait([form], self._functions)
+        kernel = self._kernels[form] = Kernel(
+            form,
+            schema.name not in self._functions,
+            reach.may_wait([form], self._functions),
         )
         return kernel
 
@@ -161,15 +163,12 @@ class _RepeatableNames(NameTable):
     __slots__ = ()
 
     def claim(self, prefix: str, name: str) -> str:
-        self.latest = path = prefix + _checked_name(name)
+        is_known = type(name) is str
+        self.latest = path = prefix + (_known_name if is_known else check_name)(name)
         return path
 
     def reserve(self, path: str) -> None:
         pass
-
-
-def _checked_name(name: str) -> str:
-    return _known_name(name) if type(name) is str else check_name(name)
 
 
 _known_name = functools.lru_cache(maxsize=CACHE_SIZE)(check_name)

@@ -1,7 +1,8 @@
 """A `TFE_Context`, and the calls that run one op in it."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -9,25 +10,32 @@ from opsmith.core.dtypes import DType
 from opsmith.core.forms import OpForm
 from opsmith.engine.library import Pointer, ffi, lib
 from opsmith.engine.lifetimes import need_threads, own
-from opsmith.engine.native_graph import EncodedAttrs, encoded_attrs
-from opsmith.engine.status import call, error_of
+from opsmith.engine.native_graph import attrs_of
+from opsmith.engine.status import call, error_of, new_status
 from opsmith.engine.tensors import new_tensor
 from opsmith.engine.waiting import call_interruptibly, on_main_thread
 from opsmith.errors import InternalError
-from opsmith.protos.messages import ConfigProto, FunctionDef
+from opsmith.protos.messages import ConfigProto, FunctionDef, NodeDef
 
 
-class Kernel(NamedTuple):
+class Kernel:
     """What all the runs of one form of op share."""
 
-    form: OpForm
-    op_type: bytes
-    attrs: EncodedAttrs
-    may_wait: bool
+    def __init__(self, form: OpForm, is_op: bool, may_wait: bool) -> None:
+        schema = form.schema
+        self.op_type = schema.name.encode()
+        self.output_count = len(form.output_dtypes)
+        self.may_wait = may_wait
+        # TensorFlow takes type attrs from the inputs, up to the first list.
+        singles = itertools.takewhile(lambda arg: not arg.is_list, schema.inputs)
+        inferred = {arg.type_attr.encode() for arg in singles} if is_op else set()
+        self.attrs = [pair for pair in attrs_of(form.node) if pair[0] not in inferred]
+        self.spare_scratch: list[tuple[Pointer, Pointer, Pointer]] = []
 
-    @classmethod
-    def of(cls, form: OpForm, may_wait: bool) -> Self:
-        return cls(form, form.schema.name.encode(), encoded_attrs(form), may_wait)
+    def new_scratch(self) -> tuple[Pointer, Pointer, Pointer]:
+        """A status, and room for the outputs and their count, for one run at a time."""
+        results = ffi.new("TFE_TensorHandle*[]", self.output_count)
+        return new_status(), results, ffi.new("int*")
 
 
 class EagerContext:
@@ -39,8 +47,6 @@ class EagerContext:
         encoded = config.SerializeToString()
         call(lib.TFE_ContextOptionsSetConfig, options, encoded, len(encoded))
         self._pointer = own(call(lib.TFE_NewContext, options), lib.TFE_DeleteContext)
-        self._handle_array = ffi.typeof("TFE_TensorHandle*[]")
-        self._int_pointer = ffi.typeof("int*")
 
     def add_function(self, function: FunctionDef) -> None:
         encoded = function.SerializeToString()
@@ -77,34 +83,38 @@ class EagerContext:
         tensor_attrs: bytes,
         cancellation: Pointer | None,
     ) -> list[Pointer]:
-        form, op_type, attrs, _ = kernel
-        if tensor_attrs:
-            attrs = encoded_attrs(form, tensor_attrs)
-        wanted = len(form.output_dtypes)
-        results = ffi.new(self._handle_array, wanted)
-        count = ffi.new(self._int_pointer, wanted)
-        status = lib.TF_NewStatus()
-        op = lib.TFE_NewOp(self._pointer, op_type, status)
+        spare = kernel.spare_scratch
         try:
-            if not op:
-                raise error_of(status)
+            scratch = spare.pop()
+        except IndexError:
+            scratch = kernel.new_scratch()
+        status, results, count = scratch
+        count[0] = wanted = kernel.output_count
+        attrs = kernel.attrs
+        if tensor_attrs:
+            attrs = attrs + attrs_of(NodeDef.FromString(tensor_attrs))
+        op = lib.TFE_NewOp(self._pointer, kernel.op_type, status)
+        if not op:
+            raise error_of(status)
+        try:
             if device:
                 call(lib.TFE_OpSetDevice, op, device.encode())
             if cancellation is not None:
                 call(lib.TFE_OpSetCancellationManager, op, cancellation)
-            # Attrs go first: inputs set some too, and the first value of each wins.
             for name, value in attrs:
                 lib.TFE_OpSetAttrValueProto(op, name, value, len(value), status)
             for output in inputs:
                 lib.TFE_OpAddInput(op, output._handle, status)
             lib.TFE_Execute(op, results, count, status)
-            if lib.TF_GetCode(status):
-                raise error_of(status)
         finally:
             lib.TFE_DeleteOp(op)
-            lib.TF_DeleteStatus(status)
-        delete, context = lib.TFE_DeleteTensorHandle, self._pointer
-        handles = [own(each, delete, context) for each in results[0 : count[0]] if each]
+        if lib.TF_GetCode(status):
+            raise error_of(status)
+        handles = []
+        for index in range(count[0]):
+            if handle := results[index]:
+                handles.append(own(handle, lib.TFE_DeleteTensorHandle, self._pointer))
         if len(handles) != wanted:
             raise InternalError(f"it gave {len(handles)} outputs, not {wanted}")
+        spare.append(scratch)
         return handles

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType
+from opsmith.core.dtypes import DType, dtype_of_number
 from opsmith.core.forms import OpForm
-from opsmith.core.locations import Location
+from opsmith.core.locations import user_location
 from opsmith.core.operands import D, Output
 from opsmith.core.operation import Operation
 from opsmith.core.shapes import Shape
@@ -29,7 +29,7 @@ _MOST_SHOWN = 16
 
 
 class EagerOperation(Operation):
-    """It has no `inputs`, unless a recorder holds it."""
+    """It has no `inputs` and no `location`, unless a recorder holds it."""
 
     __slots__ = ("_handles",)
 
@@ -41,7 +41,6 @@ class EagerOperation(Operation):
         device: str,
         tensor_attrs: bytes,
         scope: "Scope | None",
-        location: Location | None,
     ) -> None:
         self.env = env
         self.name = name
@@ -53,7 +52,7 @@ class EagerOperation(Operation):
         self._tensor_attrs = tensor_attrs
         # A scope's controls would keep earlier ops alive.
         self._scope = scope._plain() if scope is not None and scope._controls else scope
-        self._location = location
+        self._location = None
         self._handles: list[Pointer] = []
 
     @property
@@ -63,8 +62,8 @@ class EagerOperation(Operation):
             return (EagerOutput(self, 0, dtypes[0]),)
         return tuple([EagerOutput(self, i, dtype) for i, dtype in enumerate(dtypes)])
 
-    def _with_inputs(self, inputs: tuple[Output[Any], ...]) -> "EagerOperation":
-        """A twin, with equal outputs, that knows its inputs and so keeps them alive."""
+    def _traced(self, inputs: tuple[Output[Any], ...]) -> "EagerOperation":
+        """A twin, with equal outputs, that knows the user's line and keeps its inputs."""
         twin = EagerOperation(
             self.env,
             self._form,
@@ -72,9 +71,9 @@ class EagerOperation(Operation):
             self.device,
             self._tensor_attrs,
             self._scope,
-            self._location,
         )
         twin.inputs, twin._handles = inputs, self._handles
+        twin._location = user_location()
         return twin
 
     def _attr(self, name: str) -> AttrValue:
@@ -106,6 +105,12 @@ class EagerOutput(Output[D]):
         if dtype._kind == "handle":
             raise OpsmithTypeError(
                 f"{self.op._label}: a {dtype.name} tensor has no NumPy value"
+            )
+        # A session checks each kernel's outputs against its op, but eager mode does not.
+        found = dtype_of_number(lib.TFE_TensorHandleDataType(self._handle))
+        if found is not dtype:
+            raise OpsmithTypeError(
+                f"{self.op._label}: it gave {found.name}, but declares {dtype.name}"
             )
         return take_array(call(lib.TFE_TensorHandleResolve, self._handle), dtype)
 

@@ -9,13 +9,12 @@ from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 
 MAX_NESTING = 100
+_STRUCTURES = list, tuple, dict, Mapping
 
 
 def map_fetches(convert: Callable[[Any], Any], fetches: Any, depth: int = 0) -> Any:
     """The same lists, tuples and dicts, with each item converted."""
-    if not isinstance(fetches, list | tuple | dict) and (
-        isinstance(fetches, Operand) or not isinstance(fetches, Mapping)
-    ):
+    if isinstance(fetches, Operand) or not isinstance(fetches, _STRUCTURES):
         return convert(fetches)
     if depth == MAX_NESTING:
         raise OpsmithValueError(f"fetches nest more than {MAX_NESTING} deep")
@@ -25,6 +24,12 @@ def map_fetches(convert: Callable[[Any], Any], fetches: Any, depth: int = 0) -> 
         items = [map_fetches(convert, item, depth + 1) for item in fetches]
         return getattr(type(fetches), "_make", tuple)(items)
     return {key: map_fetches(convert, fetches[key], depth + 1) for key in fetches}
+
+
+def leaves_of(fetches: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_fetches(leaves.append, fetches)
+    return leaves
 
 
 def resolve_fetch(graph: Graph, fetch: object) -> Output[Any] | Operation:

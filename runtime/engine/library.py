@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from opsmith.engine.declarations import DECLARATIONS
@@ -26,7 +26,6 @@ _INSTALL = "install it with: pip install 'opsmith[run]'"
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 _lock = threading.Lock()
-_loaded: "tuple[FFI, Any] | None" = None
 
 
 def wheel_folder() -> str:
@@ -39,13 +38,13 @@ def wheel_folder() -> str:
     return os.path.dirname(spec.origin)
 
 
-def load() -> "tuple[FFI, Any]":
-    """cffi's interface and TensorFlow's C functions, loaded once."""
-    global _loaded
+def load() -> None:
+    """Loads the library now, if it is not loaded yet."""
     with _lock:
-        if _loaded is None:
-            _loaded = _open(os.path.join(wheel_folder(), _FILE))
-        return _loaded
+        if isinstance(lib, _Unloaded):
+            interface, functions = _open(os.path.join(wheel_folder(), _FILE))
+            _fill(ffi, interface, [n for n in dir(interface) if n[0] != "_"])
+            _fill(lib, functions, dir(functions))
 
 
 def _open(path: str) -> "tuple[FFI, Any]":
@@ -73,24 +72,36 @@ def _open(path: str) -> "tuple[FFI, Any]":
             del os.environ[_LOG_LEVEL]
     interface = FFI()
     interface.cdef(DECLARATIONS)
-    return interface, interface.dlopen(path)
+    functions = interface.dlopen(path)
+    if missing := [name for name in dir(functions) if not hasattr(functions, name)]:
+        raise TensorFlowMissingError(
+            f"{path} lacks {missing[0]}; this needs TensorFlow 2.16 or newer; {_INSTALL}"
+        )
+    return interface, functions
 
 
-class _OnFirstUse:
-    """Stands for an object that is costly to get, and keeps each member looked up."""
+class _Members:
+    pass
 
-    def __init__(self, get: Callable[[], object]) -> None:
-        self._get = get
+
+class _Unloaded(_Members):
+    """Loads the library at its first use, then becomes a plain holder of members."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # Asked by tools that inspect a module.
             raise AttributeError(name)
-        member = self.__dict__[name] = getattr(self._get(), name)
-        return member
+        load()
+        return getattr(self, name)
 
 
-ffi = cast("FFI", _OnFirstUse(lambda: load()[0]))
-lib: Any = _OnFirstUse(lambda: load()[1])
+ffi = cast("FFI", _Unloaded())
+lib: Any = _Unloaded()
+
+
+def _fill(holder: object, source: object, names: Iterable[str]) -> None:
+    # cffi closes the library along with `source`.
+    vars(holder).update({name: getattr(source, name) for name in names}, _source=source)
+    holder.__class__ = _Members  # whose attributes are the quickest to get
 
 
 def release() -> str:

@@ -1,5 +1,6 @@
 """When C objects are deleted, and when they must not be touched."""
 
+import atexit
 import os
 import weakref
 from collections.abc import Callable
@@ -9,23 +10,46 @@ from opsmith.errors import FailedPreconditionError
 
 _has_threads = False
 _lost_threads = False
+_may_delete = True
 
 
-def own(pointer: Pointer, delete: Callable[[Pointer], None], *needs: object) -> Pointer:
-    """Deletes the C object once nothing holds `pointer`. It outlives no `needs`.
+class _Watch(weakref.ref[Pointer]):
+    """Does the work of `weakref.finalize` in half its time, which eager ops feel."""
+
+    __slots__ = ("delete", "twin", "needs")
+    delete: Callable[[Pointer], None]
+    twin: Pointer
+    needs: object
+
+
+_watches: dict[int, _Watch] = {}
+
+
+def own(
+    pointer: Pointer, delete: Callable[[Pointer], None], needs: object = None
+) -> Pointer:
+    """Deletes the C object once nothing holds `pointer`, and keeps `needs` until then.
 
     The cycle collector does not track a plain pointer, so this comes after every
-    `__del__` that could still use it, unlike with `ffi.gc`. Nothing is deleted at exit,
-    when TensorFlow's threads may still be at work.
+    `__del__` that could still use it, unlike with `ffi.gc`.
     """
-    twin = ffi.cast(ffi.typeof(pointer), pointer)
-    weakref.finalize(pointer, _delete, delete, twin, needs).atexit = False
+    watch = _Watch(pointer, _delete)
+    watch.delete, watch.twin, watch.needs = delete, ffi.cast("void*", pointer), needs
+    _watches[id(watch)] = watch
     return pointer
 
 
-def _delete(delete: Callable[[Pointer], None], pointer: Pointer, _: object) -> None:
-    if not _lost_threads:
-        delete(pointer)
+def _delete(watch: _Watch) -> None:
+    if _may_delete:
+        watch.delete(watch.twin)
+        del _watches[id(watch)]
+
+
+@atexit.register
+def _stop_deleting() -> None:
+    """TensorFlow's threads are gone after a fork, and may still be at work at exit."""
+    global _may_delete
+    _may_delete = False
 
 
 def need_threads() -> None:
@@ -47,6 +71,8 @@ def is_forked() -> bool:
 def _note_fork() -> None:
     global _lost_threads
     _lost_threads = _has_threads
+    if _lost_threads:
+        _stop_deleting()
 
 
 if hasattr(os, "register_at_fork"):

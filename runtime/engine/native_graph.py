@@ -91,7 +91,9 @@ class NativeGraph:
         """Adds one node in constant time. TensorFlow does not check its name or attrs."""
         sources = [self.output(endpoint) for endpoint in inputs]
         waits_for = [self.operation(control) for control in controls]
-        attrs = encoded_attrs(form, tensor_attrs)
+        attrs = _attrs_of_form(form)
+        if tensor_attrs:
+            attrs = attrs + attrs_of(NodeDef.FromString(tensor_attrs))
         status = self._status
         node = lib.TF_NewOperation(
             self.pointer, form.schema.name.encode(), name.encode()
@@ -121,20 +123,14 @@ class NativeGraph:
             call(lib.TF_GraphSetTensorShape, self.pointer, output, sizes, len(sizes))
 
 
-def encoded_attrs(form: OpForm, tensor_attrs: bytes = b"") -> EncodedAttrs:
-    """An op's attrs as the C API takes them: each name, and its AttrValue."""
-    if tensor_attrs:
-        return _attrs_of_form(form) + _attrs_of(NodeDef.FromString(tensor_attrs))
-    return _attrs_of_form(form)
+def attrs_of(node: NodeDef) -> EncodedAttrs:
+    """A node's attrs as the C API takes them: each name, and its AttrValue."""
+    return [(name.encode(), node.attr[name].SerializeToString()) for name in node.attr]
 
 
 @functools.lru_cache(maxsize=4096)
 def _attrs_of_form(form: OpForm) -> EncodedAttrs:
-    return _attrs_of(form.node)
-
-
-def _attrs_of(node: NodeDef) -> EncodedAttrs:
-    return [(name.encode(), node.attr[name].SerializeToString()) for name in node.attr]
+    return attrs_of(form.node)
 
 
 def _import_function(function: FunctionDef) -> Pointer:

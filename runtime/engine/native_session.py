@@ -1,6 +1,7 @@
 """A `TF_Session` on a graph's mirror: its options, its runs and its end."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -17,23 +18,42 @@ from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.status import call
 from opsmith.engine.steps import Port, Step
 from opsmith.engine.waiting import call_interruptibly, on_main_thread
-from opsmith.errors import EngineError, OpsmithValueError
+from opsmith.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    EngineError,
+    OpsmithValueError,
+)
 from opsmith.protos.messages import ConfigProto, RunOptions
+
+_Options = tuple[Pointer, bytes]
+"""A `RunOptions` buffer, and the bytes that it points into."""
 
 _CALLING_THREAD = -1
 _LONGEST_TIMEOUT = 10**9  # seconds; TensorFlow's clock overflows on much more
 
 
-class Program(NamedTuple):
+class _Tripwire(NamedTuple):
+    step: Step
+    """A program's step in a form that can be cancelled."""
+    trip: Step
+    """The step that cancels it."""
+    trips: int
+    """The session's count when it was made. Programs share wires, and one trips once."""
+
+
+@dataclasses.dataclass(slots=True)
+class Program:
     """A run that is ready to be made."""
 
-    step: Step
     ops: Sequence[Operation]
     """The ops that it ends in."""
+    feeds: Sequence[Port]
+    fetches: Sequence[Port]
+    targets: Sequence[str]
+    step: Step
     may_wait: bool
-    tripwire: tuple[Step, Step] | None
-    """The same step in a form that can be cancelled, and the step that cancels it."""
-    edition: tuple[int, int]
+    tripwire: _Tripwire | None = None
 
 
 class NativeSession:
@@ -46,7 +66,8 @@ class NativeSession:
         self.mirror = mirror
         self._is_remote = bool(target)
         # TensorFlow starts a timeout's clock only once the calling thread is free.
-        self._inline = inline and not target and not config.operation_timeout_in_ms
+        inline = inline and not target and not config.operation_timeout_in_ms
+        self._options = _inline_options() if inline else (ffi.NULL, b"")
         self._trips = 0
         options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
         encoded = config.SerializeToString()
@@ -62,11 +83,6 @@ class NativeSession:
         need_threads()
         return pointer
 
-    @property
-    def edition(self) -> tuple[int, int]:
-        """A program is good only while this stays as it was when it was prepared."""
-        return self.mirror.revision, self._trips
-
     def prepare(
         self,
         ops: Sequence[Operation],
@@ -75,28 +91,12 @@ class NativeSession:
         targets: Sequence[str] = (),
     ) -> Program:
         """Hold the mirror's lock from handing `ops` over until this returns."""
-        mirror, graph, edition = self.mirror, self.mirror.native, self.edition
         forms = (op._form for op in reach.ancestors(ops, ()))
-        may_wait = self._is_remote or reach.may_wait(forms, mirror.graph._functions)
-        tripwire = None
-        if may_wait and not self._is_remote:
-            fed = set(feeds)
-            ends = (*[port[0][0] for port in fetches if port not in fed], *targets)
-            prefix = mirror.add_helpers(
-                (ends, self._trips), lambda prefix: helper_nodes.tripwire(prefix, ends)
-            )
-            wired = [*targets, f"{prefix}wait", f"{prefix}release"]
-            tripwire = (
-                Step(graph, feeds, fetches, wired),
-                Step(graph, targets=[f"{prefix}trip"]),
-            )
-        step = Step(graph, feeds, fetches, targets)
-        program = Program(step, ops, may_wait, tripwire, edition)
-        try:
-            self._extend(self.check_open())
-        except EngineError as error:
-            raise self._explained(error, program) from None
-        return program
+        functions = self.mirror.graph._functions
+        may_wait = self._is_remote or reach.may_wait(forms, functions)
+        step = Step(self.mirror.native, feeds, fetches, targets)
+        self._extend()
+        return Program(ops, feeds, fetches, targets, step, may_wait)
 
     def run(
         self, program: Program, arrays: Sequence[NDArray[Any]], timeout: float | None
@@ -105,10 +105,10 @@ class NativeSession:
         try:
             if program.may_wait and on_main_thread():
                 return self._run_interruptibly(pointer, program, arrays, timeout)
-            options, _ = _run_options(self._inline, timeout)
+            options, _ = self._options if timeout is None else _timed_options(timeout)
             return program.step.run(pointer, options, arrays)
         except EngineError as error:
-            raise self._explained(error, program) from None
+            raise self._explained(error, program, timeout) from None
 
     def close(self) -> None:
         """Cancels the runs that are under way."""
@@ -116,12 +116,19 @@ class NativeSession:
         if pointer is not None and not is_forked():
             _close(pointer)
 
-    def _extend(self, pointer: Pointer) -> None:
+    def _extend(self) -> None:
         """Shows the session the nodes that the mirror has gained."""
-        if self._is_remote and on_main_thread():
-            call_interruptibly(lambda: call(lib.TF_ExtendSession, pointer), self.close)
-        else:
-            call(lib.TF_ExtendSession, pointer)
+        pointer = self.check_open()
+        try:
+            if self._is_remote and on_main_thread():
+                call_interruptibly(
+                    lambda: call(lib.TF_ExtendSession, pointer), self.close
+                )
+            else:
+                call(lib.TF_ExtendSession, pointer)
+        except EngineError as error:
+            graph = self.mirror.graph
+            raise explain(error, graph._ops, graph._functions) from None
 
     def _run_interruptibly(
         self,
@@ -130,24 +137,48 @@ class NativeSession:
         arrays: Sequence[NDArray[Any]],
         timeout: float | None,
     ) -> list[NDArray[Any]]:
-        step, trip = program.tripwire or (program.step, None)
-
-        def work() -> list[NDArray[Any]]:
-            options, _ = _run_options(False, timeout)
-            return step.run(pointer, options, arrays)
+        options = (ffi.NULL, b"") if timeout is None else _timed_options(timeout)
+        if self._is_remote:
+            # The variables are on the servers, and so outlast the session.
+            return call_interruptibly(
+                lambda: program.step.run(pointer, options[0], arrays), self.close
+            )
+        if program.tripwire is None or program.tripwire.trips != self._trips:
+            program.tripwire = self._new_tripwire(program)
+        step, trip, _ = program.tripwire
 
         def cancel() -> None:
-            if trip is None:
-                return self.close()
-            self._trips += 1  # A tripped wire stays tripped.
-            options, _ = _run_options(
-                True, None
-            )  # The run may hold every other thread.
-            trip.run(pointer, options)
+            self._trips += 1
+            trip.run(pointer, _inline_options()[0])  # The run may hold every thread.
 
-        return call_interruptibly(work, cancel)
+        return call_interruptibly(lambda: step.run(pointer, options[0], arrays), cancel)
 
-    def _explained(self, error: EngineError, program: Program) -> EngineError:
+    def _new_tripwire(self, program: Program) -> _Tripwire:
+        mirror, graph, trips = self.mirror, self.mirror.native, self._trips
+        feeds, fetches, targets = program.feeds, program.fetches, program.targets
+        fed = set(feeds)
+        ends = (*[port[0][0] for port in fetches if port not in fed], *targets)
+        with mirror.lock:
+            prefix = mirror.add_helpers(
+                (ends, trips), lambda prefix: helper_nodes.tripwire(prefix, ends)
+            )
+            self._extend()
+            wired = [*targets, f"{prefix}wait", f"{prefix}release"]
+            return _Tripwire(
+                Step(graph, feeds, fetches, wired),
+                Step(graph, targets=[f"{prefix}trip"]),
+                trips,
+            )
+
+    def _explained(
+        self, error: EngineError, program: Program, timeout: float | None
+    ) -> EngineError:
+        if program.ops and isinstance(error, DeadlineExceededError) and timeout:
+            return DeadlineExceededError(
+                f"{program.ops[0]._label}: the run did not end within {timeout:g} s"
+            )
+        if isinstance(error, CancelledError) and self._pointer is None:
+            return CancelledError("the session was closed during the run")
         ops = reach.ancestors(program.ops, ())
         return explain(error, ops, self.mirror.graph._functions)
 
@@ -159,16 +190,18 @@ def check_timeout(timeout: object) -> None:
         )
 
 
+@functools.cache
+def _inline_options() -> _Options:
+    return _encode(RunOptions(inter_op_thread_pool=_CALLING_THREAD))
+
+
 @functools.lru_cache(maxsize=64)
-def _run_options(inline: bool, timeout: float | None) -> tuple[Pointer, bytes]:
-    """A buffer, and the bytes that it points into, to be kept while it is in use."""
-    if timeout is not None:
-        milliseconds = math.ceil(min(timeout, _LONGEST_TIMEOUT) * 1000)
-        options = RunOptions(timeout_in_ms=milliseconds)
-    elif inline:
-        options = RunOptions(inter_op_thread_pool=_CALLING_THREAD)
-    else:
-        return ffi.NULL, b""
+def _timed_options(timeout: float) -> _Options:
+    milliseconds = math.ceil(min(timeout, _LONGEST_TIMEOUT) * 1000)
+    return _encode(RunOptions(timeout_in_ms=milliseconds))
+
+
+def _encode(options: RunOptions) -> _Options:
     encoded = options.SerializeToString()
     return lend_buffer(encoded), encoded
 

@@ -14,7 +14,7 @@ from opsmith.core.literals import TensorLike
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import HasOperation
-from opsmith.engine.fetches import map_fetches, resolve_feed, resolve_fetch
+from opsmith.engine.fetches import leaves_of, map_fetches, resolve_feed, resolve_fetch
 from opsmith.engine.initializer import Initializer
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.native_session import NativeSession, Program, check_timeout
@@ -35,13 +35,16 @@ Feeds: TypeAlias = Mapping[Any, TensorLike | Operand[Any]]
 """Values by operand or name. `Mapping` is invariant in its keys, so they stay open."""
 
 F = TypeVar("F", bound=Fetches)
-_Fetched: TypeAlias = tuple[Output[Any] | Operation, ...]
-_Fed: TypeAlias = tuple[Output[Any], ...]
+
+_MOST_PLANS = 4096
 
 
 class _Plan(NamedTuple):
     program: Program
     feeds: list[Feed]
+    is_tensor: list[bool]
+    """For each fetch, whether it has a value."""
+    revision: int
 
 
 class Session:
@@ -78,7 +81,7 @@ class Session:
             self._mirror, _full_config(config, target), target, inline
         )
         self._initializer = Initializer(self._native)
-        self._plans: dict[tuple[_Fetched, _Fed], _Plan] = {}
+        self._plans: dict[tuple[object, ...], _Plan] = {}
 
     @property
     def graph(self) -> Graph:
@@ -153,9 +156,7 @@ class Session:
         operand gives an array, or at rank 0 a NumPy scalar or bytes; an op gives None.
         `feeds` replaces tensors with values for this run.
         """
-        if timeout is None:
-            timeout = self._timeout
-        else:
+        if timeout is not None:
             check_timeout(timeout)
         init_ops = self._graph._init_ops
         if (
@@ -164,7 +165,7 @@ class Session:
             and init_ops[-1] is not self._initializer.newest
         ):
             self._native.check_open()
-            self._initializer.run_pending(timeout)
+            self._initializer.run_pending(timeout or self._timeout)
         return self._run(fetches, feeds, timeout)
 
     def initialize(self) -> None:
@@ -208,52 +209,62 @@ class Session:
         self, fetches: Fetches, feeds: Feeds | None = None, timeout: float | None = None
     ) -> Any:
         """`run`, but it leaves pending init ops alone."""
-        graph, native = self._graph, self._native
-        is_single = isinstance(fetches, Operand)
-        if isinstance(fetches, Operand):
-            fetched: _Fetched = (fetches._output,)
-        else:
-            leaves: list[object] = []
-            map_fetches(leaves.append, fetches)
-            fetched = tuple([resolve_fetch(graph, leaf) for leaf in leaves])
         if feeds is None:
             feeds = {}
         elif type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise OpsmithTypeError(f"feeds are a dict of values, not {feeds!r:.60}")
-        key = fetched, tuple([resolve_feed(graph, each) for each in feeds])
-        plan = self._plans.get(key)
-        if plan is None or plan.program.edition != native.edition:
-            plan = self._plans[key] = self._plan(*key)
-        arrays = list(map(Feed.check, plan.feeds, feeds.values()))
-        if timeout is None:
-            timeout = self._timeout
-        results = native.run(plan.program, arrays, timeout) if fetched else []
+        is_single = isinstance(fetches, Operand)
+        leaves = [fetches] if is_single else leaves_of(fetches)
+        request = (len(leaves), *leaves, *feeds)
+        try:
+            plan = self._plans[request]
+        except (KeyError, TypeError):
+            plan = None
+        if plan is None or plan.revision != self._mirror.revision:
+            plan = self._plan(leaves, feeds)
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans[request] = plan
+        program, checks, is_tensor, _ = plan
+        arrays = list(map(Feed.check, checks, feeds.values()))
+        results = (
+            self._native.run(program, arrays, timeout or self._timeout)
+            if leaves
+            else []
+        )
         if is_single:
             return results[0] if results[0].ndim else results[0][()]
-        values = (array if array.ndim else array[()] for array in results)
-        ordered = (None if isinstance(x, Operation) else next(values) for x in fetched)
+        values = iter([array if array.ndim else array[()] for array in results])
+        ordered = iter([next(values) if each else None for each in is_tensor])
         return map_fetches(lambda _: next(ordered), fetches)
 
-    def _plan(self, fetched: _Fetched, fed: _Fed) -> _Plan:
+    def _plan(self, leaves: Sequence[object], feeds: Iterable[object]) -> _Plan:
         self._native.check_open()
+        fetched = [resolve_fetch(self._graph, leaf) for leaf in leaves]
+        fed = [resolve_feed(self._graph, key) for key in feeds]
         outputs = [each for each in fetched if isinstance(each, Output)]
         targets = [each for each in fetched if isinstance(each, Operation)]
         ops = [*targets, *[output.op for output in outputs]]
-        fed_ops = [output.op for output in fed]
-        self._check_request([*ops, *fed_ops], outputs, fed)
+        needed = [*ops, *[output.op for output in fed]]
+        self._check_request(needed, outputs, fed)
         mirror = self._mirror
         with mirror.lock:
-            mirror.hand_over([*ops, *fed_ops])
+            mirror.hand_over(needed)
             program = self._native.prepare(
                 ops,
                 [(mirror.endpoint(output), output.dtype) for output in fed],
                 [(mirror.endpoint(output), output.dtype) for output in outputs],
                 list(map(mirror.name, targets)),
             )
-            return _Plan(program, [Feed(x, mirror.shape_of(x)) for x in fed])
+            return _Plan(
+                program,
+                [Feed(output, mirror.shape_of(output)) for output in fed],
+                [isinstance(each, Output) for each in fetched],
+                mirror.revision,
+            )
 
     def _check_request(
-        self, ops: list[Operation], outputs: list[Output[Any]], fed: _Fed
+        self, ops: list[Operation], outputs: list[Output[Any]], fed: list[Output[Any]]
     ) -> None:
         for op in ops:
             if op.env is not self._graph:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from opsmith.engine.library import Pointer, ffi, lib, read_text
+from opsmith.engine.library import Pointer, lib, read_text
+from opsmith.engine.lifetimes import own
 from opsmith.errors import EngineError, UnknownError
 
 _ERROR_CLASSES = {error.code: error for error in EngineError.__subclasses__()}
 
 
 def new_status() -> Pointer:
-    return ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
+    return own(lib.TF_NewStatus(), lib.TF_DeleteStatus)
 
 
 def error_of(status: Pointer) -> EngineError:

@@ -12,7 +12,7 @@ from opsmith.core.operands import Operand, Output
 from opsmith.core.shapes import Shape
 from opsmith.engine.library import Pointer, ffi, lib
 from opsmith.engine.native_graph import Endpoint, NativeGraph
-from opsmith.engine.status import error_of
+from opsmith.engine.status import error_of, new_status
 from opsmith.engine.tensors import new_tensor, take_array
 from opsmith.errors import OpsmithError, OpsmithValueError
 
@@ -61,29 +61,33 @@ class Step:
         fetches: Sequence[Port] = (),
         targets: Sequence[str] = (),
     ) -> None:
-        self._feed_dtypes = [dtype for _, dtype in feeds]
-        self._fetch_dtypes = [dtype for _, dtype in fetches]
+        self._feed_dtypes = list(enumerate(dtype for _, dtype in feeds))
+        self._fetch_dtypes = list(enumerate(dtype for _, dtype in fetches))
         self._feeds = ffi.new("TF_Output[]", [graph.output(at) for at, _ in feeds])
         self._fetches = ffi.new("TF_Output[]", [graph.output(at) for at, _ in fetches])
         self._targets = ffi.new("TF_Operation*[]", list(map(graph.operation, targets)))
-        self._tensor_array = ffi.typeof("TF_Tensor*[]")
+        self._spare_scratch: list[tuple[Pointer, Pointer, Pointer]] = []
 
     def run(
         self, session: Pointer, options: Pointer, arrays: Sequence[NDArray[Any]] = ()
     ) -> list[NDArray[Any]]:
         """`arrays` hold the feeds' checked values. Errors are in TensorFlow's words."""
-        inputs = []
-        outputs = ffi.new(self._tensor_array, len(self._fetch_dtypes))
-        status = lib.TF_NewStatus()
         try:
-            for index, dtype in enumerate(self._feed_dtypes):
-                inputs.append(new_tensor(arrays[index], dtype))
+            scratch = self._spare_scratch.pop()
+        except IndexError:
+            scratch = self._new_scratch()
+        status, inputs, outputs = scratch
+        fed, results = [], []
+        try:
+            for index, dtype in self._feed_dtypes:
+                tensor = inputs[index] = new_tensor(arrays[index], dtype)
+                fed.append(tensor)
             lib.TF_SessionRun(
                 session,
                 options,
                 self._feeds,
                 inputs,
-                len(inputs),
+                len(fed),
                 self._fetches,
                 outputs,
                 len(outputs),
@@ -92,20 +96,24 @@ class Step:
                 ffi.NULL,
                 status,
             )
+        finally:
+            # Before the results are read, so that one in a feed's memory can move.
+            for tensor in fed:
+                lib.TF_DeleteTensor(tensor)
+        index = -1
+        try:
             if lib.TF_GetCode(status):
                 raise error_of(status)
-            while (
-                inputs
-            ):  # first, so that a result that shares memory with one can move
-                lib.TF_DeleteTensor(inputs.pop())
-            results = []
-            for index, dtype in enumerate(self._fetch_dtypes):
-                tensor, outputs[index] = outputs[index], ffi.NULL
-                results.append(take_array(tensor, dtype))
-            return results
+            for index, dtype in self._fetch_dtypes:
+                results.append(take_array(outputs[index], dtype))
         except BaseException:
-            for tensor in (*inputs, *outputs):
+            for tensor in list(outputs)[index + 1 :]:
                 lib.TF_DeleteTensor(tensor)
             raise
-        finally:
-            lib.TF_DeleteStatus(status)
+        self._spare_scratch.append(scratch)
+        return results
+
+    def _new_scratch(self) -> tuple[Pointer, Pointer, Pointer]:
+        """A status, and room for the inputs and outputs, for one run at a time."""
+        inputs = ffi.new("TF_Tensor*[]", len(self._feeds))
+        return new_status(), inputs, ffi.new("TF_Tensor*[]", len(self._fetches))

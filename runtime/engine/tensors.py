@@ -1,15 +1,16 @@
 """NumPy arrays to and from `TF_Tensor`. Neither side ever sees the other's writes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType, String, dtype_of_number
+from opsmith.core.dtypes import DType, String
 from opsmith.core.tensors import tensor_to_proto
 from opsmith.engine.library import Pointer, ffi, lend_buffer, lib
 from opsmith.engine.status import call
-from opsmith.errors import OpsmithTypeError, OpsmithValueError, ResourceExhaustedError
+from opsmith.errors import OpsmithValueError, ResourceExhaustedError
 from opsmith.protos.parsing import MAX_MESSAGE_BYTES
 
 _LARGE = 1 << 16  # bytes, from which a saved copy is worth the calls that save it
@@ -29,9 +30,9 @@ def new_tensor(array: NDArray[Any], dtype: type[DType]) -> Pointer:
             lib.TF_DeleteTensor(tensor)
             raise ResourceExhaustedError(f"no memory for a tensor of {size:,} bytes")
         if size < _LARGE:
-            ffi.memmove(data, array.tobytes(), size)
+            ffi.buffer(data, size)[:] = array.tobytes()
         else:
-            _view(data, size, array)[...] = array
+            _view(data, size, array.shape, dtype)[...] = array
     return tensor
 
 
@@ -50,51 +51,39 @@ def _new_string_tensor(array: NDArray[Any]) -> Pointer:
 
 
 def take_array(tensor: Pointer, dtype: type[DType]) -> NDArray[Any]:
-    """The values of a tensor that should have `dtype`. Deletes the tensor."""
+    """The values of a tensor that has `dtype`. Deletes the tensor."""
+    shape = []
     try:
-        found = lib.TF_TensorType(tensor)
-        if found != dtype.number:
-            raise OpsmithTypeError(
-                f"TensorFlow gave {dtype_of_number(found).name} for a tensor that is "
-                f"declared {dtype.name}"
-            )
-        shape = [lib.TF_Dim(tensor, axis) for axis in range(lib.TF_NumDims(tensor))]
-        try:
-            array = np.empty(shape, dtype.numpy_dtype)
-        except ValueError as error:
-            raise OpsmithValueError(
-                f"no array can have shape {tuple(shape)}: {error}"
-            ) from None
-        size = array.nbytes
-        if not size:
-            return array
-        data = lib.TF_TensorData(tensor)
+        for axis in range(lib.TF_NumDims(tensor)):
+            shape.append(lib.TF_Dim(tensor, axis))
+        if 0 in shape:
+            return np.empty(shape, dtype.numpy_dtype)
+        data, size = lib.TF_TensorData(tensor), lib.TF_TensorByteSize(tensor)
         if dtype is String:
-            array.reshape(-1)[:] = _strings(data, array.size)
-            return array
-        stored = lib.TF_TensorByteSize(tensor)
+            return np.array(_strings(data, size), object).reshape(shape)
         # TensorFlow lets a tensor move only if nothing else shares its memory.
-        if size >= _LARGE and lib.TF_TensorMaybeMove(tensor):
-            moved, tensor = tensor, ffi.NULL
-            data = ffi.gc(data, lambda _: lib.TF_DeleteTensor(moved))
-            return _view(data, stored, array)
-        array[...] = _view(data, stored, array)
-        return array
+        if size < _LARGE or not lib.TF_TensorMaybeMove(tensor):
+            return _view(data, size, shape, dtype).copy()
+        moved, tensor = tensor, ffi.NULL
+        data = ffi.gc(data, lambda _: lib.TF_DeleteTensor(moved))
+        return _view(data, size, shape, dtype)
+    except ValueError as error:
+        raise OpsmithValueError(
+            f"no array can have shape {tuple(shape)}: {error}"
+        ) from None
     finally:
         lib.TF_DeleteTensor(tensor)
 
 
-def _view(data: Pointer, size: int, like: NDArray[Any]) -> NDArray[Any]:
+def _view(
+    data: Pointer, size: int, shape: Sequence[int], dtype: type[DType]
+) -> NDArray[Any]:
     """NumPy checks that `size` bytes are enough."""
     memory: Any = ffi.buffer(data, size)
-    return np.ndarray(like.shape, like.dtype, memory)
+    return np.ndarray(shape, dtype.numpy_dtype, memory)
 
 
-def _strings(data: Pointer, count: int) -> list[Any]:
-    unpack, start_of, size_of = (
-        ffi.unpack,
-        lib.TF_StringGetDataPointer,
-        lib.TF_StringGetSize,
-    )
-    cells = (data + offset for offset in range(0, count * _STRING_SIZE, _STRING_SIZE))
-    return [unpack(start_of(cell), size_of(cell)) for cell in cells]
+def _strings(data: Pointer, size: int) -> list[Any]:
+    start_of, size_of = lib.TF_StringGetDataPointer, lib.TF_StringGetSize
+    cells = (data + offset for offset in range(0, size, _STRING_SIZE))
+    return [ffi.unpack(start_of(cell), size_of(cell)) for cell in cells]
