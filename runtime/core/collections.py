@@ -222,11 +222,12 @@ class Collections:
 
     def _stored_now(self, key: str, collection: _Collection, entry: _Entry) -> Any:
         """A registered object may have changed, or have moved under a prefix."""
-        may_differ = entry.value is not None or entry.prefix
-        if may_differ and collection.kind == "bytes_list" and key not in VARIABLE_KEYS:
-            if functions := _functions_for(key):
-                return _serialized(functions, self._value_of(key, collection, entry))
-        return entry.stored
+        if collection.kind != "bytes_list" or key in VARIABLE_KEYS:
+            return entry.stored
+        functions = _functions_for(key)
+        if functions is None or (entry.value is None and not entry.prefix):
+            return entry.stored
+        return _serialized(functions, self._value_of(key, collection, entry))
 
 
 def _op_of(value: object) -> Operation | None:

@@ -84,6 +84,7 @@ def _renamed(key: str, source: CollectionDef, prefix: str) -> CollectionDef:
                 _prefix_strings(message, prefix)
                 collection.bytes_list.value[index] = message.SerializeToString()
         if key == ASSETS_KEY:
+            packed: Any
             for packed in collection.any_list.value:
                 asset = as_message(packed.value, AssetFileDef)
                 _prefix_strings(asset.tensor_info, prefix)

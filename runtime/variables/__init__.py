@@ -1,0 +1,1 @@
+"""Variables: state that lives in a session, or in eager execution."""

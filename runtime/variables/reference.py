@@ -1,0 +1,41 @@
+"""TensorFlow 1's reference variables, as found in loaded graphs."""
+
+from opsmith.core import operators
+from opsmith.core.operands import D, Operand, OperandLike, Output
+from opsmith.core.scope import Scope
+from opsmith.protos.messages import VariableDef
+
+
+class ReferenceVariable(Operand[D]):
+    """Has the methods of a `ResourceVariable`, but no handle."""
+
+    __slots__ = ("trainable", "_snapshot", "_definition")
+
+    def __init__(
+        self, reference: Output[D], snapshot: Output[D], definition: VariableDef
+    ) -> None:
+        self.op = reference.op
+        self.dtype = reference.dtype
+        self.trainable = definition.trainable
+        self._snapshot = snapshot
+        self._definition = definition
+
+    @property
+    def _output(self) -> Output[D]:
+        return self._snapshot
+
+    def read(self, scope: Scope) -> Output[D]:
+        return self._apply(scope, "Identity")
+
+    def assign(self, scope: Scope, value: OperandLike[D]) -> Output[D]:
+        return self._apply(scope, "Assign", value)
+
+    def assign_add(self, scope: Scope, value: OperandLike[D]) -> Output[D]:
+        return self._apply(scope, "AssignAdd", value)
+
+    def assign_sub(self, scope: Scope, value: OperandLike[D]) -> Output[D]:
+        return self._apply(scope, "AssignSub", value)
+
+    def _apply(self, scope: Scope, op_type: str, *values: OperandLike[D]) -> Output[D]:
+        placed = scope.with_device(None).with_device(self.op.device)
+        return operators.build(placed, op_type, self.op.outputs[0], *values)
