@@ -100,5 +100,6 @@ def test_two_libraries_with_one_op_make_no_package(built, tmp_path):
 def test_a_checker_accepts_the_example_and_finds_a_wrong_dtype(moved, checker):
     wrong = "ZeroOut.create(ops, ops.less(x, 0))\n"
     (moved / "program.py").write_text(PROGRAM + wrong)
-    places = {(each.file, each.line) for each in checker(moved, "program.py", "my_ops")}
+    findings = checker(moved, "program.py", *moved.glob("my_ops/*_ops.py"))
+    places = {(each.file, each.line) for each in findings}
     assert places == {("program.py", len(PROGRAM.splitlines()) + 1)}
