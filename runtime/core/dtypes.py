@@ -213,7 +213,7 @@ def _numpy_dtype(dtype: type[DType]) -> np.dtype[Any]:
     if dtype._kind in ("handle", "placeholder"):
         raise OpsmithTypeError(f"a {dtype.name} tensor has no NumPy value")
     name = dtype.name.removeprefix("q")
-    if not hasattr(np, name):
+    if name not in np.sctypeDict:
         import ml_dtypes  # teaches NumPy the names of its types
 
         if not hasattr(ml_dtypes, name):

@@ -21,8 +21,9 @@ def test_it_needs_the_insecure_option(options):
 
 
 def test_so_does_the_command():
-    result = opsmith("serve", "--cluster", "ps=localhost:2222", "--job", "ps")
-    assert result.exit_code == 2
+    result = opsmith(
+        "serve", "--cluster", "ps=localhost:2222", "--job", "ps", exit_code=2
+    )
     assert "--insecure" in result.output
 
 
