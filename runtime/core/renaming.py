@@ -13,7 +13,7 @@ from opsmith.protos.messages import (
 
 _COLOCATION = b"loc:@"
 # Stateful ops find their resource by these attrs, and loops their frame.
-_SHARING_ATTRS = ("shared_name", "frame_name")
+SHARING_ATTRS = ("shared_name", "frame_name")
 
 
 def add_prefix(nodes: Iterable[NodeDef], prefix: str) -> None:
@@ -30,7 +30,7 @@ def add_prefix(nodes: Iterable[NodeDef], prefix: str) -> None:
             groups[:] = [
                 g.replace(_COLOCATION, _COLOCATION + encoded, 1) for g in groups
             ]
-        for name in _SHARING_ATTRS:
+        for name in SHARING_ATTRS:
             if name in node.attr and node.attr[name].s:
                 node.attr[name].s = encoded + node.attr[name].s
 

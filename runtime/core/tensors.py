@@ -15,7 +15,6 @@ from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import TensorProto
 from opsmith.protos.parsing import MAX_MESSAGE_BYTES
 
-# The field that lists a dtype's values, and how to read its items.
 _VALUE_FIELDS: dict[type[DType], tuple[str, str]] = {
     dtypes.Bool: ("bool_val", "bool"),
     dtypes.Float32: ("float_val", "float32"),
@@ -115,13 +114,22 @@ def _packed_strings(content: bytes, count: int) -> list[bytes]:
     return [content[position : (position := position + size)] for size in lengths]
 
 
+def value_field(dtype: type[DType]) -> tuple[str, str]:
+    """The field that lists a dtype's values, and the NumPy type of its items."""
+    if dtype is dtypes.String:
+        return "string_val", "object"
+    if dtype._kind == "float" and dtype.numpy_dtype.itemsize == 1:
+        return "float8_val", "uint8"
+    return _VALUE_FIELDS.get(dtype, ("int_val", "int32"))
+
+
 def _listed_values(proto: TensorProto, dtype: type[DType]) -> NDArray[Any]:
     target = dtype.numpy_dtype
-    if dtype is dtypes.String:
+    name, item_type = value_field(dtype)
+    if name == "string_val":
         return np.array(list(proto.string_val), object)
-    if dtype._kind == "float" and target.itemsize == 1:
+    if name == "float8_val":
         return np.frombuffer(proto.float8_val, target).copy()
-    name, item_type = _VALUE_FIELDS.get(dtype, ("int_val", "int32"))
     values = np.fromiter(getattr(proto, name), item_type)
     if name == "half_val":
         return values.astype(np.uint16).view(target)
