@@ -1730,7 +1730,6 @@ _index = _bindings.OpIndex(
     method_aliases={},
 )
 
-__all__ = _index.public_names()
 __getattr__ = _index.load
 __dir__ = _index.public_names
 

@@ -6764,8 +6764,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CalibrationStatisticsSaver
         """
 
     def case(
@@ -7046,8 +7044,6 @@ class Ops(BaseOps):
 
         Outputs:
             merged_memory_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollateTPUEmbeddingMemory
         """
 
     def collective_all_to_all_v2(
@@ -7710,8 +7706,6 @@ class Ops(BaseOps):
 
         Outputs:
             num_elements: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataSize
         """
 
     def compute_dedup_data_size_v2(
@@ -7733,8 +7727,6 @@ class Ops(BaseOps):
 
         Outputs:
             num_elements: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataSizeV2
         """
 
     def compute_dedup_data_tuple_mask(
@@ -7747,8 +7739,6 @@ class Ops(BaseOps):
 
         Outputs:
             output_shape: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataTupleMask
         """
 
     def compute_dedup_data_tuple_mask_v2(
@@ -7770,8 +7760,6 @@ class Ops(BaseOps):
 
         Outputs:
             output_shape: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataTupleMaskV2
         """
 
     def concat(
@@ -7923,8 +7911,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureAndInitializeGlobalTPU
         """
 
     def configure_distributed_tpu(
@@ -7982,8 +7968,6 @@ class Ops(BaseOps):
 
         Outputs:
             network_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureTPUEmbeddingHost
         """
 
     def configure_tpu_embedding_memory(
@@ -7996,8 +7980,6 @@ class Ops(BaseOps):
 
         Outputs:
             memory_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureTPUEmbeddingMemory
         """
 
     def conj(
@@ -8050,8 +8032,6 @@ class Ops(BaseOps):
 
         Args:
             network_configs: A list of `N` tensors of string, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConnectTPUEmbeddingHosts
         """
 
     def const(
@@ -8644,8 +8624,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CopyToMesh
         """
 
     def copy_to_mesh_grad(
@@ -8666,8 +8644,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CopyToMeshGrad
         """
 
     def cos(
@@ -9844,8 +9820,6 @@ class Ops(BaseOps):
             min: A tensor of float32.
             max: A tensor of float32.
             histogram: A tensor of int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CustomAggregator
         """
 
     def d_tensor_all_gather(
@@ -9869,8 +9843,6 @@ class Ops(BaseOps):
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int8, int32, int64, uint8,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllGather
         """
 
     def d_tensor_all_reduce(
@@ -9896,8 +9868,6 @@ class Ops(BaseOps):
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int8, int32, int64, uint8,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllReduce
         """
 
     def d_tensor_all_scatter(
@@ -9921,8 +9891,6 @@ class Ops(BaseOps):
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int8, int32, int64, string,
                 uint8, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllScatter
         """
 
     def d_tensor_all_to_all(
@@ -9945,8 +9913,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int32, int64, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllToAll
         """
 
     def d_tensor_reduce_scatter(
@@ -9973,8 +9939,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, bool, float16, float32, int32, int64, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorReduceScatter
         """
 
     def d_tensor_restore_v2(
@@ -10000,8 +9964,6 @@ class Ops(BaseOps):
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorRestoreV2
         """
 
     def d_tensor_set_global_tpu_array(
@@ -10011,8 +9973,6 @@ class Ops(BaseOps):
 
         Args:
             topology: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorSetGlobalTPUArray
         """
 
     def data_format_dim_map(
@@ -11070,8 +11030,6 @@ class Ops(BaseOps):
         Args:
             handle: A tensor of resource.
             deleter: A tensor of variant.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteRpcFutureResource
         """
 
     def delete_seed_generator(
@@ -11873,8 +11831,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DumpTensor
         """
 
     def dynamic_enqueue_tpu_embedding_arbitrary_tensor_batch(
@@ -12370,8 +12326,6 @@ class Ops(BaseOps):
             mode_override: A tensor of string.
             device_ordinal: An int. Default: -1.
             combiners: A list of strings. Default: ().
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingBatch
         """
 
     def enqueue_tpu_embedding_integer_batch(
@@ -12649,8 +12603,6 @@ class Ops(BaseOps):
 
         Outputs:
             common_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExecuteTPUEmbeddingPartitioner
         """
 
     def exit(self, data: OperandLike[T_Any], *, name: str | None = None) -> Exit[T_Any]:
@@ -14284,8 +14236,6 @@ class Ops(BaseOps):
         Args:
             common_config: A tensor of string.
             memory_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/FinalizeTPUEmbedding
         """
 
     def finalize_tpu_embedding_v2(
@@ -14304,8 +14254,6 @@ class Ops(BaseOps):
         Outputs:
             embedding_partitions: A tensor of string.
             hbm_buffers_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/FinalizeTPUEmbeddingV2
         """
 
     def fingerprint(
@@ -15482,8 +15430,6 @@ class Ops(BaseOps):
 
         Outputs:
             tpu_task_id: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/GetTpuTaskId
         """
 
     def global_iter_id(self, *, name: str | None = None) -> GlobalIterId:
@@ -15855,8 +15801,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of dtype `dtype`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/HostConst
         """
 
     def hsv_to_rgb(
@@ -17247,8 +17191,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/KthOrderStatistic
         """
 
     def l2_loss(
@@ -17648,8 +17590,6 @@ class Ops(BaseOps):
             config: A string.
             num_shards: An int.
             shard_id: An int.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadAllTPUEmbeddingParameters
         """
 
     def load_and_remap_matrix(
@@ -18691,8 +18631,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/MakeUnique
         """
 
     def map_and_batch_dataset(
@@ -19991,8 +19929,6 @@ class Ops(BaseOps):
         Dtypes:
             integer_type: int32, int64, uint32, uint64.
             float_type: bfloat16, float16, float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/MergeDedupData
         """
 
     def merge_summary(
@@ -20171,8 +20107,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tinputs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/MlirPassthroughOp
         """
 
     def mod(
@@ -20763,8 +20697,6 @@ class Ops(BaseOps):
             lr: A tensor of float32.
             vocab_count: A list of ints.
             num_negative_samples: An int.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/NegTrain
         """
 
     def next_after(
@@ -23530,8 +23462,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             Tidx: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConcatV2
         """
 
     def quantized_conv2d(
@@ -26712,8 +26642,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relayout
         """
 
     def relayout_like(
@@ -26735,8 +26663,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             U: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RelayoutLike
         """
 
     def relu(
@@ -28862,8 +28788,6 @@ class Ops(BaseOps):
             auxiliary5: A list of `NumTables` tensors of float32, at least 1.
             auxiliary6: A list of `NumTables` tensors of float32, at least 1.
             auxiliary7: A list of `NumTables` tensors of float32, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RetrieveAllTPUEmbeddingParameters
         """
 
     def retrieve_tpu_embedding_adadelta_parameters(
@@ -29473,8 +29397,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscAbs
         """
 
     def risc_add(
@@ -29495,8 +29417,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscAdd
         """
 
     def risc_binary_arithmetic(
@@ -29519,8 +29439,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBinaryArithmetic
         """
 
     def risc_binary_comparison(
@@ -29543,8 +29461,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBinaryComparison
         """
 
     def risc_bitcast(
@@ -29561,8 +29477,6 @@ class Ops(BaseOps):
 
         Dtypes:
             SrcT: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBitcast
         """
 
     def risc_broadcast(
@@ -29584,8 +29498,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             Tidx: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBroadcast
         """
 
     def risc_cast(
@@ -29602,8 +29514,6 @@ class Ops(BaseOps):
 
         Dtypes:
             SrcT: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCast
         """
 
     def risc_ceil(
@@ -29619,8 +29529,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCeil
         """
 
     def risc_cholesky(
@@ -29636,8 +29544,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCholesky
         """
 
     def risc_concat(
@@ -29659,8 +29565,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             Tidx: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscConcat
         """
 
     def risc_condition(
@@ -29689,8 +29593,6 @@ class Ops(BaseOps):
 
         Dtypes:
             SrcT: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCondition
         """
 
     def risc_conv(
@@ -29717,8 +29619,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscConv
         """
 
     def risc_cos(
@@ -29734,8 +29634,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCos
         """
 
     def risc_div(
@@ -29756,8 +29654,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscDiv
         """
 
     def risc_dot(
@@ -29782,8 +29678,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscDot
         """
 
     def risc_exp(
@@ -29799,8 +29693,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscExp
         """
 
     def risc_fft(
@@ -29816,8 +29708,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tcomplex: complex64, complex128. Literals are complex64 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscFft
         """
 
     def risc_floor(
@@ -29833,8 +29723,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscFloor
         """
 
     def risc_gather(
@@ -29861,8 +29749,6 @@ class Ops(BaseOps):
             Tparams: any.
             Tindices: int32, int64.
             Taxis: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscGather
         """
 
     def risc_imag(
@@ -29883,8 +29769,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: complex64, complex128. Literals are complex64 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscImag
         """
 
     def risc_is_finite(
@@ -29900,8 +29784,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscIsFinite
         """
 
     def risc_log(
@@ -29917,8 +29799,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLog
         """
 
     def risc_logical_and(
@@ -29932,8 +29812,6 @@ class Ops(BaseOps):
 
         Outputs:
             z: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLogicalAnd
         """
 
     def risc_logical_not(
@@ -29946,8 +29824,6 @@ class Ops(BaseOps):
 
         Outputs:
             z: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLogicalNot
         """
 
     def risc_logical_or(
@@ -29961,8 +29837,6 @@ class Ops(BaseOps):
 
         Outputs:
             z: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLogicalOr
         """
 
     def risc_max(
@@ -29983,8 +29857,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscMax
         """
 
     def risc_min(
@@ -30005,8 +29877,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscMin
         """
 
     def risc_mul(
@@ -30027,8 +29897,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscMul
         """
 
     def risc_neg(
@@ -30044,8 +29912,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscNeg
         """
 
     def risc_pad(
@@ -30069,8 +29935,6 @@ class Ops(BaseOps):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Tpaddings: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscPad
         """
 
     def risc_pool(
@@ -30097,8 +29961,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscPool
         """
 
     def risc_pow(
@@ -30119,8 +29981,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscPow
         """
 
     def risc_random_uniform(
@@ -30137,8 +29997,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscRandomUniform
         """
 
     def risc_real(
@@ -30159,8 +30017,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: complex64, complex128. Literals are complex64 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReal
         """
 
     def risc_reduce(
@@ -30184,8 +30040,6 @@ class Ops(BaseOps):
         Dtypes:
             Index: int32, int64. Literals are int32 if they fit.
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReduce
         """
 
     def risc_rem(
@@ -30206,8 +30060,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscRem
         """
 
     def risc_reshape(
@@ -30229,8 +30081,6 @@ class Ops(BaseOps):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Tshape: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReshape
         """
 
     def risc_reverse(
@@ -30252,8 +30102,6 @@ class Ops(BaseOps):
         Dtypes:
             Tidx: int32, int64. Literals are int32 if they fit.
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReverse
         """
 
     def risc_scatter(
@@ -30277,8 +30125,6 @@ class Ops(BaseOps):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscScatter
         """
 
     def risc_shape(
@@ -30299,8 +30145,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscShape
         """
 
     def risc_sign(
@@ -30316,8 +30160,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSign
         """
 
     def risc_slice(
@@ -30341,8 +30183,6 @@ class Ops(BaseOps):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Index: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSlice
         """
 
     def risc_sort(
@@ -30366,8 +30206,6 @@ class Ops(BaseOps):
         Dtypes:
             Index: int32, int64. Literals are int32 if they fit.
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSort
         """
 
     def risc_squeeze(
@@ -30388,8 +30226,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSqueeze
         """
 
     def risc_sub(
@@ -30410,8 +30246,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSub
         """
 
     def risc_transpose(
@@ -30433,8 +30267,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             Tperm: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscTranspose
         """
 
     def risc_triangular_solve(
@@ -30459,8 +30291,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscTriangularSolve
         """
 
     def risc_unary(
@@ -30484,8 +30314,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscUnary
         """
 
     def risc_while(
@@ -30512,8 +30340,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscWhile
         """
 
     def rng_read_and_skip(
@@ -30622,8 +30448,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcCall
         """
 
     def rpc_check_status(
@@ -30637,8 +30461,6 @@ class Ops(BaseOps):
         Outputs:
             error_code: A tensor of int64.
             error: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcCheckStatus
         """
 
     def rpc_client(
@@ -30661,8 +30483,6 @@ class Ops(BaseOps):
         Outputs:
             client: A tensor of resource.
             method_specs: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcClient
         """
 
     def rpc_get_value(
@@ -30680,8 +30500,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcGetValue
         """
 
     def rpc_server(
@@ -30694,8 +30512,6 @@ class Ops(BaseOps):
 
         Outputs:
             server: A tensor of resource.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcServer
         """
 
     def rpc_server_register(
@@ -30721,8 +30537,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcServerRegister
         """
 
     def rpc_server_start(
@@ -30732,8 +30546,6 @@ class Ops(BaseOps):
 
         Args:
             server: A tensor of resource.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcServerStart
         """
 
     def rsqrt(
@@ -32515,8 +32327,6 @@ class Ops(BaseOps):
 
         Outputs:
             success: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShutdownTPUSystem
         """
 
     def sigmoid(
@@ -32687,8 +32497,6 @@ class Ops(BaseOps):
             total_words_processed: A tensor of int64.
             examples: A tensor of int32.
             labels: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/Skipgram
         """
 
     def sleep_dataset(
@@ -35371,8 +35179,6 @@ class Ops(BaseOps):
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
             float_tensor: A tensor of dtype `float_type`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/SplitDedupData
         """
 
     def split_v(
@@ -36776,8 +36582,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tin: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/StochasticCastToInt
         """
 
     def stop_gradient(
@@ -39580,8 +39384,6 @@ class Ops(BaseOps):
         Outputs:
             topk: A tensor of float32.
             topk_indices: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopKUnique
         """
 
     def top_k_v2(
@@ -39625,8 +39427,6 @@ class Ops(BaseOps):
         Outputs:
             topk: A tensor of float32.
             topk_indices: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopKWithUnique
         """
 
     def tpu_annotate_tensors_with_dynamic_shape(
@@ -39683,8 +39483,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tguaranteed_constants: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUCompile
         """
 
     def tpu_compile_succeeded_assert(
@@ -39694,8 +39492,6 @@ class Ops(BaseOps):
 
         Args:
             compilation_status: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUCompileSucceededAssert
         """
 
     def tpu_copy_with_dynamic_shape(
@@ -39782,8 +39578,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUExecute
         """
 
     def tpu_execute_and_update_variables(
@@ -39810,8 +39604,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUExecuteAndUpdateVariables
         """
 
     def tpu_ordinal_selector(self, *, name: str | None = None) -> TPUOrdinalSelector:
@@ -40041,8 +39833,6 @@ class Ops(BaseOps):
             vars: A list of `N` tensors of resource.
             new_format_key: A tensor of string.
             format_state_var: A tensor of resource.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReshardVariables
         """
 
     def tpu_round_robin(self, *, name: str | None = None) -> TPURoundRobin:
@@ -40050,8 +39840,6 @@ class Ops(BaseOps):
 
         Outputs:
             device_ordinal: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPURoundRobin
         """
 
     def transpose(
@@ -41219,8 +41007,6 @@ class Ops(BaseOps):
         Args:
             tpu_task_id_to_shard_id: A list of `task_count` tensors of int32, at least
                 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/UpdateTaskIdAndGlobalCoreArray
         """
 
     def upper_bound(
@@ -41766,8 +41552,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, int32, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaAllReduce
         """
 
     def xla_broadcast_helper(
@@ -41794,8 +41578,6 @@ class Ops(BaseOps):
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaBroadcastHelper
         """
 
     def xla_call_module(
@@ -41834,8 +41616,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaCallModule
         """
 
     def xla_cluster_output(
@@ -41851,8 +41631,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaClusterOutput
         """
 
     def xla_concat_nd(
@@ -41914,8 +41692,6 @@ class Ops(BaseOps):
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaConv
         """
 
     def xla_conv_v2(
@@ -41962,8 +41738,6 @@ class Ops(BaseOps):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaConvV2
         """
 
     def xla_custom_call(
@@ -41990,8 +41764,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaCustomCall
         """
 
     def xla_custom_call_v2(
@@ -42020,8 +41792,6 @@ class Ops(BaseOps):
 
         Dtypes:
             operand_dtypes: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaCustomCallV2
         """
 
     def xla_dequantize(
@@ -42045,8 +41815,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of bfloat16.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDequantize
         """
 
     def xla_dot(
@@ -42073,8 +41841,6 @@ class Ops(BaseOps):
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDot
         """
 
     def xla_dot_v2(
@@ -42108,8 +41874,6 @@ class Ops(BaseOps):
             RhsT: bfloat16, complex64, complex128, float16, float32, float64, int8,
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDotV2
         """
 
     def xla_dynamic_slice(
@@ -42133,8 +41897,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDynamicSlice
         """
 
     def xla_dynamic_update_slice(
@@ -42158,8 +41920,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDynamicUpdateSlice
         """
 
     def xla_einsum(
@@ -42182,8 +41942,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, complex64, float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaEinsum
         """
 
     def xla_gather(
@@ -42213,8 +41971,6 @@ class Ops(BaseOps):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaGather
         """
 
     def xla_host_compute(
@@ -42251,8 +42007,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tinputs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaHostCompute
         """
 
     def xla_if(
@@ -42280,8 +42034,6 @@ class Ops(BaseOps):
         Dtypes:
             Tcond: any.
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaIf
         """
 
     def xla_key_value_sort(
@@ -42305,8 +42057,6 @@ class Ops(BaseOps):
             K: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
                 uint16, uint32, uint64.
             V: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaKeyValueSort
         """
 
     def xla_launch(
@@ -42334,8 +42084,6 @@ class Ops(BaseOps):
         Dtypes:
             Tconstants: any, for each tensor.
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaLaunch
         """
 
     def xla_launch_v2(
@@ -42362,8 +42110,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaLaunchV2
         """
 
     def xla_optimization_barrier(
@@ -42379,8 +42125,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaOptimizationBarrier
         """
 
     def xla_pad(
@@ -42408,8 +42152,6 @@ class Ops(BaseOps):
         Dtypes:
             T: any.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaPad
         """
 
     def xla_recv(
@@ -42429,8 +42171,6 @@ class Ops(BaseOps):
 
         Outputs:
             tensor: A tensor of dtype `dtype`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecv
         """
 
     def xla_recv_from_host(
@@ -42450,8 +42190,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of dtype `Toutput`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvFromHost
         """
 
     def xla_recv_tpu_embedding_activations(
@@ -42471,8 +42209,6 @@ class Ops(BaseOps):
 
         Outputs:
             outputs: A list of `num_tables` tensors of float32, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingActivations
         """
 
     def xla_recv_tpu_embedding_activations_v2(
@@ -42498,8 +42234,6 @@ class Ops(BaseOps):
 
         Outputs:
             outputs: A list of `num_tables` tensors of float32, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingActivationsV2
         """
 
     def xla_recv_tpu_embedding_deduplication_data(
@@ -42512,8 +42246,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of variant.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingDeduplicationData
         """
 
     def xla_recv_tpu_embedding_deduplication_data_v2(
@@ -42535,8 +42267,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of variant.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingDeduplicationDataV2
         """
 
     def xla_reduce(
@@ -42563,8 +42293,6 @@ class Ops(BaseOps):
             T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReduce
         """
 
     def xla_reduce_precision(
@@ -42587,8 +42315,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReducePrecision
         """
 
     def xla_reduce_scatter(
@@ -42613,8 +42339,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: bfloat16, float16, float32, int32, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReduceScatter
         """
 
     def xla_reduce_window(
@@ -42650,8 +42374,6 @@ class Ops(BaseOps):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReduceWindow
         """
 
     def xla_remove_dynamic_dimension_size(
@@ -42672,8 +42394,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRemoveDynamicDimensionSize
         """
 
     def xla_replica_id(self, *, name: str | None = None) -> XlaReplicaId:
@@ -42681,8 +42401,6 @@ class Ops(BaseOps):
 
         Outputs:
             id: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReplicaId
         """
 
     def xla_rng_bit_generator(
@@ -42708,8 +42426,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tshape: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRngBitGenerator
         """
 
     def xla_scatter(
@@ -42741,8 +42457,6 @@ class Ops(BaseOps):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaScatter
         """
 
     def xla_select_and_scatter(
@@ -42778,8 +42492,6 @@ class Ops(BaseOps):
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSelectAndScatter
         """
 
     def xla_self_adjoint_eig(
@@ -42807,8 +42519,6 @@ class Ops(BaseOps):
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSelfAdjointEig
         """
 
     def xla_send(
@@ -42826,8 +42536,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSend
         """
 
     def xla_send_to_host(
@@ -42845,8 +42553,6 @@ class Ops(BaseOps):
 
         Dtypes:
             Tinput: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSendToHost
         """
 
     def xla_send_tpu_embedding_gradients(
@@ -42865,8 +42571,6 @@ class Ops(BaseOps):
             learning_rates: A list of `NumLearningRateTags` tensors of float32.
             deduplication_data: A tensor of variant.
             config: A string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSendTPUEmbeddingGradients
         """
 
     def xla_send_tpu_embedding_gradients_v2(
@@ -42891,8 +42595,6 @@ class Ops(BaseOps):
             embedding_partitions: A string.
             hbm_buffers_config: A string.
             tpu_topology: A string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSendTPUEmbeddingGradientsV2
         """
 
     def xla_set_bound(
@@ -42910,8 +42612,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSetBound
         """
 
     def xla_set_dynamic_dimension_size(
@@ -42934,8 +42634,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSetDynamicDimensionSize
         """
 
     def xla_sharding(
@@ -42958,8 +42656,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSharding
         """
 
     def xla_sort(
@@ -42975,8 +42671,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSort
         """
 
     def xla_sparse_activations_unstack(
@@ -43006,8 +42700,6 @@ class Ops(BaseOps):
 
         Dtypes:
             input_dtype: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseActivationsUnstack
         """
 
     def xla_sparse_core_adagrad(
@@ -44420,8 +44112,6 @@ class Ops(BaseOps):
 
         Dtypes:
             input_dtype: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseGradientsStack
         """
 
     def xla_split_nd(
@@ -44472,8 +44162,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSpmdFullToShardShape
         """
 
     def xla_spmd_shard_to_full_shape(
@@ -44500,8 +44188,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSpmdShardToFullShape
         """
 
     def xla_svd(
@@ -44530,8 +44216,6 @@ class Ops(BaseOps):
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSvd
         """
 
     def xla_variadic_reduce(
@@ -44558,8 +44242,6 @@ class Ops(BaseOps):
             T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaVariadicReduce
         """
 
     def xla_variadic_reduce_v2(
@@ -44584,8 +44266,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaVariadicReduceV2
         """
 
     def xla_variadic_sort(
@@ -44610,8 +44290,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaVariadicSort
         """
 
     def xla_while(
@@ -44634,8 +44312,6 @@ class Ops(BaseOps):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaWhile
         """
 
     def xlog1py(

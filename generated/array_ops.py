@@ -1994,8 +1994,6 @@ class HostConst(OperandOp[D]):
 
         Outputs:
             output: A tensor of dtype `dtype`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/HostConst
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -473,8 +473,6 @@ class DumpTensor(NoOutputOp):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DumpTensor
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -51,8 +51,6 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
 
         Outputs:
             output: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureAndInitializeGlobalTPU
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -94,8 +92,6 @@ class CopyToMesh(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CopyToMesh
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -136,8 +132,6 @@ class CopyToMeshGrad(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CopyToMeshGrad
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -181,8 +175,6 @@ class DTensorAllGather(OperandOp[D]):
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int8, int32, int64, uint8,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllGather
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -229,8 +221,6 @@ class DTensorAllReduce(OperandOp[D]):
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int8, int32, int64, uint8,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllReduce
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -276,8 +266,6 @@ class DTensorAllScatter(OperandOp[D]):
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int8, int32, int64, string,
                 uint8, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllScatter
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -321,8 +309,6 @@ class DTensorAllToAll(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, bool, float16, float32, float64, int32, int64, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorAllToAll
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -370,8 +356,6 @@ class DTensorReduceScatter(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, bool, float16, float32, int32, int64, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorReduceScatter
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -419,8 +403,6 @@ class DTensorRestoreV2(ListOp[Any]):
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorRestoreV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -454,8 +436,6 @@ class DTensorSetGlobalTPUArray(NoOutputOp):
 
         Args:
             topology: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DTensorSetGlobalTPUArray
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -492,8 +472,6 @@ class Relayout(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relayout
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -535,8 +513,6 @@ class RelayoutLike(OperandOp[D]):
         Dtypes:
             T: any.
             U: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RelayoutLike
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -564,8 +540,6 @@ class ShutdownTPUSystem(OperandOp[Bool]):
 
         Outputs:
             success: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShutdownTPUSystem
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -630,8 +630,6 @@ class MlirPassthroughOp(ListOp[Any]):
 
         Dtypes:
             Tinputs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/MlirPassthroughOp
         """
         if name is not None:
             scope = scope.with_name(name)

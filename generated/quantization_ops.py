@@ -65,8 +65,6 @@ class CalibrationStatisticsSaver(NoOutputOp):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CalibrationStatisticsSaver
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -115,8 +113,6 @@ class CustomAggregator(
             min: A tensor of float32.
             max: A tensor of float32.
             histogram: A tensor of int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CustomAggregator
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -182,8 +178,6 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         Dtypes:
             T: any.
             Tidx: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConcatV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -242,8 +236,6 @@ class StochasticCastToInt(OperandOp[D]):
 
         Dtypes:
             Tin: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/StochasticCastToInt
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -68,8 +68,6 @@ class RiscAbs(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscAbs
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -109,8 +107,6 @@ class RiscAdd(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscAdd
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -153,8 +149,6 @@ class RiscBinaryArithmetic(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBinaryArithmetic
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -198,8 +192,6 @@ class RiscBinaryComparison(OperandOp[Bool]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBinaryComparison
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -241,8 +233,6 @@ class RiscBitcast(OperandOp[D]):
 
         Dtypes:
             SrcT: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBitcast
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -284,8 +274,6 @@ class RiscBroadcast(OperandOp[D]):
         Dtypes:
             T: any.
             Tidx: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscBroadcast
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -326,8 +314,6 @@ class RiscCast(OperandOp[D]):
 
         Dtypes:
             SrcT: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCast
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -363,8 +349,6 @@ class RiscCeil(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCeil
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -399,8 +383,6 @@ class RiscCholesky(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCholesky
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -441,8 +423,6 @@ class RiscConcat(OperandOp[D]):
         Dtypes:
             T: any.
             Tidx: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscConcat
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -491,8 +471,6 @@ class RiscCondition(OperandOp[D]):
 
         Dtypes:
             SrcT: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCondition
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -543,8 +521,6 @@ class RiscConv(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscConv
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -583,8 +559,6 @@ class RiscCos(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscCos
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -624,8 +598,6 @@ class RiscDiv(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscDiv
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -670,8 +642,6 @@ class RiscDot(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscDot
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -709,8 +679,6 @@ class RiscExp(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscExp
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -745,8 +713,6 @@ class RiscFft(OperandOp[D]):
 
         Dtypes:
             Tcomplex: complex64, complex128. Literals are complex64 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscFft
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -781,8 +747,6 @@ class RiscFloor(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscFloor
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -828,8 +792,6 @@ class RiscGather(OperandOp[D]):
             Tparams: any.
             Tindices: int32, int64.
             Taxis: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscGather
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -872,8 +834,6 @@ class RiscImag(OperandOp[D]):
 
         Dtypes:
             T: complex64, complex128. Literals are complex64 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscImag
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -909,8 +869,6 @@ class RiscIsFinite(OperandOp[Bool]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscIsFinite
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -945,8 +903,6 @@ class RiscLog(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLog
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -983,8 +939,6 @@ class RiscLogicalAnd(OperandOp[Bool]):
 
         Outputs:
             z: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLogicalAnd
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1017,8 +971,6 @@ class RiscLogicalNot(OperandOp[Bool]):
 
         Outputs:
             z: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLogicalNot
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1055,8 +1007,6 @@ class RiscLogicalOr(OperandOp[Bool]):
 
         Outputs:
             z: A tensor of bool.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscLogicalOr
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1097,8 +1047,6 @@ class RiscMax(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscMax
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1139,8 +1087,6 @@ class RiscMin(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscMin
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1181,8 +1127,6 @@ class RiscMul(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscMul
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1218,8 +1162,6 @@ class RiscNeg(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscNeg
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1262,8 +1204,6 @@ class RiscPad(OperandOp[D]):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Tpaddings: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscPad
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1311,8 +1251,6 @@ class RiscPool(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscPool
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1356,8 +1294,6 @@ class RiscPow(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscPow
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1398,8 +1334,6 @@ class RiscRandomUniform(OperandOp[Float32]):
 
         Dtypes:
             T: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscRandomUniform
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1440,8 +1374,6 @@ class RiscReal(OperandOp[D]):
 
         Dtypes:
             T: complex64, complex128. Literals are complex64 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReal
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1485,8 +1417,6 @@ class RiscReduce(OperandOp[D]):
         Dtypes:
             Index: int32, int64. Literals are int32 if they fit.
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReduce
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1528,8 +1458,6 @@ class RiscRem(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscRem
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1571,8 +1499,6 @@ class RiscReshape(OperandOp[D]):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Tshape: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReshape
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1614,8 +1540,6 @@ class RiscReverse(OperandOp[D]):
         Dtypes:
             Tidx: int32, int64. Literals are int32 if they fit.
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscReverse
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1659,8 +1583,6 @@ class RiscScatter(OperandOp[D]):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscScatter
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1702,8 +1624,6 @@ class RiscShape(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscShape
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1739,8 +1659,6 @@ class RiscSign(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSign
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1783,8 +1701,6 @@ class RiscSlice(OperandOp[D]):
         Dtypes:
             T: bfloat16, float16, float32, float64.
             Index: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSlice
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1829,8 +1745,6 @@ class RiscSort(OperandOp[D]):
         Dtypes:
             Index: int32, int64. Literals are int32 if they fit.
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSort
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1872,8 +1786,6 @@ class RiscSqueeze(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSqueeze
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1914,8 +1826,6 @@ class RiscSub(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscSub
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1957,8 +1867,6 @@ class RiscTranspose(OperandOp[D]):
         Dtypes:
             T: any.
             Tperm: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscTranspose
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2003,8 +1911,6 @@ class RiscTriangularSolve(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscTriangularSolve
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2050,8 +1956,6 @@ class RiscUnary(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscUnary
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2097,8 +2001,6 @@ class RiscWhile(ListOp[Any]):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RiscWhile
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -47,8 +47,6 @@ class DeleteRpcFutureResource(NoOutputOp):
         Args:
             handle: A tensor of resource.
             deleter: A tensor of variant.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteRpcFutureResource
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -88,8 +86,6 @@ class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcCall
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -129,8 +125,6 @@ class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
         Outputs:
             error_code: A tensor of int64.
             error: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcCheckStatus
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -176,8 +170,6 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
         Outputs:
             client: A tensor of resource.
             method_specs: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcClient
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -221,8 +213,6 @@ class RpcGetValue(ListOp[Any]):
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcGetValue
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -255,8 +245,6 @@ class RpcServer(OperandOp[Resource]):
 
         Outputs:
             server: A tensor of resource.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcServer
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -301,8 +289,6 @@ class RpcServerRegister(NoOutputOp):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcServerRegister
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -331,8 +317,6 @@ class RpcServerStart(NoOutputOp):
 
         Args:
             server: A tensor of resource.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RpcServerStart
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -164,8 +164,6 @@ class CollateTPUEmbeddingMemory(OperandOp[String]):
 
         Outputs:
             merged_memory_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollateTPUEmbeddingMemory
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -243,8 +241,6 @@ class ComputeDedupDataSize(OperandOp[Int32]):
 
         Outputs:
             num_elements: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataSize
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -285,8 +281,6 @@ class ComputeDedupDataSizeV2(OperandOp[Int32]):
 
         Outputs:
             num_elements: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataSizeV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -321,8 +315,6 @@ class ComputeDedupDataTupleMask(OperandOp[Int32]):
 
         Outputs:
             output_shape: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataTupleMask
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -365,8 +357,6 @@ class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
 
         Outputs:
             output_shape: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComputeDedupDataTupleMaskV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -490,8 +480,6 @@ class ConfigureTPUEmbeddingHost(OperandOp[String]):
 
         Outputs:
             network_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureTPUEmbeddingHost
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -527,8 +515,6 @@ class ConfigureTPUEmbeddingMemory(OperandOp[String]):
 
         Outputs:
             memory_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureTPUEmbeddingMemory
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -562,8 +548,6 @@ class ConnectTPUEmbeddingHosts(NoOutputOp):
 
         Args:
             network_configs: A list of `N` tensors of string, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConnectTPUEmbeddingHosts
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -801,8 +785,6 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
             mode_override: A tensor of string.
             device_ordinal: An int. Default: -1.
             combiners: A list of strings. Default: ().
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingBatch
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1038,8 +1020,6 @@ class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
 
         Outputs:
             common_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExecuteTPUEmbeddingPartitioner
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1075,8 +1055,6 @@ class FinalizeTPUEmbedding(NoOutputOp):
         Args:
             common_config: A tensor of string.
             memory_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/FinalizeTPUEmbedding
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1109,8 +1087,6 @@ class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
         Outputs:
             embedding_partitions: A tensor of string.
             hbm_buffers_config: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/FinalizeTPUEmbeddingV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1143,8 +1119,6 @@ class GetTpuTaskId(OperandOp[Int32]):
 
         Outputs:
             tpu_task_id: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/GetTpuTaskId
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1401,8 +1375,6 @@ class KthOrderStatistic(OperandOp[Float32]):
 
         Outputs:
             output: A tensor of float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/KthOrderStatistic
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1455,8 +1427,6 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
             config: A string.
             num_shards: An int.
             shard_id: An int.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadAllTPUEmbeddingParameters
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2146,8 +2116,6 @@ class MakeUnique(OperandOp[Float32]):
 
         Outputs:
             output: A tensor of float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/MakeUnique
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2192,8 +2160,6 @@ class MergeDedupData(OperandOp[Variant]):
         Dtypes:
             integer_type: int32, int64, uint32, uint64.
             float_type: bfloat16, float16, float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/MergeDedupData
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2652,8 +2618,6 @@ class RetrieveAllTPUEmbeddingParameters(
             auxiliary5: A list of `NumTables` tensors of float32, at least 1.
             auxiliary6: A list of `NumTables` tensors of float32, at least 1.
             auxiliary7: A list of `NumTables` tensors of float32, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/RetrieveAllTPUEmbeddingParameters
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -3585,8 +3549,6 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
             float_tensor: A tensor of dtype `float_type`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/SplitDedupData
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -3671,8 +3633,6 @@ class TPUCompile(
 
         Dtypes:
             Tguaranteed_constants: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUCompile
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -3718,8 +3678,6 @@ class TPUCompileSucceededAssert(NoOutputOp):
 
         Args:
             compilation_status: A tensor of string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUCompileSucceededAssert
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -3841,8 +3799,6 @@ class TPUExecute(ListOp[Any]):
 
         Dtypes:
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUExecute
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -3889,8 +3845,6 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
 
         Dtypes:
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUExecuteAndUpdateVariables
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4337,8 +4291,6 @@ class TPUReshardVariables(NoOutputOp):
             vars: A list of `N` tensors of resource.
             new_format_key: A tensor of string.
             format_state_var: A tensor of resource.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReshardVariables
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4362,8 +4314,6 @@ class TPURoundRobin(OperandOp[Int32]):
 
         Outputs:
             device_ordinal: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPURoundRobin
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4395,8 +4345,6 @@ class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
         Outputs:
             topk: A tensor of float32.
             topk_indices: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopKUnique
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4435,8 +4383,6 @@ class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
         Outputs:
             topk: A tensor of float32.
             topk_indices: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopKWithUnique
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4475,8 +4421,6 @@ class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
         Args:
             tpu_task_id_to_shard_id: A list of `task_count` tensors of int32, at least
                 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/UpdateTaskIdAndGlobalCoreArray
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4589,8 +4533,6 @@ class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
 
         Outputs:
             outputs: A list of `num_tables` tensors of float32, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingActivations
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4638,8 +4580,6 @@ class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
 
         Outputs:
             outputs: A list of `num_tables` tensors of float32, at least 1.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingActivationsV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4678,8 +4618,6 @@ class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
 
         Outputs:
             output: A tensor of variant.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingDeduplicationData
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4722,8 +4660,6 @@ class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
 
         Outputs:
             output: A tensor of variant.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvTPUEmbeddingDeduplicationDataV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4766,8 +4702,6 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
             learning_rates: A list of `NumLearningRateTags` tensors of float32.
             deduplication_data: A tensor of variant.
             config: A string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSendTPUEmbeddingGradients
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4811,8 +4745,6 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
             embedding_partitions: A string.
             hbm_buffers_config: A string.
             tpu_topology: A string.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSendTPUEmbeddingGradientsV2
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -1068,8 +1068,6 @@ class NegTrain(NoOutputOp):
             lr: A tensor of float32.
             vocab_count: A list of ints.
             num_negative_samples: An int.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/NegTrain
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -3134,8 +3132,6 @@ class Skipgram(
             total_words_processed: A tensor of int64.
             examples: A tensor of int32.
             labels: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/Skipgram
         """
         if name is not None:
             scope = scope.with_name(name)

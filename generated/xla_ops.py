@@ -917,8 +917,6 @@ class XlaAllReduce(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, int32, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaAllReduce
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -966,8 +964,6 @@ class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaBroadcastHelper
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1031,8 +1027,6 @@ class XlaCallModule(ListOp[Any]):
 
         Dtypes:
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaCallModule
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1077,8 +1071,6 @@ class XlaClusterOutput(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaClusterOutput
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1135,8 +1127,6 @@ class XlaConv(OperandOp[D]):
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaConv
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1210,8 +1200,6 @@ class XlaConvV2(OperandOp[D]):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaConvV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1267,8 +1255,6 @@ class XlaCustomCall(OperandOp[D]):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaCustomCall
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1319,8 +1305,6 @@ class XlaCustomCallV2(ListOp[Any]):
 
         Dtypes:
             operand_dtypes: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaCustomCallV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1368,8 +1352,6 @@ class XlaDequantize(OperandOp[BFloat16]):
 
         Outputs:
             output: A tensor of bfloat16.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDequantize
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1419,8 +1401,6 @@ class XlaDot(OperandOp[D]):
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDot
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1476,8 +1456,6 @@ class XlaDotV2(OperandOp[D]):
             RhsT: bfloat16, complex64, complex128, float16, float32, float64, int8,
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDotV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1524,8 +1502,6 @@ class XlaDynamicSlice(OperandOp[D]):
         Dtypes:
             T: any.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDynamicSlice
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1570,8 +1546,6 @@ class XlaDynamicUpdateSlice(OperandOp[D]):
         Dtypes:
             T: any.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaDynamicUpdateSlice
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1615,8 +1589,6 @@ class XlaEinsum(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, complex64, float32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaEinsum
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1667,8 +1639,6 @@ class XlaGather(OperandOp[D]):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaGather
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1727,8 +1697,6 @@ class XlaHostCompute(ListOp[Any]):
 
         Dtypes:
             Tinputs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaHostCompute
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1783,8 +1751,6 @@ class XlaIf(ListOp[Any]):
         Dtypes:
             Tcond: any.
             Tin: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaIf
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1830,8 +1796,6 @@ class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
             K: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
                 uint16, uint32, uint64.
             V: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaKeyValueSort
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1883,8 +1847,6 @@ class XlaLaunch(ListOp[Any]):
         Dtypes:
             Tconstants: any, for each tensor.
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaLaunch
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1933,8 +1895,6 @@ class XlaLaunchV2(ListOp[Any]):
 
         Dtypes:
             Targs: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaLaunchV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1975,8 +1935,6 @@ class XlaOptimizationBarrier(ListOp[Any]):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaOptimizationBarrier
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2023,8 +1981,6 @@ class XlaPad(OperandOp[D]):
         Dtypes:
             T: any.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaPad
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2067,8 +2023,6 @@ class XlaRecv(OperandOp[D]):
 
         Outputs:
             tensor: A tensor of dtype `dtype`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecv
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2109,8 +2063,6 @@ class XlaRecvFromHost(OperandOp[D]):
 
         Outputs:
             output: A tensor of dtype `Toutput`.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRecvFromHost
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2158,8 +2110,6 @@ class XlaReduce(OperandOp[D]):
             T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReduce
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2204,8 +2154,6 @@ class XlaReducePrecision(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, float64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReducePrecision
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2251,8 +2199,6 @@ class XlaReduceScatter(OperandOp[D]):
 
         Dtypes:
             T: bfloat16, float16, float32, int32, uint32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReduceScatter
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2310,8 +2256,6 @@ class XlaReduceWindow(OperandOp[D]):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReduceWindow
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2358,8 +2302,6 @@ class XlaRemoveDynamicDimensionSize(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRemoveDynamicDimensionSize
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2389,8 +2331,6 @@ class XlaReplicaId(OperandOp[Int32]):
 
         Outputs:
             id: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaReplicaId
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2433,8 +2373,6 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
 
         Dtypes:
             Tshape: int32, int64. Literals are int32 if they fit.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaRngBitGenerator
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2493,8 +2431,6 @@ class XlaScatter(OperandOp[D]):
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaScatter
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2554,8 +2490,6 @@ class XlaSelectAndScatter(OperandOp[D]):
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
             Tindices: int32, int64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSelectAndScatter
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2608,8 +2542,6 @@ class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSelfAdjointEig
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2654,8 +2586,6 @@ class XlaSend(NoOutputOp):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSend
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2688,8 +2618,6 @@ class XlaSendToHost(NoOutputOp):
 
         Dtypes:
             Tinput: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSendToHost
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2722,8 +2650,6 @@ class XlaSetBound(OperandOp[Int32]):
 
         Outputs:
             output: A tensor of int32.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSetBound
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2766,8 +2692,6 @@ class XlaSetDynamicDimensionSize(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSetDynamicDimensionSize
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2813,8 +2737,6 @@ class XlaSharding(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSharding
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2851,8 +2773,6 @@ class XlaSort(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSort
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2900,8 +2820,6 @@ class XlaSparseActivationsUnstack(ListOp[D]):
 
         Dtypes:
             input_dtype: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseActivationsUnstack
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5696,8 +5614,6 @@ class XlaSparseGradientsStack(OperandOp[D]):
 
         Dtypes:
             input_dtype: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseGradientsStack
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5743,8 +5659,6 @@ class XlaSpmdFullToShardShape(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSpmdFullToShardShape
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5793,8 +5707,6 @@ class XlaSpmdShardToFullShape(OperandOp[D]):
 
         Dtypes:
             T: any.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSpmdShardToFullShape
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5845,8 +5757,6 @@ class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
             T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
                 int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
                 uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSvd
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5904,8 +5814,6 @@ class XlaVariadicReduce(ListOp[D]):
             T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
                 int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
                 uint16, uint32, uint64.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaVariadicReduce
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5951,8 +5859,6 @@ class XlaVariadicReduceV2(ListOp[Any]):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaVariadicReduceV2
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5998,8 +5904,6 @@ class XlaVariadicSort(ListOp[Any]):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaVariadicSort
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -6043,8 +5947,6 @@ class XlaWhile(ListOp[Any]):
 
         Dtypes:
             T: any, for each tensor.
-
-        https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaWhile
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -60,7 +60,8 @@ def model_of_package(folder: Path) -> PackageModel:
 
 
 def _encode_op_defs(catalog: Catalog) -> bytes:
-    op_list = OpList(op=[without_prose(source.op_def) for source in catalog.ops])
+    names = {source.op_def.name for source in catalog.ops}
+    op_list = OpList(op=[without_prose(each.op_def, names) for each in catalog.ops])
     return op_list.SerializeToString(deterministic=True)
 
 

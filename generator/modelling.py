@@ -13,7 +13,7 @@ from opsmith.generator.model import Alias, Arg, Attr, OpModel, PackageModel
 from opsmith.generator.sources import BUNDLED_REGISTRY, Catalog, SourceOp
 from opsmith.protos.data_types import DATA_TYPES, REF_OFFSET
 from opsmith.protos.messages import ApiDef, OpDef
-from opsmith.protos.op_defs import successor_of
+from opsmith.protos.op_defs import parameter_attrs, successor_of
 
 _RAW_OPS_URL = "https://www.tensorflow.org/api_docs/python/tf/raw_ops/"
 _DERIVABLE_ATTRS = ("output_types", "output_shapes")
@@ -78,7 +78,6 @@ def _model_op(
     }
     parameters = [attr for attr in attrs.values() if attr.python_name]
     without_default = [attr for attr in parameters if attr.default is None]
-    has_page = source.library is None and source.group is not None
     return OpModel(
         name=op_def.name,
         class_name=class_name,
@@ -97,7 +96,7 @@ def _model_op(
         deprecation=_deprecation(op_def, api_def, known),
         summary=api_def.summary or op_def.summary,
         description=api_def.description or op_def.description,
-        url=_RAW_OPS_URL + op_def.name if has_page else None,
+        url=_RAW_OPS_URL + op_def.name if source.in_raw_ops else None,
     )
 
 
@@ -107,13 +106,9 @@ def _by_name(entries: Iterable[_Entry]) -> dict[str, _Entry]:
 
 def _parameter_names(op_def: OpDef, api_def: ApiDef, class_name: str) -> dict[str, str]:
     """For each input, and each attr that the inputs do not determine."""
-    determined = {
-        name
-        for arg in op_def.input_arg
-        for name in (arg.type_attr, arg.type_list_attr, arg.number_attr)
-    }
+    given = parameter_attrs(op_def)
     names = [arg.name for arg in op_def.input_arg]
-    names += [attr.name for attr in op_def.attr if attr.name not in determined]
+    names += [attr.name for attr in op_def.attr if attr.name in given]
     renamed = {entry.name: entry.rename_to for entry in api_def.in_arg}
     renamed |= {entry.name: entry.rename_to for entry in api_def.attr}
     python_names = naming.unique_names(

@@ -7,7 +7,7 @@ import keyword
 import re
 from collections.abc import Iterable, Sequence
 
-RESERVED_CLASSES = frozenset({"Ops"})
+RESERVED_CLASSES = frozenset({"Ops", "OP_NAME"})
 RESERVED_PARAMETERS = frozenset({"scope", "self", "name"})
 RESERVED_OUTPUTS = frozenset({"op", "create", "OP_NAME"})
 RESERVED_OPERAND_OUTPUTS = RESERVED_OUTPUTS | {"dtype", "shape", "name", "numpy"}

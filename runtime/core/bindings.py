@@ -57,7 +57,7 @@ from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry
 from opsmith.core.scope import Scope
 from opsmith.core.shapes import ShapeLike
-from opsmith.errors import FileError, OpsmithAttributeError
+from opsmith.errors import OpsmithAttributeError, OpsmithError
 from opsmith.protos import messages
 
 __all__ = [
@@ -125,6 +125,10 @@ Outputs = TypeVarTuple("Outputs")
 OpsClass = TypeVar("OpsClass", bound="type[BaseOps]")
 
 
+class OpsmithImportError(OpsmithError, ImportError):
+    """A generated package, or an op in it, that cannot be imported."""
+
+
 class Op:
     """The base of every generated class. `create` builds the op and wraps it."""
 
@@ -159,7 +163,8 @@ class OperandOp(Operand[D], Op):
 class TupleOp(Op, tuple[*Outputs]):
     """An op that is the tuple of its outputs."""
 
-    # An output may take the name of either method.
+    # An output may take the name of either method. mypy allows that only if the
+    # class's direct base says so, which is why the subclasses repeat it.
     count: Any
     index: Any
 
@@ -182,9 +187,15 @@ class TupleOp(Op, tuple[*Outputs]):
 class ListOp(TupleOp[*tuple[Output[D], ...]]):
     """An op whose one output is a list."""
 
+    count: Any
+    index: Any
+
 
 class NestedTupleOp(TupleOp[*Outputs]):
     """An op with several outputs, of which those that are lists are tuples in turn."""
+
+    count: Any
+    index: Any
 
     @staticmethod
     def _items(op: Operation) -> tuple[Any, ...]:
@@ -214,7 +225,7 @@ def registry_beside(module_file: str) -> Registry:
 
 def require_format(version: int, package: str) -> None:
     if version not in FORMATS:
-        raise FileError(
+        raise OpsmithImportError(
             f"the package {package} was generated in format {version}, which this "
             "opsmith cannot serve; regenerate it with `opsmith generate`, or install "
             "the opsmith that made it"
@@ -230,7 +241,8 @@ class BaseOps(ScopeWithConstant):
     if not TYPE_CHECKING:  # A checker would take every misspelling for an attribute.
 
         def __getattr__(self, name):
-            _refuse(f"{type(self).__name__} has no method", name, dir(type(self)))
+            hint = _hint(name, dir(type(self)))
+            raise OpsmithAttributeError(f"{type(self).__name__} has no {name!r}{hint}")
 
 
 class OpIndex:
@@ -261,13 +273,25 @@ class OpIndex:
         return sorted({"Ops", *self._methods.values(), *self._class_aliases})
 
     def load(self, name: str) -> Any:
+        """The package's `__getattr__`."""
+        if name == "__all__":
+            return self.public_names()
         class_name = self._class_aliases.get(name, name)
         if class_name not in self._modules:
-            _refuse(f"{self._package} has no op", name, self.public_names())
+            self._refuse(name, sys._getframe(1).f_code.co_name == "_handle_fromlist")
         module = importlib.import_module(f".{self._modules[class_name]}", self._package)
         op_class = getattr(module, class_name)
         setattr(sys.modules[self._package], name, op_class)
         return op_class
+
+    def _refuse(self, name: str, is_import: bool) -> NoReturn:
+        # `from ... import` swallows an AttributeError, and then tries a submodule.
+        if name.startswith("_") or name in self._modules.values():
+            raise OpsmithAttributeError(f"{self._package} has no {name!r}")
+        error = OpsmithImportError if is_import else OpsmithAttributeError
+        raise error(
+            f"{self._package} has no op {name!r}{_hint(name, self.public_names())}"
+        )
 
     def add_methods(self, ops_class: OpsClass) -> OpsClass:
         self._ops_class = ops_class
@@ -294,17 +318,15 @@ class _LazyMethod:
         return self._index.load_method(self._name).__get__(ops, owner)
 
 
-def _refuse(complaint: str, name: str, known: Collection[str]) -> NoReturn:
-    near = [] if name.startswith("_") else _near_names(name, known)
-    hint = f"; did you mean {' or '.join(near)}?" if near else ""
-    raise OpsmithAttributeError(f"{complaint} {name!r}{hint}")
-
-
-def _near_names(name: str, known: Collection[str]) -> list[str]:
+def _hint(name: str, known: Collection[str]) -> str:
+    """Case and underscores are the usual slips, so they do not count."""
+    if name.startswith("_"):  # Python and its tools probe for many such names.
+        return ""
     import difflib
 
     def letters(text: str) -> str:
         return text.replace("_", "").lower()
 
     public = {letters(each): each for each in known if not each.startswith("_")}
-    return [public[each] for each in difflib.get_close_matches(letters(name), public)]
+    near = [public[each] for each in difflib.get_close_matches(letters(name), public)]
+    return f"; did you mean {' or '.join(near)}?" if near else ""

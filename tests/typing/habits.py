@@ -1,0 +1,151 @@
+"""Read by the type checkers, never run. They must flag just the lines marked `error`."""
+
+from typing import Any, assert_type
+
+import numpy as np
+
+from opsmith import (
+    Bool,
+    Complex64,
+    Constant,
+    DType,
+    Float32,
+    Float64,
+    Graph,
+    Int32,
+    Int64,
+    Operand,
+    Output,
+    Scope,
+    String,
+    UInt8,
+)
+from opsmith.ops import AddN, Cast, MatMul, Ops, Placeholder, Shape, TopKV2
+
+ops = Ops(Graph())
+x = ops.placeholder(Float32, shape=(None, 3))
+i = ops.placeholder(Int32)
+text = ops.placeholder(String)
+flag = ops.placeholder(Bool)
+
+
+def the_readme_program(scope: Scope) -> None:
+    assert_type(x, Placeholder[Float32])
+    assert_type(ops.with_sub_scope("linear").with_device("/cpu:0"), Ops)
+    w = Constant.create(scope, np.ones((3, 2), np.float32))
+    y = MatMul.create(scope, x, w)
+    assert_type(y, MatMul[Float32])
+    assert_type(y.product, Output[Float32])
+    assert_type(y.dtype, type[Float32])
+    assert_type(Ops(scope).mat_mul(x, w, name="y"), MatMul[Float32])
+
+
+def constants() -> None:
+    assert_type(ops.constant(np.zeros(3, np.uint8)).dtype, type[UInt8])
+    assert_type(ops.constant(np.zeros(3)).dtype, type[Float64])
+    assert_type(ops.constant(np.array([1, 2], dtype=np.int64)).dtype, type[Int64])
+    assert_type(ops.constant(1, Int64).dtype, type[Int64])
+    ops.add(x, ops.constant(np.zeros(3, np.int32)))  # error
+
+
+def literals_stand_for_operands() -> None:
+    assert_type(ops.add(x, 1).z, Output[Float32])
+    assert_type(ops.add([[1, 2.5]], x).z, Output[Float32])
+    assert_type(ops.add(np.ones(3), x).z, Output[Float32])
+    assert_type(ops.add(1, 2).z, Output[Any])
+    assert_type(ops.sum(x, [0, 1]).output, Output[Float32])
+    assert_type(ops.add_n([x, 1.0, x]), AddN[Float32])
+    assert_type(ops.string_join([text, "a", b"b"]).output, Output[String])
+    ops.add(x, None)  # error
+    ops.read_variable_op(1, Float32)  # error
+
+
+def calls_nest() -> None:
+    assert_type(ops.add(ops.cast(i, Float32), ops.relu(x)).z, Output[Float32])
+    assert_type(ops.reshape(x, ops.shape(x)).output, Output[Float32])
+    assert_type(ops.gather_v2(x, ops.arg_max(x, 0), 0).output, Output[Float32])
+    assert_type(ops.concat_v2([x, ops.abs(x), x + 1], 0).output, Output[Float32])
+    ops.add(ops.cast(x, Int32), ops.relu(x))  # error
+    ops.add(x, ops.shape(x))  # error
+    ops.add(ops.arg_max(x, 0), i)  # error
+    ops.concat_v2([x, ops.abs(i)], 0)  # error
+    ops.sin(ops.shape(x))  # error
+    ops.logical_not(ops.abs(x))  # error
+
+
+def lists_in_variables() -> None:
+    parts = [ops.abs(x), ops.neg(x), x]
+    assert_type(ops.add_n(parts).sum, Output[Float32])
+    assert_type(ops.pack([x * k for k in range(3)]).output, Output[Float32])
+    ops.add_n(x)  # error
+
+
+def type_attrs() -> None:
+    assert_type(ops.cast(x, Int64), Cast[Int64])
+    assert_type(ops.shape(x), Shape[Int32])
+    assert_type(ops.shape(x, out_type=Int32), Shape[Int32])
+    assert_type(ops.shape(x, out_type=Int64), Shape[Int64])
+    assert_type(ops.cast(i, x.dtype), Cast[Float32])
+    ops.shape(x, out_type=Float32)  # error
+    ops.cast(x, np.float32)  # error
+
+
+def a_dtype_known_only_at_run_time(dtype: type[DType], anything: Operand[Any]) -> None:
+    ops.identity(ops.placeholder(dtype))
+    assert_type(ops.cast(ops.sin(anything), Int32), Cast[Int32])
+
+
+def several_outputs() -> None:
+    values, indices = TopKV2.create(ops, x, 2)
+    assert_type(values, Output[Float32])
+    assert_type(indices, Output[Int32])
+    unique = ops.unique_with_counts(text, out_idx=Int64)
+    assert_type(unique.count, Output[Int64])
+    assert_type(unique[0], Output[String])
+    assert_type(ops.where(flag).index, Output[Int64])
+    ops.with_control_dependencies([unique, x, ops.no_op(), x.op])
+    a, b, c = ops.top_k_v2(x, 2)  # error
+    ops.abs(unique)  # error
+    ops.abs(ops.no_op())  # error
+
+
+def list_outputs() -> None:
+    pieces = ops.split(0, x, 3)
+    first, *rest = pieces
+    assert_type(first, Output[Float32])
+    assert_type(pieces[1], Output[Float32])
+    assert_type(ops.add_n(pieces).sum, Output[Float32])
+    assert_type(ops.add_n(rest).sum, Output[Float32])
+    ops.string_join(pieces)  # error
+
+
+def attrs_and_names() -> None:
+    ops.conv2d(x, x, [1, 1, 1, 1], "SAME")
+    ops.conv2d(x, x, [1, 1, 1, 1], "same")  # error
+    ops.conv2d(x, x, [1, 1, 1, 1])  # error
+    ops.split(0, x)  # error
+    ops.mat_mul(x, x, transpose=True)  # error
+    ops.mat_mul(x, x, True)  # error
+    ops.mat_mul(x, x, transpose_a="yes")  # error
+    print(ops.mat_mul(x, x).output)  # error
+    print(ops.top_k_v2(x, 1).index_)  # error
+    ops.matmul(x, x)  # error
+    MatMul.create(x, x)  # error
+
+
+def functions_are_callables() -> None:
+    dataset = ops.range_dataset(0, 5, 1)
+    ops.filter_dataset(dataset, [], lambda ops, n: ops.equal(n % 2, 0))
+    ops.filter_dataset(dataset, [], "is_even")  # error
+
+
+def operators(z: Operand[Complex64]) -> None:
+    assert_type(-x @ x + 1, Output[Float32])
+    assert_type(i / 2, Output[Float64])
+    assert_type(abs(z), Output[Float32])
+    assert_type((x < 1) & ~flag, Output[Bool])
+    assert_type(np.ones(3, np.float32) + x, Output[Float32])
+    assert_type(x[0, ..., None, i], Output[Float32])
+    print(x + i)  # error
+    print(text * 2)  # error
+    print(~x)  # error

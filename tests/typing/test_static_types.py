@@ -1,0 +1,94 @@
+"""What mypy --strict and pyright make of calls through `create` and through `Ops`."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from opsmith.generator.sources import read_sources
+from tests.support import checkers, typed_calls
+
+# Each checker runs once, so the tests that share its verdicts stay in one process.
+pytestmark = pytest.mark.xdist_group("static types")
+
+HABITS = Path(__file__).with_name("habits.py")
+DEPRECATED = {"deprecated", "reportDeprecated"}
+WRONG_TYPE = {"arg-type", "type-var", "list-item", "misc", "reportArgumentType"}
+
+
+@pytest.fixture(scope="module")
+def op_defs():
+    ops = [source.op_def for source in read_sources([]).ops]
+    return [op for op in ops if not op.name.startswith("_")]
+
+
+@pytest.fixture(scope="module")
+def lines(op_defs):
+    return typed_calls.program(op_defs)
+
+
+@pytest.fixture(scope="module", params=[checkers.mypy, checkers.pyright])
+def findings(request, lines, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("typing")
+    (folder / "calls.py").write_text("".join(f"{line.text}\n" for line in lines))
+    shutil.copy(HABITS, folder)
+    found = request.param(folder, "calls.py", "habits.py")
+    assert {finding.file for finding in found} == {"calls.py", "habits.py"}
+    return found
+
+
+def flagged(findings, file, rules=None):
+    return {
+        finding.line
+        for finding in findings
+        if finding.file == file and (rules is None or finding.rule in rules)
+    }
+
+
+def test_every_op_with_a_constrained_dtype_has_a_bad_call(op_defs, lines):
+    constrained = {
+        op.name for op in op_defs for attr in op.attr if attr.allowed_values.list.type
+    }
+    kinds = "outside the set", "type attr"
+    assert constrained == {line.op for line in lines if line.mistake in kinds}
+    counts = Counter(line.mistake for line in lines)
+    assert len(constrained) > 700 and len(counts) == 7 and min(counts.values()) > 20
+
+
+def test_good_calls_pass_and_give_each_output_its_dtype(findings, lines):
+    assert [
+        (lines[finding.line - 1].text, finding.message)
+        for finding in findings
+        if finding.file == "calls.py"
+        and finding.rule not in DEPRECATED
+        and not lines[finding.line - 1].mistake
+    ] == []
+
+
+def test_bad_calls_are_rejected(findings, lines):
+    rejected = flagged(findings, "calls.py", WRONG_TYPE)
+    assert [
+        (line.mistake, line.text)
+        for number, line in enumerate(lines, 1)
+        if line.mistake and number not in rejected
+    ] == []
+
+
+def test_just_the_removed_ops_are_deprecated(findings, lines):
+    deprecated = flagged(findings, "calls.py", DEPRECATED)
+    assert deprecated
+    assert [
+        line.text
+        for number, line in enumerate(lines, 1)
+        if not line.mistake and line.is_deprecated != (number in deprecated)
+    ] == []
+
+
+def test_everyday_code_is_flagged_just_where_it_is_wrong(findings):
+    said = {each.line: each.message for each in findings if each.file == "habits.py"}
+    assert [
+        (text, said.get(number))
+        for number, text in enumerate(HABITS.read_text().splitlines(), 1)
+        if text.endswith("# error") != (number in said)
+    ] == []
