@@ -259,7 +259,7 @@ class OperationBuilder:
     def _check_refs(self, inputs: list[Output[Any]], form: OpForm) -> None:
         for arg in self._schema.inputs:
             given = inputs[form.span_of(self._schema.inputs, arg.name)]
-            if arg.is_ref and not all(map(_is_ref, given)):
+            if arg.is_ref and not all(map(is_ref, given)):
                 raise OpsmithTypeError(
                     f"{self._label}: input {arg.name!r} must be a reference, such as "
                     "the output of VariableV2"
@@ -283,7 +283,7 @@ class OperationBuilder:
         return f"<OperationBuilder {self._name!r} {self._schema.name}>"
 
 
-def _is_ref(output: Output[Any]) -> bool:
+def is_ref(output: Output[Any]) -> bool:
     op = output.op
     return any(
         arg.is_ref and output in op.output_list(arg.name) for arg in op._schema.outputs

@@ -108,7 +108,7 @@ def settle_form(
     """Checks inputs against the OpDef, infers attrs from them and adds defaults."""
     node = NodeDef.FromString(b"".join(attr_entries))
     node.op = schema.name
-    for name, (value, source) in _infer_attrs(schema, inputs).items():
+    for name, (value, source) in infer_attrs(schema, inputs).items():
         spec = schema.attr(name)
         proto = attr_to_proto(value, spec.kind)
         if name in node.attr and node.attr[name] != proto:
@@ -141,7 +141,7 @@ def check_arity(schema: OpSchema, are_lists: Sequence[bool]) -> None:
             raise OpsmithTypeError(f"input {arg.name!r} takes {wanted}")
 
 
-def _infer_attrs(schema: OpSchema, inputs: Sequence[ArgDTypes]) -> dict[str, _Inferred]:
+def infer_attrs(schema: OpSchema, inputs: Sequence[ArgDTypes]) -> dict[str, _Inferred]:
     check_arity(schema, [isinstance(given, tuple) for given in inputs])
     inferred: dict[str, _Inferred] = {}
 

@@ -132,7 +132,7 @@ def _add_all(
                 raise OpsmithValueError(
                     "another op has this name" if node.name else "it has no name"
                 )
-            form = _form_of(graph, node, forms)
+            form = form_of(graph, node, forms)
             spare_outputs += 10 - len(form.output_dtypes)
             if spare_outputs < 0:
                 raise OpsmithValueError(
@@ -163,7 +163,7 @@ def _detached(function: FunctionDef) -> FunctionDef:
     return FunctionDef.FromString(function.SerializeToString())
 
 
-def _form_of(
+def form_of(
     graph: "Graph", node: NodeDef, forms: dict[tuple[object, ...], OpForm]
 ) -> OpForm:
     schema = graph._schema(node.op)

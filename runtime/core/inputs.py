@@ -56,7 +56,7 @@ def type_inputs(
                 if dtype is None and isinstance(value, ARRAY_TYPES):
                     dtype = dtypes.dtype_of_numpy(value.dtype)
                 if dtype is None:
-                    dtype = decided[slot] = _decide(
+                    dtype = decided[slot] = literal_dtype(
                         schema.attr(slot[0]), literals[slot]
                     )
                 value = _pending(value, dtype, arg.name)
@@ -85,7 +85,7 @@ def _given(slot: _Slot, attrs: Mapping[str, object]) -> type[DType] | None:
     return dtypes.as_dtype(given) if isinstance(given, DTypeMeta) else None
 
 
-def _decide(spec: AttrSpec, values: list[object]) -> type[DType]:
+def literal_dtype(spec: AttrSpec, values: list[object]) -> type[DType]:
     """The dtype of literals that no typed operand accompanies."""
     number = 0 if spec.default is None else spec.default.type
     default = dtypes.dtype_of_number(number) if number else None
