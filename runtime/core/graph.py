@@ -169,6 +169,17 @@ class Graph(Environment):
         op_name, index = importing.split_tensor_name(name)
         return importing.output_of(self.operation(op_name), index)
 
+    def to_dot(self, *, depth: int | None = None) -> str:
+        """A picture in Graphviz's language, with `depth` levels of scopes open.
+
+        By default, as many are open as stay readable.
+        """
+        return services.drawing().to_dot(self, depth)
+
+    def _repr_svg_(self) -> str | None:
+        """How a notebook shows the graph."""
+        return services.drawing().notebook_svg(self)
+
     def validate(self) -> None:
         """Raises if TensorFlow refuses any op or its inputs' shapes."""
         self._mirror().validate()
@@ -231,6 +242,10 @@ class Graph(Environment):
                 raise OpsmithValueError(
                     f"the graph has another function named {name!r}"
                 )
+
+    def _library(self) -> Iterable[FunctionDef]:
+        """All the functions that ops here can reach, callees first."""
+        return self._functions.values()
 
     def _mark_init(self, op: Operation) -> None:
         op.is_init = True

@@ -45,6 +45,12 @@ class Checkpoints(Protocol):
     def restore(self, session: Any, prefix: StrPath) -> None: ...
 
 
+class Drawing(Protocol):
+    def to_dot(self, graph: "Graph", depth: int | None) -> str: ...
+
+    def notebook_svg(self, graph: "Graph") -> str | None: ...
+
+
 def new_mirror(graph: "Graph") -> Mirror:
     return cast(
         Mirror, importlib.import_module("opsmith.engine.mirror").GraphMirror(graph)
@@ -62,3 +68,7 @@ def checkpoints() -> Checkpoints:
 def register_variables() -> None:
     """Teaches collections to store variables."""
     importlib.import_module("opsmith.variables.definitions")
+
+
+def drawing() -> Drawing:
+    return cast(Drawing, importlib.import_module("opsmith.viewing.drawing"))

@@ -1,0 +1,1 @@
+"""Summaries and pictures of models, for `opsmith inspect`, `opsmith draw` and `Graph`."""

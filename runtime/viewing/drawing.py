@@ -1,0 +1,180 @@
+"""Draws nodes with Graphviz."""
+
+import html
+import itertools
+import subprocess
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import graphviz  # type: ignore[import-untyped]
+
+from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.viewing.folding import Box, commonest_ops, fold
+from opsmith.viewing.nodes import Node, graph_nodes
+
+if TYPE_CHECKING:
+    from opsmith.core.graph import Graph
+
+MAX_LAID_OUT = 3000
+"""Boxes and edges together. Past this, `dot` can take many minutes."""
+
+_MAX_TEXT = 44
+_MAX_DETAILS = 4
+_HUB_EDGES = 10
+_FONT = "Helvetica,Arial,sans-serif"
+_QUIET = "#5b6470"
+_FILLS = {
+    "op": "#ffffff",
+    "input": "#d9f2df",
+    "output": "#fbdcdc",
+    "variable": "#fdecc8",
+    "constant": "#eeeeee",
+    "folded": "#dbe8fb",
+}
+
+
+class DotMissingError(OpsmithError):
+    """Graphviz's layout program is not installed."""
+
+
+class Picture:
+    def __init__(self, nodes: Sequence[Node], depth: int | None) -> None:
+        if depth is not None and type(depth) is not int:
+            raise OpsmithTypeError(f"depth is an int or None, not {depth!r:.60}")
+        if depth is not None and depth < 0:
+            raise OpsmithValueError(f"depth cannot be {depth}")
+        root = fold(nodes, depth)
+        self._ids = {box: f"n{number}" for number, box in enumerate(root.visible())}
+        self._clusters = itertools.count()
+        self._dot = graphviz.Digraph(
+            graph_attr={"fontname": _FONT, "ranksep": "0.25", "nodesep": "0.3"},
+            node_attr={
+                "fontname": _FONT,
+                "fontsize": "12",
+                "shape": "box",
+                "style": "rounded,filled",
+                "color": "#8892a0",
+                "height": "0.3",
+            },
+            edge_attr={
+                "fontname": _FONT,
+                "fontsize": "9",
+                "fontcolor": _QUIET,
+                "color": _QUIET,
+                "arrowsize": "0.7",
+            },
+        )
+        self._add_children(self._dot, root, 0)
+        self._size = len(self._ids) + self._add_edges()
+
+    @property
+    def box_count(self) -> int:
+        return len(self._ids)
+
+    def to_dot(self) -> str:
+        return str(self._dot.source)
+
+    def to_svg(self) -> str:
+        if self._size > MAX_LAID_OUT:
+            raise OpsmithValueError(
+                f"the picture has {self._size:,} boxes and edges, over the limit of "
+                f"{MAX_LAID_OUT:,}; lower --depth, or write a .dot file"
+            )
+        try:
+            return str(self._dot.pipe(format="svg", encoding="utf-8", quiet=True))
+        except graphviz.ExecutableNotFound:
+            raise DotMissingError(
+                "Graphviz's `dot` is not installed (`apt install graphviz`); a .dot "
+                "file needs no such program"
+            ) from None
+        except subprocess.CalledProcessError as error:
+            raise OpsmithError(f"Graphviz's `dot` failed: {error.stderr}") from None
+
+    def _add_children(self, dot: graphviz.Digraph, parent: Box, level: int) -> None:
+        for box in parent.children:
+            if not box.is_open:
+                dot.node(self._ids[box], **_look(box))
+                continue
+            cluster = graphviz.Digraph(f"cluster_{next(self._clusters)}")
+            cluster.attr(
+                label=f"<<b>{_text(box.label)}</b>>",
+                labeljust="l",
+                fontsize="12",
+                style="rounded,filled",
+                color="#b9c6d8",
+                fillcolor="#eaf0f8" if level % 2 else "#f6f9fd",
+                tooltip=" ",
+            )
+            self._add_children(cluster, box, level + 1)
+            dot.subgraph(cluster)
+
+    def _add_edges(self) -> int:
+        """Those between the same two boxes become one. Gives how many there are."""
+        boxes = {node: box for box in self._ids for node in box.nodes()}
+        bundles: dict[tuple[Box, Box, bool], Counter[str | None]] = {}
+        for node, head in boxes.items():
+            for source, dtype, is_control in node.edges:
+                if boxes[source] is not head:
+                    key = (boxes[source], head, is_control)
+                    bundles.setdefault(key, Counter())[dtype] += 1
+        degrees = Counter(box for tail, head, _ in bundles for box in (tail, head))
+        for (tail, head, is_control), dtypes in bundles.items():
+            look = {"style": "dashed"} if is_control else {}
+            if names := sorted(filter(None, dtypes)):
+                many = f" × {dtypes.total()}" if dtypes.total() > 1 else ""
+                look["label"] = f"< {_text(', '.join(names))}{many}>"
+            # Savers and gradients touch everything, and would hide the main flow.
+            if any(x.node is None and degrees[x] >= _HUB_EDGES for x in (tail, head)):
+                look |= {"color": "#b8c0cc", "fontcolor": "#8892a0", "weight": "1"}
+            else:
+                look["weight"] = "4"
+            self._dot.edge(self._ids[tail], self._ids[head], **look)
+        return len(bundles)
+
+
+def _look(box: Box) -> dict[str, str]:
+    if node := box.node:
+        details = node.details
+        if len(details) > _MAX_DETAILS:
+            details = [*details[: _MAX_DETAILS - 1], "…"]
+        lines = details if box.label == node.op else [node.op, *details]
+        look = {
+            "fillcolor": _FILLS[node.role],
+            "tooltip": _text(f"{node.name} {node.device}".strip(), 500),
+        }
+    else:
+        size = sum(each.size for each in box.nodes())
+        lines = [f"{size:,} ops", ", ".join(commonest_ops(box))]
+        look = {"fillcolor": _FILLS["folded"], "penwidth": "2", "tooltip": "folded"}
+    small = "".join(
+        f'<br/><font point-size="9" color="{_QUIET}">{_text(line)}</font>'
+        for line in lines
+        if line
+    )
+    return {"label": f"<{_text(box.label)}{small}>", **look}
+
+
+def _text(text: str, limit: int = _MAX_TEXT) -> str:
+    """Graphviz reads markup, entities and backslashes in labels and tooltips."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return html.escape(shown).replace("\\", "\\\\") or " "
+
+
+def _picture_of(graph: "Graph", depth: int | None) -> Picture:
+    op_defs = {op.type: op._schema.op_def for op in graph._ops}
+    return Picture(graph_nodes(graph.to_graph_def(), op_defs), depth)
+
+
+def to_dot(graph: "Graph", depth: int | None) -> str:
+    return _picture_of(graph, depth).to_dot()
+
+
+def notebook_svg(graph: "Graph") -> str | None:
+    """None leaves a notebook to show the graph's repr."""
+    try:
+        return _picture_of(graph, None).to_svg()
+    except DotMissingError:
+        return None

@@ -1,0 +1,150 @@
+"""Groups nodes by their scopes, and decides which groups a picture opens."""
+
+import heapq
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from opsmith.viewing.nodes import Node
+
+MAX_BOXES = 40
+"""What a picture with no depth given holds at most."""
+_MAX_CHILDREN = 30
+_MAX_LEVELS = 32  # Deeper parts stay in the op's name.
+_NUMBER = re.compile(r"_[0-9]+\Z")
+
+
+@dataclass(eq=False)
+class Box:
+    """One node, or else a group of boxes."""
+
+    label: str
+    node: Node | None = None
+    children: "list[Box]" = field(default_factory=list)
+    is_scope: bool = True
+    """False for a group that stands for like-named or neighbouring boxes."""
+    is_open: bool = False
+
+    def nodes(self) -> Iterator[Node]:
+        pending = [self]
+        while pending:
+            box = pending.pop()
+            pending += reversed(box.children)
+            if box.node:
+                yield box.node
+
+    def visible(self) -> "Iterator[Box]":
+        """The boxes that are drawn as boxes, not as clusters."""
+        if self.is_open:
+            for child in self.children:
+                yield from child.visible()
+        else:
+            yield self
+
+
+def fold(nodes: Sequence[Node], depth: int | None) -> Box:
+    """`depth` levels of scopes are open; given None, as many as stay readable."""
+    root = _by_scope(nodes)
+    root.children = list(map(_without_lone_scopes, root.children))
+    if depth is None:
+        _open_what_fits(root)
+    else:
+        _open_levels(root, depth)
+    return root
+
+
+def _by_scope(nodes: Sequence[Node]) -> Box:
+    root = Box("")
+    scopes: dict[tuple[Box, str], Box] = {}
+    places = []
+    for node in nodes:
+        *parts, last = node.name.split("/", _MAX_LEVELS)
+        box = root
+        for part in parts:
+            box = scopes.setdefault((box, part), Box(part))
+        places.append((parts, last))
+    listed = set()
+    for node, (parts, last) in zip(nodes, places, strict=True):
+        box = root
+        for part in [*parts, last]:  # The op `W` belongs with `W/read`.
+            if scope := scopes.get((box, part)):
+                if scope not in listed:
+                    listed.add(scope)
+                    box.children.append(scope)
+                box = scope
+        box.children.append(Box(last, node))
+    return root
+
+
+def _without_lone_scopes(box: Box) -> Box:
+    """A scope with one op in it is drawn as that op."""
+    box.children = list(map(_without_lone_scopes, box.children))
+    if len(box.children) == 1 and (only := box.children[0]).node:
+        return Box(f"{box.label}/{only.label}", only.node)
+    return box
+
+
+def _open_levels(box: Box, depth: int) -> None:
+    box.is_open = box.node is None
+    for child in box.children if depth else ():
+        _open_levels(child, depth - 1)
+
+
+def _open_what_fits(root: Box) -> None:
+    """Opens outer scopes before inner ones, and alike ones all or none."""
+    count, order = 1, itertools.count(1)
+    queue = [(0, 0, 0, [root])]
+    while queue:
+        level, _, _, boxes = heapq.heappop(queue)
+        room = MAX_BOXES - count + len(boxes)
+        contents = [box.children for box in boxes]
+        if sum(map(len, contents)) > room:
+            contents = list(map(_condensed, contents))
+        if sum(map(len, contents)) > room:
+            continue
+        for box, children in zip(boxes, contents, strict=True):
+            box.is_open, box.children = True, children
+            count += len(children) - 1
+            for alike in _by_stem(children).values():
+                if scopes := [x for x in alike if x.node is None and x.is_scope]:
+                    size = sum(1 for each in scopes for _ in each.nodes())
+                    heapq.heappush(queue, (level + 1, size, next(order), scopes))
+
+
+def _by_stem(boxes: Sequence[Box]) -> dict[str, list[Box]]:
+    series: dict[str, list[Box]] = {}
+    for box in boxes:
+        series.setdefault(_NUMBER.sub("", box.label), []).append(box)
+    return series
+
+
+def _condensed(boxes: list[Box]) -> list[Box]:
+    """Makes one box of `add`, `add_1`, ..., and then, if need be, of neighbours."""
+    series = _by_stem(boxes)
+    count, merged = len(boxes), {}
+    for stem, alike in sorted(series.items(), key=lambda item: -len(item[1])):
+        # Once it fits, only the longest series still merge, so that peers look alike.
+        if len(alike) > 1 and (count > _MAX_CHILDREN or len(alike) > _MAX_CHILDREN // 3):
+            group = Box(f"{stem} × {len(alike)}", children=alike, is_scope=False)
+            merged.update(dict.fromkeys(alike, group))
+            count -= len(alike) - 1
+    boxes = list(dict.fromkeys(merged.get(box, box) for box in boxes))
+    if len(boxes) <= _MAX_CHILDREN:
+        return boxes
+    step = math.ceil(len(boxes) / (_MAX_CHILDREN // 2))
+    runs = [boxes[start : start + step] for start in range(0, len(boxes), step)]
+    return [
+        Box(f"{run[0].label} … {run[-1].label}", children=run, is_scope=False)
+        if len(run) > 1
+        else run[0]
+        for run in runs
+    ]
+
+
+def commonest_ops(box: Box) -> list[str]:
+    """What a folded box mostly computes with."""
+    counts = Counter(node.op for node in box.nodes() if node.role != "constant")
+    return [op for op, _ in counts.most_common(3)]

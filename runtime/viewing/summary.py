@@ -1,0 +1,191 @@
+"""What a meta graph holds, as plain values. It takes any op, known or not."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+
+from opsmith.core.importing import split_tensor_name
+from opsmith.protos.messages import (
+    CollectionDef,
+    FunctionDef,
+    MetaGraphDef,
+    NodeDef,
+    OpDef,
+    SavedObjectGraph,
+    TensorInfo,
+    VariableDef,
+)
+from opsmith.viewing import facts
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str | None
+    shape: list[int | None] | None
+    """None for unknown rank."""
+
+
+@dataclass(frozen=True)
+class Variable(Tensor):
+    trainable: bool | None
+    """None if the file does not say."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    method: str
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Collection:
+    kind: str | None
+    size: int
+
+
+@dataclass(frozen=True)
+class Function:
+    inputs: dict[str, str | None]
+    outputs: dict[str, str | None]
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Versions:
+    producer: int
+    min_consumer: int
+    tensorflow: str | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    tags: list[str]
+    versions: Versions
+    nodes: int
+    signatures: dict[str, Signature]
+    inputs: list[Tensor]
+    variables: list[Variable]
+    collections: dict[str, Collection]
+    functions: dict[str, Function]
+    ops: dict[str, int]
+    """Of the graph and its functions together, the commonest first."""
+    unknown_ops: list[str]
+
+
+def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
+    graph_def, info = meta_graph.graph_def, meta_graph.meta_info_def
+    versions, library = graph_def.versions, graph_def.library.function
+    functions = {each.signature.name: _function(each) for each in library}
+    ops = Counter(node.op for node in graph_def.node)
+    ops.update(node.op for function in library for node in function.node_def)
+    return Summary(
+        tags=list(info.tags),
+        versions=Versions(
+            versions.producer, versions.min_consumer, info.tensorflow_version or None
+        ),
+        nodes=len(graph_def.node),
+        signatures={
+            name: Signature(
+                each.method_name, _tensors(each.inputs), _tensors(each.outputs)
+            )
+            for name, each in sorted(meta_graph.signature_def.items())
+        },
+        inputs=[
+            _declared(node, versions.producer)
+            for node in graph_def.node
+            if node.op in facts.INPUT_OPS
+        ],
+        variables=_variables(meta_graph),
+        collections={
+            key: _collection(each)
+            for key, each in sorted(meta_graph.collection_def.items())
+        },
+        functions=functions,
+        ops=dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
+        unknown_ops=sorted(x for x in ops if x not in known_ops and x not in functions),
+    )
+
+
+def _declared(node: NodeDef, producer: int) -> Tensor:
+    sizes = facts.declared_sizes(node, producer)
+    return Tensor(node.name, facts.declared_dtype(node), sizes)
+
+
+def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, Tensor]:
+    return {
+        key: Tensor(
+            info.name or ", ".join(_component_names(info)),
+            facts.dtype_name(info.dtype),
+            facts.sizes_of(info.tensor_shape),
+        )
+        for key, info in sorted(infos.items())
+    }
+
+
+def _component_names(info: TensorInfo) -> list[str]:
+    """The tensors that make up a sparse or ragged one."""
+    if not info.HasField("coo_sparse"):
+        return [each.name for each in info.composite_tensor.components]
+    sparse = info.coo_sparse
+    return [
+        sparse.indices_tensor_name,
+        sparse.values_tensor_name,
+        sparse.dense_shape_tensor_name,
+    ]
+
+
+def _variables(meta_graph: MetaGraphDef) -> list[Variable]:
+    # TensorFlow 1 says which are trainable in collections, and 2 in the object graph.
+    by_node = {
+        name: key == "trainable_variables"
+        for key in ("variables", "local_variables", "trainable_variables")
+        if key in meta_graph.collection_def
+        for name in _variable_nodes(meta_graph.collection_def[key])
+    }
+    by_shared_name = _saved_variables(meta_graph.object_graph_def)
+    variables = []
+    for node in meta_graph.graph_def.node:
+        if node.op in facts.VARIABLE_OPS:
+            shared = node.attr["shared_name"].s if "shared_name" in node.attr else b""
+            trainable = by_node.get(node.name, by_shared_name.get(shared))
+            tensor = _declared(node, meta_graph.graph_def.versions.producer)
+            variables.append(Variable(tensor.name, tensor.dtype, tensor.shape, trainable))
+    return variables
+
+
+def _variable_nodes(collection: CollectionDef) -> Iterable[str]:
+    names = list(collection.node_list.value)
+    for encoded in collection.bytes_list.value:
+        with contextlib.suppress(DecodeError):
+            names.append(VariableDef.FromString(encoded).variable_name)
+    return (split_tensor_name(name)[0] for name in names)
+
+
+def _saved_variables(objects: SavedObjectGraph) -> dict[bytes, bool]:
+    variables = (each.variable for each in objects.nodes if each.variable.name)
+    return {each.name.encode(): each.trainable for each in variables}
+
+
+def _collection(collection: CollectionDef) -> Collection:
+    kind = collection.WhichOneof("kind")
+    if kind is None:
+        return Collection(None, 0)
+    return Collection(kind.removesuffix("_list"), len(getattr(collection, kind).value))
+
+
+def _function(function: FunctionDef) -> Function:
+    def dtypes(args: Iterable[OpDef.ArgDef]) -> dict[str, str | None]:
+        return {
+            arg.name: arg.type_attr or arg.type_list_attr or facts.dtype_name(arg.type)
+            for arg in args
+        }
+
+    signature = function.signature
+    return Function(
+        dtypes(signature.input_arg), dtypes(signature.output_arg), len(function.node_def)
+    )
