@@ -28,7 +28,7 @@ class Environment(abc.ABC):
     """The base of `Graph` and `Eager`."""
 
     _traced_body: ContextVar["Environment | None"] = ContextVar("body", default=None)
-    """The function being traced. Operators on outer operands build their ops in it."""
+    """The function being traced. Outer scopes and operands build their ops in it."""
 
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
@@ -39,6 +39,12 @@ class Environment(abc.ABC):
         self, type: str | OpSchema, name: str, scope: "Scope | None" = None
     ) -> OperationBuilder:
         """Starts an op with exactly this name. `scope` gives it a device and controls."""
+        body = self._traced_body.get()
+        if body is not None and scope is not None and body is not self:
+            inner = body._adopt(scope)
+            if inner is not scope:
+                last = check_path(name).rpartition("/")[2]
+                return body.op_builder(type, body._names.claim("", last), inner)
         if name is not self._names.latest:
             self._names.reserve(check_path(name))
         schema = type if isinstance(type, OpSchema) else self._schema(type)
@@ -87,6 +93,10 @@ class Environment(abc.ABC):
     def _capture(self, output: Output[Any]) -> Output[Any]:
         """Stands here for an operand of an environment that `_can_capture` allows."""
         raise NotImplementedError
+
+    def _adopt(self, scope: "Scope") -> "Scope":
+        """Where an outer scope's ops go while this is being traced, or else `scope`."""
+        return scope
 
     def _captured_by(self, op: Operation) -> Output[Any] | None:
         """The outer operand that `op` stands for, if `_capture` made it."""

@@ -52,10 +52,10 @@ def home_of(op: "Operation") -> "Scope":
     """A scope with the prefix and device that `op` was built under, and no more."""
     if op._scope is not None:
         return op._scope._plain()
-    from opsmith.core.scope import Scope
+    from opsmith.core.scope import FixedScope
 
     prefix = op.name[: op.name.rfind("/") + 1]
-    return Scope(op.env)._at(prefix, op.device)
+    return FixedScope(op.env)._at(prefix, op.device)
 
 
 def scope_for(operands: "list[Operand[Any]]") -> "Scope":

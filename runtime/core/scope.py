@@ -1,7 +1,7 @@
 """The context that ops are built in: name prefix, device, controls, init."""
 
 from collections.abc import Iterable
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 from opsmith.core.builder import OperationBuilder, as_operation, usable_controls
 from opsmith.core.devices import DeviceSpec, merge_devices
@@ -30,6 +30,7 @@ class Scope:
     _device: str
     _controls: tuple[Operation, ...]
     _is_init: bool
+    _is_fixed: ClassVar[bool] = False
 
     def __init__(self, env: "Environment | Scope") -> None:
         """The root scope of a graph or of eager execution, or a copy of a scope."""
@@ -155,7 +156,7 @@ class Scope:
         return self
 
     def _moved_to(self, env: Environment) -> "Scope":
-        return Scope(env)._at(self._prefix, self._device)
+        return FixedScope(env)._at(self._prefix, self._device)
 
     def __repr__(self) -> str:
         details = {
@@ -167,3 +168,10 @@ class Scope:
         }
         shown = "".join(f" {key}={value!r}" for key, value in details.items() if value)
         return f"<{type(self).__name__} of {self.env!r}{shown}>"
+
+
+class FixedScope(Scope):
+    """Builds in its own environment even while a function is traced inside that."""
+
+    __slots__ = ()
+    _is_fixed = True
