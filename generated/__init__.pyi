@@ -3807,8 +3807,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         cardinality: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> AssertCardinalityDataset:
@@ -3817,8 +3817,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             cardinality: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3830,8 +3832,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         transformations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> AssertNextDataset:
@@ -3840,8 +3842,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3853,8 +3857,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         transformations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> AssertPrevDataset:
@@ -3863,8 +3867,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -4165,8 +4171,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_workers: OperandLike[Int64],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         auto_shard_policy: int = 0,
         num_replicas: int = 0,
@@ -4178,8 +4184,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             auto_shard_policy: An int. Default: 0.
             num_replicas: An int. Default: 0.
 
@@ -4541,8 +4549,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -4552,8 +4560,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -6674,8 +6684,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> BytesProducedStatsDataset:
@@ -6684,8 +6694,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -6697,8 +6709,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         filename: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -6708,8 +6720,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             filename: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -6723,8 +6737,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         filename: OperandLike[String],
         cache: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -6735,8 +6749,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             filename: A tensor of string.
             cache: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -6944,8 +6960,8 @@ class Ops(BaseOps):
         num_elements_per_branch: int,
         branches: Sequence[FunctionRef | Callable[..., object]],
         other_arguments_lengths: Sequence[int],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ChooseFastestBranchDataset:
@@ -6959,8 +6975,10 @@ class Ops(BaseOps):
             num_elements_per_branch: An int, at least 1.
             branches: A list of functions, at least 1.
             other_arguments_lengths: A list of ints, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -6975,8 +6993,8 @@ class Ops(BaseOps):
         self,
         input_datasets: Sequence[Operand[Variant]],
         num_experiments: int,
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ChooseFastestDataset:
@@ -6985,8 +7003,10 @@ class Ops(BaseOps):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -7833,8 +7853,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         another_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -7844,8 +7864,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             another_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -8949,7 +8971,7 @@ class Ops(BaseOps):
             | Operand[Int64]
             | TensorLike
         ],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> CSVDataset:
@@ -8965,7 +8987,8 @@ class Ops(BaseOps):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -8995,7 +9018,7 @@ class Ops(BaseOps):
             | TensorLike
         ],
         exclude_cols: OperandLike[Int64],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> CSVDatasetV2:
@@ -9012,7 +9035,8 @@ class Ops(BaseOps):
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
             exclude_cols: A tensor of int64.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -10301,8 +10325,8 @@ class Ops(BaseOps):
     def dataset_to_single_element(
         self,
         dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -10311,8 +10335,10 @@ class Ops(BaseOps):
 
         Args:
             dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -11172,8 +11198,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
         row_shape: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> DenseToSparseBatchDataset:
@@ -11183,8 +11209,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -11636,8 +11664,8 @@ class Ops(BaseOps):
         self,
         selector_input_dataset: Operand[Variant],
         data_input_datasets: Sequence[Operand[Variant]],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
@@ -11647,8 +11675,10 @@ class Ops(BaseOps):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             stop_on_empty_dataset: A bool. Default: False.
 
         Outputs:
@@ -12664,8 +12694,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         transformations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalAssertNextDataset:
@@ -12674,8 +12704,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12688,8 +12720,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_workers: OperandLike[Int64],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         auto_shard_policy: int = 0,
         name: str | None = None,
@@ -12700,8 +12732,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             auto_shard_policy: An int. Default: 0.
 
         Outputs:
@@ -12714,8 +12748,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalBytesProducedStatsDataset:
@@ -12724,8 +12758,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12737,8 +12773,8 @@ class Ops(BaseOps):
         self,
         input_datasets: Sequence[Operand[Variant]],
         num_experiments: int,
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalChooseFastestDataset:
@@ -12747,8 +12783,10 @@ class Ops(BaseOps):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12774,7 +12812,7 @@ class Ops(BaseOps):
             | Operand[Int64]
             | TensorLike
         ],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalCSVDataset:
@@ -12790,7 +12828,8 @@ class Ops(BaseOps):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12838,8 +12877,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
         row_shape: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalDenseToSparseBatchDataset:
@@ -12849,8 +12888,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12862,8 +12903,8 @@ class Ops(BaseOps):
         self,
         selector_input_dataset: Operand[Variant],
         data_input_datasets: Sequence[Operand[Variant]],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalDirectedInterleaveDataset:
@@ -12872,8 +12913,10 @@ class Ops(BaseOps):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12892,8 +12935,8 @@ class Ops(BaseOps):
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByReducerDataset:
@@ -12913,8 +12956,10 @@ class Ops(BaseOps):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12937,8 +12982,8 @@ class Ops(BaseOps):
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByWindowDataset:
@@ -12955,8 +13000,10 @@ class Ops(BaseOps):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -12972,8 +13019,8 @@ class Ops(BaseOps):
     def experimental_ignore_errors_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         log_warning: bool = False,
         name: str | None = None,
@@ -12982,8 +13029,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             log_warning: A bool. Default: False.
 
         Outputs:
@@ -13010,8 +13059,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalLatencyStatsDataset:
@@ -13020,8 +13069,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13032,8 +13083,8 @@ class Ops(BaseOps):
     def experimental_lmdb_dataset(
         self,
         filenames: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalLMDBDataset:
@@ -13041,8 +13092,10 @@ class Ops(BaseOps):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13058,8 +13111,8 @@ class Ops(BaseOps):
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         name: str | None = None,
@@ -13073,8 +13126,10 @@ class Ops(BaseOps):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
 
         Outputs:
@@ -13091,8 +13146,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         preserve_cardinality: bool = False,
@@ -13105,8 +13160,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             preserve_cardinality: A bool. Default: False.
             force_synchronous: A bool. Default: False.
@@ -13138,8 +13195,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         max_intra_op_parallelism: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalMaxIntraOpParallelismDataset:
@@ -13148,8 +13205,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13160,8 +13219,8 @@ class Ops(BaseOps):
     def experimental_non_serializable_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalNonSerializableDataset:
@@ -13169,8 +13228,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13188,8 +13249,8 @@ class Ops(BaseOps):
         buffer_output_elements: OperandLike[Int64],
         prefetch_input_elements: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalParallelInterleaveDataset:
@@ -13204,8 +13265,10 @@ class Ops(BaseOps):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13227,8 +13290,8 @@ class Ops(BaseOps):
         dense_keys: Sequence[str | bytes],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         sloppy: bool = False,
         name: str | None = None,
@@ -13243,8 +13306,10 @@ class Ops(BaseOps):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             sloppy: A bool. Default: False.
 
         Outputs:
@@ -13260,8 +13325,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         num_threads: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalPrivateThreadPoolDataset:
@@ -13270,8 +13335,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13283,8 +13350,8 @@ class Ops(BaseOps):
         self,
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalRandomDataset:
@@ -13293,8 +13360,10 @@ class Ops(BaseOps):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13306,8 +13375,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         num_replicas: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_fallback: bool = True,
         name: str | None = None,
@@ -13317,8 +13386,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_fallback: A bool. Default: True.
 
         Outputs:
@@ -13333,8 +13404,8 @@ class Ops(BaseOps):
         initial_state: Sequence[Operand[_Any] | TensorLike],
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         name: str | None = None,
@@ -13346,8 +13417,10 @@ class Ops(BaseOps):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
 
         Outputs:
@@ -13366,8 +13439,8 @@ class Ops(BaseOps):
         stats_aggregator: Operand[Resource],
         tag: OperandLike[String],
         counter_prefix: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSetStatsAggregatorDataset:
@@ -13378,8 +13451,10 @@ class Ops(BaseOps):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13391,8 +13466,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         sleep_microseconds: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSleepDataset:
@@ -13401,8 +13476,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13416,8 +13493,8 @@ class Ops(BaseOps):
         window_size: OperandLike[Int64],
         window_shift: OperandLike[Int64],
         window_stride: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSlidingWindowDataset:
@@ -13428,8 +13505,10 @@ class Ops(BaseOps):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13442,8 +13521,8 @@ class Ops(BaseOps):
         driver_name: OperandLike[String],
         data_source_name: OperandLike[String],
         query: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSqlDataset:
@@ -13453,8 +13532,10 @@ class Ops(BaseOps):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13500,8 +13581,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalTakeWhileDataset:
@@ -13511,8 +13592,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13527,8 +13610,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         thread_pool: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalThreadPoolDataset:
@@ -13537,8 +13620,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13574,8 +13659,8 @@ class Ops(BaseOps):
     def experimental_unbatch_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalUnbatchDataset:
@@ -13583,8 +13668,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -13595,8 +13682,8 @@ class Ops(BaseOps):
     def experimental_unique_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalUniqueDataset:
@@ -13604,8 +13691,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -14151,8 +14240,8 @@ class Ops(BaseOps):
     def filter_by_last_component_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> FilterByLastComponentDataset:
@@ -14160,8 +14249,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             output: A tensor of variant.
@@ -14204,8 +14295,8 @@ class Ops(BaseOps):
     def finalize_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         has_captured_ref: bool = False,
         name: str | None = None,
@@ -14214,8 +14305,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             has_captured_ref: A bool. Default: False.
 
         Outputs:
@@ -14443,8 +14536,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -14455,8 +14548,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -15175,8 +15270,8 @@ class Ops(BaseOps):
         init_func: FunctionRef | Callable[..., object],
         next_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -15190,8 +15285,10 @@ class Ops(BaseOps):
             init_func: A function.
             next_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -15209,8 +15306,8 @@ class Ops(BaseOps):
         self,
         dataset: Operand[Variant],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> GetElementAtIndex:
@@ -15219,8 +15316,10 @@ class Ops(BaseOps):
         Args:
             dataset: A tensor of variant.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -15447,8 +15546,8 @@ class Ops(BaseOps):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -15461,8 +15560,10 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -15521,8 +15622,8 @@ class Ops(BaseOps):
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> GroupByReducerDataset:
@@ -15542,8 +15643,10 @@ class Ops(BaseOps):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -15566,8 +15669,8 @@ class Ops(BaseOps):
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -15585,8 +15688,10 @@ class Ops(BaseOps):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -16070,8 +16175,8 @@ class Ops(BaseOps):
     def ignore_errors_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         log_warning: bool = False,
         name: str | None = None,
@@ -16080,8 +16185,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             log_warning: A bool. Default: False.
 
         Outputs:
@@ -16289,8 +16396,8 @@ class Ops(BaseOps):
         output_cardinality: OperandLike[Int64],
         map_func: FunctionRef | Callable[..., object],
         index_map_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -16305,8 +16412,10 @@ class Ops(BaseOps):
             output_cardinality: A tensor of int64.
             map_func: A function.
             index_map_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -16610,8 +16719,8 @@ class Ops(BaseOps):
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -16624,8 +16733,10 @@ class Ops(BaseOps):
             cycle_length: A tensor of int64.
             block_length: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -17062,8 +17173,8 @@ class Ops(BaseOps):
     def iterator_get_next_as_optional(
         self,
         iterator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> IteratorGetNextAsOptional:
@@ -17071,8 +17182,10 @@ class Ops(BaseOps):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             optional: A tensor of variant.
@@ -17083,8 +17196,8 @@ class Ops(BaseOps):
     def iterator_get_next_sync(
         self,
         iterator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> IteratorGetNextSync:
@@ -17092,8 +17205,10 @@ class Ops(BaseOps):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -17214,8 +17329,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> LatencyStatsDataset:
@@ -17224,8 +17339,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -17337,8 +17454,8 @@ class Ops(BaseOps):
         buffer_output_elements: OperandLike[Int64],
         prefetch_input_elements: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -17354,8 +17471,10 @@ class Ops(BaseOps):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -17502,8 +17621,8 @@ class Ops(BaseOps):
     def list_snapshot_chunks_dataset(
         self,
         snapshot_path: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ListSnapshotChunksDataset:
@@ -17511,8 +17630,10 @@ class Ops(BaseOps):
 
         Args:
             snapshot_path: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -17523,8 +17644,8 @@ class Ops(BaseOps):
     def lmdb_dataset(
         self,
         filenames: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> LMDBDataset:
@@ -17532,8 +17653,10 @@ class Ops(BaseOps):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -17627,9 +17750,9 @@ class Ops(BaseOps):
         self,
         path: OperandLike[String],
         reader_func_other_args: Sequence[Operand[_Any] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         name: str | None = None,
@@ -17639,9 +17762,11 @@ class Ops(BaseOps):
         Args:
             path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
             reader_func: A function.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
 
         Outputs:
@@ -18641,8 +18766,8 @@ class Ops(BaseOps):
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         metadata: str | bytes = "",
@@ -18657,8 +18782,10 @@ class Ops(BaseOps):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -18735,9 +18862,9 @@ class Ops(BaseOps):
         self,
         arguments: Sequence[Operand[_Any] | TensorLike],
         captured_inputs: Sequence[Operand[_Any] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
         f: FunctionRef | Callable[..., object],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         max_intra_op_parallelism: int = 1,
         name: str | None = None,
@@ -18747,9 +18874,11 @@ class Ops(BaseOps):
         Args:
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
             captured_inputs: A list of tensors of dtypes `Tcaptured`.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
             f: A function.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             max_intra_op_parallelism: An int. Default: 1.
 
         Outputs:
@@ -19435,8 +19564,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         max_intra_op_parallelism: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> MaxIntraOpParallelismDataset:
@@ -19445,8 +19574,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -20134,8 +20265,8 @@ class Ops(BaseOps):
     def model_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         algorithm: int = 0,
         cpu_budget: int = 0,
@@ -20146,8 +20277,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             algorithm: An int. Default: 0.
             cpu_budget: An int. Default: 0.
             ram_budget: An int. Default: 0.
@@ -20254,8 +20387,8 @@ class Ops(BaseOps):
         multi_device_iterator: Operand[Resource],
         shard_num: OperandLike[Int32],
         incarnation_id: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorGetNextFromShard:
@@ -20265,8 +20398,10 @@ class Ops(BaseOps):
             multi_device_iterator: A tensor of resource.
             shard_num: A tensor of int32.
             incarnation_id: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -20939,8 +21074,8 @@ class Ops(BaseOps):
     def non_serializable_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> NonSerializableDataset:
@@ -20948,8 +21083,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -21038,8 +21175,8 @@ class Ops(BaseOps):
     def one_shot_iterator(
         self,
         dataset_factory: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         container: str | bytes = "",
         shared_name: str | bytes = "",
@@ -21049,8 +21186,10 @@ class Ops(BaseOps):
 
         Args:
             dataset_factory: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             container: A string. Default: \"\".
             shared_name: A string. Default: \"\".
 
@@ -21082,8 +21221,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         optimizations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
@@ -21093,8 +21232,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             optimizations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             optimization_configs: A list of strings. Default: ().
 
         Outputs:
@@ -21109,8 +21250,8 @@ class Ops(BaseOps):
         optimizations_enabled: OperandLike[String],
         optimizations_disabled: OperandLike[String],
         optimizations_default: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
@@ -21122,8 +21263,10 @@ class Ops(BaseOps):
             optimizations_enabled: A tensor of string.
             optimizations_disabled: A tensor of string.
             optimizations_default: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             optimization_configs: A list of strings. Default: ().
 
         Outputs:
@@ -21155,8 +21298,8 @@ class Ops(BaseOps):
     def optional_get_value(
         self,
         optional: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> OptionalGetValue:
@@ -21164,8 +21307,10 @@ class Ops(BaseOps):
 
         Args:
             optional: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -21200,8 +21345,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         serialized_options: str | bytes,
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -21211,8 +21356,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             serialized_options: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -21598,7 +21745,7 @@ class Ops(BaseOps):
         batch_size: OperandLike[Int64],
         padded_shapes: Sequence[Operand[Int64] | TensorLike],
         padding_values: Sequence[Operand[_Any] | TensorLike],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -21610,7 +21757,8 @@ class Ops(BaseOps):
             batch_size: A tensor of int64.
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -21629,7 +21777,7 @@ class Ops(BaseOps):
         padded_shapes: Sequence[Operand[Int64] | TensorLike],
         padding_values: Sequence[Operand[_Any] | TensorLike],
         drop_remainder: OperandLike[Bool],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         parallel_copy: bool = False,
         metadata: str | bytes = "",
@@ -21643,7 +21791,8 @@ class Ops(BaseOps):
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             drop_remainder: A tensor of bool.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             parallel_copy: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -21712,8 +21861,8 @@ class Ops(BaseOps):
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         parallel_copy: bool = False,
         deterministic: str | bytes = "default",
@@ -21727,8 +21876,10 @@ class Ops(BaseOps):
             batch_size: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             parallel_copy: A bool. Default: False.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
@@ -21789,8 +21940,8 @@ class Ops(BaseOps):
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         predicate: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -21803,8 +21954,10 @@ class Ops(BaseOps):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             predicate: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -21827,8 +21980,8 @@ class Ops(BaseOps):
         buffer_output_elements: OperandLike[Int64],
         prefetch_input_elements: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -21844,8 +21997,10 @@ class Ops(BaseOps):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -21865,8 +22020,8 @@ class Ops(BaseOps):
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         sloppy: bool = False,
         metadata: str | bytes = "",
@@ -21881,8 +22036,10 @@ class Ops(BaseOps):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             sloppy: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -21903,8 +22060,8 @@ class Ops(BaseOps):
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -21919,8 +22076,10 @@ class Ops(BaseOps):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -21943,8 +22102,8 @@ class Ops(BaseOps):
         prefetch_input_elements: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -21961,8 +22120,10 @@ class Ops(BaseOps):
             prefetch_input_elements: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -21981,8 +22142,8 @@ class Ops(BaseOps):
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         num_parallel_calls: OperandLike[Int32],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         sloppy: bool = False,
@@ -21997,8 +22158,10 @@ class Ops(BaseOps):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int32.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             sloppy: A bool. Default: False.
             preserve_cardinality: A bool. Default: False.
@@ -22019,8 +22182,8 @@ class Ops(BaseOps):
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         deterministic: str | bytes = "default",
@@ -22036,8 +22199,10 @@ class Ops(BaseOps):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             deterministic: A string. Default: "default".
             preserve_cardinality: A bool. Default: False.
@@ -22134,8 +22299,8 @@ class Ops(BaseOps):
         dense_keys: Sequence[str | bytes],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         sloppy: bool = False,
         ragged_keys: Sequence[str | bytes] = (),
@@ -22153,8 +22318,10 @@ class Ops(BaseOps):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             sloppy: A bool. Default: False.
             ragged_keys: A list of strings. Default: ().
             ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
@@ -22180,8 +22347,8 @@ class Ops(BaseOps):
         dense_keys: Sequence[str | bytes],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         ragged_keys: Sequence[str | bytes] = (),
@@ -22199,8 +22366,10 @@ class Ops(BaseOps):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             ragged_keys: A list of strings. Default: ().
             ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
@@ -22698,8 +22867,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         buffer_size: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         slack_period: int = 0,
         legacy_autotune: bool = True,
@@ -22712,8 +22881,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             slack_period: An int. Default: 0.
             legacy_autotune: A bool. Default: True.
             buffer_size_min: An int. Default: 0.
@@ -22896,8 +23067,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         num_threads: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> PrivateThreadPoolDataset:
@@ -22906,8 +23077,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -25426,8 +25599,8 @@ class Ops(BaseOps):
         self,
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -25437,8 +25610,10 @@ class Ops(BaseOps):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -25452,8 +25627,8 @@ class Ops(BaseOps):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         rerandomize_each_iteration: bool = False,
         metadata: str | bytes = "",
@@ -25465,8 +25640,10 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             rerandomize_each_iteration: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -26179,8 +26356,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         num_replicas: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_fallback: bool = True,
         name: str | None = None,
@@ -26190,8 +26367,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_fallback: A bool. Default: True.
 
         Outputs:
@@ -26205,8 +26384,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         batch_sizes: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> RebatchDatasetV2:
@@ -26216,8 +26395,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             batch_sizes: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -26342,8 +26523,8 @@ class Ops(BaseOps):
         initial_state: Sequence[Operand[_Any] | TensorLike],
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         metadata: str | bytes = "",
@@ -26356,8 +26537,10 @@ class Ops(BaseOps):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -26777,8 +26960,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -26788,8 +26971,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -29215,8 +29400,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         rewrite_name: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> RewriteDataset:
@@ -29225,8 +29410,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             rewrite_name: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -30669,8 +30856,8 @@ class Ops(BaseOps):
         rate: OperandLike[Float32],
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SamplingDataset:
@@ -30681,8 +30868,10 @@ class Ops(BaseOps):
             rate: A tensor of float32.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -30744,8 +30933,8 @@ class Ops(BaseOps):
         path: OperandLike[String],
         shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
         shard_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         use_shard_func: bool = True,
@@ -30758,8 +30947,10 @@ class Ops(BaseOps):
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
             use_shard_func: A bool. Default: True.
 
@@ -30908,8 +31099,8 @@ class Ops(BaseOps):
         initial_state: Sequence[Operand[_Any] | TensorLike],
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         use_default_device: bool = True,
@@ -30923,8 +31114,10 @@ class Ops(BaseOps):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
             use_default_device: A bool. Default: True.
             metadata: A string. Default: \"\".
@@ -32021,8 +32214,8 @@ class Ops(BaseOps):
         stats_aggregator: Operand[Resource],
         tag: OperandLike[String],
         counter_prefix: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SetStatsAggregatorDataset:
@@ -32033,8 +32226,10 @@ class Ops(BaseOps):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -32091,8 +32286,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_shards: OperandLike[Int64],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         require_non_empty: bool = False,
         metadata: str | bytes = "",
@@ -32104,8 +32299,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             num_shards: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             require_non_empty: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -32162,8 +32359,8 @@ class Ops(BaseOps):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -32177,8 +32374,10 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -32196,8 +32395,8 @@ class Ops(BaseOps):
         seed2: OperandLike[Int64],
         count: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -32212,8 +32411,10 @@ class Ops(BaseOps):
             seed2: A tensor of int64.
             count: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -32229,8 +32430,8 @@ class Ops(BaseOps):
         buffer_size: OperandLike[Int64],
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -32243,8 +32444,10 @@ class Ops(BaseOps):
             buffer_size: A tensor of int64.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -32259,8 +32462,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         buffer_size: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -32271,8 +32474,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -32288,8 +32493,8 @@ class Ops(BaseOps):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -32303,8 +32508,10 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -32446,8 +32653,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -32457,8 +32664,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -32503,8 +32712,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         sleep_microseconds: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SleepDataset:
@@ -32513,8 +32722,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -32553,8 +32764,8 @@ class Ops(BaseOps):
         window_size: OperandLike[Int64],
         window_shift: OperandLike[Int64],
         window_stride: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         drop_remainder: bool = True,
         name: str | None = None,
@@ -32566,8 +32777,10 @@ class Ops(BaseOps):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             drop_remainder: A bool. Default: True.
 
         Outputs:
@@ -32620,8 +32833,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         reader_path_prefix: str | bytes = "",
@@ -32644,8 +32857,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
             reader_path_prefix: A string. Default: \"\".
             writer_path_prefix: A string. Default: \"\".
@@ -32700,10 +32915,10 @@ class Ops(BaseOps):
         path: OperandLike[String],
         reader_func_other_args: Sequence[Operand[_Any] | TensorLike],
         shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
         shard_func: FunctionRef | Callable[..., object],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         reader_prefix: str | bytes = "",
@@ -32720,10 +32935,12 @@ class Ops(BaseOps):
             path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
             reader_func: A function.
             shard_func: A function.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
             reader_prefix: A string. Default: \"\".
             writer_prefix: A string. Default: \"\".
@@ -35213,8 +35430,8 @@ class Ops(BaseOps):
         driver_name: OperandLike[String],
         data_source_name: OperandLike[String],
         query: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SqlDataset:
@@ -35224,8 +35441,10 @@ class Ops(BaseOps):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -37196,8 +37415,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -37207,8 +37426,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -37247,8 +37468,8 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[_Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -37259,8 +37480,10 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -38196,7 +38419,7 @@ class Ops(BaseOps):
     def tensor_dataset(
         self,
         components: Sequence[Operand[_Any] | TensorLike],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -38205,7 +38428,8 @@ class Ops(BaseOps):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -38917,7 +39141,7 @@ class Ops(BaseOps):
     def tensor_slice_dataset(
         self,
         components: Sequence[Operand[_Any] | TensorLike],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         is_files: bool = False,
         metadata: str | bytes = "",
@@ -38928,7 +39152,8 @@ class Ops(BaseOps):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             is_files: A bool. Default: False.
             metadata: A string. Default: \"\".
             replicate_on_split: A bool. Default: False.
@@ -39196,8 +39421,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         thread_pool: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ThreadPoolDataset:
@@ -39206,8 +39431,10 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -40021,8 +40248,8 @@ class Ops(BaseOps):
     def unbatch_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -40031,8 +40258,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -40677,8 +40906,8 @@ class Ops(BaseOps):
     def unique_dataset(
         self,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -40687,8 +40916,10 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -41143,8 +41374,8 @@ class Ops(BaseOps):
         self,
         input_datasets: Sequence[Operand[Variant]],
         weights: Sequence[Operand[Float64] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -41154,8 +41385,10 @@ class Ops(BaseOps):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             weights: A list of `M` tensors of float64, at least 2.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -41256,8 +41489,8 @@ class Ops(BaseOps):
         shift: OperandLike[Int64],
         stride: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -41270,8 +41503,10 @@ class Ops(BaseOps):
             shift: A tensor of int64.
             stride: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -44400,8 +44635,8 @@ class Ops(BaseOps):
     def zip_dataset(
         self,
         input_datasets: Sequence[Operand[Variant]],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -44410,8 +44645,10 @@ class Ops(BaseOps):
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:

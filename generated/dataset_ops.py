@@ -385,8 +385,8 @@ class BatchDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -396,8 +396,10 @@ class BatchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -489,8 +491,8 @@ class CacheDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         filename: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -500,8 +502,10 @@ class CacheDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             filename: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -538,8 +542,8 @@ class CacheDatasetV2(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         filename: OperandLike[String],
         cache: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -550,8 +554,10 @@ class CacheDatasetV2(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             filename: A tensor of string.
             cache: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -588,8 +594,8 @@ class ConcatenateDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         another_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -599,8 +605,10 @@ class ConcatenateDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             another_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -793,8 +801,8 @@ class DatasetToSingleElement(ListOp[Any]):
     def create(
         scope: Scope,
         dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -803,8 +811,10 @@ class DatasetToSingleElement(ListOp[Any]):
 
         Args:
             dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -1085,8 +1095,8 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> FilterByLastComponentDataset:
@@ -1094,8 +1104,10 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             output: A tensor of variant.
@@ -1185,8 +1197,8 @@ class FinalizeDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         has_captured_ref: bool = False,
         name: str | None = None,
@@ -1195,8 +1207,10 @@ class FinalizeDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             has_captured_ref: A bool. Default: False.
 
         Outputs:
@@ -1341,8 +1355,8 @@ class FlatMapDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -1353,8 +1367,10 @@ class FlatMapDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -1398,8 +1414,8 @@ class GeneratorDataset(OperandOp[Variant]):
         init_func: FunctionRef | Callable[..., object],
         next_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -1413,8 +1429,10 @@ class GeneratorDataset(OperandOp[Variant]):
             init_func: A function.
             next_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -1495,8 +1513,8 @@ class InterleaveDataset(OperandOp[Variant]):
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -1509,8 +1527,10 @@ class InterleaveDataset(OperandOp[Variant]):
             cycle_length: A tensor of int64.
             block_length: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -1727,8 +1747,8 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
     def create(
         scope: Scope,
         iterator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> IteratorGetNextAsOptional:
@@ -1736,8 +1756,10 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             optional: A tensor of variant.
@@ -1770,8 +1792,8 @@ class IteratorGetNextSync(ListOp[Any]):
     def create(
         scope: Scope,
         iterator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> IteratorGetNextSync:
@@ -1779,8 +1801,10 @@ class IteratorGetNextSync(ListOp[Any]):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -1986,9 +2010,9 @@ class MapDefun(ListOp[Any]):
         scope: Scope,
         arguments: Sequence[Operand[Any] | TensorLike],
         captured_inputs: Sequence[Operand[Any] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
         f: FunctionRef | Callable[..., object],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         max_intra_op_parallelism: int = 1,
         name: str | None = None,
@@ -1998,9 +2022,11 @@ class MapDefun(ListOp[Any]):
         Args:
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
             captured_inputs: A list of tensors of dtypes `Tcaptured`.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
             f: A function.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             max_intra_op_parallelism: An int. Default: 1.
 
         Outputs:
@@ -2040,8 +2066,8 @@ class ModelDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         algorithm: int = 0,
         cpu_budget: int = 0,
@@ -2052,8 +2078,10 @@ class ModelDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             algorithm: An int. Default: 0.
             cpu_budget: An int. Default: 0.
             ram_budget: An int. Default: 0.
@@ -2184,8 +2212,8 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
         multi_device_iterator: Operand[Resource],
         shard_num: OperandLike[Int32],
         incarnation_id: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorGetNextFromShard:
@@ -2195,8 +2223,10 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
             multi_device_iterator: A tensor of resource.
             shard_num: A tensor of int32.
             incarnation_id: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -2312,8 +2342,8 @@ class OneShotIterator(OperandOp[Resource]):
     def create(
         scope: Scope,
         dataset_factory: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         container: str | bytes = "",
         shared_name: str | bytes = "",
@@ -2323,8 +2353,10 @@ class OneShotIterator(OperandOp[Resource]):
 
         Args:
             dataset_factory: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             container: A string. Default: \"\".
             shared_name: A string. Default: \"\".
 
@@ -2361,8 +2393,8 @@ class OptimizeDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         optimizations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
@@ -2372,8 +2404,10 @@ class OptimizeDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             optimizations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             optimization_configs: A list of strings. Default: ().
 
         Outputs:
@@ -2411,8 +2445,8 @@ class OptimizeDatasetV2(OperandOp[Variant]):
         optimizations_enabled: OperandLike[String],
         optimizations_disabled: OperandLike[String],
         optimizations_default: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
@@ -2424,8 +2458,10 @@ class OptimizeDatasetV2(OperandOp[Variant]):
             optimizations_enabled: A tensor of string.
             optimizations_disabled: A tensor of string.
             optimizations_default: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             optimization_configs: A list of strings. Default: ().
 
         Outputs:
@@ -2500,8 +2536,8 @@ class OptionalGetValue(ListOp[Any]):
     def create(
         scope: Scope,
         optional: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> OptionalGetValue:
@@ -2509,8 +2545,10 @@ class OptionalGetValue(ListOp[Any]):
 
         Args:
             optional: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -2603,8 +2641,8 @@ class OptionsDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         serialized_options: str | bytes,
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -2614,8 +2652,10 @@ class OptionsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             serialized_options: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -2653,7 +2693,7 @@ class PaddedBatchDataset(OperandOp[Variant]):
         batch_size: OperandLike[Int64],
         padded_shapes: Sequence[Operand[Int64] | TensorLike],
         padding_values: Sequence[Operand[Any] | TensorLike],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -2665,7 +2705,8 @@ class PaddedBatchDataset(OperandOp[Variant]):
             batch_size: A tensor of int64.
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -2708,7 +2749,7 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
         padded_shapes: Sequence[Operand[Int64] | TensorLike],
         padding_values: Sequence[Operand[Any] | TensorLike],
         drop_remainder: OperandLike[Bool],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         parallel_copy: bool = False,
         metadata: str | bytes = "",
@@ -2722,7 +2763,8 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             drop_remainder: A tensor of bool.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             parallel_copy: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -2767,8 +2809,8 @@ class ParallelBatchDataset(OperandOp[Variant]):
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         parallel_copy: bool = False,
         deterministic: str | bytes = "default",
@@ -2782,8 +2824,10 @@ class ParallelBatchDataset(OperandOp[Variant]):
             batch_size: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             parallel_copy: A bool. Default: False.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
@@ -2827,8 +2871,8 @@ class ParallelFilterDataset(OperandOp[Variant]):
         other_arguments: Sequence[Operand[Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         predicate: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -2841,8 +2885,10 @@ class ParallelFilterDataset(OperandOp[Variant]):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             predicate: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -2889,8 +2935,8 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         sloppy: bool = False,
         metadata: str | bytes = "",
@@ -2905,8 +2951,10 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             sloppy: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -2957,8 +3005,8 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -2973,8 +3021,10 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -3027,8 +3077,8 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
         prefetch_input_elements: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -3045,8 +3095,10 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
             prefetch_input_elements: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -3097,8 +3149,8 @@ class ParallelMapDataset(OperandOp[Variant]):
         other_arguments: Sequence[Operand[Any] | TensorLike],
         num_parallel_calls: OperandLike[Int32],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         sloppy: bool = False,
@@ -3113,8 +3165,10 @@ class ParallelMapDataset(OperandOp[Variant]):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int32.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             sloppy: A bool. Default: False.
             preserve_cardinality: A bool. Default: False.
@@ -3163,8 +3217,8 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
         other_arguments: Sequence[Operand[Any] | TensorLike],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         deterministic: str | bytes = "default",
@@ -3180,8 +3234,10 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             deterministic: A string. Default: "default".
             preserve_cardinality: A bool. Default: False.
@@ -3230,8 +3286,8 @@ class PrefetchDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         buffer_size: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         slack_period: int = 0,
         legacy_autotune: bool = True,
@@ -3244,8 +3300,10 @@ class PrefetchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             slack_period: An int. Default: 0.
             legacy_autotune: A bool. Default: True.
             buffer_size_min: An int. Default: 0.
@@ -3344,8 +3402,8 @@ class ReduceDataset(ListOp[Any]):
         initial_state: Sequence[Operand[Any] | TensorLike],
         other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         metadata: str | bytes = "",
@@ -3358,8 +3416,10 @@ class ReduceDataset(ListOp[Any]):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -3403,8 +3463,8 @@ class RepeatDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -3414,8 +3474,10 @@ class RepeatDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -3451,8 +3513,8 @@ class RewriteDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         rewrite_name: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> RewriteDataset:
@@ -3461,8 +3523,10 @@ class RewriteDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             rewrite_name: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3536,8 +3600,8 @@ class ShardDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_shards: OperandLike[Int64],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         require_non_empty: bool = False,
         metadata: str | bytes = "",
@@ -3549,8 +3613,10 @@ class ShardDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             num_shards: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             require_non_empty: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -3592,8 +3658,8 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -3607,8 +3673,10 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -3653,8 +3721,8 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
         seed2: OperandLike[Int64],
         count: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -3669,8 +3737,10 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
             seed2: A tensor of int64.
             count: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -3716,8 +3786,8 @@ class ShuffleDataset(OperandOp[Variant]):
         buffer_size: OperandLike[Int64],
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -3730,8 +3800,10 @@ class ShuffleDataset(OperandOp[Variant]):
             buffer_size: A tensor of int64.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -3772,8 +3844,8 @@ class ShuffleDatasetV2(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         buffer_size: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -3784,8 +3856,10 @@ class ShuffleDatasetV2(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -3825,8 +3899,8 @@ class ShuffleDatasetV3(OperandOp[Variant]):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -3840,8 +3914,10 @@ class ShuffleDatasetV3(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -3882,8 +3958,8 @@ class SkipDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -3893,8 +3969,10 @@ class SkipDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -4070,8 +4148,8 @@ class TakeDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         count: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -4081,8 +4159,10 @@ class TakeDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -4117,7 +4197,7 @@ class TensorDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         components: Sequence[Operand[Any] | TensorLike],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -4126,7 +4206,8 @@ class TensorDataset(OperandOp[Variant]):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -4162,7 +4243,7 @@ class TensorSliceDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         components: Sequence[Operand[Any] | TensorLike],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         is_files: bool = False,
         metadata: str | bytes = "",
@@ -4173,7 +4254,8 @@ class TensorSliceDataset(OperandOp[Variant]):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             is_files: A bool. Default: False.
             metadata: A string. Default: \"\".
             replicate_on_split: A bool. Default: False.
@@ -4295,8 +4377,8 @@ class WindowDataset(OperandOp[Variant]):
         shift: OperandLike[Int64],
         stride: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -4309,8 +4391,10 @@ class WindowDataset(OperandOp[Variant]):
             shift: A tensor of int64.
             stride: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -4426,8 +4510,8 @@ class ZipDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_datasets: Sequence[Operand[Variant]],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -4436,8 +4520,10 @@ class ZipDataset(OperandOp[Variant]):
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:

@@ -45,8 +45,8 @@ class AssertCardinalityDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         cardinality: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> AssertCardinalityDataset:
@@ -55,8 +55,10 @@ class AssertCardinalityDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             cardinality: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -92,8 +94,8 @@ class AssertNextDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         transformations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> AssertNextDataset:
@@ -102,8 +104,10 @@ class AssertNextDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -137,8 +141,8 @@ class AssertPrevDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         transformations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> AssertPrevDataset:
@@ -147,8 +151,10 @@ class AssertPrevDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -183,8 +189,8 @@ class AutoShardDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_workers: OperandLike[Int64],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         auto_shard_policy: int = 0,
         num_replicas: int = 0,
@@ -196,8 +202,10 @@ class AutoShardDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             auto_shard_policy: An int. Default: 0.
             num_replicas: An int. Default: 0.
 
@@ -236,8 +244,8 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> BytesProducedStatsDataset:
@@ -246,8 +254,10 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -297,7 +307,7 @@ class CSVDataset(OperandOp[Variant]):
             | Operand[Int64]
             | TensorLike
         ],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> CSVDataset:
@@ -313,7 +323,8 @@ class CSVDataset(OperandOp[Variant]):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -371,7 +382,7 @@ class CSVDatasetV2(OperandOp[Variant]):
             | TensorLike
         ],
         exclude_cols: OperandLike[Int64],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> CSVDatasetV2:
@@ -388,7 +399,8 @@ class CSVDatasetV2(OperandOp[Variant]):
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
             exclude_cols: A tensor of int64.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -473,8 +485,8 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
         num_elements_per_branch: int,
         branches: Sequence[FunctionRef | Callable[..., object]],
         other_arguments_lengths: Sequence[int],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ChooseFastestBranchDataset:
@@ -488,8 +500,10 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
             num_elements_per_branch: An int, at least 1.
             branches: A list of functions, at least 1.
             other_arguments_lengths: A list of ints, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -533,8 +547,8 @@ class ChooseFastestDataset(OperandOp[Variant]):
         scope: Scope,
         input_datasets: Sequence[Operand[Variant]],
         num_experiments: int,
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ChooseFastestDataset:
@@ -543,8 +557,10 @@ class ChooseFastestDataset(OperandOp[Variant]):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1036,8 +1052,8 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
         row_shape: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> DenseToSparseBatchDataset:
@@ -1047,8 +1063,10 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1085,8 +1103,8 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
         scope: Scope,
         selector_input_dataset: Operand[Variant],
         data_input_datasets: Sequence[Operand[Variant]],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
@@ -1096,8 +1114,10 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             stop_on_empty_dataset: A bool. Default: False.
 
         Outputs:
@@ -1199,8 +1219,8 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         transformations: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalAssertNextDataset:
@@ -1209,8 +1229,10 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1247,8 +1269,8 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_workers: OperandLike[Int64],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         auto_shard_policy: int = 0,
         name: str | None = None,
@@ -1259,8 +1281,10 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             auto_shard_policy: An int. Default: 0.
 
         Outputs:
@@ -1299,8 +1323,8 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalBytesProducedStatsDataset:
@@ -1309,8 +1333,10 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1360,7 +1386,7 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
             | Operand[Int64]
             | TensorLike
         ],
-        output_shapes: Sequence[ShapeLike | None],
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalCSVDataset:
@@ -1376,7 +1402,8 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1419,8 +1446,8 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
         scope: Scope,
         input_datasets: Sequence[Operand[Variant]],
         num_experiments: int,
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalChooseFastestDataset:
@@ -1429,8 +1456,10 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1538,8 +1567,8 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
         row_shape: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalDenseToSparseBatchDataset:
@@ -1549,8 +1578,10 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1587,8 +1618,8 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
         scope: Scope,
         selector_input_dataset: Operand[Variant],
         data_input_datasets: Sequence[Operand[Variant]],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalDirectedInterleaveDataset:
@@ -1597,8 +1628,10 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1641,8 +1674,8 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByReducerDataset:
@@ -1662,8 +1695,10 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1717,8 +1752,8 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByWindowDataset:
@@ -1735,8 +1770,10 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1781,8 +1818,8 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         log_warning: bool = False,
         name: str | None = None,
@@ -1791,8 +1828,10 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             log_warning: A bool. Default: False.
 
         Outputs:
@@ -1863,8 +1902,8 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         filenames: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalLMDBDataset:
@@ -1872,8 +1911,10 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1906,8 +1947,8 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalLatencyStatsDataset:
@@ -1916,8 +1957,10 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -1957,8 +2000,8 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         name: str | None = None,
@@ -1972,8 +2015,10 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
 
         Outputs:
@@ -2019,8 +2064,8 @@ class ExperimentalMapDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_inter_op_parallelism: bool = True,
         preserve_cardinality: bool = False,
@@ -2033,8 +2078,10 @@ class ExperimentalMapDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_inter_op_parallelism: A bool. Default: True.
             preserve_cardinality: A bool. Default: False.
             force_synchronous: A bool. Default: False.
@@ -2113,8 +2160,8 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         max_intra_op_parallelism: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalMaxIntraOpParallelismDataset:
@@ -2123,8 +2170,10 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2159,8 +2208,8 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalNonSerializableDataset:
@@ -2168,8 +2217,10 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2210,8 +2261,8 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
         buffer_output_elements: OperandLike[Int64],
         prefetch_input_elements: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalParallelInterleaveDataset:
@@ -2226,8 +2277,10 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2279,8 +2332,8 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
         dense_keys: Sequence[str | bytes],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         sloppy: bool = False,
         name: str | None = None,
@@ -2295,8 +2348,10 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             sloppy: A bool. Default: False.
 
         Outputs:
@@ -2342,8 +2397,8 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         num_threads: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalPrivateThreadPoolDataset:
@@ -2352,8 +2407,10 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2389,8 +2446,8 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
         scope: Scope,
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalRandomDataset:
@@ -2399,8 +2456,10 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2436,8 +2495,8 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         num_replicas: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_fallback: bool = True,
         name: str | None = None,
@@ -2447,8 +2506,10 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_fallback: A bool. Default: True.
 
         Outputs:
@@ -2488,8 +2549,8 @@ class ExperimentalScanDataset(OperandOp[Variant]):
         initial_state: Sequence[Operand[Any] | TensorLike],
         other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         name: str | None = None,
@@ -2501,8 +2562,10 @@ class ExperimentalScanDataset(OperandOp[Variant]):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
 
         Outputs:
@@ -2546,8 +2609,8 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
         stats_aggregator: Operand[Resource],
         tag: OperandLike[String],
         counter_prefix: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSetStatsAggregatorDataset:
@@ -2558,8 +2621,10 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2597,8 +2662,8 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         sleep_microseconds: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSleepDataset:
@@ -2607,8 +2672,10 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2646,8 +2713,8 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
         window_size: OperandLike[Int64],
         window_shift: OperandLike[Int64],
         window_stride: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSlidingWindowDataset:
@@ -2658,8 +2725,10 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2698,8 +2767,8 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
         driver_name: OperandLike[String],
         data_source_name: OperandLike[String],
         query: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalSqlDataset:
@@ -2709,8 +2778,10 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2822,8 +2893,8 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalTakeWhileDataset:
@@ -2833,8 +2904,10 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2874,8 +2947,8 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         thread_pool: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalThreadPoolDataset:
@@ -2884,8 +2957,10 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -2970,8 +3045,8 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalUnbatchDataset:
@@ -2979,8 +3054,10 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3014,8 +3091,8 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ExperimentalUniqueDataset:
@@ -3023,8 +3100,10 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3058,8 +3137,8 @@ class GetElementAtIndex(ListOp[Any]):
         scope: Scope,
         dataset: Operand[Variant],
         index: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> GetElementAtIndex:
@@ -3068,8 +3147,10 @@ class GetElementAtIndex(ListOp[Any]):
         Args:
             dataset: A tensor of variant.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -3105,8 +3186,8 @@ class GlobalShuffleDataset(OperandOp[Variant]):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         reshuffle_each_iteration: bool = True,
         metadata: str | bytes = "",
@@ -3119,8 +3200,10 @@ class GlobalShuffleDataset(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             reshuffle_each_iteration: A bool. Default: True.
             metadata: A string. Default: \"\".
 
@@ -3167,8 +3250,8 @@ class GroupByReducerDataset(OperandOp[Variant]):
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> GroupByReducerDataset:
@@ -3188,8 +3271,10 @@ class GroupByReducerDataset(OperandOp[Variant]):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3241,8 +3326,8 @@ class GroupByWindowDataset(OperandOp[Variant]):
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -3260,8 +3345,10 @@ class GroupByWindowDataset(OperandOp[Variant]):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -3306,8 +3393,8 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         log_warning: bool = False,
         name: str | None = None,
@@ -3316,8 +3403,10 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             log_warning: A bool. Default: False.
 
         Outputs:
@@ -3356,8 +3445,8 @@ class IndexFlatMapDataset(OperandOp[Variant]):
         output_cardinality: OperandLike[Int64],
         map_func: FunctionRef | Callable[..., object],
         index_map_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -3372,8 +3461,10 @@ class IndexFlatMapDataset(OperandOp[Variant]):
             output_cardinality: A tensor of int64.
             map_func: A function.
             index_map_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -3515,8 +3606,8 @@ class LMDBDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         filenames: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> LMDBDataset:
@@ -3524,8 +3615,10 @@ class LMDBDataset(OperandOp[Variant]):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3558,8 +3651,8 @@ class LatencyStatsDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         tag: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> LatencyStatsDataset:
@@ -3568,8 +3661,10 @@ class LatencyStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3608,8 +3703,8 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
         buffer_output_elements: OperandLike[Int64],
         prefetch_input_elements: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         metadata: str | bytes = "",
@@ -3625,8 +3720,10 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             metadata: A string. Default: \"\".
 
@@ -3721,8 +3818,8 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         snapshot_path: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ListSnapshotChunksDataset:
@@ -3730,8 +3827,10 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
 
         Args:
             snapshot_path: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3766,9 +3865,9 @@ class LoadDataset(OperandOp[Variant]):
         scope: Scope,
         path: OperandLike[String],
         reader_func_other_args: Sequence[Operand[Any] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         name: str | None = None,
@@ -3778,9 +3877,11 @@ class LoadDataset(OperandOp[Variant]):
         Args:
             path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
             reader_func: A function.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
 
         Outputs:
@@ -3824,8 +3925,8 @@ class MapAndBatchDataset(OperandOp[Variant]):
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         metadata: str | bytes = "",
@@ -3840,8 +3941,10 @@ class MapAndBatchDataset(OperandOp[Variant]):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -3919,8 +4022,8 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         max_intra_op_parallelism: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> MaxIntraOpParallelismDataset:
@@ -3929,8 +4032,10 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -3965,8 +4070,8 @@ class NonSerializableDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> NonSerializableDataset:
@@ -3974,8 +4079,10 @@ class NonSerializableDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -4014,8 +4121,8 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
         buffer_output_elements: OperandLike[Int64],
         prefetch_input_elements: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -4031,8 +4138,10 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -4086,8 +4195,8 @@ class ParseExampleDataset(OperandOp[Variant]):
         dense_keys: Sequence[str | bytes],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         sloppy: bool = False,
         ragged_keys: Sequence[str | bytes] = (),
@@ -4105,8 +4214,10 @@ class ParseExampleDataset(OperandOp[Variant]):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             sloppy: A bool. Default: False.
             ragged_keys: A list of strings. Default: ().
             ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
@@ -4163,8 +4274,8 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
         dense_keys: Sequence[str | bytes],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         deterministic: str | bytes = "default",
         ragged_keys: Sequence[str | bytes] = (),
@@ -4182,8 +4293,10 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             deterministic: A string. Default: "default".
             ragged_keys: A list of strings. Default: ().
             ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
@@ -4233,8 +4346,8 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         num_threads: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> PrivateThreadPoolDataset:
@@ -4243,8 +4356,10 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -4280,8 +4395,8 @@ class RandomDataset(OperandOp[Variant]):
         scope: Scope,
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -4291,8 +4406,10 @@ class RandomDataset(OperandOp[Variant]):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -4329,8 +4446,8 @@ class RandomDatasetV2(OperandOp[Variant]):
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
         seed_generator: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         rerandomize_each_iteration: bool = False,
         metadata: str | bytes = "",
@@ -4342,8 +4459,10 @@ class RandomDatasetV2(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             rerandomize_each_iteration: A bool. Default: False.
             metadata: A string. Default: \"\".
 
@@ -4382,8 +4501,8 @@ class RebatchDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         num_replicas: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         use_fallback: bool = True,
         name: str | None = None,
@@ -4393,8 +4512,10 @@ class RebatchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             use_fallback: A bool. Default: True.
 
         Outputs:
@@ -4431,8 +4552,8 @@ class RebatchDatasetV2(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         batch_sizes: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> RebatchDatasetV2:
@@ -4442,8 +4563,10 @@ class RebatchDatasetV2(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             batch_sizes: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -4585,8 +4708,8 @@ class SamplingDataset(OperandOp[Variant]):
         rate: OperandLike[Float32],
         seed: OperandLike[Int64],
         seed2: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SamplingDataset:
@@ -4597,8 +4720,10 @@ class SamplingDataset(OperandOp[Variant]):
             rate: A tensor of float32.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -4682,8 +4807,8 @@ class SaveDatasetV2(OperandOp[Variant]):
         path: OperandLike[String],
         shard_func_other_args: Sequence[Operand[Any] | TensorLike],
         shard_func: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         use_shard_func: bool = True,
@@ -4696,8 +4821,10 @@ class SaveDatasetV2(OperandOp[Variant]):
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
             use_shard_func: A bool. Default: True.
 
@@ -4742,8 +4869,8 @@ class ScanDataset(OperandOp[Variant]):
         initial_state: Sequence[Operand[Any] | TensorLike],
         other_arguments: Sequence[Operand[Any] | TensorLike],
         f: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         preserve_cardinality: bool = False,
         use_default_device: bool = True,
@@ -4757,8 +4884,10 @@ class ScanDataset(OperandOp[Variant]):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             preserve_cardinality: A bool. Default: False.
             use_default_device: A bool. Default: True.
             metadata: A string. Default: \"\".
@@ -4806,8 +4935,8 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
         stats_aggregator: Operand[Resource],
         tag: OperandLike[String],
         counter_prefix: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SetStatsAggregatorDataset:
@@ -4818,8 +4947,10 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -4857,8 +4988,8 @@ class SleepDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         sleep_microseconds: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SleepDataset:
@@ -4867,8 +4998,10 @@ class SleepDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -4904,8 +5037,8 @@ class SlidingWindowDataset(OperandOp[Variant]):
         window_size: OperandLike[Int64],
         window_shift: OperandLike[Int64],
         window_stride: OperandLike[Int64],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         drop_remainder: bool = True,
         name: str | None = None,
@@ -4917,8 +5050,10 @@ class SlidingWindowDataset(OperandOp[Variant]):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             drop_remainder: A bool. Default: True.
 
         Outputs:
@@ -5001,8 +5136,8 @@ class SnapshotDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         reader_path_prefix: str | bytes = "",
@@ -5025,8 +5160,10 @@ class SnapshotDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
             reader_path_prefix: A string. Default: \"\".
             writer_path_prefix: A string. Default: \"\".
@@ -5143,10 +5280,10 @@ class SnapshotDatasetV2(OperandOp[Variant]):
         path: OperandLike[String],
         reader_func_other_args: Sequence[Operand[Any] | TensorLike],
         shard_func_other_args: Sequence[Operand[Any] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
         reader_func: FunctionRef | Callable[..., object],
         shard_func: FunctionRef | Callable[..., object],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         compression: str | bytes = "",
         reader_prefix: str | bytes = "",
@@ -5163,10 +5300,12 @@ class SnapshotDatasetV2(OperandOp[Variant]):
             path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
             reader_func: A function.
             shard_func: A function.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             compression: A string. Default: \"\".
             reader_prefix: A string. Default: \"\".
             writer_prefix: A string. Default: \"\".
@@ -5265,8 +5404,8 @@ class SqlDataset(OperandOp[Variant]):
         driver_name: OperandLike[String],
         data_source_name: OperandLike[String],
         query: OperandLike[String],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> SqlDataset:
@@ -5276,8 +5415,10 @@ class SqlDataset(OperandOp[Variant]):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -5457,8 +5598,8 @@ class TakeWhileDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         other_arguments: Sequence[Operand[Any] | TensorLike],
         predicate: FunctionRef | Callable[..., object],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -5469,8 +5610,10 @@ class TakeWhileDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -5510,8 +5653,8 @@ class ThreadPoolDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         thread_pool: Operand[Resource],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         name: str | None = None,
     ) -> ThreadPoolDataset:
@@ -5520,8 +5663,10 @@ class ThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
 
         Outputs:
             handle: A tensor of variant.
@@ -5602,8 +5747,8 @@ class UnbatchDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -5612,8 +5757,10 @@ class UnbatchDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -5688,8 +5835,8 @@ class UniqueDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -5698,8 +5845,10 @@ class UniqueDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:
@@ -5734,8 +5883,8 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
         scope: Scope,
         input_datasets: Sequence[Operand[Variant]],
         weights: Sequence[Operand[Float64] | TensorLike],
-        output_types: Sequence[type[DType]],
-        output_shapes: Sequence[ShapeLike | None],
+        output_types: Sequence[type[DType]] | None = None,
+        output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
         name: str | None = None,
@@ -5745,8 +5894,10 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             weights: A list of `M` tensors of float64, at least 2.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of dtypes, at least 1. If None, it follows from the
+                inputs.
+            output_shapes: A list of shapes, at least 1. If None, it follows from the
+                inputs.
             metadata: A string. Default: \"\".
 
         Outputs:

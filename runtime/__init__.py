@@ -32,6 +32,10 @@ _MODULES = {
     "autodiff.registry": "register_gradient",
     "engine.server": "Server",
     "errors": "EngineError OpsmithError",
+    "functions.control_flow": "cond switch_case while_loop",
+    "functions.function": "Function",
+    "functions.iterators": "iterator_of",
+    "functions.specs": "TensorSpec",
     "variables.resource": "ResourceVariable",
 }
 
@@ -92,6 +96,10 @@ if TYPE_CHECKING:
     from opsmith.engine.server import Server
     from opsmith.engine.session import Session
     from opsmith.errors import EngineError, OpsmithError
+    from opsmith.functions.control_flow import cond, switch_case, while_loop
+    from opsmith.functions.function import Function
+    from opsmith.functions.iterators import iterator_of
+    from opsmith.functions.specs import TensorSpec
     from opsmith.variables.resource import ResourceVariable
 else:
 
@@ -128,6 +136,7 @@ __all__ = [
     "Float8E4M3FNUZ",
     "Float8E5M2",
     "Float8E5M2FNUZ",
+    "Function",
     "FunctionRef",
     "GradientTape",
     "Graph",
@@ -157,6 +166,7 @@ __all__ = [
     "Shape",
     "String",
     "TensorLike",
+    "TensorSpec",
     "UInt16",
     "UInt2",
     "UInt32",
@@ -166,8 +176,12 @@ __all__ = [
     "UNKNOWN_RANK",
     "Variant",
     "Zeros",
+    "cond",
     "gradients",
+    "iterator_of",
     "load_op_library",
     "register_gradient",
     "register_proto_function",
+    "switch_case",
+    "while_loop",
 ]

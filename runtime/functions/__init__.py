@@ -1,0 +1,1 @@
+"""Functions, control flow, and the ops that take functions, such as datasets."""

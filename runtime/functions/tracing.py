@@ -1,0 +1,238 @@
+"""Runs Python callables in function bodies, alone or as the branches or loop of an op."""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from opsmith.core.attrs import AttrPlaceholder, FunctionRef
+from opsmith.core.bindings import BaseOps
+from opsmith.core.dtypes import DType
+from opsmith.core.environment import Environment
+from opsmith.core.literals import natural_dtype
+from opsmith.core.locations import op_label, user_location
+from opsmith.core.operands import Operand, Output
+from opsmith.core.operation import Operation
+from opsmith.core.registry import bundled_registry
+from opsmith.core.scope import Scope
+from opsmith.errors import OpsmithError, OpsmithTypeError
+from opsmith.functions.body import FunctionBody, add_definition
+from opsmith.functions.definitions import Definition
+from opsmith.functions.elements import spec_of
+from opsmith.functions.recording import record
+from opsmith.functions.results import as_output, unpack
+from opsmith.functions.specs import (
+    Specs,
+    TensorSpec,
+    common_specs,
+    describe,
+    dtypes_of,
+)
+from opsmith.functions.statics import infers_shapes
+from opsmith.ops import Ops
+
+_is_arg_name = re.compile(r"[a-z][a-z0-9_]*").fullmatch
+
+
+class Subject(NamedTuple):
+    """The op or construct that an error is about."""
+
+    kind: str
+    name: str
+
+    @contextlib.contextmanager
+    def blamed(self, part: str = "") -> Iterator[None]:
+        """Labels our own errors. Those from the user's callables have their labels."""
+        try:
+            yield
+        except OpsmithError as error:
+            label = op_label(user_location(), self.kind, self.name)
+            raise type(error)(f"{label}: {part}{': ' * bool(part)}{error}") from None
+
+
+def ops_for(scope: Scope, like: Scope) -> Ops:
+    """What a callable gets: `Ops`, or in a graph for another release, that release's."""
+    if isinstance(like, BaseOps) and scope.env.registry is not bundled_registry():
+        return cast(Ops, type(like)(scope))
+    return Ops(scope)
+
+
+def call(
+    fn: Callable[..., object],
+    ops: Ops,
+    arguments: Sequence[Output[Any]],
+    subject: Subject,
+    role: str,
+) -> object:
+    try:
+        return fn(ops, *arguments)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        with subject.blamed():
+            raise OpsmithTypeError(
+                f"{role} must be a callable that takes `ops` and then "
+                f"{len(arguments)} operands {describe(dtypes_of(arguments))}: {error}"
+            ) from None
+
+
+def function_name(fn: object, default: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]", "", getattr(fn, "__name__", "")).lstrip("_")
+    return name if name[:1].isalpha() and name != "lambda" else default
+
+
+def _argument_names(fn: object, count: int) -> list[str]:
+    code = fn.__code__ if inspect.isfunction(fn) else None
+    names = code.co_varnames[1 : code.co_argcount] if code else ()
+    return [
+        names[i] if i < len(names) and _is_arg_name(names[i]) else f"arg_{i}"
+        for i in range(count)
+    ]
+
+
+class Trace:
+    """A callable that has run in a new body, which is still open."""
+
+    def __init__(
+        self,
+        fn: Callable[..., object],
+        specs: Specs,
+        scope: Scope,
+        subject: Subject,
+        role: str,
+        *,
+        name: str | None = None,
+        attr_kinds: Mapping[str, str] | None = None,
+    ) -> None:
+        """`role` is what messages call the callable."""
+        default = re.sub(r"\W+", "_", f"{subject.kind} {role}").strip("_")
+        body = FunctionBody(name or function_name(fn, default), scope.env, attr_kinds)
+        self.body, self.subject, self.role, self.specs = body, subject, role, specs
+        names = _argument_names(fn, len(specs))
+        self.arguments = list(map(body.add_stand_in, names, specs))
+        token = Environment._traced_body.set(body)
+        try:
+            ops = ops_for(Scope(body), scope)
+            returned = call(fn, ops, self.arguments, subject, role)
+        finally:
+            Environment._traced_body.reset(token)
+        self.values, self.layout = unpack(returned)
+        self.results: list[Output[Any]] = []
+
+    def settle(self, dtypes: Sequence[type[DType] | None] = ()) -> Specs:
+        """Makes a tensor of each result. Literals take `dtypes`, as far as they go."""
+        scope, hints = Scope(self.body), dict(enumerate(dtypes))
+        for index, value in enumerate(self.values):
+            with self.subject.blamed(f"result {index} of {self.role}"):
+                self.results.append(as_output(scope, value, hints.get(index)))
+        return tuple(map(spec_of, self.results))
+
+    def settle_as(self, dtypes: Sequence[type[DType]], *, more: bool = False) -> Specs:
+        """`settle`, where the results must have these dtypes, or start with them."""
+        specs = self.settle(dtypes)
+        with self.subject.blamed():
+            check_results(self.role, specs, dtypes, more=more)
+        return specs
+
+    def finish(
+        self,
+        captures: Sequence[Output[Any]],
+        *,
+        returns_captures: bool = False,
+        attrs: Mapping[str, object] | None = None,
+    ) -> Definition:
+        """`captures` are the last arguments: this body's own, and maybe others."""
+        stand_ins = list(map(self.body._capture, captures))
+        self.body.close()
+        passed_on = stand_ins if returns_captures else []
+        arguments = [*self.arguments, *stand_ins]
+        return record(self.body, arguments, self.results, passed_on, attrs or {})
+
+    def inherited_attrs(self) -> dict[str, object]:
+        return {name: AttrPlaceholder(name) for name in self.body.inherited_attrs}
+
+
+def check_results(
+    role: str,
+    specs: Iterable[TensorSpec | Operand[Any]],
+    dtypes: Sequence[type[DType]],
+    *,
+    more: bool = False,
+) -> None:
+    found = dtypes_of(specs)
+    if (found[: len(dtypes)] if more else found) != list(dtypes):
+        raise OpsmithTypeError(
+            f"{role} returns {describe(found)}, but must return "
+            f"{describe(dtypes)}{' first' * more}"
+        )
+
+
+def settle_branches(traces: Sequence[Trace]) -> Specs:
+    """What any branch may give. A literal takes the dtype that another branch has."""
+    first = traces[0]
+    dtypes: list[type[DType] | None] = []
+    with first.subject.blamed():
+        for trace in traces:
+            if trace.layout != first.layout:
+                raise OpsmithTypeError(
+                    f"{first.role} returns {first.layout}, but {trace.role} returns "
+                    f"{trace.layout}"
+                )
+        for index, key in enumerate(first.layout.keys or range(len(first.values))):
+            values = [trace.values[index] for trace in traces]
+            typed = {
+                value.dtype: trace.role
+                for value, trace in zip(values, traces, strict=True)
+                if isinstance(value, Operand)
+            }
+            if len(typed) > 1:
+                found = ", but ".join(
+                    f"{d.name} in {role}" for d, role in typed.items()
+                )
+                raise OpsmithTypeError(f"result {key!r} is {found}; cast one of them")
+            dtypes.append(next(iter(typed), None) or natural_dtype(values))
+    return common_specs([trace.settle(dtypes) for trace in traces])
+
+
+def trace_loop(
+    make_trace: Callable[[Specs], Trace], state: Specs, *, more: bool = False
+) -> tuple[Trace, Specs]:
+    """Traces a step whose first results are its next state, until their shapes hold.
+
+    Gives the last trace and its results, with the state as every step may find it.
+    """
+    if not infers_shapes():
+        state = tuple(TensorSpec(s.dtype, elements=s.elements) for s in state)
+    while True:
+        trace = make_trace(state)
+        results = trace.settle_as(dtypes_of(state), more=more)
+        widened = common_specs([state, results[: len(state)]])
+        if widened == state:
+            return trace, (*state, *results[len(state) :])
+        trace.body.close()
+        state = widened
+
+
+class Finished(NamedTuple):
+    """Functions that one op runs, and what that op must add for them."""
+
+    references: list[FunctionRef]
+    captures: list[Output[Any]]
+    controls: list[Operation]
+    is_stateful: bool
+
+
+def finish_together(
+    env: Environment, traces: Sequence[Trace], looping: Trace | None = None
+) -> Finished:
+    """Adds functions to `env` that all take the same captures. `looping` returns them."""
+    captures = list(dict.fromkeys(x for trace in traces for x in trace.body.captures))
+    references, is_stateful = [], False
+    for trace in traces:
+        definition = trace.finish(captures, returns_captures=trace is looping)
+        add_definition(env, definition)
+        references.append(FunctionRef(definition.name, trace.inherited_attrs()))
+        is_stateful |= definition.proto.signature.is_stateful
+    controls = [op for trace in traces for op in trace.body.outer_controls]
+    return Finished(references, captures, controls, is_stateful)
