@@ -26638,7 +26638,7 @@ class Ops(BaseOps):
         """
 
     def ref_merge(
-        self, inputs: Sequence[Operand[T_Any]], *, name: str | None = None
+        self, inputs: Sequence[Operand[T_Any] | TensorLike], *, name: str | None = None
     ) -> RefMerge[T_Any]:
         """Builds the op `RefMerge`.
 
@@ -26675,7 +26675,7 @@ class Ops(BaseOps):
     def ref_select(
         self,
         index: OperandLike[Int32],
-        inputs: Sequence[Operand[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:
@@ -31670,7 +31670,7 @@ class Ops(BaseOps):
 
     def sdca_shrink_l1(
         self,
-        weights: Sequence[Operand[Float32]],
+        weights: Sequence[Operand[Float32] | TensorLike],
         l1: float,
         l2: float,
         *,

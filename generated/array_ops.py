@@ -1010,7 +1010,8 @@ class Dequantize(OperandOp[D]):
         builder.add_input(min_range)
         builder.add_input(max_range)
         builder.set_attr("mode", mode)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         builder.set_attr("axis", axis)
         builder.set_attr("dtype", dtype)
         return Dequantize(builder.build())
@@ -1141,7 +1142,8 @@ class EditDistance(OperandOp[Float32]):
         builder.add_input(truth_indices)
         builder.add_input(truth_values)
         builder.add_input(truth_shape)
-        builder.set_attr("normalize", normalize)
+        if normalize is not True:
+            builder.set_attr("normalize", normalize)
         return EditDistance(builder.build())
 
     @property
@@ -1183,7 +1185,8 @@ class Empty(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Empty"], name, scope)
         builder.add_input(shape)
         builder.set_attr("dtype", dtype)
-        builder.set_attr("init", init)
+        if init is not False:
+            builder.set_attr("init", init)
         return Empty(builder.build())
 
     @property
@@ -1417,7 +1420,8 @@ class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
         builder.set_attr("min", min)
         builder.set_attr("max", max)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         return FakeQuantWithMinMaxArgs(builder.build())
 
     @property
@@ -1470,7 +1474,8 @@ class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
         builder.set_attr("min", min)
         builder.set_attr("max", max)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         return FakeQuantWithMinMaxArgsGradient(builder.build())
 
     @property
@@ -1518,7 +1523,8 @@ class FakeQuantWithMinMaxVars(OperandOp[Float32]):
         builder.add_input(min)
         builder.add_input(max)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         return FakeQuantWithMinMaxVars(builder.build())
 
     @property
@@ -1574,7 +1580,8 @@ class FakeQuantWithMinMaxVarsGradient(
         builder.add_input(min)
         builder.add_input(max)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         return FakeQuantWithMinMaxVarsGradient(builder.build())
 
     @property
@@ -1634,7 +1641,8 @@ class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
         builder.add_input(min)
         builder.add_input(max)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         return FakeQuantWithMinMaxVarsPerChannel(builder.build())
 
     @property
@@ -1690,7 +1698,8 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(
         builder.add_input(min)
         builder.add_input(max)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         return FakeQuantWithMinMaxVarsPerChannelGradient(builder.build())
 
     @property
@@ -1831,7 +1840,8 @@ class Gather(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Gather"], name, scope)
         builder.add_input(params)
         builder.add_input(indices)
-        builder.set_attr("validate_indices", validate_indices)
+        if validate_indices is not True:
+            builder.set_attr("validate_indices", validate_indices)
         return Gather(builder.build())
 
     @property
@@ -3416,9 +3426,11 @@ class QuantizeAndDequantize(OperandOp[D]):
         name = scope.make_op_name("QuantizeAndDequantize")
         builder = scope.env.op_builder(REGISTRY["QuantizeAndDequantize"], name, scope)
         builder.add_input(input)
-        builder.set_attr("signed_input", signed_input)
+        if signed_input is not True:
+            builder.set_attr("signed_input", signed_input)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("range_given", range_given)
+        if range_given is not False:
+            builder.set_attr("range_given", range_given)
         builder.set_attr("input_min", input_min)
         builder.set_attr("input_max", input_max)
         return QuantizeAndDequantize(builder.build())
@@ -3478,11 +3490,14 @@ class QuantizeAndDequantizeV2(OperandOp[D]):
         builder.add_input(input)
         builder.add_input(input_min)
         builder.add_input(input_max)
-        builder.set_attr("signed_input", signed_input)
+        if signed_input is not True:
+            builder.set_attr("signed_input", signed_input)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("range_given", range_given)
+        if range_given is not False:
+            builder.set_attr("range_given", range_given)
         builder.set_attr("round_mode", round_mode)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         builder.set_attr("axis", axis)
         return QuantizeAndDequantizeV2(builder.build())
 
@@ -3540,9 +3555,12 @@ class QuantizeAndDequantizeV3(OperandOp[D]):
         builder.add_input(input_min)
         builder.add_input(input_max)
         builder.add_input(num_bits)
-        builder.set_attr("signed_input", signed_input)
-        builder.set_attr("range_given", range_given)
-        builder.set_attr("narrow_range", narrow_range)
+        if signed_input is not True:
+            builder.set_attr("signed_input", signed_input)
+        if range_given is not True:
+            builder.set_attr("range_given", range_given)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         builder.set_attr("axis", axis)
         return QuantizeAndDequantizeV3(builder.build())
 
@@ -3601,11 +3619,14 @@ class QuantizeAndDequantizeV4(OperandOp[D]):
         builder.add_input(input)
         builder.add_input(input_min)
         builder.add_input(input_max)
-        builder.set_attr("signed_input", signed_input)
+        if signed_input is not True:
+            builder.set_attr("signed_input", signed_input)
         builder.set_attr("num_bits", num_bits)
-        builder.set_attr("range_given", range_given)
+        if range_given is not False:
+            builder.set_attr("range_given", range_given)
         builder.set_attr("round_mode", round_mode)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         builder.set_attr("axis", axis)
         return QuantizeAndDequantizeV4(builder.build())
 
@@ -3733,7 +3754,8 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         builder.set_attr("T", T)
         builder.set_attr("mode", mode)
         builder.set_attr("round_mode", round_mode)
-        builder.set_attr("narrow_range", narrow_range)
+        if narrow_range is not False:
+            builder.set_attr("narrow_range", narrow_range)
         builder.set_attr("axis", axis)
         builder.set_attr("ensure_minimum_range", ensure_minimum_range)
         return QuantizeV2(builder.build())
@@ -3861,7 +3883,8 @@ class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]
         builder.add_input(x)
         builder.add_input(x_min)
         builder.add_input(x_max)
-        builder.set_attr("output_range_given", output_range_given)
+        if output_range_given is not False:
+            builder.set_attr("output_range_given", output_range_given)
         builder.set_attr("given_y_min", given_y_min)
         builder.set_attr("given_y_max", given_y_max)
         builder.set_attr("variance_epsilon", variance_epsilon)

@@ -54,7 +54,8 @@ class AudioSpectrogram(OperandOp[Float32]):
         builder.add_input(input)
         builder.set_attr("window_size", window_size)
         builder.set_attr("stride", stride)
-        builder.set_attr("magnitude_squared", magnitude_squared)
+        if magnitude_squared is not False:
+            builder.set_attr("magnitude_squared", magnitude_squared)
         return AudioSpectrogram(builder.build())
 
     @property

@@ -1014,7 +1014,8 @@ class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
         )
         builder.add_input(quantile_stream_resource_handle)
         builder.add_input(num_buckets)
-        builder.set_attr("generate_quantiles", generate_quantiles)
+        if generate_quantiles is not False:
+            builder.set_attr("generate_quantiles", generate_quantiles)
         return BoostedTreesQuantileStreamResourceFlush(builder.build())
 
 

@@ -76,7 +76,8 @@ class CollectiveAllToAllV2(OperandOp[D]):
         builder.add_input_list(ordering_token)
         builder.set_attr("communication_hint", communication_hint)
         builder.set_attr("timeout_seconds", timeout_seconds)
-        builder.set_attr("is_stateless", is_stateless)
+        if is_stateless is not False:
+            builder.set_attr("is_stateless", is_stateless)
         return CollectiveAllToAllV2(builder.build())
 
     @property
@@ -510,7 +511,8 @@ class CollectiveGatherV2(OperandOp[D]):
         builder.add_input_list(ordering_token)
         builder.set_attr("communication_hint", communication_hint)
         builder.set_attr("timeout_seconds", timeout_seconds)
-        builder.set_attr("is_stateless", is_stateless)
+        if is_stateless is not False:
+            builder.set_attr("is_stateless", is_stateless)
         return CollectiveGatherV2(builder.build())
 
     @property
@@ -696,7 +698,8 @@ class CollectiveReduceScatterV2(OperandOp[D]):
         builder.set_attr("final_op", final_op)
         builder.set_attr("communication_hint", communication_hint)
         builder.set_attr("timeout_seconds", timeout_seconds)
-        builder.set_attr("is_stateless", is_stateless)
+        if is_stateless is not False:
+            builder.set_attr("is_stateless", is_stateless)
         builder.set_attr("max_subdivs_per_device", max_subdivs_per_device)
         return CollectiveReduceScatterV2(builder.build())
 
@@ -765,7 +768,8 @@ class CollectiveReduceV2(OperandOp[D]):
         builder.set_attr("final_op", final_op)
         builder.set_attr("communication_hint", communication_hint)
         builder.set_attr("timeout_seconds", timeout_seconds)
-        builder.set_attr("is_stateless", is_stateless)
+        if is_stateless is not False:
+            builder.set_attr("is_stateless", is_stateless)
         builder.set_attr("max_subdivs_per_device", max_subdivs_per_device)
         return CollectiveReduceV2(builder.build())
 

@@ -51,7 +51,8 @@ class Abort(NoOutputOp):
         name = scope.make_op_name("Abort")
         builder = scope.env.op_builder(REGISTRY["Abort"], name, scope)
         builder.set_attr("error_msg", error_msg)
-        builder.set_attr("exit_without_error", exit_without_error)
+        if exit_without_error is not False:
+            builder.set_attr("exit_without_error", exit_without_error)
         return Abort(builder.build())
 
 
@@ -112,7 +113,8 @@ class Enter(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Enter"], name, scope)
         builder.add_input(data)
         builder.set_attr("frame_name", frame_name)
-        builder.set_attr("is_constant", is_constant)
+        if is_constant is not False:
+            builder.set_attr("is_constant", is_constant)
         builder.set_attr("parallel_iterations", parallel_iterations)
         return Enter(builder.build())
 
@@ -332,7 +334,8 @@ class Recv(OperandOp[D]):
         builder.set_attr("send_device", send_device)
         builder.set_attr("send_device_incarnation", send_device_incarnation)
         builder.set_attr("recv_device", recv_device)
-        builder.set_attr("client_terminated", client_terminated)
+        if client_terminated is not False:
+            builder.set_attr("client_terminated", client_terminated)
         return Recv(builder.build())
 
     @property
@@ -379,7 +382,8 @@ class RefEnter(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["RefEnter"], name, scope)
         builder.add_input(data)
         builder.set_attr("frame_name", frame_name)
-        builder.set_attr("is_constant", is_constant)
+        if is_constant is not False:
+            builder.set_attr("is_constant", is_constant)
         builder.set_attr("parallel_iterations", parallel_iterations)
         return RefEnter(builder.build())
 
@@ -432,7 +436,10 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
 
     @staticmethod
     def create(
-        scope: Scope, inputs: Sequence[Operand[T_Any]], *, name: str | None = None
+        scope: Scope,
+        inputs: Sequence[Operand[T_Any] | TensorLike],
+        *,
+        name: str | None = None,
     ) -> RefMerge[T_Any]:
         """Builds the op `RefMerge`.
 
@@ -512,7 +519,7 @@ class RefSelect(OperandOp[D]):
     def create(
         scope: Scope,
         index: OperandLike[Int32],
-        inputs: Sequence[Operand[T_Any]],
+        inputs: Sequence[Operand[T_Any] | TensorLike],
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:
@@ -633,7 +640,8 @@ class Send(NoOutputOp):
         builder.set_attr("send_device", send_device)
         builder.set_attr("send_device_incarnation", send_device_incarnation)
         builder.set_attr("recv_device", recv_device)
-        builder.set_attr("client_terminated", client_terminated)
+        if client_terminated is not False:
+            builder.set_attr("client_terminated", client_terminated)
         return Send(builder.build())
 
 

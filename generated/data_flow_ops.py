@@ -278,7 +278,8 @@ class BarrierClose(NoOutputOp):
         name = scope.make_op_name("BarrierClose")
         builder = scope.env.op_builder(REGISTRY["BarrierClose"], name, scope)
         builder.add_input(handle)
-        builder.set_attr("cancel_pending_enqueues", cancel_pending_enqueues)
+        if cancel_pending_enqueues is not False:
+            builder.set_attr("cancel_pending_enqueues", cancel_pending_enqueues)
         return BarrierClose(builder.build())
 
 
@@ -431,8 +432,10 @@ class BarrierTakeMany(
         builder.add_input(handle)
         builder.add_input(num_elements)
         builder.set_attr("component_types", component_types)
-        builder.set_attr("allow_small_batch", allow_small_batch)
-        builder.set_attr("wait_for_incomplete", wait_for_incomplete)
+        if allow_small_batch is not False:
+            builder.set_attr("allow_small_batch", allow_small_batch)
+        if wait_for_incomplete is not False:
+            builder.set_attr("wait_for_incomplete", wait_for_incomplete)
         builder.set_attr("timeout_ms", timeout_ms)
         return BarrierTakeMany(builder.build())
 
@@ -1836,7 +1839,8 @@ class QueueClose(NoOutputOp):
         name = scope.make_op_name("QueueClose")
         builder = scope.env.op_builder(REGISTRY["QueueClose"], name, scope)
         builder.add_input(handle)
-        builder.set_attr("cancel_pending_enqueues", cancel_pending_enqueues)
+        if cancel_pending_enqueues is not False:
+            builder.set_attr("cancel_pending_enqueues", cancel_pending_enqueues)
         return QueueClose(builder.build())
 
 
@@ -1867,7 +1871,8 @@ class QueueCloseV2(NoOutputOp):
         name = scope.make_op_name("QueueCloseV2")
         builder = scope.env.op_builder(REGISTRY["QueueCloseV2"], name, scope)
         builder.add_input(handle)
-        builder.set_attr("cancel_pending_enqueues", cancel_pending_enqueues)
+        if cancel_pending_enqueues is not False:
+            builder.set_attr("cancel_pending_enqueues", cancel_pending_enqueues)
         return QueueCloseV2(builder.build())
 
 
@@ -3186,7 +3191,8 @@ class StackPush(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["StackPush"], name, scope)
         builder.add_input(handle)
         builder.add_input(elem)
-        builder.set_attr("swap_memory", swap_memory)
+        if swap_memory is not False:
+            builder.set_attr("swap_memory", swap_memory)
         return StackPush(builder.build())
 
     @property
@@ -3231,7 +3237,8 @@ class StackPushV2(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["StackPushV2"], name, scope)
         builder.add_input(handle)
         builder.add_input(elem)
-        builder.set_attr("swap_memory", swap_memory)
+        if swap_memory is not False:
+            builder.set_attr("swap_memory", swap_memory)
         return StackPushV2(builder.build())
 
     @property
@@ -3505,8 +3512,10 @@ class TensorArray(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["TensorArray"], name, scope)
         builder.add_input(size)
         builder.set_attr("dtype", dtype)
-        builder.set_attr("dynamic_size", dynamic_size)
-        builder.set_attr("clear_after_read", clear_after_read)
+        if dynamic_size is not False:
+            builder.set_attr("dynamic_size", dynamic_size)
+        if clear_after_read is not True:
+            builder.set_attr("clear_after_read", clear_after_read)
         builder.set_attr("tensor_array_name", tensor_array_name)
         builder.set_attr("element_shape", element_shape)
         return TensorArray(builder.build())
@@ -4811,8 +4820,10 @@ class TensorArrayV2(OperandOp[String]):
         builder.add_input(size)
         builder.set_attr("dtype", dtype)
         builder.set_attr("element_shape", element_shape)
-        builder.set_attr("dynamic_size", dynamic_size)
-        builder.set_attr("clear_after_read", clear_after_read)
+        if dynamic_size is not False:
+            builder.set_attr("dynamic_size", dynamic_size)
+        if clear_after_read is not True:
+            builder.set_attr("clear_after_read", clear_after_read)
         builder.set_attr("tensor_array_name", tensor_array_name)
         return TensorArrayV2(builder.build())
 
@@ -4864,9 +4875,12 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
         builder.add_input(size)
         builder.set_attr("dtype", dtype)
         builder.set_attr("element_shape", element_shape)
-        builder.set_attr("dynamic_size", dynamic_size)
-        builder.set_attr("clear_after_read", clear_after_read)
-        builder.set_attr("identical_element_shapes", identical_element_shapes)
+        if dynamic_size is not False:
+            builder.set_attr("dynamic_size", dynamic_size)
+        if clear_after_read is not True:
+            builder.set_attr("clear_after_read", clear_after_read)
+        if identical_element_shapes is not False:
+            builder.set_attr("identical_element_shapes", identical_element_shapes)
         builder.set_attr("tensor_array_name", tensor_array_name)
         return TensorArrayV3(builder.build())
 

@@ -468,7 +468,8 @@ class BatchDatasetV2(OperandOp[Variant]):
         builder.add_input(input_dataset)
         builder.add_input(batch_size)
         builder.add_input(drop_remainder)
-        builder.set_attr("parallel_copy", parallel_copy)
+        if parallel_copy is not False:
+            builder.set_attr("parallel_copy", parallel_copy)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
@@ -740,8 +741,10 @@ class DatasetToGraph(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["DatasetToGraph"], name, scope)
         builder.add_input(input_dataset)
         builder.set_attr("stateful_whitelist", stateful_whitelist)
-        builder.set_attr("allow_stateful", allow_stateful)
-        builder.set_attr("strip_device_assignment", strip_device_assignment)
+        if allow_stateful is not False:
+            builder.set_attr("allow_stateful", allow_stateful)
+        if strip_device_assignment is not False:
+            builder.set_attr("strip_device_assignment", strip_device_assignment)
         return DatasetToGraph(builder.build())
 
     @property
@@ -783,7 +786,8 @@ class DatasetToGraphV2(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["DatasetToGraphV2"], name, scope)
         builder.add_input(input_dataset)
         builder.set_attr("external_state_policy", external_state_policy)
-        builder.set_attr("strip_device_assignment", strip_device_assignment)
+        if strip_device_assignment is not False:
+            builder.set_attr("strip_device_assignment", strip_device_assignment)
         return DatasetToGraphV2(builder.build())
 
     @property
@@ -1223,7 +1227,8 @@ class FinalizeDataset(OperandOp[Variant]):
         name = scope.make_op_name("FinalizeDataset")
         builder = scope.env.op_builder(REGISTRY["FinalizeDataset"], name, scope)
         builder.add_input(input_dataset)
-        builder.set_attr("has_captured_ref", has_captured_ref)
+        if has_captured_ref is not False:
+            builder.set_attr("has_captured_ref", has_captured_ref)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         return FinalizeDataset(builder.build())
@@ -1988,9 +1993,12 @@ class MapDataset(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
-        builder.set_attr("force_synchronous", force_synchronous)
+        if use_inter_op_parallelism is not True:
+            builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if force_synchronous is not False:
+            builder.set_attr("force_synchronous", force_synchronous)
         builder.set_attr("metadata", metadata)
         return MapDataset(builder.build())
 
@@ -2785,7 +2793,8 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
         builder.add_input_list(padded_shapes)
         builder.add_input_list(padding_values)
         builder.add_input(drop_remainder)
-        builder.set_attr("parallel_copy", parallel_copy)
+        if parallel_copy is not False:
+            builder.set_attr("parallel_copy", parallel_copy)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
         return PaddedBatchDatasetV2(builder.build())
@@ -2845,7 +2854,8 @@ class ParallelBatchDataset(OperandOp[Variant]):
         builder.add_input(batch_size)
         builder.add_input(num_parallel_calls)
         builder.add_input(drop_remainder)
-        builder.set_attr("parallel_copy", parallel_copy)
+        if parallel_copy is not False:
+            builder.set_attr("parallel_copy", parallel_copy)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("deterministic", deterministic)
@@ -2980,7 +2990,8 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("sloppy", sloppy)
+        if sloppy is not False:
+            builder.set_attr("sloppy", sloppy)
         builder.set_attr("metadata", metadata)
         return ParallelInterleaveDatasetV2(builder.build())
 
@@ -3192,9 +3203,12 @@ class ParallelMapDataset(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
-        builder.set_attr("sloppy", sloppy)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if use_inter_op_parallelism is not True:
+            builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
+        if sloppy is not False:
+            builder.set_attr("sloppy", sloppy)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
         builder.set_attr("metadata", metadata)
         return ParallelMapDataset(builder.build())
 
@@ -3262,10 +3276,13 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
+        if use_inter_op_parallelism is not True:
+            builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
         builder.set_attr("deterministic", deterministic)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
-        builder.set_attr("use_unbounded_threadpool", use_unbounded_threadpool)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if use_unbounded_threadpool is not False:
+            builder.set_attr("use_unbounded_threadpool", use_unbounded_threadpool)
         builder.set_attr("metadata", metadata)
         return ParallelMapDatasetV2(builder.build())
 
@@ -3323,7 +3340,8 @@ class PrefetchDataset(OperandOp[Variant]):
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("slack_period", slack_period)
-        builder.set_attr("legacy_autotune", legacy_autotune)
+        if legacy_autotune is not True:
+            builder.set_attr("legacy_autotune", legacy_autotune)
         builder.set_attr("buffer_size_min", buffer_size_min)
         builder.set_attr("metadata", metadata)
         return PrefetchDataset(builder.build())
@@ -3381,7 +3399,8 @@ class RangeDataset(OperandOp[Variant]):
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
-        builder.set_attr("replicate_on_split", replicate_on_split)
+        if replicate_on_split is not False:
+            builder.set_attr("replicate_on_split", replicate_on_split)
         return RangeDataset(builder.build())
 
     @property
@@ -3442,7 +3461,8 @@ class ReduceDataset(ListOp[Any]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
+        if use_inter_op_parallelism is not True:
+            builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
         builder.set_attr("metadata", metadata)
         return ReduceDataset(builder.build())
 
@@ -3632,7 +3652,8 @@ class ShardDataset(OperandOp[Variant]):
         builder.add_input(input_dataset)
         builder.add_input(num_shards)
         builder.add_input(index)
-        builder.set_attr("require_non_empty", require_non_empty)
+        if require_non_empty is not False:
+            builder.set_attr("require_non_empty", require_non_empty)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
@@ -3696,7 +3717,8 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
         builder.add_input(count)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
+        if reshuffle_each_iteration is not True:
+            builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
         builder.set_attr("metadata", metadata)
         return ShuffleAndRepeatDataset(builder.build())
 
@@ -3761,7 +3783,8 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
         builder.add_input(seed2)
         builder.add_input(count)
         builder.add_input(seed_generator)
-        builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
+        if reshuffle_each_iteration is not True:
+            builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
@@ -3820,7 +3843,8 @@ class ShuffleDataset(OperandOp[Variant]):
         builder.add_input(buffer_size)
         builder.add_input(seed)
         builder.add_input(seed2)
-        builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
+        if reshuffle_each_iteration is not True:
+            builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
@@ -3935,7 +3959,8 @@ class ShuffleDatasetV3(OperandOp[Variant]):
         builder.add_input(seed)
         builder.add_input(seed2)
         builder.add_input(seed_generator)
-        builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
+        if reshuffle_each_iteration is not True:
+            builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
@@ -4274,9 +4299,11 @@ class TensorSliceDataset(OperandOp[Variant]):
         builder = scope.env.op_builder(REGISTRY["TensorSliceDataset"], name, scope)
         builder.add_input_list(components)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("is_files", is_files)
+        if is_files is not False:
+            builder.set_attr("is_files", is_files)
         builder.set_attr("metadata", metadata)
-        builder.set_attr("replicate_on_split", replicate_on_split)
+        if replicate_on_split is not False:
+            builder.set_attr("replicate_on_split", replicate_on_split)
         return TensorSliceDataset(builder.build())
 
     @property

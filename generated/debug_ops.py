@@ -155,7 +155,8 @@ class DebugIdentity(OperandOp[D]):
         builder.set_attr("device_name", device_name)
         builder.set_attr("tensor_name", tensor_name)
         builder.set_attr("debug_urls", debug_urls)
-        builder.set_attr("gated_grpc", gated_grpc)
+        if gated_grpc is not False:
+            builder.set_attr("gated_grpc", gated_grpc)
         return DebugIdentity(builder.build())
 
     @property
@@ -272,10 +273,12 @@ class DebugIdentityV3(OperandOp[D]):
         builder.set_attr("device_name", device_name)
         builder.set_attr("tensor_name", tensor_name)
         builder.set_attr("io_of_node", io_of_node)
-        builder.set_attr("is_input", is_input)
+        if is_input is not False:
+            builder.set_attr("is_input", is_input)
         builder.set_attr("io_index", io_index)
         builder.set_attr("debug_urls", debug_urls)
-        builder.set_attr("gated_grpc", gated_grpc)
+        if gated_grpc is not False:
+            builder.set_attr("gated_grpc", gated_grpc)
         return DebugIdentityV3(builder.build())
 
     @property
@@ -326,7 +329,8 @@ class DebugNanCount(OperandOp[Int64]):
         builder.set_attr("device_name", device_name)
         builder.set_attr("tensor_name", tensor_name)
         builder.set_attr("debug_urls", debug_urls)
-        builder.set_attr("gated_grpc", gated_grpc)
+        if gated_grpc is not False:
+            builder.set_attr("gated_grpc", gated_grpc)
         return DebugNanCount(builder.build())
 
     @property
@@ -385,8 +389,10 @@ class DebugNumericSummary(OperandOp[Float64]):
         builder.set_attr("debug_urls", debug_urls)
         builder.set_attr("lower_bound", lower_bound)
         builder.set_attr("upper_bound", upper_bound)
-        builder.set_attr("mute_if_healthy", mute_if_healthy)
-        builder.set_attr("gated_grpc", gated_grpc)
+        if mute_if_healthy is not False:
+            builder.set_attr("mute_if_healthy", mute_if_healthy)
+        if gated_grpc is not False:
+            builder.set_attr("gated_grpc", gated_grpc)
         return DebugNumericSummary(builder.build())
 
     @property

@@ -58,7 +58,8 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
         builder = scope.env.op_builder(
             REGISTRY["ConfigureAndInitializeGlobalTPU"], name, scope
         )
-        builder.set_attr("use_tfrt_host_runtime", use_tfrt_host_runtime)
+        if use_tfrt_host_runtime is not True:
+            builder.set_attr("use_tfrt_host_runtime", use_tfrt_host_runtime)
         return ConfigureAndInitializeGlobalTPU(builder.build())
 
     @property

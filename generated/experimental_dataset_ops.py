@@ -878,7 +878,8 @@ class DataServiceDatasetV3(OperandOp[Variant]):
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("data_transfer_protocol", data_transfer_protocol)
         builder.set_attr("target_workers", target_workers)
-        builder.set_attr("uncompress", uncompress)
+        if uncompress is not False:
+            builder.set_attr("uncompress", uncompress)
         builder.set_attr("uncompress_fn", uncompress_fn)
         builder.set_attr("cross_trainer_cache_options", cross_trainer_cache_options)
         return DataServiceDatasetV3(builder.build())
@@ -962,7 +963,8 @@ class DataServiceDatasetV4(OperandOp[Variant]):
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("data_transfer_protocol", data_transfer_protocol)
         builder.set_attr("target_workers", target_workers)
-        builder.set_attr("uncompress", uncompress)
+        if uncompress is not False:
+            builder.set_attr("uncompress", uncompress)
         builder.set_attr("uncompress_fn", uncompress_fn)
         builder.set_attr("cross_trainer_cache_options", cross_trainer_cache_options)
         return DataServiceDatasetV4(builder.build())
@@ -1135,7 +1137,8 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
         builder.add_input_list(data_input_datasets)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("stop_on_empty_dataset", stop_on_empty_dataset)
+        if stop_on_empty_dataset is not False:
+            builder.set_attr("stop_on_empty_dataset", stop_on_empty_dataset)
         return DirectedInterleaveDataset(builder.build())
 
     @property
@@ -1848,7 +1851,8 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
         builder.add_input(input_dataset)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("log_warning", log_warning)
+        if log_warning is not False:
+            builder.set_attr("log_warning", log_warning)
         return ExperimentalIgnoreErrorsDataset(builder.build())
 
     @property
@@ -2043,7 +2047,8 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
         return ExperimentalMapAndBatchDataset(builder.build())
 
     @property
@@ -2103,9 +2108,12 @@ class ExperimentalMapDataset(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
-        builder.set_attr("force_synchronous", force_synchronous)
+        if use_inter_op_parallelism is not True:
+            builder.set_attr("use_inter_op_parallelism", use_inter_op_parallelism)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if force_synchronous is not False:
+            builder.set_attr("force_synchronous", force_synchronous)
         return ExperimentalMapDataset(builder.build())
 
     @property
@@ -2377,7 +2385,8 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
         builder.set_attr("dense_shapes", dense_shapes)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("sloppy", sloppy)
+        if sloppy is not False:
+            builder.set_attr("sloppy", sloppy)
         return ExperimentalParseExampleDataset(builder.build())
 
     @property
@@ -2527,7 +2536,8 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
         builder.add_input(num_replicas)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("use_fallback", use_fallback)
+        if use_fallback is not True:
+            builder.set_attr("use_fallback", use_fallback)
         return ExperimentalRebatchDataset(builder.build())
 
     @property
@@ -2587,7 +2597,8 @@ class ExperimentalScanDataset(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
         return ExperimentalScanDataset(builder.build())
 
     @property
@@ -3220,7 +3231,8 @@ class GlobalShuffleDataset(OperandOp[Variant]):
         builder.add_input(seed)
         builder.add_input(seed2)
         builder.add_input(seed_generator)
-        builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
+        if reshuffle_each_iteration is not True:
+            builder.set_attr("reshuffle_each_iteration", reshuffle_each_iteration)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
@@ -3421,7 +3433,8 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
         builder.add_input(input_dataset)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("log_warning", log_warning)
+        if log_warning is not False:
+            builder.set_attr("log_warning", log_warning)
         return IgnoreErrorsDataset(builder.build())
 
     @property
@@ -3968,7 +3981,8 @@ class MapAndBatchDataset(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
         builder.set_attr("metadata", metadata)
         return MapAndBatchDataset(builder.build())
 
@@ -4244,7 +4258,8 @@ class ParseExampleDataset(OperandOp[Variant]):
         builder.set_attr("dense_shapes", dense_shapes)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("sloppy", sloppy)
+        if sloppy is not False:
+            builder.set_attr("sloppy", sloppy)
         builder.set_attr("ragged_keys", ragged_keys)
         builder.set_attr("ragged_value_types", ragged_value_types)
         builder.set_attr("ragged_split_types", ragged_split_types)
@@ -4478,7 +4493,8 @@ class RandomDatasetV2(OperandOp[Variant]):
         builder.add_input(seed)
         builder.add_input(seed2)
         builder.add_input(seed_generator)
-        builder.set_attr("rerandomize_each_iteration", rerandomize_each_iteration)
+        if rerandomize_each_iteration is not False:
+            builder.set_attr("rerandomize_each_iteration", rerandomize_each_iteration)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         builder.set_attr("metadata", metadata)
@@ -4531,7 +4547,8 @@ class RebatchDataset(OperandOp[Variant]):
         builder.add_input(num_replicas)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("use_fallback", use_fallback)
+        if use_fallback is not True:
+            builder.set_attr("use_fallback", use_fallback)
         return RebatchDataset(builder.build())
 
     @property
@@ -4790,7 +4807,8 @@ class SaveDataset(NoOutputOp):
         builder.add_input_list(shard_func_other_args)
         builder.set_attr("compression", compression)
         builder.set_attr("shard_func", shard_func)
-        builder.set_attr("use_shard_func", use_shard_func)
+        if use_shard_func is not True:
+            builder.set_attr("use_shard_func", use_shard_func)
         return SaveDataset(builder.build())
 
 
@@ -4845,7 +4863,8 @@ class SaveDatasetV2(OperandOp[Variant]):
         builder.add_input_list(shard_func_other_args)
         builder.set_attr("compression", compression)
         builder.set_attr("shard_func", shard_func)
-        builder.set_attr("use_shard_func", use_shard_func)
+        if use_shard_func is not True:
+            builder.set_attr("use_shard_func", use_shard_func)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         return SaveDatasetV2(builder.build())
@@ -4911,8 +4930,10 @@ class ScanDataset(OperandOp[Variant]):
         builder.set_attr("f", f)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
-        builder.set_attr("preserve_cardinality", preserve_cardinality)
-        builder.set_attr("use_default_device", use_default_device)
+        if preserve_cardinality is not False:
+            builder.set_attr("preserve_cardinality", preserve_cardinality)
+        if use_default_device is not True:
+            builder.set_attr("use_default_device", use_default_device)
         builder.set_attr("metadata", metadata)
         return ScanDataset(builder.build())
 
@@ -5069,7 +5090,8 @@ class SlidingWindowDataset(OperandOp[Variant]):
         builder.add_input(window_size)
         builder.add_input(window_shift)
         builder.add_input(window_stride)
-        builder.set_attr("drop_remainder", drop_remainder)
+        if drop_remainder is not True:
+            builder.set_attr("drop_remainder", drop_remainder)
         builder.set_attr("output_types", output_types)
         builder.set_attr("output_shapes", output_shapes)
         return SlidingWindowDataset(builder.build())
@@ -5203,7 +5225,8 @@ class SnapshotDataset(OperandOp[Variant]):
         builder.set_attr("reader_buffer_size", reader_buffer_size)
         builder.set_attr("num_writer_threads", num_writer_threads)
         builder.set_attr("writer_buffer_size", writer_buffer_size)
-        builder.set_attr("shuffle_on_read", shuffle_on_read)
+        if shuffle_on_read is not False:
+            builder.set_attr("shuffle_on_read", shuffle_on_read)
         builder.set_attr("seed", seed)
         builder.set_attr("seed2", seed2)
         builder.set_attr("mode", mode)
@@ -5335,7 +5358,8 @@ class SnapshotDatasetV2(OperandOp[Variant]):
         builder.set_attr("compression", compression)
         builder.set_attr("reader_prefix", reader_prefix)
         builder.set_attr("writer_prefix", writer_prefix)
-        builder.set_attr("hash_valid", hash_valid)
+        if hash_valid is not False:
+            builder.set_attr("hash_valid", hash_valid)
         builder.set_attr("hash", hash)
         builder.set_attr("reader_func", reader_func)
         builder.set_attr("shard_func", shard_func)

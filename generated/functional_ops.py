@@ -219,22 +219,28 @@ class BatchFunction(ListOp[Any]):
         builder.set_attr("mixed_priority_policy", mixed_priority_policy)
         builder.set_attr("batch_padding_policy", batch_padding_policy)
         builder.set_attr("Tout", Tout)
-        builder.set_attr("enable_large_batch_splitting", enable_large_batch_splitting)
-        builder.set_attr(
-            "enable_priority_aware_batch_scheduler",
-            enable_priority_aware_batch_scheduler,
-        )
-        builder.set_attr(
-            "enable_priority_aware_batch_scheduler_resplit",
-            enable_priority_aware_batch_scheduler_resplit,
-        )
+        if enable_large_batch_splitting is not False:
+            builder.set_attr(
+                "enable_large_batch_splitting", enable_large_batch_splitting
+            )
+        if enable_priority_aware_batch_scheduler is not False:
+            builder.set_attr(
+                "enable_priority_aware_batch_scheduler",
+                enable_priority_aware_batch_scheduler,
+            )
+        if enable_priority_aware_batch_scheduler_resplit is not False:
+            builder.set_attr(
+                "enable_priority_aware_batch_scheduler_resplit",
+                enable_priority_aware_batch_scheduler_resplit,
+            )
         builder.set_attr(
             "per_criticality_batch_timeout_micros", per_criticality_batch_timeout_micros
         )
-        builder.set_attr(
-            "enable_batching_task_lazy_cancellation",
-            enable_batching_task_lazy_cancellation,
-        )
+        if enable_batching_task_lazy_cancellation is not False:
+            builder.set_attr(
+                "enable_batching_task_lazy_cancellation",
+                enable_batching_task_lazy_cancellation,
+            )
         builder.set_attr("num_warmup_batch_threads", num_warmup_batch_threads)
         return BatchFunction(builder.build())
 
@@ -451,7 +457,8 @@ class EagerPyFunc(ListOp[Any]):
         builder = scope.env.op_builder(REGISTRY["EagerPyFunc"], name, scope)
         builder.add_input_list(input)
         builder.set_attr("token", token)
-        builder.set_attr("is_async", is_async)
+        if is_async is not False:
+            builder.set_attr("is_async", is_async)
         builder.set_attr("Tout", Tout)
         return EagerPyFunc(builder.build())
 

@@ -275,8 +275,10 @@ class CombinedNonMaxSuppression(
         builder.add_input(max_total_size)
         builder.add_input(iou_threshold)
         builder.add_input(score_threshold)
-        builder.set_attr("pad_per_class", pad_per_class)
-        builder.set_attr("clip_boxes", clip_boxes)
+        if pad_per_class is not False:
+            builder.set_attr("pad_per_class", pad_per_class)
+        if clip_boxes is not True:
+            builder.set_attr("clip_boxes", clip_boxes)
         return CombinedNonMaxSuppression(builder.build())
 
     @property
@@ -501,8 +503,10 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
         builder.add_input(crop_window)
         builder.set_attr("channels", channels)
         builder.set_attr("ratio", ratio)
-        builder.set_attr("fancy_upscaling", fancy_upscaling)
-        builder.set_attr("try_recover_truncated", try_recover_truncated)
+        if fancy_upscaling is not True:
+            builder.set_attr("fancy_upscaling", fancy_upscaling)
+        if try_recover_truncated is not False:
+            builder.set_attr("try_recover_truncated", try_recover_truncated)
         builder.set_attr("acceptable_fraction", acceptable_fraction)
         builder.set_attr("dct_method", dct_method)
         return DecodeAndCropJpeg(builder.build())
@@ -621,7 +625,8 @@ class DecodeImage(OperandOp[D]):
         builder.add_input(contents)
         builder.set_attr("channels", channels)
         builder.set_attr("dtype", dtype)
-        builder.set_attr("expand_animations", expand_animations)
+        if expand_animations is not True:
+            builder.set_attr("expand_animations", expand_animations)
         return DecodeImage(builder.build())
 
     @property
@@ -672,8 +677,10 @@ class DecodeJpeg(OperandOp[UInt8]):
         builder.add_input(contents)
         builder.set_attr("channels", channels)
         builder.set_attr("ratio", ratio)
-        builder.set_attr("fancy_upscaling", fancy_upscaling)
-        builder.set_attr("try_recover_truncated", try_recover_truncated)
+        if fancy_upscaling is not True:
+            builder.set_attr("fancy_upscaling", fancy_upscaling)
+        if try_recover_truncated is not False:
+            builder.set_attr("try_recover_truncated", try_recover_truncated)
         builder.set_attr("acceptable_fraction", acceptable_fraction)
         builder.set_attr("dct_method", dct_method)
         return DecodeJpeg(builder.build())
@@ -945,9 +952,12 @@ class EncodeJpeg(OperandOp[String]):
         builder.add_input(image)
         builder.set_attr("format", format)
         builder.set_attr("quality", quality)
-        builder.set_attr("progressive", progressive)
-        builder.set_attr("optimize_size", optimize_size)
-        builder.set_attr("chroma_downsampling", chroma_downsampling)
+        if progressive is not False:
+            builder.set_attr("progressive", progressive)
+        if optimize_size is not False:
+            builder.set_attr("optimize_size", optimize_size)
+        if chroma_downsampling is not True:
+            builder.set_attr("chroma_downsampling", chroma_downsampling)
         builder.set_attr("density_unit", density_unit)
         builder.set_attr("x_density", x_density)
         builder.set_attr("y_density", y_density)
@@ -1085,9 +1095,12 @@ class ExtractGlimpse(OperandOp[Float32]):
         builder.add_input(input)
         builder.add_input(size)
         builder.add_input(offsets)
-        builder.set_attr("centered", centered)
-        builder.set_attr("normalized", normalized)
-        builder.set_attr("uniform_noise", uniform_noise)
+        if centered is not True:
+            builder.set_attr("centered", centered)
+        if normalized is not True:
+            builder.set_attr("normalized", normalized)
+        if uniform_noise is not True:
+            builder.set_attr("uniform_noise", uniform_noise)
         builder.set_attr("noise", noise)
         return ExtractGlimpse(builder.build())
 
@@ -1139,9 +1152,12 @@ class ExtractGlimpseV2(OperandOp[Float32]):
         builder.add_input(input)
         builder.add_input(size)
         builder.add_input(offsets)
-        builder.set_attr("centered", centered)
-        builder.set_attr("normalized", normalized)
-        builder.set_attr("uniform_noise", uniform_noise)
+        if centered is not True:
+            builder.set_attr("centered", centered)
+        if normalized is not True:
+            builder.set_attr("normalized", normalized)
+        if uniform_noise is not True:
+            builder.set_attr("uniform_noise", uniform_noise)
         builder.set_attr("noise", noise)
         return ExtractGlimpseV2(builder.build())
 
@@ -1591,7 +1607,8 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
         builder.add_input(max_output_size)
         builder.add_input(iou_threshold)
         builder.add_input(score_threshold)
-        builder.set_attr("pad_to_max_output_size", pad_to_max_output_size)
+        if pad_to_max_output_size is not False:
+            builder.set_attr("pad_to_max_output_size", pad_to_max_output_size)
         return NonMaxSuppressionV4(builder.build())
 
     @property
@@ -1654,7 +1671,8 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
         builder.add_input(iou_threshold)
         builder.add_input(score_threshold)
         builder.add_input(soft_nms_sigma)
-        builder.set_attr("pad_to_max_output_size", pad_to_max_output_size)
+        if pad_to_max_output_size is not False:
+            builder.set_attr("pad_to_max_output_size", pad_to_max_output_size)
         return NonMaxSuppressionV5(builder.build())
 
     @property
@@ -1768,8 +1786,10 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
         builder.add_input(size)
         builder.add_input(min)
         builder.add_input(max)
-        builder.set_attr("align_corners", align_corners)
-        builder.set_attr("half_pixel_centers", half_pixel_centers)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
+        if half_pixel_centers is not False:
+            builder.set_attr("half_pixel_centers", half_pixel_centers)
         return QuantizedResizeBilinear(builder.build())
 
     @property
@@ -1912,7 +1932,8 @@ class ResizeArea(OperandOp[Float32]):
         builder = scope.env.op_builder(REGISTRY["ResizeArea"], name, scope)
         builder.add_input(images)
         builder.add_input(size)
-        builder.set_attr("align_corners", align_corners)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
         return ResizeArea(builder.build())
 
     @property
@@ -1960,8 +1981,10 @@ class ResizeBicubic(OperandOp[Float32]):
         builder = scope.env.op_builder(REGISTRY["ResizeBicubic"], name, scope)
         builder.add_input(images)
         builder.add_input(size)
-        builder.set_attr("align_corners", align_corners)
-        builder.set_attr("half_pixel_centers", half_pixel_centers)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
+        if half_pixel_centers is not False:
+            builder.set_attr("half_pixel_centers", half_pixel_centers)
         return ResizeBicubic(builder.build())
 
     @property
@@ -2008,8 +2031,10 @@ class ResizeBicubicGrad(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["ResizeBicubicGrad"], name, scope)
         builder.add_input(grads)
         builder.add_input(original_image)
-        builder.set_attr("align_corners", align_corners)
-        builder.set_attr("half_pixel_centers", half_pixel_centers)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
+        if half_pixel_centers is not False:
+            builder.set_attr("half_pixel_centers", half_pixel_centers)
         return ResizeBicubicGrad(builder.build())
 
     @property
@@ -2057,8 +2082,10 @@ class ResizeBilinear(OperandOp[Float32]):
         builder = scope.env.op_builder(REGISTRY["ResizeBilinear"], name, scope)
         builder.add_input(images)
         builder.add_input(size)
-        builder.set_attr("align_corners", align_corners)
-        builder.set_attr("half_pixel_centers", half_pixel_centers)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
+        if half_pixel_centers is not False:
+            builder.set_attr("half_pixel_centers", half_pixel_centers)
         return ResizeBilinear(builder.build())
 
     @property
@@ -2105,8 +2132,10 @@ class ResizeBilinearGrad(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["ResizeBilinearGrad"], name, scope)
         builder.add_input(grads)
         builder.add_input(original_image)
-        builder.set_attr("align_corners", align_corners)
-        builder.set_attr("half_pixel_centers", half_pixel_centers)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
+        if half_pixel_centers is not False:
+            builder.set_attr("half_pixel_centers", half_pixel_centers)
         return ResizeBilinearGrad(builder.build())
 
     @property
@@ -2154,8 +2183,10 @@ class ResizeNearestNeighbor(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["ResizeNearestNeighbor"], name, scope)
         builder.add_input(images)
         builder.add_input(size)
-        builder.set_attr("align_corners", align_corners)
-        builder.set_attr("half_pixel_centers", half_pixel_centers)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
+        if half_pixel_centers is not False:
+            builder.set_attr("half_pixel_centers", half_pixel_centers)
         return ResizeNearestNeighbor(builder.build())
 
     @property
@@ -2204,8 +2235,10 @@ class ResizeNearestNeighborGrad(OperandOp[D]):
         )
         builder.add_input(grads)
         builder.add_input(size)
-        builder.set_attr("align_corners", align_corners)
-        builder.set_attr("half_pixel_centers", half_pixel_centers)
+        if align_corners is not False:
+            builder.set_attr("align_corners", align_corners)
+        if half_pixel_centers is not False:
+            builder.set_attr("half_pixel_centers", half_pixel_centers)
         return ResizeNearestNeighborGrad(builder.build())
 
     @property
@@ -2271,9 +2304,10 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
         builder.set_attr("aspect_ratio_range", aspect_ratio_range)
         builder.set_attr("area_range", area_range)
         builder.set_attr("max_attempts", max_attempts)
-        builder.set_attr(
-            "use_image_if_no_bounding_boxes", use_image_if_no_bounding_boxes
-        )
+        if use_image_if_no_bounding_boxes is not False:
+            builder.set_attr(
+                "use_image_if_no_bounding_boxes", use_image_if_no_bounding_boxes
+            )
         return SampleDistortedBoundingBox(builder.build())
 
     @property
@@ -2349,9 +2383,10 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
         builder.set_attr("aspect_ratio_range", aspect_ratio_range)
         builder.set_attr("area_range", area_range)
         builder.set_attr("max_attempts", max_attempts)
-        builder.set_attr(
-            "use_image_if_no_bounding_boxes", use_image_if_no_bounding_boxes
-        )
+        if use_image_if_no_bounding_boxes is not False:
+            builder.set_attr(
+                "use_image_if_no_bounding_boxes", use_image_if_no_bounding_boxes
+            )
         return SampleDistortedBoundingBoxV2(builder.build())
 
     @property
@@ -2416,7 +2451,8 @@ class ScaleAndTranslate(OperandOp[Float32]):
         builder.add_input(scale)
         builder.add_input(translation)
         builder.set_attr("kernel_type", kernel_type)
-        builder.set_attr("antialias", antialias)
+        if antialias is not True:
+            builder.set_attr("antialias", antialias)
         return ScaleAndTranslate(builder.build())
 
     @property
@@ -2470,7 +2506,8 @@ class ScaleAndTranslateGrad(OperandOp[Float32]):
         builder.add_input(scale)
         builder.add_input(translation)
         builder.set_attr("kernel_type", kernel_type)
-        builder.set_attr("antialias", antialias)
+        if antialias is not True:
+            builder.set_attr("antialias", antialias)
         return ScaleAndTranslateGrad(builder.build())
 
     @property
@@ -2536,9 +2573,10 @@ class StatelessSampleDistortedBoundingBox(
         builder.set_attr("aspect_ratio_range", aspect_ratio_range)
         builder.set_attr("area_range", area_range)
         builder.set_attr("max_attempts", max_attempts)
-        builder.set_attr(
-            "use_image_if_no_bounding_boxes", use_image_if_no_bounding_boxes
-        )
+        if use_image_if_no_bounding_boxes is not False:
+            builder.set_attr(
+                "use_image_if_no_bounding_boxes", use_image_if_no_bounding_boxes
+            )
         return StatelessSampleDistortedBoundingBox(builder.build())
 
     @property

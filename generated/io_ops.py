@@ -474,8 +474,10 @@ class MergeV2Checkpoints(NoOutputOp):
         builder = scope.env.op_builder(REGISTRY["MergeV2Checkpoints"], name, scope)
         builder.add_input(checkpoint_prefixes)
         builder.add_input(destination_prefix)
-        builder.set_attr("delete_old_dirs", delete_old_dirs)
-        builder.set_attr("allow_missing_files", allow_missing_files)
+        if delete_old_dirs is not True:
+            builder.set_attr("delete_old_dirs", delete_old_dirs)
+        if allow_missing_files is not False:
+            builder.set_attr("allow_missing_files", allow_missing_files)
         return MergeV2Checkpoints(builder.build())
 
 

@@ -75,8 +75,10 @@ class BandedTriangularSolve(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["BandedTriangularSolve"], name, scope)
         builder.add_input(matrix)
         builder.add_input(rhs)
-        builder.set_attr("lower", lower)
-        builder.set_attr("adjoint", adjoint)
+        if lower is not True:
+            builder.set_attr("lower", lower)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return BandedTriangularSolve(builder.build())
 
     @property
@@ -244,7 +246,8 @@ class BatchMatrixInverse(OperandOp[D]):
         name = scope.make_op_name("BatchMatrixInverse")
         builder = scope.env.op_builder(REGISTRY["BatchMatrixInverse"], name, scope)
         builder.add_input(input)
-        builder.set_attr("adjoint", adjoint)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return BatchMatrixInverse(builder.build())
 
     @property
@@ -292,7 +295,8 @@ class BatchMatrixSolve(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["BatchMatrixSolve"], name, scope)
         builder.add_input(matrix)
         builder.add_input(rhs)
-        builder.set_attr("adjoint", adjoint)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return BatchMatrixSolve(builder.build())
 
     @property
@@ -343,7 +347,8 @@ class BatchMatrixSolveLs(OperandOp[D]):
         builder.add_input(matrix)
         builder.add_input(rhs)
         builder.add_input(l2_regularizer)
-        builder.set_attr("fast", fast)
+        if fast is not True:
+            builder.set_attr("fast", fast)
         return BatchMatrixSolveLs(builder.build())
 
     @property
@@ -397,8 +402,10 @@ class BatchMatrixTriangularSolve(OperandOp[D]):
         )
         builder.add_input(matrix)
         builder.add_input(rhs)
-        builder.set_attr("lower", lower)
-        builder.set_attr("adjoint", adjoint)
+        if lower is not True:
+            builder.set_attr("lower", lower)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return BatchMatrixTriangularSolve(builder.build())
 
     @property
@@ -482,7 +489,8 @@ class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
         name = scope.make_op_name("BatchSelfAdjointEigV2")
         builder = scope.env.op_builder(REGISTRY["BatchSelfAdjointEigV2"], name, scope)
         builder.add_input(input)
-        builder.set_attr("compute_v", compute_v)
+        if compute_v is not True:
+            builder.set_attr("compute_v", compute_v)
         return BatchSelfAdjointEigV2(builder.build())
 
     @property
@@ -535,8 +543,10 @@ class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
         name = scope.make_op_name("BatchSvd")
         builder = scope.env.op_builder(REGISTRY["BatchSvd"], name, scope)
         builder.add_input(input)
-        builder.set_attr("compute_uv", compute_uv)
-        builder.set_attr("full_matrices", full_matrices)
+        if compute_uv is not True:
+            builder.set_attr("compute_uv", compute_uv)
+        if full_matrices is not False:
+            builder.set_attr("full_matrices", full_matrices)
         return BatchSvd(builder.build())
 
     @property
@@ -668,7 +678,8 @@ class Eig(TupleOp[Output[D], Output[D]]):
         name = scope.make_op_name("Eig")
         builder = scope.env.op_builder(REGISTRY["Eig"], name, scope)
         builder.add_input(input)
-        builder.set_attr("compute_v", compute_v)
+        if compute_v is not True:
+            builder.set_attr("compute_v", compute_v)
         builder.set_attr("Tout", Tout)
         return Eig(builder.build())
 
@@ -921,7 +932,8 @@ class MatrixInverse(OperandOp[D]):
         name = scope.make_op_name("MatrixInverse")
         builder = scope.env.op_builder(REGISTRY["MatrixInverse"], name, scope)
         builder.add_input(input)
-        builder.set_attr("adjoint", adjoint)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return MatrixInverse(builder.build())
 
     @property
@@ -1002,7 +1014,8 @@ class MatrixSolve(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["MatrixSolve"], name, scope)
         builder.add_input(matrix)
         builder.add_input(rhs)
-        builder.set_attr("adjoint", adjoint)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return MatrixSolve(builder.build())
 
     @property
@@ -1050,7 +1063,8 @@ class MatrixSolveLs(OperandOp[D]):
         builder.add_input(matrix)
         builder.add_input(rhs)
         builder.add_input(l2_regularizer)
-        builder.set_attr("fast", fast)
+        if fast is not True:
+            builder.set_attr("fast", fast)
         return MatrixSolveLs(builder.build())
 
     @property
@@ -1133,8 +1147,10 @@ class MatrixTriangularSolve(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["MatrixTriangularSolve"], name, scope)
         builder.add_input(matrix)
         builder.add_input(rhs)
-        builder.set_attr("lower", lower)
-        builder.set_attr("adjoint", adjoint)
+        if lower is not True:
+            builder.set_attr("lower", lower)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return MatrixTriangularSolve(builder.build())
 
     @property
@@ -1176,7 +1192,8 @@ class Qr(TupleOp[Output[D], Output[D]]):
         name = scope.make_op_name("Qr")
         builder = scope.env.op_builder(REGISTRY["Qr"], name, scope)
         builder.add_input(input)
-        builder.set_attr("full_matrices", full_matrices)
+        if full_matrices is not False:
+            builder.set_attr("full_matrices", full_matrices)
         return Qr(builder.build())
 
     @property
@@ -1262,7 +1279,8 @@ class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
         name = scope.make_op_name("SelfAdjointEigV2")
         builder = scope.env.op_builder(REGISTRY["SelfAdjointEigV2"], name, scope)
         builder.add_input(input)
-        builder.set_attr("compute_v", compute_v)
+        if compute_v is not True:
+            builder.set_attr("compute_v", compute_v)
         return SelfAdjointEigV2(builder.build())
 
     @property
@@ -1312,8 +1330,10 @@ class Svd(TupleOp[Output[D], Output[D], Output[D]]):
         name = scope.make_op_name("Svd")
         builder = scope.env.op_builder(REGISTRY["Svd"], name, scope)
         builder.add_input(input)
-        builder.set_attr("compute_uv", compute_uv)
-        builder.set_attr("full_matrices", full_matrices)
+        if compute_uv is not True:
+            builder.set_attr("compute_uv", compute_uv)
+        if full_matrices is not False:
+            builder.set_attr("full_matrices", full_matrices)
         return Svd(builder.build())
 
     @property
@@ -1418,8 +1438,10 @@ class TridiagonalSolve(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["TridiagonalSolve"], name, scope)
         builder.add_input(diagonals)
         builder.add_input(rhs)
-        builder.set_attr("partial_pivoting", partial_pivoting)
-        builder.set_attr("perturb_singular", perturb_singular)
+        if partial_pivoting is not True:
+            builder.set_attr("partial_pivoting", partial_pivoting)
+        if perturb_singular is not False:
+            builder.set_attr("perturb_singular", perturb_singular)
         return TridiagonalSolve(builder.build())
 
     @property

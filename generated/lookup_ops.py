@@ -251,7 +251,8 @@ class HashTable(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["HashTable"], name, scope)
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("key_dtype", key_dtype)
         builder.set_attr("value_dtype", value_dtype)
         return HashTable(builder.build())
@@ -299,7 +300,8 @@ class HashTableV2(OperandOp[Resource]):
         builder = scope.env.op_builder(REGISTRY["HashTableV2"], name, scope)
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("key_dtype", key_dtype)
         builder.set_attr("value_dtype", value_dtype)
         return HashTableV2(builder.build())
@@ -967,7 +969,8 @@ class MutableDenseHashTable(OperandOp[String]):
         builder.add_input(empty_key)
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("value_dtype", value_dtype)
         builder.set_attr("value_shape", value_shape)
         builder.set_attr("initial_num_buckets", initial_num_buckets)
@@ -1030,7 +1033,8 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
         builder.add_input(deleted_key)
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("value_dtype", value_dtype)
         builder.set_attr("value_shape", value_shape)
         builder.set_attr("initial_num_buckets", initial_num_buckets)
@@ -1080,7 +1084,8 @@ class MutableHashTable(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["MutableHashTable"], name, scope)
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("key_dtype", key_dtype)
         builder.set_attr("value_dtype", value_dtype)
         return MutableHashTable(builder.build())
@@ -1132,7 +1137,8 @@ class MutableHashTableOfTensors(OperandOp[String]):
         )
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("key_dtype", key_dtype)
         builder.set_attr("value_dtype", value_dtype)
         builder.set_attr("value_shape", value_shape)
@@ -1185,7 +1191,8 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
         )
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("key_dtype", key_dtype)
         builder.set_attr("value_dtype", value_dtype)
         builder.set_attr("value_shape", value_shape)
@@ -1234,7 +1241,8 @@ class MutableHashTableV2(OperandOp[Resource]):
         builder = scope.env.op_builder(REGISTRY["MutableHashTableV2"], name, scope)
         builder.set_attr("container", container)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("use_node_name_sharing", use_node_name_sharing)
+        if use_node_name_sharing is not False:
+            builder.set_attr("use_node_name_sharing", use_node_name_sharing)
         builder.set_attr("key_dtype", key_dtype)
         builder.set_attr("value_dtype", value_dtype)
         return MutableHashTableV2(builder.build())

@@ -397,7 +397,8 @@ class All(OperandOp[Bool]):
         builder = scope.env.op_builder(REGISTRY["All"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return All(builder.build())
 
     @property
@@ -484,7 +485,8 @@ class Any(OperandOp[Bool]):
         builder = scope.env.op_builder(REGISTRY["Any"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return Any(builder.build())
 
     @property
@@ -862,10 +864,14 @@ class BatchMatMul(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["BatchMatMul"], name, scope)
         builder.add_input(x)
         builder.add_input(y)
-        builder.set_attr("adj_x", adj_x)
-        builder.set_attr("adj_y", adj_y)
-        builder.set_attr("grad_x", grad_x)
-        builder.set_attr("grad_y", grad_y)
+        if adj_x is not False:
+            builder.set_attr("adj_x", adj_x)
+        if adj_y is not False:
+            builder.set_attr("adj_y", adj_y)
+        if grad_x is not False:
+            builder.set_attr("grad_x", grad_x)
+        if grad_y is not False:
+            builder.set_attr("grad_y", grad_y)
         return BatchMatMul(builder.build())
 
     @property
@@ -917,10 +923,14 @@ class BatchMatMulV2(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["BatchMatMulV2"], name, scope)
         builder.add_input(x)
         builder.add_input(y)
-        builder.set_attr("adj_x", adj_x)
-        builder.set_attr("adj_y", adj_y)
-        builder.set_attr("grad_x", grad_x)
-        builder.set_attr("grad_y", grad_y)
+        if adj_x is not False:
+            builder.set_attr("adj_x", adj_x)
+        if adj_y is not False:
+            builder.set_attr("adj_y", adj_y)
+        if grad_x is not False:
+            builder.set_attr("grad_x", grad_x)
+        if grad_y is not False:
+            builder.set_attr("grad_y", grad_y)
         return BatchMatMulV2(builder.build())
 
     @property
@@ -978,10 +988,14 @@ class BatchMatMulV3(OperandOp[D]):
         builder.add_input(x)
         builder.add_input(y)
         builder.set_attr("Tout", Tout)
-        builder.set_attr("adj_x", adj_x)
-        builder.set_attr("adj_y", adj_y)
-        builder.set_attr("grad_x", grad_x)
-        builder.set_attr("grad_y", grad_y)
+        if adj_x is not False:
+            builder.set_attr("adj_x", adj_x)
+        if adj_y is not False:
+            builder.set_attr("adj_y", adj_y)
+        if grad_x is not False:
+            builder.set_attr("grad_x", grad_x)
+        if grad_y is not False:
+            builder.set_attr("grad_y", grad_y)
         return BatchMatMulV3(builder.build())
 
     @property
@@ -1158,7 +1172,8 @@ class Cast(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Cast"], name, scope)
         builder.add_input(x)
         builder.set_attr("DstT", DstT)
-        builder.set_attr("Truncate", Truncate)
+        if Truncate is not False:
+            builder.set_attr("Truncate", Truncate)
         return Cast(builder.build())
 
     @property
@@ -1529,8 +1544,10 @@ class Cumprod(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Cumprod"], name, scope)
         builder.add_input(x)
         builder.add_input(axis)
-        builder.set_attr("exclusive", exclusive)
-        builder.set_attr("reverse", reverse)
+        if exclusive is not False:
+            builder.set_attr("exclusive", exclusive)
+        if reverse is not False:
+            builder.set_attr("reverse", reverse)
         return Cumprod(builder.build())
 
     @property
@@ -1580,8 +1597,10 @@ class Cumsum(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Cumsum"], name, scope)
         builder.add_input(x)
         builder.add_input(axis)
-        builder.set_attr("exclusive", exclusive)
-        builder.set_attr("reverse", reverse)
+        if exclusive is not False:
+            builder.set_attr("exclusive", exclusive)
+        if reverse is not False:
+            builder.set_attr("reverse", reverse)
         return Cumsum(builder.build())
 
     @property
@@ -1629,8 +1648,10 @@ class CumulativeLogsumexp(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["CumulativeLogsumexp"], name, scope)
         builder.add_input(x)
         builder.add_input(axis)
-        builder.set_attr("exclusive", exclusive)
-        builder.set_attr("reverse", reverse)
+        if exclusive is not False:
+            builder.set_attr("exclusive", exclusive)
+        if reverse is not False:
+            builder.set_attr("reverse", reverse)
         return CumulativeLogsumexp(builder.build())
 
     @property
@@ -1679,7 +1700,8 @@ class DenseBincount(OperandOp[D]):
         builder.add_input(input)
         builder.add_input(size)
         builder.add_input(weights)
-        builder.set_attr("binary_output", binary_output)
+        if binary_output is not False:
+            builder.set_attr("binary_output", binary_output)
         return DenseBincount(builder.build())
 
     @property
@@ -1845,7 +1867,8 @@ class Equal(OperandOp[Bool]):
         builder = scope.env.op_builder(REGISTRY["Equal"], name, scope)
         builder.add_input(x)
         builder.add_input(y)
-        builder.set_attr("incompatible_shape_error", incompatible_shape_error)
+        if incompatible_shape_error is not True:
+            builder.set_attr("incompatible_shape_error", incompatible_shape_error)
         return Equal(builder.build())
 
     @property
@@ -2001,7 +2024,8 @@ class EuclideanNorm(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["EuclideanNorm"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return EuclideanNorm(builder.build())
 
     @property
@@ -3087,10 +3111,14 @@ class MatMul(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["MatMul"], name, scope)
         builder.add_input(a)
         builder.add_input(b)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
-        builder.set_attr("grad_a", grad_a)
-        builder.set_attr("grad_b", grad_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
+        if grad_a is not False:
+            builder.set_attr("grad_a", grad_a)
+        if grad_b is not False:
+            builder.set_attr("grad_b", grad_b)
         return MatMul(builder.build())
 
     @property
@@ -3137,7 +3165,8 @@ class Max(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Max"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return Max(builder.build())
 
     @property
@@ -3228,7 +3257,8 @@ class Mean(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Mean"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return Mean(builder.build())
 
     @property
@@ -3275,7 +3305,8 @@ class Min(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Min"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return Min(builder.build())
 
     @property
@@ -3605,7 +3636,8 @@ class NotEqual(OperandOp[Bool]):
         builder = scope.env.op_builder(REGISTRY["NotEqual"], name, scope)
         builder.add_input(x)
         builder.add_input(y)
-        builder.set_attr("incompatible_shape_error", incompatible_shape_error)
+        if incompatible_shape_error is not True:
+            builder.set_attr("incompatible_shape_error", incompatible_shape_error)
         return NotEqual(builder.build())
 
     @property
@@ -3738,7 +3770,8 @@ class Prod(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Prod"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return Prod(builder.build())
 
     @property
@@ -3935,8 +3968,10 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         builder.add_input(min_b)
         builder.add_input(max_b)
         builder.set_attr("Toutput", Toutput)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
         builder.set_attr("Tactivation", Tactivation)
         return QuantizedMatMul(builder.build())
 
@@ -4068,7 +4103,8 @@ class RaggedBincount(OperandOp[D]):
         builder.add_input(values)
         builder.add_input(size)
         builder.add_input(weights)
-        builder.set_attr("binary_output", binary_output)
+        if binary_output is not False:
+            builder.set_attr("binary_output", binary_output)
         return RaggedBincount(builder.build())
 
     @property
@@ -5458,7 +5494,8 @@ class SparseBincount(OperandOp[D]):
         builder.add_input(dense_shape)
         builder.add_input(size)
         builder.add_input(weights)
-        builder.set_attr("binary_output", binary_output)
+        if binary_output is not False:
+            builder.set_attr("binary_output", binary_output)
         return SparseBincount(builder.build())
 
     @property
@@ -5510,10 +5547,14 @@ class SparseMatMul(OperandOp[Float32]):
         builder = scope.env.op_builder(REGISTRY["SparseMatMul"], name, scope)
         builder.add_input(a)
         builder.add_input(b)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
-        builder.set_attr("a_is_sparse", a_is_sparse)
-        builder.set_attr("b_is_sparse", b_is_sparse)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
+        if a_is_sparse is not False:
+            builder.set_attr("a_is_sparse", a_is_sparse)
+        if b_is_sparse is not False:
+            builder.set_attr("b_is_sparse", b_is_sparse)
         return SparseMatMul(builder.build())
 
     @property
@@ -5563,7 +5604,8 @@ class SparseSegmentMean(OperandOp[D]):
         builder.add_input(data)
         builder.add_input(indices)
         builder.add_input(segment_ids)
-        builder.set_attr("sparse_gradient", sparse_gradient)
+        if sparse_gradient is not False:
+            builder.set_attr("sparse_gradient", sparse_gradient)
         return SparseSegmentMean(builder.build())
 
     @property
@@ -5724,7 +5766,8 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
         builder.add_input(indices)
         builder.add_input(segment_ids)
         builder.add_input(num_segments)
-        builder.set_attr("sparse_gradient", sparse_gradient)
+        if sparse_gradient is not False:
+            builder.set_attr("sparse_gradient", sparse_gradient)
         return SparseSegmentMeanWithNumSegments(builder.build())
 
     @property
@@ -5774,7 +5817,8 @@ class SparseSegmentSqrtN(OperandOp[D]):
         builder.add_input(data)
         builder.add_input(indices)
         builder.add_input(segment_ids)
-        builder.set_attr("sparse_gradient", sparse_gradient)
+        if sparse_gradient is not False:
+            builder.set_attr("sparse_gradient", sparse_gradient)
         return SparseSegmentSqrtN(builder.build())
 
     @property
@@ -5937,7 +5981,8 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
         builder.add_input(indices)
         builder.add_input(segment_ids)
         builder.add_input(num_segments)
-        builder.set_attr("sparse_gradient", sparse_gradient)
+        if sparse_gradient is not False:
+            builder.set_attr("sparse_gradient", sparse_gradient)
         return SparseSegmentSqrtNWithNumSegments(builder.build())
 
     @property
@@ -5988,7 +6033,8 @@ class SparseSegmentSum(OperandOp[D]):
         builder.add_input(data)
         builder.add_input(indices)
         builder.add_input(segment_ids)
-        builder.set_attr("sparse_gradient", sparse_gradient)
+        if sparse_gradient is not False:
+            builder.set_attr("sparse_gradient", sparse_gradient)
         return SparseSegmentSum(builder.build())
 
     @property
@@ -6150,7 +6196,8 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
         builder.add_input(indices)
         builder.add_input(segment_ids)
         builder.add_input(num_segments)
-        builder.set_attr("sparse_gradient", sparse_gradient)
+        if sparse_gradient is not False:
+            builder.set_attr("sparse_gradient", sparse_gradient)
         return SparseSegmentSumWithNumSegments(builder.build())
 
     @property
@@ -6398,7 +6445,8 @@ class Sum(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Sum"], name, scope)
         builder.add_input(input)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return Sum(builder.build())
 
     @property

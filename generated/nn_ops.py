@@ -109,9 +109,11 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
         builder.set_attr("k", k)
         builder.set_attr("reduction_dimension", reduction_dimension)
         builder.set_attr("recall_target", recall_target)
-        builder.set_attr("is_max_k", is_max_k)
+        if is_max_k is not True:
+            builder.set_attr("is_max_k", is_max_k)
         builder.set_attr("reduction_input_size_override", reduction_input_size_override)
-        builder.set_attr("aggregate_to_topk", aggregate_to_topk)
+        if aggregate_to_topk is not True:
+            builder.set_attr("aggregate_to_topk", aggregate_to_topk)
         return ApproxTopK(builder.build())
 
     @property
@@ -734,7 +736,8 @@ class Conv2D(OperandOp[D]):
         builder.add_input(input)
         builder.add_input(filter)
         builder.set_attr("strides", strides)
-        builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
+        if use_cudnn_on_gpu is not True:
+            builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
         builder.set_attr("padding", padding)
         builder.set_attr("explicit_paddings", explicit_paddings)
         builder.set_attr("data_format", data_format)
@@ -797,7 +800,8 @@ class Conv2DBackpropFilter(OperandOp[D]):
         builder.add_input(filter_sizes)
         builder.add_input(out_backprop)
         builder.set_attr("strides", strides)
-        builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
+        if use_cudnn_on_gpu is not True:
+            builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
         builder.set_attr("padding", padding)
         builder.set_attr("explicit_paddings", explicit_paddings)
         builder.set_attr("data_format", data_format)
@@ -860,7 +864,8 @@ class Conv2DBackpropFilterV2(OperandOp[D]):
         builder.add_input(filter)
         builder.add_input(out_backprop)
         builder.set_attr("strides", strides)
-        builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
+        if use_cudnn_on_gpu is not True:
+            builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
         builder.set_attr("padding", padding)
         builder.set_attr("explicit_paddings", explicit_paddings)
         builder.set_attr("data_format", data_format)
@@ -923,7 +928,8 @@ class Conv2DBackpropInput(OperandOp[D]):
         builder.add_input(filter)
         builder.add_input(out_backprop)
         builder.set_attr("strides", strides)
-        builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
+        if use_cudnn_on_gpu is not True:
+            builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
         builder.set_attr("padding", padding)
         builder.set_attr("explicit_paddings", explicit_paddings)
         builder.set_attr("data_format", data_format)
@@ -986,7 +992,8 @@ class Conv2DBackpropInputV2(OperandOp[D]):
         builder.add_input(filter)
         builder.add_input(out_backprop)
         builder.set_attr("strides", strides)
-        builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
+        if use_cudnn_on_gpu is not True:
+            builder.set_attr("use_cudnn_on_gpu", use_cudnn_on_gpu)
         builder.set_attr("padding", padding)
         builder.set_attr("explicit_paddings", explicit_paddings)
         builder.set_attr("data_format", data_format)
@@ -1844,9 +1851,12 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         builder = scope.env.op_builder(REGISTRY["FractionalAvgPool"], name, scope)
         builder.add_input(value)
         builder.set_attr("pooling_ratio", pooling_ratio)
-        builder.set_attr("pseudo_random", pseudo_random)
-        builder.set_attr("overlapping", overlapping)
-        builder.set_attr("deterministic", deterministic)
+        if pseudo_random is not False:
+            builder.set_attr("pseudo_random", pseudo_random)
+        if overlapping is not False:
+            builder.set_attr("overlapping", overlapping)
+        if deterministic is not False:
+            builder.set_attr("deterministic", deterministic)
         builder.set_attr("seed", seed)
         builder.set_attr("seed2", seed2)
         return FractionalAvgPool(builder.build())
@@ -1909,7 +1919,8 @@ class FractionalAvgPoolGrad(OperandOp[D]):
         builder.add_input(out_backprop)
         builder.add_input(row_pooling_sequence)
         builder.add_input(col_pooling_sequence)
-        builder.set_attr("overlapping", overlapping)
+        if overlapping is not False:
+            builder.set_attr("overlapping", overlapping)
         return FractionalAvgPoolGrad(builder.build())
 
     @property
@@ -1963,9 +1974,12 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         builder = scope.env.op_builder(REGISTRY["FractionalMaxPool"], name, scope)
         builder.add_input(value)
         builder.set_attr("pooling_ratio", pooling_ratio)
-        builder.set_attr("pseudo_random", pseudo_random)
-        builder.set_attr("overlapping", overlapping)
-        builder.set_attr("deterministic", deterministic)
+        if pseudo_random is not False:
+            builder.set_attr("pseudo_random", pseudo_random)
+        if overlapping is not False:
+            builder.set_attr("overlapping", overlapping)
+        if deterministic is not False:
+            builder.set_attr("deterministic", deterministic)
         builder.set_attr("seed", seed)
         builder.set_attr("seed2", seed2)
         return FractionalMaxPool(builder.build())
@@ -2031,7 +2045,8 @@ class FractionalMaxPoolGrad(OperandOp[D]):
         builder.add_input(out_backprop)
         builder.add_input(row_pooling_sequence)
         builder.add_input(col_pooling_sequence)
-        builder.set_attr("overlapping", overlapping)
+        if overlapping is not False:
+            builder.set_attr("overlapping", overlapping)
         return FractionalMaxPoolGrad(builder.build())
 
     @property
@@ -2105,7 +2120,8 @@ class FusedBatchNorm(
         builder.set_attr("epsilon", epsilon)
         builder.set_attr("exponential_avg_factor", exponential_avg_factor)
         builder.set_attr("data_format", data_format)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return FusedBatchNorm(builder.build())
 
     @property
@@ -2196,7 +2212,8 @@ class FusedBatchNormGrad(
         builder.add_input(reserve_space_2)
         builder.set_attr("epsilon", epsilon)
         builder.set_attr("data_format", data_format)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return FusedBatchNormGrad(builder.build())
 
     @property
@@ -2284,7 +2301,8 @@ class FusedBatchNormGradV2(
         builder.add_input(reserve_space_2)
         builder.set_attr("epsilon", epsilon)
         builder.set_attr("data_format", data_format)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return FusedBatchNormGradV2(builder.build())
 
     @property
@@ -2375,7 +2393,8 @@ class FusedBatchNormGradV3(
         builder.add_input(reserve_space_3)
         builder.set_attr("epsilon", epsilon)
         builder.set_attr("data_format", data_format)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return FusedBatchNormGradV3(builder.build())
 
     @property
@@ -2466,7 +2485,8 @@ class FusedBatchNormV2(
         builder.set_attr("epsilon", epsilon)
         builder.set_attr("exponential_avg_factor", exponential_avg_factor)
         builder.set_attr("data_format", data_format)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return FusedBatchNormV2(builder.build())
 
     @property
@@ -2556,7 +2576,8 @@ class FusedBatchNormV3(
         builder.set_attr("epsilon", epsilon)
         builder.set_attr("exponential_avg_factor", exponential_avg_factor)
         builder.set_attr("data_format", data_format)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return FusedBatchNormV3(builder.build())
 
     @property
@@ -2692,7 +2713,8 @@ class FusedResizeAndPadConv2D(OperandOp[D]):
         builder.add_input(size)
         builder.add_input(paddings)
         builder.add_input(filter)
-        builder.set_attr("resize_align_corners", resize_align_corners)
+        if resize_align_corners is not False:
+            builder.set_attr("resize_align_corners", resize_align_corners)
         builder.set_attr("mode", mode)
         builder.set_attr("strides", strides)
         builder.set_attr("padding", padding)
@@ -3561,7 +3583,8 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
         builder.set_attr("ksize", ksize)
         builder.set_attr("strides", strides)
         builder.set_attr("padding", padding)
-        builder.set_attr("include_batch_in_index", include_batch_in_index)
+        if include_batch_in_index is not False:
+            builder.set_attr("include_batch_in_index", include_batch_in_index)
         return MaxPoolGradGradWithArgmax(builder.build())
 
     @property
@@ -3678,7 +3701,8 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
         builder.set_attr("ksize", ksize)
         builder.set_attr("strides", strides)
         builder.set_attr("padding", padding)
-        builder.set_attr("include_batch_in_index", include_batch_in_index)
+        if include_batch_in_index is not False:
+            builder.set_attr("include_batch_in_index", include_batch_in_index)
         return MaxPoolGradWithArgmax(builder.build())
 
     @property
@@ -3785,7 +3809,8 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
         builder.set_attr("strides", strides)
         builder.set_attr("Targmax", Targmax)
         builder.set_attr("padding", padding)
-        builder.set_attr("include_batch_in_index", include_batch_in_index)
+        if include_batch_in_index is not False:
+            builder.set_attr("include_batch_in_index", include_batch_in_index)
         return MaxPoolWithArgmax(builder.build())
 
     @property
@@ -3836,7 +3861,8 @@ class NthElement(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["NthElement"], name, scope)
         builder.add_input(input)
         builder.add_input(n)
-        builder.set_attr("reverse", reverse)
+        if reverse is not False:
+            builder.set_attr("reverse", reverse)
         return NthElement(builder.build())
 
     @property
@@ -5585,8 +5611,10 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
         builder.add_input(min_b)
         builder.add_input(max_b)
         builder.set_attr("Toutput", Toutput)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
         builder.set_attr("input_quant_mode", input_quant_mode)
         return QuantizedMatMulWithBias(builder.build())
 
@@ -5674,8 +5702,10 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
         builder.add_input(min_freezed_output)
         builder.add_input(max_freezed_output)
         builder.set_attr("Toutput", Toutput)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
         builder.set_attr("input_quant_mode", input_quant_mode)
         return QuantizedMatMulWithBiasAndDequantize(builder.build())
 
@@ -5749,8 +5779,10 @@ class QuantizedMatMulWithBiasAndRelu(
         builder.add_input(min_b)
         builder.add_input(max_b)
         builder.set_attr("Toutput", Toutput)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
         builder.set_attr("input_quant_mode", input_quant_mode)
         return QuantizedMatMulWithBiasAndRelu(builder.build())
 
@@ -5841,8 +5873,10 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
         builder.add_input(min_freezed_output)
         builder.add_input(max_freezed_output)
         builder.set_attr("Toutput", Toutput)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
         builder.set_attr("input_quant_mode", input_quant_mode)
         return QuantizedMatMulWithBiasAndReluAndRequantize(builder.build())
 
@@ -5933,8 +5967,10 @@ class QuantizedMatMulWithBiasAndRequantize(
         builder.add_input(min_freezed_output)
         builder.add_input(max_freezed_output)
         builder.set_attr("Toutput", Toutput)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
         builder.set_attr("input_quant_mode", input_quant_mode)
         return QuantizedMatMulWithBiasAndRequantize(builder.build())
 
@@ -6768,7 +6804,8 @@ class TopK(TupleOp[Output[D], Output[Int32]]):
         builder = scope.env.op_builder(REGISTRY["TopK"], name, scope)
         builder.add_input(input)
         builder.set_attr("k", k)
-        builder.set_attr("sorted", sorted)
+        if sorted is not True:
+            builder.set_attr("sorted", sorted)
         return TopK(builder.build())
 
     @property
@@ -6822,7 +6859,8 @@ class TopKV2(TupleOp[Output[D], Output[D2]]):
         builder = scope.env.op_builder(REGISTRY["TopKV2"], name, scope)
         builder.add_input(input)
         builder.add_input(k)
-        builder.set_attr("sorted", sorted)
+        if sorted is not True:
+            builder.set_attr("sorted", sorted)
         builder.set_attr("index_type", index_type)
         return TopKV2(builder.build())
 

@@ -88,7 +88,8 @@ class DecodeCSV(ListOp[Any]):
         builder.add_input(records)
         builder.add_input_list(record_defaults)
         builder.set_attr("field_delim", field_delim)
-        builder.set_attr("use_quote_delim", use_quote_delim)
+        if use_quote_delim is not True:
+            builder.set_attr("use_quote_delim", use_quote_delim)
         builder.set_attr("na_value", na_value)
         builder.set_attr("select_cols", select_cols)
         return DecodeCSV(builder.build())
@@ -208,7 +209,8 @@ class DecodePaddedRaw(OperandOp[D]):
         builder.add_input(input_bytes)
         builder.add_input(fixed_length)
         builder.set_attr("out_type", out_type)
-        builder.set_attr("little_endian", little_endian)
+        if little_endian is not True:
+            builder.set_attr("little_endian", little_endian)
         return DecodePaddedRaw(builder.build())
 
     @property
@@ -262,7 +264,8 @@ class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
         builder.set_attr("output_types", output_types)
         builder.set_attr("descriptor_source", descriptor_source)
         builder.set_attr("message_format", message_format)
-        builder.set_attr("sanitize", sanitize)
+        if sanitize is not False:
+            builder.set_attr("sanitize", sanitize)
         return DecodeProtoV2(builder.build())
 
     @property
@@ -310,7 +313,8 @@ class DecodeRaw(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["DecodeRaw"], name, scope)
         builder.add_input(bytes)
         builder.set_attr("out_type", out_type)
-        builder.set_attr("little_endian", little_endian)
+        if little_endian is not True:
+            builder.set_attr("little_endian", little_endian)
         return DecodeRaw(builder.build())
 
     @property

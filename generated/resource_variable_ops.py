@@ -127,7 +127,8 @@ class AssignVariableOp(NoOutputOp):
         builder = scope.env.op_builder(REGISTRY["AssignVariableOp"], name, scope)
         builder.add_input(resource)
         builder.add_input(value)
-        builder.set_attr("validate_shape", validate_shape)
+        if validate_shape is not False:
+            builder.set_attr("validate_shape", validate_shape)
         return AssignVariableOp(builder.build())
 
 
@@ -183,7 +184,8 @@ class DestroyResourceOp(NoOutputOp):
         name = scope.make_op_name("DestroyResourceOp")
         builder = scope.env.op_builder(REGISTRY["DestroyResourceOp"], name, scope)
         builder.add_input(resource)
-        builder.set_attr("ignore_lookup_error", ignore_lookup_error)
+        if ignore_lookup_error is not True:
+            builder.set_attr("ignore_lookup_error", ignore_lookup_error)
         return DestroyResourceOp(builder.build())
 
 
@@ -364,7 +366,8 @@ class ResourceGather(OperandOp[D]):
         builder.add_input(resource)
         builder.add_input(indices)
         builder.set_attr("batch_dims", batch_dims)
-        builder.set_attr("validate_indices", validate_indices)
+        if validate_indices is not True:
+            builder.set_attr("validate_indices", validate_indices)
         builder.set_attr("dtype", dtype)
         return ResourceGather(builder.build())
 

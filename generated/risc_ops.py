@@ -649,8 +649,10 @@ class RiscDot(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["RiscDot"], name, scope)
         builder.add_input(a)
         builder.add_input(b)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
         return RiscDot(builder.build())
 
     @property
@@ -1918,8 +1920,10 @@ class RiscTriangularSolve(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["RiscTriangularSolve"], name, scope)
         builder.add_input(matrix)
         builder.add_input(rhs)
-        builder.set_attr("lower", lower)
-        builder.set_attr("adjoint", adjoint)
+        if lower is not True:
+            builder.set_attr("lower", lower)
+        if adjoint is not False:
+            builder.set_attr("adjoint", adjoint)
         return RiscTriangularSolve(builder.build())
 
     @property

@@ -100,7 +100,8 @@ class BlockLSTM(
         builder.add_input(b)
         builder.set_attr("forget_bias", forget_bias)
         builder.set_attr("cell_clip", cell_clip)
-        builder.set_attr("use_peephole", use_peephole)
+        if use_peephole is not False:
+            builder.set_attr("use_peephole", use_peephole)
         return BlockLSTM(builder.build())
 
     @property
@@ -496,7 +497,8 @@ class BlockLSTMV2(
         builder.add_input(wco)
         builder.add_input(b)
         builder.set_attr("cell_clip", cell_clip)
-        builder.set_attr("use_peephole", use_peephole)
+        if use_peephole is not False:
+            builder.set_attr("use_peephole", use_peephole)
         return BlockLSTMV2(builder.build())
 
     @property
@@ -586,7 +588,8 @@ class CTCBeamSearchDecoder(
         builder.add_input(sequence_length)
         builder.set_attr("beam_width", beam_width)
         builder.set_attr("top_paths", top_paths)
-        builder.set_attr("merge_repeated", merge_repeated)
+        if merge_repeated is not True:
+            builder.set_attr("merge_repeated", merge_repeated)
         return CTCBeamSearchDecoder(builder.build())
 
     @property
@@ -650,7 +653,8 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
         builder = scope.env.op_builder(REGISTRY["CTCGreedyDecoder"], name, scope)
         builder.add_input(inputs)
         builder.add_input(sequence_length)
-        builder.set_attr("merge_repeated", merge_repeated)
+        if merge_repeated is not False:
+            builder.set_attr("merge_repeated", merge_repeated)
         builder.set_attr("blank_index", blank_index)
         return CTCGreedyDecoder(builder.build())
 
@@ -721,11 +725,16 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
         builder.add_input(labels_indices)
         builder.add_input(labels_values)
         builder.add_input(sequence_length)
-        builder.set_attr("preprocess_collapse_repeated", preprocess_collapse_repeated)
-        builder.set_attr("ctc_merge_repeated", ctc_merge_repeated)
-        builder.set_attr(
-            "ignore_longer_outputs_than_inputs", ignore_longer_outputs_than_inputs
-        )
+        if preprocess_collapse_repeated is not False:
+            builder.set_attr(
+                "preprocess_collapse_repeated", preprocess_collapse_repeated
+            )
+        if ctc_merge_repeated is not True:
+            builder.set_attr("ctc_merge_repeated", ctc_merge_repeated)
+        if ignore_longer_outputs_than_inputs is not False:
+            builder.set_attr(
+                "ignore_longer_outputs_than_inputs", ignore_longer_outputs_than_inputs
+            )
         return CTCLoss(builder.build())
 
     @property
@@ -782,11 +791,16 @@ class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
         builder.add_input(labels_indices)
         builder.add_input(labels_values)
         builder.add_input(sequence_length)
-        builder.set_attr("preprocess_collapse_repeated", preprocess_collapse_repeated)
-        builder.set_attr("ctc_merge_repeated", ctc_merge_repeated)
-        builder.set_attr(
-            "ignore_longer_outputs_than_inputs", ignore_longer_outputs_than_inputs
-        )
+        if preprocess_collapse_repeated is not False:
+            builder.set_attr(
+                "preprocess_collapse_repeated", preprocess_collapse_repeated
+            )
+        if ctc_merge_repeated is not True:
+            builder.set_attr("ctc_merge_repeated", ctc_merge_repeated)
+        if ignore_longer_outputs_than_inputs is not False:
+            builder.set_attr(
+                "ignore_longer_outputs_than_inputs", ignore_longer_outputs_than_inputs
+            )
         return CTCLossV2(builder.build())
 
     @property
@@ -866,7 +880,8 @@ class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         builder.set_attr("dropout", dropout)
         builder.set_attr("seed", seed)
         builder.set_attr("seed2", seed2)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return CudnnRNN(builder.build())
 
     @property
@@ -1205,7 +1220,8 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         builder.set_attr("seed", seed)
         builder.set_attr("seed2", seed2)
         builder.set_attr("num_proj", num_proj)
-        builder.set_attr("time_major", time_major)
+        if time_major is not True:
+            builder.set_attr("time_major", time_major)
         return CudnnRNNBackpropV3(builder.build())
 
     @property
@@ -1692,7 +1708,8 @@ class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
         builder.set_attr("dropout", dropout)
         builder.set_attr("seed", seed)
         builder.set_attr("seed2", seed2)
-        builder.set_attr("is_training", is_training)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
         return CudnnRNNV2(builder.build())
 
     @property
@@ -1796,8 +1813,10 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
         builder.set_attr("seed", seed)
         builder.set_attr("seed2", seed2)
         builder.set_attr("num_proj", num_proj)
-        builder.set_attr("is_training", is_training)
-        builder.set_attr("time_major", time_major)
+        if is_training is not True:
+            builder.set_attr("is_training", is_training)
+        if time_major is not True:
+            builder.set_attr("time_major", time_major)
         return CudnnRNNV3(builder.build())
 
     @property
@@ -2051,7 +2070,8 @@ class LSTMBlockCell(
         builder.add_input(b)
         builder.set_attr("forget_bias", forget_bias)
         builder.set_attr("cell_clip", cell_clip)
-        builder.set_attr("use_peephole", use_peephole)
+        if use_peephole is not False:
+            builder.set_attr("use_peephole", use_peephole)
         return LSTMBlockCell(builder.build())
 
     @property

@@ -178,7 +178,8 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
         builder.add_input(server_address)
         builder.add_input(timeout_in_ms)
         builder.set_attr("shared_name", shared_name)
-        builder.set_attr("list_registered_methods", list_registered_methods)
+        if list_registered_methods is not False:
+            builder.set_attr("list_registered_methods", list_registered_methods)
         return RpcClient(builder.build())
 
     @property

@@ -307,12 +307,18 @@ class SparseMatrixMatMul(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["SparseMatrixMatMul"], name, scope)
         builder.add_input(a)
         builder.add_input(b)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
-        builder.set_attr("adjoint_a", adjoint_a)
-        builder.set_attr("adjoint_b", adjoint_b)
-        builder.set_attr("transpose_output", transpose_output)
-        builder.set_attr("conjugate_output", conjugate_output)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
+        if adjoint_a is not False:
+            builder.set_attr("adjoint_a", adjoint_a)
+        if adjoint_b is not False:
+            builder.set_attr("adjoint_b", adjoint_b)
+        if transpose_output is not False:
+            builder.set_attr("transpose_output", transpose_output)
+        if conjugate_output is not False:
+            builder.set_attr("conjugate_output", conjugate_output)
         return SparseMatrixMatMul(builder.build())
 
     @property
@@ -598,10 +604,14 @@ class SparseMatrixSparseMatMul(OperandOp[Variant]):
         builder.add_input(a)
         builder.add_input(b)
         builder.set_attr("type", type)
-        builder.set_attr("transpose_a", transpose_a)
-        builder.set_attr("transpose_b", transpose_b)
-        builder.set_attr("adjoint_a", adjoint_a)
-        builder.set_attr("adjoint_b", adjoint_b)
+        if transpose_a is not False:
+            builder.set_attr("transpose_a", transpose_a)
+        if transpose_b is not False:
+            builder.set_attr("transpose_b", transpose_b)
+        if adjoint_a is not False:
+            builder.set_attr("adjoint_a", adjoint_a)
+        if adjoint_b is not False:
+            builder.set_attr("adjoint_b", adjoint_b)
         return SparseMatrixSparseMatMul(builder.build())
 
     @property
@@ -642,7 +652,8 @@ class SparseMatrixTranspose(OperandOp[Variant]):
         name = scope.make_op_name("SparseMatrixTranspose")
         builder = scope.env.op_builder(REGISTRY["SparseMatrixTranspose"], name, scope)
         builder.add_input(input)
-        builder.set_attr("conjugate", conjugate)
+        if conjugate is not False:
+            builder.set_attr("conjugate", conjugate)
         builder.set_attr("type", type)
         return SparseMatrixTranspose(builder.build())
 

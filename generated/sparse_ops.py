@@ -250,7 +250,8 @@ class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]])
         builder.add_input(set1)
         builder.add_input(set2)
         builder.set_attr("set_operation", set_operation)
-        builder.set_attr("validate_indices", validate_indices)
+        if validate_indices is not True:
+            builder.set_attr("validate_indices", validate_indices)
         return DenseToDenseSetOperation(builder.build())
 
     @property
@@ -317,7 +318,8 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
         builder.add_input(set2_values)
         builder.add_input(set2_shape)
         builder.set_attr("set_operation", set_operation)
-        builder.set_attr("validate_indices", validate_indices)
+        if validate_indices is not True:
+            builder.set_attr("validate_indices", validate_indices)
         return DenseToSparseSetOperation(builder.build())
 
     @property
@@ -640,7 +642,8 @@ class SetSize(OperandOp[Int32]):
         builder.add_input(set_indices)
         builder.add_input(set_values)
         builder.add_input(set_shape)
-        builder.set_attr("validate_indices", validate_indices)
+        if validate_indices is not True:
+            builder.set_attr("validate_indices", validate_indices)
         return SetSize(builder.build())
 
     @property
@@ -1418,7 +1421,8 @@ class SparseReduceMax(OperandOp[D]):
         builder.add_input(input_values)
         builder.add_input(input_shape)
         builder.add_input(reduction_axes)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return SparseReduceMax(builder.build())
 
     @property
@@ -1471,7 +1475,8 @@ class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         builder.add_input(input_values)
         builder.add_input(input_shape)
         builder.add_input(reduction_axes)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return SparseReduceMaxSparse(builder.build())
 
     @property
@@ -1534,7 +1539,8 @@ class SparseReduceSum(OperandOp[D]):
         builder.add_input(input_values)
         builder.add_input(input_shape)
         builder.add_input(reduction_axes)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return SparseReduceSum(builder.build())
 
     @property
@@ -1588,7 +1594,8 @@ class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         builder.add_input(input_values)
         builder.add_input(input_shape)
         builder.add_input(reduction_axes)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         return SparseReduceSumSparse(builder.build())
 
     @property
@@ -2144,8 +2151,10 @@ class SparseTensorDenseMatMul(OperandOp[D]):
         builder.add_input(a_values)
         builder.add_input(a_shape)
         builder.add_input(b)
-        builder.set_attr("adjoint_a", adjoint_a)
-        builder.set_attr("adjoint_b", adjoint_b)
+        if adjoint_a is not False:
+            builder.set_attr("adjoint_a", adjoint_a)
+        if adjoint_b is not False:
+            builder.set_attr("adjoint_b", adjoint_b)
         return SparseTensorDenseMatMul(builder.build())
 
     @property
@@ -2197,7 +2206,8 @@ class SparseToDense(OperandOp[D]):
         builder.add_input(output_shape)
         builder.add_input(sparse_values)
         builder.add_input(default_value)
-        builder.set_attr("validate_indices", validate_indices)
+        if validate_indices is not True:
+            builder.set_attr("validate_indices", validate_indices)
         return SparseToDense(builder.build())
 
     @property
@@ -2260,7 +2270,8 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
         builder.add_input(set2_values)
         builder.add_input(set2_shape)
         builder.set_attr("set_operation", set_operation)
-        builder.set_attr("validate_indices", validate_indices)
+        if validate_indices is not True:
+            builder.set_attr("validate_indices", validate_indices)
         return SparseToSparseSetOperation(builder.build())
 
     @property

@@ -59,8 +59,10 @@ class Assign(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["Assign"], name, scope)
         builder.add_input(ref)
         builder.add_input(value)
-        builder.set_attr("validate_shape", validate_shape)
-        builder.set_attr("use_locking", use_locking)
+        if validate_shape is not True:
+            builder.set_attr("validate_shape", validate_shape)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         return Assign(builder.build())
 
     @property
@@ -107,7 +109,8 @@ class AssignAdd(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["AssignAdd"], name, scope)
         builder.add_input(ref)
         builder.add_input(value)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return AssignAdd(builder.build())
 
     @property
@@ -154,7 +157,8 @@ class AssignSub(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["AssignSub"], name, scope)
         builder.add_input(ref)
         builder.add_input(value)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return AssignSub(builder.build())
 
     @property
@@ -362,7 +366,8 @@ class ResourceScatterNdAdd(NoOutputOp):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ResourceScatterNdAdd(builder.build())
 
@@ -406,7 +411,8 @@ class ResourceScatterNdMax(NoOutputOp):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ResourceScatterNdMax(builder.build())
 
@@ -450,7 +456,8 @@ class ResourceScatterNdMin(NoOutputOp):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ResourceScatterNdMin(builder.build())
 
@@ -494,7 +501,8 @@ class ResourceScatterNdSub(NoOutputOp):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ResourceScatterNdSub(builder.build())
 
@@ -538,7 +546,8 @@ class ResourceScatterNdUpdate(NoOutputOp):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ResourceScatterNdUpdate(builder.build())
 
@@ -585,7 +594,8 @@ class ScatterAdd(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ScatterAdd(builder.build())
 
     @property
@@ -636,7 +646,8 @@ class ScatterDiv(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ScatterDiv(builder.build())
 
     @property
@@ -685,7 +696,8 @@ class ScatterMax(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ScatterMax(builder.build())
 
     @property
@@ -734,7 +746,8 @@ class ScatterMin(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ScatterMin(builder.build())
 
     @property
@@ -785,7 +798,8 @@ class ScatterMul(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ScatterMul(builder.build())
 
     @property
@@ -838,7 +852,8 @@ class ScatterNdAdd(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ScatterNdAdd(builder.build())
 
@@ -892,7 +907,8 @@ class ScatterNdMax(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ScatterNdMax(builder.build())
 
@@ -946,7 +962,8 @@ class ScatterNdMin(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ScatterNdMin(builder.build())
 
@@ -1000,7 +1017,8 @@ class ScatterNdSub(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ScatterNdSub(builder.build())
 
@@ -1052,7 +1070,8 @@ class ScatterNdUpdate(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         builder.set_attr("bad_indices_policy", bad_indices_policy)
         return ScatterNdUpdate(builder.build())
 
@@ -1104,7 +1123,8 @@ class ScatterSub(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ScatterSub(builder.build())
 
     @property
@@ -1153,7 +1173,8 @@ class ScatterUpdate(OperandOp[D]):
         builder.add_input(ref)
         builder.add_input(indices)
         builder.add_input(updates)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not True:
+            builder.set_attr("use_locking", use_locking)
         return ScatterUpdate(builder.build())
 
     @property

@@ -77,8 +77,10 @@ class AsString(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["AsString"], name, scope)
         builder.add_input(input)
         builder.set_attr("precision", precision)
-        builder.set_attr("scientific", scientific)
-        builder.set_attr("shortest", shortest)
+        if scientific is not False:
+            builder.set_attr("scientific", scientific)
+        if shortest is not False:
+            builder.set_attr("shortest", shortest)
         builder.set_attr("width", width)
         builder.set_attr("fill", fill)
         return AsString(builder.build())
@@ -152,7 +154,8 @@ class EncodeBase64(OperandOp[String]):
         name = scope.make_op_name("EncodeBase64")
         builder = scope.env.op_builder(REGISTRY["EncodeBase64"], name, scope)
         builder.add_input(input)
-        builder.set_attr("pad", pad)
+        if pad is not False:
+            builder.set_attr("pad", pad)
         return EncodeBase64(builder.build())
 
     @property
@@ -196,7 +199,8 @@ class ReduceJoin(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["ReduceJoin"], name, scope)
         builder.add_input(inputs)
         builder.add_input(reduction_indices)
-        builder.set_attr("keep_dims", keep_dims)
+        if keep_dims is not False:
+            builder.set_attr("keep_dims", keep_dims)
         builder.set_attr("separator", separator)
         return ReduceJoin(builder.build())
 
@@ -281,7 +285,8 @@ class RegexReplace(OperandOp[String]):
         builder.add_input(input)
         builder.add_input(pattern)
         builder.add_input(rewrite)
-        builder.set_attr("replace_global", replace_global)
+        if replace_global is not True:
+            builder.set_attr("replace_global", replace_global)
         return RegexReplace(builder.build())
 
     @property
@@ -365,7 +370,8 @@ class StaticRegexReplace(OperandOp[String]):
         builder.add_input(input)
         builder.set_attr("pattern", pattern)
         builder.set_attr("rewrite", rewrite)
-        builder.set_attr("replace_global", replace_global)
+        if replace_global is not True:
+            builder.set_attr("replace_global", replace_global)
         return StaticRegexReplace(builder.build())
 
     @property
@@ -638,7 +644,8 @@ class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
         builder = scope.env.op_builder(REGISTRY["StringSplit"], name, scope)
         builder.add_input(input)
         builder.add_input(delimiter)
-        builder.set_attr("skip_empty", skip_empty)
+        if skip_empty is not True:
+            builder.set_attr("skip_empty", skip_empty)
         return StringSplit(builder.build())
 
     @property
@@ -993,7 +1000,8 @@ class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
         builder.set_attr("input_encoding", input_encoding)
         builder.set_attr("errors", errors)
         builder.set_attr("replacement_char", replacement_char)
-        builder.set_attr("replace_control_characters", replace_control_characters)
+        if replace_control_characters is not False:
+            builder.set_attr("replace_control_characters", replace_control_characters)
         builder.set_attr("Tsplits", Tsplits)
         return UnicodeDecode(builder.build())
 
@@ -1052,7 +1060,8 @@ class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]])
         builder.set_attr("input_encoding", input_encoding)
         builder.set_attr("errors", errors)
         builder.set_attr("replacement_char", replacement_char)
-        builder.set_attr("replace_control_characters", replace_control_characters)
+        if replace_control_characters is not False:
+            builder.set_attr("replace_control_characters", replace_control_characters)
         builder.set_attr("Tsplits", Tsplits)
         return UnicodeDecodeWithOffsets(builder.build())
 
@@ -1198,7 +1207,8 @@ class UnicodeTranscode(OperandOp[String]):
         builder.set_attr("output_encoding", output_encoding)
         builder.set_attr("errors", errors)
         builder.set_attr("replacement_char", replacement_char)
-        builder.set_attr("replace_control_characters", replace_control_characters)
+        if replace_control_characters is not False:
+            builder.set_attr("replace_control_characters", replace_control_characters)
         return UnicodeTranscode(builder.build())
 
     @property

@@ -814,7 +814,10 @@ class TensorListSetItem(OperandOp[Variant]):
         builder.add_input(input_handle)
         builder.add_input(index)
         builder.add_input(item)
-        builder.set_attr("resize_if_index_out_of_bounds", resize_if_index_out_of_bounds)
+        if resize_if_index_out_of_bounds is not False:
+            builder.set_attr(
+                "resize_if_index_out_of_bounds", resize_if_index_out_of_bounds
+            )
         return TensorListSetItem(builder.build())
 
     @property

@@ -415,13 +415,16 @@ class ConfigureDistributedTPU(OperandOp[String]):
         builder = scope.env.op_builder(REGISTRY["ConfigureDistributedTPU"], name, scope)
         builder.set_attr("embedding_config", embedding_config)
         builder.set_attr("tpu_embedding_config", tpu_embedding_config)
-        builder.set_attr("is_global_init", is_global_init)
-        builder.set_attr(
-            "enable_whole_mesh_compilations", enable_whole_mesh_compilations
-        )
-        builder.set_attr(
-            "compilation_failure_closes_chips", compilation_failure_closes_chips
-        )
+        if is_global_init is not False:
+            builder.set_attr("is_global_init", is_global_init)
+        if enable_whole_mesh_compilations is not False:
+            builder.set_attr(
+                "enable_whole_mesh_compilations", enable_whole_mesh_compilations
+            )
+        if compilation_failure_closes_chips is not True:
+            builder.set_attr(
+                "compilation_failure_closes_chips", compilation_failure_closes_chips
+            )
         builder.set_attr("tpu_cancellation_closes_chips", tpu_cancellation_closes_chips)
         return ConfigureDistributedTPU(builder.build())
 
@@ -4020,7 +4023,8 @@ class TPUPartitionedInputV2(OperandOp[D]):
         builder = scope.env.op_builder(REGISTRY["TPUPartitionedInputV2"], name, scope)
         builder.add_input_list(inputs)
         builder.set_attr("partition_dims", partition_dims)
-        builder.set_attr("is_packed", is_packed)
+        if is_packed is not False:
+            builder.set_attr("is_packed", is_packed)
         return TPUPartitionedInputV2(builder.build())
 
     @property
@@ -4168,15 +4172,21 @@ class TPUReplicateMetadata(NoOutputOp):
         builder.set_attr("num_replicas", num_replicas)
         builder.set_attr("num_cores_per_replica", num_cores_per_replica)
         builder.set_attr("topology", topology)
-        builder.set_attr("use_tpu", use_tpu)
+        if use_tpu is not True:
+            builder.set_attr("use_tpu", use_tpu)
         builder.set_attr("device_assignment", device_assignment)
         builder.set_attr("computation_shape", computation_shape)
         builder.set_attr("host_compute_core", host_compute_core)
         builder.set_attr("padding_map", padding_map)
         builder.set_attr("step_marker_location", step_marker_location)
-        builder.set_attr("allow_soft_placement", allow_soft_placement)
-        builder.set_attr("use_spmd_for_xla_partitioning", use_spmd_for_xla_partitioning)
-        builder.set_attr("use_shardy_partitioner", use_shardy_partitioner)
+        if allow_soft_placement is not False:
+            builder.set_attr("allow_soft_placement", allow_soft_placement)
+        if use_spmd_for_xla_partitioning is not False:
+            builder.set_attr(
+                "use_spmd_for_xla_partitioning", use_spmd_for_xla_partitioning
+            )
+        if use_shardy_partitioner is not False:
+            builder.set_attr("use_shardy_partitioner", use_shardy_partitioner)
         builder.set_attr("tpu_compile_options_proto", tpu_compile_options_proto)
         return TPUReplicateMetadata(builder.build())
 
@@ -4218,9 +4228,11 @@ class TPUReplicatedInput(OperandOp[D]):
         name = scope.make_op_name("TPUReplicatedInput")
         builder = scope.env.op_builder(REGISTRY["TPUReplicatedInput"], name, scope)
         builder.add_input_list(inputs)
-        builder.set_attr("is_mirrored_variable", is_mirrored_variable)
+        if is_mirrored_variable is not False:
+            builder.set_attr("is_mirrored_variable", is_mirrored_variable)
         builder.set_attr("index", index)
-        builder.set_attr("is_packed", is_packed)
+        if is_packed is not False:
+            builder.set_attr("is_packed", is_packed)
         return TPUReplicatedInput(builder.build())
 
     @property

@@ -89,7 +89,8 @@ class ApplyAdaMax(OperandOp[D]):
         builder.add_input(beta2)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyAdaMax(builder.build())
 
     @property
@@ -151,7 +152,8 @@ class ApplyAdadelta(OperandOp[D]):
         builder.add_input(rho)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyAdadelta(builder.build())
 
     @property
@@ -206,8 +208,10 @@ class ApplyAdagrad(OperandOp[D]):
         builder.add_input(accum)
         builder.add_input(lr)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return ApplyAdagrad(builder.build())
 
     @property
@@ -272,7 +276,8 @@ class ApplyAdagradDA(OperandOp[D]):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(global_step)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyAdagradDA(builder.build())
 
     @property
@@ -330,8 +335,10 @@ class ApplyAdagradV2(OperandOp[D]):
         builder.add_input(lr)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return ApplyAdagradV2(builder.build())
 
     @property
@@ -404,8 +411,10 @@ class ApplyAdam(OperandOp[D]):
         builder.add_input(beta2)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return ApplyAdam(builder.build())
 
     @property
@@ -467,7 +476,8 @@ class ApplyAddSign(OperandOp[D]):
         builder.add_input(sign_decay)
         builder.add_input(beta)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyAddSign(builder.build())
 
     @property
@@ -535,7 +545,8 @@ class ApplyCenteredRMSProp(OperandOp[D]):
         builder.add_input(momentum)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyCenteredRMSProp(builder.build())
 
     @property
@@ -602,8 +613,10 @@ class ApplyFtrl(OperandOp[D]):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return ApplyFtrl(builder.build())
 
     @property
@@ -673,8 +686,10 @@ class ApplyFtrlV2(OperandOp[D]):
         builder.add_input(l2)
         builder.add_input(l2_shrinkage)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return ApplyFtrlV2(builder.build())
 
     @property
@@ -724,7 +739,8 @@ class ApplyGradientDescent(OperandOp[D]):
         builder.add_input(var)
         builder.add_input(alpha)
         builder.add_input(delta)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyGradientDescent(builder.build())
 
     @property
@@ -782,8 +798,10 @@ class ApplyMomentum(OperandOp[D]):
         builder.add_input(lr)
         builder.add_input(grad)
         builder.add_input(momentum)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return ApplyMomentum(builder.build())
 
     @property
@@ -845,7 +863,8 @@ class ApplyPowerSign(OperandOp[D]):
         builder.add_input(sign_decay)
         builder.add_input(beta)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyPowerSign(builder.build())
 
     @property
@@ -904,7 +923,8 @@ class ApplyProximalAdagrad(OperandOp[D]):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyProximalAdagrad(builder.build())
 
     @property
@@ -962,7 +982,8 @@ class ApplyProximalGradientDescent(OperandOp[D]):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(delta)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyProximalGradientDescent(builder.build())
 
     @property
@@ -1027,7 +1048,8 @@ class ApplyRMSProp(OperandOp[D]):
         builder.add_input(momentum)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ApplyRMSProp(builder.build())
 
     @property
@@ -1139,7 +1161,8 @@ class ResourceApplyAdaMax(NoOutputOp):
         builder.add_input(beta2)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyAdaMax(builder.build())
 
 
@@ -1193,7 +1216,8 @@ class ResourceApplyAdadelta(NoOutputOp):
         builder.add_input(rho)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyAdadelta(builder.build())
 
 
@@ -1240,8 +1264,10 @@ class ResourceApplyAdagrad(NoOutputOp):
         builder.add_input(accum)
         builder.add_input(lr)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return ResourceApplyAdagrad(builder.build())
 
 
@@ -1298,7 +1324,8 @@ class ResourceApplyAdagradDA(NoOutputOp):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(global_step)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyAdagradDA(builder.build())
 
 
@@ -1348,8 +1375,10 @@ class ResourceApplyAdagradV2(NoOutputOp):
         builder.add_input(lr)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return ResourceApplyAdagradV2(builder.build())
 
 
@@ -1414,8 +1443,10 @@ class ResourceApplyAdam(NoOutputOp):
         builder.add_input(beta2)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return ResourceApplyAdam(builder.build())
 
 
@@ -1483,7 +1514,8 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
         builder.add_input(beta2)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyAdamWithAmsgrad(builder.build())
 
 
@@ -1537,7 +1569,8 @@ class ResourceApplyAddSign(NoOutputOp):
         builder.add_input(sign_decay)
         builder.add_input(beta)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyAddSign(builder.build())
 
 
@@ -1599,7 +1632,8 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
         builder.add_input(momentum)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyCenteredRMSProp(builder.build())
 
 
@@ -1658,8 +1692,10 @@ class ResourceApplyFtrl(NoOutputOp):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return ResourceApplyFtrl(builder.build())
 
 
@@ -1721,8 +1757,10 @@ class ResourceApplyFtrlV2(NoOutputOp):
         builder.add_input(l2)
         builder.add_input(l2_shrinkage)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return ResourceApplyFtrlV2(builder.build())
 
 
@@ -1766,7 +1804,8 @@ class ResourceApplyGradientDescent(NoOutputOp):
         builder.add_input(var)
         builder.add_input(alpha)
         builder.add_input(delta)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyGradientDescent(builder.build())
 
 
@@ -1818,8 +1857,10 @@ class ResourceApplyKerasMomentum(NoOutputOp):
         builder.add_input(lr)
         builder.add_input(grad)
         builder.add_input(momentum)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return ResourceApplyKerasMomentum(builder.build())
 
 
@@ -1869,8 +1910,10 @@ class ResourceApplyMomentum(NoOutputOp):
         builder.add_input(lr)
         builder.add_input(grad)
         builder.add_input(momentum)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return ResourceApplyMomentum(builder.build())
 
 
@@ -1924,7 +1967,8 @@ class ResourceApplyPowerSign(NoOutputOp):
         builder.add_input(sign_decay)
         builder.add_input(beta)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyPowerSign(builder.build())
 
 
@@ -1977,7 +2021,8 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyProximalAdagrad(builder.build())
 
 
@@ -2027,7 +2072,8 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(delta)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyProximalGradientDescent(builder.build())
 
 
@@ -2084,7 +2130,8 @@ class ResourceApplyRMSProp(NoOutputOp):
         builder.add_input(momentum)
         builder.add_input(epsilon)
         builder.add_input(grad)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceApplyRMSProp(builder.build())
 
 
@@ -2144,7 +2191,8 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceSparseApplyAdadelta(builder.build())
 
 
@@ -2197,8 +2245,10 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
         builder.add_input(lr)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return ResourceSparseApplyAdagrad(builder.build())
 
 
@@ -2261,7 +2311,8 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(global_step)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceSparseApplyAdagradDA(builder.build())
 
 
@@ -2317,8 +2368,10 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return ResourceSparseApplyAdagradV2(builder.build())
 
 
@@ -2384,7 +2437,8 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceSparseApplyCenteredRMSProp(builder.build())
 
 
@@ -2447,8 +2501,10 @@ class ResourceSparseApplyFtrl(NoOutputOp):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return ResourceSparseApplyFtrl(builder.build())
 
 
@@ -2516,8 +2572,10 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
         builder.add_input(l2)
         builder.add_input(l2_shrinkage)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return ResourceSparseApplyFtrlV2(builder.build())
 
 
@@ -2573,8 +2631,10 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
         builder.add_input(grad)
         builder.add_input(indices)
         builder.add_input(momentum)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return ResourceSparseApplyKerasMomentum(builder.build())
 
 
@@ -2630,8 +2690,10 @@ class ResourceSparseApplyMomentum(NoOutputOp):
         builder.add_input(grad)
         builder.add_input(indices)
         builder.add_input(momentum)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return ResourceSparseApplyMomentum(builder.build())
 
 
@@ -2688,7 +2750,8 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
         builder.add_input(l2)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceSparseApplyProximalAdagrad(builder.build())
 
 
@@ -2742,7 +2805,8 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
         builder.add_input(l2)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceSparseApplyProximalGradientDescent(builder.build())
 
 
@@ -2805,7 +2869,8 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return ResourceSparseApplyRMSProp(builder.build())
 
 
@@ -2924,7 +2989,8 @@ class SdcaOptimizer(
         builder.add_input_list(dense_weights)
         builder.add_input(example_state_data)
         builder.set_attr("loss_type", loss_type)
-        builder.set_attr("adaptative", adaptative)
+        if adaptative is not False:
+            builder.set_attr("adaptative", adaptative)
         builder.set_attr("l1", l1)
         builder.set_attr("l2", l2)
         builder.set_attr("num_loss_partitions", num_loss_partitions)
@@ -3029,7 +3095,8 @@ class SdcaOptimizerV2(
         builder.add_input_list(dense_weights)
         builder.add_input(example_state_data)
         builder.set_attr("loss_type", loss_type)
-        builder.set_attr("adaptive", adaptive)
+        if adaptive is not False:
+            builder.set_attr("adaptive", adaptive)
         builder.set_attr("l1", l1)
         builder.set_attr("l2", l2)
         builder.set_attr("num_loss_partitions", num_loss_partitions)
@@ -3061,7 +3128,7 @@ class SdcaShrinkL1(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        weights: Sequence[Operand[Float32]],
+        weights: Sequence[Operand[Float32] | TensorLike],
         l1: float,
         l2: float,
         *,
@@ -3237,7 +3304,8 @@ class SparseApplyAdadelta(OperandOp[D]):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return SparseApplyAdadelta(builder.build())
 
     @property
@@ -3296,8 +3364,10 @@ class SparseApplyAdagrad(OperandOp[D]):
         builder.add_input(lr)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return SparseApplyAdagrad(builder.build())
 
     @property
@@ -3366,7 +3436,8 @@ class SparseApplyAdagradDA(OperandOp[D]):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(global_step)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return SparseApplyAdagradDA(builder.build())
 
     @property
@@ -3428,8 +3499,10 @@ class SparseApplyAdagradV2(OperandOp[D]):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("update_slots", update_slots)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if update_slots is not True:
+            builder.set_attr("update_slots", update_slots)
         return SparseApplyAdagradV2(builder.build())
 
     @property
@@ -3503,7 +3576,8 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return SparseApplyCenteredRMSProp(builder.build())
 
     @property
@@ -3574,8 +3648,10 @@ class SparseApplyFtrl(OperandOp[D]):
         builder.add_input(l1)
         builder.add_input(l2)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return SparseApplyFtrl(builder.build())
 
     @property
@@ -3649,8 +3725,10 @@ class SparseApplyFtrlV2(OperandOp[D]):
         builder.add_input(l2)
         builder.add_input(l2_shrinkage)
         builder.add_input(lr_power)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if multiply_linear_by_lr is not False:
+            builder.set_attr("multiply_linear_by_lr", multiply_linear_by_lr)
         return SparseApplyFtrlV2(builder.build())
 
     @property
@@ -3712,8 +3790,10 @@ class SparseApplyMomentum(OperandOp[D]):
         builder.add_input(grad)
         builder.add_input(indices)
         builder.add_input(momentum)
-        builder.set_attr("use_locking", use_locking)
-        builder.set_attr("use_nesterov", use_nesterov)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
+        if use_nesterov is not False:
+            builder.set_attr("use_nesterov", use_nesterov)
         return SparseApplyMomentum(builder.build())
 
     @property
@@ -3778,7 +3858,8 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
         builder.add_input(l2)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return SparseApplyProximalAdagrad(builder.build())
 
     @property
@@ -3840,7 +3921,8 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
         builder.add_input(l2)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return SparseApplyProximalGradientDescent(builder.build())
 
     @property
@@ -3909,7 +3991,8 @@ class SparseApplyRMSProp(OperandOp[D]):
         builder.add_input(epsilon)
         builder.add_input(grad)
         builder.add_input(indices)
-        builder.set_attr("use_locking", use_locking)
+        if use_locking is not False:
+            builder.set_attr("use_locking", use_locking)
         return SparseApplyRMSProp(builder.build())
 
     @property

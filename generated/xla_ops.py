@@ -1040,9 +1040,11 @@ class XlaCallModule(ListOp[Any]):
         builder.set_attr("dim_args_spec", dim_args_spec)
         builder.set_attr("platforms", platforms)
         builder.set_attr("function_list", function_list)
-        builder.set_attr("has_token_input_output", has_token_input_output)
+        if has_token_input_output is not False:
+            builder.set_attr("has_token_input_output", has_token_input_output)
         builder.set_attr("disabled_checks", disabled_checks)
-        builder.set_attr("use_shardy_partitioner", use_shardy_partitioner)
+        if use_shardy_partitioner is not False:
+            builder.set_attr("use_shardy_partitioner", use_shardy_partitioner)
         return XlaCallModule(builder.build())
 
     @property

@@ -87,18 +87,18 @@ class Annotations:
 
     def _input(self, arg: Arg) -> str:
         imports = self._imports
-        takes_literal = not arg.is_ref and arg.dtype not in _HANDLES
         if arg.type_attr and arg.type_attr.is_list and arg.type_attr.allowed_dtypes:
             dtypes = self._allowed(arg.type_attr)
         else:
             dtypes = [self._dtype(arg, self._create_vars)]
+        is_handle = arg.dtype in _HANDLES
         if not arg.is_list:
-            return (
-                f"{imports['OperandLike' if takes_literal else 'Operand']}[{dtypes[0]}]"
-            )
-        # Not OperandLike: behind that alias, mypy misses mixed dtypes in `[x, y]`.
+            operand = imports["Operand" if is_handle or arg.is_ref else "OperandLike"]
+            return f"{operand}[{dtypes[0]}]"
+        # mypy sees mixed dtypes in `[x, y]` only beside a recursive alias, and not
+        # through OperandLike. So even a list of references names TensorLike.
         choices = [f"{imports['Operand']}[{dtype}]" for dtype in dtypes]
-        if takes_literal:
+        if not is_handle:
             choices.append(imports["TensorLike"])
         return f"{imports['Sequence']}[{' | '.join(choices)}]"
 

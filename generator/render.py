@@ -45,6 +45,14 @@ class _Property:
 
 
 @dataclass(frozen=True)
+class _Call:
+    """One of the builder's methods, called always or on a condition."""
+
+    text: str
+    condition: str | None = None
+
+
+@dataclass(frozen=True)
 class _Class:
     name: str
     base: str
@@ -53,7 +61,7 @@ class _Class:
     op_name: str
     node_name: str
     create: _Method
-    calls: list[str]
+    calls: list[_Call]
     properties: list[_Property]
     tuple_overrides: list[_Property]
     """Outputs that take the name of one of `tuple`'s methods."""
@@ -264,7 +272,7 @@ def _class(op: OpModel, annotations: Annotations, doc: str, imports: Imports) ->
         create=_method("create", op.deprecation, annotations, doc, imports),
         calls=[
             *(
-                f"add_input{'_list' * arg.is_list}({arg.python_name})"
+                _Call(f"add_input{'_list' * arg.is_list}({arg.python_name})")
                 for arg in op.inputs
             ),
             *(_set_attr(attr, imports) for attr in op.attrs if attr.python_name),
@@ -274,9 +282,15 @@ def _class(op: OpModel, annotations: Annotations, doc: str, imports: Imports) ->
     )
 
 
-def _set_attr(attr: Attr, imports: Imports) -> str:
+def _set_attr(attr: Attr, imports: Imports) -> _Call:
     value = attr.python_name
     if attr.default and attr.default_is_changed and not spell_default(attr, imports):
         encoded = attr.default.SerializeToString(deterministic=True)
         value = f"{imports['decode_attr']}({encoded!r}) if {value} is None else {value}"
-    return f"set_attr({spell_string(attr.name)}, {value})"
+    call = f"set_attr({spell_string(attr.name)}, {value})"
+    is_flag = attr.kind == "bool" and not attr.is_list
+    if is_flag and attr.default and not attr.default_is_changed:
+        # The builder fills in defaults for nothing; checking four of them costs a
+        # quarter of a MatMul's time. Only for a bool is `is` an exact test.
+        return _Call(call, f"{value} is not {attr.default.b}")
+    return _Call(call)

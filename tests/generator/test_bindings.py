@@ -116,6 +116,14 @@ def test_an_op_with_one_output_is_an_operand(ops):
     assert shape.output is shape.op.outputs[0] is ops.identity(shape).op.inputs[0]
 
 
+def test_a_flag_is_in_the_node_whether_given_or_not(ops):
+    x = ops.placeholder(Float32)
+    attrs = ops.mat_mul(x, x, transpose_b=True).op.node_def.attr
+    assert attrs["transpose_b"].b and attrs["transpose_a"].WhichOneof("value") == "b"
+    with pytest.raises(TypeError, match="transpose_a"):
+        ops.mat_mul(x, x, transpose_a="")
+
+
 def test_other_ops_are_tuples_of_their_outputs(ops):
     unique = ops.unique_with_counts([1.0])
     assert tuple(unique) == (unique.y, unique.idx, unique.count) == unique.op.outputs

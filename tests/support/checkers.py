@@ -35,7 +35,7 @@ def mypy(folder, *paths):
 
 
 def pyright(folder, *paths):
-    settings = {"reportDeprecated": "error", "reportUnusedExpression": "none"}
+    settings = {"reportDeprecated": "error", "strictListInference": True}
     (folder / "pyrightconfig.json").write_text(json.dumps(settings))
     options = "--outputjson", "--pythonpath", sys.executable
     report = json.loads(_run(folder, "pyright", *options, *paths))

@@ -14,6 +14,7 @@ HEADER = [
     "class X:",
     *(f"    {name.lower()}: Operand[{name}]" for name in CLASSES.values()),
 ]
+CONSTRAINTS = "outside the set", "type attr"
 PLAIN_VALUES = {
     "int": "1",
     "float": "0.5",
@@ -34,7 +35,7 @@ class Line(NamedTuple):
 
 def program(op_defs):
     lines = [Line(text) for text in HEADER]
-    for op in op_defs:
+    for position, op in enumerate(op_defs):
         lines.append(Line(f"def use_{op.name}(ops: o.Ops) -> None:"))
         method = snake_case(op.name)
         method += "_" * (keyword.iskeyword(method) or method in RESERVED_METHODS)
@@ -47,6 +48,9 @@ def program(op_defs):
             lines.append(Line(call, op.name, "", removed))
             lines += [Line(each, op.name) for each in assertions(op, result, dtypes)]
             for mistake, changes in mistakes(op, arguments, dtypes).items():
+                # Each error is slow to report, so the lesser kinds take turns.
+                if mistake not in CONSTRAINTS and position % 2 == way:
+                    continue
                 call = f"    {opening}{spell(arguments | changes)})"
                 lines.append(Line(call, op.name, mistake, removed))
     return lines

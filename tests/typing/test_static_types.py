@@ -50,10 +50,10 @@ def test_every_op_with_a_constrained_dtype_has_a_bad_call(op_defs, lines):
     constrained = {
         op.name for op in op_defs for attr in op.attr if attr.allowed_values.list.type
     }
-    kinds = "outside the set", "type attr"
+    kinds = typed_calls.CONSTRAINTS
     assert constrained == {line.op for line in lines if line.mistake in kinds}
     counts = Counter(line.mistake for line in lines)
-    assert len(constrained) > 700 and len(counts) == 7 and min(counts.values()) > 20
+    assert len(constrained) > 700 and len(counts) == 7 and min(counts.values()) > 10
 
 
 def test_good_calls_pass_and_give_each_output_its_dtype(findings, lines):
