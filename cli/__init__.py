@@ -6,9 +6,12 @@ import sys
 import typer
 
 from opsmith.cli.check import check
+from opsmith.cli.decompile import decompile
 from opsmith.cli.diff import diff
+from opsmith.cli.draw import draw
 from opsmith.cli.failures import ReportingGroup
 from opsmith.cli.generate import generate
+from opsmith.cli.inspect import inspect
 from opsmith.cli.list_ops import list_ops
 from opsmith.cli.pull import pull
 from opsmith.cli.serve import serve
@@ -29,6 +32,9 @@ app.command("list")(list_ops)
 app.command()(show)
 app.command()(diff)
 app.command()(check)
+app.command()(inspect)
+app.command()(draw)
+app.command()(decompile)
 app.command()(serve)
 
 registry = typer.Typer(help="Make registry folders.", no_args_is_help=True)

@@ -138,7 +138,9 @@ def _look(box: Box) -> dict[str, str]:
         details = node.details
         if len(details) > _MAX_DETAILS:
             details = [*details[: _MAX_DETAILS - 1], "…"]
-        lines = details if box.label == node.op else [node.op, *details]
+        lines = (
+            details if box.label.rpartition("/")[2] == node.op else [node.op, *details]
+        )
         look = {
             "fillcolor": _FILLS[node.role],
             "tooltip": _text(f"{node.name} {node.device}".strip(), 500),
@@ -147,12 +149,14 @@ def _look(box: Box) -> dict[str, str]:
         size = sum(each.size for each in box.nodes())
         lines = [f"{size:,} ops", ", ".join(commonest_ops(box))]
         look = {"fillcolor": _FILLS["folded"], "penwidth": "2", "tooltip": "folded"}
-    small = "".join(
-        f'<br/><font point-size="9" color="{_QUIET}">{_text(line)}</font>'
+    cells = [_text(box.label)] + [
+        f'<font point-size="9" color="{_QUIET}">{_text(line)}</font>'
         for line in lines
         if line
-    )
-    return {"label": f"<{_text(box.label)}{small}>", **look}
+    ]
+    rows = "".join(f"<tr><td>{cell}</td></tr>" for cell in cells)
+    table = f'<table border="0" cellspacing="1" cellpadding="0">{rows}</table>'
+    return {"label": f"<{table}>", **look}
 
 
 def _text(text: str, limit: int = _MAX_TEXT) -> str:

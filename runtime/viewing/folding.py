@@ -127,7 +127,9 @@ def _condensed(boxes: list[Box]) -> list[Box]:
     count, merged = len(boxes), {}
     for stem, alike in sorted(series.items(), key=lambda item: -len(item[1])):
         # Once it fits, only the longest series still merge, so that peers look alike.
-        if len(alike) > 1 and (count > _MAX_CHILDREN or len(alike) > _MAX_CHILDREN // 3):
+        if len(alike) > 1 and (
+            count > _MAX_CHILDREN or len(alike) > _MAX_CHILDREN // 3
+        ):
             group = Box(f"{stem} × {len(alike)}", children=alike, is_scope=False)
             merged.update(dict.fromkeys(alike, group))
             count -= len(alike) - 1
@@ -137,9 +139,11 @@ def _condensed(boxes: list[Box]) -> list[Box]:
     step = math.ceil(len(boxes) / (_MAX_CHILDREN // 2))
     runs = [boxes[start : start + step] for start in range(0, len(boxes), step)]
     return [
-        Box(f"{run[0].label} … {run[-1].label}", children=run, is_scope=False)
-        if len(run) > 1
-        else run[0]
+        (
+            Box(f"{run[0].label} … {run[-1].label}", children=run, is_scope=False)
+            if len(run) > 1
+            else run[0]
+        )
         for run in runs
     ]
 

@@ -60,7 +60,9 @@ def function_nodes(
     arguments = {}
     for arg in function.signature.input_arg:
         dtype = arg.type_attr or arg.type_list_attr or facts.dtype_name(arg.type)
-        arguments[arg.name] = Edge(Node(arg.name, "argument", "input", []), dtype, False)
+        arguments[arg.name] = Edge(
+            Node(arg.name, "argument", "input", []), dtype, False
+        )
     results = {Node(key, "result", "output", []): key for key in sorted(function.ret)}
     for node, inputs in [
         *((node, list(proto.input)) for proto, node in linker.nodes.values()),
@@ -79,7 +81,10 @@ def function_nodes(
 
 class _Linker:
     def __init__(
-        self, graph_def: GraphDef, protos: Iterable[NodeDef], op_defs: Mapping[str, OpDef]
+        self,
+        graph_def: GraphDef,
+        protos: Iterable[NodeDef],
+        op_defs: Mapping[str, OpDef],
     ) -> None:
         producer = graph_def.versions.producer
         self.nodes = {each.name: (each, _node(each, producer)) for each in protos}
@@ -95,7 +100,7 @@ class _Linker:
             return
         proto, source = self.nodes[name]
         op_def = None if is_control else self._op_defs.get(proto.op)
-        dtype = op_def and facts.output_dtype(proto, op_def, arg_name, index)
+        dtype = facts.output_dtype(proto, op_def, arg_name, index) if op_def else None
         node.edges.append(Edge(source, dtype, is_control))
 
 

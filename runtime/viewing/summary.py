@@ -154,7 +154,9 @@ def _variables(meta_graph: MetaGraphDef) -> list[Variable]:
             shared = node.attr["shared_name"].s if "shared_name" in node.attr else b""
             trainable = by_node.get(node.name, by_shared_name.get(shared))
             tensor = _declared(node, meta_graph.graph_def.versions.producer)
-            variables.append(Variable(tensor.name, tensor.dtype, tensor.shape, trainable))
+            variables.append(
+                Variable(tensor.name, tensor.dtype, tensor.shape, trainable)
+            )
     return variables
 
 
@@ -187,5 +189,7 @@ def _function(function: FunctionDef) -> Function:
 
     signature = function.signature
     return Function(
-        dtypes(signature.input_arg), dtypes(signature.output_arg), len(function.node_def)
+        dtypes(signature.input_arg),
+        dtypes(signature.output_arg),
+        len(function.node_def),
     )

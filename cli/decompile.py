@@ -1,0 +1,43 @@
+"""`opsmith decompile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opsmith.cli.models import ModelArgument, PackageOption, TagOption
+from opsmith.cli.terminal import count, say, warn
+
+
+def decompile(
+    model: ModelArgument,
+    out: Annotated[
+        Path,
+        typer.Option(
+            help="The .py file to write. Large constants go in a .npz beside it."
+        ),
+    ],
+    package: PackageOption = None,
+    tag: TagOption = None,
+) -> None:
+    """Write a model as a Python module whose build(scope) makes the graph again."""
+    from opsmith.decompiler import module, writing
+    from opsmith.decompiler.packages import Packages
+    from opsmith.errors import FileError, OpsmithError
+    from opsmith.protos.model_files import read_model
+
+    writing.check_target(out)
+    file = read_model(model)
+    meta_graph, packages = file.select(tag or None), Packages(package or [])
+    try:
+        decompiled = module.decompile(meta_graph, packages)
+    except OpsmithError as error:
+        raise FileError(f"{file.path}: {error}") from None
+    written = writing.write_module(out, decompiled)
+    for note in decompiled.notes:
+        warn(f"note: {note}")
+    graph_def = meta_graph.graph_def
+    say(
+        f"wrote {' and '.join(map(str, written))}: {count(len(graph_def.node), 'op')}, "
+        f"{count(len(graph_def.library.function), 'function')}"
+    )

@@ -1,0 +1,57 @@
+"""`opsmith draw`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opsmith.cli.models import ModelArgument, PackageOption, TagOption
+from opsmith.cli.terminal import count, say
+from opsmith.errors import FileError
+
+_COMMENTS = {".svg": "<!-- {} -->", ".dot": "// {}", ".gv": "// {}"}
+
+
+def draw(
+    model: ModelArgument,
+    out: Annotated[Path, typer.Option(help="The .svg or .dot file to write.")],
+    depth: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="How many levels of scopes are open. By default, as many as stay "
+            "readable.",
+        ),
+    ] = None,
+    function: Annotated[
+        str | None, typer.Option(help="Draw the body of this library function.")
+    ] = None,
+    package: PackageOption = None,
+    tag: TagOption = None,
+) -> None:
+    """Draw a model's graph with Graphviz."""
+    from opsmith.decompiler.packages import Packages
+    from opsmith.protos.model_files import read_model
+    from opsmith.protos.stamped_files import check_replaceable, stamped
+    from opsmith.protos.writing import write_atomically
+    from opsmith.viewing.drawing import Picture
+    from opsmith.viewing.nodes import function_nodes, graph_nodes
+
+    suffix = out.suffix.lower()
+    if suffix not in _COMMENTS:
+        raise FileError(
+            f"{out}: the name must end in .svg or .dot; Graphviz makes other formats "
+            "from a .dot file, as in `dot -Tpng`"
+        )
+    check_replaceable(out, _COMMENTS[suffix])
+    graph_def = read_model(model).select(tag or None).graph_def
+    op_defs = Packages(package or []).registry.op_defs
+    if function is None:
+        nodes = graph_nodes(graph_def, op_defs)
+    else:
+        nodes = function_nodes(graph_def, function, op_defs)
+    picture = Picture(nodes, depth)
+    text = picture.to_svg() if suffix == ".svg" else picture.to_dot()
+    write_atomically(out, stamped(text.encode(), _COMMENTS[suffix]))
+    ops = count(sum(node.size for node in nodes), "op")
+    say(f"wrote {out}: {ops}, drawn as {picture.box_count:,}")

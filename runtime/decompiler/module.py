@@ -1,0 +1,243 @@
+"""Puts a model's graph, functions and tables together as the text of one module."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from opsmith.core import dtypes
+from opsmith.core.attrs import AttrPlaceholder
+from opsmith.core.dtypes import DType
+from opsmith.core.graph import Graph
+from opsmith.decompiler import reading
+from opsmith.decompiler.formatting import format_lines
+from opsmith.decompiler.names import Imports, Namespace, variable
+from opsmith.decompiler.packages import Packages
+from opsmith.decompiler.statements import Module, Statements
+from opsmith.decompiler.values import Speller, Stored, quote, spell_dict, spell_list
+from opsmith.errors import OpsmithError
+from opsmith.generator.formatting import Progress
+from opsmith.generator.render import _render
+from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef, OpDef
+
+
+@dataclass(frozen=True)
+class Decompiled:
+    source: str
+    arrays: Mapping[str, Stored]
+    notes: list[str]
+    """What could not be written as code, and why."""
+
+
+@dataclass(frozen=True)
+class _Function:
+    header: list[str]
+    name: str
+    parameters: list[str]
+    result: str
+    lines: list[str]
+
+
+def decompile(
+    meta_graph: MetaGraphDef,
+    packages: Packages,
+    progress: Progress = lambda done, total: None,
+) -> Decompiled:
+    reading.check_ops_known(meta_graph.graph_def, packages.registry)
+    graph = reading.load_graph(meta_graph.graph_def, packages.registry)
+    writer = _Writer(graph, packages)
+    functions = [writer.function(each) for each in graph._functions.values()]
+    lines = writer.build(meta_graph.graph_def)
+    imports, arrays = writer.imports, writer.speller.arrays
+    imports.add("Scope", "ExactScope")
+    if functions:
+        imports.add("library_function")
+    if arrays:
+        imports.add("Path", "read_arrays")
+    text = _render(
+        "decompiled.py",
+        has_arrays=bool(arrays),
+        imports=imports.sections(),
+        functions=functions,
+        lines=lines,
+        signatures=_signatures(meta_graph),
+        output_shapes=writer.output_shapes,
+        details=writer.details,
+    )
+    return Decompiled(format_lines(text, progress), arrays, writer.notes)
+
+
+class _Writer:
+    def __init__(self, graph: Graph, packages: Packages) -> None:
+        namespace = Namespace()
+        names = {
+            name: namespace.claim(variable(name.removeprefix("__inference_")))
+            for name in graph._functions
+        }
+        self.imports = Imports(namespace)
+        self.speller = Speller(self.imports, names)
+        self.output_shapes: dict[str, dict[str, str]] = {}
+        self.details: dict[str, list[str]] = {}
+        self.notes: list[str] = []
+        self._graph = graph
+        self._module = Module(packages, namespace, self.speller)
+
+    def build(self, graph_def: GraphDef) -> list[str]:
+        """The lines of `build`. All the functions come before this."""
+        statements = self._statements("", reading.read_graph(self._graph))
+        options = ["scope"]
+        if self.output_shapes:
+            options.append("output_shapes=OUTPUT_SHAPES")
+        if packages := sorted(self._module.builder_packages):
+            options.append(
+                f"packages={spell_list(map(self.imports.package, packages))}"
+            )
+        if self._module.has_removed_ops:
+            options.append(f"producer={self._graph._producer}")
+        lines = [f"scope = ExactScope({', '.join(options)})"]
+        lines += self._library(graph_def)
+        has_gap = len(lines) > 1 and statements.lines
+        return lines + [""] * bool(has_gap) + statements.lines
+
+    def _library(self, graph_def: GraphDef) -> list[str]:
+        library, name_of = graph_def.library, self.speller.function_name
+        gradients = {
+            "gradients": {x.function_name: x.gradient_func for x in library.gradient},
+            "registered_gradients": {
+                x.registered_op_type: x.gradient_func
+                for x in library.registered_gradients
+            },
+        }
+        options = ["details=FUNCTION_DETAILS"] if self.details else []
+        for option, pairs in gradients.items():
+            if pairs:
+                spelt = spell_dict({key: name_of(pairs[key]) for key in pairs})
+                options.append(f"{option}={spelt}")
+        if not (options or library.function):
+            return []
+        arguments = ["scope", spell_list(self.speller.functions.values()), *options]
+        return [f"{self.imports['add_functions']}({', '.join(arguments)})"]
+
+    def function(self, definition: FunctionDef) -> _Function:
+        signature, speller = definition.signature, self.speller
+        name, python_name = signature.name, speller.functions[signature.name]
+        parameters = ["scope: ExactScope"]
+        rest = FunctionDef.FromString(definition.SerializeToString())
+        rest.signature.ClearField("name")
+        try:
+            inputs, outputs = (
+                {arg.name: _dtype_of(arg) for arg in args}
+                for args in (signature.input_arg, signature.output_arg)
+            )
+            body = reading.read_function(definition, self._graph)
+        except OpsmithError as error:
+            self.notes.append(f"function {name!r:.200} is kept as text: {error}")
+            self._add_details(name, rest)
+            lines = ['"""FUNCTION_DETAILS has all of this function."""']
+            return _Function([quote(name)], python_name, parameters, "None", lines)
+
+        statements = self._statements(name, body)
+        for op in body.arguments:
+            annotation = self._annotation(op.outputs[0].dtype)
+            parameters.append(f"{statements.variables[op]}: {annotation}")
+        lines, result = statements.lines, "None"
+        if body.results:
+            lines.append(f"return {', '.join(map(statements.tensor, body.results))}")
+            result = ", ".join(self._annotation(x.dtype) for x in body.results)
+            result = f"tuple[{result}]" if len(body.results) > 1 else result
+        header = [quote(name)]
+        for option, args in ("inputs", inputs), ("outputs", outputs):
+            if args:
+                spelt = spell_dict({key: speller.value(args[key]) for key in args})
+                header.append(f"{option}={spelt}")
+        header += self._take_options(rest)
+        _drop_body(rest)
+        self._add_details(name, rest)
+        return _Function(header, python_name, parameters, result, lines or ["pass"])
+
+    def _take_options(self, rest: FunctionDef) -> Iterator[str]:
+        """Spells what `library_function` has parameters for, and clears it."""
+        controls = list(rest.signature.control_output)
+        if controls and dict(rest.control_ret) == {name: name for name in controls}:
+            yield f"control_outputs={spell_list(map(quote, controls))}"
+            rest.signature.ClearField("control_output")
+            rest.ClearField("control_ret")
+        if rest.signature.is_stateful:
+            yield "is_stateful=True"
+            rest.signature.is_stateful = False
+        # The shapes that it was traced with tell a reader little.
+        if names := sorted(set(rest.attr) - {"_input_shapes"}):
+            attrs = {name: self.speller.any_attr(rest.attr[name]) for name in names}
+            yield f"attrs={spell_dict(attrs)}"
+            for name in names:
+                del rest.attr[name]
+
+    def _annotation(self, dtype: type[DType]) -> str:
+        name = self.imports[dtype.__name__ if dtype.number else "Any"]
+        return f"{self.imports['Operand']}[{name}]"
+
+    def _statements(self, function: str, body: reading.Body) -> Statements:
+        statements = Statements(body, self._module)
+        if shapes := statements.output_shapes:
+            self.output_shapes[quote(function)] = {quote(n): shapes[n] for n in shapes}
+        return statements
+
+    def _add_details(self, name: str, rest: FunctionDef) -> None:
+        if lines := [quote(_one_line(part)) for part in _parts(rest)]:
+            self.details[quote(name)] = lines
+
+
+def _dtype_of(arg: OpDef.ArgDef) -> type[DType]:
+    if attr := arg.type_attr or arg.type_list_attr:
+        return AttrPlaceholder(attr).dtype
+    return dtypes.dtype_of_number(arg.type)
+
+
+def _drop_body(rest: FunctionDef) -> None:
+    """Clears what the Python function and its inputs and outputs say."""
+    rest.ClearField("node_def")
+    rest.ClearField("ret")
+    for args in rest.signature.input_arg, rest.signature.output_arg:
+        for arg in args:
+            arg.ClearField("type_attr" if arg.type_attr else "type")
+        kept = [
+            OpDef.ArgDef.FromString(arg.SerializeToString())
+            for arg in args
+            if arg != OpDef.ArgDef(name=arg.name)
+        ]
+        del args[:]
+        args.extend(kept)
+
+
+def _parts(rest: FunctionDef) -> Iterator[FunctionDef]:
+    """Small messages that merge into `rest`, which is used up."""
+    for arg in rest.signature.input_arg:
+        yield FunctionDef(signature=OpDef(input_arg=[arg]))
+    rest.signature.ClearField("input_arg")
+    if rest.signature.ListFields():
+        yield FunctionDef(signature=rest.signature)
+    for index in sorted(rest.arg_attr):
+        yield FunctionDef(arg_attr={index: rest.arg_attr[index]})
+    for node in rest.node_def:
+        yield FunctionDef(node_def=[node])
+    for field in "signature", "arg_attr", "node_def":
+        rest.ClearField(field)
+    if rest.ListFields():
+        yield rest
+
+
+def _one_line(message: Message) -> str:
+    return text_format.MessageToString(message, as_one_line=True)
+
+
+def _signatures(meta_graph: MetaGraphDef) -> dict[str, dict[str, str]]:
+    return {
+        quote(name): {
+            quote(side): spell_dict(
+                {k: quote(tensors[k].name) for k in sorted(tensors)}
+            )
+            for side, tensors in (("inputs", each.inputs), ("outputs", each.outputs))
+        }
+        for name, each in sorted(meta_graph.signature_def.items())
+    }

@@ -1,0 +1,73 @@
+"""Finds the generated class of each op."""
+
+import functools
+import importlib.util
+import keyword
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from opsmith.core.registry import Registry
+from opsmith.errors import FileError
+from opsmith.generator.embedding import model_of_package
+from opsmith.generator.model import OpModel
+from opsmith.protos.registry_folder import MANIFEST
+
+STOCK = "opsmith.ops"
+
+
+class OpClass(NamedTuple):
+    package: str
+    model: OpModel
+
+
+class Packages:
+    """The given packages, and then the stock one. The first to have an op wins."""
+
+    def __init__(self, given: Sequence[str] = ()) -> None:
+        self._folders = [_locate(package) for package in reversed([*given, STOCK])]
+        self.homes: dict[str, str] = {}
+        """The package of each op, with a class or without."""
+        op_defs = {}
+        for name, folder in self._folders:
+            own = Registry.from_folder(folder).op_defs
+            op_defs.update(own)
+            self.homes.update(dict.fromkeys(own, name))
+        self.registry = Registry(op_defs, None)
+
+    @functools.cached_property
+    def classes(self) -> dict[str, OpClass]:
+        classes = {}
+        for name, folder in self._folders:
+            own = Registry.from_folder(folder).op_defs
+            for model in _stock_models(folder) if name == STOCK else _models(folder):
+                # An earlier package may define the op otherwise, and have no class.
+                if own[model.name] == self.registry.op_defs[model.name]:
+                    classes[model.name] = OpClass(name, model)
+        return classes
+
+
+def _models(folder: Path) -> tuple[OpModel, ...]:
+    return model_of_package(folder).ops
+
+
+_stock_models = functools.cache(_models)
+
+
+def _locate(package: str) -> tuple[str, Path]:
+    """The name to import a package by, and its folder. `package` is either."""
+    name, folder = os.path.basename(os.path.abspath(package)), Path(package)
+    if package == STOCK or not folder.is_dir():
+        try:
+            spec = importlib.util.find_spec(package)
+        except (ImportError, ValueError):
+            spec = None
+        if spec is None or not spec.submodule_search_locations:
+            raise FileError(f"{package}: there is no such folder or Python package")
+        name, folder = package, Path(spec.submodule_search_locations[0])
+    if not ((folder / MANIFEST).is_file() and (folder / "__init__.py").is_file()):
+        raise FileError(f"{package}: not a package that `opsmith generate` wrote")
+    if not all(x.isidentifier() and not keyword.iskeyword(x) for x in name.split(".")):
+        raise FileError(f"{package}: Python cannot import a package named {name!r}")
+    return name, folder

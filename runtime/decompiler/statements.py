@@ -1,0 +1,283 @@
+"""Writes the statements that build one graph or one function's body."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opsmith.core import dtypes
+from opsmith.core.literals import natural_dtype
+from opsmith.core.operands import Output
+from opsmith.core.operation import INIT_ATTR, Operation
+from opsmith.core.registry import bundled_registry
+from opsmith.decompiler.inlining import find_literals
+from opsmith.decompiler.names import Namespace
+from opsmith.decompiler.packages import STOCK, Packages
+from opsmith.decompiler.reading import Body, back_edges
+from opsmith.decompiler.scopes import ScopePlan, Step, split_name
+from opsmith.decompiler.values import (
+    Filled,
+    Inline,
+    Speller,
+    Stored,
+    quote,
+    read_tensor,
+    spell_dict,
+    spell_list,
+)
+from opsmith.generator.model import Arg, OpModel
+from opsmith.protos.messages import AttrValue
+
+# Type checkers infer these from a literal, as the builder does.
+_EVIDENT_DTYPES = (dtypes.Float32, dtypes.Int32, dtypes.Bool, dtypes.String)
+
+
+@dataclass
+class Module:
+    """What the bodies of one module share."""
+
+    packages: Packages
+    namespace: Namespace
+    speller: Speller
+    builder_packages: set[str] = field(default_factory=set)
+    """Those with an op that is looked up by name."""
+    has_removed_ops: bool = False
+
+
+class Statements:
+    def __init__(self, body: Body, module: Module) -> None:
+        self.lines: list[str] = []
+        self.output_shapes: dict[str, str] = {}
+        self._body, self._module, self._speller = body, module, module.speller
+        self._models: dict[Operation, OpModel] = {}
+        self._operands = set(body.arguments)
+        """The ops whose variable is their one output."""
+
+        attr_steps = {op: self._attr_steps(op) for op in body.ops}
+        self._literals = find_literals(
+            body,
+            {
+                op: (op.is_init, op.device, op.control_inputs, steps)
+                for op, steps in attr_steps.items()
+            },
+        )
+        ops = [op for op in body.ops if op not in self._literals]
+        namespace = Namespace(module.namespace)
+        self.variables: dict[Operation, str] = {}
+        for group in body.arguments, ops:
+            names = namespace.claim_all([op.name for op in group])
+            self.variables.update(zip(group, names, strict=True))
+        plan = ScopePlan(namespace, self.lines)
+        places = [plan.add(self._steps(op, attr_steps[op])) for op in ops]
+
+        closings = _loop_closings(ops)
+        section = None
+        for op, place in zip(ops, places, strict=True):
+            top = op.name.partition("/")[0] if "/" in op.name else ""
+            if top and section not in (None, top):
+                self.lines.append("")
+            section = top or section or ""
+            call = self._call(op, plan.spell(place), split_name(op.name)[1])
+            self.lines.append(f"{self.variables[op]} = {call}")
+            for merge, index in closings.get(op, ()):
+                edge = self.variables[merge], index, self.tensor(merge.inputs[index])
+                self.lines.append("scope.close_loop({}, {}, {})".format(*edge))
+
+    def tensor(self, output: Output[Any]) -> str:
+        op = output.op
+        if op in self._literals:
+            return self._speller.value(self._literals[op].value)
+        name = self.variables[op]
+        if op in self._operands:
+            return name
+        if op not in self._models:
+            return f"{name}.outputs[{output.index}]"
+        arg, start = self._output_arg(output)
+        return self._output(op, arg) + f"[{output.index - start}]" * arg.is_list
+
+    def _output_arg(self, output: Output[Any]) -> tuple[Arg, int]:
+        """The argument that has this output, and where it starts."""
+        op, start = output.op, 0
+        for arg, spec in zip(self._models[op].outputs, op._schema.outputs, strict=True):
+            end = start + op._form.count_of(spec)
+            if output.index < end:
+                return arg, start
+            start = end
+        raise AssertionError(output)
+
+    def _output(self, op: Operation, arg: Arg) -> str:
+        name = self.variables[op]
+        is_only = len(self._models[op].outputs) == 1
+        return name if is_only else f"{name}.{arg.python_name}"
+
+    def _inputs(self, op: Operation) -> dict[str, str]:
+        """The expression for each argument."""
+        inputs = list(op.inputs)
+        if later := back_edges(op):  # Until the loop is closed, its entry stands in.
+            entry = next(x for index, x in enumerate(inputs) if index not in later)
+            inputs = [entry if i in later else x for i, x in enumerate(inputs)]
+        spelt = {}
+        for arg in op._schema.inputs:
+            group = inputs[op._form.span_of(op._schema.inputs, arg.name)]
+            spelt[arg.name] = self._list(group) if arg.is_list else self.tensor(*group)
+        return spelt
+
+    def _list(self, group: Sequence[Output[Any]]) -> str:
+        if len(group) > 1 and (source := group[0].op) in self._models:
+            arg, _ = self._output_arg(group[0])
+            span = source._form.span_of(source._schema.outputs, arg.name)
+            if span.stop - span.start == len(group) and source.outputs[span] == (
+                *group,
+            ):
+                return self._output(source, arg)
+        return spell_list(map(self.tensor, group))
+
+    def _steps(self, op: Operation, attr_steps: Sequence[Step]) -> list[Step]:
+        steps = [Step("with_init_scope", "", "init")] if op.is_init else []
+        if op.device:
+            device = op.device.rpartition("/")[2].removeprefix("device:")
+            steps.append(Step("with_device", quote(op.device), device))
+        steps += [*split_name(op.name)[0], *attr_steps]
+        if controls := [self.variables[each] for each in op.control_inputs]:
+            hint = f"after_{controls[0]}"
+            steps.append(Step("with_control_dependencies", spell_list(controls), hint))
+        return steps
+
+    def _attr_steps(self, op: Operation) -> list[Step]:
+        """For the attrs that the op's OpDef does not declare."""
+        steps, attrs, speller = [], {}, self._speller
+        for name, value in sorted(op.node_def.attr.items()):
+            if name in op._schema.attrs or (name == INIT_ATTR and op.is_init):
+                continue
+            if name == "_output_shapes" and value.HasField("list"):
+                if shapes := speller.attr(value, "list(shape)"):
+                    self.output_shapes[op.name] = shapes
+                    continue
+            elif name == "_class" and (group := _colocation(value)):
+                names = ", ".join(map(quote, group))
+                steps.append(Step("with_colocation", names, f"near_{group[0]}"))
+                continue
+            attrs[name] = speller.any_attr(value)
+        if attrs:
+            steps.append(Step("with_attrs", spell_dict(attrs), "annotated"))
+        return steps
+
+    def _call(self, op: Operation, scope: str, name: str) -> str:
+        named = [] if name == op.type else [f"name={quote(name)}"]
+        if op.type not in self._speller.functions:
+            if op._schema.removed_in <= bundled_registry().producer:
+                self._module.has_removed_ops = True
+            elif call := (
+                self._constant(op, scope, named)
+                if op.type == "Const"
+                else self._create(op, scope, name)
+            ):
+                return call
+        return self._builder(op, scope, name)
+
+    def _constant(self, op: Operation, scope: str, named: list[str]) -> str | None:
+        speller, tensor = self._speller, read_tensor(op._attr("value").tensor)
+        if tensor is None or tensor.dtype.number != op._attr("dtype").type:
+            return None
+        self._operands.add(op)
+        if isinstance(tensor, Filled):
+            values = map(speller.value, (tensor.shape, tensor.value, tensor.dtype))
+            return f"{scope}.filled({', '.join([*values, *named])})"
+        arguments = [scope, speller.array(tensor, op.name)]
+        if not _is_evident(tensor):
+            arguments.append(speller.value(tensor.dtype))
+        return f"{speller.imports['Constant']}.create({', '.join(arguments + named)})"
+
+    def _create(self, op: Operation, scope: str, name: str) -> str | None:
+        """None if the op has no class, or the class cannot say all of it."""
+        if op.type not in self._module.packages.classes:
+            return None
+        package, model = self._module.packages.classes[op.type]
+        inferred = self._body.inferred[op._form]
+        attrs = []
+        for attr in model.attrs:
+            if attr.name in inferred:
+                continue
+            value = op._attr(attr.name)
+            if value == attr.default:
+                continue
+            if not attr.python_name or (spelt := self._attr(op, attr.name)) is None:
+                return None
+            attrs.append(f"{attr.python_name}={spelt}")
+        inputs = self._inputs(op)
+        arguments = [inputs[x.name] for x in model.positional if isinstance(x, Arg)]
+        if name != op.type or ">" in name:
+            attrs.append(f"name={quote(name)}")
+        self._models[op] = model
+        class_name = self._speller.imports.op_class(package, model.class_name)
+        return f"{class_name}.create({', '.join([scope, *arguments, *attrs])})"
+
+    def _attr(self, op: Operation, name: str) -> str | None:
+        """A value that a typed parameter takes."""
+        speller, value, kind = (
+            self._speller,
+            op._attr(name),
+            op._schema.attrs[name].kind,
+        )
+        if value.placeholder:
+            is_dtype = kind == "type" and speller.attr(value, kind)
+            return f"{is_dtype}.dtype" if is_dtype else None
+        if kind != "tensor":
+            return speller.attr(value, kind)
+        tensor = read_tensor(value.tensor)
+        if not isinstance(tensor, Inline | Stored) or tensor.dtype._kind == "quantized":
+            return None
+        # The builder converts a tensor attr to the attr `dtype`, if there is one.
+        if (
+            "dtype" in op._schema.attrs
+            and op._attr("dtype").type != tensor.dtype.number
+        ):
+            return None
+        if isinstance(tensor, Inline) and not _is_evident(tensor):
+            tensor = Stored(op.get_attr(name), tensor.dtype)
+        return speller.array(tensor, op.name)
+
+    def _builder(self, op: Operation, scope: str, name: str) -> str:
+        speller, schema = self._speller, op._schema
+        home = self._module.packages.homes.get(op.type, STOCK)
+        if home != STOCK and op.type not in speller.functions:
+            self._module.builder_packages.add(home)
+        calls = [f"op_builder({speller.function_name(op.type)}, {quote(name)})"]
+        for arg, spelt in zip(schema.inputs, self._inputs(op).values(), strict=True):
+            calls.append(f"add_input{'_list' * arg.is_list}({spelt})")
+        for attr, spec in schema.attrs.items():
+            if attr not in self._body.inferred[op._form]:
+                value = op._attr(attr)
+                if value != spec.default:
+                    spelt = speller.any_attr(value, spec.kind)
+                    calls.append(f"set_attr({quote(attr)}, {spelt})")
+        return ".".join([scope, *calls, "build()"])
+
+
+def _loop_closings(
+    ops: Sequence[Operation],
+) -> dict[Operation, list[tuple[Operation, int]]]:
+    """Each back edge, by the later of its two ends."""
+    positions = {op: position for position, op in enumerate(ops)}
+    closings: dict[Operation, list[tuple[Operation, int]]] = {}
+    for op in ops:
+        for index in sorted(back_edges(op)):
+            later = max(op, op.inputs[index].op, key=positions.__getitem__)
+            closings.setdefault(later, []).append((op, index))
+    return closings
+
+
+def _is_evident(tensor: Inline | Stored) -> bool:
+    if isinstance(tensor, Stored) or tensor.dtype not in _EVIDENT_DTYPES:
+        return False
+    return natural_dtype([tensor.value]) is tensor.dtype
+
+
+def _colocation(value: AttrValue) -> list[str]:
+    """The ops that a `_class` attr names, if that is all it does."""
+    groups = value.list.s
+    is_plain = value == AttrValue(list=AttrValue.ListValue(s=groups))
+    with contextlib.suppress(UnicodeDecodeError):
+        if is_plain and all(group.startswith(b"loc:@") for group in groups):
+            return [group.decode().removeprefix("loc:@") for group in groups]
+    return []
