@@ -15,6 +15,7 @@ typedef struct { const void* data; size_t length; void* deallocator; } TF_Buffer
 typedef struct { TF_Operation* oper; int index; } TF_Output;
 
 const char* TF_Version(void);
+int madvise(uintptr_t, size_t, int);
 
 TF_Status* TF_NewStatus(void);
 void TF_DeleteStatus(TF_Status*);

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from opsmith.core.dtypes import DType
 from opsmith.core.environment import Environment
 from opsmith.core.forms import OpForm, settle_form
-from opsmith.core.locations import op_label, user_location
 from opsmith.core.names import NameTable, check_name
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
@@ -21,6 +20,7 @@ from opsmith.core.schema import CACHE_SIZE, OpSchema
 from opsmith.core.scope import Scope
 from opsmith.core.tensors import tensor_from_proto
 from opsmith.engine import reach
+from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import explain
 from opsmith.engine.eager_context import EagerContext, Kernel
 from opsmith.engine.eager_values import EagerOperation
@@ -75,6 +75,9 @@ class Eager(Environment):
             self._function_schemas[op_type] = OpSchema(signature)
         return self._function_schemas.get(op_type) or self.registry[op_type]
 
+    def _is_recording(self) -> bool:
+        return bool(self._recorders.get())
+
     def _add_functions(self, definitions: Iterable[FunctionDef]) -> None:
         for definition in definitions:
             name = definition.signature.name
@@ -108,7 +111,7 @@ class Eager(Environment):
             return self._add_const_op(form, name, tensor_attrs, scope)
         op = EagerOperation(self, form, name, device, tensor_attrs, scope)
         try:
-            kernel = self._kernels.get(form) or self._prepare(op)
+            kernel = self._kernels.get(form) or self._prepare(op._traced(inputs))
             op._handles = self._context.execute(kernel, inputs, device, tensor_attrs)
         except EngineError as error:
             raise explain(error, [op._traced(inputs)], self._functions) from None
@@ -134,9 +137,10 @@ class Eager(Environment):
         if any(arg.is_ref for arg in (*schema.inputs, *schema.outputs)):
             reason = "it uses references; use ResourceVariable, or the op's newer form"
         if reason:
-            label = op_label(user_location(), schema.name, op.name)
-            raise OpsmithValueError(f"{label}: it needs a Graph, since {reason}")
-        reach.load_op_libraries([form], reach.functions_of([form], self._functions))
+            raise OpsmithValueError(f"{op._label}: it needs a Graph, since {reason}")
+        functions = reach.functions_of([form], self._functions)
+        check_calls([op], functions, self._functions)
+        reach.load_op_libraries([form], functions)
         if len(self._kernels) >= CACHE_SIZE:
             self._kernels.clear()
         kernel = self._kernels[form] = Kernel(

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType
+from opsmith.core.dtypes import DType, Resource
 from opsmith.core.forms import OpForm
 from opsmith.engine.library import Pointer, ffi, lib
 from opsmith.engine.lifetimes import need_threads, own
@@ -15,7 +15,9 @@ from opsmith.engine.status import call, error_of, new_status
 from opsmith.engine.tensors import new_tensor
 from opsmith.engine.waiting import call_interruptibly, on_main_thread
 from opsmith.errors import InternalError
-from opsmith.protos.messages import ConfigProto, FunctionDef, NodeDef
+from opsmith.protos.messages import AttrValue, ConfigProto, FunctionDef, NodeDef
+
+_resource_numbers = itertools.count()
 
 
 class Kernel:
@@ -29,6 +31,14 @@ class Kernel:
         # TensorFlow takes type attrs from the inputs, up to the first list.
         singles = itertools.takewhile(lambda arg: not arg.is_list, schema.inputs)
         inferred = {arg.type_attr.encode() for arg in singles} if is_op else set()
+        # Ops alike share a kernel, and so would share the table or queue that it owns.
+        self.needs_name = (
+            Resource in form.output_dtypes
+            and "shared_name" in schema.attrs
+            and not form.attr("shared_name").s
+            and schema.name != "VarHandleOp"  # Unnamed ones are one in a graph too.
+        )
+        inferred |= {b"shared_name"} if self.needs_name else set()
         self.attrs = [pair for pair in attrs_of(form.node) if pair[0] not in inferred]
         self.spare_scratch: list[tuple[Pointer, Pointer, Pointer]] = []
 
@@ -93,6 +103,9 @@ class EagerContext:
         attrs = kernel.attrs
         if tensor_attrs:
             attrs = attrs + attrs_of(NodeDef.FromString(tensor_attrs))
+        if kernel.needs_name:
+            name = AttrValue(s=b"unnamed_%d" % next(_resource_numbers))
+            attrs = [*attrs, (b"shared_name", name.SerializeToString())]
         op = lib.TFE_NewOp(self._pointer, kernel.op_type, status)
         if not op:
             raise error_of(status)
@@ -101,8 +114,8 @@ class EagerContext:
                 call(lib.TFE_OpSetDevice, op, device.encode())
             if cancellation is not None:
                 call(lib.TFE_OpSetCancellationManager, op, cancellation)
-            for name, value in attrs:
-                lib.TFE_OpSetAttrValueProto(op, name, value, len(value), status)
+            for attr, value in attrs:
+                lib.TFE_OpSetAttrValueProto(op, attr, value, len(value), status)
             for output in inputs:
                 lib.TFE_OpAddInput(op, output._handle, status)
             lib.TFE_Execute(op, results, count, status)

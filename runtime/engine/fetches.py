@@ -49,6 +49,10 @@ def resolve_fetch(graph: Graph, fetch: object) -> Output[Any] | Operation:
 
 
 def resolve_feed(graph: Graph, key: object) -> Output[Any]:
+    if isinstance(key, Operand) and key._is_lazy:
+        raise OpsmithTypeError(
+            f"cannot feed {key!r}, since each use reads it anew; assign to it instead"
+        )
     if isinstance(key, Operand):
         return key._output
     if isinstance(key, str):

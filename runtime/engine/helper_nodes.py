@@ -40,12 +40,12 @@ def in_sequence(
     prefix: str,
     mirror: GraphMirror,
     controls: Mapping[Operation, Sequence[Operation]],
-    effects: Sequence[Operation],
+    stages: Sequence[Operation],
     targets: Sequence[Operation],
 ) -> list[NodeDef]:
-    """Copies of ops that have these `controls`, and whose `effects` come one by one.
+    """Copies of ops that have these `controls`, and whose `stages` come one by one.
 
-    The target `all` runs them. After a failure, `progress` counts the finished effects.
+    The target `all` runs them. After a failure, `progress` counts the finished stages.
     An op is copied only if its edges change.
     """
     log = f"{prefix}log"
@@ -55,7 +55,7 @@ def in_sequence(
     ]
     # The copies are one level down, where no name can clash with ours.
     copies: dict[Operation, str] = {}
-    positions = {op: position for position, op in enumerate(effects)}
+    positions = {op: position for position, op in enumerate(stages)}
     last: list[str] = []
 
     def name_of(op: Operation) -> str:
@@ -63,7 +63,7 @@ def in_sequence(
 
     for op, waits_for in controls.items():
         after = last if op in positions else []
-        if op.inputs or op in positions or not op.outputs:
+        if op.inputs or not op._schema.op_def.is_stateful:  # else it owns a resource
             sources = (*[x.op for x in op.inputs], *waits_for)
             is_changed = len(waits_for) != len(op.control_inputs) or bool(after)
             if is_changed or any(source in copies for source in sources):
@@ -72,7 +72,7 @@ def in_sequence(
                 nodes.append(mirror.node_def(op, copies, names))
         if op in positions:
             key, entry = f"{prefix}key{positions[op]}", f"{prefix}entry{positions[op]}"
-            inputs = log, key, key, f"^{name_of(op)}"
+            inputs = log, key, key, *[f"^{name}" for name in (name_of(op), *last)]
             nodes.append(_number(key, positions[op]))
             nodes.append(
                 _node(entry, "LookupTableInsertV2", *inputs, Tin=Int64, Tout=Int64)

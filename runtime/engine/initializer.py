@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from opsmith.core.dtypes import Int64, Resource
 from opsmith.core.operation import Operation
@@ -71,17 +71,17 @@ class Initializer:
         """False if the ops cannot be put in order within one run."""
         session, mirror = self._session, self._session.mirror
         controls = self._controls_of(batch)
-        effects = [op for op in controls if _has_effect(op)]
+        stages = _stages(controls)
         with mirror.lock:
             mirror.hand_over(batch)
             if any(op.type in _OLD_CONTROL_FLOW for op in controls):
                 if len(batch) > 1:
                     return False
-                controls, effects = {}, []
+                controls, stages = {}, []
             prefix = mirror.add_helpers(
                 (tuple(batch), tuple(controls.items())),
                 lambda prefix: helper_nodes.in_sequence(
-                    prefix, mirror, controls, effects, batch
+                    prefix, mirror, controls, stages, batch
                 ),
             )
             program = session.prepare(batch, targets=[f"{prefix}all"])
@@ -89,7 +89,7 @@ class Initializer:
             session.run(program, (), timeout)
         except BaseException:
             with contextlib.suppress(OpsmithError):
-                self._note_progress(prefix, batch, effects, timeout)
+                self._note_progress(prefix, batch, stages, timeout)
             raise
         self._done.update(batch)
         return True
@@ -113,19 +113,28 @@ class Initializer:
         self,
         prefix: str,
         batch: list[Operation],
-        effects: Sequence[Operation],
+        stages: Sequence[Operation],
         timeout: float | None,
     ) -> None:
         session = self._session
         with session.mirror.lock:
             program = session.prepare([], fetches=[((f"{prefix}progress", 0), Int64)])
         if count := int(session.run(program, (), timeout)[0]):
-            last = effects[count - 1]._index
+            last = stages[count - 1]._index
             self._done.update(op for op in batch if op._index <= last)
 
 
+def _stages(controls: Mapping[Operation, Sequence[Operation]]) -> list[Operation]:
+    """The ops whose turn matters, or whose failure no consumer would show."""
+    consumed = {output.op for op in controls for output in op.inputs}
+    awaited = {op for waits_for in controls.values() for op in waits_for}
+    return [
+        op for op in controls if op not in consumed or op in awaited or _has_effect(op)
+    ]
+
+
 def _has_effect(op: Operation) -> bool:
-    """Whether its turn matters. An op with no inputs at most makes a handle."""
+    """An op with no inputs at most makes a handle."""
     return bool(op.inputs) and (
         op._schema.op_def.is_stateful
         or any(

@@ -22,8 +22,7 @@ Pointer: TypeAlias = Any
 _FILE = (
     "libtensorflow_cc.2.dylib" if sys.platform == "darwin" else "libtensorflow_cc.so.2"
 )
-_INSTALL = "install it with: pip install 'opsmith[run]'"
-_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+_INSTALL = "install opsmith with its extra `run`, or: pip install cffi tensorflow-cpu"
 
 _lock = threading.Lock()
 
@@ -56,9 +55,8 @@ def _open(path: str) -> "tuple[FFI, Any]":
         raise TensorFlowMissingError(
             f"calling TensorFlow needs cffi, which is not installed; {_INSTALL}"
         ) from None
-    # TensorFlow reads the level as it loads. Its warnings repeat our exceptions.
-    sets_level = _LOG_LEVEL not in os.environ
-    os.environ.setdefault(_LOG_LEVEL, "2")
+    # Its warnings only repeat our exceptions. Releases differ in when they read this.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
         # ctypes never closes a library. cffi would at exit, under running threads.
         ctypes.CDLL(path)
@@ -67,9 +65,6 @@ def _open(path: str) -> "tuple[FFI, Any]":
             f"cannot load TensorFlow's C library ({error}); this needs TensorFlow "
             f"2.16 or newer on Linux or macOS; {_INSTALL}"
         ) from None
-    finally:
-        if sets_level:
-            del os.environ[_LOG_LEVEL]
     interface = FFI()
     interface.cdef(DECLARATIONS)
     functions = interface.dlopen(path)

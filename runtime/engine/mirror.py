@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from opsmith.core import wire
-from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.importing import split_tensor_name
 from opsmith.core.operands import Output
@@ -16,6 +15,7 @@ from opsmith.core.operation import Operation
 from opsmith.core.schema import OpSchema
 from opsmith.core.shapes import Shape
 from opsmith.engine import reach
+from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import PRIVATE_PREFIX, explain
 from opsmith.engine.kernels import registered_op
 from opsmith.engine.native_graph import CONTROL, Endpoint, NativeGraph
@@ -138,7 +138,7 @@ class GraphMirror:
     def _add(self, ops: list[Operation]) -> None:
         """`ops` need no others but those that have been handed over."""
         try:
-            self._add_requirements({op._form for op in ops})
+            self._add_requirements(ops)
             if self._spent_names and any(op.name in self._spent_names for op in ops):
                 self._import_renamed(ops)
             elif self._is_batch(ops) or not all(map(self._can_add_alone, ops)):
@@ -158,11 +158,13 @@ class GraphMirror:
             )
             raise
 
-    def _add_requirements(self, forms: set[OpForm]) -> None:
-        library = self.graph._functions
+    def _add_requirements(self, ops: list[Operation]) -> None:
+        forms, library = {op._form for op in ops}, self.graph._functions
         functions = reach.functions_of(forms, library)
         gradients: dict[str, FunctionDef] = {}
         if functions:
+            unseen = [f for f in functions if f.signature.name not in self._functions]
+            check_calls(ops, unseen, library)
             for entry in self.graph._header.library.gradient:
                 if entry.gradient_func in library:
                     gradients[entry.function_name] = library[entry.gradient_func]

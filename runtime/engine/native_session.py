@@ -105,6 +105,8 @@ class NativeSession:
         try:
             if program.may_wait and on_main_thread():
                 return self._run_interruptibly(pointer, program, arrays, timeout)
+            if not (program.fetches or program.targets):
+                return []
             options, _ = self._options if timeout is None else _timed_options(timeout)
             return program.step.run(pointer, options, arrays)
         except EngineError as error:
@@ -156,8 +158,7 @@ class NativeSession:
     def _new_tripwire(self, program: Program) -> _Tripwire:
         mirror, graph, trips = self.mirror, self.mirror.native, self._trips
         feeds, fetches, targets = program.feeds, program.fetches, program.targets
-        fed = set(feeds)
-        ends = (*[port[0][0] for port in fetches if port not in fed], *targets)
+        ends = (*[name for (name, _), _ in fetches], *targets)
         with mirror.lock:
             prefix = mirror.add_helpers(
                 (ends, trips), lambda prefix: helper_nodes.tripwire(prefix, ends)
@@ -190,6 +191,10 @@ def check_timeout(timeout: object) -> None:
         )
 
 
+def milliseconds(timeout: float) -> int:
+    return math.ceil(min(timeout, _LONGEST_TIMEOUT) * 1000)
+
+
 @functools.cache
 def _inline_options() -> _Options:
     return _encode(RunOptions(inter_op_thread_pool=_CALLING_THREAD))
@@ -197,8 +202,7 @@ def _inline_options() -> _Options:
 
 @functools.lru_cache(maxsize=64)
 def _timed_options(timeout: float) -> _Options:
-    milliseconds = math.ceil(min(timeout, _LONGEST_TIMEOUT) * 1000)
-    return _encode(RunOptions(timeout_in_ms=milliseconds))
+    return _encode(RunOptions(timeout_in_ms=milliseconds(timeout)))
 
 
 def _encode(options: RunOptions) -> _Options:

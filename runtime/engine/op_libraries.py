@@ -59,6 +59,7 @@ def load_library_of(op_name: str, file: str | None = None) -> None:
 
 
 def _load(file: str) -> tuple[str, ...]:
+    # Imported here, since `subprocess` would slow every start.
     from opsmith.protos.probing import probe_library
 
     load()

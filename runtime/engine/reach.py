@@ -13,7 +13,7 @@ Functions = Mapping[str, FunctionDef]
 
 # Ops that loop, or wait for other steps, processes or input.
 _WAITS = re.compile(
-    r"^(Stateless|_)?While$|^(For|LoopCond|Batch|Unbatch|ReduceDataset|RecordInput)$"
+    r"^(Stateless|_)?While$|^(For|LoopCond|Batch|Unbatch|ReduceDataset|RecordInput|ReadFile)$"
     r"|^(Queue|Barrier|Reader|Rpc|Collective|Mutex|Infeed|Outfeed|Remote|DatasetTo)"
     r"|Iterator|Accumulator|Stage|Unstage|Recv|^BatchFunction$|^SaveDataset"
 ).search

@@ -17,7 +17,12 @@ from opsmith.core.scope import HasOperation
 from opsmith.engine.fetches import leaves_of, map_fetches, resolve_feed, resolve_fetch
 from opsmith.engine.initializer import Initializer
 from opsmith.engine.mirror import GraphMirror
-from opsmith.engine.native_session import NativeSession, Program, check_timeout
+from opsmith.engine.native_session import (
+    NativeSession,
+    Program,
+    check_timeout,
+    milliseconds,
+)
 from opsmith.engine.steps import Feed
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import ConfigProto
@@ -42,8 +47,8 @@ _MOST_PLANS = 4096
 class _Plan(NamedTuple):
     program: Program
     feeds: list[Feed]
-    is_tensor: list[bool]
-    """For each fetch, whether it has a value."""
+    places: list[int | None]
+    """Where each fetch's value is among the results, then the feeds. An op has none."""
     revision: int
 
 
@@ -78,7 +83,7 @@ class Session:
         self._initializes = not target if initialize is None else initialize
         self._mirror = cast(GraphMirror, graph._mirror())
         self._native = NativeSession(
-            self._mirror, _full_config(config, target), target, inline
+            self._mirror, _full_config(config, target, timeout), target, inline
         )
         self._initializer = Initializer(self._native)
         self._plans: dict[tuple[object, ...], _Plan] = {}
@@ -225,31 +230,29 @@ class Session:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[request] = plan
-        program, checks, is_tensor, _ = plan
+        program, checks, places, _ = plan
         arrays = list(map(Feed.check, checks, feeds.values()))
-        results = (
-            self._native.run(program, arrays, timeout or self._timeout)
-            if leaves
-            else []
-        )
-        if is_single:
+        results = self._native.run(program, arrays, timeout or self._timeout)
+        if is_single and results:
             return results[0] if results[0].ndim else results[0][()]
-        values = iter([array if array.ndim else array[()] for array in results])
-        ordered = iter([next(values) if each else None for each in is_tensor])
-        return map_fetches(lambda _: next(ordered), fetches)
+        values = iter([_value(place, results, arrays) for place in places])
+        return map_fetches(lambda _: next(values), fetches)
 
     def _plan(self, leaves: Sequence[object], feeds: Iterable[object]) -> _Plan:
         self._native.check_open()
         fetched = [resolve_fetch(self._graph, leaf) for leaf in leaves]
         fed = [resolve_feed(self._graph, key) for key in feeds]
-        outputs = [each for each in fetched if isinstance(each, Output)]
+        self._check_request(fetched, fed)
+        # TensorFlow refuses to fetch what is fed.
+        given = set(fed)
+        outputs = [x for x in fetched if isinstance(x, Output) and x not in given]
+        outputs = list(dict.fromkeys(outputs))
         targets = [each for each in fetched if isinstance(each, Operation)]
         ops = [*targets, *[output.op for output in outputs]]
-        needed = [*ops, *[output.op for output in fed]]
-        self._check_request(needed, outputs, fed)
+        places: dict[object, int] = {x: at for at, x in enumerate([*outputs, *fed])}
         mirror = self._mirror
         with mirror.lock:
-            mirror.hand_over(needed)
+            mirror.hand_over([*ops, *[output.op for output in fed]])
             program = self._native.prepare(
                 ops,
                 [(mirror.endpoint(output), output.dtype) for output in fed],
@@ -259,13 +262,15 @@ class Session:
             return _Plan(
                 program,
                 [Feed(output, mirror.shape_of(output)) for output in fed],
-                [isinstance(each, Output) for each in fetched],
+                list(map(places.get, fetched)),
                 mirror.revision,
             )
 
     def _check_request(
-        self, ops: list[Operation], outputs: list[Output[Any]], fed: list[Output[Any]]
+        self, fetched: list[Output[Any] | Operation], fed: list[Output[Any]]
     ) -> None:
+        outputs = [each for each in fetched if isinstance(each, Output)]
+        ops = [x.op if isinstance(x, Output) else x for x in (*fetched, *fed)]
         for op in ops:
             if op.env is not self._graph:
                 raise OpsmithValueError(
@@ -284,11 +289,26 @@ class Session:
             raise OpsmithValueError(f"{twice.name!r} is fed twice")
 
 
-def _full_config(given: Message | bytes | None, target: str) -> ConfigProto:
+def _value(
+    place: int | None, results: list[NDArray[Any]], feeds: list[NDArray[Any]]
+) -> object:
+    if place is None:
+        return None
+    fed = place - len(results)
+    array = results[place] if fed < 0 else feeds[fed].copy()
+    return array if array.ndim else array[()]
+
+
+def _full_config(
+    given: Message | bytes | None, target: str, timeout: float | None
+) -> ConfigProto:
     config = ConfigProto()
     config.CopyFrom(as_message(b"" if given is None else given, ConfigProto))
     # Otherwise one op that cannot be placed fails every run. Grappler needs the whole
     # graph placed, though, and a cluster cannot do without.
     if not target and not config.graph_options.HasField("rewrite_options"):
         config.graph_options.place_pruned_graph = True
+    # Handing a graph to a cluster waits for every task, and is not part of any run.
+    if target and timeout and not config.operation_timeout_in_ms:
+        config.operation_timeout_in_ms = milliseconds(timeout)
     return config

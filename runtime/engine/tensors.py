@@ -1,5 +1,6 @@
 """NumPy arrays to and from `TF_Tensor`. Neither side ever sees the other's writes."""
 
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from opsmith.errors import OpsmithValueError, ResourceExhaustedError
 from opsmith.protos.parsing import MAX_MESSAGE_BYTES
 
 _LARGE = 1 << 16  # bytes, from which a saved copy is worth the calls that save it
+_HUGE = 1 << 22
 _STRING_SIZE = 24  # sizeof(TF_TString)
 _STRING_OVERHEAD = 6  # at most, for each string in a TensorProto
 
@@ -32,8 +34,17 @@ def new_tensor(array: NDArray[Any], dtype: type[DType]) -> Pointer:
         if size < _LARGE:
             ffi.buffer(data, size)[:] = array.tobytes()
         else:
+            _ask_for_huge_pages(data, size)
             _view(data, size, array.shape, dtype)[...] = array
     return tensor
+
+
+def _ask_for_huge_pages(data: Pointer, size: int) -> None:
+    """As NumPy does: most of the time of a large copy goes to faults on small pages."""
+    if size >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        start = int(ffi.cast("uintptr_t", data))
+        skipped = -start % mmap.PAGESIZE
+        lib.madvise(start + skipped, size - skipped, mmap.MADV_HUGEPAGE)
 
 
 def _new_string_tensor(array: NDArray[Any]) -> Pointer:

@@ -1,0 +1,43 @@
+"""TensorFlow ends the process if a function gives more results than its call declares."""
+
+from collections.abc import Iterable
+
+from opsmith.core.operation import Operation
+from opsmith.engine.reach import Functions
+from opsmith.errors import OpsmithValueError
+from opsmith.protos.messages import FunctionDef, NodeDef
+
+_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "RemoteCall"})
+
+
+def check_calls(
+    ops: Iterable[Operation], functions: Iterable[FunctionDef], library: Functions
+) -> None:
+    """Checks the calls among these ops, and in the bodies of these functions."""
+    for op in ops:
+        if problem := _miscount(op._form.node, library):
+            raise OpsmithValueError(f"{op._label}: {problem}")
+    for function in functions:
+        for node in function.node_def:
+            if problem := _miscount(node, library):
+                place = (
+                    f"{node.op} {node.name!r} in function {function.signature.name!r}"
+                )
+                raise OpsmithValueError(f"{place}: {problem}")
+
+
+def _miscount(node: NodeDef, library: Functions) -> str | None:
+    if node.op not in _CALLS or "f" not in node.attr or "Tout" not in node.attr:
+        return None
+    callee, declared = node.attr["f"].func, node.attr["Tout"]
+    if callee.name not in library or declared.placeholder:
+        return None
+    results = library[callee.name].signature.output_arg
+    if any(arg.number_attr or arg.type_list_attr for arg in results):
+        return None
+    if len(results) == len(declared.list.type):
+        return None
+    return (
+        f"'Tout' has {len(declared.list.type)} dtypes, but function {callee.name!r} "
+        f"gives {len(results)} results"
+    )

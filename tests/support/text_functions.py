@@ -1,0 +1,36 @@
+"""Functions written as FunctionDef text, for tests of the layers below tracing."""
+
+from google.protobuf import text_format
+
+from opsmith import FunctionRef
+from opsmith.protos.messages import FunctionDef
+
+
+class TextFunction(FunctionRef):
+    def __init__(self, text):
+        self.definition = text_format.Parse(text, FunctionDef())
+        super().__init__(self.definition.signature.name)
+
+    def _definitions(self):
+        return [self.definition]
+
+
+def one_op_function(name, op, output, takes="DT_FLOAT", gives=None, inputs=1):
+    """`name(x)`, whose one node `inner` takes `x` as each of its inputs."""
+    return TextFunction(f"""
+        signature {{
+          name: "{name}"
+          input_arg {{ name: "x" type: {takes} }}
+          output_arg {{ name: "y" type: {gives or takes} }}
+        }}
+        node_def {{
+          name: "inner" op: "{op}" input: {["x"] * inputs}
+          attr {{ key: "T" value {{ type: {takes} }} }}
+        }}
+        ret {{ key: "y" value: "inner:{output}:0" }}
+    """)
+
+
+SQUARE_MATRIX = one_op_function("square_matrix", "MatMul", "product", inputs=2)
+NEGATE = one_op_function("negate", "Neg", "y")
+IS_FINITE = one_op_function("is_finite", "IsFinite", "y", gives="DT_BOOL")
