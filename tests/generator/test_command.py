@@ -65,12 +65,13 @@ def test_a_choice_of_nothing_is_an_error(tmp_path, options, message):
     assert message in result.stderr and not list(tmp_path.iterdir())
 
 
-def test_the_same_bytes_come_from_any_process_and_without_tensorflow(tmp_path):
+def test_the_same_bytes_come_from_any_process_with_no_tensorflow_or_ops(tmp_path):
     for seed in "1", "2":
         # Large enough for workers, in the process that has more than one core.
         program = command(
             "generate", "--out", tmp_path / seed, "--only", "Sparse[A-M]*"
         )
+        program = f"sys.modules['opsmith.ops'] = None; {program}"
         if seed == "2":
             program = f"import os; os.sched_getaffinity = lambda _: [0]; {program}"
         run_python(program, tensorflow=False, env=os.environ | {"PYTHONHASHSEED": seed})

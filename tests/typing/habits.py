@@ -1,6 +1,6 @@
 """Read by the type checkers, never run. They must flag just the lines marked `error`."""
 
-from typing import Any, assert_type
+from typing import Any, TypeVar, assert_type
 
 import numpy as np
 
@@ -93,6 +93,16 @@ def type_attrs() -> None:
 def a_dtype_known_only_at_run_time(dtype: type[DType], anything: Operand[Any]) -> None:
     ops.identity(ops.placeholder(dtype))
     assert_type(ops.cast(ops.sin(anything), Int32), Cast[Int32])
+
+
+Real = TypeVar("Real", bound=Float32 | Float64)
+
+
+def a_generic_function(a: Operand[Real], b: Operand[Real]) -> Operand[Real]:
+    assert_type(a_generic_function(x, x), Operand[Float32])
+    a_generic_function(i, i)  # error
+    ops.logical_not(a)  # error
+    return ops.relu(ops.mat_mul(a, b))
 
 
 def several_outputs() -> None:
