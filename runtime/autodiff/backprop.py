@@ -69,7 +69,7 @@ def run_steps(
                 try:
                     results = _one_per_input(op, rule(ops, op, grads, needed))
                     for index, result in enumerate(results):
-                        if needed[index] and result is not None:
+                        if result is not None and needed[index]:
                             settled = _settle(ops, op, index, result)
                             if settled is not None:
                                 terms.setdefault(op.inputs[index], []).append(settled)

@@ -48,12 +48,14 @@ def gradients(
     """
     if not isinstance(scope, Scope):
         raise OpsmithTypeError(f"gradients takes a scope first, not {scope!r:.60}")
+    body = scope.env._traced_body.get()
+    if body is not None:
+        scope = body._adopt(scope)
     if not isinstance(scope.env, Graph):
         raise OpsmithValueError(
             "eager execution keeps no graph to differentiate; use a GradientTape"
         )
-    is_body = scope.env._traced_body.get() is not None
-    producer = _through_captures() if is_body else graph_producer
+    producer = graph_producer if body is None else _through_captures()
     return differentiate(scope, ys, xs, grad_ys, producer)
 
 
@@ -104,7 +106,8 @@ def _through_captures() -> Producer:
     @functools.cache
     def producer(tensor: Output[Any]) -> Operation:
         op, env = tensor.op, tensor._env
-        outer = None if op.inputs else env._captured_by(op)
+        is_capture = not op.inputs and tensor in getattr(env, "captures", {}).values()
+        outer = env._captured_by(op) if is_capture else None
         if outer is None:
             return op
         form = settle_form(env.registry["Identity"], [outer.dtype], [])

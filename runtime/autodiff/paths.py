@@ -57,7 +57,8 @@ def steps_between(
         rule = rules.get(op._form)
         if rule is None:
             rule = rules[op._form] = rule_for(rule_key(op))
-        if rule is None or (isinstance(op, ImportedOperation) and _override_of(op)):
+        may_override = type(op) is ImportedOperation or op._form.has_free_attrs
+        if rule is None or (may_override and _override_of(op)):
             missing.append(op)
         else:
             steps.append(Step(op, rule, needed))
@@ -67,6 +68,12 @@ def steps_between(
         if step.op in in_cycles:
             raise NoGradientError(f"{step.op._label}: no gradient passes round a cycle")
     return steps
+
+
+def feeders_of(targets: Sequence[Output[Any]]) -> set[Output[Any]]:
+    """The targets, and every tensor that a gradient of theirs could reach."""
+    ops, _ = _ancestors(targets, graph_producer)
+    return {*targets, *(x for op in ops for x in op.inputs if is_differentiable(x))}
 
 
 def _ancestors(

@@ -82,6 +82,10 @@ class Environment(abc.ABC):
     def _mark_init(self, op: Operation) -> None:
         op.is_init = True
 
+    def _is_recording(self) -> bool:
+        """Whether a tape is watching the ops that run here."""
+        return False
+
     def _init_env(self) -> "Environment":
         """Where this environment's init ops go."""
         return self

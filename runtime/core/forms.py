@@ -19,7 +19,14 @@ ArgDTypes: TypeAlias = type[DType] | tuple[type[DType], ...]
 class OpForm:
     """An op type with all its attrs, but for tensors, which each op keeps itself."""
 
-    __slots__ = ("schema", "node", "encoded", "output_dtypes", "placeholders")
+    __slots__ = (
+        "schema",
+        "node",
+        "encoded",
+        "output_dtypes",
+        "placeholders",
+        "has_free_attrs",
+    )
 
     def __init__(self, schema: OpSchema, node: NodeDef) -> None:
         self.schema = schema
@@ -28,6 +35,7 @@ class OpForm:
         self.output_dtypes = tuple(
             dtype for arg in schema.outputs for dtype in self._output_dtypes(arg)
         )
+        self.has_free_attrs = any(name not in schema.attrs for name in node.attr)
         self.placeholders = frozenset(_placeholders(node.attr))
 
     def attr(self, name: str) -> AttrValue:

@@ -51,6 +51,7 @@ class Graph(Environment):
         self._init_ops: list[Operation] = []
         self._functions: dict[str, FunctionDef] = {}
         self._function_schemas: dict[str, OpSchema] = {}
+        self._edits: list[tuple[int, Operation, dict[str, object]]] = []
         self._header = GraphDef(versions=VersionDef(producer=self._producer))
         """All of the GraphDef but its nodes and functions."""
         self._meta_header = b""
@@ -259,11 +260,24 @@ class Graph(Environment):
         if self._mirror_instance is not None:
             self._mirror_instance.rewire(op, index)
 
+    def _edit(self, op: Operation, fields: Mapping[str, object]) -> None:
+        """Sets fields of a built op. A roll-back of the next op undoes it."""
+        self._edits.append((len(self._ops), op, {n: getattr(op, n) for n in fields}))
+        self._set_fields(op, fields)
+
+    def _set_fields(self, op: Operation, fields: Mapping[str, object]) -> None:
+        for name, value in fields.items():
+            setattr(op, name, value)
+        if self._mirror_instance is not None:
+            self._mirror_instance.rewire(op, 0)
+
     def _mark(self) -> tuple[int, int]:
         return len(self._ops), len(self._functions)
 
     def _roll_back(self, mark: tuple[int, int]) -> None:
         op_count, function_count = mark
+        while self._edits and self._edits[-1][0] >= op_count:
+            self._set_fields(*self._edits.pop()[1:])
         removed = self._ops[op_count:]
         del self._ops[op_count:]
         for op in removed:

@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 Location = tuple[CodeType, int]
 """Code and an offset in it. The line number is worked out only for a message."""
 
-_hidden_packages = {"opsmith"}
+_hidden_packages = {"opsmith", "contextlib"}  # which runs our `with` blocks
 _is_hidden: dict[str, bool] = {}
 
 

@@ -33,6 +33,9 @@ class NameTable:
         self.latest = "."
         """The newest name from `claim`, which needs no second check."""
 
+    def __contains__(self, path: str) -> bool:
+        return path in self._next_suffix
+
     def claim(self, prefix: str, name: str) -> str:
         """Takes `prefix + name`, with the lowest suffix that makes it new."""
         taken = self._next_suffix

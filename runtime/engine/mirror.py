@@ -10,6 +10,7 @@ from typing import Any
 from opsmith.core import wire
 from opsmith.core.graph import Graph
 from opsmith.core.importing import split_tensor_name
+from opsmith.core.names import NameTable
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.schema import OpSchema
@@ -187,7 +188,18 @@ class GraphMirror:
                 for control in op.control_inputs:
                     if control in names:
                         present[control.name, CONTROL] = names[control]
-        self.native.import_nodes(wire.encode_nodes(ops), present)
+        try:
+            self.native.import_nodes(wire.encode_nodes(ops), present)
+        except EngineError:
+            # An import refuses `a` once `a/b` is there, as an op's constants can be.
+            scopes = NameTable()
+            for name in names.values():
+                scopes.reserve(name)
+            clashes = {op.name for op in ops if op.name in scopes}
+            if not clashes:
+                raise
+            self._spent_names |= clashes
+            return self._import_renamed(ops)
         names.update({op: op.name for op in ops})
 
     def _import_renamed(self, ops: list[Operation]) -> None:

@@ -128,7 +128,7 @@ def cond(
         flag = _selector(scope, subject, "pred", pred, Bool)
         if not isinstance(scope.env, Graph):
             return _run_branch(scope, subject, branches, 0 if flag else 1)
-        return _build_branches(scope, subject, "If", flag, branches)
+        return build_branches(scope, subject, "If", flag, branches)
 
 
 @overload
@@ -210,7 +210,7 @@ def switch_case(
             number = int(selector.numpy())
             chosen = number if 0 <= number < len(by_role) else -1
             return _run_branch(scope, subject, by_role, chosen)
-        return _build_branches(scope, subject, "Case", selector, by_role)
+        return build_branches(scope, subject, "Case", selector, by_role)
 
 
 @overload
@@ -325,7 +325,7 @@ def _scalar(output: Output[Any], dtype: type[DType]) -> Output[Any]:
     return output
 
 
-def _build_branches(
+def build_branches(
     scope: Scope,
     subject: Subject,
     op_type: str,

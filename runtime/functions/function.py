@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Generic, NamedTuple, Unpack, overload
+from typing import Any, Generic, Unpack, overload
 
 from google.protobuf.message import Message
 from typing_extensions import ParamSpec, TypedDict, TypeVar
@@ -18,7 +18,6 @@ from opsmith.core.attrs import (
 from opsmith.core.bindings import NoOutputOp
 from opsmith.core.dtypes import DType
 from opsmith.core.environment import Environment
-from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
@@ -33,12 +32,13 @@ from opsmith.functions.body import (
     innermost,
     library_of,
 )
+from opsmith.functions.calls import Instance
 from opsmith.functions.definitions import Definition, copy_of, with_unique_names
-from opsmith.functions.results import Layout, as_output
-from opsmith.functions.signatures import bind_attrs, check_arguments, encode_attrs
-from opsmith.functions.specs import Specs, TensorSpec, as_specs, dtypes_of
-from opsmith.functions.statics import known_shape
+from opsmith.functions.results import Layout
+from opsmith.functions.signatures import bind_attrs, encode_attrs
+from opsmith.functions.specs import Specs, TensorSpec, as_specs
 from opsmith.functions.tracing import Subject, Trace, function_name
+from opsmith.functions.unrolling import unroll
 from opsmith.ops import Ops
 from opsmith.protos.messages import FunctionDef
 
@@ -56,23 +56,6 @@ class _Options(TypedDict, total=False):
     attrs: Mapping[str, str] | None
     jit_compile: bool
     scope: Scope | None
-
-
-class Instance(NamedTuple):
-    """A function with every attr bound, as one environment can call it."""
-
-    definition: Definition
-    form: OpForm
-    arguments: Specs
-    """Without the captures."""
-    results: Specs
-    captures: tuple[Output[Any], ...]
-    controls: tuple[Operation, ...]
-    is_stateful: bool
-
-    @property
-    def reference(self) -> FunctionRef:
-        return FunctionRef(self.definition.name, dict(self.form.node.attr.items()))
 
 
 class Function(FunctionRef, Generic[P, R_co]):
@@ -273,9 +256,14 @@ class Function(FunctionRef, Generic[P, R_co]):
                 if kw:
                     raise OpsmithTypeError("its arguments go by position")
                 instance = function._instance_in(env)
-                inputs = _inputs(scope, instance, args)
+                name = scope.make_op_name(instance.op_type)
+                inputs = instance.inputs(calls.beside(scope), args)
                 definition = function._add_to(env, inputs)
-            op = _call(scope, instance._replace(definition=definition), inputs)
+            if instance.results and env._is_recording():
+                attrs = instance.reference.attrs
+                outputs = unroll(scope, definition.proto, attrs, inputs)
+                return self._layout.pack(outputs, None)
+            op = instance._replace(definition=definition).call(scope, name, inputs)
         return self._layout.pack(op.outputs, op)
 
     def _for(self, env: Environment) -> "Function":
@@ -393,50 +381,3 @@ def _may_keep_names(definition: Definition, env: Environment) -> bool:
         library.get(proto.signature.name, proto) != proto
         for proto in definition.closure(library)
     )
-
-
-def _inputs(scope: Scope, instance: Instance, args: Sequence[Any]) -> list[Output[Any]]:
-    check_arguments(args, dtypes_of(instance.arguments))
-    inputs = []
-    for index, (value, spec) in enumerate(zip(args, instance.arguments, strict=True)):
-        inputs.append(as_output(scope, value, spec.dtype))
-        if spec.shape.rank is not None:
-            shape = known_shape(inputs[-1])
-            if not spec.shape.is_compatible_with(shape):
-                raise OpsmithValueError(
-                    f"argument {index} has shape {shape}, but must have {spec.shape}"
-                )
-    return inputs + [as_output(scope, capture) for capture in instance.captures]
-
-
-def _call(scope: Scope, instance: Instance, inputs: Sequence[Output[Any]]) -> Operation:
-    if not all(dtype.number for dtype in dtypes_of([*inputs, *instance.results])):
-        return _call_by_name(scope, instance, inputs)
-    op_type = "StatefulPartitionedCall" if instance.is_stateful else "PartitionedCall"
-    attrs: dict[str, object] = {
-        "f": instance.reference,
-        "Tout": dtypes_of(instance.results),
-    }
-    function_attrs = instance.definition.proto.attr
-    if calls.JIT_ATTR in function_attrs and function_attrs[calls.JIT_ATTR].b:
-        attrs[calls.JIT_ATTR] = True
-    name = scope.make_op_name(op_type)
-    return calls.build_op(
-        scope, op_type, name, [inputs], attrs, instance.controls, instance.results
-    )
-
-
-def _call_by_name(
-    scope: Scope, instance: Instance, inputs: Sequence[Output[Any]]
-) -> Operation:
-    """A call op lists its dtypes in an attr, and a list cannot hold a placeholder."""
-    builder = scope.op_builder(instance.definition.name, "call")
-    for arg in instance.form.schema.inputs:
-        given = inputs[instance.form.span_of(instance.form.schema.inputs, arg.name)]
-        if arg.is_list:
-            builder.add_input_list(given)
-        else:
-            builder.add_input(given[0])
-    builder._attrs = dict(instance.reference.attrs)
-    builder._controls = instance.controls
-    return builder.build()

@@ -45,12 +45,12 @@ def inline(
             form = bind_attrs(definition.proto.signature, attrs or {})
             for callee in definition.callees:
                 add_definition(scope.env, callee)
-            return _Inliner(scope, definition.proto, form, inputs).run()
+            return Inliner(scope, definition.proto, form, inputs).run()
         except OpsmithError as error:
             raise type(error)(f"function {definition.name!r:.200}: {error}") from None
 
 
-class _Inliner:
+class Inliner:
     def __init__(
         self,
         scope: Scope,
@@ -98,6 +98,9 @@ class _Inliner:
                     builder.add_control_input(output)
             else:
                 builder.add_control_input(self._op(name))
+        return self._finish(builder)
+
+    def _finish(self, builder: OperationBuilder) -> Operation:
         return builder.build()
 
     def _set_attrs(self, builder: OperationBuilder, node: NodeDef) -> None:
