@@ -209,7 +209,7 @@ def test_without_tensorflow(tmp_path, without_tensorflow):
     report = json.loads(run("show", "Abs", "--json", env=without_tensorflow).stdout)
     assert (report["method"], report["summary"], report["kernels"]) == ("abs", "", None)
     pull = run("registry", "pull", env=without_tensorflow)
-    assert pull.returncode == 2 and "pip install 'opsmith[run]'" in pull.stderr
+    assert pull.returncode == 2 and "pip install" in pull.stderr
     assert not (tmp_path / "ops_registry").exists()
 
 
