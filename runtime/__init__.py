@@ -36,6 +36,7 @@ _MODULES = {
     "functions.function": "Function",
     "functions.iterators": "iterator_of",
     "functions.specs": "TensorSpec",
+    "saved_model": "SavedModel",
     "variables.resource": "ResourceVariable",
 }
 
@@ -100,6 +101,7 @@ if TYPE_CHECKING:
     from opsmith.functions.function import Function
     from opsmith.functions.iterators import iterator_of
     from opsmith.functions.specs import TensorSpec
+    from opsmith.saved_model import SavedModel
     from opsmith.variables.resource import ResourceVariable
 else:
 
@@ -160,6 +162,7 @@ __all__ = [
     "QUInt8",
     "Resource",
     "ResourceVariable",
+    "SavedModel",
     "Scope",
     "Server",
     "Session",

@@ -104,6 +104,7 @@ class Collections:
     def __init__(self, graph: "Graph") -> None:
         self._graph = graph
         self._by_key: dict[str, _Collection] = {}
+        self._imported_bytes: set[tuple[str, bytes]] = set()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._by_key)
@@ -132,6 +133,10 @@ class Collections:
             return []
         return [entry.stored for entry in collection.entries]
 
+    def holds(self, key: str, stored: bytes) -> bool:
+        """Whether a file gave the collection this entry."""
+        return (key, stored) in self._imported_bytes
+
     def check_merge(self, definitions: Mapping[str, "messages.CollectionDef"]) -> None:
         for key, definition in definitions.items():
             try:
@@ -147,6 +152,8 @@ class Collections:
             values = getattr(definitions[key], kind).value if kind else ()
             if kind == "any_list":
                 values = [_packed(value) for value in values]
+            elif kind == "bytes_list":
+                self._imported_bytes.update((key, value) for value in values)
             self._extend(key, kind, [_Entry(x, None, prefix) for x in values])
 
     def write(self, meta_graph: "messages.MetaGraphDef") -> None:

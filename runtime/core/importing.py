@@ -153,6 +153,8 @@ def _add_all(
         graph._ops.append(op)
         graph._ops_by_name[op.name] = op
         graph._names.reserve(op.name)
+        if op.type == "VarHandleOp":  # A new variable's shared_name is its op's name.
+            graph._names.reserve(op._attr("shared_name").s.decode(errors="replace"))
         if INIT_ATTR in node.attr and node.attr[INIT_ATTR].b:
             graph._mark_init(op)
     return dict(ops)

@@ -18,39 +18,48 @@ REFERENCE_OPS = ("VariableV2", "Variable")
 VARIABLE_OPS = ("VarHandleOp", *REFERENCE_OPS)
 
 
-def wrap_handle(op: Operation, trainable: bool) -> ResourceVariable[Any]:
-    dtype = dtype_of_number(op._attr("dtype").type)
-    shape = shape_from_proto(op._attr("shape").shape)
-    return ResourceVariable(op.outputs[0], dtype, shape, trainable)
+def wrap_variable(op: Operation, trainable: bool) -> Variable:
+    """The graph's one object for the variable that `op` holds."""
+    if op.type not in VARIABLE_OPS or not isinstance(op.env, Graph):
+        raise OpsmithValueError(f"{op._label} is not a variable")
+    known: dict[Operation, Variable] = op.env._variables
+    if op not in known and op.type in REFERENCE_OPS:
+        known[op] = ReferenceVariable(op.outputs[0], trainable)
+    elif op not in known:
+        dtype = dtype_of_number(op._attr("dtype").type)
+        shape = shape_from_proto(op._attr("shape").shape)
+        known[op] = ResourceVariable(op.outputs[0], dtype, shape, trainable)
+    return known[op]
 
 
 def to_proto(variable: object) -> VariableDef:
     if not isinstance(variable, ResourceVariable | ReferenceVariable):
         raise OpsmithTypeError(f"expected a variable, not {variable!r:.60}")
     if variable._definition is None:
-        raise OpsmithValueError(f"{variable!r} is in no graph")
+        # TensorFlow 2 leaves none, and TensorFlow 1 wants every name to be there.
+        variable._definition = VariableDef(
+            variable_name=variable.op.outputs[0].name,
+            initializer_name=variable.op.name,
+            snapshot_name=variable.name,
+            is_resource=isinstance(variable, ResourceVariable),
+            trainable=variable.trainable,
+        )
     return variable._definition
 
 
 def from_proto(definition: VariableDef, graph: Graph, prefix: str) -> Variable:
     """The import has put `prefix` on the names already."""
-    output = graph.output(definition.variable_name)
-    if output.op in graph._variables:
-        known: Variable = graph._variables[output.op]
-        return known
-    snapshot = definition.snapshot_name and graph.output(definition.snapshot_name)
-    variable: Variable
-    if output.op.type == "VarHandleOp":
-        variable = wrap_handle(output.op, definition.trainable)
+    op = graph.output(definition.variable_name).op
+    snapshot = graph.output(definition.snapshot_name or definition.variable_name)
+    # Early releases did not write this field, and said it only by the collection.
+    trainable = definition.trainable or graph._collections.holds(
+        "trainable_variables", definition.SerializeToString()
+    )
+    variable = wrap_variable(op, trainable)
+    if variable._definition is None:
         variable._definition = definition
-        if not isinstance(snapshot, str) and snapshot.dtype is variable.dtype:
+        if snapshot.dtype is variable.dtype:
             variable._snapshot = snapshot
-    elif output.op.type in REFERENCE_OPS:
-        value = output if isinstance(snapshot, str) else snapshot
-        variable = ReferenceVariable(output, value, definition)
-    else:
-        raise OpsmithValueError(f"{output.op._label} is not a variable")
-    graph._variables[output.op] = variable
     return variable
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from opsmith.core import operators
 from opsmith.core.dtypes import Resource
 from opsmith.core.graph import Graph
 from opsmith.core.operands import D, Operand, Output
@@ -11,29 +10,7 @@ from opsmith.core.scope import Scope
 from opsmith.core.shapes import UNKNOWN_RANK, Shape, shape_from_proto
 from opsmith.errors import OpsmithValueError, TensorFlowMissingError
 
-_INPUT_OPS = ("Placeholder", "PlaceholderV2", "_Arg")
-
-
-def current_or_initial(
-    scope: Scope, handle: Output[Resource], initial: Output[D]
-) -> Output[D]:
-    """A variable's value, in a run that may or may not be initialising it.
-
-    Waiting for its initialiser would run that again, and so reset a trained variable.
-    """
-
-    def switch(value: Output[Any]) -> tuple[Output[Any], ...]:
-        builder = inner.op_builder("Switch", "Switch")
-        return builder.add_input(value).add_input(is_set).build().outputs
-
-    inner = scope.with_name_as_sub_scope("InitializedValue")
-    with scope.env._transaction():
-        is_set = operators.build(inner, "VarIsInitializedOp", handle)
-        current = operators.build(
-            inner, "ReadVariableOp", switch(handle)[1], dtype=initial.dtype
-        )
-        merge = inner.op_builder("Merge", "Merge")
-        return merge.add_input_list([switch(initial)[0], current]).build().outputs[0]
+_INPUT_OPS = ("Placeholder", "PlaceholderV2")
 
 
 def shape_of(operand: Operand[Any], lifted: Output[Any], *, infer: bool) -> Shape:
@@ -55,7 +32,8 @@ def lift(scope: Scope, operand: Operand[D]) -> Output[D]:
     copied there, with all that follows from them. The rest are shared.
     """
     if operand._is_lazy:
-        return operand._read(scope)
+        waits_for = _initializers(scope, [operand.op])
+        return operand._read(scope.with_control_dependency_ops(waits_for))
     output = operand._output
     if output._env is scope.env and not isinstance(scope.env, Graph):
         return output
@@ -93,19 +71,34 @@ def _lift_op(
             f"the initial value depends on {op.name!r}, which has no value when "
             "variables are initialised; start from zeros, and assign it"
         )
-    variables = env._variables if isinstance(env, Graph) else {}
-    if op.type == "ReadVariableOp" and inputs[0].op in variables:
-        return (variables[inputs[0].op]._read(scope),)
     is_plain = not op.control_inputs and all(x.dtype is not Resource for x in inputs)
     if op.env is env and is_plain and inputs == op.inputs:
         return op.outputs
     if op.env is not env and isinstance(op.env, Graph):
-        env._add_functions(op.env._functions.values())
+        env._add_functions(op.env._library())
     name = scope.make_op_name("initial")
     tensors = b"".join(
         op._schema.attrs[attr].encode(op._attr(attr).tensor)
         for attr in sorted(op._schema.tensor_attrs)
     )
-    copy = env._add_op(op._form, name, inputs, (), op.device, tensors, scope)
+    controls = _initializers(scope, [x.op for x in inputs])
+    copy = env._add_op(op._form, name, inputs, controls, op.device, tensors, scope)
     scope.on_op_created(copy)
     return copy.outputs
+
+
+def _initializers(scope: Scope, ops: list[Operation]) -> tuple[Operation, ...]:
+    """The init ops of the variables among `ops`.
+
+    A session runs init ops in order anyway, and ignores these edges once their sources
+    have run. TensorFlow's own initialiser of an exported graph needs them.
+    """
+    graph = scope.env
+    if not isinstance(graph, Graph):
+        return ()
+    variables = (graph._variables[op] for op in ops if op in graph._variables)
+    names = dict.fromkeys(
+        x._definition.initializer_name for x in variables if x._definition
+    )
+    found = map(graph._ops_by_name.get, names)
+    return tuple(op for op in found if op is not None and op.is_init)

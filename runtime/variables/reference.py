@@ -11,14 +11,12 @@ class ReferenceVariable(Operand[D]):
 
     __slots__ = ("trainable", "_snapshot", "_definition")
 
-    def __init__(
-        self, reference: Output[D], snapshot: Output[D], definition: VariableDef
-    ) -> None:
+    def __init__(self, reference: Output[D], trainable: bool) -> None:
         self.op = reference.op
         self.dtype = reference.dtype
-        self.trainable = definition.trainable
-        self._snapshot = snapshot
-        self._definition = definition
+        self.trainable = trainable
+        self._snapshot = reference
+        self._definition: VariableDef | None = None
 
     @property
     def _output(self) -> Output[D]:

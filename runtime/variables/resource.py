@@ -165,7 +165,6 @@ def create_variable(
         initializer = variable._write(inner, "AssignVariableOp", value, "Assign")
         if isinstance(env, Graph):
             variable._snapshot = variable._read(inner._plain().with_name("Read"))
-            variable._initial = value
             variable._definition = VariableDef(
                 variable_name=variable.handle.name,
                 initial_value_name=value.name,
@@ -219,7 +218,6 @@ class ResourceVariable(Operand[D]):
         "_shape",
         "_scope",
         "_snapshot",
-        "_initial",
         "_definition",
         "__weakref__",
     )
@@ -237,7 +235,6 @@ class ResourceVariable(Operand[D]):
         self._shape = shape
         self._scope: Scope | None = None
         self._snapshot: Output[D] | None = None
-        self._initial: Output[D] | None = None
         self._definition: VariableDef | None = None
 
     @property
@@ -274,10 +271,7 @@ class ResourceVariable(Operand[D]):
         return self._scope or super()._home()
 
     def _read(self, scope: Scope) -> Output[D]:
-        scope = self._placed(scope)
-        if scope.is_init and self._initial is not None:
-            return initial_values.current_or_initial(scope, self.handle, self._initial)
-        builder = scope.op_builder("ReadVariableOp", "ReadVariableOp")
+        builder = self._placed(scope).op_builder("ReadVariableOp", "ReadVariableOp")
         builder.add_input(self.handle).set_attr("dtype", self.dtype)
         return builder.build().outputs[0]
 

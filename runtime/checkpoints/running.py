@@ -1,0 +1,74 @@
+"""Runs the saver's nodes in a session."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsmith import errors
+from opsmith.checkpoints.nodes import SaverNodes
+from opsmith.checkpoints.state import Holder
+from opsmith.core.dtypes import Bool, String
+from opsmith.engine.session import Session
+
+_NOT_ABOUT_FILES = (
+    errors.AbortedError,
+    errors.CancelledError,
+    errors.DeadlineExceededError,
+    errors.UnavailableError,
+)
+
+
+def have_values(session: Session, variables: Sequence[Holder]) -> list[bool]:
+    if not variables:
+        return []
+    (ready,) = _run(session, variables, SaverNodes.add_check, "ready", None)
+    return list(map(bool, ready))
+
+
+def write(session: Session, holders: Sequence[Holder], prefix: str) -> None:
+    _run(session, holders, SaverNodes.add_save, "saved", prefix)
+
+
+def read(session: Session, holders: Sequence[Holder], prefix: str) -> None:
+    _run(session, holders, SaverNodes.add_restore, "restored", prefix)
+
+
+@contextlib.contextmanager
+def as_file_errors(subject: str) -> Iterator[None]:
+    """Blames the files for what TensorFlow reports, unless the session is at fault."""
+    try:
+        yield
+    except _NOT_ABOUT_FILES:
+        raise
+    except errors.EngineError as error:
+        raise errors.FileError(f"{subject}: {error}") from None
+
+
+def _run(
+    session: Session,
+    holders: Sequence[Holder],
+    add: Callable[[SaverNodes], SaverNodes],
+    end: str,
+    path: str | None,
+) -> list[NDArray[Any]]:
+    """Feeds `path` and runs the node `end` or, with no path, fetches its flags."""
+    native, mirror = session._native, session._mirror
+    ops = [holder.op for holder in holders]
+    with mirror.lock:
+        mirror.hand_over(ops)
+        prefix = mirror.add_helpers(
+            (end, *holders),
+            lambda prefix: add(
+                SaverNodes(prefix, holders, mirror.name, placed=True)
+            ).nodes,
+        )
+        if path is None:
+            program = native.prepare(ops, fetches=[((prefix + end, 0), Bool)])
+        else:
+            feeds = [((f"{prefix}filename", 0), String)]
+            program = native.prepare(ops, feeds, targets=[prefix + end])
+    arrays = [] if path is None else [np.array(path.encode(), object)]
+    return native.run(program, arrays, session._timeout)

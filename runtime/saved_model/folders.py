@@ -1,0 +1,87 @@
+"""Puts a finished model in the place of an earlier one."""
+
+import contextlib
+import filecmp
+import os
+import shutil
+
+from opsmith.checkpoints.files import listing
+from opsmith.errors import FileError, OpsmithError
+from opsmith.protos.drafts import exchange, link_or_copy, sync
+from opsmith.protos.model_files import SAVED_MODEL_FILES, read_model
+from opsmith.saved_model import layout
+
+# These describe the earlier graph, and would mislead a loader of the new one.
+_GRAPH_FILES = (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb")
+
+
+def check_replaceable(target: str) -> None:
+    if not os.path.exists(target):
+        return
+    if not (os.path.isdir(target) and os.access(target, os.R_OK)):
+        raise FileError(f"{target} is in the way: it is not a folder that can be read")
+    names = os.listdir(target)
+    if names and set(names).isdisjoint(SAVED_MODEL_FILES):
+        raise FileError(
+            f"{target} is in the way: it is not a SavedModel, and has {listing(names)}"
+        )
+
+
+def publish(draft: str, target: str) -> None:
+    """Files that are no part of the earlier model stay."""
+    check_replaceable(target)
+    is_taken = os.path.isdir(target)
+    if is_taken:
+        _carry_over(target, draft)
+    for parent, _, names in os.walk(draft):
+        for path in (parent, *[os.path.join(parent, name) for name in names]):
+            if not os.path.islink(path) and (path == parent or os.path.isfile(path)):
+                sync(path)
+    if not (is_taken and os.listdir(target)):
+        os.rename(draft, target)
+    elif not exchange(draft, target):
+        _replace_in_two_steps(draft, target)
+    sync(os.path.dirname(target))
+
+
+def _replace_in_two_steps(draft: str, target: str) -> None:
+    """A kill between the steps leaves the earlier model whole, beside `target`."""
+    aside = f"{target}.previous-{os.urandom(4).hex()}"
+    os.rename(target, aside)
+    try:
+        os.rename(draft, target)
+    except BaseException:
+        os.rename(aside, target)
+        raise
+    os.rename(aside, draft)
+
+
+def _carry_over(old: str, new: str) -> None:
+    own = {os.path.join(old, name) for name in _GRAPH_FILES}
+    with contextlib.suppress(OpsmithError):  # Then its assets count as someone else's.
+        for meta_graph in read_model(old).meta_graphs:
+            own.update(layout.asset_path(old, x) for x in layout.assets_of(meta_graph))
+    checkpoint = os.path.join(old, layout.CHECKPOINT)
+
+    def left_behind(parent: str, names: list[str]) -> list[str]:
+        return [
+            name
+            for name in names
+            if (path := os.path.join(parent, name)) in own
+            or path.startswith((f"{checkpoint}.index", f"{checkpoint}.data-"))
+        ]
+
+    def keep(source: str, destination: str) -> None:
+        if not os.path.exists(destination):
+            link_or_copy(source, destination)
+        elif not filecmp.cmp(source, destination, shallow=False):
+            raise FileError(f"{source} is in the way: the new model has such an asset")
+
+    shutil.copytree(
+        old,
+        new,
+        symlinks=True,
+        ignore=left_behind,
+        copy_function=keep,
+        dirs_exist_ok=True,
+    )
