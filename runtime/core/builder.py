@@ -239,7 +239,7 @@ class OperationBuilder:
     def _add(
         self, inputs: list[Output[Any]], form: OpForm, tensor_attrs: bytes
     ) -> Operation:
-        if self._schema.takes_refs:
+        if self._schema.takes_refs and self._env._has_references:
             self._check_refs(inputs, form)
         scope = self._scope
         op = self._env._add_op(

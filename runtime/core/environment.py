@@ -30,6 +30,9 @@ class Environment(abc.ABC):
     _traced_body: ContextVar["Environment | None"] = ContextVar("body", default=None)
     """The function being traced. Outer scopes and operands build their ops in it."""
 
+    _has_references = False
+    """If not, the environment refuses every op on references, with its own reason."""
+
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self._producer = registry.producer

@@ -38,6 +38,8 @@ class Graph(Environment):
     at the call that makes it, which needs TensorFlow.
     """
 
+    _has_references = True
+
     def __init__(
         self,
         *,
