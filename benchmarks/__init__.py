@@ -1,0 +1,1 @@
+"""Measures opsmith beside its peers. `make bench` runs every row."""

@@ -1,0 +1,45 @@
+"""One graph of constants, attrs and list inputs, built both ways."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from opsmith import Float32, Float64, Graph, Operand
+from opsmith.ops import Ops
+
+OPS_PER_BLOCK = 10
+_WEIGHTS = np.eye(4, dtype=np.float32)
+
+
+def tensorflow() -> Any:
+    return importlib.import_module("tensorflow")
+
+
+def build_ours(size: int) -> Graph:
+    graph = Graph()
+    ops = Ops(graph)
+    x: Operand[Float32] = ops.placeholder(Float32, shape=(None, 4))
+    for block in range(size // OPS_PER_BLOCK):
+        product = ops.mat_mul(x, ops.constant(_WEIGHTS), transpose_b=True)
+        shifted = ops.add_v2(product, ops.constant(float(block)))
+        active = ops.leaky_relu(shifted, alpha=0.25)
+        total = ops.add_n([product, shifted, active])
+        joined = ops.concat_v2([total, x], ops.constant(0))
+        x = ops.cast(ops.cast(joined, Float64), Float32)
+    return graph
+
+
+def build_peer(size: int) -> Any:
+    tf = tensorflow()
+    raw = tf.raw_ops
+    with tf.Graph().as_default() as graph:
+        x = raw.Placeholder(dtype=tf.float32, shape=(None, 4))
+        for block in range(size // OPS_PER_BLOCK):
+            product = raw.MatMul(a=x, b=tf.constant(_WEIGHTS), transpose_b=True)
+            shifted = raw.AddV2(x=product, y=tf.constant(float(block)))
+            active = raw.LeakyRelu(features=shifted, alpha=0.25)
+            total = raw.AddN(inputs=[product, shifted, active])
+            joined = raw.ConcatV2(values=[total, x], axis=tf.constant(0))
+            x = raw.Cast(x=raw.Cast(x=joined, DstT=tf.float64), DstT=tf.float32)
+    return graph
