@@ -102,11 +102,11 @@ class NativeSession:
         self, program: Program, arrays: Sequence[NDArray[Any]], timeout: float | None
     ) -> list[NDArray[Any]]:
         pointer = self.check_open()
+        if not (program.fetches or program.targets):
+            return []
         try:
             if program.may_wait and on_main_thread():
                 return self._run_interruptibly(pointer, program, arrays, timeout)
-            if not (program.fetches or program.targets):
-                return []
             options, _ = self._options if timeout is None else _timed_options(timeout)
             return program.step.run(pointer, options, arrays)
         except EngineError as error:
