@@ -1,0 +1,53 @@
+"""Times two ways of doing one piece of work, turn about."""
+
+import gc
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Result(NamedTuple):
+    work: str
+    ours: float
+    peer: float
+    unit: str
+    target: float | None
+    """The least ratio of the peer's figure to ours that meets the target."""
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The time of one call. The collector stays on, as it does in real programs."""
+    gc.collect()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        result = work()
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed / repeats
+
+
+def medians(
+    ours: Callable[[], object],
+    peer: Callable[[], object],
+    *,
+    rounds: int = 5,
+    repeats: int = 1,
+    scale: float = 1,
+) -> tuple[float, float]:
+    """Median seconds a call, times `scale`, after one call of each to warm up."""
+    ours()
+    peer()
+    samples = [(seconds(ours, repeats), seconds(peer, repeats)) for _ in range(rounds)]
+    first, second = (
+        statistics.median(side) * scale for side in zip(*samples, strict=True)
+    )
+    return first, second
+
+
+def python(program: str) -> str:
+    """What a program prints in a new interpreter."""
+    command = [sys.executable, "-c", program]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout

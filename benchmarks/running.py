@@ -1,0 +1,76 @@
+"""Running graphs and eager ops."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks import digits_peer
+from benchmarks.measuring import Result, medians
+from benchmarks.mixed_graph import tensorflow
+from examples import digits
+from opsmith import Eager, Float32, Graph, Session
+from opsmith.ops import Ops
+from opsmith.training import Adam
+
+
+def _add_one_ours(value: NDArray[Any], inline: bool = False) -> Callable[[], object]:
+    graph = Graph()
+    x = Ops(graph).placeholder(Float32, shape=value.shape)
+    y, session = x + 1, Session(graph, inline=inline)
+    return lambda: session.run(y, {x: value})
+
+
+def _add_one_peer(value: NDArray[Any]) -> Callable[[], object]:
+    tf = tensorflow()
+    with tf.Graph().as_default():
+        x = tf.compat.v1.placeholder(tf.float32, value.shape)
+        y, session = x + 1, tf.compat.v1.Session()
+    return lambda: session.run(y, {x: value})
+
+
+def run() -> Iterator[Result]:
+    value = np.ones(4, np.float32)
+    for work, inline, target in [
+        ("`Session.run` of a tiny graph", False, 2.5),
+        ("The same with `inline=True`", True, 10),
+    ]:
+        pair = _add_one_ours(value, inline), _add_one_peer(value)
+        yield Result(
+            work, *medians(*pair, rounds=15, repeats=1000, scale=1e6), "µs", target
+        )
+
+
+def eager() -> Iterator[Result]:
+    ops, tf = Ops(Eager()), tensorflow()
+    x, y, a, b = (
+        ops.constant(1.0),
+        ops.constant(2.0),
+        tf.constant(1.0),
+        tf.constant(2.0),
+    )
+    times = medians(lambda: x + y, lambda: a + b, rounds=15, repeats=3000, scale=1e6)
+    yield Result("Eager `x + y` on scalars", *times, "µs", 1.5)
+
+
+def train() -> Iterator[Result]:
+    batch = next(digits.batches(digits.load_data()[0], range(1)))
+    graph = Graph()
+    ops = Ops(graph)
+    network = digits.Network(ops, digits.make_weights(ops))
+    fetches = network.loss, Adam(digits.LEARNING_RATE).minimize(ops, network.loss)
+    ours = partial(Session(graph).run, fetches, network.feeds(batch))
+    for name, step in [
+        ("`tf.compat.v1.Session`", digits_peer.session_step()),
+        ("`tf.function`", digits_peer.function_step()),
+    ]:
+        times = medians(ours, partial(step, batch), rounds=15, repeats=100, scale=1e6)
+        yield Result(f"A digits training step, against {name}", *times, "µs", 1)
+
+
+def transfer() -> Iterator[Result]:
+    value = np.ones(25_000_000, np.float32)
+    times = medians(_add_one_ours(value), _add_one_peer(value), rounds=15, scale=1e3)
+    yield Result("Feed and fetch 100 MB", *times, "ms", 1)

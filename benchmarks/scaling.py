@@ -1,0 +1,99 @@
+"""Whether the cost of an item stays the same at ten times the size."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from benchmarks.measuring import Result, seconds
+from benchmarks.mixed_graph import build_ours
+from opsmith import Float32, Function, Graph, Operand, TensorSpec, gradients
+from opsmith.generator.pipeline import unformatted_texts
+from opsmith.generator.sources import read_sources
+from opsmith.ops import Ops
+from opsmith.protos.messages import OpDef
+
+Work = Callable[[], object]
+
+
+def _ops(size: int) -> Work:
+    return lambda: build_ours(size).to_graph_def().SerializeToString()
+
+
+def _imports(size: int) -> Work:
+    graph_def = build_ours(size).to_graph_def()
+    return lambda: Graph().import_graph_def(graph_def)
+
+
+def _shapes(size: int) -> Work:
+    def work() -> None:
+        x: Operand[Float32] = Ops(Graph()).placeholder(Float32, shape=(2,))
+        for _ in range(size):
+            x = -x
+            assert x.shape == (2,)
+
+    return work
+
+
+def _gradients(size: int) -> Work:
+    ops = Ops(Graph())
+    x = ops.placeholder(Float32)
+    y: Operand[Float32] = x
+    for _ in range(size):
+        y = ops.tanh(y)
+    return lambda: gradients(ops, [y], [x])
+
+
+def _sub_scopes(size: int) -> Work:
+    def work() -> None:
+        ops = Ops(Graph())
+        for _ in range(size):
+            ops.with_sub_scope("layer").no_op()
+
+    return work
+
+
+def _functions(size: int) -> Work:
+    def adder(number: int) -> Callable[[Ops, Operand[Float32]], Operand[Float32]]:
+        return lambda _, x: x + number
+
+    def work() -> object:
+        graph = Graph()
+        ops = Ops(graph)
+        x = ops.placeholder(Float32)
+        for number in range(size):
+            Function.trace(adder(number), TensorSpec(Float32, None))(ops, x)
+        return graph.to_graph_def()
+
+    return work
+
+
+def _op_defs(size: int) -> Work:
+    catalog = read_sources([])
+    public = [op for op in catalog.ops if not op.op_def.name.startswith("_")][:1600]
+    copies = []
+    for number in range(size // len(public)):
+        for source in public:
+            op_def = OpDef()
+            op_def.CopyFrom(source.op_def)
+            op_def.name += f"Copy{number}"
+            copies.append(replace(source, op_def=op_def))
+    return lambda: unformatted_texts(replace(catalog, ops=tuple(copies)))
+
+
+def scale() -> Iterator[Result]:
+    for what, prepare, size in [
+        ("ops built and serialised", _ops, 100_000),
+        ("ops built and serialised", _ops, 1_000_000),
+        ("ops imported", _imports, 100_000),
+        ("ops, asking each for its shape", _shapes, 100_000),
+        ("ops in a chain, differentiated", _gradients, 100_000),
+        ("sub-scopes", _sub_scopes, 10_000),
+        ("functions", _functions, 10_000),
+        ("OpDefs rendered", _op_defs, 16_000),
+    ]:
+        large, small = (
+            statistics.median(seconds(prepare(count)) for _ in range(3)) / count * 1e6
+            for count in (size, size // 10)
+        )
+        work = f"{size:,} {what}, against a tenth as many"
+        yield Result(work, large, small, "µs each", 1 / 1.5)
