@@ -96,6 +96,7 @@ class _Entry:
 class _Collection:
     kind: str | None
     entries: list[_Entry] = dataclasses.field(default_factory=list)
+    unknown_fields: bytes = b""
 
 
 class Collections:
@@ -155,10 +156,16 @@ class Collections:
             elif kind == "bytes_list":
                 self._imported_bytes.update((key, value) for value in values)
             self._extend(key, kind, [_Entry(x, None, prefix) for x in values])
+            rest = type(definitions[key]).FromString(
+                definitions[key].SerializeToString()
+            )
+            rest.ClearField("kind")
+            self._by_key[key].unknown_fields += rest.SerializeToString()
 
     def write(self, meta_graph: "messages.MetaGraphDef") -> None:
         for key, collection in self._by_key.items():
             definition = meta_graph.collection_def[key]
+            definition.MergeFromString(collection.unknown_fields)
             if collection.kind is None:
                 continue
             target = getattr(definition, collection.kind)
@@ -181,7 +188,7 @@ class Collections:
 
     def _extend(self, key: str, kind: str | None, entries: list[_Entry]) -> None:
         collection = self._by_key.setdefault(key, _Collection(kind))
-        if not collection.entries:
+        if kind and not collection.entries:
             collection.kind = kind
         collection.entries += entries
 

@@ -54,6 +54,7 @@ def export(
     meta_graph, prefix = _bare_meta_graph(graph, tags), _free_prefix(graph)
     for name, definition in definitions.items():
         meta_graph.signature_def[name].CopyFrom(definition)
+    _rename_outputs_if_needed(meta_graph, prefix, graph)
     init_ops.wire(meta_graph.graph_def, init)
     steps = assets.keep_paths(meta_graph.graph_def, prefix, files, serving, init.ops)
     _add_init_op(meta_graph, prefix, [*steps, *[op.name for op in init.steps]], files)
@@ -140,16 +141,36 @@ def _leave_cluster(graph_def: GraphDef) -> None:
             )
 
 
+def _rename_outputs_if_needed(
+    meta_graph: MetaGraphDef, prefix: str, graph: Graph
+) -> None:
+    """tf.saved_model.load renames one of `mul` and `Mul`, then finds outputs by name."""
+    if len({name.lower() for name in graph._ops_by_name}) == len(graph._ops):
+        return
+    infos = (
+        info
+        for _, signature in sorted(meta_graph.signature_def.items())
+        for _, info in sorted(signature.outputs.items())
+        if ":" in info.name
+    )
+    for number, info in enumerate(infos):
+        name, dtype = f"{prefix}output{number}", graph.output(info.name).dtype
+        meta_graph.graph_def.node.append(new_node(name, "Identity", info.name, T=dtype))
+        info.name, info.dtype = f"{name}:0", dtype.number
+
+
 def _add_init_op(
     meta_graph: MetaGraphDef, prefix: str, steps: list[str], files: list[Asset]
 ) -> None:
     name = f"{prefix}init"
     controls = [f"^{step}" for step in dict.fromkeys(steps)]
     meta_graph.graph_def.node.append(new_node(name, "NoOp", *controls))
-    output = meta_graph.signature_def[layout.INIT_SIGNATURE].outputs[
-        layout.INIT_SIGNATURE
-    ]
-    output.name, output.tensor_shape.unknown_rank = name, True
+    meta_graph.collection_def[layout.INIT_COLLECTIONS[0]].node_list.value.append(name)
+    # tf.saved_model.load takes this for a signature, which may need no placeholder.
+    if all(asset.tensor.op.type == "Const" for asset in files):
+        signature = meta_graph.signature_def[layout.INIT_SIGNATURE]
+        output = signature.outputs[layout.INIT_SIGNATURE]
+        output.name, output.tensor_shape.unknown_rank = name, True
     for asset in files:
         entry = meta_graph.asset_file_def.add(filename=asset.name)
         entry.tensor_info.name = asset.tensor.name

@@ -6,6 +6,7 @@ from google.protobuf.message import Message
 
 from opsmith.checkpoints import files, restoring, running, state
 from opsmith.core.graph import Graph
+from opsmith.core.operation import Operation
 from opsmith.engine.session import Session
 from opsmith.errors import FileError
 from opsmith.protos.messages import ConfigProto
@@ -17,15 +18,27 @@ from opsmith.variables.definitions import Variable, wrap_variable
 def variables_of(graph: Graph) -> dict[str, Variable]:
     """TensorFlow 1 lists variables in collections, TensorFlow 2 among its objects."""
     graph.get_collection("variables")
-    objects = state.file_header(graph).object_graph_def.nodes
-    trainable = {each.variable.name for each in objects if each.variable.trainable}
-    variables = {}
-    for holder in state.holders_of(graph):
-        if not holder.is_optional:
-            op = holder.op
-            names = op.name, op._attr("shared_name").s.decode(errors="replace")
-            variables[op.name] = wrap_variable(op, not trainable.isdisjoint(names))
-    return variables
+    trainable = _trainable_objects(graph)
+    return {
+        holder.op.name: wrap_variable(holder.op, holder.op in trainable)
+        for holder in state.holders_of(graph)
+        if not holder.is_optional
+    }
+
+
+def _trainable_objects(graph: Graph) -> set[Operation]:
+    """Names of objects may repeat, so each is known by its place in a function's call."""
+    objects = state.file_header(graph).object_graph_def
+    numbers = {n for n, each in enumerate(objects.nodes) if each.variable.trainable}
+    trainable = set()
+    for op in graph._ops:
+        if op.type == "StatefulPartitionedCall":
+            name = op._attr("f").func.name
+            if name in objects.concrete_functions:
+                captures = objects.concrete_functions[name].bound_inputs
+                pairs = zip(reversed(captures), reversed(op.inputs), strict=False)
+                trainable |= {x.op for number, x in pairs if number in numbers}
+    return trainable
 
 
 class Start:
