@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 import opsmith as runtime
-from opsmith.generator import formatting, writing
+from opsmith.generator import formatting
 from opsmith.generator.pipeline import generate
 from opsmith.generator.stamps import content_digest
+from opsmith.protos import drafts
 from tests.support.child import run_python
 from tests.support.cli import opsmith
 from tests.support.packages import catalog_of, import_folder, snapshot
@@ -195,7 +196,7 @@ def test_a_file_or_the_current_folder_is_no_place_for_a_package(tmp_path, monkey
 
 
 def test_a_system_that_cannot_swap_folders_renames_them(out, monkeypatch):
-    monkeypatch.setattr(writing, "_exchange", lambda one, other: False)
+    monkeypatch.setattr(drafts, "exchange", lambda one, other: False)
     opsmith("generate", "--out", out, *NEW)
     opsmith("generate", "--out", out, *NEW, "--check")
     assert list(out.parent.iterdir()) == [out]
@@ -251,3 +252,4 @@ def test_a_kill_at_any_step_leaves_one_package_or_the_other(out, tmp_path):
     killed = -signal.SIGKILL
     outcomes = set(result.stdout.splitlines())
     assert outcomes == {f"{killed} old", f"{killed} new", "0 new"}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["my_ops", "new"]

@@ -20,8 +20,6 @@ from tests.support.child import run_python
 from tests.support.op_calls import build_each
 from tests.support.packages import package_of
 
-pytestmark = pytest.mark.xdist_group("hard input")
-
 # Every name that generated code itself uses, and Python's own.
 USED = {
     *keyword.kwlist,

@@ -9,9 +9,6 @@ import pytest
 from opsmith.generator.sources import read_sources
 from tests.support import checkers, typed_calls
 
-# Each checker runs once, so the tests that share its verdicts stay in one process.
-pytestmark = pytest.mark.xdist_group("static types")
-
 HABITS = Path(__file__).with_name("habits.py")
 DEPRECATED = {"deprecated", "reportDeprecated"}
 WRONG_TYPE = {"arg-type", "type-var", "list-item", "misc", "reportArgumentType"}
