@@ -1,6 +1,6 @@
 """Records eager ops, so that they can be differentiated."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, Self, overload
 
 from opsmith.autodiff.differentiate import (
@@ -72,7 +72,7 @@ class GradientTape:
         if not x_list:
             return []
         producers = self._producers
-        is_followed = [x._is_lazy or source_of(x) in producers for x in x_list]
+        is_followed = [_is_followed(source_of(x), producers) for x in x_list]
         followed = [x for x, wanted in zip(x_list, is_followed, strict=True) if wanted]
         if not self._is_persistent:
             self._is_spent, self._producers = True, {}
@@ -88,7 +88,7 @@ class GradientTape:
         if self._is_spent or not self._is_recording or is_flat(op.type):
             return
         producers = self._producers
-        if any(x.dtype is Resource or x in producers for x in op.inputs):
+        if any(_is_followed(x, producers) for x in op.inputs):
             for output in filter(is_differentiable, op.outputs):
                 producers[output] = op
 
@@ -98,6 +98,10 @@ class GradientTape:
                 "this tape has given its gradient and freed its record; to ask twice, "
                 "use GradientTape(persistent=True)"
             )
+
+
+def _is_followed(tensor: Output[Any], watched: Container[Output[Any]]) -> bool:
+    return tensor.dtype is Resource or tensor in watched
 
 
 def _eager_operands(values: object, argument: str) -> list[Operand[Any]]:

@@ -9,7 +9,7 @@ from opsmith.ops import Ops
 
 
 @rule(o.Identity, o.Snapshot, o.DeepCopy, o.EnsureShape, o.PlaceholderWithDefault)
-@rule(o.ReadVariableOp, "RefIdentity", "DebugGradientIdentity", "DebugIdentityV2")
+@rule(o.ReadVariableOp, "RefIdentity")
 def identity(ops: Ops, op: Op, grad: Tensor) -> Gradients:
     return grad
 

@@ -66,7 +66,7 @@ def l2_loss(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
     return grad * x
 
 
-@rule("CTCLoss", "CTCLossV2")
+@rule("CTCLoss")
 def ctc_loss(ops: Ops, op: Op, grads: Grads) -> Gradients:
     of_loss, of_slope = grads
     if of_loss is None or of_slope is not None:

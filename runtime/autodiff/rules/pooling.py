@@ -6,15 +6,20 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import Tensor, cast, refuse, shape_of
+from opsmith.autodiff.rules.support import Tensor, cast, refuse, shape_of, unless_empty
 from opsmith.core.bindings import Op
 from opsmith.core.dtypes import Int64
 from opsmith.ops import Ops
 
 
+def _checked(ops: Ops, op: Op | Tensor, grad: Tensor, dx: Tensor) -> Tensor:
+    """A window that is larger than its input gives an empty output."""
+    return dx if op.op.get_attr("padding") == b"SAME" else unless_empty(ops, grad, dx)
+
+
 @rule(o.AvgPool)
 def avg_pool(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return ops.avg_pool_grad(shape_of(ops, x), grad, **attrs)
+    return _checked(ops, op, grad, ops.avg_pool_grad(shape_of(ops, x), grad, **attrs))
 
 
 @rule(o.AvgPoolGrad)
@@ -24,7 +29,7 @@ def avg_pool_grad(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
 
 @rule(o.AvgPool3D)
 def avg_pool3d(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return ops.avg_pool3d_grad(shape_of(ops, x), grad, **attrs)
+    return _checked(ops, op, grad, ops.avg_pool3d_grad(shape_of(ops, x), grad, **attrs))
 
 
 @rule(o.AvgPool3DGrad)
@@ -34,7 +39,7 @@ def avg_pool3d_grad(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
 
 @rule(o.MaxPool)
 def max_pool(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return ops.max_pool_grad(x, y, grad, **attrs)
+    return _checked(ops, y, grad, ops.max_pool_grad(x, y, grad, **attrs))
 
 
 @rule(o.MaxPoolGrad)
@@ -64,7 +69,9 @@ def max_pool_v2(
     strides: Tensor,
     **attrs: Any,
 ) -> Gradients:
-    return ops.max_pool_grad_v2(x, y, grad, ksize, strides, **attrs)
+    return _checked(
+        ops, y, grad, ops.max_pool_grad_v2(x, y, grad, ksize, strides, **attrs)
+    )
 
 
 @rule(o.MaxPoolGradV2)
@@ -86,12 +93,14 @@ def max_pool_with_argmax(
     **attrs: Any,
 ) -> Gradients:
     argmax = cast(ops, op.argmax, Int64)
-    return ops.max_pool_grad_with_argmax(x, grads[0], argmax, **attrs)
+    return _checked(
+        ops, op, grads[0], ops.max_pool_grad_with_argmax(x, grads[0], argmax, **attrs)
+    )
 
 
 @rule(o.MaxPool3D)
 def max_pool3d(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return ops.max_pool3d_grad(x, y, grad, **attrs)
+    return _checked(ops, y, grad, ops.max_pool3d_grad(x, y, grad, **attrs))
 
 
 @rule(o.MaxPool3DGrad)

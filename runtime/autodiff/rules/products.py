@@ -3,7 +3,14 @@
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import Lazy, Tensor, cast, conj, sum_like
+from opsmith.autodiff.rules.support import (
+    Lazy,
+    Tensor,
+    cast,
+    conj,
+    evident_shape,
+    sum_like,
+)
 from opsmith.core.bindings import Op
 from opsmith.core.dtypes import Float32
 from opsmith.ops import Ops
@@ -51,12 +58,12 @@ def batch_mat_mul(
             return ops.batch_mat_mul_v2(grad, other, adj_x=True, adj_y=adj_x)
         return ops.batch_mat_mul_v2(other, grad, adj_x=not adj_x)
 
-    if isinstance(op, o.BatchMatMul):
-        return dx, dy
-    return (
-        lambda: cast(ops, sum_like(ops, dx(), x), x.dtype),
-        lambda: cast(ops, sum_like(ops, dy(), y), y.dtype),
-    )
+    def summed(product: Tensor, own: Tensor, other: Tensor) -> Tensor:
+        if not isinstance(op, o.BatchMatMul) and evident_shape(other).rank != 2:
+            product = sum_like(ops, product, own)
+        return cast(ops, product, own.dtype)
+
+    return lambda: summed(dx(), x, y), lambda: summed(dy(), y, x)
 
 
 @rule(o.SparseMatMul)

@@ -1,5 +1,6 @@
 """What rules of several groups are made of. Shapes are found when the graph runs."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -8,8 +9,12 @@ from numpy.typing import NDArray
 
 from opsmith.autodiff.rule import Gradient
 from opsmith.autodiff.sharing import shared
-from opsmith.core.dtypes import Complex64, DType, Float32, Float64, Int32
+from opsmith.core.dtypes import Bool, Complex64, DType, Float32, Float64, Int32, Int64
+from opsmith.core.forms import OpForm
+from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand
+from opsmith.core.schema import CACHE_SIZE
+from opsmith.core.shapes import UNKNOWN_RANK, Shape, shape_from_proto
 from opsmith.errors import NoGradientError
 from opsmith.ops import Ops
 
@@ -64,6 +69,27 @@ def constant_value(x: Tensor) -> NDArray[Any] | None:
     return value if isinstance(value, np.ndarray) else None
 
 
+def evident_shape(x: Tensor) -> Shape:
+    """What is known with no inference: of eager values, constants and variables."""
+    op = x.op
+    if not isinstance(op.env, Graph):
+        return x.shape
+    if op.type == "Const" and (value := op._attr("value")).HasField("tensor"):
+        return shape_from_proto(value.tensor.tensor_shape)
+    if (
+        op.type == "ReadVariableOp"
+        and (handle := op.inputs[0].op).type == "VarHandleOp"
+    ):
+        return _declared_shape(handle._form)
+    return UNKNOWN_RANK
+
+
+@functools.lru_cache(maxsize=CACHE_SIZE)
+def _declared_shape(form: OpForm) -> Shape:
+    value = form.attr("shape")
+    return shape_from_proto(value.shape) if value.HasField("shape") else UNKNOWN_RANK
+
+
 @shared
 def shape_of(ops: Ops, x: Tensor) -> Tensor:
     return ops.shape(x)
@@ -101,6 +127,16 @@ def where_rows(ops: Ops, mask: Tensor, x: Tensor) -> Tensor:
     return where(ops, ops.reshape(mask, ops.concat_v2([ops.shape(mask), ones], 0)), x)
 
 
+def unless_empty(ops: Ops, grad: Tensor, result: Tensor) -> Tensor:
+    """A kernel's result, or zeros: given an empty `grad`, some write nothing to it."""
+    return ops.mul_no_nan(result, ops.cast(_has_elements(ops, grad), result.dtype))
+
+
+@shared
+def _has_elements(ops: Ops, x: Tensor) -> Tensor:
+    return ops.cast(ops.size(x, out_type=Int64), Bool)
+
+
 def or_zeros(ops: Ops, grads: Grads, outputs: Sequence[Tensor]) -> list[Tensor]:
     return [
         ops.zeros_like(output) if grad is None else grad
@@ -128,7 +164,21 @@ def unbroadcast(
     """The gradients of two inputs that broadcast, from those at the result's shape."""
     if x == y:
         return dx, dy
-    return (
-        lambda: reshape_like(ops, ops.sum(dx(), _broadcast_axes(ops, x, y)[0]), x),
-        lambda: reshape_like(ops, ops.sum(dy(), _broadcast_axes(ops, x, y)[1]), y),
-    )
+
+    def summed(index: int, grad: Tensor, own: Tensor, other: Tensor) -> Tensor:
+        if _fits_within(other, own):
+            return grad
+        return reshape_like(ops, ops.sum(grad, _broadcast_axes(ops, x, y)[index]), own)
+
+    return lambda: summed(0, dx(), x, y), lambda: summed(1, dy(), y, x)
+
+
+def _fits_within(small: Tensor, large: Tensor) -> bool:
+    """Whether it is evident that `small` does not make `large` broadcast."""
+    shape = evident_shape(small)
+    if not shape.is_fully_defined:
+        return False
+    if shape.rank == 0:
+        return True
+    room = evident_shape(large)
+    return room.rank is not None and room[-len(shape) :] == shape

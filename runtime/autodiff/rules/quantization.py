@@ -1,0 +1,92 @@
+"""Simulated quantisation, which passes gradients straight through within its range."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opsmith import ops as o
+from opsmith.autodiff.registry import rule
+from opsmith.autodiff.rule import Gradients
+from opsmith.autodiff.rules.support import (
+    Tensor,
+    cast,
+    scalar,
+    unavailable,
+    where,
+)
+from opsmith.core.bindings import Op
+from opsmith.core.dtypes import Float64, Int32
+from opsmith.ops import Ops
+
+
+def _is_inside(
+    ops: Ops,
+    x: Tensor,
+    low: Tensor,
+    high: Tensor,
+    bits: Tensor,
+    is_signed: bool,
+    is_narrow: bool,
+) -> Tensor:
+    """The op widens one end of the range, so that zero falls on a level."""
+    levels = ops.pow(2, ops.cast(bits, Float64))
+    top = levels / 2 - 1 if is_signed else levels - 1
+    step: Tensor = cast(ops, high, Float64) / top
+    bottom = scalar(ops, 0, Float64)
+    if is_signed:
+        bottom = -top if is_narrow else -top - 1
+        step = ops.maximum(step, cast(ops, low, Float64) / bottom)
+    lowest, highest = (cast(ops, end * step, x.dtype) for end in (bottom, top))
+    return (x >= lowest) & (x <= highest)
+
+
+@rule("QuantizeAndDequantize")
+def with_fixed_range(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any
+) -> Gradients:
+    if not attrs["range_given"]:
+        return grad
+    low, high, bits = (
+        scalar(ops, attrs[name], Float64)
+        for name in ("input_min", "input_max", "num_bits")
+    )
+    is_inside = _is_inside(ops, x, low, high, bits, attrs["signed_input"], False)
+    return where(ops, is_inside, grad)
+
+
+@rule(o.QuantizeAndDequantizeV2, o.QuantizeAndDequantizeV3, o.QuantizeAndDequantizeV4)
+def with_range_inputs(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
+    if not attrs["range_given"]:
+        return grad, None, None
+
+    def dx() -> Tensor:
+        inputs: Sequence[Tensor] = op.op.inputs
+        x, low, high, *rest = inputs
+        bits = rest[0] if rest else scalar(ops, attrs["num_bits"], Int32)
+        if attrs["axis"] != -1:
+            shape = ops.one_hot(attrs["axis"], ops.rank(x), -1, 1)
+            low, high = ops.reshape(low, shape), ops.reshape(high, shape)
+        kind = attrs["signed_input"], attrs["narrow_range"]
+        return where(ops, _is_inside(ops, x, low, high, bits, *kind), grad)
+
+    return dx, unavailable("input_min"), unavailable("input_max")
+
+
+@rule(o.FakeQuantWithMinMaxArgs)
+def fake_quant_args(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any
+) -> Gradients:
+    return ops.fake_quant_with_min_max_args_gradient(grad, x, **attrs)
+
+
+@rule(o.FakeQuantWithMinMaxVars)
+def fake_quant_vars(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
+    x, low, high = op.op.inputs
+    return ops.fake_quant_with_min_max_vars_gradient(grad, x, low, high, **attrs)
+
+
+@rule(o.FakeQuantWithMinMaxVarsPerChannel)
+def fake_quant_channels(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
+    x, low, high = op.op.inputs
+    return ops.fake_quant_with_min_max_vars_per_channel_gradient(
+        grad, x, low, high, **attrs
+    )

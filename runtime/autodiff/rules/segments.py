@@ -1,0 +1,113 @@
+"""Reductions over segments of rows. Elements that tie share the gradient equally."""
+
+from opsmith import ops as o
+from opsmith.autodiff.registry import rule
+from opsmith.autodiff.rule import Gradients
+from opsmith.autodiff.rules.gathering import scatter_rows
+from opsmith.autodiff.rules.support import (
+    Tensor,
+    cast,
+    conj,
+    scalar,
+    shape_of,
+    unless_empty,
+    where,
+)
+from opsmith.core.bindings import Op
+from opsmith.core.dtypes import Int32, Int64
+from opsmith.ops import Ops
+
+
+class _Segments:
+    """Moves values between rows and their segments. A negative id is in none."""
+
+    def __init__(self, ops: Ops, op: Op) -> None:
+        self._ops, self._ids = ops, op.op.inputs[1]
+        self._count = shape_of(ops, op.op.outputs[0])[0]
+
+    def sum(self, rows: Tensor) -> Tensor:
+        return self._ops.unsorted_segment_sum(rows, self._ids, self._count)
+
+    def product(self, rows: Tensor) -> Tensor:
+        return self._ops.unsorted_segment_prod(rows, self._ids, self._count)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Each row's segment's value, or zero."""
+        ops = self._ops
+        row_shape = shape_of(ops, values)[1:]
+        zeros = ops.fill(
+            ops.concat_v2([[1], row_shape], 0), scalar(ops, 0, values.dtype)
+        )
+        places = ops.maximum(cast(ops, self._ids, Int64) + 1, 0)
+        return ops.gather(ops.concat_v2([zeros, values], 0), places)
+
+
+@rule(o.SegmentSum)
+def segment_sum(ops: Ops, op: Op, grad: Tensor, x: Tensor, ids: Tensor) -> Gradients:
+    return ops.gather(grad, ids)
+
+
+@rule(o.UnsortedSegmentSum)
+def unsorted_segment_sum(ops: Ops, op: Op, grad: Tensor) -> Gradients:
+    return _Segments(ops, op).spread(grad)
+
+
+@rule(o.SegmentMean)
+def segment_mean(ops: Ops, op: Op, grad: Tensor, x: Tensor, ids: Tensor) -> Gradients:
+    counts = ops.segment_sum(ops.fill(shape_of(ops, x), 1), ids)
+    return ops.gather(grad / ops.cast(ops.maximum(counts, 1), x.dtype), ids)
+
+
+@rule(o.SegmentMax, o.SegmentMin, o.UnsortedSegmentMax, o.UnsortedSegmentMin)
+def segment_extremum(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
+    segments = _Segments(ops, op)
+    is_taken = ops.equal(x, segments.spread(op.op.outputs[0]))
+    ties = ops.maximum(segments.sum(ops.cast(is_taken, Int32)), 1)
+    return where(ops, is_taken, segments.spread(grad / ops.cast(ties, x.dtype)))
+
+
+@rule(o.SegmentProd, o.UnsortedSegmentProd)
+def segment_prod(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
+    segments = _Segments(ops, op)
+    is_zero = ops.equal(x, 0)
+    nonzero = ops.select_v2(is_zero, scalar(ops, 1, x.dtype), x)
+    zero_count = segments.spread(segments.sum(ops.cast(is_zero, Int32)))
+    # With two zeros, each one's slope is the other: zero, but with a slope of its own.
+    zeros = where(ops, is_zero, x)
+    other_zero = segments.spread(segments.sum(zeros)) - zeros
+    factor = ops.select_v2(
+        ops.equal(zero_count, 1), 1, where(ops, ops.equal(zero_count, 2), other_zero)
+    )
+    others = ops.select_v2(
+        is_zero,
+        segments.spread(segments.product(nonzero)) * factor,
+        segments.spread(op.op.outputs[0]) / nonzero,
+    )
+    return segments.spread(grad) * conj(ops, others)
+
+
+@rule(o.SparseSegmentSum, o.SparseSegmentSumWithNumSegments)
+def sparse_segment_sum(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, indices: Tensor, ids: Tensor
+) -> Gradients:
+    return scatter_rows(ops, ops.gather(grad, ids), indices, shape_of(ops, x))
+
+
+@rule(o.SparseSegmentMean, o.SparseSegmentMeanWithNumSegments)
+def sparse_segment_mean(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, indices: Tensor, ids: Tensor
+) -> Gradients:
+    return unless_empty(
+        ops, ids, ops.sparse_segment_mean_grad(grad, indices, ids, shape_of(ops, x)[0])
+    )
+
+
+@rule(o.SparseSegmentSqrtN, o.SparseSegmentSqrtNWithNumSegments)
+def sparse_segment_sqrt_n(
+    ops: Ops, op: Op, grad: Tensor, x: Tensor, indices: Tensor, ids: Tensor
+) -> Gradients:
+    return unless_empty(
+        ops,
+        ids,
+        ops.sparse_segment_sqrt_n_grad(grad, indices, ids, shape_of(ops, x)[0]),
+    )
