@@ -1,20 +1,100 @@
 """Builds the op that calls a function."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from opsmith.core.attrs import FunctionRef
 from opsmith.core.dtypes import Resource
+from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
 from opsmith.engine.diagnosis import function_lines
+from opsmith.errors import OpsmithValueError
 from opsmith.functions.definitions import Definition, copy_of, name_by_content
 from opsmith.functions.elements import elements_attr, source_of
-from opsmith.functions.specs import Specs
-from opsmith.functions.statics import SHAPES_ATTR
+from opsmith.functions.results import as_output
+from opsmith.functions.signatures import check_arguments
+from opsmith.functions.specs import Specs, dtypes_of
+from opsmith.functions.statics import SHAPES_ATTR, known_shape
 
 JIT_ATTR = "_XlaMustCompile"
+
+
+class Instance(NamedTuple):
+    """A function with every attr bound, as one environment can call it."""
+
+    definition: Definition
+    form: OpForm
+    arguments: Specs
+    """Without the captures."""
+    results: Specs
+    captures: tuple[Output[Any], ...]
+    controls: tuple[Operation, ...]
+    is_stateful: bool
+
+    @property
+    def reference(self) -> FunctionRef:
+        names = (attr.name for attr in self.definition.proto.signature.attr)
+        attrs = {name: self.form.attr(name) for name in names}
+        return FunctionRef(self.definition.name, attrs)
+
+    @property
+    def op_type(self) -> str:
+        return "StatefulPartitionedCall" if self.is_stateful else "PartitionedCall"
+
+    def inputs(self, scope: Scope, args: Sequence[Any]) -> list[Output[Any]]:
+        """The checked arguments, and then the captures."""
+        check_arguments(args, dtypes_of(self.arguments))
+        inputs = []
+        for index, (value, spec) in enumerate(zip(args, self.arguments, strict=True)):
+            inputs.append(as_output(scope, value, spec.dtype))
+            if spec.shape.rank is not None:
+                shape = known_shape(inputs[-1])
+                if not spec.shape.is_compatible_with(shape):
+                    raise OpsmithValueError(
+                        f"argument {index} has shape {shape}, but must have {spec.shape}"
+                    )
+        return inputs + [as_output(scope, capture) for capture in self.captures]
+
+    def call(self, scope: Scope, name: str, inputs: Sequence[Output[Any]]) -> Operation:
+        if not all(dtype.number for dtype in dtypes_of([*inputs, *self.results])):
+            return self._call_by_name(scope, name, inputs)
+        attrs: dict[str, object] = {
+            "f": self.reference,
+            "Tout": dtypes_of(self.results),
+        }
+        jit = self.definition.proto.attr.get(JIT_ATTR)
+        if jit is not None and jit.b:
+            attrs[JIT_ATTR] = True
+        return build_op(
+            scope, self.op_type, name, [inputs], attrs, self.controls, self.results
+        )
+
+    def _call_by_name(
+        self, scope: Scope, name: str, inputs: Sequence[Output[Any]]
+    ) -> Operation:
+        """A call op lists its dtypes in an attr, and a list cannot hold a placeholder."""
+        builder = scope.env.op_builder(self.definition.name, name, scope)
+        tensors = iter(inputs)
+        for arg in builder._schema.inputs:
+            given = [next(tensors) for _ in range(self.form.count_of(arg))]
+            if arg.is_list:
+                builder.add_input_list(given)
+            else:
+                builder.add_input(given[0])
+        builder._attrs = dict(self.reference.attrs)
+        builder._controls = self.controls
+        return builder.build()
+
+
+def beside(scope: Scope) -> Scope:
+    """Where a call's constants and reads go.
+
+    Not under its name: TensorFlow inlines its nodes there, and aborts on a clash.
+    """
+    return scope._at(scope._prefix, scope._device)
 
 
 def build_op(

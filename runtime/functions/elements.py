@@ -66,8 +66,9 @@ def _elements_of(output: Output[Any]) -> Specs | None:
     if rule is None or rule.yields is None:
         return None
     inputs = {arg.name: op.input_list(arg.name) for arg in op._schema.inputs}
+    attrs = {name: op.get_attr(name) for name in op._schema.attrs}
     try:
-        return OpFacts(inputs, {}).follow(rule.yields) or None
+        return OpFacts(inputs, attrs).follow(rule.yields) or None
     except UnknownElements:
         return None
 
@@ -235,12 +236,6 @@ def _rows(facts: OpFacts, specs: Specs) -> Specs:
 def _batched(facts: OpFacts, specs: Specs, size: str = "", is_exact: str = "") -> Specs:
     count = facts.scalar(size) if is_exact and facts.scalar(is_exact) else None
     return _stacked(specs, count if count and count > 0 else None)
-
-
-@_step
-def _one_per_row(facts: OpFacts, specs: Specs, name: str) -> Specs:
-    shapes = [spec_of(value).shape for value in facts.inputs[name]]
-    return _stacked(specs, next((s[0] for s in shapes if s.rank and s[0]), None))
 
 
 @_step

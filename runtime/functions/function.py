@@ -36,6 +36,7 @@ from opsmith.functions.calls import Instance
 from opsmith.functions.definitions import Definition, copy_of, with_unique_names
 from opsmith.functions.results import Layout
 from opsmith.functions.signatures import bind_attrs, encode_attrs
+from opsmith.functions.specializing import specialize
 from opsmith.functions.specs import Specs, TensorSpec, as_specs
 from opsmith.functions.tracing import Subject, Trace, function_name
 from opsmith.functions.unrolling import unroll
@@ -258,12 +259,12 @@ class Function(FunctionRef, Generic[P, R_co]):
                 instance = function._instance_in(env)
                 name = scope.make_op_name(instance.op_type)
                 inputs = instance.inputs(calls.beside(scope), args)
-                definition = function._add_to(env, inputs)
+                instance = function._add_to(env, instance, inputs)
             if instance.results and env._is_recording():
                 attrs = instance.reference.attrs
-                outputs = unroll(scope, definition.proto, attrs, inputs)
+                outputs = unroll(scope, instance.definition.proto, attrs, inputs)
                 return self._layout.pack(outputs, None)
-            op = instance._replace(definition=definition).call(scope, name, inputs)
+            op = instance.call(scope, name, inputs)
         return self._layout.pack(op.outputs, op)
 
     def _for(self, env: Environment) -> "Function":
@@ -307,25 +308,30 @@ class Function(FunctionRef, Generic[P, R_co]):
         return instance
 
     def _add_to(
-        self, env: Environment, inputs: Sequence[Output[Any]] = ()
-    ) -> Definition:
+        self, env: Environment, instance: Instance, inputs: Sequence[Output[Any]] = ()
+    ) -> Instance:
         """Adds this function to the library, in the variant that suits these inputs."""
-        definition = self._definition
-        if self._specs is not None:
-            if groups := calls.alias_groups(inputs):
-                if groups not in self._variants:
-                    self._variants[groups] = calls.with_aliases(
-                        definition, dict(groups)
-                    )
-                definition = self._variants[groups]
-        elif not _may_keep_names(definition, env):
-            if "renamed" not in self._variants:
-                self._variants["renamed"] = with_unique_names(definition)
-            definition = self._variants["renamed"]
+        definition, form = self._definition, instance.form
+        is_bound = bool(form.schema.attrs) and not form.placeholders
+        key: tuple[object, ...] = ()
+
+        def vary(step: object, make: Callable[[Definition], Definition]) -> None:
+            nonlocal definition, key
+            key += (step,)
+            if key not in self._variants:
+                self._variants[key] = make(definition)
+            definition = self._variants[key]
+
+        if self._specs is None and (is_bound or not _may_keep_names(definition, env)):
+            vary("renamed", with_unique_names)
+        if self._specs is not None and (groups := calls.alias_groups(inputs)):
+            vary(groups, lambda each: calls.with_aliases(each, dict(groups)))
+        if is_bound:
+            vary(form.encoded, lambda each: specialize(each, form))
         for reference in function_refs(self.attrs.values()):
             env._add_functions(reference._definitions())
         add_definition(env, definition)
-        return definition
+        return instance._replace(definition=definition)
 
     def _definitions(self) -> Iterable[FunctionDef]:
         if self._captures:

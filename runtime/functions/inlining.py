@@ -1,6 +1,7 @@
 """Turns a FunctionDef back into ops."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from opsmith.core.builder import OperationBuilder
@@ -8,13 +9,14 @@ from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import OperandLike, Output
 from opsmith.core.operation import INIT_ATTR, Operation
-from opsmith.core.renaming import functions_in
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.functions.body import add_definition, innermost
+from opsmith.functions.calls import beside
 from opsmith.functions.definitions import Definition
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs, check_arguments, flat_dtypes
+from opsmith.functions.specializing import substitute
 from opsmith.functions.wiring import Reference, build_order, control_inputs, data_inputs
 from opsmith.protos.messages import FunctionDef, NodeDef
 
@@ -39,13 +41,17 @@ def inline(
     bare FunctionDef must be in the library of the scope's graph or of one around it.
     """
     definition = Definition(function) if isinstance(function, FunctionDef) else function
-    scope = innermost(scope).with_name_as_sub_scope("inlined")
+    outer = innermost(scope)
+    scope = outer.with_name_as_sub_scope("inlined")
     with scope.env._transaction():
         try:
             form = bind_attrs(definition.proto.signature, attrs or {})
             for callee in definition.callees:
                 add_definition(scope.env, callee)
-            return Inliner(scope, definition.proto, form, inputs).run()
+            dtypes = flat_dtypes(form, form.schema.inputs)
+            check_arguments(inputs, dtypes)
+            tensors = list(map(partial(as_output, beside(outer)), inputs, dtypes))
+            return Inliner(scope, definition.proto, form, tensors).run()
         except OpsmithError as error:
             raise type(error)(f"function {definition.name!r:.200}: {error}") from None
 
@@ -56,12 +62,11 @@ class Inliner:
         scope: Scope,
         proto: FunctionDef,
         form: OpForm,
-        inputs: Sequence[OperandLike[Any]],
+        inputs: Sequence[Output[Any]],
     ) -> None:
         self.scope, self.proto, self.form = scope, proto, form
-        dtypes = flat_dtypes(form, form.schema.inputs)
-        check_arguments(inputs, dtypes)
-        tensors = (as_output(scope, x, d) for x, d in zip(inputs, dtypes, strict=True))
+        check_arguments(inputs, flat_dtypes(form, form.schema.inputs))
+        tensors = iter(inputs)
         self.arguments = {
             arg.name: [next(tensors) for _ in range(form.count_of(arg))]
             for arg in form.schema.inputs
@@ -107,10 +112,10 @@ class Inliner:
         bound = NodeDef(attr=node.attr)
         if "_class" in node.attr:
             self._move_colocation(bound)
-        for attrs in (bound.attr, *[each.attr for each in functions_in(bound.attr)]):
-            for value in attrs.values():
-                if value.placeholder:
-                    value.CopyFrom(self.form.attr(value.placeholder))
+        substitute(bound, self.form)
+        if "frame_name" in bound.attr:  # Two copies of a loop must not share a frame.
+            frame = bound.attr["frame_name"]
+            frame.s = self.scope._prefix.encode() + frame.s
         # The builder infers these, and an empty list has two encodings.
         skipped = {INIT_ATTR, *(arg.type_list_attr for arg in builder._schema.inputs)}
         for name in sorted(bound.attr.keys() - skipped):

@@ -32,6 +32,8 @@ class OpRule(NamedTuple):
     """A recipe for `output_types` and `output_shapes`."""
     like_elements: str | None = None
     """The attr of a list input that must have the dtypes of the input's elements."""
+    stacks: bool = False
+    """Whether `output_shapes` describes one row of each output."""
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from opsmith.core.shapes import UNKNOWN_RANK, Shape, ShapeLike, as_shape
 from opsmith.errors import OpsmithTypeError
 
 D = TypeVar("D", bound=DType, default=Any)
+_Of = TypeVar("_Of", bound=DType)
 
 
 class TensorSpec(Generic[D]):
@@ -36,7 +37,7 @@ class TensorSpec(Generic[D]):
         """For a variable's handle, the spec of its value."""
 
     @staticmethod
-    def of(operand: Operand[D]) -> "TensorSpec[D]":
+    def of(operand: Operand[_Of]) -> "TensorSpec[_Of]":
         """All that is known of an operand. Without TensorFlow, that is less."""
         from opsmith.functions.elements import spec_of
 

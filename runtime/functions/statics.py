@@ -14,6 +14,7 @@ from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.shapes import MAX_RANK, UNKNOWN_RANK, Shape, shape_from_proto
 from opsmith.errors import NotFoundError, TensorFlowMissingError
+from opsmith.functions.rules import op_rules
 from opsmith.protos.messages import AttrValue
 
 SHAPES_ATTR = "_output_shapes"
@@ -42,7 +43,8 @@ def stated_shape(output: Output[Any]) -> Shape:
     if op.type == "Placeholder":
         return _stated(op, "shape")
     shapes = find_attr(op, SHAPES_ATTR)
-    if shapes is None and op._schema.outputs[0].type_list_attr:
+    rule = op_rules().get(op.type)
+    if shapes is None and rule and not rule.stacks and op._schema.outputs[0].is_list:
         shapes = find_attr(op, "output_shapes")
     if shapes is None or len(shapes.list.shape) != len(op.outputs):
         return UNKNOWN_RANK
