@@ -1,5 +1,6 @@
 """Records eager ops, so that they can be differentiated."""
 
+import contextlib
 from collections.abc import Container, Sequence
 from typing import Any, Self, overload
 
@@ -71,13 +72,17 @@ class GradientTape:
         x_list = _eager_operands(xs, "xs")
         if not x_list:
             return []
+        scope = Scope(x_list[0].op.env)
+        # A variable among the ys is read now, and that read has to be on record.
+        with contextlib.nullcontext() if self._is_recording else self:
+            y_list = [y._read(scope) for y in _eager_operands(ys, "ys")]
+        ys = y_list[0] if isinstance(ys, Operand) else y_list
         producers = self._producers
         is_followed = [_is_followed(source_of(x), producers) for x in x_list]
         followed = [x for x, wanted in zip(x_list, is_followed, strict=True) if wanted]
         if not self._is_persistent:
             self._is_spent, self._producers = True, {}
         try:
-            scope = Scope(x_list[0].op.env)
             found = iter(differentiate(scope, ys, followed, grad_ys, producers.get))
         except BaseException:
             self._is_spent, self._producers = False, producers

@@ -1,0 +1,6 @@
+"""Cases for every gradient rule, by op group."""
+
+from tests.support.gradient_cases import arrays, elementwise, matrices, networks
+from tests.support.gradient_cases.making import CASES
+
+__all__ = ["CASES", "arrays", "elementwise", "matrices", "networks"]
