@@ -16,6 +16,7 @@ from opsmith.core.attrs import (
     item_kind,
 )
 from opsmith.core.bindings import NoOutputOp
+from opsmith.core.constant import _static
 from opsmith.core.dtypes import DType
 from opsmith.core.environment import Environment
 from opsmith.core.graph import Graph
@@ -59,11 +60,107 @@ class _Options(TypedDict, total=False):
     scope: Scope | None
 
 
+@overload
+def trace_function(
+    fn: Callable[[Ops], R], /, **options: Unpack[_Options]
+) -> "Function[[], R]": ...
+@overload
+def trace_function(
+    fn: Callable[[Ops, Output[A]], R],
+    a: TensorSpec[A],
+    /,
+    **options: Unpack[_Options],
+) -> "Function[[OperandLike[A]], R]": ...
+@overload
+def trace_function(
+    fn: Callable[[Ops, Output[A], Output[B]], R],
+    a: TensorSpec[A],
+    b: TensorSpec[B],
+    /,
+    **options: Unpack[_Options],
+) -> "Function[[OperandLike[A], OperandLike[B]], R]": ...
+@overload
+def trace_function(
+    fn: Callable[[Ops, Output[A], Output[B], Output[C]], R],
+    a: TensorSpec[A],
+    b: TensorSpec[B],
+    c: TensorSpec[C],
+    /,
+    **options: Unpack[_Options],
+) -> "Function[[OperandLike[A], OperandLike[B], OperandLike[C]], R]": ...
+@overload
+def trace_function(
+    fn: Callable[..., R],
+    a: TensorSpec,
+    b: TensorSpec,
+    c: TensorSpec,
+    d: TensorSpec,
+    /,
+    *specs: TensorSpec,
+    **options: Unpack[_Options],
+) -> "Function[..., R]": ...
+def trace_function(
+    fn: Callable[..., Any],
+    /,
+    *specs: TensorSpec,
+    name: str | None = None,
+    attrs: Mapping[str, str] | None = None,
+    jit_compile: bool = False,
+    scope: Scope | None = None,
+) -> "Function[..., Any]":
+    """Records the ops that `fn(ops, *operands)` builds, for operands of `specs`.
+
+    `attrs` gives the kind of each attr of the function's own, as `{"n": "int"}`.
+    Init ops go to the graph of `scope`. With none, a function that makes init ops
+    is traced again for each graph that calls it.
+    """
+    subject = Subject("Function", name or function_name(fn, "function"))
+    with subject.blamed():
+        arguments = as_specs(specs)
+        kinds = _attr_kinds(arguments, attrs or {})
+        _check_name(subject.name)
+    function_attrs = {calls.JIT_ATTR: True, "_noinline": True} if jit_compile else {}
+
+    def trace_in(outer: Scope) -> Function:
+        with outer.env._transaction():
+            trace = Trace(
+                fn,
+                arguments,
+                outer,
+                subject,
+                "it",
+                name=subject.name,
+                attr_kinds=kinds,
+            )
+            results = trace.settle()
+            captures = tuple(trace.body.captures)
+            definition = trace.finish(captures, attrs=function_attrs)
+        function: Function = Function(definition, trace.layout)
+        function.attrs = MappingProxyType(trace.inherited_attrs())
+        function._captures = captures
+        function._controls = tuple(trace.body.outer_controls)
+        function._specs = arguments, results
+        return function
+
+    if scope is not None:
+        return trace_in(innermost(scope))
+    if (enclosing := Environment._traced_body.get()) is not None:
+        return trace_in(Scope(enclosing))
+    unknown = FunctionBody(subject.name, None)
+    function = trace_in(Scope(unknown))
+    if unknown._ops:
+        function._retrace = lambda env: trace_in(Scope(env))
+    return function
+
+
 class Function(FunctionRef, Generic[P, R_co]):
     """Call it as `function(scope, *args)`, or give it to an op as a function attr.
 
     Make one with `trace` or `from_function_def`. It never changes.
     """
+
+    # As a static method of a generic class, mypy would mistype a lambda's result.
+    trace = _static(trace_function)
 
     def __init__(self, definition: Definition, layout: Layout) -> None:
         """Not for users."""
@@ -79,106 +176,6 @@ class Function(FunctionRef, Generic[P, R_co]):
         self._retraced: dict[Environment, tuple[Function, Operation | None]] = {}
         self._instance: Instance | None = None
         self._variants: dict[object, Definition] = {}
-
-    @overload
-    @staticmethod
-    def trace(
-        fn: Callable[[Ops], R], /, **options: Unpack[_Options]
-    ) -> "Function[[], R]": ...
-    @overload
-    @staticmethod
-    def trace(
-        fn: Callable[[Ops, Output[A]], R],
-        a: TensorSpec[A],
-        /,
-        **options: Unpack[_Options],
-    ) -> "Function[[OperandLike[A]], R]": ...
-    @overload
-    @staticmethod
-    def trace(
-        fn: Callable[[Ops, Output[A], Output[B]], R],
-        a: TensorSpec[A],
-        b: TensorSpec[B],
-        /,
-        **options: Unpack[_Options],
-    ) -> "Function[[OperandLike[A], OperandLike[B]], R]": ...
-    @overload
-    @staticmethod
-    def trace(
-        fn: Callable[[Ops, Output[A], Output[B], Output[C]], R],
-        a: TensorSpec[A],
-        b: TensorSpec[B],
-        c: TensorSpec[C],
-        /,
-        **options: Unpack[_Options],
-    ) -> "Function[[OperandLike[A], OperandLike[B], OperandLike[C]], R]": ...
-    @overload
-    @staticmethod
-    def trace(
-        fn: Callable[..., R],
-        a: TensorSpec,
-        b: TensorSpec,
-        c: TensorSpec,
-        d: TensorSpec,
-        /,
-        *specs: TensorSpec,
-        **options: Unpack[_Options],
-    ) -> "Function[..., R]": ...
-    @staticmethod
-    def trace(
-        fn: Callable[..., Any],
-        /,
-        *specs: TensorSpec,
-        name: str | None = None,
-        attrs: Mapping[str, str] | None = None,
-        jit_compile: bool = False,
-        scope: Scope | None = None,
-    ) -> "Function[..., Any]":
-        """Records the ops that `fn(ops, *operands)` builds, for operands of `specs`.
-
-        `attrs` gives the kind of each attr of the function's own, as `{"n": "int"}`.
-        Init ops go to the graph of `scope`. With none, a function that makes init ops
-        is traced again for each graph that calls it.
-        """
-        subject = Subject("Function", name or function_name(fn, "function"))
-        with subject.blamed():
-            arguments = as_specs(specs)
-            kinds = _attr_kinds(arguments, attrs or {})
-            _check_name(subject.name)
-        function_attrs = (
-            {calls.JIT_ATTR: True, "_noinline": True} if jit_compile else {}
-        )
-
-        def trace_in(outer: Scope) -> Function:
-            with outer.env._transaction():
-                trace = Trace(
-                    fn,
-                    arguments,
-                    outer,
-                    subject,
-                    "it",
-                    name=subject.name,
-                    attr_kinds=kinds,
-                )
-                results = trace.settle()
-                captures = tuple(trace.body.captures)
-                definition = trace.finish(captures, attrs=function_attrs)
-            function: Function = Function(definition, trace.layout)
-            function.attrs = MappingProxyType(trace.inherited_attrs())
-            function._captures = captures
-            function._controls = tuple(trace.body.outer_controls)
-            function._specs = arguments, results
-            return function
-
-        if scope is not None:
-            return trace_in(innermost(scope))
-        if (enclosing := Environment._traced_body.get()) is not None:
-            return trace_in(Scope(enclosing))
-        unknown = FunctionBody(subject.name, None)
-        function = trace_in(Scope(unknown))
-        if unknown._ops:
-            function._retrace = lambda env: trace_in(Scope(env))
-        return function
 
     @staticmethod
     def from_function_def(
