@@ -4,7 +4,8 @@ import contextlib
 import glob
 import itertools
 import os
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 
 from opsmith.checkpoints.index import Index, data_file, read_index, with_shard_count
 from opsmith.errors import FileError
@@ -44,6 +45,19 @@ def open_checkpoint(prefix: str) -> Index | None:
                 f"{path} is cut short: it has {os.path.getsize(path):,} bytes of {size:,}"
             )
     return index
+
+
+@contextlib.contextmanager
+def literal_prefix(prefix: str) -> Iterator[str]:
+    """A name for a checkpoint that `RestoreV2`, which takes a pattern, can find."""
+    if "[" not in prefix and "\\" not in prefix:
+        yield prefix
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        alias = os.path.join(folder, "checkpoint")
+        for path in (prefix, f"{prefix}.index", *_data_files(prefix)):
+            os.symlink(path, alias + path.removeprefix(prefix))
+        yield alias
 
 
 def check_replaceable(prefix: str) -> None:

@@ -1,6 +1,7 @@
 """`Session.restore`."""
 
 import collections
+import os
 from collections.abc import Mapping, Sequence
 
 from opsmith.checkpoints import files, running, state
@@ -47,7 +48,9 @@ def run_file_saver(session: Session, prefix: str, feeds: Mapping[str, str]) -> N
     graph = session.graph
     saver = state.file_header(graph).saver_def
     target = graph.operation(split_tensor_name(saver.restore_op_name)[0])
-    session._run(target, {**feeds, saver.filename_tensor_name: prefix})
+    with files.literal_prefix(prefix) as checkpoint:
+        paths = {**feeds, saver.filename_tensor_name: checkpoint}
+        session._run(target, {name: os.fsencode(path) for name, path in paths.items()})
 
 
 def _is_whole_tensorflow_2_model(graph: Graph, holders: Sequence[Holder]) -> bool:
@@ -73,9 +76,9 @@ def _pending_initializers(
 def _keys_by_name(prefix: str) -> dict[str, str]:
     graph = Graph()
     builder = Scope(graph).op_builder("RestoreV2", "objects")
-    builder.add_input(prefix).add_input([_OBJECT_GRAPH]).add_input([""])
-    (serialized,) = builder.set_attr("dtypes", [String]).build().outputs
-    with Session(graph) as session:
+    with files.literal_prefix(prefix) as path, Session(graph) as session:
+        builder.add_input(os.fsencode(path)).add_input([_OBJECT_GRAPH]).add_input([""])
+        (serialized,) = builder.set_attr("dtypes", [String]).build().outputs
         objects = as_message(session.run(serialized), TrackableObjectGraph)
     attributes = [each for node in objects.nodes for each in node.attributes]
     counts = collections.Counter(each.full_name for each in attributes)

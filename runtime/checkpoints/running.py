@@ -1,6 +1,7 @@
 """Runs the saver's nodes in a session."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith import errors
+from opsmith.checkpoints.files import literal_prefix
 from opsmith.checkpoints.nodes import SaverNodes
 from opsmith.checkpoints.state import Holder
 from opsmith.core.dtypes import Bool, String
@@ -33,7 +35,8 @@ def write(session: Session, holders: Sequence[Holder], prefix: str) -> None:
 
 
 def read(session: Session, holders: Sequence[Holder], prefix: str) -> None:
-    _run(session, holders, SaverNodes.add_restore, "restored", prefix)
+    with literal_prefix(prefix) as path:
+        _run(session, holders, SaverNodes.add_restore, "restored", path)
 
 
 @contextlib.contextmanager
@@ -69,6 +72,6 @@ def _run(
             program = native.prepare(ops, fetches=[((prefix + end, 0), Bool)])
         else:
             feeds = [((f"{prefix}filename", 0), String)]
-            program = native.prepare(ops, feeds, targets=[prefix + end])
-    arrays = [] if path is None else [np.array(path.encode(), object)]
+            program = native.prepare([], feeds, targets=[prefix + end])
+    arrays = [] if path is None else [np.array(os.fsencode(path), object)]
     return native.run(program, arrays, session._timeout)

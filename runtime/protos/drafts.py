@@ -16,7 +16,7 @@ def local_path(path: StrPath) -> str:
     text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not isinstance(text, str):
         raise OpsmithTypeError(f"expected a path, not {path!r:.60}")
-    if "://" in text or not text.isprintable() or not text:
+    if "://" in text or "\0" in text or not text:
         raise FileError(f"{text!r:.200} is not a path on a mounted file system")
     return os.path.join(os.getcwd(), text)
 

@@ -83,7 +83,8 @@ class Start:
                     session.restore(self._checkpoint)
             if self._init_op is not None:
                 with running.as_file_errors(f"{self.folder}: its init op failed"):
-                    session._run(self._init_op, self._assets)
+                    paths = {name: os.fsencode(x) for name, x in self._assets.items()}
+                    session._run(self._init_op, paths)
         except BaseException:
             session.close()
             raise

@@ -99,6 +99,13 @@ def test_variables_of_several_devices_are_written_as_shards(tmp_path):
         assert values_of(session) == {"a": 3, "b": 4}
 
 
+@pytest.mark.parametrize("name", ["run[1]", "a\\b", "a*", "é\u3000x", "\udcff"])
+def test_any_name_is_taken_as_it_is(tmp_path, name):
+    session = session_with(a=0)
+    session.restore(session_with(a=1).save(tmp_path / name / name))
+    assert values_of(session) == {"a": 1}
+
+
 def test_writers_of_one_prefix_take_turns(tmp_path):
     sessions = [session_with(a=n, b=n) for n in range(4)]
     threads = [threading.Thread(target=s.save, args=[tmp_path / "m"]) for s in sessions]

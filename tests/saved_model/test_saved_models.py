@@ -6,6 +6,7 @@ import pytest
 
 from opsmith import (
     Float32,
+    Function,
     Graph,
     Int64,
     OpsmithError,
@@ -39,7 +40,7 @@ def factor_of(path):
 
 
 def test_a_loaded_model_has_the_trained_weights_not_the_initial_ones(tmp_path):
-    assert factor_of(export_scale(tmp_path / "m", 7)) == 7
+    assert factor_of(export_scale(tmp_path / "model [1]", 7)) == 7
 
 
 def test_a_table_is_filled_in_the_loaded_model(tmp_path):
@@ -79,6 +80,26 @@ def test_an_init_op_that_waits_for_an_initialiser_does_not_rerun_it(tmp_path):
         session.run(w.assign(ops, 3))
         SavedModel.export(tmp_path, session, {"f": ({}, {"w": w, "found": found})})
     assert SavedModel.load(tmp_path).signatures["f"]() == {"w": 3, "found": 5}
+
+
+def test_an_init_op_that_sets_a_variable_and_fills_a_table(tmp_path):
+    ops = Ops(Graph())
+    init, w = ops.with_init_scope(), ResourceVariable.create(ops, 1)
+    table = init.hash_table_v2(Int64, Int64)
+
+    def both(inner):
+        w.assign(inner, 2)
+        inner.lookup_table_import_v2(table, np.array([0]), np.array([5]))
+
+    Function.trace(both, scope=ops)(init)
+    with Session(ops.env) as session:
+        session.run(w.assign(ops, 3))
+        session.save(tmp_path / "weights")
+        with pytest.raises(OpsmithError, match="split it in two"):
+            SavedModel.export(tmp_path / "m", session, {"f": ({}, {"w": w})})
+    with Session(ops.env) as session:
+        session.restore(tmp_path / "weights")
+        assert session.run([w, ops.lookup_table_size_v2(table)]) == [3, 1]
 
 
 def test_the_tasks_of_a_cluster_are_not_exported(tmp_path):

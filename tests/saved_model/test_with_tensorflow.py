@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.tools import saved_model_cli
 
-from opsmith import ResourceVariable, SavedModel
+from opsmith import Graph, ResourceVariable, SavedModel, Session
 from opsmith.engine.library import wheel_folder
 from opsmith.ops import Ops
 from tests.support.models import RICH_INPUTS, RICH_OUTPUTS, as_lists, export_rich_model
@@ -121,6 +121,14 @@ def test_saved_model_cli_shows_it(rich, capsys):
         "inputs['word'] tensor_info:\n        dtype: DT_STRING\n        shape: (-1)"
         in shown
     )
+
+
+def test_names_that_differ_only_in_case_load_in_tensorflow_2(tmp_path):
+    ops = Ops(Graph())
+    lower = ops.constant([1, 2], name="sum")
+    outputs = {"lower": lower, "upper": ops.sum(lower, 0, name="Sum")}
+    SavedModel.export(tmp_path, Session(ops.env), {NAME: ({}, outputs)})
+    assert as_lists(by_tensorflow_2(tmp_path, {})) == {"lower": [1, 2], "upper": 3}
 
 
 def write_keras(path, words):

@@ -1,0 +1,32 @@
+import pytest
+
+from tests.support import checkers
+
+PROGRAM = """\
+from typing import assert_type
+import numpy as np
+from opsmith import Float32, Graph, Int64, Output, ResourceVariable, SavedModel, Session
+from opsmith.ops import Ops
+ops = Ops(graph := Graph())
+w = ResourceVariable.create(ops, [1.0], name="w")
+i = ops.constant(1)
+assert_type(w.read(ops), Output[Float32])
+assert_type(ResourceVariable.create(ops, np.ones(2, np.int64)), ResourceVariable[Int64])
+assert_type(ResourceVariable.create(ops, 0, Int64), ResourceVariable[Int64])
+assert_type(ResourceVariable.create(ops, w * 2, shape=[1]), ResourceVariable[Float32])
+SavedModel.export("m", Session(graph), {"f": ({"i": i}, {"y": w, "z": w * 2})})
+model = SavedModel.load("m")
+SavedModel.export("m", model.session, {**model.signatures, "f": ({}, {"y": w})})
+w.assign(ops, i)  # wrong
+ops.add_v2(w, i)  # wrong
+ResourceVariable.create(ops, 1.0, trainible=True)  # wrong
+SavedModel.export("m", model.session, {"f": {"y": w}})  # wrong
+"""
+
+
+@pytest.mark.parametrize("check", [checkers.mypy, checkers.pyright])
+def test_checkers_refuse_just_the_wrong_lines(check, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    lines = enumerate(PROGRAM.splitlines(), 1)
+    wrong = {number for number, line in lines if line.endswith("# wrong")}
+    assert {finding.line for finding in check(tmp_path, "program.py")} == wrong
