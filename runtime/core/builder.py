@@ -1,6 +1,6 @@
 """Collects an op's inputs and attrs, checks them against its OpDef, and adds it."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from opsmith.core import operators, services
 from opsmith.core.attrs import AttrPlaceholder, FunctionRef, function_refs
 from opsmith.core.devices import DeviceSpec, merge_devices
-from opsmith.core.dtypes import DType, DTypeMeta, as_dtype
+from opsmith.core.dtypes import DType, DTypeMeta, as_dtype, dtype_of_number
 from opsmith.core.forms import ArgDTypes, OpForm, settle_form
 from opsmith.core.inputs import InputList, PendingConstant, TypedInput, type_inputs
 from opsmith.core.literals import to_array
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from opsmith.core.environment import Environment
     from opsmith.core.scope import HasOperation, Scope
 
+# A set has no order, and the others would be taken apart by mistake.
+_NOT_LISTS = (Operand, str, bytes, bytearray, np.ndarray, set, frozenset, Mapping)
+
 
 class OperationBuilder:
     """Builds one op. Get one from `Scope.op_builder`."""
@@ -38,6 +41,7 @@ class OperationBuilder:
         "_inputs",
         "_attrs",
         "_controls",
+        "_added_controls",
         "_device",
         "_is_spent",
     )
@@ -52,6 +56,7 @@ class OperationBuilder:
         self._inputs: list[Any] = []
         self._attrs: dict[str, Any] = {}
         self._controls: tuple[Operation, ...] = ()
+        self._added_controls: list[Operation] | None = None
         self._device = ""
         self._is_spent = False
 
@@ -63,8 +68,7 @@ class OperationBuilder:
     def add_input_list(self, operands: Sequence[OperandLike[Any]]) -> Self:
         """Gives the OpDef's next input, where that is a list."""
         is_list = isinstance(operands, list | tuple) or (
-            isinstance(operands, Iterable)
-            and not isinstance(operands, Operand | str | bytes | np.ndarray)
+            isinstance(operands, Iterable) and not isinstance(operands, _NOT_LISTS)
         )
         # Anything else is refused by `build`, which knows the argument's name.
         self._inputs.append(InputList(operands) if is_list else operands)
@@ -72,7 +76,8 @@ class OperationBuilder:
 
     def add_control_input(self, op: "Operation | HasOperation") -> Self:
         """Makes the op wait for another."""
-        self._controls += (as_operation(op),)
+        self._added_controls = self._added_controls or []
+        self._added_controls.append(as_operation(op))
         return self
 
     def set_device(self, device: DeviceSpec | str) -> Self:
@@ -90,6 +95,8 @@ class OperationBuilder:
         if self._is_spent:
             raise OpsmithValueError(f"{self._label}: this builder has built its op")
         scope, env = self._scope, self._env
+        if self._added_controls:
+            self._controls += tuple(self._added_controls)
         if scope is not None:
             scope.apply(self)
         # Most ops take only tensors that their own graph already has.
@@ -118,7 +125,11 @@ class OperationBuilder:
             self._scope.apply(self)
         self._attrs["dtype"] = dtype
         form = self._check([])
-        return self._add([], form, tensor_attr_entry("value", array, dtype))
+        try:
+            value = tensor_attr_entry("value", array, dtype)
+        except OpsmithError as error:
+            raise self._located(error) from None
+        return self._add([], form, value)
 
     def _build_with_helpers(self) -> Operation:
         """Builds an op that needs constants, reads, captures or functions added first."""
@@ -202,6 +213,8 @@ class OperationBuilder:
                 encoded += tensor_attr_entry(name, to_array(value, typed), typed)
             else:
                 encoded += spec.encode(value)
+                if self._schema.name == "Const" and isinstance(dtype, DTypeMeta):
+                    _check_tensor_dtype(value, as_dtype(dtype))
         return encoded
 
     def _check_controls(self) -> None:
@@ -215,7 +228,7 @@ class OperationBuilder:
         env, scope = self._env, self._scope
         if isinstance(value, PendingConstant):
             array, array_dtype, dtype, arg_name = value
-            name = env._names.claim(f"{self._name}/", arg_name.lstrip("_") or "x")
+            name = env._names.claim(self._helper_prefix(), arg_name.lstrip("_") or "x")
             constant = env._add_constant(array, array_dtype, name, scope)
             if dtype is array_dtype:
                 return constant
@@ -228,11 +241,22 @@ class OperationBuilder:
         output = value._read(self._reader_scope()) if value._is_lazy else value._output
         return output if output._env is env else env._capture(output)
 
+    def _helper_prefix(self) -> str:
+        """Constants and reads go under the op's name, but beside one that runs functions.
+
+        TensorFlow inlines a function's nodes under that name, and aborts on a clash.
+        """
+        if self._env._runs_functions(self._schema):
+            return self._name[: self._name.rfind("/") + 1]
+        return f"{self._name}/"
+
     def _reader_scope(self) -> "Scope":
         """Where a variable is read: under the consumer's name, device and controls."""
         from opsmith.core.scope import Scope
 
-        scope = (self._scope or Scope(self._env))._at(f"{self._name}/", self._device)
+        scope = (self._scope or Scope(self._env))._at(
+            self._helper_prefix(), self._device
+        )
         scope._controls = self._controls
         return scope
 
@@ -281,6 +305,15 @@ class OperationBuilder:
 
     def __repr__(self) -> str:
         return f"<OperationBuilder {self._name!r} {self._schema.name}>"
+
+
+def _check_tensor_dtype(value: object, dtype: type[DType]) -> None:
+    """`value` is a TensorProto, an AttrValue or a placeholder."""
+    number = getattr(getattr(value, "tensor", value), "dtype", None)
+    if isinstance(number, int) and number and dtype.number not in (0, number):
+        raise OpsmithTypeError(
+            f"attr 'value' is {dtype_of_number(number).name}, but 'dtype' is {dtype.name}"
+        )
 
 
 def is_ref(output: Output[Any]) -> bool:

@@ -14,10 +14,10 @@ from opsmith.core.forms import OpForm
 from opsmith.core.names import NameTable, check_path
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
-from opsmith.core.registry import Registry
+from opsmith.core.registry import Registry, with_stock_ops
 from opsmith.core.schema import OpSchema
 from opsmith.core.shapes import UNKNOWN_RANK, Shape
-from opsmith.errors import OpsmithValueError
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import FunctionDef
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Environment(abc.ABC):
     """If not, the environment refuses every op on references, with its own reason."""
 
     def __init__(self, registry: Registry) -> None:
-        self.registry = registry
+        self.registry = with_stock_ops(registry)
         self._producer = registry.producer
         self._names = NameTable()
 
@@ -52,6 +52,13 @@ class Environment(abc.ABC):
             self._names.reserve(check_path(name))
         schema = type if isinstance(type, OpSchema) else self._schema(type)
         return OperationBuilder(self, schema, name, scope)
+
+    if not TYPE_CHECKING:  # what `create` first asks of the scope that it is given
+
+        def _refuse_as_scope(self, name):
+            raise OpsmithTypeError(f"expected a Scope, not {self!r}; wrap it in Ops()")
+
+        make_op_name = with_name = with_name_as_sub_scope = _refuse_as_scope
 
     def _schema(self, op_type: str) -> OpSchema:
         return self.registry[op_type]
@@ -84,6 +91,9 @@ class Environment(abc.ABC):
 
     def _mark_init(self, op: Operation) -> None:
         op.is_init = True
+
+    def _runs_functions(self, schema: OpSchema) -> bool:
+        return bool(schema.function_attrs)
 
     def _is_recording(self) -> bool:
         """Whether a tape is watching the ops that run here."""

@@ -1,6 +1,5 @@
 """A graph of ops, and its library of functions."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType, ModuleType
 from typing import Any, Self
@@ -26,7 +25,7 @@ from opsmith.errors import (
     OpsmithValueError,
 )
 from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef, VersionDef
-from opsmith.protos.parsing import StrPath, as_message
+from opsmith.protos.parsing import StrPath, as_message, as_path
 from opsmith.protos.writing import write_message
 
 
@@ -66,21 +65,25 @@ class Graph(Environment):
     @classmethod
     def load(
         cls,
-        path: StrPath | Message,
+        path: StrPath | Message | bytes,
         *,
         registry: Registry | ModuleType | StrPath | None = None,
     ) -> Self:
-        """Reads a GraphDef or a MetaGraphDef: a text or binary file, or a message.
+        """Reads a GraphDef or a MetaGraphDef: a file, a message or its bytes.
 
         The graph keeps the file's versions, and all else that it holds.
         """
-        from opsmith.protos.model_files import read_model
+        from opsmith.protos.model_files import parse_model, read_model
 
         graph = cls(registry=registry)
         if isinstance(path, Message):
             meta_graphs.load_meta_graph(graph, meta_graphs.as_meta_graph(path))
             return graph
-        meta_graph = read_model(path).select(None)
+        if isinstance(path, bytes):
+            model, path = parse_model(path, "<bytes>"), "<bytes>"
+        else:
+            model = read_model(path)
+        meta_graph = model.select(None)
         try:
             meta_graphs.load_meta_graph(graph, meta_graph)
         except OpsmithError as error:
@@ -126,7 +129,7 @@ class Graph(Environment):
 
         If it ends in `.meta` or `.meta.pbtxt`, writes the MetaGraphDef.
         """
-        is_meta = os.fspath(path).lower().endswith((".meta", ".meta.pbtxt"))
+        is_meta = as_path(path).lower().endswith((".meta", ".meta.pbtxt"))
         write_message(
             path, self.to_meta_graph_def() if is_meta else self.to_graph_def()
         )
@@ -160,6 +163,8 @@ class Graph(Environment):
         return MappingProxyType(self._functions)
 
     def operation(self, name: str) -> Operation:
+        if not isinstance(name, str):
+            raise OpsmithTypeError(f"an op's name is a str, not {name!r:.60}")
         if name not in self._ops_by_name:
             hint = suggestion(name, list(self._ops_by_name)[-5000:])
             raise OpsmithLookupError(f"the graph has no op {name!r:.200}{hint}")
@@ -207,6 +212,9 @@ class Graph(Environment):
                 self._functions[op_type].signature
             )
         return self._function_schemas[op_type]
+
+    def _runs_functions(self, schema: OpSchema) -> bool:
+        return bool(schema.function_attrs) or schema.name in self._functions
 
     def _add_op(
         self,

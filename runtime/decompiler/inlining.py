@@ -31,7 +31,9 @@ def find_literals(
             prefixes.add(path)
     literals: dict[Operation, Inline] = {}
     for op in body.ops:
-        for arg in () if back_edges(op) else op._schema.inputs:
+        # The builder would give other names to the literals of an op that runs functions.
+        takes_literals = not back_edges(op) and not op.env._runs_functions(op._schema)
+        for arg in op._schema.inputs if takes_literals else ():
             if arg.is_list:
                 continue
             source = op.input_list(arg.name)[0].op

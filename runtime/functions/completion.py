@@ -10,7 +10,6 @@ from opsmith.core.operands import Operand
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import find_definition
-from opsmith.functions.calls import beside
 from opsmith.functions.elements import (
     OpFacts,
     UnknownElements,
@@ -18,7 +17,7 @@ from opsmith.functions.elements import (
     spec_of,
 )
 from opsmith.functions.function import Function
-from opsmith.functions.results import Layout, as_output
+from opsmith.functions.results import Layout
 from opsmith.functions.rules import FunctionRule, OpRule, op_rules
 from opsmith.functions.specs import (
     Specs,
@@ -84,16 +83,8 @@ class _Completion:
             if elements is not None:
                 self.attrs.setdefault(self.rule.like_elements, dtypes_of(elements))
         typed = type_inputs(schema, inputs, self.attrs)
-        extras = {rule.extra for rule in self.rule.functions.values()}
-        for index, arg in enumerate(schema.inputs):
-            if arg.name in extras:
-                inputs[index] = InputList(map(self._read_beside, inputs[index]))
         names = [arg.name for arg in schema.inputs]
         return OpFacts(dict(zip(names, typed, strict=True)), self.attrs)
-
-    def _read_beside(self, value: object) -> object:
-        is_variable = isinstance(value, Operand) and value._is_lazy
-        return as_output(beside(self.scope), value) if is_variable else value
 
     def _slots(self) -> list[_Slot]:
         slots = []

@@ -9,6 +9,7 @@ from opsmith import (
     Float32,
     Float64,
     Function,
+    FunctionRef,
     Graph,
     Int32,
     Operation,
@@ -22,6 +23,7 @@ from opsmith import (
 )
 from opsmith.errors import InvalidArgumentError, ShapeError
 from opsmith.ops import Neg, Ops
+from opsmith.protos.messages import ConfigProto
 
 SCALAR, VECTOR = TensorSpec(Float32, ()), TensorSpec(Float32, (None,))
 T = AttrPlaceholder("T")
@@ -375,3 +377,28 @@ def test_inlined_nodes_never_clash_with_a_calls_own_inputs(either):
         return inner(ops, 5), inner(ops, variable), raw
 
     assert either(Function.trace(outer)(either.ops)) == [8, 4, 4]
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_nor_do_they_with_those_of_a_raw_call(by_name):
+    def body(ops, a, b):
+        for name in ("ReadVariableOp", "args", "b"):
+            a = ops.add_v2(a, b, name=name)
+        return a
+
+    ops = Ops(Graph())
+    function = Function.trace(body, TensorSpec(Float32), TensorSpec(Float32))
+    function(ops, 0.0, 0.0)
+    variable = ResourceVariable.create(ops, 1.0)
+    if by_name:
+        call = ops.op_builder(function.name, "call").add_input(variable).add_input(2.0)
+        result = call.build().outputs[0]
+    else:
+        [result] = ops.partitioned_call(
+            [variable, 2.0], [Float32], FunctionRef(function.name)
+        )
+    assert not any(x.op.name.startswith(f"{result.op.name}/") for x in result.op.inputs)
+    with Session(
+        ops.env, config=ConfigProto(graph_options={"rewrite_options": {}})
+    ) as session:
+        assert session.run(result) == 7

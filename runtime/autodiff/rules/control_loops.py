@@ -129,7 +129,7 @@ def _count_and_stack(
         for stack, x in zip(stacks, to_save, strict=True)
     ]
     body = forward.finish([o.AddV2.create(forward.scope, count, 1), *pushes])
-    outer = FixedScope(op.env)._at(f"{op.name}/", op.device)
+    outer = FixedScope(op.env)._at(f"{op.name}_saving/", op.device)
     starts: list[Output[Any]] = [
         o.Const.create(outer, 0, Int32).output,
         *(o.EmptyTensorList.create(outer, _ANY, _ANY, x.dtype).handle for x in to_save),
