@@ -20,7 +20,7 @@ test: .venv/dev links system-tools
 # A server listens on every interface, so these get a network with only loopback.
 test-cluster: .venv/dev links system-tools
 	unshare --net $$([ "$$(id -u)" = 0 ] || echo --map-root-user) \
-		sh -c 'ip link set lo up && exec $(BIN)/pytest -m cluster tests/cluster'
+		sh -c 'ip link set lo up && exec $(BIN)/pytest -m cluster'
 
 lint: .venv/dev links
 	$(BIN)/ruff check .

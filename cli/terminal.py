@@ -36,7 +36,9 @@ def print_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
     """Aligns the columns, and cuts nothing, so that each row can be searched for."""
     cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
     widths = [
- min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
+        min(max(map(len, column)), _WIDEST_COLUMN)
+        for column in zip(*cells, strict=True)
+    ]
     for row in cells:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 

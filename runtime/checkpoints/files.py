@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from opsmith.checkpoints.index import Index, data_file, read_index, with_shard_count
 from opsmith.errors import FileError
 from opsmith.protos.drafts import link_or_copy, sync
-from opsmith.protos.file_kinds import _TABLE_FOOTER
+from opsmith.protos.file_kinds import TABLE_FOOTER
 from opsmith.protos.parsing import read_bytes
 
 
@@ -120,8 +120,8 @@ def _is_table(path: str) -> bool:
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                file.seek(-len(_TABLE_FOOTER), os.SEEK_END)
-                return file.read() == _TABLE_FOOTER
+                file.seek(-len(TABLE_FOOTER), os.SEEK_END)
+                return file.read() == TABLE_FOOTER
     return False
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opsmith.errors import FileError
-from opsmith.protos.file_kinds import _TABLE_FOOTER
+from opsmith.protos.file_kinds import TABLE_FOOTER
 from opsmith.protos.messages import BundleEntryProto, BundleHeaderProto
 from opsmith.protos.parsing import as_message, read_bytes
 
@@ -79,7 +79,7 @@ def with_shard_count(index: bytes, shard_count: int) -> bytes | None:
 
 
 def _data_blocks(data: bytes) -> Iterator[_Block]:
-    if len(data) < _FOOTER_SIZE or not data.endswith(_TABLE_FOOTER):
+    if len(data) < _FOOTER_SIZE or not data.endswith(TABLE_FOOTER):
         raise ValueError
     (*_, start, size), _ = _numbers(data, len(data) - _FOOTER_SIZE, 4)
     previous_end = 0

@@ -8,7 +8,7 @@ from opsmith.checkpoints.state import Holder
 from opsmith.core.devices import DeviceSpec
 from opsmith.core.dtypes import Bool, String
 from opsmith.core.operation import Operation
-from opsmith.engine.helper_nodes import _node as new_node
+from opsmith.engine.helper_nodes import new_node
 from opsmith.protos.messages import NodeDef, SaverDef
 
 

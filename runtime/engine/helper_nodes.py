@@ -21,18 +21,18 @@ def tripwire(prefix: str, ends: Sequence[str]) -> list[NodeDef]:
     queue, token, ended = f"{prefix}queue", f"{prefix}token", f"{prefix}ended"
     types = [Int64]
     return [
-        _node(queue, "FIFOQueueV2", component_types=types, shared_name=queue),
-        _node(f"{prefix}wait", "QueueDequeueV2", queue, component_types=types),
+        new_node(queue, "FIFOQueueV2", component_types=types, shared_name=queue),
+        new_node(f"{prefix}wait", "QueueDequeueV2", queue, component_types=types),
         _number(token, 0),
         # Unlike a NoOp, this runs even after an op on a branch that was not taken.
-        _node(ended, "ControlTrigger", *[f"^{name}" for name in ends]),
-        _node(
+        new_node(ended, "ControlTrigger", *[f"^{name}" for name in ends]),
+        new_node(
             f"{prefix}release",
             "QueueEnqueueV2",
             *(queue, token, f"^{ended}"),
             Tcomponents=types,
         ),
-        _node(f"{prefix}trip", "QueueCloseV2", queue),
+        new_node(f"{prefix}trip", "QueueCloseV2", queue),
     ]
 
 
@@ -50,8 +50,8 @@ def in_sequence(
     """
     log = f"{prefix}log"
     nodes = [
-        _node(log, "MutableHashTableV2", key_dtype=Int64, value_dtype=Int64),
-        _node(f"{prefix}progress", "LookupTableSizeV2", log),
+        new_node(log, "MutableHashTableV2", key_dtype=Int64, value_dtype=Int64),
+        new_node(f"{prefix}progress", "LookupTableSizeV2", log),
     ]
     # The copies are one level down, where no name can clash with ours.
     copies: dict[Operation, str] = {}
@@ -75,17 +75,17 @@ def in_sequence(
             inputs = log, key, key, *[f"^{name}" for name in (name_of(op), *last)]
             nodes.append(_number(key, positions[op]))
             nodes.append(
-                _node(entry, "LookupTableInsertV2", *inputs, Tin=Int64, Tout=Int64)
+                new_node(entry, "LookupTableInsertV2", *inputs, Tin=Int64, Tout=Int64)
             )
             last = [entry]
     ends = [*map(name_of, targets), *last]
-    return [*nodes, _node(f"{prefix}all", "NoOp", *[f"^{name}" for name in ends])]
+    return [*nodes, new_node(f"{prefix}all", "NoOp", *[f"^{name}" for name in ends])]
 
 
-def _node(name: str, op_type: str, *inputs: str, **attrs: object) -> NodeDef:
+def new_node(name: str, op_type: str, *inputs: str, **attrs: object) -> NodeDef:
     values = {attr: attr_to_proto(value) for attr, value in attrs.items()}
     return NodeDef(name=name, op=op_type, input=inputs, attr=values)
 
 
 def _number(name: str, value: int) -> NodeDef:
-    return _node(name, "Const", dtype=Int64, value=np.array(value, np.int64))
+    return new_node(name, "Const", dtype=Int64, value=np.array(value, np.int64))

@@ -83,7 +83,9 @@ def _server_def(cluster: Mapping[str, Sequence[str]], job: str, task: int) -> Se
         for address in addresses:
             match = _ADDRESS.fullmatch(address) if isinstance(address, str) else None
             if not match or not 0 < int(match[1]) < 2**16:
-                raise OpsmithValueError(f"job {name!r}: {address!r:.60} is not host:port")
+                raise OpsmithValueError(
+                    f"job {name!r}: {address!r:.60} is not host:port"
+                )
         definition.cluster.job.add(name=name, tasks=dict(enumerate(addresses)))
     if job not in cluster:
         raise OpsmithValueError(f"the cluster has no job {job!r}, only {list(cluster)}")

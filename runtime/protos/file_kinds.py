@@ -22,8 +22,8 @@ _FOREIGN: dict[tuple[bytes, ...], str] = {
     (b"version https://git-lfs",): "a Git LFS pointer",
     (b"model_checkpoint_path",): "a list of checkpoints",
 }
-_TABLE_FOOTER = bytes.fromhex("57fb808b247547db")
-_FIRST_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*)*+(\w+)")
+TABLE_FOOTER = bytes.fromhex("57fb808b247547db")
+_FIRST_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*)*+(\w+)")
 _TYPE_NAME = re.compile(r"\w[\w>./-]*")
 
 
@@ -34,11 +34,11 @@ def describe(data: bytes) -> str | None:
             return description
     if data[4:8] == b"TFL3":
         return "a TensorFlow Lite model"
-    if data.endswith(_TABLE_FOOTER):
+    if data.endswith(TABLE_FOOTER):
         return "a checkpoint's index"
     if is_text(data):
         if _first_field(data) == "op":
-            is_api = re.search(rb"(?m)^[^\n\"#]*\bgraph_op_name\s*:", data)
+            is_api = re.search(rb"(?m)(?:^|\r)[^\r\n\"#]*\bgraph_op_name\s*:", data)
             return "an ApiDef file" if is_api else "an OpList"
         kind = text_model_kind(data)
         return f"a {kind}" if kind else None

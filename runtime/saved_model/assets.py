@@ -15,7 +15,7 @@ from opsmith.core.meta_graphs import ASSETS_KEY
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.shapes import Shape
-from opsmith.engine.helper_nodes import _node as new_node
+from opsmith.engine.helper_nodes import new_node
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import AssetFileDef, GraphDef
 from opsmith.saved_model import layout

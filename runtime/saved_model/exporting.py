@@ -13,7 +13,7 @@ from opsmith.core.devices import DeviceSpec
 from opsmith.core.graph import Graph
 from opsmith.core.meta_graphs import ASSETS_KEY
 from opsmith.core.operation import Operation
-from opsmith.engine.helper_nodes import _node as new_node
+from opsmith.engine.helper_nodes import new_node
 from opsmith.engine.library import release
 from opsmith.engine.session import Session
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
