@@ -33,6 +33,11 @@ class AttrPlaceholder:
         """The placeholder as a dtype, for operands and type attrs."""
         return dtypes.placeholder_dtype(self.name)
 
+    @property
+    def value(self) -> Any:
+        """The placeholder itself, typed so that checkers pass it for any attr."""
+        return self
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AttrPlaceholder) and other.name == self.name
 
@@ -49,8 +54,11 @@ class FunctionRef:
     def __init__(self, name: str, attrs: Mapping[str, object] | None = None) -> None:
         if not isinstance(name, str):
             raise OpsmithTypeError(f"a function's name is a str, not {name!r:.60}")
+        attrs = {} if attrs is None else attrs
+        if not isinstance(attrs, Mapping) or not all(isinstance(a, str) for a in attrs):
+            raise _expected("attrs by their names", attrs)
         self.name = name
-        self.attrs: Mapping[str, object] = MappingProxyType(dict(attrs or {}))
+        self.attrs: Mapping[str, object] = MappingProxyType(dict(attrs))
 
     def _definitions(self) -> Iterable[FunctionDef]:
         """What a graph's library needs to call this, callees first."""

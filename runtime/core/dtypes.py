@@ -194,7 +194,8 @@ def dtype_of_numpy(dtype: np.dtype[Any]) -> type[DType]:
     if dtype.kind in "SUOT":
         return String
     # TensorFlow's Python marks a quantized array by a field named after the dtype.
-    name = dtype.names[0] if dtype.names and len(dtype.names) == 1 else dtype.name
+    is_marked = dtype.names and dtype.names == (f"q{dtype[0].name}",)
+    name = f"q{dtype[0].name}" if is_marked else dtype.name
     if name not in _BY_NAME:
         raise OpsmithTypeError(f"TensorFlow has no dtype for NumPy's {dtype}")
     return _BY_NAME[name]

@@ -67,23 +67,23 @@ def load_graph_def(graph: "Graph", graph_def: GraphDef) -> None:
 def import_graph_def(
     graph: "Graph", source: GraphDef, prefix: str, input_map: Mapping[str, Operand[Any]]
 ) -> dict[str, Operation]:
+    if not isinstance(prefix, str):
+        raise OpsmithTypeError(f"a prefix is a str, not {prefix!r:.60}")
+    _check_input_map(graph, source, input_map)
     graph_def = GraphDef()
     graph_def.CopyFrom(source)
     if source.versions.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS < graph._producer:
         upgrade_placeholders(graph_def.node)
-    rename_clashing_functions(graph_def.library, graph_def.node, graph._functions)
     if prefix:
         *outer, last = map(check_name, prefix.removesuffix("/").split("/"))
         prefix = graph._names.claim("".join(f"{part}/" for part in outer), last) + "/"
-        add_prefix(graph_def.node, prefix)
+        add_prefix(graph_def, prefix)
+    rename_clashing_functions(graph_def.library, graph_def.node, graph._functions)
     with graph._transaction():
-        replacements = {}
-        for name, operand in input_map.items():
-            if not isinstance(operand, Operand):
-                raise OpsmithTypeError(f"input_map[{name!r}] is not an operand")
-            if operand.op.env is not graph:
-                raise OpsmithValueError(f"input_map[{name!r}] is in another graph")
-            replacements[split_tensor_name(prefix + name)] = operand._read(Scope(graph))
+        replacements = {
+            split_tensor_name(prefix + name): operand._read(Scope(graph))
+            for name, operand in input_map.items()
+        }
         ops = _add_all(graph, graph_def, replacements)
         if graph._check_shapes:
             for op in ops.values():
@@ -95,6 +95,21 @@ def import_graph_def(
         if custom not in graph._header.library.registered_gradients:
             graph._header.library.registered_gradients.append(custom)
     return {name.removeprefix(prefix): op for name, op in ops.items()}
+
+
+def _check_input_map(graph: "Graph", source: GraphDef, input_map: object) -> None:
+    if not isinstance(input_map, Mapping):
+        raise OpsmithTypeError(f"input_map is a mapping, not {input_map!r:.60}")
+    names = {node.name for node in source.node} if input_map else set()
+    for name, operand in input_map.items():
+        if not isinstance(name, str):
+            raise OpsmithTypeError(f"input_map's keys are names, not {name!r:.60}")
+        if (node := split_tensor_name(name)[0]) not in names:
+            raise OpsmithLookupError(f"input_map: the GraphDef has no node {node!r}")
+        if not isinstance(operand, Operand):
+            raise OpsmithTypeError(f"input_map[{name!r}] is not an operand")
+        if operand.op.env is not graph:
+            raise OpsmithValueError(f"input_map[{name!r}] is in another graph")
 
 
 def upgrade_placeholders(nodes: Iterable[NodeDef]) -> None:
@@ -220,8 +235,6 @@ def _check_replacements(
     replacements: Mapping[tuple[str, int], Output[Any]], ops: Mapping[str, Operation]
 ) -> None:
     for (name, index), new in replacements.items():
-        if name not in ops:
-            raise OpsmithLookupError(f"input_map: the GraphDef has no node {name!r}")
         old = output_of(ops[name], index)
         if old.dtype is not new.dtype:
             raise OpsmithTypeError(

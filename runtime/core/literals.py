@@ -17,6 +17,7 @@ TensorLike: TypeAlias = (
 )
 
 MAX_NESTING = 32  # the most dimensions that NumPy 1 allows
+MAX_ITEMS = 2**31  # a short `range` can stand for more than any memory holds
 ARRAY_TYPES = (np.ndarray, np.generic)
 
 _NUMBER_KINDS: tuple[Kind, ...] = ("bool", "int", "float", "complex")
@@ -42,7 +43,8 @@ def natural_dtype(
 ) -> type[DType] | None:
     """The one dtype for values that no operand types; None if they are all `[]`.
 
-    An array keeps its dtype. Python values take `default` if they fit it.
+    An array, or a list of like arrays, keeps its dtype. Python values take `default`
+    if they fit it.
     """
     if (
         len(values) == 1
@@ -52,9 +54,10 @@ def natural_dtype(
         return dtype
     flats = []
     for value in values:
-        if isinstance(value, ARRAY_TYPES):
-            return dtypes.dtype_of_numpy(value.dtype)
-        flats.append(_flatten(value))
+        flat = _flatten(value)
+        if not isinstance(flat, _Flat):
+            return dtypes.dtype_of_numpy(flat.dtype)
+        flats.append(flat)
     kind = _widest({flat.kind for flat in flats if flat.kind})
     if kind is None:
         return default
@@ -77,15 +80,15 @@ def to_array(value: object, dtype: type[DType]) -> NDArray[Any]:
     """`value` as `dtype`. Floats may round; any other change of value is an error."""
     if dtype is _scalar_dtype(value):
         return np.array(value, dtype.numpy_dtype)
-    if not isinstance(value, ARRAY_TYPES):
-        return _convert_items(_flatten(value), dtype)
-    array = np.asarray(value)
+    array = value if type(value) is np.ndarray else _flatten(value)
+    if isinstance(array, _Flat):
+        return _convert_items(array, dtype)
     if array.dtype == dtype.numpy_dtype and dtype is not dtypes.String:
         return array
     source = dtypes.dtype_of_numpy(array.dtype)
     if source is dtypes.String or dtype is dtypes.String:
         flat = _flatten(array.reshape(-1).tolist())
-        if len(flat.shape) > 1:
+        if not isinstance(flat, _Flat) or len(flat.shape) > 1:
             raise OpsmithValueError("an array of lists is not a tensor")
         return _convert_items(flat._replace(shape=list(array.shape)), dtype)
     if array.dtype.names:
@@ -126,13 +129,27 @@ def _kind_of_type(item_type: type) -> Kind | None:
     ):
         if issubclass(item_type, number_type):
             return kind
-    if issubclass(item_type, Sequence | np.ndarray):
+    if issubclass(item_type, Sequence | np.ndarray) and item_type is not memoryview:
         return None
     hint = "; join operands with Pack" if hasattr(item_type, "_output") else ""
     raise OpsmithTypeError(f"cannot make a tensor of {item_type.__name__}{hint}")
 
 
-def _flatten(value: object) -> _Flat:
+def _plain_array(value: Any) -> NDArray[Any]:
+    if type(value) is not np.ndarray and hasattr(value, "mask") and value.mask.any():
+        raise OpsmithValueError("the array has masked values; fill them first")
+    return np.asarray(value)
+
+
+def _is_array(value: object) -> bool:
+    """NumPy's string scalars are not, since an array drops their trailing NULs."""
+    return isinstance(value, ARRAY_TYPES) and not isinstance(value, str | bytes)
+
+
+def _flatten(value: object) -> _Flat | NDArray[Any]:
+    """An array, or arrays of one dtype and shape, come as an array."""
+    if _is_array(value):
+        return _plain_array(value)
     value_type: type = type(value)
     kind = _kind_of_type(value_type)
     if kind:
@@ -142,7 +159,14 @@ def _flatten(value: object) -> _Flat:
     while len(shape) <= MAX_NESTING:
         types = set(map(type, items))
         if any(issubclass(each, ARRAY_TYPES) for each in types):
-            items = [x.tolist() if hasattr(x, "tolist") else x for x in items]
+            layouts = {(x.dtype, x.shape) for x in items if isinstance(x, ARRAY_TYPES)}
+            for numpy_dtype, _ in layouts:
+                dtypes.dtype_of_numpy(numpy_dtype)  # or dates would turn into numbers
+            if len(layouts) == 1 and all(issubclass(t, np.ndarray) for t in types):
+                sizes = (*shape, *items[0].shape)
+                if len(sizes) <= MAX_NESTING:
+                    return np.stack([*map(_plain_array, items)]).reshape(sizes)
+            items = [x.tolist() if _is_array(x) else x for x in items]
             types = set(map(type, items))
         kinds = set(map(_kind_of_type, types))
         if None not in kinds:
@@ -150,6 +174,10 @@ def _flatten(value: object) -> _Flat:
         if len(kinds) > 1 or len(set(map(len, items))) > 1:
             raise OpsmithValueError(f"rows differ in length along axis {len(shape)}")
         shape.append(len(items[0]))
+        if len(items) * shape[-1] >= MAX_ITEMS:
+            raise OpsmithValueError(
+                f"a sequence must hold fewer than {MAX_ITEMS:,} items"
+            )
         items = list(itertools.chain.from_iterable(items))
     raise OpsmithValueError(f"sequences nest more than {MAX_NESTING} deep")
 

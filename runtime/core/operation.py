@@ -9,7 +9,7 @@ from opsmith.core.locations import Location, format_location, op_label
 from opsmith.core.operands import Output
 from opsmith.core.schema import OpSchema, suggestion
 from opsmith.core.wire import NODE_DEVICE, NODE_INPUT, NODE_NAME, field
-from opsmith.errors import OpsmithLookupError
+from opsmith.errors import OpsmithLookupError, OpsmithTypeError
 from opsmith.protos.messages import AttrValue, NodeDef
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ class Operation:
 
     def get_attr(self, name: str) -> Any:
         """An attr's value or default. Strings come as bytes, tensors as arrays."""
+        if not isinstance(name, str):
+            raise OpsmithTypeError(f"an attr's name is a str, not {name!r:.60}")
         return attr_from_proto(self._attr(name))
 
     def input_list(self, name: str) -> tuple[Output[Any], ...]:

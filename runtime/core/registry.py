@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opsmith.core.schema import OpSchema, suggestion
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError
 from opsmith.protos.messages import OpDef
-from opsmith.protos.parsing import StrPath
+from opsmith.protos.parsing import StrPath, as_path
 from opsmith.protos.registry_folder import read_registry_folder
 
 
@@ -33,7 +33,7 @@ class Registry(dict[str, OpSchema]):
     @staticmethod
     def from_folder(path: StrPath) -> "Registry":
         """Reads a registry folder or a generated package's folder, once."""
-        return _read_folder(os.path.realpath(path))
+        return _read_folder(os.path.realpath(as_path(path)))
 
     @property
     def producer(self) -> int:
@@ -76,6 +76,18 @@ def bundled_registry() -> Registry:
     """Reads the binary OpDefs that `opsmith.ops` embeds, since text parses slowly."""
     package = os.path.dirname(os.path.dirname(__file__))
     return Registry.from_folder(os.path.join(package, "ops"))
+
+
+def with_stock_ops(registry: Registry) -> Registry:
+    """Op libraries add to a release, and any graph needs `Const` for its literals."""
+    if "Const" in registry.op_defs:
+        return registry
+    stock = bundled_registry().op_defs
+    if registry.op_defs.keys() != registry._libraries.keys():
+        stock = {"Const": stock["Const"]}
+    whole = Registry(stock | registry.op_defs, registry._producer)
+    whole._libraries = registry._libraries
+    return whole
 
 
 def as_registry(source: Registry | ModuleType | StrPath | None) -> Registry:

@@ -7,6 +7,7 @@ from opsmith.protos.messages import (
     AttrValue,
     FunctionDef,
     FunctionDefLibrary,
+    GraphDef,
     NameAttrList,
     NodeDef,
 )
@@ -14,12 +15,18 @@ from opsmith.protos.messages import (
 _COLOCATION = b"loc:@"
 # Stateful ops find their resource by these attrs, and loops their frame.
 SHARING_ATTRS = ("shared_name", "frame_name")
+# TensorFlow gives each op with this shared_name a resource of its own.
+ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
-def add_prefix(nodes: Iterable[NodeDef], prefix: str) -> None:
+def add_prefix(graph_def: GraphDef, prefix: str) -> None:
     """Two imports of one GraphDef under different prefixes share no state."""
     encoded = prefix.encode()
-    for node in nodes:
+    for function in graph_def.library.function:
+        for node in function.node_def:
+            _prefix_state(node, encoded)
+    for node in graph_def.node:
+        _prefix_state(node, encoded)
         node.name = prefix + node.name
         node.input[:] = [
             f"^{prefix}{name[1:]}" if name.startswith("^") else prefix + name
@@ -30,9 +37,17 @@ def add_prefix(nodes: Iterable[NodeDef], prefix: str) -> None:
             groups[:] = [
                 g.replace(_COLOCATION, _COLOCATION + encoded, 1) for g in groups
             ]
-        for name in SHARING_ATTRS:
-            if name in node.attr and node.attr[name].s:
-                node.attr[name].s = encoded + node.attr[name].s
+
+
+def _prefix_state(node: NodeDef, prefix: bytes) -> None:
+    for name in SHARING_ATTRS:
+        if name in node.attr and node.attr[name].s not in (b"", ANONYMOUS):
+            node.attr[name].s = prefix + node.attr[name].s
+    # For this op alone, the empty name is a name like any other.
+    if node.op == "VarHandleOp":
+        shared_name = node.attr["shared_name"]
+        if not shared_name.s and not shared_name.placeholder:
+            shared_name.s = prefix
 
 
 def functions_in(attrs: Mapping[str, AttrValue]) -> Iterator[NameAttrList]:

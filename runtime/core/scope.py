@@ -88,20 +88,14 @@ class Scope:
         self, ops: Iterable[Operation | HasOperation] | None
     ) -> Self:
         """Makes ops wait for these, besides the outer ones. None clears them."""
-        if ops is None:
-            return self.with_control_dependency_ops(None)
-        if (
-            isinstance(ops, Operand)
-            or hasattr(ops, "op")
-            or not isinstance(ops, Iterable)
-        ):
-            raise OpsmithTypeError(f"expected a list of ops, not {ops!r:.60}")
-        return self.with_control_dependency_ops(map(as_operation, ops))
+        return self.with_control_dependency_ops(
+            None if ops is None else _operations(ops)
+        )
 
     def with_control_dependency_ops(self, ops: Iterable[Operation] | None) -> Self:
         """`with_control_dependencies`, for operations."""
         scope = self._copy()
-        controls = () if ops is None else (*self._controls, *map(as_operation, ops))
+        controls = () if ops is None else (*self._controls, *_operations(ops))
         scope._controls = usable_controls(controls, self._is_init)
         return scope
 
@@ -168,6 +162,12 @@ class Scope:
         }
         shown = "".join(f" {key}={value!r}" for key, value in details.items() if value)
         return f"<{type(self).__name__} of {self.env!r}{shown}>"
+
+
+def _operations(ops: object) -> Iterable[Operation]:
+    if isinstance(ops, Operand) or hasattr(ops, "op") or not isinstance(ops, Iterable):
+        raise OpsmithTypeError(f"expected a list of ops, not {ops!r:.60}")
+    return map(as_operation, ops)
 
 
 class FixedScope(Scope):

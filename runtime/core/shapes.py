@@ -37,7 +37,7 @@ class Shape(tuple[int | None, ...]):
         if self is UNKNOWN_RANK or other is None or other is UNKNOWN_RANK:
             return True
         return len(self) == len(other) and all(
-            a is None or b is None or a == b for a, b in zip(self, other, strict=True)
+            a is None or b in (a, None, -1) for a, b in zip(self, other, strict=True)
         )
 
 

@@ -51,6 +51,10 @@ def tensor_attr_entry(name: str, array: NDArray[Any], dtype: type[DType]) -> byt
 def _before_content(
     name: str, dtype: type[DType], shape: tuple[int, ...], size: int
 ) -> bytes:
+    if size > MAX_MESSAGE_BYTES:
+        raise OpsmithValueError(
+            f"a tensor of {size:,} bytes is over protobuf's limit of 2 GB; feed it"
+        )
     proto = TensorProto(dtype=dtype.number, tensor_shape=shape_to_proto(shape))
     head = proto.SerializeToString() + wire.header(wire.TENSOR_CONTENT, size)
     head = wire.header(wire.ATTR_TENSOR, len(head) + size) + head

@@ -12,7 +12,14 @@ from opsmith.protos.file_kinds import (
     text_model_kind,
 )
 from opsmith.protos.messages import GraphDef, MetaGraphDef, SavedModel
-from opsmith.protos.parsing import StrPath, decode_text, is_text, parse_text, read_bytes
+from opsmith.protos.parsing import (
+    StrPath,
+    as_path,
+    decode_text,
+    is_text,
+    parse_text,
+    read_bytes,
+)
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _ANY_MODEL = "a GraphDef, a MetaGraphDef or a SavedModel"
@@ -46,8 +53,13 @@ class ModelFile:
 
 def read_model(path: StrPath) -> ModelFile:
     """Reads a model's file, whatever its extension, or a SavedModel's folder."""
-    file = _file_in(os.fspath(path)) if os.path.isdir(path) else os.fspath(path)
-    data = read_bytes(file)
+    path = as_path(path)
+    file = _file_in(path) if os.path.isdir(path) else path
+    return parse_model(read_bytes(file), file)
+
+
+def parse_model(data: bytes, file: str) -> ModelFile:
+    """`file` names the data in errors."""
     model = _parse_text_model(data, file) if is_text(data) else parse_binary_model(data)
     if model is None:
         if found := describe(data):
@@ -75,6 +87,7 @@ def _parse_text_model(
             return kind, parse_text(text, SavedModel, file).meta_graphs
     if describe(data) is None:
         parse_text(text, GraphDef, file)  # for an error that has the line
+        raise FileError(f"{file}: it holds no graph, only blank lines or comments")
     return None
 
 

@@ -1,6 +1,7 @@
 """Turns files, bytes and TensorFlow's own message objects into our messages."""
 
 import codecs
+import io
 import os
 import re
 from typing import TypeVar
@@ -41,10 +42,19 @@ def as_message(value: Message | bytes, message_class: type[M]) -> M:
         ) from None
 
 
+def as_path(path: object) -> str:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str):
+        raise OpsmithTypeError(f"expected a path, not {path!r:.60}")
+    if not text or "\0" in text or (len(text) > 255 and "\n" in text):
+        raise FileError(f"{text!r:.60} is not a path")
+    return text
+
+
 def read_bytes(path: StrPath, limit: int = MAX_MESSAGE_BYTES) -> bytes:
     """The content of a file that is neither empty nor longer than `limit`."""
     try:
-        with open(path, "rb") as file:
+        with open(as_path(path), "rb") as file:
             size = os.fstat(file.fileno()).st_size
             data = b"" if size > limit else file.read(size or limit + 1)
     except OSError as error:
@@ -64,7 +74,8 @@ def is_text(data: bytes) -> bool:
 
 def decode_text(data: bytes, source: StrPath) -> str:
     try:
-        return data.decode("utf-8-sig")
+        # Protobuf ends a comment only at a line feed.
+        return io.StringIO(data.decode("utf-8-sig"), newline=None).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FileError(f"{source}:{line}: not UTF-8 text; save it as UTF-8") from None

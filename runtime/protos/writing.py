@@ -7,13 +7,13 @@ from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from opsmith.errors import FileError
-from opsmith.protos.parsing import StrPath
+from opsmith.protos.parsing import StrPath, as_path
 
 
 def write_atomically(path: StrPath, data: bytes) -> None:
     """Writes beside `path`, then renames. A link is followed, not replaced."""
-    target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
+    target = os.path.realpath(text := as_path(path))
+    if text.endswith(os.sep) or (os.path.exists(target) and not os.path.isfile(target)):
         raise FileError(f"{path}: cannot write: it is not a regular file")
     draft = os.path.join(os.path.dirname(target), f".{os.urandom(6).hex()}.draft")
     try:
@@ -34,7 +34,7 @@ def write_atomically(path: StrPath, data: bytes) -> None:
 def write_message(path: StrPath, message: Message) -> None:
     """Writes the text form if `path` ends in `.pbtxt`, else the binary form."""
     data = message.SerializeToString(deterministic=True)
-    if os.fspath(path).lower().endswith(".pbtxt"):
+    if as_path(path).lower().endswith(".pbtxt"):
         known = type(message).FromString(data)
         known.DiscardUnknownFields()
         if known.ByteSize() != len(data):
