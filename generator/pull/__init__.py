@@ -7,7 +7,14 @@ from opsmith.errors import FileError
 from opsmith.generator.pull.rendering import render_registry
 from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
 from opsmith.protos.probing import Wheel, probe_wheel
-from opsmith.protos.registry_folder import BINARY_OPS, MANIFEST, TEXT_OPS, read_manifest
+from opsmith.protos.registry_folder import (
+    BINARY_OPS,
+    MANIFEST,
+    TEXT_OPS,
+    digest_of,
+    read_manifest,
+)
+from opsmith.protos.stamped_files import foreign_file
 from opsmith.protos.writing import write_atomically
 
 __all__ = ["pull_registry"]
@@ -15,10 +22,11 @@ __all__ = ["pull_registry"]
 
 def pull_registry(folder: Path) -> tuple[Wheel, list[str]]:
     """Writes the registry's files, and no others. Gives the names that changed."""
-    _check_is_ours(folder)
+    manifest = _manifest_of(folder)
     wheel = probe_wheel()
     files = render_registry(wheel)
     try:
+        _check_unedited(folder, manifest.get("digest"), files[TEXT_OPS])
         folder.mkdir(parents=True, exist_ok=True)
         changed = [
             name
@@ -27,21 +35,36 @@ def pull_registry(folder: Path) -> tuple[Wheel, list[str]]:
         ]
     except OSError as error:
         raise FileError(f"{error.filename}: cannot write: {error.strerror}") from None
-    # The manifest is first, so that a pull that was interrupted can be repeated.
-    for name in changed:
+    # So that an interrupted pull can be repeated, the manifest is first in a new
+    # folder, and last where the old one vouches for the old ops.
+    for name in sorted(changed, key=lambda name: bool(manifest) and name == MANIFEST):
         write_atomically(folder / name, files[name])
     return wheel, changed
 
 
-def _check_is_ours(folder: Path) -> None:
+def _check_unedited(folder: Path, digest: object, new_text: bytes) -> None:
+    """Ops that were written or changed by hand could not be pulled again."""
+    path, binary = folder / TEXT_OPS, folder / BINARY_OPS
+    if path.is_file():
+        text = path.read_bytes().replace(b"\r\n", b"\n")  # as git may have saved it
+        if text == new_text:
+            return
+        if not binary.is_file() or digest != digest_of(text, binary.read_bytes()):
+            raise foreign_file(path)
+    elif binary.is_file() and digest is None:
+        raise foreign_file(binary)
+
+
+def _manifest_of(folder: Path) -> dict[str, object]:
+    """Empty for a new folder. Raises if the folder is no registry and has its files."""
     if os.path.exists(folder / "__init__.py"):
         raise FileError(f"{folder}: this is a Python package; choose another folder")
     if os.path.lexists(folder / MANIFEST):
-        read_manifest(folder)
-        return
+        return read_manifest(folder)
     for name in (TEXT_OPS, BINARY_OPS, GROUPS, MESSAGES, RAW_OPS):
         if os.path.lexists(folder / name):
             raise FileError(
                 f"{folder / name}: opsmith did not write this file, and will not "
                 "replace it; choose another folder"
             )
+    return {}

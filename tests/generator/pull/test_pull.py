@@ -5,12 +5,14 @@ import pytest
 from google.protobuf import descriptor_pb2
 
 from opsmith.errors import FileError
+from opsmith.generator import pull
 from opsmith.generator.pull import pull_registry
 from opsmith.generator.pull.stubs import render_stubs
 from opsmith.generator.sources import BUNDLED_REGISTRY, read_sources
 from opsmith.protos import messages
 from opsmith.protos.op_defs import without_prose
 from opsmith.protos.parsing import read_message
+from opsmith.protos.registry_folder import digest_of
 
 FILES = [
     "registry.json",
@@ -38,6 +40,57 @@ def test_a_file_of_the_users_is_never_replaced(tmp_path, name):
     with pytest.raises(FileError, match=str(tmp_path)):
         pull_registry(tmp_path)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [(name, "{}")]
+
+
+OWN_OPS = b'op { name: "Mine" }\n'
+
+
+def write_older_pull(folder):
+    binary = messages.OpList(op=[{"name": "Mine"}]).SerializeToString()
+    manifest = {"format": 1, "digest": digest_of(OWN_OPS, binary)}
+    (folder / "registry.json").write_text(json.dumps(manifest))
+    (folder / "ops.pbtxt").write_bytes(OWN_OPS)
+    (folder / "ops.pb").write_bytes(binary)
+
+
+@pytest.fixture
+def quick_pull(monkeypatch):
+    """Skips the wheel, whose files are the bundled ones."""
+    files = {name: (BUNDLED_REGISTRY / name).read_bytes() for name in FILES}
+    monkeypatch.setattr(pull, "probe_wheel", lambda: None)
+    monkeypatch.setattr(pull, "render_registry", lambda wheel: files)
+    return files
+
+
+@pytest.mark.parametrize("was_pulled", [False, True])
+def test_ops_written_by_hand_are_never_replaced(tmp_path, quick_pull, was_pulled):
+    (tmp_path / "registry.json").write_text('{"format": 1}')
+    if was_pulled:
+        write_older_pull(tmp_path)
+    (tmp_path / "ops.pbtxt").write_bytes(OWN_OPS + b"# edited\n")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(FileError, match=r"ops\.pbtxt: opsmith did not write this"):
+        pull_registry(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize("last", FILES)
+def test_an_interrupted_pull_can_be_repeated(
+    tmp_path, monkeypatch, quick_pull, is_new, last
+):
+    def write(path, data):
+        path.write_bytes(data)
+        if path.name == last:
+            raise KeyboardInterrupt
+
+    if not is_new:
+        write_older_pull(tmp_path)
+    monkeypatch.setattr(pull, "write_atomically", write)
+    with pytest.raises(KeyboardInterrupt):
+        pull_registry(tmp_path)
+    pull_registry(tmp_path)
+    assert {p.name: p.read_bytes() for p in tmp_path.iterdir()} == quick_pull
 
 
 def test_the_text_and_the_binary_form_agree():
