@@ -24,7 +24,7 @@ ProblemKind = Literal[
 _Finding = tuple[ProblemKind, str | None, str]  # kind, attr, message
 
 _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
-_INPUT_MARKS = re.compile(r"^\^|:\d+$")
+_INPUT = re.compile(r"\^(.*)|(.*?)(?::([0-9]{1,9}))?\Z", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def check_meta_graph(
     functions = {f.signature.name: f.signature for f in graph.library.function}
     checker = _NodeChecker(target, functions, graph.versions.producer)
     problems = list(_version_problems(graph.versions, target.graph_def_version))
-    problems += _naming_problems(graph.node)
+    problems += _wiring_problems(graph.node, checker)
     bodies = [(f.signature.name, f.node_def) for f in graph.library.function]
     for function, nodes in [(None, graph.node), *bodies]:
         for node in nodes:
@@ -92,15 +92,13 @@ def _version_problems(versions: VersionDef, consumer: int | None) -> Iterator[Pr
         yield Problem("version", f"the graph rules out GraphDef version {consumer}")
 
 
-def _naming_problems(nodes: Sequence[NodeDef]) -> Iterator[Problem]:
-    names = {node.name for node in nodes}
+def _wiring_problems(
+    nodes: Sequence[NodeDef], checker: "_NodeChecker"
+) -> Iterator[Problem]:
+    output_counts = {node.name: checker.output_count(node) for node in nodes}
     seen = set()
     for node in nodes:
-        messages = [
-            f"its input {name!r} names no node"
-            for name in node.input
-            if _INPUT_MARKS.sub("", name) not in names
-        ]
+        messages = list(_bad_inputs(node, output_counts))
         if not _NODE_NAME.fullmatch(node.name):
             messages.append("TensorFlow imports no node of such a name")
         if node.name in seen:
@@ -108,6 +106,22 @@ def _naming_problems(nodes: Sequence[NodeDef]) -> Iterator[Problem]:
         seen.add(node.name)
         for message in messages:
             yield Problem("malformed_graph", message, node.name, node.op)
+
+
+def _bad_inputs(
+    node: NodeDef, output_counts: Mapping[str, int | None]
+) -> Iterator[str]:
+    follows_control = False
+    for name in node.input:
+        control, source, index = _INPUT.findall(name)[0]
+        if (control or source) not in output_counts:
+            yield f"its input {name!r} names no node"
+        elif control:
+            follows_control = True
+        elif follows_control:
+            yield f"its input {name!r} follows a control input"
+        elif (count := output_counts[source]) is not None and int(index or 0) >= count:
+            yield f"its input {name!r} names an output that the node lacks"
 
 
 def _is_default(node: NodeDef, name: str | None, op_def: OpDef | None) -> bool:
@@ -124,6 +138,15 @@ class _NodeChecker:
         self._ops = ChainMap(functions, dict(target.ops))
         self._dtypes = target.dtypes
         self._producer = producer
+
+    def output_count(self, node: NodeDef) -> int | None:
+        op_def = self._ops.get(node.op)
+        if op_def is None:
+            return None
+        defaults = {
+            a.name: a.default_value for a in op_def.attr if a.HasField("default_value")
+        }
+        return _tensor_count(op_def.output_arg, defaults | dict(node.attr))
 
     def check(self, node: NodeDef, in_function: bool) -> Iterator[_Finding]:
         op_def = self._ops.get(node.op)
@@ -153,7 +176,7 @@ class _NodeChecker:
         # In a function one input may name a whole list, so they cannot be counted.
         if not in_function:
             given = sum(not name.startswith("^") for name in node.input)
-            wanted = _input_count(op_def, values)
+            wanted = _tensor_count(op_def.input_arg, values)
             if wanted not in (None, given):
                 inputs = "1 input" if given == 1 else f"{given} inputs"
                 yield "input_count", None, f"it has {inputs}, but takes {wanted}"
@@ -207,10 +230,12 @@ class _NodeChecker:
         return None
 
 
-def _input_count(op_def: OpDef, values: Mapping[str, AttrValue]) -> int | None:
-    """How many inputs the node takes, unless an attr that says so is unusable."""
+def _tensor_count(
+    arguments: Sequence[OpDef.ArgDef], values: Mapping[str, AttrValue]
+) -> int | None:
+    """How many tensors these are, unless an attr that says so is unusable."""
     count = 0
-    for argument in op_def.input_arg:
+    for argument in arguments:
         name = argument.number_attr or argument.type_list_attr
         if not name:
             count += 1

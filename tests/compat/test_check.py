@@ -104,6 +104,13 @@ CASES = [
         "input_count: it has 1 input, but takes 2",
     ),
     (graph(node("Neg", "y:0", T=F)), "malformed_graph: its input 'y:0' names no node"),
+    (graph(node("Neg", "x:0", T=F)), None),
+    (
+        graph(node("Neg", "x:1", T=F)),
+        "malformed_graph: its input 'x:1' names an output",
+    ),
+    (graph(node("Neg", "^s", "x", T=F)), "malformed_graph: its input 'x' follows a"),
+    (graph(node("NoOp", "^x:0")), "malformed_graph: its input '^x:0' names no node"),
     (graph('{ name: "x" op: "NoOp" }'), "malformed_graph: an earlier node"),
     (graph('{ name: "_x" op: "NoOp" }'), "malformed_graph: TensorFlow imports no"),
     (graph('{ name: "a b" op: "NoOp" }'), "malformed_graph: TensorFlow imports no"),
