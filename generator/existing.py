@@ -39,7 +39,7 @@ class ExistingFolder:
 
 def read_existing(folder: Path, libraries: Collection[Path]) -> ExistingFolder:
     try:
-        paths = sorted(folder.iterdir()) if folder.exists() else []
+        paths = _entries(folder)
         stamps = {}
         if folder / STAMPS in paths:
             stamps = decode_stamps(_read(folder / STAMPS), folder / STAMPS)
@@ -51,11 +51,19 @@ def read_existing(folder: Path, libraries: Collection[Path]) -> ExistingFolder:
                 files[name] = _read(path)
             elif path.is_file() and (_is_litter(name) or path.resolve() in kept):
                 guests.append(name)
-            elif name not in _CACHES:
+            elif not (name in _CACHES and path.is_dir()):
                 foreign.append(name)
     except OSError as error:
         raise FileError(f"{error.filename}: cannot read: {error.strerror}") from None
     return ExistingFolder(files, stamps, tuple(guests), tuple(foreign))
+
+
+def _entries(folder: Path) -> list[Path]:
+    """`exists` would take a loop of links, or a path through a file, for no folder."""
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []
 
 
 def _is_litter(name: str) -> bool:

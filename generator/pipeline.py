@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opsmith.errors import FileError
+from opsmith.generator import memo
 from opsmith.generator.embedding import data_files
 from opsmith.generator.existing import ExistingFolder, read_existing
 from opsmith.generator.formatting import Progress, format_files
 from opsmith.generator.modelling import build_model
 from opsmith.generator.render import render_package
-from opsmith.generator.selection import select
+from opsmith.generator.selection import Selection, select
 from opsmith.generator.sources import Catalog
 from opsmith.generator.stamps import STAMPS, encode_stamps, make_stamp
 from opsmith.generator.writing import check_replaceable, write_folder
@@ -44,15 +45,20 @@ def generate(
 ) -> Report:
     """Writes the package, or with `check` only compares. `force` overwrites edits."""
     selection = select(catalog, only, exclude)
-    model = build_model(catalog, selection.ops)
     libraries = {source.library for source in catalog.ops if source.library}
     existing = read_existing(folder, libraries)
     if not check:
         _refuse_foreign(folder, existing)
         check_replaceable(folder)
 
-    texts = render_package(model, catalog.release)
     files = data_files(catalog, selection.ops, folder) | {"py.typed": b""}
+    recipe = memo.recipe_digest(catalog, selection.ops, files)
+    # A check trusts no memo.
+    if not check and (last := memo.recall(folder, recipe, existing.files)):
+        return _report(last, selection, {})
+
+    model = build_model(catalog, selection.ops)
+    texts = render_package(model, catalog.release)
     files |= _formatted(texts, existing, progress)
     files[STAMPS] = encode_stamps(
         {name: make_stamp(files[name], texts.get(name, "")) for name in files}
@@ -63,7 +69,17 @@ def generate(
         # Formatting is slow, and the folder may have changed meanwhile.
         _write(folder, files, read_existing(folder, libraries), force)
     modules = len({op.module for op in model.ops})
-    return Report(len(model.ops), modules, selection.left_out, model.notes, differences)
+    outcome = memo.Outcome(len(model.ops), modules, model.notes)
+    if not check:
+        memo.remember(folder, recipe, files, outcome)
+    return _report(outcome, selection, differences)
+
+
+def _report(
+    outcome: memo.Outcome, selection: Selection, differences: dict[str, str]
+) -> Report:
+    classes, modules, notes = outcome
+    return Report(classes, modules, selection.left_out, tuple(notes), differences)
 
 
 def _formatted(

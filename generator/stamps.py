@@ -4,6 +4,7 @@ It tells a generated file from an edited or a foreign one, and spares a rerun th
 cost of black. It depends on the files' text alone, so it can be committed.
 """
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Mapping
@@ -39,11 +40,12 @@ def encode_stamps(stamps: Mapping[str, Stamp]) -> bytes:
 
 
 def decode_stamps(content: bytes, path: Path) -> dict[str, Stamp]:
-    try:
-        files = json.loads(content)["files"]
-        return {name: Stamp(*stamp.split()) for name, stamp in files.items()}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise FileError(
-            f"{path}: it is damaged, or not opsmith's, so there is no telling which "
-            "files here were generated; restore it, or move the folder away"
-        ) from None
+    faults = ValueError, LookupError, TypeError, AttributeError, RecursionError
+    with contextlib.suppress(*faults):
+        record = json.loads(content)
+        if record["generator"] == "opsmith":
+            return {name: Stamp(*s.split()) for name, s in record["files"].items()}
+    raise FileError(
+        f"{path}: it is damaged, or not opsmith's, so there is no telling which "
+        "files here were generated; restore it, or move the folder away"
+    )

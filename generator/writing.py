@@ -11,8 +11,9 @@ from opsmith.protos import drafts
 
 def check_replaceable(folder: Path) -> None:
     target = folder.resolve()
-    if target == Path.cwd() or os.path.ismount(target):
-        what = "the current folder" if target == Path.cwd() else "a mount point"
+    is_in_use = Path.cwd().is_relative_to(target)
+    if is_in_use or os.path.ismount(target):
+        what = "the current folder, or holds it" if is_in_use else "a mount point"
         raise FileError(
             f"{folder}: a package replaces its folder whole, and this is {what}; "
             "give --out a folder inside it"

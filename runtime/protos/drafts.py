@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
@@ -45,6 +44,10 @@ def draft_folder(target: str) -> Iterator[str]:
 
 
 def _lock(folder: str) -> int:
+    try:
+        import fcntl  # Here, so that all that only reads works without it.
+    except ImportError:
+        raise OSError("it takes POSIX file locks; on Windows, use WSL") from None
     while True:
         os.makedirs(folder, exist_ok=True)
         with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as cleanup:

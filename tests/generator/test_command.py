@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 import opsmith as runtime
-from opsmith.generator import formatting
+from opsmith.generator import formatting, memo, pipeline
 from opsmith.generator.pipeline import generate
 from opsmith.generator.stamps import content_digest
 from opsmith.protos import drafts
+from opsmith.protos.messages import ApiDef, OpDef
 from tests.support.child import run_python
 from tests.support.cli import opsmith
 from tests.support.packages import catalog_of, import_folder, snapshot
@@ -96,6 +97,64 @@ def test_a_rerun_formats_and_writes_only_what_changed(out, monkeypatch):
     assert list(out.parent.iterdir()) == [out]
 
 
+@pytest.fixture
+def renders(monkeypatch):
+    calls, render = [], pipeline.render_package
+    monkeypatch.setattr(
+        pipeline, "render_package", lambda *given: calls.append(1) or render(*given)
+    )
+    return calls
+
+
+def test_a_rerun_with_nothing_changed_renders_nothing(tmp_path, renders):
+    catalog = catalog_of(tmp_path, 'op { name: "None" } op { name: "_Own" }')
+    first = generate(catalog, tmp_path / "out")
+    assert generate(catalog, tmp_path / "out") == replace(first, differences={})
+    assert first.notes and first.left_out and len(renders) == 1
+    generate(catalog, tmp_path / "out", check=True)
+    assert len(renders) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"op_def": OpDef(name="Tick", summary="Ticks.")},
+        {"api_def": ApiDef(summary="Ticks.")},
+        {"group": "clock"},
+        {"in_raw_ops": True},
+        {"library": Path("tick.so")},
+    ],
+)
+def test_a_rerun_sees_any_change_to_an_op(tmp_path, change):
+    catalog = catalog_of(tmp_path, 'op { name: "Tick" }')
+    generate(catalog, tmp_path / "out")
+    catalog = replace(catalog, ops=(replace(catalog.ops[0], **change),))
+    assert generate(catalog, tmp_path / "out").differences
+    assert not generate(catalog, tmp_path / "out", check=True).differences
+
+
+@pytest.mark.parametrize("pattern", memo._GENERATOR_FILES)
+def test_a_rerun_sees_a_change_to_the_generator(
+    tmp_path, monkeypatch, renders, pattern
+):
+    real = next(memo._OPSMITH.glob(pattern))
+    copy = tmp_path / real.relative_to(memo._OPSMITH)
+    copy.parent.mkdir()
+    monkeypatch.setattr(memo, "_OPSMITH", tmp_path)
+    catalog = catalog_of(tmp_path, 'op { name: "Tick" }')
+    for text in "old", "old", "new":
+        copy.write_text(text)
+        generate(catalog, tmp_path / "out")
+    assert len(renders) == 2
+
+
+@pytest.mark.parametrize("damage", [b"", b"[]", b"\xff"])
+def test_a_damaged_memo_only_costs_time(out, damage):
+    (memo_file,) = (out / "__pycache__").iterdir()
+    memo_file.write_bytes(damage)
+    assert "up to date" in opsmith("generate", "--out", out, *OLD).stdout
+
+
 def test_check_names_each_difference_and_writes_nothing(out):
     (out / "math_ops.py").write_text("# mine")
     (out / "notes.txt").write_text("mine")
@@ -154,7 +213,10 @@ def test_a_foreign_file_is_refused_even_by_force(out, name):
     assert (out / name).read_text() == "mine"
 
 
-@pytest.mark.parametrize("stamps", [None, "<<<<<<< HEAD", "[]", '{"files": {"a": 1}}'])
+@pytest.mark.parametrize(
+    "stamps",
+    [None, "<<<<<<< HEAD", "[]", '{"generator": "opsmith", "files": {"a": 1}}'],
+)
 def test_without_its_stamps_nothing_in_a_folder_is_ours(out, stamps):
     (out / "generated.json").unlink()
     if stamps is not None:
@@ -162,6 +224,13 @@ def test_without_its_stamps_nothing_in_a_folder_is_ours(out, stamps):
     before = snapshot(out)
     assert str(out) in opsmith("generate", "--out", out, *NEW, exit_code=2).stderr
     assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("name", ["generated.json", ".ruff_cache"])
+def test_a_users_file_with_a_familiar_name_is_not_ours(tmp_path, name):
+    (tmp_path / name).write_text('{"files": {}}')
+    assert name in opsmith("generate", "--out", tmp_path, *OLD, exit_code=2).stderr
+    assert snapshot(tmp_path) == {name: b'{"files": {}}'}
 
 
 def test_litter_is_no_obstacle_and_is_kept(tmp_path):
@@ -195,6 +264,34 @@ def test_a_file_or_the_current_folder_is_no_place_for_a_package(tmp_path, monkey
     assert snapshot(tmp_path) == {"file": b"mine"}
 
 
+@pytest.mark.parametrize("options", [[], ["--check"]])
+@pytest.mark.parametrize("path", ["loop", "loop/ops", "file/ops"])
+def test_a_path_that_leads_nowhere_is_named(tmp_path, path, options):
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "file").touch()
+    said = opsmith("generate", "--out", tmp_path / path, *options, exit_code=2).stderr
+    assert said.startswith(f"error: {tmp_path / path}: cannot read: ")
+
+
+def test_the_current_folder_is_not_dropped_as_a_cache(out, monkeypatch):
+    monkeypatch.chdir(out / "__pycache__")
+    assert "current folder" in opsmith("generate", "--out", "..", exit_code=2).stderr
+
+
+def test_without_fcntl_a_check_works_and_a_write_says_why_not(out):
+    def run(*options):
+        program = command("generate", "--out", out, *options)
+        program = f"import sys; sys.modules['fcntl'] = None; {program}"
+        return run_python(program, check=False)
+
+    before = snapshot(out)
+    assert "up to date" in run("--check", *OLD).stdout
+    assert run(*NEW).stderr == (
+        f"error: {out}: cannot write: it takes POSIX file locks; on Windows, use WSL\n"
+    )
+    assert snapshot(out) == before
+
+
 def test_a_system_that_cannot_swap_folders_renames_them(out, monkeypatch):
     monkeypatch.setattr(drafts, "exchange", lambda one, other: False)
     opsmith("generate", "--out", out, *NEW)
@@ -221,7 +318,7 @@ def test_a_kill_at_any_step_leaves_one_package_or_the_other(out, tmp_path):
         from opsmith.generator import pipeline, sources
 
         def contents(folder):
-            return {{path.name: path.read_bytes() for path in folder.iterdir()}}
+            return {{path.name: path.read_bytes() for path in folder.glob("*.*")}}
 
         out, new = Path({str(out)!r}), Path({str(tmp_path / "new")!r})
         names = {{"old": contents(out), "new": contents(new)}}
