@@ -2273,7 +2273,7 @@ class Ops(BaseOps):
         """Builds the op `Abort`.
 
         Args:
-            error_msg: A string. Default: \"\".
+            error_msg: A string. Default: "".
             exit_without_error: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abort
@@ -2469,8 +2469,8 @@ class Ops(BaseOps):
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             sparse_handles: A tensor of int64.
@@ -2519,8 +2519,8 @@ class Ops(BaseOps):
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             sparse_handle: A tensor of int64.
@@ -2783,8 +2783,8 @@ class Ops(BaseOps):
         """Builds the stateful op `AnonymousIterator`.
 
         Args:
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -2802,8 +2802,8 @@ class Ops(BaseOps):
         """Builds the stateful op `AnonymousIteratorV2`.
 
         Args:
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -2822,8 +2822,8 @@ class Ops(BaseOps):
         """Builds the stateful op `AnonymousIteratorV3`.
 
         Args:
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -2854,9 +2854,9 @@ class Ops(BaseOps):
         """Builds the stateful op `AnonymousMultiDeviceIterator`.
 
         Args:
-            devices: A list of strings, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            devices: A list of 1 or more strings.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -2876,9 +2876,9 @@ class Ops(BaseOps):
         """Builds the stateful op `AnonymousMultiDeviceIteratorV3`.
 
         Args:
-            devices: A list of strings, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            devices: A list of 1 or more strings.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -3736,7 +3736,7 @@ class Ops(BaseOps):
             scientific: A bool. Default: False.
             shortest: A bool. Default: False.
             width: An int. Default: -1.
-            fill: A string. Default: \"\".
+            fill: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -3817,9 +3817,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             cardinality: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3842,9 +3842,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3867,9 +3867,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4184,9 +4184,9 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             auto_shard_policy: An int. Default: 0.
             num_replicas: An int. Default: 0.
@@ -4211,8 +4211,8 @@ class Ops(BaseOps):
 
         Args:
             value: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
@@ -4239,8 +4239,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -4269,8 +4269,8 @@ class Ops(BaseOps):
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -4299,8 +4299,8 @@ class Ops(BaseOps):
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
@@ -4352,11 +4352,11 @@ class Ops(BaseOps):
         """Builds the stateful op `Barrier`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -4447,7 +4447,7 @@ class Ops(BaseOps):
         Args:
             handle: A mutable tensor of string.
             num_elements: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             allow_small_batch: A bool. Default: False.
             wait_for_incomplete: A bool. Default: False.
             timeout_ms: An int. Default: -1.
@@ -4485,9 +4485,9 @@ class Ops(BaseOps):
             grad_timeout_micros: An int.
             max_enqueued_batches: An int. Default: 10.
             allowed_batch_sizes: A list of ints. Default: ().
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            batching_queue: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            batching_queue: A string. Default: "".
 
         Outputs:
             batched_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -4560,11 +4560,11 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4590,12 +4590,12 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             parallel_copy: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4699,12 +4699,12 @@ class Ops(BaseOps):
             num_batch_threads: An int.
             max_batch_size: An int.
             batch_timeout_micros: An int.
-            Tout: A list of dtypes, at least 1.
+            Tout: A list of 1 or more dtypes.
             max_enqueued_batches: An int. Default: 10.
             allowed_batch_sizes: A list of ints. Default: ().
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            batching_queue: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            batching_queue: A string. Default: "".
             low_priority_max_batch_size: An int. Default: 0.
             low_priority_batch_timeout_micros: An int. Default: 0.
             low_priority_allowed_batch_sizes: A list of ints. Default: ().
@@ -6184,8 +6184,8 @@ class Ops(BaseOps):
         """Builds the stateful op `BoostedTreesEnsembleResourceHandleOp`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.
@@ -6402,8 +6402,8 @@ class Ops(BaseOps):
         """Builds the stateful op `BoostedTreesQuantileStreamResourceHandleOp`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.
@@ -6694,9 +6694,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -6720,11 +6720,11 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             filename: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -6749,11 +6749,11 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             filename: A tensor of string.
             cache: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -6774,8 +6774,8 @@ class Ops(BaseOps):
 
         Args:
             args: A list of tensors of dtypes `Tin`.
-            ids: A list of strings, at least 1.
-            calibration_methods: A list of ints, at least 1.
+            ids: A list of 1 or more strings.
+            calibration_methods: A list of 1 or more ints.
             output_file_path: A string.
 
         Dtypes:
@@ -6798,7 +6798,7 @@ class Ops(BaseOps):
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
-            branches: A list of functions, at least 1.
+            branches: A list of 1 or more functions.
             output_shapes: A list of shapes. Default: ().
 
         Outputs:
@@ -6973,11 +6973,11 @@ class Ops(BaseOps):
             ratio_denominator: A tensor of int64.
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_elements_per_branch: An int, at least 1.
-            branches: A list of functions, at least 1.
-            other_arguments_lengths: A list of ints, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            branches: A list of 1 or more functions.
+            other_arguments_lengths: A list of 1 or more ints.
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -7003,9 +7003,9 @@ class Ops(BaseOps):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -7864,11 +7864,11 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             another_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -7913,8 +7913,8 @@ class Ops(BaseOps):
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
@@ -7949,8 +7949,8 @@ class Ops(BaseOps):
         """Builds the stateful op `ConfigureDistributedTPU`.
 
         Args:
-            embedding_config: A string. Default: \"\".
-            tpu_embedding_config: A string. Default: \"\".
+            embedding_config: A string. Default: "".
+            tpu_embedding_config: A string. Default: "".
             is_global_init: A bool. Default: False.
             enable_whole_mesh_compilations: A bool. Default: False.
             compilation_failure_closes_chips: A bool. Default: True.
@@ -8319,7 +8319,7 @@ class Ops(BaseOps):
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
@@ -8355,7 +8355,7 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
@@ -8386,7 +8386,7 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
@@ -8422,7 +8422,7 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
@@ -8453,7 +8453,7 @@ class Ops(BaseOps):
             input_sizes: A tensor of dtype `Tshape`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
@@ -8596,7 +8596,7 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string. Default: \"\".
+            tensor_name: A string. Default: "".
             debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
@@ -8620,7 +8620,7 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string. Default: \"\".
+            tensor_name: A string. Default: "".
             debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
@@ -8987,7 +8987,7 @@ class Ops(BaseOps):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -9035,7 +9035,7 @@ class Ops(BaseOps):
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
             exclude_cols: A tensor of int64.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -9984,7 +9984,7 @@ class Ops(BaseOps):
             shape_and_slices: A tensor of string.
             input_shapes: A list of shapes.
             input_layouts: A list of strings.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
@@ -10075,12 +10075,12 @@ class Ops(BaseOps):
             job_name: A tensor of string.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -10120,12 +10120,12 @@ class Ops(BaseOps):
             num_consumers: A tensor of int64.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -10167,14 +10167,14 @@ class Ops(BaseOps):
             num_consumers: A tensor of int64.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             uncompress_fn: A function.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
             uncompress: A bool. Default: False.
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -10216,14 +10216,14 @@ class Ops(BaseOps):
             num_consumers: A tensor of int64.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             uncompress_fn: A function.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
             uncompress: A bool. Default: False.
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -10242,7 +10242,7 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            cardinality_options: A string. Default: \"\".
+            cardinality_options: A string. Default: "".
 
         Outputs:
             cardinality: A tensor of int64.
@@ -10335,11 +10335,11 @@ class Ops(BaseOps):
 
         Args:
             dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -10430,8 +10430,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
             debug_urls: A list of strings. Default: ().
             gated_grpc: A bool. Default: False.
 
@@ -10461,13 +10461,13 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            tfdbg_context_id: A string. Default: \"\".
-            op_name: A string. Default: \"\".
+            tfdbg_context_id: A string. Default: "".
+            op_name: A string. Default: "".
             output_slot: An int. Default: -1.
             tensor_debug_mode: An int. Default: -1.
             debug_urls: A list of strings. Default: ().
             circular_buffer_size: An int. Default: 1000.
-            tfdbg_run_id: A string. Default: \"\".
+            tfdbg_run_id: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -10495,9 +10495,9 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
-            io_of_node: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
+            io_of_node: A string. Default: "".
             is_input: A bool. Default: False.
             io_index: An int. Default: -1.
             debug_urls: A list of strings. Default: ().
@@ -10526,8 +10526,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
             debug_urls: A list of strings. Default: ().
             gated_grpc: A bool. Default: False.
 
@@ -10557,8 +10557,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
             debug_urls: A list of strings. Default: ().
             lower_bound: A float. Default: -inf.
             upper_bound: A float. Default: inf.
@@ -10623,7 +10623,7 @@ class Ops(BaseOps):
             fancy_upscaling: A bool. Default: True.
             try_recover_truncated: A bool. Default: False.
             acceptable_fraction: A float. Default: 1.0.
-            dct_method: A string. Default: \"\".
+            dct_method: A string. Default: "".
 
         Outputs:
             image: A tensor of uint8.
@@ -10675,7 +10675,7 @@ class Ops(BaseOps):
 
         Args:
             bytes: A tensor of string.
-            compression_type: A string. Default: \"\".
+            compression_type: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -10708,7 +10708,7 @@ class Ops(BaseOps):
             record_defaults: A list of tensors of dtypes `OUT_TYPE`, at least 1.
             field_delim: A string. Default: ",".
             use_quote_delim: A bool. Default: True.
-            na_value: A string. Default: \"\".
+            na_value: A string. Default: "".
             select_cols: A list of ints. Default: ().
 
         Outputs:
@@ -10778,7 +10778,7 @@ class Ops(BaseOps):
             fancy_upscaling: A bool. Default: True.
             try_recover_truncated: A bool. Default: False.
             acceptable_fraction: A float. Default: 1.0.
-            dct_method: A string. Default: \"\".
+            dct_method: A string. Default: "".
 
         Outputs:
             image: A tensor of uint8.
@@ -11209,9 +11209,9 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -11584,8 +11584,8 @@ class Ops(BaseOps):
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -11615,8 +11615,8 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -11646,8 +11646,8 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -11675,9 +11675,9 @@ class Ops(BaseOps):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             stop_on_empty_dataset: A bool. Default: False.
 
@@ -11713,7 +11713,7 @@ class Ops(BaseOps):
             dataset: A tensor of variant.
             directory: A tensor of string.
             address: A tensor of string.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DistributedSave
         """
@@ -12206,7 +12206,7 @@ class Ops(BaseOps):
 
         Args:
             image: A tensor of uint8.
-            format: A string: \"\", "grayscale", "rgb". Default: \"\".
+            format: A string: "", "grayscale", "rgb". Default: "".
             quality: An int. Default: 95.
             progressive: A bool. Default: False.
             optimize_size: A bool. Default: False.
@@ -12214,7 +12214,7 @@ class Ops(BaseOps):
             density_unit: A string: "in", "cm". Default: "in".
             x_density: An int. Default: 300.
             y_density: An int. Default: 300.
-            xmp_metadata: A string. Default: \"\".
+            xmp_metadata: A string. Default: "".
 
         Outputs:
             contents: A tensor of string.
@@ -12704,9 +12704,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -12732,9 +12732,9 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             auto_shard_policy: An int. Default: 0.
 
@@ -12758,9 +12758,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -12783,9 +12783,9 @@ class Ops(BaseOps):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -12828,7 +12828,7 @@ class Ops(BaseOps):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -12888,9 +12888,9 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -12913,9 +12913,9 @@ class Ops(BaseOps):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -12956,9 +12956,9 @@ class Ops(BaseOps):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13000,9 +13000,9 @@ class Ops(BaseOps):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13029,9 +13029,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             log_warning: A bool. Default: False.
 
@@ -13069,9 +13069,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13092,9 +13092,9 @@ class Ops(BaseOps):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13126,9 +13126,9 @@ class Ops(BaseOps):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
 
@@ -13160,9 +13160,9 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             preserve_cardinality: A bool. Default: False.
@@ -13205,9 +13205,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13228,9 +13228,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13265,9 +13265,9 @@ class Ops(BaseOps):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13306,9 +13306,9 @@ class Ops(BaseOps):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             sloppy: A bool. Default: False.
 
@@ -13335,9 +13335,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13360,9 +13360,9 @@ class Ops(BaseOps):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13386,9 +13386,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_fallback: A bool. Default: True.
 
@@ -13417,9 +13417,9 @@ class Ops(BaseOps):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
 
@@ -13451,9 +13451,9 @@ class Ops(BaseOps):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13476,9 +13476,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13505,9 +13505,9 @@ class Ops(BaseOps):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13532,9 +13532,9 @@ class Ops(BaseOps):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13553,8 +13553,8 @@ class Ops(BaseOps):
         """Builds the stateful op `ExperimentalStatsAggregatorHandle`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -13592,9 +13592,9 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13620,9 +13620,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13647,8 +13647,8 @@ class Ops(BaseOps):
             num_threads: An int.
             display_name: A string.
             max_intra_op_parallelism: An int. Default: 1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -13668,9 +13668,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13691,9 +13691,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -13808,9 +13808,9 @@ class Ops(BaseOps):
 
         Args:
             images: A tensor of dtype `T`.
-            ksizes: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            ksizes: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -13855,8 +13855,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            ksizes: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksizes: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -14159,11 +14159,11 @@ class Ops(BaseOps):
         """Builds the stateful op `FIFOQueue`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -14184,11 +14184,11 @@ class Ops(BaseOps):
         """Builds the stateful op `FIFOQueueV2`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -14249,9 +14249,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -14277,11 +14277,11 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -14305,9 +14305,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             has_captured_ref: A bool. Default: False.
 
@@ -14390,7 +14390,7 @@ class Ops(BaseOps):
             record_bytes: A tensor of int64.
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -14419,7 +14419,7 @@ class Ops(BaseOps):
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
             compression_type: A tensor of string.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -14450,8 +14450,8 @@ class Ops(BaseOps):
             header_bytes: An int. Default: 0.
             footer_bytes: An int. Default: 0.
             hop_bytes: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -14478,9 +14478,9 @@ class Ops(BaseOps):
             header_bytes: An int. Default: 0.
             footer_bytes: An int. Default: 0.
             hop_bytes: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            encoding: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            encoding: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -14514,7 +14514,7 @@ class Ops(BaseOps):
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            vocab_file: A string. Default: \"\".
+            vocab_file: A string. Default: "".
             distortion: A float. Default: 1.0.
             num_reserved_ids: An int. Default: 0.
             num_shards: An int, at least 1. Default: 1.
@@ -14548,11 +14548,11 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -14677,7 +14677,7 @@ class Ops(BaseOps):
 
         Args:
             value: A tensor of dtype `T`.
-            pooling_ratio: A list of floats, at least 4.
+            pooling_ratio: A list of 4 or more floats.
             pseudo_random: A bool. Default: False.
             overlapping: A bool. Default: False.
             deterministic: A bool. Default: False.
@@ -14739,7 +14739,7 @@ class Ops(BaseOps):
 
         Args:
             value: A tensor of dtype `T`.
-            pooling_ratio: A list of floats, at least 4.
+            pooling_ratio: A list of 4 or more floats.
             pseudo_random: A bool. Default: False.
             overlapping: A bool. Default: False.
             deterministic: A bool. Default: False.
@@ -15164,7 +15164,7 @@ class Ops(BaseOps):
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -15285,11 +15285,11 @@ class Ops(BaseOps):
             init_func: A function.
             next_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -15316,9 +15316,9 @@ class Ops(BaseOps):
         Args:
             dataset: A tensor of variant.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -15560,12 +15560,12 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -15643,9 +15643,9 @@ class Ops(BaseOps):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -15688,11 +15688,11 @@ class Ops(BaseOps):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -15811,8 +15811,8 @@ class Ops(BaseOps):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:
@@ -15836,8 +15836,8 @@ class Ops(BaseOps):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:
@@ -15972,8 +15972,8 @@ class Ops(BaseOps):
         Removed in GraphDef version 26; use IdentityReaderV2.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -15991,8 +15991,8 @@ class Ops(BaseOps):
         """Builds the stateful op `IdentityReaderV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -16185,9 +16185,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             log_warning: A bool. Default: False.
 
@@ -16412,11 +16412,11 @@ class Ops(BaseOps):
             output_cardinality: A tensor of int64.
             map_func: A function.
             index_map_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -16457,7 +16457,7 @@ class Ops(BaseOps):
         """Builds the stateful op `InfeedDequeueTuple`.
 
         Args:
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             shapes: A list of shapes.
 
         Outputs:
@@ -16733,11 +16733,11 @@ class Ops(BaseOps):
             cycle_length: A tensor of int64.
             block_length: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -17004,7 +17004,7 @@ class Ops(BaseOps):
         """Builds the stateful op `IsTPUEmbeddingInitialized`.
 
         Args:
-            config: A string. Default: \"\".
+            config: A string. Default: "".
 
         Outputs:
             is_tpu_embedding_initialized: A tensor of bool.
@@ -17068,8 +17068,8 @@ class Ops(BaseOps):
         Args:
             shared_name: A string.
             container: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -17159,9 +17159,9 @@ class Ops(BaseOps):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -17182,9 +17182,9 @@ class Ops(BaseOps):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -17205,9 +17205,9 @@ class Ops(BaseOps):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -17244,8 +17244,8 @@ class Ops(BaseOps):
         Args:
             shared_name: A string.
             container: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -17339,9 +17339,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -17471,12 +17471,12 @@ class Ops(BaseOps):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -17580,9 +17580,9 @@ class Ops(BaseOps):
 
         Args:
             tensors: A list of tensors of dtypes `Tinput_types`, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
-            metadata: A string. Default: \"\".
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -17630,9 +17630,9 @@ class Ops(BaseOps):
 
         Args:
             snapshot_path: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -17653,9 +17653,9 @@ class Ops(BaseOps):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -17674,8 +17674,8 @@ class Ops(BaseOps):
         """Builds the stateful op `LMDBReader`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -17763,11 +17763,11 @@ class Ops(BaseOps):
             path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
             reader_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -17800,8 +17800,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdadeltaParameters
         """
@@ -17828,8 +17828,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradMomentumParameters
         """
@@ -17854,8 +17854,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradParameters
         """
@@ -17882,8 +17882,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingADAMParameters
         """
@@ -17912,8 +17912,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingCenteredRMSPropParameters
         """
@@ -17938,8 +17938,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFrequencyEstimatorParameters
         """
@@ -17966,8 +17966,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFTRLParameters
         """
@@ -17996,8 +17996,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMDLAdagradLightParameters
         """
@@ -18022,8 +18022,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMomentumParameters
         """
@@ -18048,8 +18048,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalAdagradParameters
         """
@@ -18076,8 +18076,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalYogiParameters
         """
@@ -18104,8 +18104,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingRMSPropParameters
         """
@@ -18128,8 +18128,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingStochasticGradientDescentParameters
         """
@@ -18782,12 +18782,12 @@ class Ops(BaseOps):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -18814,8 +18814,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapClear
         """
@@ -18840,14 +18840,14 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             preserve_cardinality: A bool. Default: False.
             force_synchronous: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -18875,9 +18875,9 @@ class Ops(BaseOps):
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
             captured_inputs: A list of tensors of dtypes `Tcaptured`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             max_intra_op_parallelism: An int. Default: 1.
 
@@ -18907,8 +18907,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -18933,11 +18933,11 @@ class Ops(BaseOps):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -18961,8 +18961,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -18992,8 +18992,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -19018,11 +19018,11 @@ class Ops(BaseOps):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -19045,11 +19045,11 @@ class Ops(BaseOps):
 
         Args:
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             key: A tensor of int64.
@@ -19574,9 +19574,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -19600,8 +19600,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID", "EXPLICIT".
             explicit_paddings: A list of ints. Default: ().
             data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
@@ -19630,8 +19630,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -19662,8 +19662,8 @@ class Ops(BaseOps):
             orig_input: A tensor of dtype `TInput`.
             orig_output: A tensor of dtype `TInput`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -19695,8 +19695,8 @@ class Ops(BaseOps):
             orig_input: A tensor of dtype `T`.
             orig_output: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -19729,8 +19729,8 @@ class Ops(BaseOps):
             orig_input: A tensor of dtype `T`.
             orig_output: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID", "EXPLICIT".
             explicit_paddings: A list of ints. Default: ().
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
@@ -19763,8 +19763,8 @@ class Ops(BaseOps):
             orig_input: A tensor of dtype `T`.
             orig_output: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
@@ -19829,8 +19829,8 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             argmax: A tensor of dtype `Targmax`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             include_batch_in_index: A bool. Default: False.
 
@@ -19896,8 +19896,8 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             argmax: A tensor of dtype `Targmax`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             include_batch_in_index: A bool. Default: False.
 
@@ -19956,8 +19956,8 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             Targmax: A dtype: int32, int64. Default: Int64.
             include_batch_in_index: A bool. Default: False.
@@ -20052,7 +20052,7 @@ class Ops(BaseOps):
             integer_tensor: A tensor of dtype `integer_type`.
             float_tensor: A tensor of dtype `float_type`.
             tuple_mask: A string.
-            config: A string. Default: \"\".
+            config: A string. Default: "".
 
         Outputs:
             output: A tensor of variant.
@@ -20277,9 +20277,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             algorithm: An int. Default: 0.
             cpu_budget: An int. Default: 0.
@@ -20349,11 +20349,11 @@ class Ops(BaseOps):
         """Builds the stateful op `MultiDeviceIterator`.
 
         Args:
-            devices: A list of strings, at least 1.
+            devices: A list of 1 or more strings.
             shared_name: A string.
             container: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -20398,9 +20398,9 @@ class Ops(BaseOps):
             multi_device_iterator: A tensor of resource.
             shard_num: A tensor of int32.
             incarnation_id: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -20491,8 +20491,8 @@ class Ops(BaseOps):
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
             initial_num_buckets: An int. Default: 131072.
@@ -20527,8 +20527,8 @@ class Ops(BaseOps):
             empty_key: A tensor of dtype `key_dtype`.
             deleted_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
             initial_num_buckets: An int. Default: 131072.
@@ -20558,8 +20558,8 @@ class Ops(BaseOps):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:
@@ -20584,8 +20584,8 @@ class Ops(BaseOps):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
 
@@ -20611,8 +20611,8 @@ class Ops(BaseOps):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
 
@@ -20637,8 +20637,8 @@ class Ops(BaseOps):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:
@@ -20671,8 +20671,8 @@ class Ops(BaseOps):
         """Builds the stateful op `MutexV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.
@@ -21083,9 +21083,9 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -21186,12 +21186,12 @@ class Ops(BaseOps):
 
         Args:
             dataset_factory: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -21232,9 +21232,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             optimizations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             optimization_configs: A list of strings. Default: ().
 
@@ -21263,9 +21263,9 @@ class Ops(BaseOps):
             optimizations_enabled: A tensor of string.
             optimizations_disabled: A tensor of string.
             optimizations_default: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             optimization_configs: A list of strings. Default: ().
 
@@ -21307,9 +21307,9 @@ class Ops(BaseOps):
 
         Args:
             optional: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -21356,11 +21356,11 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             serialized_options: A string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -21384,8 +21384,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OrderedMapClear
         """
@@ -21406,8 +21406,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -21432,11 +21432,11 @@ class Ops(BaseOps):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -21460,8 +21460,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -21491,8 +21491,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -21517,11 +21517,11 @@ class Ops(BaseOps):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -21544,11 +21544,11 @@ class Ops(BaseOps):
 
         Args:
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             key: A tensor of int64.
@@ -21589,7 +21589,7 @@ class Ops(BaseOps):
         """Builds the stateful op `OutfeedDequeueTuple`.
 
         Args:
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             shapes: A list of shapes.
             device_ordinal: An int. Default: -1.
 
@@ -21611,7 +21611,7 @@ class Ops(BaseOps):
 
         Args:
             device_ordinal: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             shapes: A list of shapes.
 
         Outputs:
@@ -21757,9 +21757,9 @@ class Ops(BaseOps):
             batch_size: A tensor of int64.
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -21791,10 +21791,10 @@ class Ops(BaseOps):
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             drop_remainder: A tensor of bool.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             parallel_copy: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -21818,11 +21818,11 @@ class Ops(BaseOps):
         """Builds the stateful op `PaddingFIFOQueue`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -21843,11 +21843,11 @@ class Ops(BaseOps):
         """Builds the stateful op `PaddingFIFOQueueV2`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -21876,13 +21876,13 @@ class Ops(BaseOps):
             batch_size: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             parallel_copy: A bool. Default: False.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -21954,12 +21954,12 @@ class Ops(BaseOps):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -21997,11 +21997,11 @@ class Ops(BaseOps):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -22036,12 +22036,12 @@ class Ops(BaseOps):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             sloppy: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -22076,12 +22076,12 @@ class Ops(BaseOps):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -22120,12 +22120,12 @@ class Ops(BaseOps):
             prefetch_input_elements: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -22158,14 +22158,14 @@ class Ops(BaseOps):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int32.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             sloppy: A bool. Default: False.
             preserve_cardinality: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -22199,15 +22199,15 @@ class Ops(BaseOps):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             deterministic: A string. Default: "default".
             preserve_cardinality: A bool. Default: False.
             use_unbounded_threadpool: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -22318,9 +22318,9 @@ class Ops(BaseOps):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             sloppy: A bool. Default: False.
             ragged_keys: A list of strings. Default: ().
@@ -22366,9 +22366,9 @@ class Ops(BaseOps):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
             ragged_keys: A list of strings. Default: ().
@@ -22725,9 +22725,9 @@ class Ops(BaseOps):
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string. Default: \"\".
-            config_proto: A string. Default: \"\".
-            executor_type: A string. Default: \"\".
+            config: A string. Default: "".
+            config_proto: A string. Default: "".
+            executor_type: A string. Default: "".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -22881,14 +22881,14 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             slack_period: An int. Default: 0.
             legacy_autotune: A bool. Default: True.
             buffer_size_min: An int. Default: 0.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -22955,7 +22955,7 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            message: A string. Default: \"\".
+            message: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -22981,7 +22981,7 @@ class Ops(BaseOps):
         Args:
             input: A tensor of dtype `T`.
             data: A list of tensors of dtypes `U`.
-            message: A string. Default: \"\".
+            message: A string. Default: "".
             first_n: An int. Default: -1.
             summarize: An int. Default: 3.
 
@@ -23029,8 +23029,8 @@ class Ops(BaseOps):
             shapes: A list of shapes.
             component_types: A list of dtypes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -23054,8 +23054,8 @@ class Ops(BaseOps):
             shapes: A list of shapes.
             component_types: A list of dtypes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -23077,9 +23077,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -24951,7 +24951,7 @@ class Ops(BaseOps):
 
         Args:
             handle: A mutable tensor of string.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -24974,7 +24974,7 @@ class Ops(BaseOps):
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -24997,7 +24997,7 @@ class Ops(BaseOps):
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -25020,7 +25020,7 @@ class Ops(BaseOps):
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -25043,7 +25043,7 @@ class Ops(BaseOps):
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -25064,7 +25064,7 @@ class Ops(BaseOps):
 
         Args:
             handle: A tensor of resource.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -25610,11 +25610,11 @@ class Ops(BaseOps):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -25640,12 +25640,12 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             rerandomize_each_iteration: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -25829,14 +25829,14 @@ class Ops(BaseOps):
         """Builds the stateful op `RandomShuffleQueue`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
             min_after_dequeue: An int. Default: 0.
             seed: An int. Default: 0.
             seed2: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -25860,14 +25860,14 @@ class Ops(BaseOps):
         """Builds the stateful op `RandomShuffleQueueV2`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
             min_after_dequeue: An int. Default: 0.
             seed: An int. Default: 0.
             seed2: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -25999,11 +25999,11 @@ class Ops(BaseOps):
             start: A tensor of int64.
             stop: A tensor of int64.
             step: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
             replicate_on_split: A bool. Default: False.
 
         Outputs:
@@ -26367,9 +26367,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_fallback: A bool. Default: True.
 
@@ -26395,9 +26395,9 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             batch_sizes: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -26467,7 +26467,7 @@ class Ops(BaseOps):
             file_buffer_size: An int. Default: 10000.
             file_parallelism: An int. Default: 16.
             batch_size: An int. Default: 32.
-            compression_type: A string. Default: \"\".
+            compression_type: A string. Default: "".
 
         Outputs:
             records: A tensor of string.
@@ -26537,12 +26537,12 @@ class Ops(BaseOps):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -26569,7 +26569,7 @@ class Ops(BaseOps):
             inputs: A tensor of string.
             reduction_indices: A tensor of int32.
             keep_dims: A bool. Default: False.
-            separator: A string. Default: \"\".
+            separator: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -26773,8 +26773,8 @@ class Ops(BaseOps):
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string. Default: \"\".
-            metadata: A string. Default: \"\".
+            element_spec: A string. Default: "".
+            metadata: A string. Default: "".
 
         Outputs:
             dataset_id: A tensor of int64.
@@ -26801,9 +26801,9 @@ class Ops(BaseOps):
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string. Default: \"\".
-            requested_dataset_id: A string. Default: \"\".
-            metadata: A string. Default: \"\".
+            element_spec: A string. Default: "".
+            requested_dataset_id: A string. Default: "".
+            metadata: A string. Default: "".
 
         Outputs:
             dataset_id: A tensor of string.
@@ -26944,7 +26944,7 @@ class Ops(BaseOps):
         Args:
             target: A tensor of string.
             args: A list of tensors of dtypes `Tin`, at least 1.
-            Tout: A list of dtypes, at least 1.
+            Tout: A list of 1 or more dtypes.
             f: A function.
 
         Outputs:
@@ -26971,11 +26971,11 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -28027,8 +28027,8 @@ class Ops(BaseOps):
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
@@ -28247,7 +28247,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -28273,7 +28273,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -28299,7 +28299,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -28325,7 +28325,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -28351,7 +28351,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -28939,7 +28939,7 @@ class Ops(BaseOps):
             prefix: A tensor of string.
             tensor_names: A tensor of string.
             shape_and_slices: A tensor of string.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
@@ -28991,8 +28991,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29018,8 +29018,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29045,8 +29045,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29071,8 +29071,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29098,8 +29098,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29126,8 +29126,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29152,8 +29152,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29179,8 +29179,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29207,8 +29207,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29233,8 +29233,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29259,8 +29259,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29286,8 +29286,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29313,8 +29313,8 @@ class Ops(BaseOps):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -29410,9 +29410,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             rewrite_name: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -30138,8 +30138,8 @@ class Ops(BaseOps):
 
         Args:
             value: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             pooling_type: A string: "AVG", "MAX".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
@@ -30664,7 +30664,7 @@ class Ops(BaseOps):
         Args:
             server_address: A tensor of string.
             timeout_in_ms: A tensor of int64.
-            shared_name: A string. Default: \"\".
+            shared_name: A string. Default: "".
             list_registered_methods: A bool. Default: False.
 
         Outputs:
@@ -30720,7 +30720,7 @@ class Ops(BaseOps):
             captured_inputs: A list of tensors of dtypes `Tin`.
             f: A function.
             output_specs: A string.
-            input_specs: A string. Default: \"\".
+            input_specs: A string. Default: "".
 
         Dtypes:
             Tin: any, for each tensor.
@@ -30868,9 +30868,9 @@ class Ops(BaseOps):
             rate: A tensor of float32.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -30918,7 +30918,7 @@ class Ops(BaseOps):
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
             use_shard_func: A bool. Default: True.
 
         Dtypes:
@@ -30947,11 +30947,11 @@ class Ops(BaseOps):
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
             use_shard_func: A bool. Default: True.
 
         Outputs:
@@ -31114,13 +31114,13 @@ class Ops(BaseOps):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
             use_default_device: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -31288,7 +31288,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             shape: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -31317,7 +31317,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31348,7 +31348,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31379,7 +31379,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31408,7 +31408,7 @@ class Ops(BaseOps):
             input: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -31439,7 +31439,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -31470,7 +31470,7 @@ class Ops(BaseOps):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -32226,9 +32226,9 @@ class Ops(BaseOps):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -32299,12 +32299,12 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             num_shards: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             require_non_empty: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32374,12 +32374,12 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32411,12 +32411,12 @@ class Ops(BaseOps):
             seed2: A tensor of int64.
             count: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32444,12 +32444,12 @@ class Ops(BaseOps):
             buffer_size: A tensor of int64.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32474,11 +32474,11 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32508,12 +32508,12 @@ class Ops(BaseOps):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32664,11 +32664,11 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32722,9 +32722,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -32777,9 +32777,9 @@ class Ops(BaseOps):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             drop_remainder: A bool. Default: True.
 
@@ -32819,9 +32819,9 @@ class Ops(BaseOps):
 
         Args:
             chunk_file: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
-            compression: A string. Default: \"\".
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
+            compression: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32857,13 +32857,13 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
-            reader_path_prefix: A string. Default: \"\".
-            writer_path_prefix: A string. Default: \"\".
+            compression: A string. Default: "".
+            reader_path_prefix: A string. Default: "".
+            writer_path_prefix: A string. Default: "".
             shard_size_bytes: An int. Default: 10737418240.
             pending_snapshot_expiry_seconds: An int. Default: 86400.
             num_reader_threads: An int. Default: 1.
@@ -32874,7 +32874,7 @@ class Ops(BaseOps):
             seed: An int. Default: 0.
             seed2: An int. Default: 0.
             mode: A string. Default: "auto".
-            snapshot_name: A string. Default: \"\".
+            snapshot_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32898,10 +32898,10 @@ class Ops(BaseOps):
         Args:
             shard_dir: A tensor of string.
             start_index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             version: An int.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32937,16 +32937,16 @@ class Ops(BaseOps):
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             reader_func: A function.
             shard_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
-            reader_prefix: A string. Default: \"\".
-            writer_prefix: A string. Default: \"\".
+            compression: A string. Default: "".
+            reader_prefix: A string. Default: "".
+            writer_prefix: A string. Default: "".
             hash_valid: A bool. Default: False.
             hash: An int. Default: 0.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -32970,8 +32970,8 @@ class Ops(BaseOps):
 
         Args:
             inputs: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of variant.
@@ -33887,8 +33887,8 @@ class Ops(BaseOps):
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
@@ -35391,7 +35391,7 @@ class Ops(BaseOps):
             integer_type: A dtype: int32, int64, uint32, uint64.
             float_type: A dtype: bfloat16, float16, float32.
             tuple_mask: A string.
-            config: A string. Default: \"\".
+            config: A string. Default: "".
 
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
@@ -35441,9 +35441,9 @@ class Ops(BaseOps):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -35564,7 +35564,7 @@ class Ops(BaseOps):
 
         Args:
             elem_type: A dtype.
-            stack_name: A string. Default: \"\".
+            stack_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -35693,7 +35693,7 @@ class Ops(BaseOps):
         Args:
             max_size: A tensor of int32.
             elem_type: A dtype.
-            stack_name: A string. Default: \"\".
+            stack_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -35717,8 +35717,8 @@ class Ops(BaseOps):
             values: A list of tensors of dtypes `dtypes`, at least 1.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Dtypes:
             dtypes: any, for each tensor.
@@ -35742,8 +35742,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StageClear
         """
@@ -35763,11 +35763,11 @@ class Ops(BaseOps):
 
         Args:
             index: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -35791,8 +35791,8 @@ class Ops(BaseOps):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -35817,9 +35817,9 @@ class Ops(BaseOps):
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string. Default: \"\".
-            config_proto: A string. Default: \"\".
-            executor_type: A string. Default: \"\".
+            config: A string. Default: "".
+            config_proto: A string. Default: "".
+            executor_type: A string. Default: "".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -36040,7 +36040,7 @@ class Ops(BaseOps):
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
-            branches: A list of functions, at least 1.
+            branches: A list of 1 or more functions.
             output_shapes: A list of shapes. Default: ().
 
         Outputs:
@@ -36719,8 +36719,8 @@ class Ops(BaseOps):
         """Builds the stateful op `StatsAggregatorHandle`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -36738,8 +36738,8 @@ class Ops(BaseOps):
         """Builds the stateful op `StatsAggregatorHandleV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -37002,7 +37002,7 @@ class Ops(BaseOps):
 
         Args:
             inputs: A list of `N` tensors of string.
-            separator: A string. Default: \"\".
+            separator: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -37040,7 +37040,7 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of string.
-            encoding: A string. Default: \"\".
+            encoding: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -37229,7 +37229,7 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of string.
-            encoding: A string. Default: \"\".
+            encoding: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -37323,8 +37323,8 @@ class Ops(BaseOps):
         """Builds the stateful op `SummaryWriter`.
 
         Args:
-            shared_name: A string. Default: \"\".
-            container: A string. Default: \"\".
+            shared_name: A string. Default: "".
+            container: A string. Default: "".
 
         Outputs:
             writer: A tensor of resource.
@@ -37393,7 +37393,7 @@ class Ops(BaseOps):
 
         Args:
             input: A list of tensors of dtypes `Tin`, at least 1.
-            Tout: A list of dtypes, at least 1.
+            Tout: A list of 1 or more dtypes.
             f: A function.
 
         Outputs:
@@ -37426,11 +37426,11 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -37452,8 +37452,8 @@ class Ops(BaseOps):
         Args:
             sparse_handles: A tensor of int64.
             dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -37480,11 +37480,11 @@ class Ops(BaseOps):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -37564,7 +37564,7 @@ class Ops(BaseOps):
         Args:
             shape: A shape.
             dtype: A dtype.
-            var_name: A string. Default: \"\".
+            var_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -37593,7 +37593,7 @@ class Ops(BaseOps):
             dtype: A dtype.
             dynamic_size: A bool. Default: False.
             clear_after_read: A bool. Default: True.
-            tensor_array_name: A string. Default: \"\".
+            tensor_array_name: A string. Default: "".
             element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
@@ -38290,7 +38290,7 @@ class Ops(BaseOps):
             element_shape: A shape. Default: None, for unknown rank.
             dynamic_size: A bool. Default: False.
             clear_after_read: A bool. Default: True.
-            tensor_array_name: A string. Default: \"\".
+            tensor_array_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of string.
@@ -38319,7 +38319,7 @@ class Ops(BaseOps):
             dynamic_size: A bool. Default: False.
             clear_after_read: A bool. Default: True.
             identical_element_shapes: A bool. Default: False.
-            tensor_array_name: A string. Default: \"\".
+            tensor_array_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -38428,9 +38428,9 @@ class Ops(BaseOps):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -39018,7 +39018,7 @@ class Ops(BaseOps):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39045,7 +39045,7 @@ class Ops(BaseOps):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39072,7 +39072,7 @@ class Ops(BaseOps):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39099,7 +39099,7 @@ class Ops(BaseOps):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39126,7 +39126,7 @@ class Ops(BaseOps):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -39152,10 +39152,10 @@ class Ops(BaseOps):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             is_files: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
             replicate_on_split: A bool. Default: False.
 
         Outputs:
@@ -39219,9 +39219,9 @@ class Ops(BaseOps):
 
         Args:
             tensor: A tensor of dtype `T`.
-            description: A string. Default: \"\".
+            description: A string. Default: "".
             labels: A list of strings. Default: ().
-            display_name: A string. Default: \"\".
+            display_name: A string. Default: "".
 
         Outputs:
             summary: A tensor of string.
@@ -39271,7 +39271,7 @@ class Ops(BaseOps):
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -39294,8 +39294,8 @@ class Ops(BaseOps):
 
         Args:
             skip_header_lines: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -39315,8 +39315,8 @@ class Ops(BaseOps):
 
         Args:
             skip_header_lines: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -39339,7 +39339,7 @@ class Ops(BaseOps):
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -39364,7 +39364,7 @@ class Ops(BaseOps):
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
             byte_offsets: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -39386,9 +39386,9 @@ class Ops(BaseOps):
         Removed in GraphDef version 26; use TFRecordReaderV2.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            compression_type: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            compression_type: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -39407,9 +39407,9 @@ class Ops(BaseOps):
         """Builds the stateful op `TFRecordReaderV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            compression_type: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            compression_type: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -39431,9 +39431,9 @@ class Ops(BaseOps):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -39458,8 +39458,8 @@ class Ops(BaseOps):
             num_threads: An int.
             display_name: A string.
             max_intra_op_parallelism: An int. Default: 1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -39987,7 +39987,7 @@ class Ops(BaseOps):
         Args:
             num_replicas: An int, at least 0.
             num_cores_per_replica: An int. Default: 1.
-            topology: A string. Default: \"\".
+            topology: A string. Default: "".
             use_tpu: A bool. Default: True.
             device_assignment: A list of ints. Default: ().
             computation_shape: A list of ints. Default: ().
@@ -39997,7 +39997,7 @@ class Ops(BaseOps):
             allow_soft_placement: A bool. Default: False.
             use_spmd_for_xla_partitioning: A bool. Default: False.
             use_shardy_partitioner: A bool. Default: False.
-            tpu_compile_options_proto: A string. Default: \"\".
+            tpu_compile_options_proto: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReplicateMetadata
         """
@@ -40233,8 +40233,8 @@ class Ops(BaseOps):
             batch_index: A tensor of int64.
             id: A tensor of int64.
             timeout_micros: An int.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             unbatched_tensor: A tensor of dtype `T`.
@@ -40258,11 +40258,11 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -40288,8 +40288,8 @@ class Ops(BaseOps):
             batch_index: A tensor of int64.
             grad: A tensor of dtype `T`.
             id: A tensor of int64.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             batched_grad: A tensor of dtype `T`.
@@ -40312,8 +40312,8 @@ class Ops(BaseOps):
 
         Args:
             compressed: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -40684,7 +40684,7 @@ class Ops(BaseOps):
             rhs_dilation: A list of ints. Default: ().
             batch_group_count: An int. Default: 1.
             feature_group_count: An int. Default: 1.
-            dimension_numbers: A string. Default: \"\".
+            dimension_numbers: A string. Default: "".
             lhs_quantization_axis: An int. Default: -1.
             rhs_quantization_axis: An int. Default: -1.
             output_quantization_axis: An int. Default: -1.
@@ -40736,7 +40736,7 @@ class Ops(BaseOps):
             rhs_dilation: A list of ints. Default: ().
             batch_group_count: An int. Default: 1.
             feature_group_count: An int. Default: 1.
-            dimension_numbers: A string. Default: \"\".
+            dimension_numbers: A string. Default: "".
             rhs_quantization_axis: An int. Default: -1.
 
         Outputs:
@@ -40916,11 +40916,11 @@ class Ops(BaseOps):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -41066,7 +41066,7 @@ class Ops(BaseOps):
             inputs: A tensor of string.
             segment_ids: A tensor of dtype `Tindices`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            separator: A string. Default: \"\".
+            separator: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -41201,11 +41201,11 @@ class Ops(BaseOps):
         """Builds the stateful op `Unstage`.
 
         Args:
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -41280,9 +41280,9 @@ class Ops(BaseOps):
         Args:
             dtype: A dtype.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            debug_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            debug_name: A string. Default: "".
             allowed_devices: A list of strings. Default: ().
 
         Outputs:
@@ -41319,8 +41319,8 @@ class Ops(BaseOps):
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -41361,8 +41361,8 @@ class Ops(BaseOps):
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -41385,11 +41385,11 @@ class Ops(BaseOps):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             weights: A list of `M` tensors of float64, at least 2.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -41454,8 +41454,8 @@ class Ops(BaseOps):
         """Builds the stateful op `WholeFileReader`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -41473,8 +41473,8 @@ class Ops(BaseOps):
         """Builds the stateful op `WholeFileReaderV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -41503,11 +41503,11 @@ class Ops(BaseOps):
             shift: A tensor of int64.
             stride: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -41527,8 +41527,8 @@ class Ops(BaseOps):
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of variant.
@@ -42232,8 +42232,8 @@ class Ops(BaseOps):
             shapes: A list of shapes.
             shape_inference_graph: A function.
             key: A string.
-            send_key: A string. Default: \"\".
-            recv_key: A string. Default: \"\".
+            send_key: A string. Default: "".
+            recv_key: A string. Default: "".
             cost_estimate_ns: An int. Default: 1000000.
             tpu_core: An int. Default: 0.
 
@@ -42883,7 +42883,7 @@ class Ops(BaseOps):
 
         Args:
             input: A tensor of dtype `T`.
-            sharding: A string. Default: \"\".
+            sharding: A string. Default: "".
             unspecified_dims: A list of ints. Default: ().
 
         Outputs:
@@ -42924,8 +42924,8 @@ class Ops(BaseOps):
         Args:
             stacked_activations: A tensor of dtype `input_dtype`.
             num_tables: An int, at least 1.
-            sample_counts: A list of ints, at least 1.
-            features: A list of ints, at least 1.
+            sample_counts: A list of 1 or more ints.
+            features: A list of 1 or more ints.
             interleaved: A bool.
             dtype: A dtype.
 
@@ -44645,11 +44645,11 @@ class Ops(BaseOps):
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.

@@ -1301,9 +1301,9 @@ class ExtractImagePatches(OperandOp[D]):
 
         Args:
             images: A tensor of dtype `T`.
-            ksizes: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            ksizes: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -1352,8 +1352,8 @@ class ExtractVolumePatches(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            ksizes: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksizes: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -1870,7 +1870,7 @@ class GatherNd(OperandOp[D]):
         Args:
             params: A tensor of dtype `Tparams`.
             indices: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `Tparams`.
@@ -3356,7 +3356,7 @@ class PreventGradient(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            message: A string. Default: \"\".
+            message: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4348,7 +4348,7 @@ class ScatterNd(OperandOp[D]):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             shape: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -4397,7 +4397,7 @@ class ScatterNdNonAliasingAdd(OperandOp[D]):
             input: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5161,7 +5161,7 @@ class TensorScatterAdd(OperandOp[D]):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5210,7 +5210,7 @@ class TensorScatterMax(OperandOp[D]):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5259,7 +5259,7 @@ class TensorScatterMin(OperandOp[D]):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5308,7 +5308,7 @@ class TensorScatterSub(OperandOp[D]):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5357,7 +5357,7 @@ class TensorScatterUpdate(OperandOp[D]):
             tensor: A tensor of dtype `T`.
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.

@@ -604,8 +604,8 @@ class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
         """Builds the stateful op `BoostedTreesEnsembleResourceHandleOp`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.
@@ -1080,8 +1080,8 @@ class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
         """Builds the stateful op `BoostedTreesQuantileStreamResourceHandleOp`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.

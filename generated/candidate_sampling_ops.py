@@ -174,7 +174,7 @@ class FixedUnigramCandidateSampler(
             num_sampled: An int, at least 1.
             unique: A bool.
             range_max: An int, at least 1.
-            vocab_file: A string. Default: \"\".
+            vocab_file: A string. Default: "".
             distortion: A float. Default: 1.0.
             num_reserved_ids: An int. Default: 0.
             num_shards: An int, at least 1. Default: 1.

@@ -41,7 +41,7 @@ class Abort(NoOutputOp):
         """Builds the op `Abort`.
 
         Args:
-            error_msg: A string. Default: \"\".
+            error_msg: A string. Default: "".
             exit_without_error: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abort

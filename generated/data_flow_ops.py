@@ -223,11 +223,11 @@ class Barrier(OperandOp[String]):
         """Builds the stateful op `Barrier`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -413,7 +413,7 @@ class BarrierTakeMany(
         Args:
             handle: A mutable tensor of string.
             num_elements: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             allow_small_batch: A bool. Default: False.
             wait_for_incomplete: A bool. Default: False.
             timeout_ms: An int. Default: -1.
@@ -499,8 +499,8 @@ class ConditionalAccumulator(OperandOp[String]):
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
@@ -656,11 +656,11 @@ class FIFOQueue(OperandOp[String]):
         """Builds the stateful op `FIFOQueue`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -704,11 +704,11 @@ class FIFOQueueV2(OperandOp[Resource]):
         """Builds the stateful op `FIFOQueueV2`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -899,8 +899,8 @@ class MapClear(NoOutputOp):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapClear
         """
@@ -939,8 +939,8 @@ class MapIncompleteSize(OperandOp[Int32]):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -987,11 +987,11 @@ class MapPeek(ListOp[Any]):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1040,8 +1040,8 @@ class MapSize(OperandOp[Int32]):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -1094,8 +1094,8 @@ class MapStage(NoOutputOp):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -1140,11 +1140,11 @@ class MapUnstage(ListOp[Any]):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1191,11 +1191,11 @@ class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
 
         Args:
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             key: A tensor of int64.
@@ -1249,8 +1249,8 @@ class OrderedMapClear(NoOutputOp):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OrderedMapClear
         """
@@ -1289,8 +1289,8 @@ class OrderedMapIncompleteSize(OperandOp[Int32]):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -1339,11 +1339,11 @@ class OrderedMapPeek(ListOp[Any]):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1392,8 +1392,8 @@ class OrderedMapSize(OperandOp[Int32]):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -1446,8 +1446,8 @@ class OrderedMapStage(NoOutputOp):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Dtypes:
             fake_dtypes: any, for each tensor.
@@ -1492,11 +1492,11 @@ class OrderedMapUnstage(ListOp[Any]):
         Args:
             key: A tensor of int64.
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1543,11 +1543,11 @@ class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...
 
         Args:
             indices: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             key: A tensor of int64.
@@ -1598,11 +1598,11 @@ class PaddingFIFOQueue(OperandOp[String]):
         """Builds the stateful op `PaddingFIFOQueue`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -1646,11 +1646,11 @@ class PaddingFIFOQueueV2(OperandOp[Resource]):
         """Builds the stateful op `PaddingFIFOQueueV2`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -1739,8 +1739,8 @@ class PriorityQueue(OperandOp[String]):
             shapes: A list of shapes.
             component_types: A list of dtypes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -1787,8 +1787,8 @@ class PriorityQueueV2(OperandOp[Resource]):
             shapes: A list of shapes.
             component_types: A list of dtypes. Default: ().
             capacity: An int. Default: -1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -1894,7 +1894,7 @@ class QueueDequeue(ListOp[Any]):
 
         Args:
             handle: A mutable tensor of string.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -1937,7 +1937,7 @@ class QueueDequeueMany(ListOp[Any]):
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -1981,7 +1981,7 @@ class QueueDequeueManyV2(ListOp[Any]):
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -2025,7 +2025,7 @@ class QueueDequeueUpTo(ListOp[Any]):
         Args:
             handle: A mutable tensor of string.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -2069,7 +2069,7 @@ class QueueDequeueUpToV2(ListOp[Any]):
         Args:
             handle: A tensor of resource.
             n: A tensor of int32.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -2111,7 +2111,7 @@ class QueueDequeueV2(ListOp[Any]):
 
         Args:
             handle: A tensor of resource.
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             timeout_ms: An int. Default: -1.
 
         Outputs:
@@ -2437,14 +2437,14 @@ class RandomShuffleQueue(OperandOp[String]):
         """Builds the stateful op `RandomShuffleQueue`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
             min_after_dequeue: An int. Default: 0.
             seed: An int. Default: 0.
             seed2: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -2494,14 +2494,14 @@ class RandomShuffleQueueV2(OperandOp[Resource]):
         """Builds the stateful op `RandomShuffleQueueV2`.
 
         Args:
-            component_types: A list of dtypes, at least 1.
+            component_types: A list of 1 or more dtypes.
             shapes: A list of shapes. Default: ().
             capacity: An int. Default: -1.
             min_after_dequeue: An int. Default: 0.
             seed: An int. Default: 0.
             seed2: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -2556,7 +2556,7 @@ class RecordInput(OperandOp[String]):
             file_buffer_size: An int. Default: 10000.
             file_parallelism: An int. Default: 16.
             batch_size: An int. Default: 32.
-            compression_type: A string. Default: \"\".
+            compression_type: A string. Default: "".
 
         Outputs:
             records: A tensor of string.
@@ -2781,8 +2781,8 @@ class ResourceConditionalAccumulator(OperandOp[Resource]):
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
@@ -2960,8 +2960,8 @@ class SparseConditionalAccumulator(OperandOp[String]):
                 int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
                 uint8, uint16, uint32, uint64.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
 
         Outputs:
@@ -3006,7 +3006,7 @@ class Stack(OperandOp[String]):
 
         Args:
             elem_type: A dtype.
-            stack_name: A string. Default: \"\".
+            stack_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -3267,7 +3267,7 @@ class StackV2(OperandOp[Resource]):
         Args:
             max_size: A tensor of int32.
             elem_type: A dtype.
-            stack_name: A string. Default: \"\".
+            stack_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -3312,8 +3312,8 @@ class Stage(NoOutputOp):
             values: A list of tensors of dtypes `dtypes`, at least 1.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Dtypes:
             dtypes: any, for each tensor.
@@ -3355,8 +3355,8 @@ class StageClear(NoOutputOp):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StageClear
         """
@@ -3393,11 +3393,11 @@ class StagePeek(ListOp[Any]):
 
         Args:
             index: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -3445,8 +3445,8 @@ class StageSize(OperandOp[Int32]):
             dtypes: A list of dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             size: A tensor of int32.
@@ -3498,7 +3498,7 @@ class TensorArray(OperandOp[String]):
             dtype: A dtype.
             dynamic_size: A bool. Default: False.
             clear_after_read: A bool. Default: True.
-            tensor_array_name: A string. Default: \"\".
+            tensor_array_name: A string. Default: "".
             element_shape: A shape. Default: None, for unknown rank.
 
         Outputs:
@@ -4806,7 +4806,7 @@ class TensorArrayV2(OperandOp[String]):
             element_shape: A shape. Default: None, for unknown rank.
             dynamic_size: A bool. Default: False.
             clear_after_read: A bool. Default: True.
-            tensor_array_name: A string. Default: \"\".
+            tensor_array_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of string.
@@ -4860,7 +4860,7 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
             dynamic_size: A bool. Default: False.
             clear_after_read: A bool. Default: True.
             identical_element_shapes: A bool. Default: False.
-            tensor_array_name: A string. Default: \"\".
+            tensor_array_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -5068,11 +5068,11 @@ class Unstage(ListOp[Any]):
         """Builds the stateful op `Unstage`.
 
         Args:
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             capacity: An int, at least 0. Default: 0.
             memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.

@@ -51,8 +51,8 @@ class AnonymousIterator(OperandOp[Resource]):
         """Builds the stateful op `AnonymousIterator`.
 
         Args:
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -89,8 +89,8 @@ class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
         """Builds the stateful op `AnonymousIteratorV2`.
 
         Args:
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -134,8 +134,8 @@ class AnonymousIteratorV3(OperandOp[Resource]):
         """Builds the stateful op `AnonymousIteratorV3`.
 
         Args:
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -205,9 +205,9 @@ class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
         """Builds the stateful op `AnonymousMultiDeviceIterator`.
 
         Args:
-            devices: A list of strings, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            devices: A list of 1 or more strings.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -255,9 +255,9 @@ class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
         """Builds the stateful op `AnonymousMultiDeviceIteratorV3`.
 
         Args:
-            devices: A list of strings, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            devices: A list of 1 or more strings.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -396,11 +396,11 @@ class BatchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -449,12 +449,12 @@ class BatchDatasetV2(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             parallel_copy: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -503,11 +503,11 @@ class CacheDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             filename: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -555,11 +555,11 @@ class CacheDatasetV2(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             filename: A tensor of string.
             cache: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -606,11 +606,11 @@ class ConcatenateDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             another_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -652,7 +652,7 @@ class DatasetCardinality(OperandOp[Int64]):
 
         Args:
             input_dataset: A tensor of variant.
-            cardinality_options: A string. Default: \"\".
+            cardinality_options: A string. Default: "".
 
         Outputs:
             cardinality: A tensor of int64.
@@ -815,11 +815,11 @@ class DatasetToSingleElement(ListOp[Any]):
 
         Args:
             dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -1108,9 +1108,9 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1159,11 +1159,11 @@ class FilterDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1211,9 +1211,9 @@ class FinalizeDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             has_captured_ref: A bool. Default: False.
 
@@ -1265,7 +1265,7 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
             record_bytes: A tensor of int64.
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1320,7 +1320,7 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
             footer_bytes: A tensor of int64.
             buffer_size: A tensor of int64.
             compression_type: A tensor of string.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1372,11 +1372,11 @@ class FlatMapDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1434,11 +1434,11 @@ class GeneratorDataset(OperandOp[Variant]):
             init_func: A function.
             next_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1532,11 +1532,11 @@ class InterleaveDataset(OperandOp[Variant]):
             cycle_length: A tensor of int64.
             block_length: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1587,8 +1587,8 @@ class Iterator(OperandOp[Resource]):
         Args:
             shared_name: A string.
             container: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -1717,9 +1717,9 @@ class IteratorGetNext(ListOp[Any]):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1761,9 +1761,9 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1806,9 +1806,9 @@ class IteratorGetNextSync(ListOp[Any]):
 
         Args:
             iterator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1885,8 +1885,8 @@ class IteratorV2(OperandOp[Resource]):
         Args:
             shared_name: A string.
             container: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -1967,14 +1967,14 @@ class MapDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             preserve_cardinality: A bool. Default: False.
             force_synchronous: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -2031,9 +2031,9 @@ class MapDefun(ListOp[Any]):
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
             captured_inputs: A list of tensors of dtypes `Tcaptured`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             max_intra_op_parallelism: An int. Default: 1.
 
@@ -2086,9 +2086,9 @@ class ModelDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             algorithm: An int. Default: 0.
             cpu_budget: An int. Default: 0.
@@ -2137,11 +2137,11 @@ class MultiDeviceIterator(OperandOp[Resource]):
         """Builds the stateful op `MultiDeviceIterator`.
 
         Args:
-            devices: A list of strings, at least 1.
+            devices: A list of 1 or more strings.
             shared_name: A string.
             container: A string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of resource.
@@ -2231,9 +2231,9 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
             multi_device_iterator: A tensor of resource.
             shard_num: A tensor of int32.
             incarnation_id: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2361,12 +2361,12 @@ class OneShotIterator(OperandOp[Resource]):
 
         Args:
             dataset_factory: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -2412,9 +2412,9 @@ class OptimizeDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             optimizations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             optimization_configs: A list of strings. Default: ().
 
@@ -2466,9 +2466,9 @@ class OptimizeDatasetV2(OperandOp[Variant]):
             optimizations_enabled: A tensor of string.
             optimizations_disabled: A tensor of string.
             optimizations_default: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             optimization_configs: A list of strings. Default: ().
 
@@ -2553,9 +2553,9 @@ class OptionalGetValue(ListOp[Any]):
 
         Args:
             optional: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2660,11 +2660,11 @@ class OptionsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             serialized_options: A string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -2713,9 +2713,9 @@ class PaddedBatchDataset(OperandOp[Variant]):
             batch_size: A tensor of int64.
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -2771,10 +2771,10 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
             drop_remainder: A tensor of bool.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             parallel_copy: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -2833,13 +2833,13 @@ class ParallelBatchDataset(OperandOp[Variant]):
             batch_size: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             parallel_copy: A bool. Default: False.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -2895,12 +2895,12 @@ class ParallelFilterDataset(OperandOp[Variant]):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -2961,12 +2961,12 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             sloppy: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3032,12 +3032,12 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
             block_length: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3106,12 +3106,12 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
             prefetch_input_elements: A tensor of int64.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3176,14 +3176,14 @@ class ParallelMapDataset(OperandOp[Variant]):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int32.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             sloppy: A bool. Default: False.
             preserve_cardinality: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3248,15 +3248,15 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_parallel_calls: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             deterministic: A string. Default: "default".
             preserve_cardinality: A bool. Default: False.
             use_unbounded_threadpool: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3317,14 +3317,14 @@ class PrefetchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             slack_period: An int. Default: 0.
             legacy_autotune: A bool. Default: True.
             buffer_size_min: An int. Default: 0.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3377,11 +3377,11 @@ class RangeDataset(OperandOp[Variant]):
             start: A tensor of int64.
             stop: A tensor of int64.
             step: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
             replicate_on_split: A bool. Default: False.
 
         Outputs:
@@ -3435,12 +3435,12 @@ class ReduceDataset(ListOp[Any]):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -3494,11 +3494,11 @@ class RepeatDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3543,9 +3543,9 @@ class RewriteDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             rewrite_name: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3633,12 +3633,12 @@ class ShardDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             num_shards: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             require_non_empty: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3694,12 +3694,12 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3759,12 +3759,12 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
             seed2: A tensor of int64.
             count: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3823,12 +3823,12 @@ class ShuffleDataset(OperandOp[Variant]):
             buffer_size: A tensor of int64.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3880,11 +3880,11 @@ class ShuffleDatasetV2(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             buffer_size: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3938,12 +3938,12 @@ class ShuffleDatasetV3(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3994,11 +3994,11 @@ class SkipDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4091,7 +4091,7 @@ class TFRecordDataset(OperandOp[Variant]):
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4138,7 +4138,7 @@ class TFRecordDatasetV2(OperandOp[Variant]):
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
             byte_offsets: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4184,11 +4184,11 @@ class TakeDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             count: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4231,9 +4231,9 @@ class TensorDataset(OperandOp[Variant]):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4279,10 +4279,10 @@ class TensorSliceDataset(OperandOp[Variant]):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             is_files: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
             replicate_on_split: A bool. Default: False.
 
         Outputs:
@@ -4334,7 +4334,7 @@ class TextLineDataset(OperandOp[Variant]):
             filenames: A tensor of string.
             compression_type: A tensor of string.
             buffer_size: A tensor of int64.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4418,11 +4418,11 @@ class WindowDataset(OperandOp[Variant]):
             shift: A tensor of int64.
             stride: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4468,8 +4468,8 @@ class WindowOp(OperandOp[Variant]):
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of variant.
@@ -4547,11 +4547,11 @@ class ZipDataset(OperandOp[Variant]):
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.

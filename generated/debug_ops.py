@@ -42,7 +42,7 @@ class Copy(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string. Default: \"\".
+            tensor_name: A string. Default: "".
             debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
@@ -87,7 +87,7 @@ class CopyHost(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            tensor_name: A string. Default: \"\".
+            tensor_name: A string. Default: "".
             debug_ops_spec: A list of strings. Default: ().
 
         Outputs:
@@ -134,8 +134,8 @@ class DebugIdentity(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
             debug_urls: A list of strings. Default: ().
             gated_grpc: A bool. Default: False.
 
@@ -189,13 +189,13 @@ class DebugIdentityV2(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            tfdbg_context_id: A string. Default: \"\".
-            op_name: A string. Default: \"\".
+            tfdbg_context_id: A string. Default: "".
+            op_name: A string. Default: "".
             output_slot: An int. Default: -1.
             tensor_debug_mode: An int. Default: -1.
             debug_urls: A list of strings. Default: ().
             circular_buffer_size: An int. Default: 1000.
-            tfdbg_run_id: A string. Default: \"\".
+            tfdbg_run_id: A string. Default: "".
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -249,9 +249,9 @@ class DebugIdentityV3(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
-            io_of_node: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
+            io_of_node: A string. Default: "".
             is_input: A bool. Default: False.
             io_index: An int. Default: -1.
             debug_urls: A list of strings. Default: ().
@@ -308,8 +308,8 @@ class DebugNanCount(OperandOp[Int64]):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
             debug_urls: A list of strings. Default: ().
             gated_grpc: A bool. Default: False.
 
@@ -363,8 +363,8 @@ class DebugNumericSummary(OperandOp[Float64]):
 
         Args:
             input: A tensor of dtype `T`.
-            device_name: A string. Default: \"\".
-            tensor_name: A string. Default: \"\".
+            device_name: A string. Default: "".
+            tensor_name: A string. Default: "".
             debug_urls: A list of strings. Default: ().
             lower_bound: A float. Default: -inf.
             upper_bound: A float. Default: inf.

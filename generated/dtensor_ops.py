@@ -400,7 +400,7 @@ class DTensorRestoreV2(ListOp[Any]):
             shape_and_slices: A tensor of string.
             input_shapes: A list of shapes.
             input_layouts: A list of strings.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.

@@ -55,9 +55,9 @@ class AssertCardinalityDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             cardinality: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -104,9 +104,9 @@ class AssertNextDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -151,9 +151,9 @@ class AssertPrevDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -202,9 +202,9 @@ class AutoShardDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             auto_shard_policy: An int. Default: 0.
             num_replicas: An int. Default: 0.
@@ -254,9 +254,9 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -323,7 +323,7 @@ class CSVDataset(OperandOp[Variant]):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -399,7 +399,7 @@ class CSVDatasetV2(OperandOp[Variant]):
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
             exclude_cols: A tensor of int64.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -498,11 +498,11 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
             ratio_denominator: A tensor of int64.
             other_arguments: A list of tensors of dtypes `Targuments`.
             num_elements_per_branch: An int, at least 1.
-            branches: A list of functions, at least 1.
-            other_arguments_lengths: A list of ints, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            branches: A list of 1 or more functions.
+            other_arguments_lengths: A list of 1 or more ints.
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -557,9 +557,9 @@ class ChooseFastestDataset(OperandOp[Variant]):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -690,12 +690,12 @@ class DataServiceDataset(OperandOp[Variant]):
             job_name: A tensor of string.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -766,12 +766,12 @@ class DataServiceDatasetV2(OperandOp[Variant]):
             num_consumers: A tensor of int64.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -846,14 +846,14 @@ class DataServiceDatasetV3(OperandOp[Variant]):
             num_consumers: A tensor of int64.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             uncompress_fn: A function.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
             uncompress: A bool. Default: False.
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -931,14 +931,14 @@ class DataServiceDatasetV4(OperandOp[Variant]):
             num_consumers: A tensor of int64.
             max_outstanding_requests: A tensor of int64.
             iteration_counter: A tensor of resource.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             uncompress_fn: A function.
             task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: \"\".
+            data_transfer_protocol: A string. Default: "".
             target_workers: A string. Default: "AUTO".
             uncompress: A bool. Default: False.
-            cross_trainer_cache_options: A string. Default: \"\".
+            cross_trainer_cache_options: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1065,9 +1065,9 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1116,9 +1116,9 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             stop_on_empty_dataset: A bool. Default: False.
 
@@ -1169,7 +1169,7 @@ class DistributedSave(NoOutputOp):
             dataset: A tensor of variant.
             directory: A tensor of string.
             address: A tensor of string.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DistributedSave
         """
@@ -1232,9 +1232,9 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             transformations: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1284,9 +1284,9 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             num_workers: A tensor of int64.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             auto_shard_policy: An int. Default: 0.
 
@@ -1336,9 +1336,9 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1405,7 +1405,7 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
             na_value: A tensor of string.
             select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1459,9 +1459,9 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             num_experiments: An int.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1581,9 +1581,9 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             batch_size: A tensor of int64.
             row_shape: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1631,9 +1631,9 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
         Args:
             selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1698,9 +1698,9 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1773,9 +1773,9 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1831,9 +1831,9 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             log_warning: A bool. Default: False.
 
@@ -1915,9 +1915,9 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1961,9 +1961,9 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2019,9 +2019,9 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
 
@@ -2083,9 +2083,9 @@ class ExperimentalMapDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_inter_op_parallelism: A bool. Default: True.
             preserve_cardinality: A bool. Default: False.
@@ -2178,9 +2178,9 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2225,9 +2225,9 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2285,9 +2285,9 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2356,9 +2356,9 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             sloppy: A bool. Default: False.
 
@@ -2416,9 +2416,9 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2465,9 +2465,9 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2515,9 +2515,9 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_fallback: A bool. Default: True.
 
@@ -2572,9 +2572,9 @@ class ExperimentalScanDataset(OperandOp[Variant]):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
 
@@ -2632,9 +2632,9 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2683,9 +2683,9 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2736,9 +2736,9 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2789,9 +2789,9 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2833,8 +2833,8 @@ class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
         """Builds the stateful op `ExperimentalStatsAggregatorHandle`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -2915,9 +2915,9 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2968,9 +2968,9 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3019,8 +3019,8 @@ class ExperimentalThreadPoolHandle(OperandOp[Resource]):
             num_threads: An int.
             display_name: A string.
             max_intra_op_parallelism: An int. Default: 1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -3065,9 +3065,9 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3111,9 +3111,9 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3158,9 +3158,9 @@ class GetElementAtIndex(ListOp[Any]):
         Args:
             dataset: A tensor of variant.
             index: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3211,12 +3211,12 @@ class GlobalShuffleDataset(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3283,9 +3283,9 @@ class GroupByReducerDataset(OperandOp[Variant]):
             init_func: A function.
             reduce_func: A function.
             finalize_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3357,11 +3357,11 @@ class GroupByWindowDataset(OperandOp[Variant]):
             key_func: A function.
             reduce_func: A function.
             window_size_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3415,9 +3415,9 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             log_warning: A bool. Default: False.
 
@@ -3474,11 +3474,11 @@ class IndexFlatMapDataset(OperandOp[Variant]):
             output_cardinality: A tensor of int64.
             map_func: A function.
             index_map_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3628,9 +3628,9 @@ class LMDBDataset(OperandOp[Variant]):
 
         Args:
             filenames: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3674,9 +3674,9 @@ class LatencyStatsDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             tag: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3733,12 +3733,12 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3793,9 +3793,9 @@ class ListDataset(OperandOp[Variant]):
 
         Args:
             tensors: A list of tensors of dtypes `Tinput_types`, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
-            metadata: A string. Default: \"\".
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3840,9 +3840,9 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
 
         Args:
             snapshot_path: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3891,11 +3891,11 @@ class LoadDataset(OperandOp[Variant]):
             path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
             reader_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3954,12 +3954,12 @@ class MapAndBatchDataset(OperandOp[Variant]):
             num_parallel_calls: A tensor of int64.
             drop_remainder: A tensor of bool.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4046,9 +4046,9 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4093,9 +4093,9 @@ class NonSerializableDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4152,11 +4152,11 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
             buffer_output_elements: A tensor of int64.
             prefetch_input_elements: A tensor of int64.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4228,9 +4228,9 @@ class ParseExampleDataset(OperandOp[Variant]):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             sloppy: A bool. Default: False.
             ragged_keys: A list of strings. Default: ().
@@ -4308,9 +4308,9 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
             dense_keys: A list of strings.
             sparse_types: A list of dtypes: float32, int64, string.
             dense_shapes: A list of shapes.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             deterministic: A string. Default: "default".
             ragged_keys: A list of strings. Default: ().
@@ -4371,9 +4371,9 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_threads: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4421,11 +4421,11 @@ class RandomDataset(OperandOp[Variant]):
         Args:
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4474,12 +4474,12 @@ class RandomDatasetV2(OperandOp[Variant]):
             seed: A tensor of int64.
             seed2: A tensor of int64.
             seed_generator: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             rerandomize_each_iteration: A bool. Default: False.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4528,9 +4528,9 @@ class RebatchDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             num_replicas: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             use_fallback: A bool. Default: True.
 
@@ -4580,9 +4580,9 @@ class RebatchDatasetV2(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             batch_sizes: A tensor of int64.
             drop_remainder: A tensor of bool.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4632,8 +4632,8 @@ class RegisterDataset(OperandOp[Int64]):
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string. Default: \"\".
-            metadata: A string. Default: \"\".
+            element_spec: A string. Default: "".
+            metadata: A string. Default: "".
 
         Outputs:
             dataset_id: A tensor of int64.
@@ -4684,9 +4684,9 @@ class RegisterDatasetV2(OperandOp[String]):
             address: A tensor of string.
             protocol: A tensor of string.
             external_state_policy: An int.
-            element_spec: A string. Default: \"\".
-            requested_dataset_id: A string. Default: \"\".
-            metadata: A string. Default: \"\".
+            element_spec: A string. Default: "".
+            requested_dataset_id: A string. Default: "".
+            metadata: A string. Default: "".
 
         Outputs:
             dataset_id: A tensor of string.
@@ -4737,9 +4737,9 @@ class SamplingDataset(OperandOp[Variant]):
             rate: A tensor of float32.
             seed: A tensor of int64.
             seed2: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4790,7 +4790,7 @@ class SaveDataset(NoOutputOp):
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
             use_shard_func: A bool. Default: True.
 
         Dtypes:
@@ -4839,11 +4839,11 @@ class SaveDatasetV2(OperandOp[Variant]):
             path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             shard_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
             use_shard_func: A bool. Default: True.
 
         Outputs:
@@ -4903,13 +4903,13 @@ class ScanDataset(OperandOp[Variant]):
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
             f: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             preserve_cardinality: A bool. Default: False.
             use_default_device: A bool. Default: True.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4968,9 +4968,9 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
             stats_aggregator: A tensor of resource.
             tag: A tensor of string.
             counter_prefix: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5019,9 +5019,9 @@ class SleepDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             sleep_microseconds: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5071,9 +5071,9 @@ class SlidingWindowDataset(OperandOp[Variant]):
             window_size: A tensor of int64.
             window_shift: A tensor of int64.
             window_stride: A tensor of int64.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
             drop_remainder: A bool. Default: True.
 
@@ -5122,9 +5122,9 @@ class SnapshotChunkDataset(OperandOp[Variant]):
 
         Args:
             chunk_file: A tensor of string.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
-            compression: A string. Default: \"\".
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
+            compression: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5182,13 +5182,13 @@ class SnapshotDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             path: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
-            reader_path_prefix: A string. Default: \"\".
-            writer_path_prefix: A string. Default: \"\".
+            compression: A string. Default: "".
+            reader_path_prefix: A string. Default: "".
+            writer_path_prefix: A string. Default: "".
             shard_size_bytes: An int. Default: 10737418240.
             pending_snapshot_expiry_seconds: An int. Default: 86400.
             num_reader_threads: An int. Default: 1.
@@ -5199,7 +5199,7 @@ class SnapshotDataset(OperandOp[Variant]):
             seed: An int. Default: 0.
             seed2: An int. Default: 0.
             mode: A string. Default: "auto".
-            snapshot_name: A string. Default: \"\".
+            snapshot_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5262,10 +5262,10 @@ class SnapshotDatasetReader(OperandOp[Variant]):
         Args:
             shard_dir: A tensor of string.
             start_index: A tensor of int64.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
             version: An int.
-            compression: A string. Default: \"\".
+            compression: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5325,16 +5325,16 @@ class SnapshotDatasetV2(OperandOp[Variant]):
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
             reader_func: A function.
             shard_func: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            compression: A string. Default: \"\".
-            reader_prefix: A string. Default: \"\".
-            writer_prefix: A string. Default: \"\".
+            compression: A string. Default: "".
+            reader_prefix: A string. Default: "".
+            writer_prefix: A string. Default: "".
             hash_valid: A bool. Default: False.
             hash: An int. Default: 0.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5391,8 +5391,8 @@ class SnapshotNestedDatasetReader(OperandOp[Variant]):
 
         Args:
             inputs: A list of `N` tensors of variant, at least 1.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             handle: A tensor of variant.
@@ -5439,9 +5439,9 @@ class SqlDataset(OperandOp[Variant]):
             driver_name: A tensor of string.
             data_source_name: A tensor of string.
             query: A tensor of string.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5483,8 +5483,8 @@ class StatsAggregatorHandle(OperandOp[Resource]):
         """Builds the stateful op `StatsAggregatorHandle`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -5522,8 +5522,8 @@ class StatsAggregatorHandleV2(OperandOp[Resource]):
         """Builds the stateful op `StatsAggregatorHandleV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -5634,11 +5634,11 @@ class TakeWhileDataset(OperandOp[Variant]):
             input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
             predicate: A function.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5687,9 +5687,9 @@ class ThreadPoolDataset(OperandOp[Variant]):
         Args:
             input_dataset: A tensor of variant.
             thread_pool: A tensor of resource.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5736,8 +5736,8 @@ class ThreadPoolHandle(OperandOp[Resource]):
             num_threads: An int.
             display_name: A string.
             max_intra_op_parallelism: An int. Default: 1.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -5781,11 +5781,11 @@ class UnbatchDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5826,8 +5826,8 @@ class UncompressElement(ListOp[Any]):
 
         Args:
             compressed: A tensor of variant.
-            output_types: A list of dtypes, at least 1.
-            output_shapes: A list of shapes, at least 1.
+            output_types: A list of 1 or more dtypes.
+            output_shapes: A list of 1 or more shapes.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -5869,11 +5869,11 @@ class UniqueDataset(OperandOp[Variant]):
 
         Args:
             input_dataset: A tensor of variant.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5918,11 +5918,11 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             weights: A list of `M` tensors of float64, at least 2.
-            output_types: A list of dtypes, at least 1. If None, it follows from the
+            output_types: A list of 1 or more dtypes. If None, it follows from the
                 inputs.
-            output_shapes: A list of shapes, at least 1. If None, it follows from the
+            output_shapes: A list of 1 or more shapes. If None, it follows from the
                 inputs.
-            metadata: A string. Default: \"\".
+            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.

@@ -62,9 +62,9 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
             grad_timeout_micros: An int.
             max_enqueued_batches: An int. Default: 10.
             allowed_batch_sizes: A list of ints. Default: ().
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            batching_queue: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            batching_queue: A string. Default: "".
 
         Outputs:
             batched_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -159,12 +159,12 @@ class BatchFunction(ListOp[Any]):
             num_batch_threads: An int.
             max_batch_size: An int.
             batch_timeout_micros: An int.
-            Tout: A list of dtypes, at least 1.
+            Tout: A list of 1 or more dtypes.
             max_enqueued_batches: An int. Default: 10.
             allowed_batch_sizes: A list of ints. Default: ().
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            batching_queue: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            batching_queue: A string. Default: "".
             low_priority_max_batch_size: An int. Default: 0.
             low_priority_batch_timeout_micros: An int. Default: 0.
             low_priority_allowed_batch_sizes: A list of ints. Default: ().
@@ -272,7 +272,7 @@ class Case(ListOp[Any]):
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
-            branches: A list of functions, at least 1.
+            branches: A list of 1 or more functions.
             output_shapes: A list of shapes. Default: ().
 
         Outputs:
@@ -676,9 +676,9 @@ class PartitionedCall(ListOp[Any]):
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string. Default: \"\".
-            config_proto: A string. Default: \"\".
-            executor_type: A string. Default: \"\".
+            config: A string. Default: "".
+            config_proto: A string. Default: "".
+            executor_type: A string. Default: "".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -814,7 +814,7 @@ class RemoteCall(ListOp[Any]):
         Args:
             target: A tensor of string.
             args: A list of tensors of dtypes `Tin`, at least 1.
-            Tout: A list of dtypes, at least 1.
+            Tout: A list of 1 or more dtypes.
             f: A function.
 
         Outputs:
@@ -864,9 +864,9 @@ class StatefulPartitionedCall(ListOp[Any]):
             args: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
             f: A function.
-            config: A string. Default: \"\".
-            config_proto: A string. Default: \"\".
-            executor_type: A string. Default: \"\".
+            config: A string. Default: "".
+            config_proto: A string. Default: "".
+            executor_type: A string. Default: "".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -916,7 +916,7 @@ class StatelessCase(ListOp[Any]):
             branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
             Tout: A list of dtypes.
-            branches: A list of functions, at least 1.
+            branches: A list of 1 or more functions.
             output_shapes: A list of shapes. Default: ().
 
         Outputs:
@@ -1066,7 +1066,7 @@ class SymbolicGradient(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `Tin`, at least 1.
-            Tout: A list of dtypes, at least 1.
+            Tout: A list of 1 or more dtypes.
             f: A function.
 
         Outputs:
@@ -1153,8 +1153,8 @@ class Unbatch(OperandOp[D]):
             batch_index: A tensor of int64.
             id: A tensor of int64.
             timeout_micros: An int.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             unbatched_tensor: A tensor of dtype `T`.
@@ -1207,8 +1207,8 @@ class UnbatchGrad(OperandOp[D]):
             batch_index: A tensor of int64.
             grad: A tensor of dtype `T`.
             id: A tensor of int64.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             batched_grad: A tensor of dtype `T`.

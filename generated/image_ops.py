@@ -488,7 +488,7 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
             fancy_upscaling: A bool. Default: True.
             try_recover_truncated: A bool. Default: False.
             acceptable_fraction: A float. Default: 1.0.
-            dct_method: A string. Default: \"\".
+            dct_method: A string. Default: "".
 
         Outputs:
             image: A tensor of uint8.
@@ -663,7 +663,7 @@ class DecodeJpeg(OperandOp[UInt8]):
             fancy_upscaling: A bool. Default: True.
             try_recover_truncated: A bool. Default: False.
             acceptable_fraction: A float. Default: 1.0.
-            dct_method: A string. Default: \"\".
+            dct_method: A string. Default: "".
 
         Outputs:
             image: A tensor of uint8.
@@ -930,7 +930,7 @@ class EncodeJpeg(OperandOp[String]):
 
         Args:
             image: A tensor of uint8.
-            format: A string: \"\", "grayscale", "rgb". Default: \"\".
+            format: A string: "", "grayscale", "rgb". Default: "".
             quality: An int. Default: 95.
             progressive: A bool. Default: False.
             optimize_size: A bool. Default: False.
@@ -938,7 +938,7 @@ class EncodeJpeg(OperandOp[String]):
             density_unit: A string: "in", "cm". Default: "in".
             x_density: An int. Default: 300.
             y_density: An int. Default: 300.
-            xmp_metadata: A string. Default: \"\".
+            xmp_metadata: A string. Default: "".
 
         Outputs:
             contents: A tensor of string.

@@ -97,8 +97,8 @@ class FixedLengthRecordReader(OperandOp[String]):
             header_bytes: An int. Default: 0.
             footer_bytes: An int. Default: 0.
             hop_bytes: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -149,9 +149,9 @@ class FixedLengthRecordReaderV2(OperandOp[Resource]):
             header_bytes: An int. Default: 0.
             footer_bytes: An int. Default: 0.
             hop_bytes: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            encoding: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            encoding: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -252,8 +252,8 @@ class IdentityReader(OperandOp[String]):
         Removed in GraphDef version 26; use IdentityReaderV2.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -291,8 +291,8 @@ class IdentityReaderV2(OperandOp[Resource]):
         """Builds the stateful op `IdentityReaderV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -330,8 +330,8 @@ class LMDBReader(OperandOp[String]):
         """Builds the stateful op `LMDBReader`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1128,7 +1128,7 @@ class RestoreV2(ListOp[Any]):
             prefix: A tensor of string.
             tensor_names: A tensor of string.
             shape_and_slices: A tensor of string.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1370,9 +1370,9 @@ class TFRecordReader(OperandOp[String]):
         Removed in GraphDef version 26; use TFRecordReaderV2.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            compression_type: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            compression_type: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1412,9 +1412,9 @@ class TFRecordReaderV2(OperandOp[Resource]):
         """Builds the stateful op `TFRecordReaderV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            compression_type: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            compression_type: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1458,8 +1458,8 @@ class TextLineReader(OperandOp[String]):
 
         Args:
             skip_header_lines: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1500,8 +1500,8 @@ class TextLineReaderV2(OperandOp[Resource]):
 
         Args:
             skip_header_lines: An int. Default: 0.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1540,8 +1540,8 @@ class WholeFileReader(OperandOp[String]):
         """Builds the stateful op `WholeFileReader`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1579,8 +1579,8 @@ class WholeFileReaderV2(OperandOp[Resource]):
         """Builds the stateful op `WholeFileReaderV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.

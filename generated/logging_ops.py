@@ -306,7 +306,7 @@ class Print(OperandOp[D]):
         Args:
             input: A tensor of dtype `T`.
             data: A list of tensors of dtypes `U`.
-            message: A string. Default: \"\".
+            message: A string. Default: "".
             first_n: An int. Default: -1.
             summarize: An int. Default: 3.
 
@@ -433,9 +433,9 @@ class TensorSummary(OperandOp[String]):
 
         Args:
             tensor: A tensor of dtype `T`.
-            description: A string. Default: \"\".
+            description: A string. Default: "".
             labels: A list of strings. Default: ().
-            display_name: A string. Default: \"\".
+            display_name: A string. Default: "".
 
         Outputs:
             summary: A tensor of string.

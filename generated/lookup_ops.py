@@ -236,8 +236,8 @@ class HashTable(OperandOp[String]):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:
@@ -285,8 +285,8 @@ class HashTableV2(OperandOp[Resource]):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:
@@ -947,8 +947,8 @@ class MutableDenseHashTable(OperandOp[String]):
         Args:
             empty_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
             initial_num_buckets: An int. Default: 131072.
@@ -1010,8 +1010,8 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
             empty_key: A tensor of dtype `key_dtype`.
             deleted_key: A tensor of dtype `key_dtype`.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
             initial_num_buckets: An int. Default: 131072.
@@ -1069,8 +1069,8 @@ class MutableHashTable(OperandOp[String]):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:
@@ -1119,8 +1119,8 @@ class MutableHashTableOfTensors(OperandOp[String]):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
 
@@ -1173,8 +1173,8 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
             value_shape: A shape. Default: ().
 
@@ -1226,8 +1226,8 @@ class MutableHashTableV2(OperandOp[Resource]):
         Args:
             key_dtype: A dtype.
             value_dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
             use_node_name_sharing: A bool. Default: False.
 
         Outputs:

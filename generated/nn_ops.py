@@ -148,8 +148,8 @@ class AvgPool(OperandOp[D]):
 
         Args:
             value: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
@@ -199,8 +199,8 @@ class AvgPool3D(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -252,8 +252,8 @@ class AvgPool3DGrad(OperandOp[D]):
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -306,8 +306,8 @@ class AvgPoolGrad(OperandOp[D]):
         Args:
             orig_input_shape: A tensor of int32.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
@@ -1029,7 +1029,7 @@ class Conv3D(OperandOp[D]):
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
@@ -1089,7 +1089,7 @@ class Conv3DBackpropFilter(OperandOp[D]):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
@@ -1144,7 +1144,7 @@ class Conv3DBackpropFilterV2(OperandOp[D]):
             input: A tensor of dtype `T`.
             filter_sizes: A tensor of int32.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
@@ -1205,7 +1205,7 @@ class Conv3DBackpropInput(OperandOp[D]):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
 
@@ -1260,7 +1260,7 @@ class Conv3DBackpropInputV2(OperandOp[D]):
             input_sizes: A tensor of dtype `Tshape`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 5.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
             dilations: A list of ints. Default: (1, 1, 1, 1, 1).
@@ -1586,8 +1586,8 @@ class Dilation2D(OperandOp[D]):
         Args:
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -1640,8 +1640,8 @@ class Dilation2DBackpropFilter(OperandOp[D]):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -1697,8 +1697,8 @@ class Dilation2DBackpropInput(OperandOp[D]):
             input: A tensor of dtype `T`.
             filter: A tensor of dtype `T`.
             out_backprop: A tensor of dtype `T`.
-            strides: A list of ints, at least 4.
-            rates: A list of ints, at least 4.
+            strides: A list of 4 or more ints.
+            rates: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
 
         Outputs:
@@ -1828,7 +1828,7 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
 
         Args:
             value: A tensor of dtype `T`.
-            pooling_ratio: A list of floats, at least 4.
+            pooling_ratio: A list of 4 or more floats.
             pseudo_random: A bool. Default: False.
             overlapping: A bool. Default: False.
             deterministic: A bool. Default: False.
@@ -1951,7 +1951,7 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
 
         Args:
             value: A tensor of dtype `T`.
-            pooling_ratio: A list of floats, at least 4.
+            pooling_ratio: A list of 4 or more floats.
             pseudo_random: A bool. Default: False.
             overlapping: A bool. Default: False.
             deterministic: A bool. Default: False.
@@ -3154,8 +3154,8 @@ class MaxPool(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID", "EXPLICIT".
             explicit_paddings: A list of ints. Default: ().
             data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
@@ -3208,8 +3208,8 @@ class MaxPool3D(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -3263,8 +3263,8 @@ class MaxPool3DGrad(OperandOp[D]):
             orig_input: A tensor of dtype `TInput`.
             orig_output: A tensor of dtype `TInput`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -3321,8 +3321,8 @@ class MaxPool3DGradGrad(OperandOp[D]):
             orig_input: A tensor of dtype `T`.
             orig_output: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 5.
-            strides: A list of ints, at least 5.
+            ksize: A list of 5 or more ints.
+            strides: A list of 5 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
 
@@ -3380,8 +3380,8 @@ class MaxPoolGrad(OperandOp[D]):
             orig_input: A tensor of dtype `T`.
             orig_output: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID", "EXPLICIT".
             explicit_paddings: A list of ints. Default: ().
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
@@ -3440,8 +3440,8 @@ class MaxPoolGradGrad(OperandOp[D]):
             orig_input: A tensor of dtype `T`.
             orig_output: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 
@@ -3556,8 +3556,8 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
             input: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             argmax: A tensor of dtype `Targmax`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             include_batch_in_index: A bool. Default: False.
 
@@ -3676,8 +3676,8 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
             input: A tensor of dtype `T`.
             grad: A tensor of dtype `T`.
             argmax: A tensor of dtype `Targmax`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             include_batch_in_index: A bool. Default: False.
 
@@ -3784,8 +3784,8 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
 
         Args:
             input: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             padding: A string: "SAME", "VALID".
             Targmax: A dtype: int32, int64. Default: Int64.
             include_batch_in_index: A bool. Default: False.

@@ -70,7 +70,7 @@ class DecodeCSV(ListOp[Any]):
             record_defaults: A list of tensors of dtypes `OUT_TYPE`, at least 1.
             field_delim: A string. Default: ",".
             use_quote_delim: A bool. Default: True.
-            na_value: A string. Default: \"\".
+            na_value: A string. Default: "".
             select_cols: A list of ints. Default: ().
 
         Outputs:
@@ -118,7 +118,7 @@ class DecodeCompressed(OperandOp[String]):
 
         Args:
             bytes: A tensor of string.
-            compression_type: A string. Default: \"\".
+            compression_type: A string. Default: "".
 
         Outputs:
             output: A tensor of string.

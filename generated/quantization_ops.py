@@ -59,8 +59,8 @@ class CalibrationStatisticsSaver(NoOutputOp):
 
         Args:
             args: A list of tensors of dtypes `Tin`.
-            ids: A list of strings, at least 1.
-            calibration_methods: A list of ints, at least 1.
+            ids: A list of 1 or more strings.
+            calibration_methods: A list of 1 or more ints.
             output_file_path: A string.
 
         Dtypes:
@@ -580,7 +580,7 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
             rhs_dilation: A list of ints. Default: ().
             batch_group_count: An int. Default: 1.
             feature_group_count: An int. Default: 1.
-            dimension_numbers: A string. Default: \"\".
+            dimension_numbers: A string. Default: "".
             lhs_quantization_axis: An int. Default: -1.
             rhs_quantization_axis: An int. Default: -1.
             output_quantization_axis: An int. Default: -1.
@@ -678,7 +678,7 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
             rhs_dilation: A list of ints. Default: ().
             batch_group_count: An int. Default: 1.
             feature_group_count: An int. Default: 1.
-            dimension_numbers: A string. Default: \"\".
+            dimension_numbers: A string. Default: "".
             rhs_quantization_axis: An int. Default: -1.
 
         Outputs:

@@ -264,8 +264,8 @@ class MutexV2(OperandOp[Resource]):
         """Builds the stateful op `MutexV2`.
 
         Args:
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.
@@ -723,9 +723,9 @@ class VarHandleOp(OperandOp[Resource]):
         Args:
             dtype: A dtype.
             shape: A shape.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
-            debug_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
+            debug_name: A string. Default: "".
             allowed_devices: A list of strings. Default: ().
 
         Outputs:

@@ -1243,8 +1243,8 @@ class RiscPool(OperandOp[D]):
 
         Args:
             value: A tensor of dtype `T`.
-            ksize: A list of ints, at least 4.
-            strides: A list of ints, at least 4.
+            ksize: A list of 4 or more ints.
+            strides: A list of 4 or more ints.
             pooling_type: A string: "AVG", "MAX".
             data_format: A string: "NHWC", "NCHW". Default: "NHWC".
 

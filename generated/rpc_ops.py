@@ -164,7 +164,7 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
         Args:
             server_address: A tensor of string.
             timeout_in_ms: A tensor of int64.
-            shared_name: A string. Default: \"\".
+            shared_name: A string. Default: "".
             list_registered_methods: A bool. Default: False.
 
         Outputs:
@@ -286,7 +286,7 @@ class RpcServerRegister(NoOutputOp):
             captured_inputs: A list of tensors of dtypes `Tin`.
             f: A function.
             output_specs: A string.
-            input_specs: A string. Default: \"\".
+            input_specs: A string. Default: "".
 
         Dtypes:
             Tin: any, for each tensor.

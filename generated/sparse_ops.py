@@ -64,8 +64,8 @@ class AddManySparseToTensorsMap(OperandOp[Int64]):
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             sparse_handles: A tensor of int64.
@@ -117,8 +117,8 @@ class AddSparseToTensorsMap(OperandOp[Int64]):
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `T`.
             sparse_shape: A tensor of int64.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             sparse_handle: A tensor of int64.
@@ -2310,8 +2310,8 @@ class TakeManySparseFromTensorsMap(TupleOp[Output[Int64], Output[D], Output[Int6
         Args:
             sparse_handles: A tensor of int64.
             dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             sparse_indices: A tensor of int64.

@@ -351,7 +351,7 @@ class ResourceScatterNdAdd(NoOutputOp):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -396,7 +396,7 @@ class ResourceScatterNdMax(NoOutputOp):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -441,7 +441,7 @@ class ResourceScatterNdMin(NoOutputOp):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -486,7 +486,7 @@ class ResourceScatterNdSub(NoOutputOp):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -531,7 +531,7 @@ class ResourceScatterNdUpdate(NoOutputOp):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Dtypes:
             T: any.
@@ -832,7 +832,7 @@ class ScatterNdAdd(OperandOp[D]):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -887,7 +887,7 @@ class ScatterNdMax(OperandOp[D]):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -942,7 +942,7 @@ class ScatterNdMin(OperandOp[D]):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -997,7 +997,7 @@ class ScatterNdSub(OperandOp[D]):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -1052,7 +1052,7 @@ class ScatterNdUpdate(OperandOp[D]):
             indices: A tensor of dtype `Tindices`.
             updates: A tensor of dtype `T`.
             use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: \"\".
+            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
@@ -1203,7 +1203,7 @@ class TemporaryVariable(OperandOp[D]):
         Args:
             shape: A shape.
             dtype: A dtype.
-            var_name: A string. Default: \"\".
+            var_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -1246,8 +1246,8 @@ class Variable(OperandOp[D]):
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -1291,8 +1291,8 @@ class VariableV2(OperandOp[D]):
         Args:
             shape: A shape.
             dtype: A dtype.
-            container: A string. Default: \"\".
-            shared_name: A string. Default: \"\".
+            container: A string. Default: "".
+            shared_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.

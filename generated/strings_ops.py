@@ -60,7 +60,7 @@ class AsString(OperandOp[String]):
             scientific: A bool. Default: False.
             shortest: A bool. Default: False.
             width: An int. Default: -1.
-            fill: A string. Default: \"\".
+            fill: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -186,7 +186,7 @@ class ReduceJoin(OperandOp[String]):
             inputs: A tensor of string.
             reduction_indices: A tensor of int32.
             keep_dims: A bool. Default: False.
-            separator: A string. Default: \"\".
+            separator: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -446,7 +446,7 @@ class StringJoin(OperandOp[String]):
 
         Args:
             inputs: A list of `N` tensors of string.
-            separator: A string. Default: \"\".
+            separator: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -524,7 +524,7 @@ class StringLower(OperandOp[String]):
 
         Args:
             input: A tensor of string.
-            encoding: A string. Default: \"\".
+            encoding: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -890,7 +890,7 @@ class StringUpper(OperandOp[String]):
 
         Args:
             input: A tensor of string.
-            encoding: A string. Default: \"\".
+            encoding: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -1239,7 +1239,7 @@ class UnsortedSegmentJoin(OperandOp[String]):
             inputs: A tensor of string.
             segment_ids: A tensor of dtype `Tindices`.
             num_segments: A tensor of dtype `Tnumsegments`.
-            separator: A string. Default: \"\".
+            separator: A string. Default: "".
 
         Outputs:
             output: A tensor of string.

@@ -202,8 +202,8 @@ class SummaryWriter(OperandOp[Resource]):
         """Builds the stateful op `SummaryWriter`.
 
         Args:
-            shared_name: A string. Default: \"\".
-            container: A string. Default: \"\".
+            shared_name: A string. Default: "".
+            container: A string. Default: "".
 
         Outputs:
             writer: A tensor of resource.

@@ -397,8 +397,8 @@ class ConfigureDistributedTPU(OperandOp[String]):
         """Builds the stateful op `ConfigureDistributedTPU`.
 
         Args:
-            embedding_config: A string. Default: \"\".
-            tpu_embedding_config: A string. Default: \"\".
+            embedding_config: A string. Default: "".
+            tpu_embedding_config: A string. Default: "".
             is_global_init: A bool. Default: False.
             enable_whole_mesh_compilations: A bool. Default: False.
             compilation_failure_closes_chips: A bool. Default: True.
@@ -1190,7 +1190,7 @@ class InfeedDequeueTuple(ListOp[Any]):
         """Builds the stateful op `InfeedDequeueTuple`.
 
         Args:
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             shapes: A list of shapes.
 
         Outputs:
@@ -1338,7 +1338,7 @@ class IsTPUEmbeddingInitialized(OperandOp[Bool]):
         """Builds the stateful op `IsTPUEmbeddingInitialized`.
 
         Args:
-            config: A string. Default: \"\".
+            config: A string. Default: "".
 
         Outputs:
             is_tpu_embedding_initialized: A tensor of bool.
@@ -1480,8 +1480,8 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingADAMParameters
         """
@@ -1531,8 +1531,8 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdadeltaParameters
         """
@@ -1582,8 +1582,8 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradMomentumParameters
         """
@@ -1631,8 +1631,8 @@ class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradParameters
         """
@@ -1683,8 +1683,8 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingCenteredRMSPropParameters
         """
@@ -1735,8 +1735,8 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFTRLParameters
         """
@@ -1784,8 +1784,8 @@ class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFrequencyEstimatorParameters
         """
@@ -1836,8 +1836,8 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMDLAdagradLightParameters
         """
@@ -1886,8 +1886,8 @@ class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMomentumParameters
         """
@@ -1934,8 +1934,8 @@ class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalAdagradParameters
         """
@@ -1984,8 +1984,8 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalYogiParameters
         """
@@ -2035,8 +2035,8 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingRMSPropParameters
         """
@@ -2082,8 +2082,8 @@ class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingStochasticGradientDescentParameters
         """
@@ -2155,7 +2155,7 @@ class MergeDedupData(OperandOp[Variant]):
             integer_tensor: A tensor of dtype `integer_type`.
             float_tensor: A tensor of dtype `float_type`.
             tuple_mask: A string.
-            config: A string. Default: \"\".
+            config: A string. Default: "".
 
         Outputs:
             output: A tensor of variant.
@@ -2239,7 +2239,7 @@ class OutfeedDequeueTuple(ListOp[Any]):
         """Builds the stateful op `OutfeedDequeueTuple`.
 
         Args:
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             shapes: A list of shapes.
             device_ordinal: An int. Default: -1.
 
@@ -2281,7 +2281,7 @@ class OutfeedDequeueTupleV2(ListOp[Any]):
 
         Args:
             device_ordinal: A tensor of int32.
-            dtypes: A list of dtypes, at least 1.
+            dtypes: A list of 1 or more dtypes.
             shapes: A list of shapes.
 
         Outputs:
@@ -2699,8 +2699,8 @@ class RetrieveTPUEmbeddingADAMParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2762,8 +2762,8 @@ class RetrieveTPUEmbeddingAdadeltaParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2825,8 +2825,8 @@ class RetrieveTPUEmbeddingAdagradMomentumParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2886,8 +2886,8 @@ class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Floa
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -2943,8 +2943,8 @@ class RetrieveTPUEmbeddingCenteredRMSPropParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3012,8 +3012,8 @@ class RetrieveTPUEmbeddingFTRLParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3075,8 +3075,8 @@ class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3132,8 +3132,8 @@ class RetrieveTPUEmbeddingMDLAdagradLightParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3199,8 +3199,8 @@ class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Flo
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3256,8 +3256,8 @@ class RetrieveTPUEmbeddingProximalAdagradParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3313,8 +3313,8 @@ class RetrieveTPUEmbeddingProximalYogiParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3376,8 +3376,8 @@ class RetrieveTPUEmbeddingRMSPropParameters(
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3438,8 +3438,8 @@ class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]
             num_shards: An int.
             shard_id: An int.
             table_id: An int. Default: -1.
-            table_name: A string. Default: \"\".
-            config: A string. Default: \"\".
+            table_name: A string. Default: "".
+            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3547,7 +3547,7 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
             integer_type: A dtype: int32, int64, uint32, uint64.
             float_type: A dtype: bfloat16, float16, float32.
             tuple_mask: A string.
-            config: A string. Default: \"\".
+            config: A string. Default: "".
 
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
@@ -4151,7 +4151,7 @@ class TPUReplicateMetadata(NoOutputOp):
         Args:
             num_replicas: An int, at least 0.
             num_cores_per_replica: An int. Default: 1.
-            topology: A string. Default: \"\".
+            topology: A string. Default: "".
             use_tpu: A bool. Default: True.
             device_assignment: A list of ints. Default: ().
             computation_shape: A list of ints. Default: ().
@@ -4161,7 +4161,7 @@ class TPUReplicateMetadata(NoOutputOp):
             allow_soft_placement: A bool. Default: False.
             use_spmd_for_xla_partitioning: A bool. Default: False.
             use_shardy_partitioner: A bool. Default: False.
-            tpu_compile_options_proto: A string. Default: \"\".
+            tpu_compile_options_proto: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReplicateMetadata
         """

@@ -1689,8 +1689,8 @@ class XlaHostCompute(ListOp[Any]):
             shapes: A list of shapes.
             shape_inference_graph: A function.
             key: A string.
-            send_key: A string. Default: \"\".
-            recv_key: A string. Default: \"\".
+            send_key: A string. Default: "".
+            recv_key: A string. Default: "".
             cost_estimate_ns: An int. Default: 1000000.
             tpu_core: An int. Default: 0.
 
@@ -2731,7 +2731,7 @@ class XlaSharding(OperandOp[D]):
 
         Args:
             input: A tensor of dtype `T`.
-            sharding: A string. Default: \"\".
+            sharding: A string. Default: "".
             unspecified_dims: A list of ints. Default: ().
 
         Outputs:
@@ -2811,8 +2811,8 @@ class XlaSparseActivationsUnstack(ListOp[D]):
         Args:
             stacked_activations: A tensor of dtype `input_dtype`.
             num_tables: An int, at least 1.
-            sample_counts: A list of ints, at least 1.
-            features: A list of ints, at least 1.
+            sample_counts: A list of 1 or more ints.
+            features: A list of 1 or more ints.
             interleaved: A bool.
             dtype: A dtype.
 

@@ -14,7 +14,7 @@ _WIDTH = 80  # What black's 88 columns leave inside a method.
 # Backslashes, quotes that could end the string, and characters that do not show
 # or that reorder or break a line.
 _UNSAFE = re.compile(
-    r'\\|"(?="|\Z)|(?<=")"|[\x00-\x09\x0b-\x1f\x7f-\xa0\xad\u061c\u1680\u2000-\u200f'
+    r'\\|"(?=""|\Z)|[\x00-\x09\x0b-\x1f\x7f-\xa0\xad\u061c\u1680\u2000-\u200f'
     r"\u2028-\u202f\u205f-\u206f\u3000\ufeff]"
 )
 
@@ -120,8 +120,9 @@ def _called(attr: Attr) -> str:
 def _attr_facts(attr: Attr) -> str:
     facts, plural = _KINDS[attr.kind]
     if attr.is_list:
-        facts = f"A list of {plural}"
-    if attr.minimum is not None and (attr.minimum or not attr.is_list):
+        least = f"{attr.minimum} or more " if attr.minimum else ""
+        facts = f"A list of {least}{plural}"
+    elif attr.minimum is not None:
         facts += f", at least {attr.minimum}"
     if attr.allowed_dtypes:
         facts += f": {_dtype_names(attr)}"

@@ -15,6 +15,7 @@ __all__ = [
     "NotFoundError",
     "OpsmithAttributeError",
     "OpsmithError",
+    "OpsmithImportError",
     "OpsmithLookupError",
     "OpsmithTypeError",
     "OpsmithValueError",
@@ -48,6 +49,10 @@ class OpsmithLookupError(OpsmithValueError, LookupError):
 
 class OpsmithAttributeError(OpsmithError, AttributeError):
     """A misspelt op class or method."""
+
+
+class OpsmithImportError(OpsmithError, ImportError):
+    """A generated package, or an op in it, that cannot be imported."""
 
 
 class FileError(OpsmithValueError):

@@ -57,7 +57,7 @@ from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry
 from opsmith.core.scope import Scope
 from opsmith.core.shapes import ShapeLike
-from opsmith.errors import OpsmithAttributeError, OpsmithError
+from opsmith.errors import OpsmithAttributeError, OpsmithImportError
 from opsmith.protos import messages
 
 __all__ = [
@@ -123,10 +123,6 @@ FORMATS = (1,)
 D = TypeVar("D", bound=DType, default=Any)
 Outputs = TypeVarTuple("Outputs")
 OpsClass = TypeVar("OpsClass", bound="type[BaseOps]")
-
-
-class OpsmithImportError(OpsmithError, ImportError):
-    """A generated package, or an op in it, that cannot be imported."""
 
 
 class Op:

@@ -11,7 +11,7 @@ from opsmith.core.forms import check_arity
 from opsmith.core.literals import ARRAY_TYPES, natural_dtype, to_array
 from opsmith.core.operands import Operand
 from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
-from opsmith.errors import OpsmithError
+from opsmith.errors import OpsmithError, OpsmithTypeError
 
 
 class InputList(list[Any]):
@@ -43,9 +43,15 @@ def type_inputs(
     groups = [given if type(given) is InputList else [given] for given in args]
     decided: dict[_Slot, type[DType]] = {}
     literals: dict[_Slot, list[object]] = {}
-    for _, slot, value in _slots(schema, groups):
+    for arg, slot, value in _slots(schema, groups):
         if isinstance(value, Operand):
             decided.setdefault(slot, value.dtype)
+        elif isinstance(value, tuple) and (op := getattr(value, "op", None)):
+            names = ", ".join(output.name for output in op._schema.op_def.output_arg)
+            raise OpsmithTypeError(
+                f"input {arg.name!r} takes one tensor, but {op.type} {op.name!r} is "
+                f"a tuple of its outputs ({names}); pick one"
+            )
         else:
             literals.setdefault(slot, []).append(value)
     typed: dict[str, list[TypedInput]] = {arg.name: [] for arg in schema.inputs}

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import opsmith.ops
-from opsmith import Float32, Graph, Int32, Int64, Operand, OpsmithError, Scope
+from opsmith import AttrPlaceholder, Float32, Graph, Int32, Int64, Operand, Scope
 from opsmith.core.bindings import BaseOps
-from opsmith.errors import OpsmithAttributeError
+from opsmith.errors import OpsmithAttributeError, OpsmithImportError
 from opsmith.generator import naming
 from opsmith.ops import MatMul, Ops
 from tests.support.child import run_python
@@ -139,6 +139,28 @@ def test_other_ops_are_tuples_of_their_outputs(ops):
     assert len(indices) == 2 and log_probability.index == 6
 
 
+def test_a_tuple_of_outputs_is_not_one_input(ops):
+    top = ops.top_k_v2([1.0], 1)
+    said = r"TopKV2 'TopKV2' is a tuple of its outputs \(values, indices\); pick one"
+    with pytest.raises(TypeError, match=f"input 'y' takes one tensor, but {said}"):
+        ops.add(1.0, top)
+    with pytest.raises(TypeError, match=said):
+        ops.add_n([top.values, top])
+    with pytest.raises(TypeError, match="Unpack 'Unpack' is a tuple"):
+        ops.abs(ops.unpack([], 0))
+
+
+def test_a_placeholders_value_is_the_placeholder():
+    slope = AttrPlaceholder("slope")
+    assert slope.value is slope
+
+
+def test_docstrings_read_plainly():
+    source = inspect.getsource(opsmith.ops.MapDataset)
+    assert 'metadata: A string. Default: "".' in source
+    assert "output_types: A list of 1 or more dtypes." in source
+
+
 def test_errors_point_past_the_generated_code(tmp_path):
     text = 'op { name: "Eat" input_arg { name: "x" type: DT_FLOAT } }'
     with pytest.raises(TypeError, match=r"^test_bindings.py:\d+: Eat 'Eat'"):
@@ -157,5 +179,5 @@ def test_a_package_of_another_format_says_to_regenerate(tmp_path):
     package_of(tmp_path, 'op { name: "Tick" }')
     init = tmp_path / "my_ops" / "__init__.py"
     init.write_text(init.read_text().replace("require_format(1,", "require_format(99,"))
-    with pytest.raises(OpsmithError, match="format 99.*regenerate it"):
+    with pytest.raises(OpsmithImportError, match="format 99.*regenerate it"):
         import_folder(init.parent)
