@@ -25,7 +25,9 @@ def tripwire(prefix: str, ends: Sequence[str]) -> list[NodeDef]:
         new_node(f"{prefix}wait", "QueueDequeueV2", queue, component_types=types),
         _number(token, 0),
         # Unlike a NoOp, this runs even after an op on a branch that was not taken.
-        new_node(ended, "ControlTrigger", *[f"^{name}" for name in ends]),
+        new_node(
+            ended, "ControlTrigger", *[f"^{name}" for name in dict.fromkeys(ends)]
+        ),
         new_node(
             f"{prefix}release",
             "QueueEnqueueV2",
@@ -79,7 +81,10 @@ def in_sequence(
             )
             last = [entry]
     ends = [*map(name_of, targets), *last]
-    return [*nodes, new_node(f"{prefix}all", "NoOp", *[f"^{name}" for name in ends])]
+    return [
+        *nodes,
+        new_node(f"{prefix}all", "NoOp", *[f"^{name}" for name in dict.fromkeys(ends)]),
+    ]
 
 
 def new_node(name: str, op_type: str, *inputs: str, **attrs: object) -> NodeDef:

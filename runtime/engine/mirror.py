@@ -124,7 +124,7 @@ class GraphMirror:
         node.name = new_names[op]
         node.input[:] = [
             f"{new_names.get(x.op) or self._names[x.op]}:{x.index}" for x in op.inputs
-        ] + [f"^{name}" for name in controls]
+        ] + [f"^{name}" for name in dict.fromkeys(controls)]
         return node
 
     def _retire(self, ops: list[Operation]) -> None:
