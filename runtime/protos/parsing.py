@@ -97,7 +97,9 @@ def parse_text(
     except text_format.ParseError as error:
         place = f"{source}:{error.GetLine() or text.count(chr(10)) + 1}"
         cause = re.sub(r"^\d+:\d+ : ", "", str(error))
-        raise FileError(f"{place}: {problem}: {cause[:200]}") from None
+        if len(cause) > 200:  # It quotes the whole line first, and the reason last.
+            cause = f"{cause[:60]} ... {cause[-140:]}"
+        raise FileError(f"{place}: {problem}: {cause}") from None
     except (RecursionError, DecodeError):
         raise FileError(f"{source}: {problem}: {_TOO_DEEP}") from None
     except (ValueError, TypeError) as error:

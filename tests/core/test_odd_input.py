@@ -185,6 +185,12 @@ def test_a_comment_ends_with_its_line(tmp_path, end, title):
     assert [op.name for op in Graph.load(tmp_path / "g").operations] == ["a", "b"]
 
 
+def test_the_error_in_a_long_line_keeps_its_reason(tmp_path):
+    (tmp_path / "g").write_text('node {name: "a" op: "NoOp"} ' * 99 + "node {name: 1}")
+    with pytest.raises(FileError, match="g:1: .{,250}Expected string"):
+        Graph.load(tmp_path / "g")
+
+
 def test_a_file_of_comments_holds_no_graph(tmp_path):
     (tmp_path / "g").write_text("# node {}\n")
     with pytest.raises(FileError, match="only blank lines or comments"):
