@@ -67,7 +67,7 @@ def generate(
     differences = _compare(files, existing)
     if differences and not check:
         # Formatting is slow, and the folder may have changed meanwhile.
-        _write(folder, files, read_existing(folder, libraries), force)
+        write_folder(folder, files, lambda: _to_keep(folder, files, libraries, force))
     modules = len({op.module for op in model.ops})
     outcome = memo.Outcome(len(model.ops), modules, model.notes)
     if not check:
@@ -108,9 +108,11 @@ def _compare(files: dict[str, bytes], existing: ExistingFolder) -> dict[str, str
     return dict(sorted(differences.items()))
 
 
-def _write(
-    folder: Path, files: dict[str, bytes], existing: ExistingFolder, force: bool
-) -> None:
+def _to_keep(
+    folder: Path, files: dict[str, bytes], libraries: set[Path], force: bool
+) -> set[str]:
+    """The names that stay as they are. Raises if a write would lose the user's work."""
+    existing = read_existing(folder, libraries)
     _refuse_foreign(folder, existing)
     edited = [n for n, how in _compare(files, existing).items() if how == "edited"]
     if edited and not force:
@@ -118,8 +120,8 @@ def _write(
             f"{folder}: edited since it was generated: {_some(edited)}; "
             "--force discards the edits"
         )
-    changed = {n: data for n, data in files.items() if existing.files.get(n) != data}
-    write_folder(folder, changed, keep={*existing.guests, *files} - changed.keys())
+    unchanged = (name for name in files if existing.files.get(name) == files[name])
+    return {*existing.guests, *unchanged}
 
 
 def _refuse_foreign(folder: Path, existing: ExistingFolder) -> None:

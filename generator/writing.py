@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from opsmith.errors import FileError
@@ -21,16 +21,19 @@ def check_replaceable(folder: Path) -> None:
 
 
 def write_folder(
-    folder: Path, files: Mapping[str, bytes], keep: Collection[str]
+    folder: Path, files: Mapping[str, bytes], to_keep: Callable[[], Collection[str]]
 ) -> None:
-    """Leaves `folder` with just `files`, and the files named in `keep` untouched."""
+    """Leaves `folder` with just `files`, and those that `to_keep` names untouched.
+
+    `to_keep` is asked once no other run can write to the folder.
+    """
     target = folder.resolve()
     with drafts.draft_folder(str(target)) as work:
-        draft = Path(work)
+        draft, keep = Path(work), to_keep()
         for name in keep:
             drafts.link_or_copy(str(target / name), str(draft / name))
-        for name, content in files.items():
-            (draft / name).write_bytes(content)
+        for name in files.keys() - keep:
+            (draft / name).write_bytes(files[name])
             drafts.sync(str(draft / name))
         if not target.exists():
             draft.rename(target)

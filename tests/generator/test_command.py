@@ -12,6 +12,7 @@ import pytest
 import opsmith as runtime
 from opsmith.generator import formatting, memo, pipeline
 from opsmith.generator.pipeline import generate
+from opsmith.generator.sources import read_sources
 from opsmith.generator.stamps import content_digest
 from opsmith.protos import drafts
 from opsmith.protos.messages import ApiDef, OpDef
@@ -297,6 +298,17 @@ def test_a_system_that_cannot_swap_folders_renames_them(out, monkeypatch):
     opsmith("generate", "--out", out, *NEW)
     opsmith("generate", "--out", out, *NEW, "--check")
     assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_run_that_waited_for_another_takes_none_of_its_files(out, monkeypatch):
+    def after_another_run(target):
+        monkeypatch.undo()
+        generate(read_sources([]), out, only=["Neg"])
+        return drafts.draft_folder(target)
+
+    monkeypatch.setattr(drafts, "draft_folder", after_another_run)
+    generate(read_sources([]), out, only=["Abs"])
+    opsmith("generate", "--out", out, "--only", "Abs", "--check")
 
 
 def test_a_full_disk_leaves_the_old_package_whole(out):
