@@ -5,6 +5,7 @@ from typing import Any, TypeVar, assert_type
 import numpy as np
 
 from opsmith import (
+    AttrPlaceholder,
     Bool,
     Complex64,
     Constant,
@@ -141,6 +142,21 @@ def attrs_and_names() -> None:
     print(ops.top_k_v2(x, 1).index_)  # error
     ops.matmul(x, x)  # error
     MatMul.create(x, x)  # error
+
+
+def placeholders_stand_for_attrs(attr: AttrPlaceholder) -> None:
+    assert_type(ops.leaky_relu(x, alpha=attr.value).activations, Output[Float32])
+    ops.conv2d(x, x, attr.value, attr.value, use_cudnn_on_gpu=attr.value)
+    ops.cast(x, attr.dtype)
+
+
+def an_annotated_variable_can_be_reassigned() -> None:
+    h: Operand[Float32] = ops.mat_mul(x, x)
+    h = ops.relu(h)
+    h += 1
+    layers: list[Operand[Float32]] = [x]
+    layers.append(h)
+    h = ops.cast(h, Int32)  # error
 
 
 def functions_are_callables() -> None:

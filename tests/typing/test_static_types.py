@@ -82,6 +82,23 @@ def test_just_the_removed_ops_are_deprecated(findings, lines):
     ] == []
 
 
+def test_an_unannotated_variable_can_be_reassigned_with_mypys_option(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("redefinition")
+    (folder / "network.py").write_text(
+        "# mypy: allow-redefinition\n"
+        "from opsmith import Float32, Graph\n"
+        "from opsmith.ops import Ops\n"
+        "ops = Ops(Graph())\n"
+        "h = ops.placeholder(Float32)\n"
+        "for _ in range(3):\n"
+        "    h = ops.relu(h)\n"
+        "    h += 1\n"
+        "ops.abs(h)\n"
+        "ops.logical_not(h)\n"
+    )
+    assert {finding.line for finding in checkers.mypy(folder, "network.py")} == {10}
+
+
 def test_everyday_code_is_flagged_just_where_it_is_wrong(findings):
     said = {each.line: each.message for each in findings if each.file == "habits.py"}
     assert [
