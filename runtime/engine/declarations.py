@@ -30,6 +30,7 @@ TF_Buffer* TF_GetRegisteredKernelsForOp(const char*, TF_Status*);
 TF_Library* TF_LoadLibrary(const char*, TF_Status*);
 TF_Buffer TF_GetOpList(TF_Library*);
 
+size_t TF_DataTypeSize(int);
 TF_Tensor* TF_AllocateTensor(int, const int64_t*, int, size_t);
 void TF_TensorFromProto(TF_Buffer*, TF_Tensor*, TF_Status*);
 TF_Tensor* TF_TensorMaybeMove(TF_Tensor*);

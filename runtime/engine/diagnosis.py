@@ -36,6 +36,7 @@ _NO_VARIABLE = re.compile(r"Could not find variable (\S+?)\. This could mean")
 _REWRITES = [
     (re.compile(pattern, re.S), replacement)
     for pattern, replacement in [
+        (r"^Converting GraphDef to Graph has failed.*?: '(.*)' The binary .*", r"\1"),
         (r"\{\{function_node [^}]*\}\} ?", ""),
         (r" for '\{\{node [^}]+\}\} = .*' with input shapes: ", "; input shapes: "),
         (r"\s*; NodeDef: .*", ""),

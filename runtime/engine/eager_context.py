@@ -6,15 +6,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType, Resource
+from opsmith.core.dtypes import DType, Resource, String
 from opsmith.core.forms import OpForm
-from opsmith.engine.library import Pointer, ffi, lib
+from opsmith.engine.library import Pointer, ffi, lib, release
 from opsmith.engine.lifetimes import need_threads, own
 from opsmith.engine.native_graph import attrs_of
 from opsmith.engine.status import call, error_of, new_status
 from opsmith.engine.tensors import new_tensor
 from opsmith.engine.waiting import call_interruptibly, on_main_thread
-from opsmith.errors import InternalError
+from opsmith.errors import InternalError, OpsmithTypeError
 from opsmith.protos.messages import AttrValue, ConfigProto, FunctionDef, NodeDef
 
 _resource_numbers = itertools.count()
@@ -63,6 +63,9 @@ class EagerContext:
         call(lib.TFE_ContextAddFunctionDef, self._pointer, encoded, len(encoded))
 
     def new_handle(self, array: NDArray[Any], dtype: type[DType]) -> Pointer:
+        # An older release would abort on a dtype that it does not know.
+        if dtype is not String and not lib.TF_DataTypeSize(dtype.number):
+            raise OpsmithTypeError(f"TensorFlow {release()} has no dtype {dtype.name}")
         tensor = new_tensor(array, dtype)
         try:
             handle = call(lib.TFE_NewTensorHandle, tensor)
