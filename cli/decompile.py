@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from opsmith.cli.generate import _progress_bar
 from opsmith.cli.models import ModelArgument, PackageOption, TagOption
 from opsmith.cli.terminal import count, say, warn
 
@@ -30,7 +31,8 @@ def decompile(
     file = read_model(model)
     meta_graph, packages = file.select(tag or None), Packages(package or [])
     try:
-        decompiled = module.decompile(meta_graph, packages)
+        with _progress_bar() as progress:
+            decompiled = module.decompile(meta_graph, packages, progress)
     except OpsmithError as error:
         raise FileError(f"{file.path}: {error}") from None
     written = writing.write_module(out, decompiled)

@@ -90,6 +90,7 @@ def read_function(function: FunctionDef, graph: Graph) -> Body:
     nodes = GraphDef(
         node=[argument_node(_ARGUMENT + arg.name, arg) for arg in signature.input_arg]
     )
+    nodes.versions.producer = graph._producer
     for node in function.node_def:
         nodes.node.append(node)
         nodes.node[-1].input[:] = [each for name in node.input for each in flat(name)]

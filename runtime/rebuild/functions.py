@@ -13,6 +13,7 @@ from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry
+from opsmith.core.renaming import _prefix_state
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import FunctionDef, GradientDef, NodeDef, OpDef
 from opsmith.protos.parsing import parse_text
@@ -93,6 +94,8 @@ def add_functions(
     for each in functions:
         body = BodyGraph(env.registry, env._producer, definitions)
         _fill(definitions[each.name], each, scope._in_function(each.name, body), body)
+        for node in definitions[each.name].node_def if scope._model.root else ():
+            _prefix_state(node, scope._model.root.encode())
     env._add_functions(definitions.values())
     if isinstance(env, Graph):
         library = env._header.library

@@ -15,11 +15,11 @@ from opsmith.core.literals import TensorLike, to_bytes
 from opsmith.core.operands import D, Operand
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry, as_registry
-from opsmith.core.renaming import SHARING_ATTRS
+from opsmith.core.renaming import SHARING_ATTRS, _prefix_state
 from opsmith.core.scope import HasOperation, Scope
 from opsmith.core.shapes import ShapeLike
 from opsmith.errors import OpsmithValueError
-from opsmith.protos.messages import AttrValue
+from opsmith.protos.messages import AttrValue, NodeDef
 from opsmith.rebuild.values import filled_tensor
 
 
@@ -132,10 +132,14 @@ class ExactScope(Scope):
 
     def apply(self, builder: OperationBuilder) -> OperationBuilder:
         # As with an import, copies under different prefixes share no state.
-        for name in SHARING_ATTRS if self._model.root else ():
-            value = builder._attrs.get(name)
-            if value and isinstance(value, str | bytes):
-                builder.set_attr(name, to_bytes(self._model.root) + to_bytes(value))
+        if root := self._model.root:
+            node = NodeDef(op=builder._schema.name)
+            for name in SHARING_ATTRS:
+                if isinstance(value := builder._attrs.get(name), str | bytes):
+                    node.attr[name].s = to_bytes(value)
+            _prefix_state(node, root.encode())
+            for name in node.attr:
+                builder.set_attr(name, node.attr[name].s)
         return super().apply(builder)
 
     def on_op_created(self, op: Operation) -> None:

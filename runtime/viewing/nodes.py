@@ -72,6 +72,8 @@ def function_nodes(
             path, index = split_tensor_name(text)
             if path in arguments:
                 node.edges.append(arguments[path])
+            elif path.startswith("^") and path[1:] in arguments:
+                node.edges.append(Edge(arguments[path[1:]].source, None, True))
             else:
                 source, _, arg_name = path.partition(":")
                 linker.link(node, source, arg_name, index)

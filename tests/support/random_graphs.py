@@ -4,7 +4,23 @@ import numpy as np
 
 from opsmith import Bool, Float32, Float64, Graph, Int32, Int64, Scope, Shape, String
 
-_PARTS = ["a", "a_1", "W", "read", "MatMul", "class", "scope", "np", "0", "x.y", "x-y", "y", "Const", "Shape", "build"]
+_PARTS = [
+    "a",
+    "a_1",
+    "W",
+    "read",
+    "MatMul",
+    "class",
+    "scope",
+    "np",
+    "0",
+    "x.y",
+    "x-y",
+    "y",
+    "Const",
+    "Shape",
+    "build",
+]
 _DEVICES = ["", "", "/cpu:0", "/device:CPU:0", "/job:localhost/device:CPU:*"]
 _NUMBERS = [Float32, Float64, Int32, Int64]
 _FLOATS = [0.0, -0.0, 0.1, 1e-30, 1e30, -2.5, np.inf, np.nan]
