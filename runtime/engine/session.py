@@ -10,7 +10,6 @@ from opsmith.core import services
 from opsmith.core.bindings import NoOutputOp
 from opsmith.core.dtypes import String
 from opsmith.core.graph import Graph
-from opsmith.core.literals import TensorLike
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import HasOperation
@@ -36,8 +35,8 @@ K = TypeVar("K")
 Fetches: TypeAlias = (
     Operation | HasOperation | str | Sequence["Fetches"] | Mapping[Any, "Fetches"]
 )
-Feeds: TypeAlias = Mapping[Any, TensorLike | Operand[Any]]
-"""Values by operand or name. `Mapping` is invariant in its keys, so they stay open."""
+Feeds: TypeAlias = Mapping[Any, object]
+"""Values by operand or name. Checkers type a dict of mixed items no closer."""
 
 F = TypeVar("F", bound=Fetches)
 

@@ -178,6 +178,13 @@ def test_a_run_that_may_wait_gives_what_any_other_would(ops, session):
         session.run(item)
 
 
+def test_a_run_that_may_wait_can_fetch_several_outputs_of_one_op(ops, session):
+    queue = ops.fifo_queue_v2([Int32, Int32])
+    session.run(ops.queue_enqueue_v2(queue, [1, 2]))
+    pair = ops.queue_dequeue_v2(queue, [Int32, Int32])
+    assert session.run([pair, pair.op, pair[0] + pair[1]]) == [(1, 2), None, 3]
+
+
 @pytest.mark.parametrize("inline", [False, True])
 @pytest.mark.parametrize("where", ["run", "session", "config"])
 def test_a_timeout_leaves_the_session_usable(graph, ops, inline, where):

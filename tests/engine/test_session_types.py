@@ -15,7 +15,7 @@ graph = Graph()
 ops = Ops(graph)
 x = ops.placeholder(Float32)
 text, nothing = ops.constant("a"), ops.no_op()
-feeds = {x: np.ones(2)}
+feeds = {x: np.ones(2), text: ["a"]}
 several = [x, x]
 with Session(graph, timeout=1, inline=True) as session:
     assert_type(session.run(x + 1, feeds), NDArray[Any])
