@@ -34,7 +34,7 @@ def read_arrays(path: StrPath) -> dict[str, NDArray[Any]]:
                 for key in file.files
                 if not key.endswith(STRING_BYTES)
             }
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or "it is damaged"
         raise FileError(
             f"{path}: cannot read the model's large constants: {cause}"
@@ -46,7 +46,7 @@ def _decode(array: NDArray[Any], content: NDArray[Any] | None) -> NDArray[Any]:
     if not array.dtype.names:
         return array
     if content is None:
-        return array.view(dtypes.dtype_of_numpy(array.dtype).numpy_dtype)
+        return array.view(dtypes._BY_NAME[array.dtype.names[0]].numpy_dtype)
     data, end = content.tobytes(), 0
     lengths = array["string"].reshape(-1).tolist()
     strings = [data[end : (end := end + length)] for length in lengths]
