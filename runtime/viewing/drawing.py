@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import graphviz  # type: ignore[import-untyped]
 
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
-from opsmith.viewing.folding import Box, commonest_ops, fold
+from opsmith.viewing.folding import Box, bundle_edges, commonest_ops, fold
 from opsmith.viewing.nodes import Node, graph_nodes
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ MAX_LAID_OUT = 3000
 
 _MAX_TEXT = 44
 _MAX_DETAILS = 4
-_HUB_EDGES = 10
+_HUB_EDGES = 8
 _FONT = "Helvetica,Arial,sans-serif"
 _QUIET = "#5b6470"
 _FILLS = {
@@ -111,13 +111,7 @@ class Picture:
 
     def _add_edges(self) -> int:
         """Those between the same two boxes become one. Gives how many there are."""
-        boxes = {node: box for box in self._ids for node in box.nodes()}
-        bundles: dict[tuple[Box, Box, bool], Counter[str | None]] = {}
-        for node, head in boxes.items():
-            for source, dtype, is_control in node.edges:
-                if boxes[source] is not head:
-                    key = (boxes[source], head, is_control)
-                    bundles.setdefault(key, Counter())[dtype] += 1
+        bundles = bundle_edges(self._ids)
         degrees = Counter(box for tail, head, _ in bundles for box in (tail, head))
         for (tail, head, is_control), dtypes in bundles.items():
             look = {"style": "dashed"} if is_control else {}

@@ -4,16 +4,18 @@ import heapq
 import itertools
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from opsmith.viewing.nodes import Node
 
 MAX_BOXES = 40
 """What a picture with no depth given holds at most."""
+_MAX_EDGES = 48
 _MAX_CHILDREN = 30
 _MAX_LEVELS = 32  # Deeper parts stay in the op's name.
+_PLUMBING = re.compile("Identity|NoOp|Assign|Var[HIi]|ReadVariable")
 _NUMBER = re.compile(r"_[0-9]+\Z")
 
 
@@ -105,6 +107,10 @@ def _open_what_fits(root: Box) -> None:
             contents = list(map(_condensed, contents))
         if sum(map(len, contents)) > room:
             continue
+        others = [box for box in root.visible() if box not in boxes]
+        shown = [*others, *itertools.chain.from_iterable(contents)]
+        if level and len(bundle_edges(shown)) > _MAX_EDGES:
+            continue
         for box, children in zip(boxes, contents, strict=True):
             box.is_open, box.children = True, children
             count += len(children) - 1
@@ -112,6 +118,19 @@ def _open_what_fits(root: Box) -> None:
                 if scopes := [x for x in alike if x.node is None and x.is_scope]:
                     size = sum(1 for each in scopes for _ in each.nodes())
                     heapq.heappush(queue, (level + 1, size, next(order), scopes))
+
+
+def bundle_edges(
+    boxes: Iterable[Box],
+) -> dict[tuple[Box, Box, bool], Counter[str | None]]:
+    """The dtypes of the edges, by their tail, head and whether they are controls."""
+    box_of = {node: box for box in boxes for node in box.nodes()}
+    bundles: dict[tuple[Box, Box, bool], Counter[str | None]] = defaultdict(Counter)
+    for node, head in box_of.items():
+        for source, dtype, is_control in node.edges:
+            if box_of[source] is not head:
+                bundles[box_of[source], head, is_control][dtype] += 1
+    return bundles
 
 
 def _by_stem(boxes: Sequence[Box]) -> dict[str, list[Box]]:
@@ -151,4 +170,5 @@ def _condensed(boxes: list[Box]) -> list[Box]:
 def commonest_ops(box: Box) -> list[str]:
     """What a folded box mostly computes with."""
     counts = Counter(node.op for node in box.nodes() if node.role != "constant")
-    return [op for op, _ in counts.most_common(3)]
+    ranked = [op for op, _ in counts.most_common()]
+    return ([op for op in ranked if not _PLUMBING.match(op)] or ranked)[:3]

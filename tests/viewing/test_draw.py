@@ -138,3 +138,14 @@ def test_too_large_a_layout_is_refused(tmp_path):
 def test_an_outside_model(path, facts, tmp_path):
     result = opsmith("draw", path, "--out", tmp_path / "m.svg")
     assert f"{facts['nodes']} ops" in result.stdout and svg_texts(tmp_path / "m.svg")
+
+
+def test_a_scope_that_would_tangle_the_picture_stays_folded():
+    ops = Ops(Graph())
+    inputs, mixer = [ops.placeholder(Float32) for _ in range(7)], ops.with_sub_scope(
+        "mix"
+    )
+    for _ in range(7):
+        mixer.add_n(inputs)
+    boxes, clusters, edges = layout(ops.env.to_dot())
+    assert (boxes[-1], clusters, len(edges)) == ("mix", [], 7)
