@@ -4,20 +4,19 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from opsmith.core import operators, services
-from opsmith.core.attrs import AttrPlaceholder, FunctionRef, function_refs
+from opsmith.core.attrs import FunctionRef, function_refs
 from opsmith.core.devices import DeviceSpec, merge_devices
-from opsmith.core.dtypes import DType, DTypeMeta, as_dtype, dtype_of_number
+from opsmith.core.dtypes import DType
 from opsmith.core.forms import ArgDTypes, OpForm, settle_form
 from opsmith.core.inputs import InputList, PendingConstant, TypedInput, type_inputs
-from opsmith.core.literals import to_array
 from opsmith.core.locations import op_label, user_location
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.schema import CACHE_SIZE, OpSchema
+from opsmith.core.tensor_attrs import encode_tensor_attrs
 from opsmith.core.tensors import tensor_attr_entry
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.op_defs import successor_of
@@ -140,7 +139,7 @@ class OperationBuilder:
                 services.completion().complete(self)
             try:
                 groups = type_inputs(schema, self._inputs, self._attrs)
-                tensor_attrs = self._tensor_attrs() if schema.tensor_attrs else b""
+                tensor_attrs = encode_tensor_attrs(schema, self._attrs)
             except OpsmithError as error:
                 raise self._located(error) from None
             form = self._check(
@@ -195,27 +194,6 @@ class OperationBuilder:
             return form
         except OpsmithError as error:
             raise self._located(error) from None
-
-    def _tensor_attrs(self) -> bytes:
-        encoded = b""
-        # By TensorFlow's custom, an attr `dtype` types the op's tensor attr.
-        dtype = self._attrs.get("dtype")
-        for name in sorted(self._schema.tensor_attrs):
-            spec, value = self._schema.attrs[name], self._attrs.get(name)
-            if value is None and spec.default is None:
-                raise OpsmithTypeError(f"attr {name!r} (tensor) is required")
-            if value is None:
-                value = spec.default
-            if isinstance(dtype, DTypeMeta) and not isinstance(
-                value, Message | AttrPlaceholder
-            ):
-                typed = as_dtype(dtype)
-                encoded += tensor_attr_entry(name, to_array(value, typed), typed)
-            else:
-                encoded += spec.encode(value)
-                if self._schema.name == "Const" and isinstance(dtype, DTypeMeta):
-                    _check_tensor_dtype(value, as_dtype(dtype))
-        return encoded
 
     def _check_controls(self) -> None:
         is_init = self._scope is not None and self._scope.is_init
@@ -305,15 +283,6 @@ class OperationBuilder:
 
     def __repr__(self) -> str:
         return f"<OperationBuilder {self._name!r} {self._schema.name}>"
-
-
-def _check_tensor_dtype(value: object, dtype: type[DType]) -> None:
-    """`value` is a TensorProto, an AttrValue or a placeholder."""
-    number = getattr(getattr(value, "tensor", value), "dtype", None)
-    if isinstance(number, int) and number and dtype.number not in (0, number):
-        raise OpsmithTypeError(
-            f"attr 'value' is {dtype_of_number(number).name}, but 'dtype' is {dtype.name}"
-        )
 
 
 def is_ref(output: Output[Any]) -> bool:

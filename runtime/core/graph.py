@@ -268,7 +268,7 @@ class Graph(Environment):
             raise OpsmithValueError(f"{op._label}: {output!r} cannot be input {index}")
         op._replace_input(index, output)
         if self._mirror_instance is not None:
-            self._mirror_instance.rewire(op, index)
+            self._mirror_instance.rewire(op)
 
     def _edit(self, op: Operation, fields: Mapping[str, object]) -> None:
         """Sets fields of a built op. A roll-back of the next op undoes it."""
@@ -279,7 +279,7 @@ class Graph(Environment):
         for name, value in fields.items():
             setattr(op, name, value)
         if self._mirror_instance is not None:
-            self._mirror_instance.rewire(op, 0)
+            self._mirror_instance.rewire(op)
 
     def _mark(self) -> tuple[int, int]:
         return len(self._ops), len(self._functions)

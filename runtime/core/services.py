@@ -28,8 +28,8 @@ class Mirror(Protocol):
     def forget(self, ops: Sequence["Operation"]) -> None:
         """The newest ops have left the graph. Their names are never used again."""
 
-    def rewire(self, op: "Operation", index: int) -> None:
-        """`op.inputs[index]` has been replaced."""
+    def rewire(self, op: "Operation") -> None:
+        """The op's inputs or attrs have changed."""
 
 
 class Completion(Protocol):

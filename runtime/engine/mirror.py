@@ -64,7 +64,7 @@ class GraphMirror:
             self._offered = min(self._offered, len(self.graph._ops))
             self._retire([op for op in ops if op in self._names])
 
-    def rewire(self, op: Operation, index: int) -> None:
+    def rewire(self, op: Operation) -> None:
         # A session never sees a change to a node, so new nodes replace the old.
         with self.lock:
             if op not in self._names:
