@@ -3,13 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from opsmith.autodiff import sharing
 from opsmith.autodiff.paths import (
-    Producer,
     Step,
-    graph_producer,
     is_differentiable,
-    steps_between,
 )
 from opsmith.autodiff.rule import Gradient, Gradients
 from opsmith.core.operands import Operand, Output
@@ -20,28 +16,16 @@ from opsmith.errors import NoGradientError, OpsmithTypeError, OpsmithValueError
 from opsmith.ops import Ops
 
 
-def backpropagate(
-    scope: Scope,
-    seeds: Iterable[tuple[Output[Any], Output[Any]]],
-    sources: Sequence[Output[Any]],
-    producer: Producer = graph_producer,
-) -> list[Output[Any] | None]:
-    """The gradient of each source, given pairs of a target and its gradient.
-
-    A resource handle's gradient is that of its variable's value. A rule may call this
-    in turn, with the scope of a function's body.
-    """
-    seeds = list(seeds)
-    steps = steps_between(sources, [target for target, _ in seeds], producer)
-    return run_steps(scope, steps, seeds, sources)
-
-
 def run_steps(
     scope: Scope,
     steps: Sequence[Step],
     seeds: Iterable[tuple[Output[Any], Output[Any]]],
     sources: Sequence[Output[Any]],
 ) -> list[Output[Any] | None]:
+    """The gradient of each source, given pairs of a target and its gradient.
+
+    A resource handle's gradient is that of its variable's value.
+    """
     root = Ops(scope)._at(scope._prefix, scope._device)
     terms: dict[Output[Any], list[Output[Any]]] = {}
     for target, grad in seeds:
@@ -57,28 +41,25 @@ def run_steps(
 
     token = preferred_scope.set(root)
     try:
-        with sharing.shared_work():
-            for op, rule, needed in reversed(steps):
-                ops = root._at(
-                    f"{root._prefix}{op.name}_grad/", root._device or op.device
-                )
-                grads = [total(ops, output) for output in op.outputs]
-                if grads.count(None) == len(grads):
-                    continue
-                preferred_scope.set(ops)
-                try:
-                    results = _one_per_input(op, rule(ops, op, grads, needed))
-                    for index, result in enumerate(results):
-                        if result is not None and needed[index]:
-                            settled = _settle(ops, op, index, result)
-                            if settled is not None:
-                                terms.setdefault(op.inputs[index], []).append(settled)
-                except NoGradientError as error:
-                    raise NoGradientError(f"{op._label}: {error}") from None
-                except Exception as error:
-                    error.add_note(f"in the gradient of {op._label}")
-                    raise
-            return [total(root, source) for source in sources]
+        for op, rule, needed in reversed(steps):
+            ops = root._at(f"{root._prefix}{op.name}_grad/", root._device or op.device)
+            grads = [total(ops, output) for output in op.outputs]
+            if grads.count(None) == len(grads):
+                continue
+            preferred_scope.set(ops)
+            try:
+                results = _one_per_input(op, rule(ops, op, grads, needed))
+                for index, result in enumerate(results):
+                    if result is not None and needed[index]:
+                        settled = _settle(ops, op, index, result)
+                        if settled is not None:
+                            terms.setdefault(op.inputs[index], []).append(settled)
+            except NoGradientError as error:
+                raise NoGradientError(f"{op._label}: {error}") from None
+            except Exception as error:
+                error.add_note(f"in the gradient of {op._label}")
+                raise
+        return [total(root, source) for source in sources]
     finally:
         preferred_scope.reset(token)
 

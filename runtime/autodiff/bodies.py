@@ -5,30 +5,63 @@ draw new random numbers and repeat its updates, so the body is built again with 
 values as more results, and its op is changed to give them.
 """
 
-import contextlib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
 
-from opsmith.autodiff.backprop import backpropagate
+from opsmith.autodiff.backprop import run_steps
+from opsmith.autodiff.paths import steps_between
 from opsmith.autodiff.rules.support import Tensor, refuse
+from opsmith.autodiff.sharing import shared
 from opsmith.core.attrs import FunctionRef
-from opsmith.core.dtypes import DType, Resource
+from opsmith.core.dtypes import DType, Resource, Variant
 from opsmith.core.environment import Environment
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import FixedScope
-from opsmith.functions.body import FunctionBody, add_definition, find_definition
-from opsmith.functions.calls import JIT_ATTR
+from opsmith.engine import reach
+from opsmith.functions.body import (
+    FunctionBody,
+    add_definition,
+    find_definition,
+    library_of,
+    tracing,
+)
+from opsmith.functions.calls import with_aliases
+from opsmith.functions.compiling import JIT_ATTR
 from opsmith.functions.definitions import Definition
 from opsmith.functions.elements import source_of
 from opsmith.functions.importing import argument_specs
-from opsmith.functions.inlining import inline
+from opsmith.functions.inlining import Inliner
+from opsmith.functions.lines import locations_in
 from opsmith.functions.recording import record
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs
 from opsmith.functions.specs import TensorSpec
+from opsmith.functions.statics import SHAPES_ATTR
+from opsmith.functions.unrolling import MAX_DEPTH
 from opsmith.ops import Ops
+
+AtHand: TypeAlias = dict[Output[Any], Tensor]
+"""For tensors of a body, operands outside it that have their values."""
+
+# These describe the old signature, or let TensorFlow swap in a function that has it.
+_STALE_ATTRS = frozenset(
+    [
+        "_input_shapes",
+        "_implements",
+        "api_implements",
+        "api_preferred_device",
+        "forward_function_name",
+        "backward_function_name",
+    ]
+)
+_is_control_flow = re.compile("(Stateless)?(If|Case|While)").fullmatch
+_DIGESTS = re.compile("(_[0-9a-f]{16})+$")
+
+_enclosing = ContextVar[tuple[str, ...]]("functions being differentiated", default=())
 
 
 class Backward(NamedTuple):
@@ -40,32 +73,55 @@ class Backward(NamedTuple):
     needs: list[Output[Any]]
     """Tensors of the forward body."""
 
+    def missing(self, at_hand: AtHand) -> list[Output[Any]]:
+        """The needs that the forward run has to save."""
+        sources = dict.fromkeys(map(source_of, self.needs))
+        return [x for x in sources if x not in at_hand and x.op.type != "Const"]
+
+    def supply(self, ops: Ops, at_hand: AtHand) -> Iterator[Tensor]:
+        """A value for each need."""
+        for tensor in map(source_of, self.needs):
+            yield _copy(ops, tensor) if tensor.op.type == "Const" else at_hand[tensor]
+
+
+@shared
+def _copy(ops: Ops, constant: Output[Any]) -> Tensor:
+    return ops.const(constant.op.get_attr("value"), constant.dtype)
+
 
 class Forward:
     """One of an op's functions, as ops in a body that can still grow."""
 
     def __init__(self, op: Operation, reference: FunctionRef) -> None:
-        definition = _definition_for(op, reference.name)
+        self._original = definition = definition_for(op, reference.name)
         proto = definition.proto
-        self.op = op
-        self.body = _new_body(proto.signature.name, op.env)
-        self.scope = FixedScope(self.body)
-        specs = argument_specs(proto, bind_attrs(proto.signature, reference.attrs))
-        self.arguments = [self.body.add_stand_in("arg", spec) for spec in specs]
-        self._places = {argument: i for i, argument in enumerate(self.arguments)}
-        with _tracing(self.body):
-            inlined = inline(self.scope, definition, self.arguments, reference.attrs)
+        self.body = body = FunctionBody(_DIGESTS.sub("", definition.name), op.env)
+        self.scope = FixedScope(body)
+        # Nodes keep their names, by which errors and some resources go.
+        for node in proto.node_def:
+            body._names.reserve(node.name)
+        for callee in definition.callees:
+            add_definition(body, callee)
+        form = bind_attrs(proto.signature, reference.attrs)
+        specs = argument_specs(proto, form)
+        self.arguments = [body.add_stand_in("arg", spec) for spec in specs]
+        with tracing(body):
+            inlined = Inliner(self.scope, proto, form, self.arguments).run()
+        locations = locations_in(definition.name)
+        for name, each in inlined.ops.items():
+            each._location = locations.get(name)
+        body.must_run.update(inlined.effects)
         self.results = list(inlined.outputs)
         self.attrs: dict[str, object] = {
-            name: value for name, value in proto.attr.items() if name != "_input_shapes"
+            name: value
+            for name, value in proto.attr.items()
+            if name not in _STALE_ATTRS
         }
-        if any(each._schema.function_attrs for each in self.body._ops):
-            # XLA takes no saved value whose size depends on a branch or a loop.
-            self.attrs.pop(JIT_ATTR, None)
 
-    def place_of(self, tensor: Output[Any]) -> int | None:
-        """Which argument `tensor` is, if it is one."""
-        return self._places.get(source_of(tensor))
+    def at_hand(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> AtHand:
+        """What an op that runs the function once takes and gives."""
+        tensors = [*map(source_of, self.results), *self.arguments]
+        return dict(zip(tensors, [*outputs, *inputs], strict=True))
 
     def differentiate(
         self,
@@ -77,69 +133,78 @@ class Forward:
 
         With `zeros`, every wanted argument but a resource gets a gradient.
         """
-        body = _new_body(f"{self.body.name}_grad", self.body)
+        body = FunctionBody(f"{self.body.name}_grad", self.body)
         incoming = [body.add_stand_in("grad", TensorSpec(d)) for d in seeds.values()]
         targets = [self.results[place] for place in seeds]
         sources = [self.arguments[place] for place in wanted]
         results: dict[int, Output[Any]] = {}
-        with _tracing(body):
-            ops = Ops(body)
-            found = backpropagate(ops, zip(targets, incoming, strict=True), sources)
-            for place, source, grad in zip(wanted, sources, found, strict=True):
-                if grad is not None:
-                    results[place] = as_output(ops, grad)
-                elif zeros and source.dtype is not Resource:
-                    results[place] = ops.zeros_like(source).y
+        token = _enclosing.set((*_enclosing.get(), self._original.name))
+        try:
+            with tracing(body):
+                ops, pairs = Ops(body), zip(targets, incoming, strict=True)
+                found = run_steps(ops, steps_between(sources, targets), pairs, sources)
+                for place, source, grad in zip(wanted, sources, found, strict=True):
+                    if grad is not None:
+                        results[place] = as_output(ops, grad)
+                    elif zeros and source.dtype is not Resource:
+                        results[place] = ops.zeros_like(source).y
+        finally:
+            _enclosing.reset(token)
         body.close()
-        arguments = [*incoming, *body.captures.values()]
+        needs = list(body.captures)
+        if JIT_ATTR in self.attrs and not self._can_compile(needs):
+            del self.attrs[JIT_ATTR]
         attrs = {JIT_ATTR: self.attrs[JIT_ATTR]} if JIT_ATTR in self.attrs else {}
+        arguments = [*incoming, *body.captures.values()]
         definition = record(body, arguments, list(results.values()), (), attrs)
-        dtypes = {place: grad.dtype for place, grad in results.items()}
-        return Backward(definition, dtypes, list(body.captures))
+        return Backward(definition, {i: x.dtype for i, x in results.items()}, needs)
 
-    def to_save(
-        self, backward: Backward, given: Mapping[int, Tensor]
-    ) -> list[Output[Any]]:
-        """What `backward` needs besides constants and the arguments that are `given`."""
-        return [
-            tensor
-            for tensor in backward.needs
-            if self.place_of(tensor) not in given and not self._is_constant(tensor)
-        ]
-
-    def supply(
-        self,
-        ops: Ops,
-        backward: Backward,
-        given: Mapping[int, Tensor],
-        saved: Iterable[Tensor],
-    ) -> Iterator[Tensor]:
-        """A value for each need. `saved` has those of `to_save`, in its order."""
-        saved = iter(saved)
-        for tensor in backward.needs:
-            place = self.place_of(tensor)
-            if place is not None and place in given:
-                yield given[place]
-            elif self._is_constant(tensor):
-                yield ops.const(tensor.op.get_attr("value"), tensor.dtype)
-            else:
-                yield next(saved)
-
-    def finish(self, more_results: Iterable[Tensor]) -> str:
-        """Adds the new function to the op's library, and gives its name."""
+    def finish(self, more_results: Iterable[Tensor]) -> Definition:
+        """The function, with these after its own results."""
+        if any(op.type in ("Switch", "RefSwitch") for op in self.body._ops):
+            refuse(
+                f"through {self._original.name!r}, which has a TensorFlow 1 "
+                "conditional; build it with cond"
+            )
         results = [*self.results, *(each._output for each in more_results)]
         self.body.close()
         definition = record(self.body, self.arguments, results, (), self.attrs)
-        add_definition(self.op.env, definition)
-        return definition.name
+        aliases = self._original.proto.resource_arg_unique_id
+        return with_aliases(definition, aliases) if aliases else definition
 
-    def _is_constant(self, tensor: Output[Any]) -> bool:
-        return tensor.op.type == "Const" and tensor not in self.body.stand_ins
+    def gradients(self, ops: Ops, found: Mapping[int, Tensor]) -> list[Tensor | None]:
+        """One for each argument, with the static shape that the argument has."""
+        return [
+            self._shaped(ops, place, found[place]) if place in found else None
+            for place in range(len(self.arguments))
+        ]
+
+    def _shaped(self, ops: Ops, place: int, grad: Tensor) -> Tensor:
+        spec = self.body.stand_ins[self.arguments[place]]
+        described = spec._variable or spec
+        if described.dtype._kind == "handle" or described.shape.rank is None:
+            return grad
+        builder = ops.op_builder("Identity", "Identity").add_input(grad)
+        return builder.set_attr(SHAPES_ATTR, [described.shape]).build().outputs[0]
+
+    def _can_compile(self, needs: Sequence[Output[Any]]) -> bool:
+        """XLA hands out no list, nor a value whose size depends on a branch or a loop."""
+        if any(tensor.dtype is Variant for tensor in needs):
+            return False
+        linked = {proto.signature.name: proto for proto in self._original.closure({})}
+        library = {**library_of(self.body._init_env()), **linked}
+        nodes = self._original.proto.node_def
+        functions = [self._original.proto, *reach.called_functions(nodes, library)]
+        return not any(_is_control_flow(n.op) for f in functions for n in f.node_def)
 
 
-def _definition_for(op: Operation, name: str) -> Definition:
+def definition_for(op: Operation, name: str) -> Definition:
+    """The function that `op` runs, if a gradient can pass through it."""
     if not isinstance(op.env, Graph):
-        refuse("once it has run eagerly; call a Function, cond or while_loop instead")
+        refuse(
+            "once it has run eagerly; call a Function, cond or while_loop instead, "
+            f"at most {MAX_DEPTH} deep"
+        )
     if op._form.placeholders:
         refuse(f"until the attr {min(op._form.placeholders)!r} is bound")
     definition = find_definition(op.env, name)
@@ -149,25 +214,13 @@ def _definition_for(op: Operation, name: str) -> Definition:
     custom = root._header.library.gradient if isinstance(root, Graph) else ()
     if any(entry.function_name == name for entry in custom):
         refuse(f"through {name!r}, to which the file gives a gradient function")
-    env: Environment | None = op.env
-    while isinstance(env, FunctionBody):
-        if env.name == name:
-            refuse(f"through {name!r}, which calls itself")
-        env = env.outer
+    if name in _enclosing.get():
+        refuse(f"through {name!r}, which calls itself")
+    if len(_enclosing.get()) >= MAX_DEPTH:
+        refuse(f"through functions, branches and loops over {MAX_DEPTH} deep")
     return definition
 
 
-def _new_body(name: str, outer: Environment) -> FunctionBody:
-    body = FunctionBody(name, outer)
-    # No rule asks for shapes, so TensorFlow need not see these ops.
-    body.is_generic, body._check_shapes = True, False
-    return body
-
-
-@contextlib.contextmanager
-def _tracing(body: FunctionBody) -> Iterator[None]:
-    token = Environment._traced_body.set(body)
-    try:
-        yield
-    finally:
-        Environment._traced_body.reset(token)
+def stored(env: Environment, definition: Definition) -> FunctionRef:
+    add_definition(env, definition)
+    return FunctionRef(definition.name)

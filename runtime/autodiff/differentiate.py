@@ -1,7 +1,8 @@
 """`gradients`, and the checks of its arguments, which a tape shares."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias, overload
 
 from opsmith.autodiff.backprop import run_steps
@@ -11,7 +12,9 @@ from opsmith.autodiff.paths import (
     is_differentiable,
     steps_between,
 )
+from opsmith.autodiff.sharing import shared_work
 from opsmith.core.dtypes import DType
+from opsmith.core.environment import Environment
 from opsmith.core.forms import settle_form
 from opsmith.core.graph import Graph
 from opsmith.core.locations import format_location, user_location
@@ -68,7 +71,7 @@ def differentiate(
         home = source_of(operand)._env
         if home is not scope.env and not scope.env._can_capture(home):
             raise refusal(f"{operand.op.name!r} belongs to {home!r}, not {scope.env!r}")
-    with scope.env._transaction():
+    with _all_or_nothing(scope.env), shared_work():
         ops = Ops(scope).with_name_as_sub_scope("gradients")
         targets = [y._read(ops) for y in y_list]
         sources = [source_of(x) for x in x_list]
@@ -80,6 +83,31 @@ def differentiate(
             if target in reached and is_differentiable(target)
         ]
         return run_steps(ops, steps, seeds, sources)
+
+
+@contextlib.contextmanager
+def _all_or_nothing(env: Environment) -> Iterator[None]:
+    """A path out of a function's body may change ops in the graphs around it."""
+    with contextlib.ExitStack() as stack:
+        each: Environment | None = env
+        while isinstance(each, Graph):
+            stack.enter_context(each._transaction())
+            stack.enter_context(_checked_at_the_end(each))
+            each = getattr(each, "outer", None)
+        yield
+
+
+@contextlib.contextmanager
+def _checked_at_the_end(graph: Graph) -> Iterator[None]:
+    """Otherwise each call that is changed hands all that follows to TensorFlow again."""
+    checks, start = graph._check_shapes, len(graph._ops)
+    graph._check_shapes = False
+    try:
+        yield
+    finally:
+        graph._check_shapes = checks and not getattr(graph, "is_generic", False)
+    for op in graph._ops[start:] if graph._check_shapes else ():
+        graph._mirror().check(op)
 
 
 def as_operands(values: object, argument: str) -> list[Operand[Any]]:
@@ -106,8 +134,7 @@ def _through_captures() -> Producer:
     @functools.cache
     def producer(tensor: Output[Any]) -> Operation:
         op, env = tensor.op, tensor._env
-        is_capture = not op.inputs and tensor in getattr(env, "captures", {}).values()
-        outer = env._captured_by(op) if is_capture else None
+        outer = getattr(env, "captured", {}).get(tensor)
         if outer is None:
             return op
         form = settle_form(env.registry["Identity"], [outer.dtype], [])

@@ -11,7 +11,7 @@ from opsmith.core.graph import Graph
 from opsmith.core.importing import ImportedOperation
 from opsmith.core.operands import Output
 from opsmith.core.operation import INIT_ATTR, Operation
-from opsmith.functions.calls import JIT_ATTR
+from opsmith.functions.compiling import JIT_ATTR
 from opsmith.functions.elements import ELEMENTS_ATTR
 from opsmith.functions.statics import SHAPES_ATTR
 from opsmith.protos.messages import NodeDef

@@ -33,6 +33,10 @@ class Rule:
     def __init__(
         self, function: Callable[..., Gradients], op_class: Callable[[Operation], Op]
     ) -> None:
+        if not callable(function):
+            raise OpsmithTypeError(
+                f"a gradient rule is a function, not {function!r:.60}"
+            )
         self._function = function
         self._op_class = op_class
         parameters = list(inspect.signature(function).parameters.values())

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 _results: ContextVar[dict[Hashable, Any]] = ContextVar("shared gradient work")
 
@@ -20,15 +21,20 @@ def shared_work() -> Iterator[None]:
         _results.reset(token)
 
 
+def once(key: Hashable, build: Callable[[], Result]) -> Result:
+    """Remembers what `build` gives, until the pass ends."""
+    results = _results.get()
+    result: Result | None = results.get(key)
+    if result is None:
+        result = results[key] = build()
+    return result
+
+
 def shared(build: Builder) -> Builder:
     """Remembers `build(ops, *args)` for each environment, until the pass ends."""
 
     @functools.wraps(build)
     def remembered(ops: Any, *args: Hashable) -> Any:
-        results, key = _results.get(), (build, ops.env, args)
-        result = results.get(key)
-        if result is None:
-            result = results[key] = build(ops, *args)
-        return result
+        return once((build, ops.env, args), lambda: build(ops, *args))
 
     return cast(Builder, remembered)

@@ -23,6 +23,9 @@ from opsmith.protos.messages import FunctionDef
 if TYPE_CHECKING:
     from opsmith.core.scope import Scope
 
+Mark = tuple[int, int, int]
+"""A graph's numbers of ops, functions and edits."""
+
 
 class Environment(abc.ABC):
     """The base of `Graph` and `Eager`."""
@@ -128,11 +131,11 @@ class Environment(abc.ABC):
             f"the placeholder {min(attr_names)!r} has a meaning only inside a function"
         )
 
-    def _mark(self) -> tuple[int, int]:
+    def _mark(self) -> Mark:
         """A moment that `_roll_back` can return to."""
-        return 0, 0
+        return 0, 0, 0
 
-    def _roll_back(self, mark: tuple[int, int]) -> None:  # noqa: B027
+    def _roll_back(self, mark: Mark) -> None:  # noqa: B027
         """Takes out what was added since `mark`. Eager ops leave nothing behind."""
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from opsmith.core import exporting, importing, meta_graphs, services
 from opsmith.core.collections import Collections
-from opsmith.core.environment import Environment
+from opsmith.core.environment import Environment, Mark
 from opsmith.core.forms import OpForm
 from opsmith.core.locations import op_label, user_location
 from opsmith.core.operands import Operand, Output
@@ -52,7 +52,7 @@ class Graph(Environment):
         self._init_ops: list[Operation] = []
         self._functions: dict[str, FunctionDef] = {}
         self._function_schemas: dict[str, OpSchema] = {}
-        self._edits: list[tuple[int, Operation, dict[str, object]]] = []
+        self._edits: list[tuple[Operation, dict[str, object]]] = []
         self._header = GraphDef(versions=VersionDef(producer=self._producer))
         """All of the GraphDef but its nodes and functions."""
         self._meta_header = b""
@@ -239,7 +239,7 @@ class Graph(Environment):
             try:
                 self._mirror().check(op)
             except BaseException:
-                self._roll_back((op._index, len(self._functions)))
+                self._roll_back((op._index, *self._mark()[1:]))
                 raise
         return op
 
@@ -271,8 +271,8 @@ class Graph(Environment):
             self._mirror_instance.rewire(op)
 
     def _edit(self, op: Operation, fields: Mapping[str, object]) -> None:
-        """Sets fields of a built op. A roll-back of the next op undoes it."""
-        self._edits.append((len(self._ops), op, {n: getattr(op, n) for n in fields}))
+        """Sets fields of a built op, in a way that a roll-back undoes."""
+        self._edits.append((op, {n: getattr(op, n) for n in fields}))
         self._set_fields(op, fields)
 
     def _set_fields(self, op: Operation, fields: Mapping[str, object]) -> None:
@@ -281,13 +281,13 @@ class Graph(Environment):
         if self._mirror_instance is not None:
             self._mirror_instance.rewire(op)
 
-    def _mark(self) -> tuple[int, int]:
-        return len(self._ops), len(self._functions)
+    def _mark(self) -> Mark:
+        return len(self._ops), len(self._functions), len(self._edits)
 
-    def _roll_back(self, mark: tuple[int, int]) -> None:
-        op_count, function_count = mark
-        while self._edits and self._edits[-1][0] >= op_count:
-            self._set_fields(*self._edits.pop()[1:])
+    def _roll_back(self, mark: Mark) -> None:
+        op_count, function_count, edit_count = mark
+        while len(self._edits) > edit_count:
+            self._set_fields(*self._edits.pop())
         removed = self._ops[op_count:]
         del self._ops[op_count:]
         for op in removed:

@@ -1,6 +1,5 @@
 """TensorFlow's copy of a graph. It infers the shapes, and every session runs on it."""
 
-import contextlib
 import functools
 import itertools
 import threading
@@ -13,14 +12,16 @@ from opsmith.core.importing import split_tensor_name
 from opsmith.core.names import NameTable
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
+from opsmith.core.registry import library_ops
 from opsmith.core.schema import OpSchema
 from opsmith.core.shapes import Shape
 from opsmith.engine import reach
+from opsmith.engine.backlog import Backlog
 from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import PRIVATE_PREFIX, explain
 from opsmith.engine.kernels import registered_op
 from opsmith.engine.native_graph import CONTROL, Endpoint, NativeGraph
-from opsmith.errors import EngineError, OpsmithError, OpsmithValueError
+from opsmith.errors import EngineError, NotFoundError, OpsmithValueError
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef
 
 # An import costs little for each new node, but something for each old one too.
@@ -42,14 +43,17 @@ class GraphMirror:
         """Grows whenever an op that was handed over comes to mean another node."""
         self._names: dict[Operation, str] = {}
         self._spent_names: set[str] = set()
+        self._rewired: list[Operation] = []
         self._functions: dict[str, FunctionDef] = {}
         self._offered = 0  # how many of the graph's ops `hand_over` has seen
+        self._backlog = Backlog(self._names, self._add)
+        self._known_types = 0
         self._prefixes = (f"{PRIVATE_PREFIX}/{n}/" for n in itertools.count())
         self._helpers: dict[Hashable, str] = {}
 
     def shape_of(self, output: Output[Any]) -> Shape:
         with self.lock:
-            if output.op not in self._names:
+            if self._rewired or output.op not in self._names:
                 self.hand_over([output.op])
             return self.native.shape(self.endpoint(output))
 
@@ -63,20 +67,16 @@ class GraphMirror:
         with self.lock:
             self._offered = min(self._offered, len(self.graph._ops))
             self._retire([op for op in ops if op in self._names])
+            for op in ops:
+                self._backlog.refusals.pop(op, None)
 
     def rewire(self, op: Operation) -> None:
-        # A session never sees a change to a node, so new nodes replace the old.
         with self.lock:
-            if op not in self._names:
-                return
-            consumers: dict[Operation, list[Operation]] = {}
-            for each in self._names:
-                for source in (*[x.op for x in each.inputs], *each.control_inputs):
-                    consumers.setdefault(source, []).append(each)
-            stale = [op]
-            for each in stale:
-                stale += consumers.pop(each, ())
-            self._retire(list(set(stale)))
+            if op in self._names:
+                self._rewired.append(op)
+                self.revision += 1
+            elif self._backlog.refusals:
+                self._start_over()
 
     def name(self, op: Operation) -> str:
         """What TensorFlow calls an op that has been handed over."""
@@ -88,19 +88,16 @@ class GraphMirror:
     def hand_over(self, ops: Sequence[Operation]) -> None:
         """Gives TensorFlow these ops and all that they need, or raises."""
         with self.lock:
+            if self._rewired:
+                self._retire_rewired()
+            self._note_new_types()
             new = self.graph._ops[self._offered :]
             self._offered += len(new)
-            if self._is_batch(new):
-                with contextlib.suppress(OpsmithError):
-                    self._add(reach.ancestors(new, self._names))
-            missing = reach.ancestors(ops, self._names)
-            for op in missing:
-                if self.graph._ops_by_name.get(op.name) is not op:
-                    raise OpsmithValueError(
-                        f"{op._label} is not in the graph: the call that made it failed"
-                    )
-            if missing:
-                self._add(missing)
+            if self._is_batch(new) or _has_imported_ops(new):
+                self._backlog.offer(new)
+            else:
+                self._backlog.advance()
+            self._backlog.require(ops)
 
     def add_helpers(
         self, key: Hashable, make: Callable[[str], Sequence[NodeDef]]
@@ -127,6 +124,33 @@ class GraphMirror:
         ] + [f"^{name}" for name in dict.fromkeys(controls)]
         return node
 
+    def _note_new_types(self) -> None:
+        """A new function or op library may be what a refused op lacked."""
+        count = len(self.graph._functions) + len(library_ops)
+        if count != self._known_types:
+            self._known_types = count
+            errors = self._backlog.refusals.values()
+            if any(isinstance(error, NotFoundError) for error in errors):
+                self._start_over()
+
+    def _start_over(self) -> None:
+        self._backlog.clear()
+        self._offered = 0
+
+    def _retire_rewired(self) -> None:
+        """A session never sees a change to a node, so new nodes replace the old."""
+        consumers: dict[Operation, list[Operation]] = {}
+        for each in self._names:
+            for source in reach.sources(each):
+                consumers.setdefault(source, []).append(each)
+        stale = [op for op in self._rewired if op in self._names]
+        for each in stale:
+            stale += consumers.pop(each, ())
+        self._retire(list(set(stale)))
+        self._rewired.clear()
+        if self._backlog.refusals:
+            self._start_over()
+
     def _retire(self, ops: list[Operation]) -> None:
         if ops:
             self._spent_names.update(self._names.pop(op) for op in ops)
@@ -138,6 +162,11 @@ class GraphMirror:
 
     def _add(self, ops: list[Operation]) -> None:
         """`ops` need no others but those that have been handed over."""
+        for op in ops:
+            if self.graph._ops_by_name.get(op.name) is not op:
+                raise OpsmithValueError(
+                    f"{op._label} is not in the graph: the call that made it failed"
+                )
         try:
             self._add_requirements(ops)
             if self._spent_names and any(op.name in self._spent_names for op in ops):
@@ -247,10 +276,16 @@ class GraphMirror:
         if "_output_shapes" in op._form.node.attr:  # which only an import applies
             self._spent_names.add(op.name)
             shapes = op.get_attr("_output_shapes")
+            shapes = shapes if isinstance(shapes, list | tuple) else []
             for output, shape in zip(op.outputs, shapes, strict=False):
                 if isinstance(shape, Shape):
                     self.native.narrow_shape((op.name, output.index), shape)
         self._names[op] = op.name
+
+
+def _has_imported_ops(ops: Sequence[Operation]) -> bool:
+    """Each of those takes an import, so even a few go best together."""
+    return any(type(op) is not Operation for op in ops)
 
 
 @functools.lru_cache(maxsize=4096)

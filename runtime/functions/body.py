@@ -1,10 +1,11 @@
 """The environment that a function's ops are built in."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from opsmith.core.dtypes import dtype_of_numpy
-from opsmith.core.environment import Environment
+from opsmith.core.environment import Environment, Mark
 from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
@@ -47,7 +48,11 @@ class FunctionBody(Graph):
         self.stand_ins: dict[Output[Any], TensorSpec] = {}
         self.captures: dict[Output[Any], Output[Any]] = {}
         """The stand-in of each outer operand."""
+        self.captured: dict[Output[Any], Output[Any]] = {}
+        """The reverse."""
         self.outer_controls: dict[Operation, None] = {}
+        self.must_run: set[Operation] = set()
+        """Ops to run on every call, besides the stateful ones."""
         self.callees: dict[str, Definition] = {}
         self.is_generic = False
         self.is_closed = False
@@ -89,15 +94,14 @@ class FunctionBody(Graph):
                 dtype = dtype_of_numpy(sizes.dtype)
                 stand_in = self._add_constant(sizes, dtype, name, None)
                 self.stand_ins[stand_in] = spec
-            self.captures[output] = stand_in
+            self.captures[output], self.captured[stand_in] = stand_in, output
         return self.captures[output]
 
     def _captured_by(self, op: Operation) -> Output[Any] | None:
         if not op.outputs or op.outputs[0] not in self.stand_ins:
             return None
-        for outer, stand_in in self.captures.items():
-            if stand_in.op is op:
-                return outer
+        if op.outputs[0] in self.captured:
+            return self.captured[op.outputs[0]]
         raise OpsmithValueError(
             f"it depends on the argument {op.name!r}, which has no value outside "
             f"function {self.name!r}"
@@ -172,11 +176,12 @@ class FunctionBody(Graph):
             form, name, inputs, controls, device, tensor_attrs, scope
         )
 
-    def _roll_back(self, mark: tuple[int, int]) -> None:
+    def _roll_back(self, mark: Mark) -> None:
         super()._roll_back(mark)
         for outer, stand_in in list(self.captures.items()):
             if stand_in.op._index >= mark[0]:
-                del self.captures[outer], self.stand_ins[stand_in]
+                del self.captures[outer], self.captured[stand_in]
+                del self.stand_ins[stand_in]
 
     def __repr__(self) -> str:
         if self.outer is None:
@@ -193,6 +198,16 @@ def innermost(scope: Scope) -> Scope:
         scope = Scope(scope)
     body = Environment._traced_body.get()
     return scope if body is None else body._adopt(scope)
+
+
+@contextlib.contextmanager
+def tracing(body: FunctionBody | None) -> Iterator[None]:
+    """Sends the ops of outer scopes and operands into `body`."""
+    token = Environment._traced_body.set(body)
+    try:
+        yield
+    finally:
+        Environment._traced_body.reset(token)
 
 
 def library_of(env: Environment | None) -> Mapping[str, FunctionDef]:

@@ -10,16 +10,16 @@ from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
-from opsmith.engine.diagnosis import function_lines
 from opsmith.errors import OpsmithValueError
+from opsmith.functions.body import add_definition
+from opsmith.functions.compiling import JIT_ATTR
 from opsmith.functions.definitions import Definition, copy_of, name_by_content
 from opsmith.functions.elements import elements_attr, source_of
+from opsmith.functions.lines import copy_lines
 from opsmith.functions.results import as_output
-from opsmith.functions.signatures import check_arguments
-from opsmith.functions.specs import Specs, dtypes_of
+from opsmith.functions.signatures import bind_attrs, check_arguments
+from opsmith.functions.specs import Specs, TensorSpec, dtypes_of
 from opsmith.functions.statics import SHAPES_ATTR, known_shape
-
-JIT_ATTR = "_XlaMustCompile"
 
 
 class Instance(NamedTuple):
@@ -89,6 +89,19 @@ class Instance(NamedTuple):
         return builder.build()
 
 
+def call_definition(
+    scope: Scope, definition: Definition, args: Sequence[Any]
+) -> Sequence[Output[Any]]:
+    """Calls a function that we recorded, with no attrs, and infers no shapes."""
+    signature = definition.proto.signature
+    form = bind_attrs(signature, {})
+    results = tuple(map(TensorSpec, form.output_dtypes))
+    instance = Instance(definition, form, (), results, (), (), signature.is_stateful)
+    add_definition(scope.env, definition)
+    inputs = [as_output(scope, value) for value in args]
+    return instance.call(scope, scope.make_op_name(instance.op_type), inputs).outputs
+
+
 def beside(scope: Scope) -> Scope:
     """Where a call's constants and reads go.
 
@@ -138,5 +151,5 @@ def with_aliases(definition: Definition, groups: Mapping[int, int]) -> Definitio
     proto = copy_of(definition.proto)
     proto.resource_arg_unique_id.update(groups)
     name_by_content(proto, definition.name.rpartition("_")[0])
-    function_lines[proto.signature.name] = function_lines[definition.name]
+    copy_lines(definition.name, proto.signature.name)
     return Definition(proto, definition.callees)

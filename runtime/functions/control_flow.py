@@ -20,6 +20,7 @@ from opsmith.core.shapes import ShapeLike
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import innermost
 from opsmith.functions.calls import build_op
+from opsmith.functions.compiling import LOWERING_ATTR
 from opsmith.functions.elements import spec_of
 from opsmith.functions.results import Layout, as_output, unpack
 from opsmith.functions.specs import Specs, TensorSpec, dtypes_of
@@ -28,6 +29,7 @@ from opsmith.functions.tracing import (
     Subject,
     Trace,
     call,
+    check_ordered,
     check_results,
     finish_together,
     ops_for,
@@ -51,9 +53,6 @@ _Many: TypeAlias = (
 )
 _Named: TypeAlias = Mapping[str, OperandLike[Any]]
 _Shapes: TypeAlias = Sequence[ShapeLike | None] | None
-
-# TensorFlow then runs the functions' ops as part of the graph, each on its own device.
-_LOWERED = {"_lower_using_switch_merge": True}
 
 
 @overload
@@ -335,7 +334,7 @@ def build_branches(
     traces = [Trace(fn, (), scope, subject, role) for role, fn in branches.items()]
     results = settle_branches(traces)
     functions, captures, controls, is_stateful = finish_together(scope.env, traces)
-    attrs: dict[str, object] = {"Tout": dtypes_of(results), **_LOWERED}
+    attrs: dict[str, object] = {"Tout": dtypes_of(results), LOWERING_ATTR: True}
     if op_type == "If":
         attrs["then_branch"], attrs["else_branch"] = functions
     else:
@@ -390,7 +389,7 @@ def _build_loop(
     attrs: dict[str, object] = {"cond": functions[0], "body": functions[1]}
     # TensorFlow crashes as it lowers a loop that has nothing but resources.
     if any(value.dtype is not Resource for value in values):
-        attrs |= _LOWERED
+        attrs[LOWERING_ATTR] = True
     op_type = _variant(scope, "While", is_stateful)
     inputs, results = [[*values, *captures]], (*state, *map(spec_of, captures))
     return build_op(scope, op_type, subject.name, inputs, attrs, controls, results)
@@ -420,8 +419,9 @@ def _run_loop(
         with subject.blamed("the result of `cond`"):
             if not _scalar(as_output(scope, flag, Bool), Bool):
                 return values
-        returned, _ = unpack(call(body, ops, values, subject, "`body`"))
+        returned, layout = unpack(call(body, ops, values, subject, "`body`"))
         with subject.blamed():
+            check_ordered("`body`", layout)
             values = [as_output(scope, x, hints.get(i)) for i, x in enumerate(returned)]
             check_results("`body`", values, dtypes)
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from opsmith.core.renaming import functions_in
+from opsmith.functions.lines import copy_lines
 from opsmith.protos.messages import FunctionDef
 from opsmith.protos.parsing import as_message
 
@@ -92,6 +93,7 @@ def with_unique_names(definition: Definition) -> Definition:
     names = {p.signature.name: f"{p.signature.name}_{digest}" for p in protos}
     copies = {names[proto.signature.name]: copy_of(proto) for proto in protos}
     for name, copy in copies.items():
+        copy_lines(copy.signature.name, name)
         copy.signature.name = name
         for node in copy.node_def:
             node.op = names.get(node.op, node.op)

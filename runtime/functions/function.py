@@ -34,6 +34,7 @@ from opsmith.functions.body import (
     library_of,
 )
 from opsmith.functions.calls import Instance
+from opsmith.functions.compiling import JIT_ATTRS, without_lowering
 from opsmith.functions.definitions import Definition, copy_of, with_unique_names
 from opsmith.functions.results import Layout
 from opsmith.functions.signatures import bind_attrs, encode_attrs
@@ -119,7 +120,6 @@ def trace_function(
         arguments = as_specs(specs)
         kinds = _attr_kinds(arguments, attrs or {})
         _check_name(subject.name)
-    function_attrs = {calls.JIT_ATTR: True, "_noinline": True} if jit_compile else {}
 
     def trace_in(outer: Scope) -> Function:
         with outer.env._transaction():
@@ -134,7 +134,9 @@ def trace_function(
             )
             results = trace.settle()
             captures = tuple(trace.body.captures)
-            definition = trace.finish(captures, attrs=function_attrs)
+            definition = trace.finish(captures, attrs=JIT_ATTRS if jit_compile else {})
+        if jit_compile:
+            definition = without_lowering(definition)
         function: Function = Function(definition, trace.layout)
         function.attrs = MappingProxyType(trace.inherited_attrs())
         function._captures = captures
@@ -355,6 +357,8 @@ def _check_name(name: object) -> None:
 
 def _attr_kinds(specs: Specs, attrs: Mapping[str, str]) -> dict[str, str]:
     """A placeholder that types an argument needs no declaring."""
+    if not isinstance(attrs, Mapping):
+        raise OpsmithTypeError(f"`attrs` maps names to kinds, not {attrs!r:.60}")
     for name, kind in attrs.items():
         AttrPlaceholder(name)
         item = item_kind(kind) if isinstance(kind, str) else None

@@ -11,7 +11,7 @@ from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
 from opsmith.core.shapes import shape_from_proto
 from opsmith.errors import OpsmithError, OpsmithTypeError
-from opsmith.functions.body import FunctionBody
+from opsmith.functions.body import FunctionBody, tracing
 from opsmith.functions.definitions import Definition, copy_of, link, names_used
 from opsmith.functions.elements import spec_of
 from opsmith.functions.inlining import inline
@@ -97,17 +97,16 @@ def result_specs(
     """Infers shapes by building the function's nodes once, in a body of no further use."""
     body = FunctionBody("shapes", env)
     body._check_shapes = False
-    token = Environment._traced_body.set(None)
     try:
         stand_ins = [body.add_stand_in("argument", spec) for spec in arguments]
         attrs = dict(form.node.attr.items())
-        outputs = inline(Scope(body), definition, stand_ins, attrs).outputs
+        with tracing(None):
+            outputs = inline(Scope(body), definition, stand_ins, attrs).outputs
         specs = tuple(map(spec_of, outputs))
     except OpsmithError:
         # TensorFlow may take what we cannot build, such as an attr of a later release.
         return tuple(map(TensorSpec, form.output_dtypes))
     finally:
-        Environment._traced_body.reset(token)
         body.close()
     check_results("its body", specs, form.output_dtypes)
     return specs

@@ -10,10 +10,10 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.renaming import functions_in
 from opsmith.core.shapes import shape_to_proto
-from opsmith.engine.diagnosis import function_lines
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.body import FunctionBody, find_definition
 from opsmith.functions.definitions import Definition, name_by_content
+from opsmith.functions.lines import note_lines
 from opsmith.functions.statics import SHAPES_ATTR
 from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
 
@@ -45,7 +45,7 @@ def record(
         if index < len(results):
             _add_result(proto, name, output.dtype, effects[-1:], body._names)
     name_by_content(proto, body.name)
-    function_lines[signature.name] = {op.name: op.location for op in body._ops}
+    note_lines(signature.name, body._ops)
     return Definition(proto, body.definitions())
 
 
@@ -83,7 +83,7 @@ def _add_nodes(
                 "it outside, or make it an argument"
             )
         controls = [each.name for each in op.control_inputs if each not in stand_ins]
-        if _is_stateful(op, body):
+        if op in body.must_run or _is_stateful(op, body):
             controls += effects[-1:]
             effects.append(op.name)
         node = proto.node_def.add()

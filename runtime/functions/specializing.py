@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 from opsmith.core.forms import OpForm
 from opsmith.core.renaming import functions_in
-from opsmith.engine.diagnosis import function_lines
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.definitions import Definition, copy_of, names_used
+from opsmith.functions.lines import copy_lines
 from opsmith.functions.signatures import bind_attrs, flat_dtypes
 from opsmith.functions.wiring import Reference
 from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef, OpDef
@@ -58,7 +58,7 @@ class _Copier:
             for node in proto.node_def:
                 substitute(node, form)
             _flatten_signature(proto, form)
-            function_lines[name] = function_lines.get(generic.name, {})
+            copy_lines(generic.name, name)
             self.copies[name] = Definition(proto)
             self.pending.append((self.copies[name], generic))
         return self.copies[name]

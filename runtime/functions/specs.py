@@ -64,6 +64,8 @@ Specs = tuple[TensorSpec, ...]
 
 
 def as_specs(values: Iterable[object]) -> Specs:
+    if not isinstance(values, Iterable):
+        raise OpsmithTypeError(f"expected a list of TensorSpecs, not {values!r:.60}")
     specs = []
     for value in values:
         if not isinstance(value, TensorSpec):

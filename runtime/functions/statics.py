@@ -1,7 +1,10 @@
 """Shapes and values that are known while a graph is built, with or without TensorFlow."""
 
+import contextlib
 import functools
 import importlib.util
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from numpy.typing import NDArray
@@ -19,20 +22,36 @@ from opsmith.protos.messages import AttrValue
 
 SHAPES_ATTR = "_output_shapes"
 
+_is_inference_off = ContextVar("no shape inference", default=False)
+
 
 @functools.cache
-def infers_shapes() -> bool:
+def _has_tensorflow() -> bool:
     return importlib.util.find_spec("tensorflow") is not None
+
+
+def infers_shapes() -> bool:
+    return not _is_inference_off.get() and _has_tensorflow()
+
+
+@contextlib.contextmanager
+def without_inference() -> Iterator[None]:
+    """Builds functions as if TensorFlow were absent, so that it is handed no op."""
+    token = _is_inference_off.set(True)
+    try:
+        yield
+    finally:
+        _is_inference_off.reset(token)
 
 
 def known_shape(operand: Operand[Any]) -> Shape:
     """TensorFlow's inference or, where it lacks the op or is absent, what is stated."""
-    try:
-        return operand.shape
-    except (TensorFlowMissingError, NotFoundError):
-        if operand._is_lazy:
-            return _stated(operand.op, "shape")
-        return stated_shape(operand._output)
+    if operand._is_lazy or infers_shapes() or not isinstance(operand.op.env, Graph):
+        with contextlib.suppress(TensorFlowMissingError, NotFoundError):
+            return operand.shape
+    if operand._is_lazy:
+        return _stated(operand.op, "shape")
+    return stated_shape(operand._output)
 
 
 def stated_shape(output: Output[Any]) -> Shape:

@@ -17,11 +17,11 @@ from opsmith.core.operation import Operation
 from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError, OpsmithTypeError
-from opsmith.functions.body import FunctionBody, add_definition
+from opsmith.functions.body import FunctionBody, add_definition, tracing
 from opsmith.functions.definitions import Definition
 from opsmith.functions.elements import spec_of
 from opsmith.functions.recording import record
-from opsmith.functions.results import as_output, unpack
+from opsmith.functions.results import Layout, as_output, unpack
 from opsmith.functions.specs import (
     Specs,
     TensorSpec,
@@ -111,12 +111,9 @@ class Trace:
         self.body, self.subject, self.role, self.specs = body, subject, role, specs
         names = _argument_names(fn, len(specs))
         self.arguments = list(map(body.add_stand_in, names, specs))
-        token = Environment._traced_body.set(body)
-        try:
+        with tracing(body):
             ops = ops_for(Scope(body), scope)
             returned = call(fn, ops, self.arguments, subject, role)
-        finally:
-            Environment._traced_body.reset(token)
         self.values, self.layout = unpack(returned)
         self.results: list[Output[Any]] = []
 
@@ -132,6 +129,7 @@ class Trace:
         """`settle`, where the results must have these dtypes, or start with them."""
         specs = self.settle(dtypes)
         with self.subject.blamed():
+            check_ordered(self.role, self.layout)
             check_results(self.role, specs, dtypes, more=more)
         return specs
 
@@ -151,6 +149,13 @@ class Trace:
 
     def inherited_attrs(self) -> dict[str, object]:
         return {name: AttrPlaceholder(name) for name in self.body.inherited_attrs}
+
+
+def check_ordered(role: str, layout: Layout) -> None:
+    if layout.kind == "dict":
+        raise OpsmithTypeError(
+            f"{role} returns {layout}, but its results go by position; return a tuple"
+        )
 
 
 def check_results(

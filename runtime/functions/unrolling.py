@@ -13,6 +13,9 @@ from opsmith.functions.inlining import Inliner
 from opsmith.functions.signatures import bind_attrs
 from opsmith.protos.messages import FunctionDef, NameAttrList
 
+MAX_DEPTH = 50
+"""Of functions, branches and loops inside one another that a gradient passes through."""
+
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
@@ -21,17 +24,22 @@ def unroll(
     function: FunctionDef,
     attrs: Mapping[str, object],
     inputs: Sequence[Output[Any]],
+    depth: int = 1,
 ) -> Sequence[Output[Any]]:
     """The function's results. Those that it calls must be in the environment's library."""
     form = bind_attrs(function.signature, attrs)
-    return _Unroller(scope, function, form, inputs).run().outputs
+    unroller = _Unroller(scope, function, form, inputs)
+    unroller.depth = depth
+    return unroller.run().outputs
 
 
 class _Unroller(Inliner):
-    """Follows calls, branches and loops in Python."""
+    """Follows calls, branches and loops in Python. Deeper ones run whole."""
+
+    depth: int
 
     def _finish(self, builder: OperationBuilder) -> Operation:
-        outputs = self._follow(builder)
+        outputs = self._follow(builder) if self.depth < MAX_DEPTH else None
         if outputs is None:
             return builder.build()
         if not outputs:
@@ -68,7 +76,8 @@ class _Unroller(Inliner):
         function = library_of(self.scope.env).get(reference.name)
         if function is None:
             raise OpsmithLookupError(f"there is no function {reference.name!r}")
-        return unroll(self.scope, function, dict(reference.attr.items()), inputs)
+        attrs = dict(reference.attr.items())
+        return unroll(self.scope, function, attrs, inputs, self.depth + 1)
 
 
 def _is_true(flag: Output[Any]) -> bool:

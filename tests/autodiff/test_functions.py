@@ -23,7 +23,7 @@ from opsmith.ops import Ops
 from tests.support.child import run_python
 from tests.support.running import run
 
-ANY = TensorSpec(Float64)
+ANY, PAIR = TensorSpec(Float64), TensorSpec(Float64, (2,))
 W = np.array([0.7, -1.2])
 POINTS = [np.array([0.3, 0.9]), np.array([-1.1, 0.4])]
 
@@ -56,9 +56,7 @@ def compiled(ops, x, w):
     def body(o, a):
         return o.exp(a) * o.sum(a * w, 0)
 
-    return Function.trace(body, TensorSpec(Float64, (2,)), jit_compile=True, scope=ops)(
-        ops, x
-    )
+    return Function.trace(body, PAIR, jit_compile=True, scope=ops)(ops, x)
 
 
 def branches(ops, x, w):
@@ -108,16 +106,56 @@ def nested(ops, x, w):
 
 def compiled_loop(ops, x, w):
     function = Function.trace(
-        lambda o, a: loop(o, a, w),
-        TensorSpec(Float64, (2,)),
-        jit_compile=True,
-        scope=ops,
+        lambda o, a: loop(o, a, w), PAIR, jit_compile=True, scope=ops
     )
     return function(ops, x)
 
 
+def recurrent(ops, x, w):
+    sequence = ops.pack([x, x * x, ops.sin(x)])
+
+    def step(o, i, state, states):
+        state = o.tanh(state * w + sequence[i])
+        return i + 1, state, o.tensor_list_set_item(states, i, state)
+
+    initial = 0, np.zeros(2), ops.tensor_list_reserve([2], 3, Float64)
+    states = while_loop(ops, lambda _, i, *rest: i < 3, step, initial)[2]
+    return ops.sum(ops.tensor_list_stack(states, [2], Float64) ** 2, 0)
+
+
+def keeps_its_own(ops, x, w):
+    """A counter and a list that the gradient can use, though neither starts empty."""
+
+    def step(o, i, y, seen):
+        y = o.tanh(y * w)
+        return i + 1, y, o.tensor_list_push_back(seen, y)
+
+    initial = 5, x, ops.tensor_list_from_tensor(x[None], [2])
+    _, y, seen = while_loop(ops, lambda _, i, *rest: i < 8, step, initial)
+    return y + ops.sum(ops.tensor_list_stack(seen, [2], Float64) ** 2, 0)
+
+
+def no_counter(ops, x, w):
+    return while_loop(ops, lambda o, y: o.sum(y * y, 0) < 30, lambda _, y: y * 2 + w, x)
+
+
+def compiled_list(ops, x, w):
+    def body(o, a):
+        items = o.tensor_list_from_tensor(o.pack([a, a * w]), [2])
+        return o.tensor_list_get_item(items, 1, [2], Float64) ** 2
+
+    return Function.trace(body, PAIR, jit_compile=True, scope=ops)(ops, x)
+
+
+def chosen_handle(ops, x, w):
+    other = ResourceVariable.create(ops, W)
+    handle = cond(ops, is_positive(ops, x), lambda _: w.handle, lambda _: other.handle)
+    return ops.read_variable_op(handle, Float64) ** 2 * x
+
+
 MODELS = [calls, generic, compiled, branches, cases, loop, no_turns, swaps, grows]
-MODELS += [gathers, nested, compiled_loop]
+MODELS += [gathers, nested, compiled_loop, recurrent, keeps_its_own, no_counter]
+MODELS += [compiled_list, chosen_handle]
 
 
 def differences(function, point, step=1e-6):
@@ -157,7 +195,9 @@ def test_against_finite_differences_and_a_tape(model):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("model", [calls, branches, cases, loop, grows, nested])
+@pytest.mark.parametrize(
+    "model", [calls, branches, cases, loop, grows, nested, recurrent, keeps_its_own]
+)
 def test_second_derivatives(model):
     ops = Ops(Graph())
     x = ops.placeholder(Float64, shape=(2,))
@@ -170,47 +210,6 @@ def test_second_derivatives(model):
             np.testing.assert_allclose(
                 session.run(second, {x: at}), expected, atol=1e-5
             )
-
-
-WRAPPERS = {
-    "call": lambda ops, step, x: Function.trace(step, ANY, scope=ops)(ops, x),
-    "cond": lambda ops, step, x: cond(ops, True, lambda o: step(o, x), lambda o: x),
-    "loop": lambda ops, step, x: repeat(ops, 1, step, x),
-}
-
-
-@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-def test_the_forward_run_happens_once(wrap):
-    ops = Ops(Graph())
-    scale = ResourceVariable.create(ops, np.float64(2))
-
-    def step(o, a):
-        result = a * o.random_uniform([2], Float64) * scale
-        scale.assign_add(o, 1)
-        return result
-
-    x = ops.constant(np.ones(2))
-    y = wrap(ops, step, x)
-    [grad] = gradients(ops, y, x)
-    with Session(ops.env) as session:
-        value, slope = session.run([y, grad])
-        np.testing.assert_allclose(slope, value)
-        assert session.run(scale) == 3
-
-
-@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-def test_a_failure_leaves_the_forward_op_as_it_was(wrap):
-    ops = Ops(Graph())
-    x = ops.constant(np.ones(2))
-    blocked = ops.prevent_gradient(x)
-    y = wrap(ops, lambda o, a: o.exp(a) * a, blocked)
-    inner = wrap(ops, lambda o, a: o.random_shuffle(a), x)
-    before = run(ops.env, y).tolist(), ops.env.to_graph_def()
-    with pytest.raises(OpsmithError, match="by design"):
-        gradients(ops, y, x)
-    with pytest.raises(OpsmithError, match=r"(?s)test_functions.py:\d+.*RandomShuffle"):
-        gradients(ops, inner, x)
-    assert (run(ops.env, y).tolist(), ops.env.to_graph_def()) == before
 
 
 def test_tensorflows_own_functions_imported():

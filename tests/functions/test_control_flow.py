@@ -3,17 +3,22 @@ import pytest
 
 from opsmith import (
     Bool,
+    Eager,
     Float32,
     Float64,
     Function,
+    Graph,
     Int32,
     OpsmithError,
     ResourceVariable,
+    Session,
     TensorSpec,
     cond,
     switch_case,
     while_loop,
 )
+from opsmith.ops import Ops
+from opsmith.protos.messages import ConfigProto
 
 
 @pytest.mark.parametrize("flag, expected", [(True, [3, 1]), (False, [-5, 2])])
@@ -197,3 +202,32 @@ def test_mismatches_are_named_and_add_nothing(ops, mistake, message):
 def test_a_loop_may_not_change_a_dtype_in_either_environment(either):
     with pytest.raises(TypeError, match=r"`body` returns \(float32\)"):
         while_loop(either.ops, go, lambda o, i: o.cast(i, Float32), 0)
+
+
+@pytest.mark.parametrize("env", [Graph, Eager])
+def test_a_loop_refuses_a_dict_whose_order_it_would_guess(env):
+    with pytest.raises(OpsmithError, match="results go by position"):
+        while_loop(
+            Ops(env()),
+            lambda _, b, a: b < 3,
+            lambda _, b, a: {"b": b + 1, "a": a},
+            (0, 9),
+        )
+
+
+def test_xla_takes_branches_and_loops_with_grappler_on():
+    def halve(ops, x):
+        return cond(ops, x > 0, lambda _: x / 2, lambda _: x)
+
+    inner = Function.trace(halve, TensorSpec(Float32, ()))
+    compiled = Function.trace(
+        lambda ops, x: while_loop(ops, lambda _, x: x > 1, inner, x),
+        TensorSpec(Float32, ()),
+        jit_compile=True,
+    )
+    config = ConfigProto()
+    config.graph_options.rewrite_options.min_graph_nodes = -1
+    ops = Ops(Graph())
+    x = ops.placeholder(Float32, shape=())
+    with Session(ops.env, config=config) as session:
+        assert session.run(compiled(ops, x), {x: 6}) == 0.75

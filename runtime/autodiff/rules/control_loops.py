@@ -1,42 +1,45 @@
 """`While`: the loop counts its turns and stacks what each needs, then another unwinds it."""
 
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from opsmith import ops as o
-from opsmith.autodiff.bodies import Forward
+from opsmith.autodiff.bodies import AtHand, Forward, stored
 from opsmith.autodiff.extending import extend_op
 from opsmith.autodiff.paths import feeders_of, is_differentiable, steps_between
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.functions import incoming, zeros_for
-from opsmith.autodiff.rules.support import Tensor, refuse
-from opsmith.core.attrs import FunctionRef
+from opsmith.autodiff.rules.support import Tensor, constant_value, refuse
 from opsmith.core.bindings import Op
 from opsmith.core.dtypes import Int32, Resource, Variant
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import FixedScope
 from opsmith.functions.control_flow import while_loop
+from opsmith.functions.elements import source_of
 from opsmith.functions.inlining import inline
-from opsmith.functions.specs import TensorSpec
+from opsmith.functions.specs import TensorSpec, dtypes_of
+from opsmith.functions.statics import stated_shape, without_inference
 from opsmith.ops import Ops
 
 _ANY = -1  # as a list's element shape, or its greatest length
 
+_Kept: TypeAlias = Output[Any] | None
+"""A tensor of the body that the loop stacks, or None for its count of turns."""
+
 
 @rule(o.While, o.StatelessWhile)
+@without_inference()
 def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradients:
-    op = wrapped.op
-    forward, seeds, inputs = (
-        Forward(op, op.get_attr("body")),
-        incoming(grads),
-        op.inputs,
-    )
+    op, seeds = wrapped.op, incoming(grads)
+    forward, inputs = Forward(op, op.get_attr("body")), op.inputs
+    arguments = forward.arguments
     fixed = {
         place: inputs[place]
         for place, result in enumerate(forward.results)
-        if forward.place_of(result) == place
+        if source_of(result) is arguments[place]
     }
     active = _active_values(forward, seeds, needed)
     handles = [place for place in active if inputs[place].dtype is Resource]
@@ -48,8 +51,9 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     backward = forward.differentiate(
         {i: inputs[i].dtype for i in carried}, active, zeros=True
     )
-    to_save = forward.to_save(backward, fixed)
-    turns, *stacks = _count_and_stack(op, forward, to_save)
+    at_hand: AtHand = {arguments[place]: value for place, value in fixed.items()}
+    to_save = backward.missing(at_hand)
+    turns, stacks = _count_and_stack(ops, op, forward, to_save)
 
     # A variable's gradient is summed over the turns. A value's is handed back.
     places = list(backward.dtypes)
@@ -65,7 +69,8 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
             ops.tensor_list_pop_back(stack, _ANY, x.dtype)
             for stack, x in zip(state[len(places) :], to_save, strict=True)
         ]
-        values = forward.supply(ops, backward, fixed, [each.tensor for each in popped])
+        saved = {x: each.tensor for x, each in zip(to_save, popped, strict=True)}
+        values = backward.supply(ops, at_hand | saved)
         found = inline(
             ops, backward.definition, [*(later[i] for i in carried), *values]
         )
@@ -75,18 +80,12 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
         ]
         return ops.sub(left, 1), *earlier, *(each.output_handle for each in popped)
 
-    initial = [turns, *last, *stacks]
     _, *first = while_loop(
-        ops,
-        lambda ops, left, *_: ops.greater(left, 0),
-        unwind,
-        initial,
-        shapes=[(), *[None] * (len(initial) - 1)],
+        ops, lambda ops, left, *_: ops.greater(left, 0), unwind, [turns, *last, *stacks]
     )
-    found = {i: seeds[i] for i in handles if i in seeds} | dict(
-        zip(places, first, strict=False)
-    )
-    return [found.get(place) for place in range(len(op.inputs))]
+    found = {i: seeds[i] for i in handles if i in seeds}
+    found.update(zip(places, first, strict=False))
+    return forward.gradients(ops, found)
 
 
 def _active_values(
@@ -112,27 +111,56 @@ def _active_values(
 
 
 def _count_and_stack(
-    op: Operation, forward: Forward, to_save: Sequence[Tensor]
-) -> Sequence[Output[Any]]:
-    """Changes the loop to give its number of turns, and a list for each saved tensor."""
+    ops: Ops, op: Operation, forward: Forward, to_save: Sequence[Output[Any]]
+) -> tuple[Tensor, list[Tensor]]:
+    """The number of turns, and for each tensor a list that ends in its value at each."""
     if any(x.dtype is Resource for x in to_save):
         refuse("for a resource that a loop chooses or makes")
-    dtypes = [Int32, *[Variant] * len(to_save)]
-    test = Forward(op, op.get_attr("cond"))
-    for each in (test, forward):
-        each.arguments += [
-            each.body.add_stand_in("saved", TensorSpec(d, ())) for d in dtypes
-        ]
-    count, *stacks = forward.arguments[-len(dtypes) :]
-    pushes = [
-        o.TensorListPushBack.create(forward.scope, stack, x)
-        for stack, x in zip(stacks, to_save, strict=True)
-    ]
-    body = forward.finish([o.AddV2.create(forward.scope, count, 1), *pushes])
+    places = _already_kept(forward)
+    missing = [x for x in (None, *to_save) if x not in places]
+    if missing:
+        places.update(zip(missing, itertools.count(len(op.inputs))))
+        _keep(op, forward, missing)
+    turns = ops.sub(op.outputs[places[None]], op.inputs[places[None]])
+    return turns, [op.outputs[places[x]] for x in to_save]
+
+
+def _already_kept(forward: Forward) -> dict[_Kept, int]:
+    """The places of what the loop keeps anyway, or for an earlier gradient."""
+    places: dict[_Kept, int] = {}
+    for place, argument in enumerate(forward.arguments):
+        step = source_of(forward.results[place]).op
+        if len(step.inputs) != 2 or source_of(step.inputs[0]) is not argument:
+            continue
+        added = source_of(step.inputs[1])
+        if step.type == "TensorListPushBack":
+            places[added] = place
+        elif step.type == "AddV2" and added.dtype is Int32:
+            is_scalar = stated_shape(argument).rank == stated_shape(added).rank == 0
+            if is_scalar and constant_value(added) == 1:
+                places[None] = place
+    return places
+
+
+def _keep(op: Operation, forward: Forward, kept: Sequence[_Kept]) -> None:
+    """Gives the loop one more value for each of `kept`."""
     outer = FixedScope(op.env)._at(f"{op.name}_saving/", op.device)
-    starts: list[Output[Any]] = [
-        o.Const.create(outer, 0, Int32).output,
-        *(o.EmptyTensorList.create(outer, _ANY, _ANY, x.dtype).handle for x in to_save),
-    ]
-    attrs = {"cond": FunctionRef(test.finish([])), "body": FunctionRef(body)}
-    return extend_op(op, attrs, dtypes, inputs=starts)
+    test = Forward(op, op.get_attr("cond"))
+    starts: list[Output[Any]] = []
+    results: list[Tensor] = []
+    for x in kept:
+        spec = TensorSpec(Int32 if x is None else Variant, ())
+        for each in (test, forward):
+            each.arguments.append(each.body.add_stand_in("saved", spec))
+        value = forward.arguments[-1]
+        if x is None:
+            starts.append(o.Const.create(outer, 0, Int32).output)
+            results.append(o.AddV2.create(forward.scope, value, 1))
+        else:
+            starts.append(o.EmptyTensorList.create(outer, _ANY, _ANY, x.dtype).handle)
+            results.append(o.TensorListPushBack.create(forward.scope, value, x))
+    attrs = {
+        "cond": stored(op.env, test.finish([])),
+        "body": stored(op.env, forward.finish(results)),
+    }
+    extend_op(op, attrs, dtypes_of(starts), inputs=starts)

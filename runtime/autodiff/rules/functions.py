@@ -1,24 +1,31 @@
 """Function calls, and branches: `If` and `Case`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from opsmith import ops as o
-from opsmith.autodiff.bodies import Backward, Forward
+from opsmith.autodiff.bodies import AtHand, Backward, Forward, definition_for, stored
 from opsmith.autodiff.extending import extend_op
 from opsmith.autodiff.registry import FUNCTION_CALL, rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import Tensor, refuse
+from opsmith.autodiff.sharing import once
 from opsmith.core.attrs import FunctionRef
 from opsmith.core.bindings import Op
 from opsmith.core.dtypes import DType, Resource, String, Variant
-from opsmith.functions.calls import JIT_ATTR
+from opsmith.core.operation import Operation
+from opsmith.functions.calls import call_definition
+from opsmith.functions.compiling import JIT_ATTR
 from opsmith.functions.control_flow import build_branches
-from opsmith.functions.function import Function
 from opsmith.functions.inlining import inline
-from opsmith.functions.results import Layout
+from opsmith.functions.signatures import bind_attrs
+from opsmith.functions.specs import dtypes_of
+from opsmith.functions.statics import without_inference
 from opsmith.functions.tracing import Subject
 from opsmith.ops import Ops
+
+_IF_BRANCHES = ("then_branch", "else_branch")
 
 
 def incoming(grads: Any) -> dict[int, Tensor]:
@@ -35,94 +42,100 @@ def zeros_for(ops: Ops, x: Tensor, dtype: type[DType]) -> Tensor:
 
 
 @rule(o.PartitionedCall, o.StatefulPartitionedCall, FUNCTION_CALL)
+@without_inference()
 def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradients:
-    op = wrapped.op
+    op, seeds = wrapped.op, incoming(grads)
     is_by_name = op.type not in ("PartitionedCall", "StatefulPartitionedCall")
     if is_by_name:
         attrs = {name: op._attr(name) for name in op._schema.attrs}
-        forward = Forward(op, FunctionRef(op.type, attrs))
+        reference = FunctionRef(op.type, attrs)
     else:
-        forward = Forward(op, op.get_attr("f"))
-    seeds, given = incoming(grads), dict(enumerate(op.inputs))
-    backward = _differentiate(forward, seeds, needed)
+        reference = op.get_attr("f")
+
+    def derive() -> tuple[Forward, Backward]:
+        forward = Forward(op, reference)
+        return forward, _differentiate(forward, seeds, needed)
+
+    # Calls of one function share the work.
+    signature = definition_for(op, reference.name).proto.signature
+    bound = bind_attrs(signature, reference.attrs).encoded
+    key = reference.name, bound, needed, *seeds, *dtypes_of(seeds.values())
+    forward, backward = once(key, derive)
     if not backward.dtypes:
-        return [None] * len(given)
-    saved: Sequence[Tensor] = forward.to_save(backward, given)
-    if saved:
-        name = forward.finish(saved)
+        return [None] * len(op.inputs)
+    at_hand = forward.at_hand(op.inputs, op.outputs)
+    if missing := backward.missing(at_hand):
+        new = stored(op.env, once(forward, lambda: forward.finish(missing)))
         saved = extend_op(
             op,
-            {} if is_by_name else {"f": FunctionRef(name)},
-            [each.dtype for each in saved],
-            op_type=name if is_by_name else None,
+            {} if is_by_name else {"f": new},
+            dtypes_of(missing),
+            op_type=new.name if is_by_name else None,
             drops_jit=JIT_ATTR not in forward.attrs,
         )
-    function: Function = Function(backward.definition, Layout("tuple"))
-    results = function(
-        ops, *seeds.values(), *forward.supply(ops, backward, given, saved)
-    )
+        at_hand |= zip(missing, saved, strict=True)
+    inputs = [*seeds.values(), *backward.supply(ops, at_hand)]
+    results = call_definition(ops, backward.definition, inputs)
     found = dict(zip(backward.dtypes, results, strict=True))
-    return [found.get(place) for place in given]
+    return forward.gradients(ops, found)
 
 
 @rule(o.If, o.StatelessIf, o.Case, o.StatelessCase)
+@without_inference()
 def branch(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradients:
-    op = wrapped.op
-    kind, attr_names = op.type.removeprefix("Stateless"), ("then_branch", "else_branch")
-    references = (
-        op.get_attr("branches") if kind == "Case" else map(op.get_attr, attr_names)
-    )
-    forwards = [Forward(op, reference) for reference in references]
-    seeds, given = incoming(grads), dict(enumerate(op.inputs[1:]))
+    op, seeds = wrapped.op, incoming(grads)
+    selector, *inputs = op.inputs
+    forwards = [Forward(op, reference) for reference in _branches_of(op)]
     backwards = [_differentiate(forward, seeds, needed[1:]) for forward in forwards]
-    dtypes = {
-        place: d for backward in backwards for place, d in backward.dtypes.items()
-    }
+    dtypes = {i: dtype for each in backwards for i, dtype in each.dtypes.items()}
     if not dtypes:
         return [None] * len(op.inputs)
 
-    # Every branch must give every saved value, so each fills in for the others.
-    groups = [f.to_save(b, given) for f, b in zip(forwards, backwards, strict=True)]
-    outputs: Sequence[Tensor] = []
-    if any(groups):
-        new = [
-            FunctionRef(
-                forward.finish(
-                    x if group is own else _filler(Ops(forward.scope), x.dtype)
-                    for group in groups
-                    for x in group
-                )
-            )
-            for forward, own in zip(forwards, groups, strict=True)
-        ]
-        attrs = (
-            {"branches": new}
-            if kind == "Case"
-            else dict(zip(attr_names, new, strict=True))
+    def reverse(backward: Backward, at_hand: AtHand, ops: Ops) -> tuple[Tensor, ...]:
+        given = [*seeds.values(), *backward.supply(ops, at_hand)]
+        results = inline(ops, backward.definition, given).outputs
+        found = dict(zip(backward.dtypes, results, strict=True))
+        return tuple(
+            found[place] if place in found else zeros_for(ops, inputs[place], dtype)
+            for place, dtype in dtypes.items()
         )
-        outputs = extend_op(op, attrs, [x.dtype for group in groups for x in group])
-    saved = iter(outputs)
 
-    def reverse(number: int) -> Callable[[Ops], tuple[Tensor, ...]]:
-        forward, backward = forwards[number], backwards[number]
-        own = [next(saved) for _ in groups[number]]
-
-        def branch_grad(ops: Ops) -> tuple[Tensor, ...]:
-            inputs = [*seeds.values(), *forward.supply(ops, backward, given, own)]
-            results = inline(ops, backward.definition, inputs).outputs
-            found = dict(zip(backward.dtypes, results, strict=True))
-            return tuple(
-                found[place] if place in found else zeros_for(ops, given[place], dtype)
-                for place, dtype in dtypes.items()
-            )
-
-        return branch_grad
-
-    branches = {f"branch {number}": reverse(number) for number in range(len(forwards))}
+    branches = {
+        f"branch {number}": partial(reverse, backwards[number], at_hand)
+        for number, at_hand in enumerate(_save_in_branches(op, forwards, backwards))
+    }
+    kind = op.type.removeprefix("Stateless")
     subject = Subject(kind, ops.make_op_name(kind))
-    results = build_branches(ops, subject, kind, op.inputs[0], branches)
-    found = dict(zip(dtypes, results, strict=True))
-    return [None, *map(found.get, given)]
+    results = build_branches(ops, subject, kind, selector, branches)
+    return [None, *forwards[0].gradients(ops, dict(zip(dtypes, results, strict=True)))]
+
+
+def _branches_of(op: Operation) -> list[FunctionRef]:
+    if op.type.endswith("If"):
+        return list(map(op.get_attr, _IF_BRANCHES))
+    return list(op.get_attr("branches"))
+
+
+def _save_in_branches(
+    op: Operation, forwards: Sequence[Forward], backwards: Sequence[Backward]
+) -> list[AtHand]:
+    """Every branch must give every saved value, so each fills in for the others."""
+    at_hand = [forward.at_hand(op.inputs[1:], op.outputs) for forward in forwards]
+    missing = [x for each in map(Backward.missing, backwards, at_hand) for x in each]
+    if not missing:
+        return at_hand
+
+    def saving(forward: Forward) -> FunctionRef:
+        ops = Ops(forward.scope)
+        results = [x if x._env is ops.env else _filler(ops, x.dtype) for x in missing]
+        return stored(op.env, forward.finish(results))
+
+    new = list(map(saving, forwards))
+    attrs: Mapping[str, object] = {"branches": new}
+    if op.type.endswith("If"):
+        attrs = dict(zip(_IF_BRANCHES, new, strict=True))
+    saved = dict(zip(missing, extend_op(op, attrs, dtypes_of(missing)), strict=True))
+    return [each | saved for each in at_hand]
 
 
 def _differentiate(
