@@ -2,17 +2,20 @@
 
 import abc
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from opsmith.autodiff.differentiate import gradients
+from opsmith.autodiff.differentiate import gradients, refusal
 from opsmith.composites import Zeros
 from opsmith.core.bindings import Op
 from opsmith.core.environment import Environment
 from opsmith.core.graph import Graph
+from opsmith.core.literals import to_array
 from opsmith.core.operands import Operand, OperandLike
 from opsmith.core.scope import Scope
-from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithTypeError
+from opsmith.functions.body import FunctionBody, innermost
+from opsmith.functions.results import as_output
 from opsmith.ops import (
     Cast,
     NoOp,
@@ -40,54 +43,51 @@ class Optimizer(abc.ABC):
         self,
         scope: Scope,
         loss: Operand[Any],
-        variables: Sequence[Variable] | None = None,
+        variables: Iterable[Variable] | None = None,
     ) -> NoOp:
         """One step down `loss`, by default for all the graph's trainable variables.
 
         A run that fetches both gives the loss from before the step.
         """
+        scope = innermost(scope)
         if not isinstance(scope.env, Graph):
-            raise OpsmithTypeError(
+            raise refusal(
                 "minimize needs a graph; eagerly, pass a GradientTape's gradients to "
-                "apply_gradients"
+                "apply_gradients",
+                OpsmithTypeError,
             )
-        if variables is None:
-            variables = _trainable(scope.env._init_env())
+        chosen = _trainable(scope.env) if variables is None else _checked(variables)
         with scope.env._transaction():
-            found = gradients(scope, [loss], list(variables))
+            found = gradients(scope, [loss], chosen)
             after_loss = scope.with_control_dependencies([loss])
-            return self.apply_gradients(after_loss, found, variables)
+            return self.apply_gradients(after_loss, found, chosen)
 
     def apply_gradients(
         self,
         scope: Scope,
-        gradients: Sequence[Operand[Any] | None],
-        variables: Sequence[Variable],
+        gradients: Iterable[OperandLike[Any] | None],
+        variables: Iterable[Variable],
     ) -> NoOp:
         """Updates each variable by its gradient. Those with `None` stay as they are."""
-        if len(gradients) != len(variables):
-            raise OpsmithValueError(
-                f"got {len(gradients)} gradients for {len(variables)} variables"
-            )
-        pairs = [
-            (g, v) for g, v in zip(gradients, variables, strict=True) if g is not None
-        ]
-        if not pairs:
-            raise OpsmithValueError(
-                "no variable has a gradient, so nothing would train"
-            )
+        scope = innermost(scope)
+        pairs = _pairs(_as_list(gradients, "gradients"), _checked(variables))
         for _, variable in pairs:
-            if not isinstance(variable, ResourceVariable):
-                raise OpsmithTypeError(
-                    f"can train only a ResourceVariable, not {variable!r:.60}"
-                )
+            self._check(variable)
         scope = scope.with_name_as_sub_scope(type(self).__name__)
-        # No variable may change while another's gradient can still read it.
-        local = [g for g, _ in pairs if g.op.env is scope.env]
-        ready = NoOp.create(scope.with_control_dependencies(local), name="ready")
-        scope = scope.with_control_dependencies(None).with_control_dependencies([ready])
-        updates = [self._update(v._placed(scope), v, gradient) for gradient, v in pairs]
-        return NoOp.create(scope.with_control_dependencies(updates), name="step")
+        with scope.env._init_env()._transaction(), scope.env._transaction():
+            # No variable may change while another's gradient can still read it.
+            tensors = [as_output(scope, g, variable.dtype) for g, variable in pairs]
+            ready = NoOp.create(scope.with_control_dependencies(tensors), name="ready")
+            scope = scope.with_control_dependencies(None)
+            scope = scope.with_control_dependencies([ready])
+            updates = [
+                self._update(variable._placed(scope), variable, gradient)
+                for gradient, (_, variable) in zip(tensors, pairs, strict=True)
+            ]
+            return NoOp.create(scope.with_control_dependencies(updates), name="step")
+
+    def _check(self, variable: Variable) -> None:  # noqa: B027
+        """Raises if these settings cannot train the variable."""
 
     @abc.abstractmethod
     def _update(
@@ -105,7 +105,7 @@ class Optimizer(abc.ABC):
     ) -> Variable:
         """State kept beside a variable: zeros of its shape, or else one scalar."""
         slots = self._slots.setdefault(variable, {})
-        if name not in slots:
+        if name not in slots or not _is_usable(slots[name], variable, scope):
             home = scope.with_init_scope()._at(
                 f"{variable.op.name}/", variable.op.device
             )
@@ -125,12 +125,61 @@ class Optimizer(abc.ABC):
         return slots[name]
 
 
+def _is_usable(slot: Variable, variable: Variable, scope: Scope) -> bool:
+    """Not if a failure took it out again, or a function's first trace made it."""
+    env = slot.op.env
+    if isinstance(env, Graph) and env._ops_by_name.get(slot.op.name) is not slot.op:
+        return False
+    return env in (variable.op.env, scope.env._init_env())
+
+
 def _trainable(env: Environment) -> list[Variable]:
-    if not isinstance(env, Graph):
-        raise OpsmithValueError(
-            "name the variables: eager execution keeps no list of them"
-        )
-    return env.get_collection("trainable_variables")
+    graph = env._init_env()
+    if not isinstance(graph, Graph):
+        raise refusal("name the variables: eager execution keeps no list of them")
+    # TensorFlow 2 saves no collections, so those of its models are in neither.
+    listed = set(graph.get_collection("variables"))
+    loaded = [v for v in graph._variables.values() if v.trainable and v not in listed]
+    found = list(dict.fromkeys(graph.get_collection("trainable_variables") + loaded))
+    if not found and isinstance(graph, FunctionBody):
+        raise refusal("name the variables, or give Function.trace the graph's scope")
+    return found
+
+
+def _as_list(values: object, argument: str) -> list[Any]:
+    if isinstance(values, Operand | Mapping) or not isinstance(values, Iterable):
+        raise refusal(f"{argument} takes a list, not {values!r:.60}", OpsmithTypeError)
+    return list(values)
+
+
+def _checked(variables: object) -> list[Variable]:
+    found: dict[Variable, None] = {}
+    for variable in _as_list(variables, "variables"):
+        if not isinstance(variable, ResourceVariable):
+            raise refusal(
+                f"can train only a ResourceVariable, not {variable!r:.60}",
+                OpsmithTypeError,
+            )
+        if variable in found:
+            raise refusal(f"{variable.op.name!r} is listed twice, so would step twice")
+        found[variable] = None
+    return list(found)
+
+
+def _pairs(grads: list[Any], variables: list[Variable]) -> list[tuple[Any, Variable]]:
+    if len(grads) != len(variables):
+        raise refusal(f"got {len(grads)} gradients for {len(variables)} variables")
+    pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None]
+    if not pairs:
+        raise refusal("no variable has a gradient, so nothing would train")
+    for gradient, variable in pairs:
+        if isinstance(gradient, Operand) and gradient.dtype is not variable.dtype:
+            raise refusal(
+                f"the gradient for {variable.op.name!r} is {gradient.dtype.name}, but "
+                f"the variable is {variable.dtype.name}",
+                OpsmithTypeError,
+            )
+    return pairs
 
 
 class SGD(Optimizer):
@@ -180,6 +229,19 @@ class Adam(Optimizer):
         self.beta1 = beta1
         self.beta2 = beta2
         self.epsilon = epsilon
+
+    def _check(self, variable: Variable) -> None:
+        def misfit(name: str, value: float, bounds: str) -> Exception:
+            return refusal(
+                f"Adam's {name} is {value}, but must be {bounds} when rounded to "
+                f"{variable.dtype.name}, the dtype of {variable.op.name!r}"
+            )
+
+        for name, beta in ("beta1", self.beta1), ("beta2", self.beta2):
+            if not 0 <= to_array(beta, variable.dtype).real < 1:
+                raise misfit(name, beta, "at least 0 and below 1")
+        if self.epsilon and not to_array(self.epsilon, variable.dtype).real > 0:
+            raise misfit("epsilon", self.epsilon, "above 0")
 
     def _update(self, scope: Scope, variable: Variable, gradient: Operand[Any]) -> Op:
         # Each variable counts its own steps, so one that joins late is corrected rightly.
