@@ -12,7 +12,7 @@ from opsmith import errors
 from opsmith.checkpoints.files import literal_prefix
 from opsmith.checkpoints.nodes import SaverNodes
 from opsmith.checkpoints.state import Holder
-from opsmith.core.dtypes import Bool, String
+from opsmith.core.dtypes import Bool, Resource, String
 from opsmith.engine.session import Session
 
 _NOT_ABOUT_FILES = (
@@ -58,6 +58,11 @@ def _run(
     path: str | None,
 ) -> list[NDArray[Any]]:
     """Feeds `path` and runs the node `end` or, with no path, fetches its flags."""
+    for holder in holders:
+        if any(x.dtype is Resource for x in holder.tensors):  # TensorFlow would abort.
+            raise errors.OpsmithTypeError(
+                f"{holder.op._label} holds a resource, which no checkpoint can store"
+            )
     native, mirror = session._native, session._mirror
     ops = [holder.op for holder in holders]
     with mirror.lock:

@@ -1,18 +1,16 @@
 """What a graph keeps between runs, and the keys that a checkpoint gives it."""
 
-import re
-from collections.abc import Container
 from typing import NamedTuple
 
-from opsmith.core.dtypes import DType, Resource, dtype_of_number
+from opsmith.core.dtypes import DType, dtype_of_number
 from opsmith.core.graph import Graph
 from opsmith.core.importing import ImportedOperation, split_tensor_name
 from opsmith.core.operation import Operation
 from opsmith.core.shapes import UNKNOWN_RANK, Shape, shape_from_proto
-from opsmith.engine import reach
-from opsmith.protos.messages import MetaGraphDef, SaveSliceInfoDef, VariableDef
+from opsmith.protos.messages import SaveSliceInfoDef, VariableDef
 from opsmith.protos.parsing import as_message
 from opsmith.variables.definitions import VARIABLE_OPS
+from opsmith.variables.file_savers import restored_by_file
 
 STATIC_TABLE = "HashTableV2"
 _MUTABLE_TABLES = (
@@ -20,10 +18,6 @@ _MUTABLE_TABLES = (
     "MutableHashTableOfTensorsV2",
     "MutableDenseHashTableV2",
 )
-_WRITES = re.compile(
-    r"Assign|Resource(Sparse)?Apply|ResourceScatter|Resource(StridedSliceAssign|CountUpTo)"
-    r"|LookupTable(Import|Insert|Remove)|InitializeTable"
-).match
 
 
 class SavedTensor(NamedTuple):
@@ -54,21 +48,27 @@ def holders_of(graph: Graph) -> list[Holder]:
     local = variable_definitions(graph, "local_variables")
     restored = set(restored_by_file(graph))
     listed = {op for op in graph._ops if op.name in definitions or op in restored}
-    # A file that says which variables to save may also hold others, for scratch work.
+    # A file that says what to save may also hold more, for scratch work.
     file_has_list = any(isinstance(op, ImportedOperation) for op in listed)
     holders = []
     for op in graph._ops:
+        is_foreign = isinstance(op, ImportedOperation) and not op.is_init
         if op.type in VARIABLE_OPS and op.name not in local:
-            is_scratch = file_has_list and isinstance(op, ImportedOperation)
             tensor = _variable_tensor(op, definitions.get(op.name))
-            holders.append(Holder(op, (tensor,), is_scratch and op not in listed))
+            is_scratch = is_foreign and file_has_list and op not in listed
+            holders.append(Holder(op, (tensor,), is_scratch))
         elif op.type in _MUTABLE_TABLES or (op.type == STATIC_TABLE and op in restored):
-            tensors = tuple(
-                SavedTensor(f"{op.name}-{x}s", _dtype(op, f"{x}_dtype"), UNKNOWN_RANK)
-                for x in ("key", "value")
-            )
-            holders.append(Holder(op, tensors, True))
+            is_scratch = is_foreign and bool(restored) and op not in restored
+            holders.append(table_holder(op, is_scratch))
     return holders
+
+
+def table_holder(op: Operation, is_optional: bool = False) -> Holder:
+    tensors = tuple(
+        SavedTensor(f"{op.name}-{x}s", _dtype(op, f"{x}_dtype"), UNKNOWN_RANK)
+        for x in ("key", "value")
+    )
+    return Holder(op, tensors, is_optional)
 
 
 def variable_definitions(graph: Graph, key: str) -> dict[str, VariableDef]:
@@ -76,53 +76,6 @@ def variable_definitions(graph: Graph, key: str) -> dict[str, VariableDef]:
     stored = graph._collections.stored(key, "bytes_list")
     definitions = (as_message(data, VariableDef) for data in stored)
     return {split_tensor_name(x.variable_name)[0]: x for x in definitions}
-
-
-def file_header(graph: Graph) -> MetaGraphDef:
-    """The saver, signatures and assets of the file that the graph was loaded from."""
-    return MetaGraphDef.FromString(graph._meta_header)
-
-
-def restored_by_file(graph: Graph) -> list[Operation]:
-    """The variables and other resources that a loaded file's own saver sets."""
-    name = split_tensor_name(file_header(graph).saver_def.restore_op_name)[0]
-    if name not in graph._ops_by_name:
-        return []
-    return [
-        op
-        for op in reach.ancestors([graph._ops_by_name[name]], ())
-        if op.type in VARIABLE_OPS
-        or (has_handle(op) and all(x.dtype is not Resource for x in op.inputs))
-    ]
-
-
-def has_handle(op: Operation) -> bool:
-    return any(output.dtype is Resource for output in op.outputs)
-
-
-def writes_to(op: Operation, holders: Container[Operation], graph: Graph) -> bool:
-    """Whether `op`, or a function that it calls, may change one of these."""
-    if not any(source in holders for source in resources_of(op)):
-        return False
-    functions = reach.functions_of([op._form], graph._functions)
-    types = [op.type, *(node.op for each in functions for node in each.node_def)]
-    return op._schema.takes_refs or any(map(_WRITES, types))
-
-
-def resources_of(op: Operation) -> list[Operation]:
-    """The ops that made the handles and references that `op` takes."""
-    sources = []
-    for output in op.inputs:
-        source = output.op
-        if output.dtype is Resource:
-            seen = set()
-            while source.type == "Identity" and source not in seen:
-                seen.add(source)
-                source = source.inputs[0].op
-            sources.append(source)
-        elif source.type in VARIABLE_OPS:
-            sources.append(source)
-    return sources
 
 
 def _dtype(op: Operation, attr: str) -> type[DType]:

@@ -123,7 +123,8 @@ class Collections:
         _check_key(key)
         collection = self._by_key.get(key) or _Collection(None)
         try:
-            return [self._value_of(key, collection, x) for x in collection.entries]
+            values = [self._value_of(key, collection, x) for x in collection.entries]
+            return [*self._implied(key, values), *values]
         except OpsmithError as error:
             raise type(error)(f"collection {key!r:.200}: {error}") from None
 
@@ -185,6 +186,20 @@ class Collections:
                 if op.name in present:
                     break
                 entries.pop()
+
+    def _implied(self, key: str, values: list[object]) -> list[Any]:
+        """The variables that a TensorFlow 2 file lists elsewhere."""
+        if not self._graph._meta_header or key not in (
+            "variables",
+            "trainable_variables",
+        ):
+            return []
+        listed = set(map(_op_of, values))
+        return [
+            variable
+            for variable in services.variables_among_objects(self._graph)
+            if variable.op not in listed and (variable.trainable or key == "variables")
+        ]
 
     def _extend(self, key: str, kind: str | None, entries: list[_Entry]) -> None:
         collection = self._by_key.setdefault(key, _Collection(kind))

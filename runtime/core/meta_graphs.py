@@ -34,8 +34,13 @@ def as_meta_graph(message: Message) -> MetaGraphDef:
     return as_message(message, MetaGraphDef)
 
 
+def file_header(graph: "Graph") -> MetaGraphDef:
+    """The saver, signatures and assets of the file that the graph was loaded from."""
+    return MetaGraphDef.FromString(graph._meta_header)
+
+
 def to_meta_graph_def(graph: "Graph", strip_default_attrs: bool) -> MetaGraphDef:
-    meta_graph = MetaGraphDef.FromString(graph._meta_header)
+    meta_graph = file_header(graph)
     meta_graph.graph_def.CopyFrom(exporting.to_graph_def(graph, strip_default_attrs))
     graph._collections.write(meta_graph)
     if strip_default_attrs:

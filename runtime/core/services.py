@@ -70,5 +70,11 @@ def register_variables() -> None:
     importlib.import_module("opsmith.variables.definitions")
 
 
+def variables_among_objects(graph: "Graph") -> list[Any]:
+    """Those of a loaded TensorFlow 2 model."""
+    objects = importlib.import_module("opsmith.variables.objects")
+    return list(objects.variables_among_objects(graph))
+
+
 def drawing() -> Drawing:
     return cast(Drawing, importlib.import_module("opsmith.viewing.drawing"))

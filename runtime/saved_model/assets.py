@@ -1,5 +1,8 @@
 """Files that a graph reads, and that travel with its model."""
 
+import collections
+import contextlib
+import hashlib
 import itertools
 import os
 import weakref
@@ -7,23 +10,19 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from opsmith.checkpoints.files import listing
-from opsmith.checkpoints.state import file_header
 from opsmith.core.dtypes import String
 from opsmith.core.graph import Graph
 from opsmith.core.importing import split_tensor_name
-from opsmith.core.meta_graphs import ASSETS_KEY
+from opsmith.core.meta_graphs import ASSETS_KEY, file_header
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.shapes import Shape
 from opsmith.engine.helper_nodes import new_node
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
-from opsmith.protos.messages import AssetFileDef, GraphDef
+from opsmith.protos.messages import AssetFileDef, GraphDef, NodeDef
 from opsmith.saved_model import layout
 
-_TEXT_TABLES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
-
-_loaded: weakref.WeakKeyDictionary[Graph, dict[str, str]] = weakref.WeakKeyDictionary()
-"""For each graph of a loaded model, the path that each asset's tensor was fed."""
+TEXT_TABLES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 
 
 class Asset(NamedTuple):
@@ -33,20 +32,36 @@ class Asset(NamedTuple):
     """Its name in the model's `assets` folder."""
 
 
-def find_in_model(graph: Graph, folder: str) -> dict[str, str]:
-    """The path for each asset's tensor, by name."""
-    paths = {}
-    for asset in _declared(graph):
-        path = layout.asset_path(folder, asset)
+_loaded: weakref.WeakKeyDictionary[Graph, dict[str, tuple[str, str, bytes]]] = (
+    weakref.WeakKeyDictionary()
+)
+"""For each graph of a loaded model, the source, name and digest of each asset's tensor."""
+
+
+def find_in_model(graph: Graph, folder: str) -> list[Asset]:
+    found = []
+    for declared in _declared(graph):
+        path = layout.asset_path(folder, declared)
         if not os.path.exists(path):
             parent = os.path.join(folder, layout.ASSETS)
-            found = os.listdir(parent) if os.path.isdir(parent) else []
+            names = os.listdir(parent) if os.path.isdir(parent) else []
             raise FileError(
-                f"{path} is missing; the model's assets are {listing(found)}"
+                f"{path} is missing; the model's assets are {listing(names)}"
             )
-        paths[graph.output(asset.tensor_info.name).name] = path
-    _loaded[graph] = paths
-    return paths
+        tensor = graph.output(declared.tensor_info.name)
+        found.append(Asset(tensor, path, declared.filename))
+    _loaded[graph] = {
+        x.tensor.name: (x.source, x.name, _digest(x.source)) for x in found
+    }
+    return found
+
+
+def _digest(path: str) -> bytes:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+    return b""
 
 
 def _declared(graph: Graph) -> list[AssetFileDef]:
@@ -63,11 +78,18 @@ def find_in_graph(
     """Those of a loaded model, those given, and the files of the tables in `used`."""
     if isinstance(given, Operand | str) or not isinstance(given, Iterable):
         raise OpsmithTypeError(f"assets are a list of constants, not {given!r:.60}")
-    sources = {graph.output(name): x for name, x in _loaded.get(graph, {}).items()}
+    sources, names = {}, {}
+    for key, (source, name, digest) in _loaded.get(graph, {}).items():
+        sources[graph.output(key)], names[source] = source, name
+        if _digest(source) != digest:
+            raise FileError(
+                f"{source} has changed or gone since the model was loaded, so the "
+                "export would not have the model's asset"
+            )
     table_files = [
         op.inputs[1]
         for op in sorted(used, key=lambda op: op._index)
-        if op.type in _TEXT_TABLES and op.inputs[1].op.type == "Const"
+        if op.type in TEXT_TABLES and op.inputs[1].op.type == "Const"
     ]
     for operand in (*given, *graph.get_collection("asset_filepaths"), *table_files):
         if not isinstance(operand, Operand) or operand.op.env is not graph:
@@ -76,12 +98,13 @@ def find_in_graph(
             )
         if operand._output not in sources:
             sources[operand._output] = _path_in(operand)
-    names: dict[str, str] = {}
+    taken = set(names.values())
     for tensor, source in sources.items():
         if not os.path.isfile(source):
             raise FileError(f"{tensor.op._label}: the asset {source} is not a file")
         if source not in names:
-            names[source] = _unique(os.path.basename(source), names.values())
+            names[source] = _unique(os.path.basename(source), taken)
+            taken.add(names[source])
     return [Asset(tensor, source, names[source]) for tensor, source in sources.items()]
 
 
@@ -101,34 +124,36 @@ def _unique(name: str, taken: Collection[str]) -> str:
     return next(x for x in itertools.chain([name], numbered) if x not in taken)
 
 
+def check_apart(assets: Iterable[Asset], shared: Iterable[Operation]) -> None:
+    """`shared` are the ops that both the init op and a signature run."""
+    tensors = {asset.tensor for asset in assets}
+    for op in sorted(shared, key=lambda op: op._index):
+        if not tensors.isdisjoint(op.inputs):
+            raise OpsmithValueError(
+                f"{op._label} reads an asset for both an init op and a signature; "
+                "give each an op of its own"
+            )
+
+
 def keep_paths(
-    graph_def: GraphDef,
-    prefix: str,
-    assets: Iterable[Asset],
-    serving: set[Operation],
-    starting: set[Operation],
+    graph_def: GraphDef, prefix: str, assets: Iterable[Asset], nodes: Iterable[NodeDef]
 ) -> list[str]:
-    """Loaders feed an asset's path to the init op alone. So where a signature needs it,
-    the init op puts it in a variable. Gives the nodes that do so.
+    """Loaders feed an asset's path to the init op alone. So where one of a signature's
+    `nodes` needs it, the init op puts it in a variable. Gives the nodes that do so.
     """
+    uses = collections.defaultdict(list)
+    for node in nodes:
+        for position, name in enumerate(node.input):
+            uses[split_tensor_name(name)].append((node, position))
     assigns = []
     for number, asset in enumerate(assets):
-        readers = [op for op in serving if asset.tensor in op.inputs]
+        readers = uses[asset.tensor.op.name, asset.tensor.index]
         if not readers:
             continue
         variable = f"{prefix}asset{number}"
         read, assign = f"{variable}/read", f"{variable}/assign"
-        for op in readers:
-            if op in starting:
-                raise OpsmithValueError(
-                    f"{op._label} reads an asset for both an init op and a signature; "
-                    "give each an op of its own"
-                )
-            node = graph_def.node[op._index]
-            source = asset.tensor.op.name, asset.tensor.index
-            node.input[:] = [
-                read if split_tensor_name(x) == source else x for x in node.input
-            ]
+        for node, position in readers:
+            node.input[position] = read
         graph_def.node.extend(
             [
                 new_node(

@@ -3,6 +3,7 @@
 import contextlib
 import filecmp
 import os
+import re
 import shutil
 
 from opsmith.checkpoints.files import listing
@@ -13,11 +14,17 @@ from opsmith.saved_model import layout
 
 # These describe the earlier graph, and would mislead a loader of the new one.
 _GRAPH_FILES = (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb")
+_CHECKPOINT_SUFFIX = re.compile(r"\.index|\.data-\d{5}-of-\d{5}").fullmatch
 
 
 def check_replaceable(target: str) -> None:
     if not os.path.exists(target):
         return
+    if os.path.commonpath([target, os.getcwd()]) == target:
+        raise FileError(
+            f"{target} holds the current folder, and an export replaces its folder; "
+            "export to a folder of its own, or from outside it"
+        )
     if not (os.path.isdir(target) and os.access(target, os.R_OK)):
         raise FileError(f"{target} is in the way: it is not a folder that can be read")
     names = os.listdir(target)
@@ -62,13 +69,19 @@ def _carry_over(old: str, new: str) -> None:
         for meta_graph in read_model(old).meta_graphs:
             own.update(layout.asset_path(old, x) for x in layout.assets_of(meta_graph))
     checkpoint = os.path.join(old, layout.CHECKPOINT)
+    for name in os.listdir(new):  # What a link to a folder leads to stays where it is.
+        if os.path.islink(path := os.path.join(old, name)):
+            own.add(path)
 
     def left_behind(parent: str, names: list[str]) -> list[str]:
         return [
             name
             for name in names
             if (path := os.path.join(parent, name)) in own
-            or path.startswith((f"{checkpoint}.index", f"{checkpoint}.data-"))
+            or (
+                path.startswith(checkpoint)
+                and _CHECKPOINT_SUFFIX(path, len(checkpoint))
+            )
         ]
 
     def keep(source: str, destination: str) -> None:

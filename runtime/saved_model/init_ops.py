@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opsmith.checkpoints import state
+from opsmith.checkpoints import effects, state
+from opsmith.checkpoints.state import Holder
+from opsmith.core.dtypes import Resource
 from opsmith.core.graph import Graph
 from opsmith.core.importing import split_tensor_name
 from opsmith.core.operation import Operation
@@ -11,6 +13,7 @@ from opsmith.engine import reach
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import GraphDef
 from opsmith.saved_model import layout
+from opsmith.saved_model.assets import TEXT_TABLES
 
 
 class InitPlan(NamedTuple):
@@ -22,14 +25,36 @@ class InitPlan(NamedTuple):
     """Init ops whose work the checkpoint replaces."""
 
 
+def tables_to_save(graph: Graph, holders: Iterable[Holder]) -> list[Holder]:
+    """The static tables that their init ops might fill otherwise in the loaded model.
+
+    Only constants and text files, which become assets, are sure to be the same.
+    """
+    saved = {holder.op for holder in holders}
+    varying: set[Operation] = set()
+    tables: list[Operation] = []
+    for op in reach.ancestors(graph._init_ops, ()):
+        written = effects.written_by(op, graph)
+        is_varying = any(x.op in varying for x in op.inputs if x.dtype is not Resource)
+        if op.type in TEXT_TABLES:
+            is_varying = op.inputs[1].op.type not in ("Const", "Placeholder")
+        elif op.type != "LookupTableImportV2":
+            is_varying |= op._schema.op_def.is_stateful
+        if is_varying:
+            varying.add(op)
+            unsaved = [x for x in written if x not in saved]
+            if op.is_init and all(x.type == state.STATIC_TABLE for x in unsaved):
+                tables += unsaved
+    return list(map(state.table_holder, dict.fromkeys(tables)))
+
+
 def plan(graph: Graph, saved: set[Operation]) -> InitPlan:
-    own = layout.init_op_of(graph, state.file_header(graph))
-    inherited = [own] if own is not None else _tensorflow_1_initializers(graph)
+    inherited = layout.init_ops_of(graph) or _tensorflow_1_initializers(graph)
     covered = set(reach.ancestors(inherited, ()))
     fresh = [op for op in graph._init_ops if op not in covered]
-    dropped = {op for op in fresh if state.writes_to(op, saved, graph)}
-    for op in dropped:
-        if not saved.issuperset(state.resources_of(op)):
+    dropped = effects.replaced_by_restore(fresh, saved, graph)
+    for op in fresh:
+        if op in dropped and effects.sets_more(op, saved, graph):
             raise _entangled(op)
     # An op whose result another uses runs with that one, or not at all.
     used = {x.op for op in fresh for x in op.inputs}
@@ -65,26 +90,17 @@ def wire(graph_def: GraphDef, init: InitPlan) -> None:
 
 
 def check_tables(
-    serving: Iterable[Operation], init: InitPlan, saved: set[Operation]
+    graph: Graph, serving: set[Operation], init: InitPlan, saved: set[Operation]
 ) -> None:
-    filled = {table for op in init.ops for table in state.resources_of(op)} | saved
-    for op in sorted(serving, key=lambda op: op._index):
-        if (
-            op.type == state.STATIC_TABLE
-            and op not in filled
-            and not _fills(serving, op)
-        ):
-            raise OpsmithValueError(
-                f"{op._label}: no init op fills this table, so it would be empty in "
-                "the loaded model; fill it under with_init_scope()"
-            )
-
-
-def _fills(ops: Iterable[Operation], table: Operation) -> bool:
-    graph = table.env
-    return isinstance(graph, Graph) and any(
-        state.writes_to(op, [table], graph) for op in ops
-    )
+    tables = {op for op in serving if op.type == state.STATIC_TABLE} - saved
+    for op in (init.ops | serving) if tables else ():
+        tables.difference_update(effects.written_by(op, graph))
+    if tables:
+        raise OpsmithValueError(
+            f"{min(tables, key=lambda op: op._index)._label}: no init op fills this "
+            "table, so it would be empty in the loaded model; fill it under "
+            "with_init_scope()"
+        )
 
 
 def _tensorflow_1_initializers(graph: Graph) -> list[Operation]:

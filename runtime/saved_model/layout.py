@@ -6,7 +6,7 @@ from typing import Any
 
 from opsmith.core.graph import Graph
 from opsmith.core.importing import split_tensor_name
-from opsmith.core.meta_graphs import ASSETS_KEY
+from opsmith.core.meta_graphs import ASSETS_KEY, file_header
 from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import AssetFileDef, MetaGraphDef
@@ -21,14 +21,24 @@ RESERVED_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
-def init_op_of(graph: Graph, header: MetaGraphDef) -> Operation | None:
-    """The op that a loader runs after the restore."""
-    names = []
-    if INIT_SIGNATURE in header.signature_def:
-        names += [x.name for x in header.signature_def[INIT_SIGNATURE].outputs.values()]
-    for key in INIT_COLLECTIONS:
-        names += graph._collections.stored(key, "node_list")
-    return graph.operation(split_tensor_name(names[0])[0]) if names else None
+def tag_list(tags: object) -> list[str]:
+    listed = (
+        list(tags)
+        if isinstance(tags, Iterable) and not isinstance(tags, str)
+        else [tags]
+    )
+    if not all(isinstance(x, str) and x and x.isprintable() for x in listed):
+        raise OpsmithValueError(f"tags are one or more names, not {tags!r:.60}")
+    return sorted(set(map(str, listed)))
+
+
+def init_ops_of(graph: Graph) -> list[Operation]:
+    """The op that a loader runs after the restore, and those of imported models."""
+    signatures = file_header(graph).signature_def
+    names = [x.name for x in signatures[INIT_SIGNATURE].outputs.values()]
+    main, legacy = (graph._collections.stored(x, "node_list") for x in INIT_COLLECTIONS)
+    ops = (graph.operation(split_tensor_name(x)[0]) for x in names + (main or legacy))
+    return list(dict.fromkeys(ops))
 
 
 def assets_of(meta_graph: MetaGraphDef) -> list[AssetFileDef]:

@@ -28,7 +28,8 @@ from opsmith.protos.messages import MetaGraphDef
 from opsmith.protos.model_files import read_model
 from opsmith.protos.parsing import StrPath
 from opsmith.saved_model import exporting, layout, loading
-from opsmith.saved_model.signatures import Signature, SignatureLike
+from opsmith.saved_model.signature_defs import SignatureLike
+from opsmith.saved_model.signatures import Signature
 
 V = TypeVar("V")
 
@@ -103,8 +104,8 @@ class SavedModel:
             raise FileError(
                 f"{path}: this is a {file.kind}, not a SavedModel; use Graph.load"
             )
-        meta_graph = file.select(tags)
-        folder = os.path.dirname(local_path(file.path))
+        meta_graph = file.select(None if tags is None else layout.tag_list(tags))
+        folder = os.path.realpath(os.path.dirname(local_path(file.path)))
         graph = Graph(registry=registry)
         try:
             meta_graphs.load_meta_graph(graph, meta_graph)

@@ -139,6 +139,7 @@ def create_variable(
     `shape` is that of `initial` unless given; sizes that it leaves open may change
     with each assignment. A float or complex variable is trainable by default.
     """
+    _check_scope(scope)
     init = (scope if name is None else scope.with_name(name)).with_init_scope()
     env = init.env
     op_name = init.make_op_name("Variable")
@@ -148,6 +149,10 @@ def create_variable(
             value, found = _initial_value(inner, initial, dtype, shape is None)
             declared = found if shape is None else as_shape(shape)
             _check_shape(found, declared)
+            if value.dtype is dt.Resource:
+                raise OpsmithTypeError("a variable cannot hold a resource's handle")
+            if not isinstance(trainable, bool | None):
+                raise OpsmithTypeError(f"trainable is a bool, not {trainable!r:.60}")
         except OpsmithError as error:
             label = op_label(user_location(), "ResourceVariable", op_name)
             raise type(error)(f"{label}: {error}") from None
@@ -192,6 +197,11 @@ def _initial_value(
     array = to_array(initial, dt.as_dtype(dtype))
     name = scope.make_op_name("initial")
     return scope.env._add_constant(array, dtype, name, scope), Shape(array.shape)
+
+
+def _check_scope(scope: object) -> None:
+    if not isinstance(scope, Scope):
+        raise OpsmithTypeError(f"expected a scope first, not {scope!r:.60}")
 
 
 def _check_dtype(value: Operand[Any], dtype: type[dt.DType]) -> None:
@@ -294,8 +304,7 @@ class ResourceVariable(Operand[D]):
 
     def _placed(self, scope: Scope) -> Scope:
         """An op on a variable runs where the variable is, whatever its scope says."""
-        if not isinstance(scope, Scope):
-            raise OpsmithTypeError(f"expected a scope first, not {scope!r:.60}")
+        _check_scope(scope)
         if scope._device != self.op.device:
             scope = scope._copy()
             scope._device = self.op.device

@@ -9,6 +9,7 @@ from opsmith import (
     Graph,
     Int64,
     OpsmithError,
+    Resource,
     ResourceVariable,
     Session,
     String,
@@ -65,6 +66,40 @@ def test_other_init_ops_still_run_and_mutable_tables_are_saved(tmp_path):
             [ops.lookup_table_find_v2(x, key, "") for x in (fixed, live)]
         )
     assert [x.item() for x in found] == [b"first", b"second"]
+
+
+def test_what_only_a_skipped_initialiser_needs_is_skipped_too(prefix, tmp_path):
+    ops = Ops(Graph())
+    init = ops.with_init_scope()
+    b = create(ops, init.read_file(str(tmp_path / "gone")), name="b")
+    with Session(ops.env) as session:
+        session.restore(prefix)
+        assert session.run(b) == b"x\0y"
+
+
+def test_drawing_an_initial_value_does_not_advance_a_restored_generator(tmp_path):
+    ops = Ops(Graph())
+    state = create(ops, np.zeros(3, np.int64), name="state")
+    drawn = ops.stateful_uniform(state.handle, np.int64(1), [4], dtype=Float32)
+    create(ops, drawn, name="w")
+    first, second = Session(ops.env), Session(ops.env)
+    second.restore(first.save(tmp_path / "m"))
+    assert values_of(second) == values_of(first)
+
+
+def test_a_table_that_the_checkpoint_lacks_is_not_left_empty(prefix):
+    session = session_with(a=[0.0, 0.0])
+    Ops(session.graph).mutable_hash_table_v2(Int64, Int64, name="counts")
+    with pytest.raises(FileError, match="no value for 'counts'"):
+        session.restore(prefix)
+
+
+def test_a_variable_that_holds_a_handle_is_refused(tmp_path):
+    ops = Ops(Graph())
+    outer = ops.var_handle_op(Resource, [], name="outer")
+    ops.with_init_scope().assign_variable_op(outer, create(ops, 1).handle)
+    with pytest.raises(OpsmithError, match="'outer' holds a resource"):
+        Session(ops.env).save(tmp_path / "m")
 
 
 def test_saving_again_adds_no_ops_and_leaves_no_other_files(tmp_path):

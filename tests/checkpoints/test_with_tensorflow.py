@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from opsmith import Graph, ResourceVariable, Session
+from opsmith import Graph, ResourceVariable, SavedModel, Session
+from opsmith.errors import FileError
 from opsmith.ops import Ops
 
 v1 = tf.compat.v1
@@ -66,6 +67,40 @@ def test_an_object_based_checkpoint_is_matched_by_variable_names(tmp_path):
     with Session(graph) as session:
         session.restore(prefix)
         assert session.run(w).tolist() == [3]
+
+
+def test_a_loaded_graph_is_restored_under_the_keys_of_its_own_saver(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as theirs:
+        with tf.name_scope("scope"):
+            table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0, "t")
+        tf.identity(table.size(), name="size")
+        w = v1.Variable(3, name="w")
+        theirs.run([w.initializer, table.insert(np.array([1]), np.array([1]))])
+        (saveable,) = v1.get_collection("saveable_objects")
+        saver = v1.train.Saver({"renamed": w, "table": saveable})
+        prefix = saver.save(theirs, str(tmp_path / "m"))
+    with Session(Graph.load(f"{prefix}.meta")) as ours:
+        ours.restore(prefix)
+        assert ours.run(["size", *ours.graph.get_collection("variables")]) == [1, 3]
+
+
+def test_object_based_checkpoints_of_a_loaded_model_are_checked(tmp_path):
+    def module(*values):
+        made = tf.Module()
+        made.w = tf.Variable(values, name="w")
+        made.get = tf.function(lambda: {"w": made.w + 0}, input_signature=[])
+        return made
+
+    first = module(1, 2)
+    tf.saved_model.save(first, str(tmp_path / "m"), first.get)
+    longer = tf.train.Checkpoint(module(1, 2, 3)).write(str(tmp_path / "longer"))
+    nested = tf.train.Checkpoint(model=module(3, 4)).write(str(tmp_path / "nested"))
+    with SavedModel.load(tmp_path / "m") as model:
+        with pytest.raises(FileError, match=r"it is int32 \(2,\), but .* \(3,\)"):
+            model.session.restore(longer)
+        assert model.signatures["serving_default"]()["w"].tolist() == [1, 2]
+        model.session.restore(nested)
+        assert model.signatures["serving_default"]()["w"].tolist() == [3, 4]
 
 
 def test_an_index_of_several_blocks_is_replaced_and_read(tmp_path):

@@ -82,16 +82,16 @@ def test_an_init_op_that_waits_for_an_initialiser_does_not_rerun_it(tmp_path):
     assert SavedModel.load(tmp_path).signatures["f"]() == {"w": 3, "found": 5}
 
 
-def test_an_init_op_that_sets_a_variable_and_fills_a_table(tmp_path):
+def test_an_init_op_that_sets_a_variable_and_fills_a_local_one(tmp_path):
     ops = Ops(Graph())
-    init, w = ops.with_init_scope(), ResourceVariable.create(ops, 1)
-    table = init.hash_table_v2(Int64, Int64)
+    w, local = ResourceVariable.create(ops, 1), ResourceVariable.create(ops, 0)
+    ops.env.add_to_collection("local_variables", local)
 
     def both(inner):
         w.assign(inner, 2)
-        inner.lookup_table_import_v2(table, np.array([0]), np.array([5]))
+        local.assign(inner, 5)
 
-    Function.trace(both, scope=ops)(init)
+    Function.trace(both, scope=ops)(ops.with_init_scope())
     with Session(ops.env) as session:
         session.run(w.assign(ops, 3))
         session.save(tmp_path / "weights")
@@ -99,7 +99,63 @@ def test_an_init_op_that_sets_a_variable_and_fills_a_table(tmp_path):
             SavedModel.export(tmp_path / "m", session, {"f": ({}, {"w": w})})
     with Session(ops.env) as session:
         session.restore(tmp_path / "weights")
-        assert session.run([w, ops.lookup_table_size_v2(table)]) == [3, 1]
+        assert session.run([w, local]) == [3, 5]
+
+
+def test_a_model_of_only_local_variables_starts_them_anew(tmp_path):
+    ops = Ops(Graph())
+    local = ResourceVariable.create(ops, 1)
+    ops.env.add_to_collection("local_variables", local)
+    with Session(ops.env) as session:
+        session.run(local.assign(ops, 2))
+        SavedModel.export(tmp_path, session, {"f": ({}, {"y": local})})
+    assert SavedModel.load(tmp_path).signatures["f"]() == {"y": 1}
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+@pytest.mark.parametrize("source", ["random", "variable", "file"])
+def test_a_table_keeps_what_it_was_filled_with(tmp_path, source, in_function):
+    ops, words = Ops(Graph()), tmp_path / "words"
+    init, w = ops.with_init_scope(), ResourceVariable.create(ops, np.array([1]))
+    table = init.hash_table_v2(Int64, Int64)
+    words.write_text("7\n")
+
+    def fill(scope):
+        if source == "file":
+            path = scope.string_join([str(tmp_path), "/words"])
+            scope.initialize_table_from_text_file_v2(table, path, -1, 0)
+        else:
+            drawn = scope.random_uniform_int([1], np.int64(0), np.int64(2**62))
+            values = w if source == "variable" else drawn
+            scope.lookup_table_import_v2(table, np.array([0]), values)
+
+    (Function.trace(fill, scope=ops) if in_function else fill)(init)
+    y = ops.lookup_table_find_v2(table, np.array(0), np.array(-1))
+    with Session(ops.env) as session:
+        expected, _ = session.run([y, w.assign(ops, [2])])
+        SavedModel.export(tmp_path / "m", session, {"f": ({}, {"y": y})})
+    words.unlink()
+    for _ in range(2):
+        with SavedModel.load(tmp_path / "m") as model:
+            assert model.signatures["f"]() == {"y": expected}
+            SavedModel.export(tmp_path / "m", model.session, model.signatures)
+
+
+def test_an_asset_that_has_changed_since_the_load_is_not_exported(tmp_path):
+    model = SavedModel.load(path := export_rich_model(tmp_path))
+    (path / "assets" / "words.txt").write_text("other")
+    with pytest.raises(FileError, match="words.txt has changed"):
+        SavedModel.export(tmp_path / "copy", model.session, model.signatures)
+
+
+def test_an_asset_as_an_output_is_the_path_of_the_models_copy(tmp_path):
+    (tmp_path / "note").write_text("hello")
+    ops = Ops(Graph())
+    path = ops.constant(str(tmp_path / "note"))
+    signatures = {"f": ({}, {"path": path})}
+    SavedModel.export(tmp_path / "m", Session(ops.env), signatures, assets=[path])
+    found = SavedModel.load(tmp_path / "m").signatures["f"]()["path"]
+    assert found.item() == bytes(tmp_path / "m" / "assets" / "note")
 
 
 def test_the_tasks_of_a_cluster_are_not_exported(tmp_path):
@@ -167,6 +223,24 @@ def test_replacing_a_model_keeps_other_files(tmp_path, monkeypatch, can_exchange
     ]
 
 
+def test_copies_of_the_weights_and_what_links_lead_to_stay(tmp_path):
+    path = export_scale(tmp_path / "m", 1)
+    shutil.copy(path / "variables/variables.index", path / "variables/variables.index~")
+    export_scale(path, 2)
+    (path / "variables").rename(tmp_path / "weights")
+    (path / "variables").symlink_to(tmp_path / "weights")
+    assert factor_of(export_scale(path, 3)) == 3
+    assert len(os.listdir(tmp_path / "weights")) == 3
+
+
+def test_the_current_folder_is_not_swapped_away(tmp_path, monkeypatch):
+    monkeypatch.chdir(export_scale(tmp_path, 1) / "variables")
+    for path in "..", tmp_path:
+        with pytest.raises(FileError, match="holds the current folder"):
+            export_scale(path, 2)
+    assert factor_of("..") == 1
+
+
 def test_what_is_not_a_model_is_never_replaced(tmp_path):
     (tmp_path / "notes").write_text("mine")
     for path in tmp_path, tmp_path / "notes":
@@ -182,6 +256,9 @@ def test_tags(tmp_path):
         SavedModel.load(tmp_path, tags="serve")
     with pytest.raises(OpsmithError, match="one or more names"):
         export_scale(tmp_path, 1, tags=[])
+    for tags in 3, [3, "serve"], [["serve"]]:
+        with pytest.raises(OpsmithError, match="one or more names"):
+            SavedModel.load(tmp_path, tags=tags)
 
 
 def test_a_wrong_call_says_what_the_model_takes(tmp_path):

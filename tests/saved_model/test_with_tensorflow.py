@@ -9,9 +9,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.tools import saved_model_cli
 
-from opsmith import Graph, ResourceVariable, SavedModel, Session
+from opsmith import Float32, Graph, ResourceVariable, SavedModel, Session
 from opsmith.engine.library import wheel_folder
 from opsmith.ops import Ops
+from opsmith.training import SGD
 from tests.support.models import RICH_INPUTS, RICH_OUTPUTS, as_lists, export_rich_model
 
 v1 = tf.compat.v1
@@ -131,6 +132,14 @@ def test_names_that_differ_only_in_case_load_in_tensorflow_2(tmp_path):
     assert as_lists(by_tensorflow_2(tmp_path, {})) == {"lower": [1, 2], "upper": 3}
 
 
+@every_loader
+def test_an_input_may_be_an_output(tmp_path, loader):
+    ops = Ops(Graph())
+    x = ops.placeholder(Float32, shape=[None])
+    SavedModel.export(tmp_path, Session(ops.env), {NAME: ({"x": x}, {"same": x})})
+    assert as_lists(loader(tmp_path, {"x": RICH_INPUTS["x"]})) == {"same": [1, 2]}
+
+
 def write_keras(path, words):
     keras.utils.set_random_seed(0)
     layers = keras.layers
@@ -226,6 +235,32 @@ def test_a_tensorflow_2_models_variables_are_found_set_and_restored(tmp_path):
         assert values() == {True: 2, False: 5}
     tuned = tf.saved_model.load(str(tmp_path / "tuned"))
     assert {x.trainable: x.numpy() for x in tuned.variables} == {True: 7, False: 7}
+
+
+def test_minimize_trains_a_tensorflow_2_models_trainable_variables(tmp_path):
+    module = tf.Module()
+    module.w, module.fixed = tf.Variable(2.0), tf.Variable(5.0, trainable=False)
+    module.get = tf.function(lambda: {"y": module.w * module.fixed}, input_signature=[])
+    tf.saved_model.save(module, str(tmp_path), module.get)
+    with SavedModel.load(tmp_path) as model:
+        graph, ops = model.graph, Ops(model.graph)
+        loss = model.signatures[NAME].outputs["y"] + ResourceVariable.create(ops, 0.0)
+        model.session.run(SGD(1.0).minimize(ops, loss))
+        assert sorted(model.session.run(graph.get_collection("variables"))) == [
+            -3,
+            -1,
+            5,
+        ]
+        copy = Graph.load(graph.to_meta_graph_def())
+    assert len(copy.get_collection("trainable_variables")) == 2
+
+
+def test_keras_weights_are_trainable_as_keras_has_them(tmp_path):
+    layers = [keras.layers.Dense(1, name="d"), keras.layers.BatchNormalization()]
+    keras.Sequential([keras.Input([1]), *layers]).export(str(tmp_path), verbose=False)
+    variables = Graph.load(tmp_path).get_collection("trainable_variables")
+    names = sorted(x.op.name.rpartition("/")[2] for x in variables)
+    assert names == ["beta", "bias", "gamma", "kernel"]
 
 
 def test_sparse_tensors_and_several_graphs(tmp_path):

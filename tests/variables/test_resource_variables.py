@@ -123,6 +123,8 @@ def test_dtype_shape_and_trainable(ops, session):
         (lambda o, v: create(o, 1.5, Int32), "1.5 does not fit int32"),
         (lambda o, v: create(o, v, Int32), "is float32, but the variable is int32"),
         (lambda o, v: create(o, Ops(Graph()).constant(1)), "belongs to"),
+        (lambda o, v: create(o, v.handle), "cannot hold a resource"),
+        (lambda o, v: create(o, 1, trainable="no"), "trainable is a bool"),
         (lambda o, v: v.assign(o, [1.0]), r"shape \(1,\), but the variable has \(2,\)"),
         (lambda o, v: v.assign_add(o, o.constant([1, 2])), "the value is int32"),
         (lambda o, v: v.read(Ops(Graph())), "belongs to"),
@@ -135,6 +137,11 @@ def test_mistakes_name_the_users_line_and_add_no_variable(ops, make, message):
         make(ops, v)
     assert str(caught.value).startswith(os.path.basename(__file__))
     assert (ops.env.get_collection("variables"), ops.env.init_ops) == ([v], init_ops)
+
+
+def test_a_scope_comes_first(ops):
+    with pytest.raises(OpsmithError, match="expected a scope first"):
+        create(ops.env, 1.0)
 
 
 def test_a_fed_value_of_the_wrong_shape_is_not_assigned(ops, session):

@@ -1,0 +1,137 @@
+"""Adds to a graph's MetaGraphDef what a SavedModel's loaders look for."""
+
+import itertools
+from collections.abc import Mapping
+
+from opsmith.checkpoints import state
+from opsmith.checkpoints.nodes import SaverNodes
+from opsmith.checkpoints.state import Holder
+from opsmith.core.devices import DeviceSpec
+from opsmith.core.graph import Graph
+from opsmith.core.meta_graphs import ASSETS_KEY
+from opsmith.core.operation import Operation
+from opsmith.engine.helper_nodes import new_node
+from opsmith.protos.messages import GraphDef, MetaGraphDef, SignatureDef, VariableDef
+from opsmith.saved_model import assets, init_ops, layout
+from opsmith.saved_model.assets import Asset
+
+
+def assemble(
+    graph: Graph,
+    definitions: Mapping[str, SignatureDef],
+    serving: set[Operation],
+    init: init_ops.InitPlan,
+    holders: list[Holder],
+    files: list[Asset],
+) -> MetaGraphDef:
+    """`serving` are the ops that the signatures run."""
+    meta_graph, prefix = _bare_meta_graph(graph), _free_prefix(graph)
+    graph_def = meta_graph.graph_def
+    for name, definition in definitions.items():
+        meta_graph.signature_def[name].CopyFrom(definition)
+    _add_output_nodes(meta_graph, prefix, graph, files)
+    init_ops.wire(graph_def, init)
+    assets.check_apart(files, serving & init.ops)
+    readers = [graph_def.node[op._index] for op in serving]
+    readers += graph_def.node[len(graph._ops) :]
+    steps = assets.keep_paths(graph_def, prefix, files, readers)
+    _add_init_op(meta_graph, prefix, [*steps, *[op.name for op in init.steps]], files)
+    if holders:
+        _add_saver(meta_graph, prefix, holders, graph)
+    else:  # All are local, but a loader would look for a checkpoint of those listed.
+        meta_graph.collection_def.pop("variables", None)
+    return meta_graph
+
+
+def _free_prefix(graph: Graph) -> str:
+    """A model that was exported before has the nodes of that export."""
+    taken = {name.partition("/")[0] for name in graph._ops_by_name}
+    names = (f"export_{number}" for number in itertools.count(1))
+    return next(name for name in names if name not in taken) + "/"
+
+
+def _bare_meta_graph(graph: Graph) -> MetaGraphDef:
+    """Without what a file said of the graph before it was extended."""
+    meta_graph = graph.to_meta_graph_def(strip_default_attrs=True)
+    for field in ("object_graph_def", "signature_def", "asset_file_def", "saver_def"):
+        meta_graph.ClearField(field)
+    for key in (*layout.INIT_COLLECTIONS, ASSETS_KEY, "savers"):
+        meta_graph.collection_def.pop(key, None)
+    meta_graph.meta_info_def.ClearField("stripped_op_list")
+    _leave_cluster(meta_graph.graph_def)
+    return meta_graph
+
+
+def _leave_cluster(graph_def: GraphDef) -> None:
+    """A model is loaded into one process, whatever tasks it was trained on."""
+    bodies = [function.node_def for function in graph_def.library.function]
+    for node in itertools.chain(graph_def.node, *bodies):
+        if node.device:
+            spec = DeviceSpec.from_string(node.device)
+            node.device = str(
+                DeviceSpec(device_type=spec.device_type, device_index=spec.device_index)
+            )
+
+
+def _add_output_nodes(
+    meta_graph: MetaGraphDef, prefix: str, graph: Graph, files: list[Asset]
+) -> None:
+    """Gives an output a node of its own where some loader needs that.
+
+    The C API fetches nothing that is fed. tf.saved_model.load renames one of `mul` and
+    `Mul`, then finds outputs by name. An asset's path has to come from `keep_paths`.
+    """
+    has_twins = len({name.lower() for name in graph._ops_by_name}) < len(graph._ops)
+    numbers = itertools.count()
+    for _, signature in sorted(meta_graph.signature_def.items()):
+        fed = {x.name for x in signature.inputs.values()}
+        fed.update(asset.tensor.name for asset in files)
+        for _, info in sorted(signature.outputs.items()):
+            if ":" in info.name and (has_twins or info.name in fed):
+                name = f"{prefix}output{next(numbers)}"
+                dtype = graph.output(info.name).dtype
+                node = new_node(name, "Identity", info.name, T=dtype)
+                meta_graph.graph_def.node.append(node)
+                info.name, info.dtype = f"{name}:0", dtype.number
+
+
+def _add_init_op(
+    meta_graph: MetaGraphDef, prefix: str, steps: list[str], files: list[Asset]
+) -> None:
+    name = f"{prefix}init"
+    controls = [f"^{step}" for step in dict.fromkeys(steps)]
+    meta_graph.graph_def.node.append(new_node(name, "NoOp", *controls))
+    meta_graph.collection_def[layout.INIT_COLLECTIONS[0]].node_list.value.append(name)
+    # tf.saved_model.load takes this for a signature, which may need no placeholder.
+    if all(asset.tensor.op.type == "Const" for asset in files):
+        signature = meta_graph.signature_def[layout.INIT_SIGNATURE]
+        output = signature.outputs[layout.INIT_SIGNATURE]
+        output.name, output.tensor_shape.unknown_rank = name, True
+    for asset in files:
+        entry = meta_graph.asset_file_def.add(filename=asset.name)
+        entry.tensor_info.name = asset.tensor.name
+
+
+def _add_saver(
+    meta_graph: MetaGraphDef, prefix: str, holders: list[Holder], graph: Graph
+) -> None:
+    saver = SaverNodes(prefix, holders, lambda op: op.name, placed=False)
+    meta_graph.graph_def.node.extend(saver.add_save().add_restore().nodes)
+    meta_graph.saver_def.CopyFrom(SaverNodes.saver_def(prefix))
+    # Python lists only the variables of the collections, which TensorFlow 2 omits.
+    listed = state.variable_definitions(graph, "variables")
+    trainable = {x.op for x in graph.get_collection("trainable_variables")}
+    for holder in holders:
+        op = holder.op
+        if holder.is_optional or holder.is_table or op.name in listed:
+            continue
+        definition = VariableDef(
+            variable_name=f"{op.name}:0",
+            initializer_name=saver.assign_name(holder),
+            snapshot_name=f"{saver.read_name(holder)}:0",
+            is_resource=op.type == "VarHandleOp",
+            trainable=op in trainable,
+        )
+        for key in ("variables", "trainable_variables")[: 1 + definition.trainable]:
+            stored = meta_graph.collection_def[key].bytes_list.value
+            stored.append(definition.SerializeToString())
