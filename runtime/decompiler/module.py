@@ -12,7 +12,7 @@ from opsmith.core.dtypes import DType
 from opsmith.core.graph import Graph
 from opsmith.decompiler import reading
 from opsmith.decompiler.formatting import format_lines
-from opsmith.decompiler.names import Imports, Namespace, variable
+from opsmith.decompiler.names import Imports, Namespace, function_variable
 from opsmith.decompiler.packages import Packages
 from opsmith.decompiler.statements import Module, Statements
 from opsmith.decompiler.values import Speller, Stored, quote, spell_dict, spell_list
@@ -72,8 +72,7 @@ class _Writer:
     def __init__(self, graph: Graph, packages: Packages) -> None:
         namespace = Namespace()
         names = {
-            name: namespace.claim(variable(name.removeprefix("__inference_")))
-            for name in graph._functions
+            name: namespace.claim(function_variable(name)) for name in graph._functions
         }
         self.imports = Imports(namespace)
         self.speller = Speller(self.imports, names)

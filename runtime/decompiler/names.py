@@ -1,5 +1,6 @@
 """Python names for a model's ops, scopes and functions, and the module's imports."""
 
+import builtins
 import keyword
 import re
 from collections import Counter
@@ -37,9 +38,11 @@ _RESERVED = frozenset(
         *keyword.kwlist,
         *_HOMES,
         *["ARRAYS", "FUNCTION_DETAILS", "OUTPUT_SHAPES", "SIGNATURES", "StaticShape"],
-        *["build", "complex", "dict", "int", "list", "np", "scope", "str", "tuple"],
+        *["build", "np", "scope"],
     ]
 )
+# What TensorFlow and opsmith add to a traced function's own name.
+_DECORATION = re.compile(r"\A__inference_|(?:_[0-9a-f]{16}){1,8}\Z")
 
 
 class Namespace:
@@ -84,7 +87,11 @@ def variable(text: str) -> str:
     name = "_".join(words)[:_MAX_LENGTH] or "node"
     if name[0].isdigit():
         return f"n{name}"
-    return f"{name}_" if name in _RESERVED else name
+    return f"{name}_" if name in _RESERVED or hasattr(builtins, name) else name
+
+
+def function_variable(name: str) -> str:
+    return variable(_DECORATION.sub("", name))
 
 
 class Imports:

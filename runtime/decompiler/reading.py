@@ -99,8 +99,8 @@ def read_function(function: FunctionDef, graph: Graph) -> Body:
         raise OpsmithValueError("it has init ops")
     results = []
     for arg in signature.output_arg:
-        if len(names := flat(function.ret[arg.name])) != 1:
-            raise OpsmithValueError(f"result {arg.name!r:.100} is a list")
+        if len(names := tensors.get(function.ret[arg.name], [])) != 1:
+            raise OpsmithValueError(f"result {arg.name!r:.100} is not one tensor")
         results.append(body.output(names[0]))
     count = len(signature.input_arg)
     ops = _in_order(body._ops)[count:]
@@ -193,6 +193,8 @@ def _check_form(op: Operation) -> frozenset[str]:
     entries = [schema.attrs[name].encode(form.attr(name)) for name in given]
     settled = settle_form(schema, dtypes, entries)
     for name in inferred:
+        if max([form.attr(name).type, *form.attr(name).list.type]) > REF_OFFSET:
+            raise OpsmithValueError(f"attr {name!r} cannot be a reference type")
         stated, actual = (attr_from_proto(f.attr(name)) for f in (form, settled))
         if stated != actual:
             raise OpsmithValueError(

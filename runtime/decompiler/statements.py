@@ -22,6 +22,7 @@ from opsmith.decompiler.values import (
     Stored,
     quote,
     read_tensor,
+    shortest,
     spell_dict,
     spell_list,
 )
@@ -71,12 +72,14 @@ class Statements:
         places = [plan.add(self._steps(op, attr_steps[op])) for op in ops]
 
         closings = _loop_closings(ops)
+        # A paragraph starts with each outermost scope. The op `W` is in that of `W/read`.
+        scopes = {op.name.partition("/")[0] for op in ops if "/" in op.name}
         section = None
         for op, place in zip(ops, places, strict=True):
-            top = op.name.partition("/")[0] if "/" in op.name else ""
-            if top and section not in (None, top):
-                self.lines.append("")
-            section = top or section or ""
+            top = op.name.partition("/")[0]
+            if top in scopes and top != section:
+                self.lines += [""] if self.lines else []
+                section = top
             call = self._call(op, plan.spell(place), split_name(op.name)[1])
             self.lines.append(f"{self.variables[op]} = {call}")
             for merge, index in closings.get(op, ()):
@@ -180,6 +183,8 @@ class Statements:
         if tensor is None or tensor.dtype.number != op._attr("dtype").type:
             return None
         self._operands.add(op)
+        if isinstance(tensor, Inline):
+            tensor = shortest(tensor)
         if isinstance(tensor, Filled):
             values = map(speller.value, (tensor.shape, tensor.value, tensor.dtype))
             return f"{scope}.filled({', '.join([*values, *named])})"
@@ -220,8 +225,8 @@ class Statements:
             op._schema.attrs[name].kind,
         )
         if value.placeholder:
-            is_dtype = kind == "type" and speller.attr(value, kind)
-            return f"{is_dtype}.dtype" if is_dtype else None
+            spelt = speller.attr(value, kind)
+            return spelt and f"{spelt}.{'dtype' if kind == 'type' else 'value'}"
         if kind != "tensor":
             return speller.attr(value, kind)
         tensor = read_tensor(value.tensor)

@@ -26,6 +26,7 @@ from opsmith.protos.messages import AttrValue, TensorProto
 
 MAX_INLINE_VALUES = 16
 MAX_INLINE_BYTES = 1000
+_MAX_SPELT_ALIKE = 4  # Past this, one value throughout is written once.
 _MAX_REPEATS = 4096  # of a tensor's last value, written out
 
 
@@ -104,6 +105,14 @@ def _inline(array: NDArray[Any], dtype: type[DType]) -> Inline | None:
         if to_array(value, dtype).tobytes() == array.tobytes():
             return Inline(value, dtype)
     return None
+
+
+def shortest(tensor: Inline) -> Inline | Filled:
+    items = np.array(tensor.value, object)
+    # By repr, since 0.0 equals -0.0 and a NaN nothing.
+    if items.size > _MAX_SPELT_ALIKE and len(set(map(repr, items.flat))) == 1:
+        return Filled(items.flat[0], tensor.dtype, Shape(items.shape))
+    return tensor
 
 
 def quote(text: str | bytes) -> str:

@@ -1,7 +1,9 @@
 """Saves a decompiled module and its arrays, and replaces only what opsmith wrote."""
 
+import hashlib
 import io
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,7 +21,6 @@ from opsmith.protos.writing import write_atomically
 from opsmith.rebuild.values import STRING_BYTES
 
 _COMMENT = "# {}"
-_ARCHIVE_COMMENT = b"Written by opsmith"
 
 
 def check_target(path: Path) -> None:
@@ -36,17 +37,26 @@ def write_module(path: Path, decompiled: Decompiled) -> list[Path]:
     source = stamped(decompiled.source.encode(), _COMMENT)
     archive = path.with_suffix(".npz")
     if not decompiled.arrays:
+        is_stale = path.exists() and _is_ours(archive)
         write_atomically(path, source)
-        if _is_ours(archive):
+        if is_stale:
             archive.unlink()
         return [path]
+    content = _archive(decompiled.arrays)
     if archive.exists() and not _is_ours(archive):
         raise foreign_file(archive)
+    if archive.exists() and not path.exists() and archive.read_bytes() != content:
+        raise FileError(
+            f"{archive}: it has the constants of an earlier {path.name}, which is gone; "
+            "move it along with that module, or delete it"
+        )
     # Both are on the disk before either takes the place of an earlier one.
     draft = path.resolve().with_name(f".{os.urandom(6).hex()}.draft")
     try:
         write_atomically(draft, source)
-        write_atomically(archive, _archive(decompiled.arrays))
+        if path.exists():
+            shutil.copymode(path, draft)
+        write_atomically(archive, content)
         draft.replace(path.resolve())
     finally:
         draft.unlink(missing_ok=True)
@@ -54,24 +64,30 @@ def write_module(path: Path, decompiled: Decompiled) -> list[Path]:
 
 
 def _is_ours(archive: Path) -> bool:
-    """NumPy writes no comment, so a file that the user saved again has none."""
     try:
         with zipfile.ZipFile(archive) as file:
-            return file.comment == _ARCHIVE_COMMENT
+            return file.comment == _stamp(file)
     except (OSError, zipfile.BadZipFile):
         return False
+
+
+def _stamp(archive: zipfile.ZipFile) -> bytes:
+    """A comment that no longer fits once an entry is added, changed or dropped."""
+    entries = [(each.filename, each.CRC) for each in archive.infolist()]
+    digest = hashlib.sha256(ascii(entries).encode()).hexdigest()[:16]
+    return f"Written by opsmith: {digest}".encode()
 
 
 def _archive(arrays: Mapping[str, Stored]) -> bytes:
     """As `np.savez` would write it, but the same bytes on every run."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.comment = _ARCHIVE_COMMENT
         for key, tensor in arrays.items():
             for name, array in _entries(key, tensor):
                 info = zipfile.ZipInfo(f"{name}.npy")
                 with archive.open(info, "w", force_zip64=True) as file:
                     np.save(file, array, allow_pickle=False)
+        archive.comment = _stamp(archive)
     return buffer.getvalue()
 
 

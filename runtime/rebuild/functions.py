@@ -15,7 +15,7 @@ from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry
 from opsmith.core.renaming import _prefix_state
 from opsmith.errors import OpsmithValueError
-from opsmith.protos.messages import FunctionDef, GradientDef, NodeDef, OpDef
+from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
 from opsmith.protos.parsing import parse_text
 from opsmith.rebuild.scope import ExactScope
 
@@ -99,10 +99,10 @@ def add_functions(
     env._add_functions(definitions.values())
     if isinstance(env, Graph):
         library = env._header.library
+        pairs = {(each.function_name, each.gradient_func) for each in library.gradient}
         for name, gradient in (gradients or {}).items():
-            pair = GradientDef(function_name=name, gradient_func=gradient)
-            if pair not in library.gradient:
-                library.gradient.append(pair)
+            if (name, gradient) not in pairs:
+                library.gradient.add(function_name=name, gradient_func=gradient)
         present = {each.registered_op_type for each in library.registered_gradients}
         for op_type, gradient in (registered_gradients or {}).items():
             if op_type not in present:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from opsmith.core import dtypes
@@ -28,7 +29,7 @@ def raw_attr(encoded: bytes) -> AttrValue:
 def read_arrays(path: StrPath) -> dict[str, NDArray[Any]]:
     """The constants in the `.npz` file of a decompiled model."""
     try:
-        with np.load(path, allow_pickle=False) as file:
+        with open(path, "rb") as stream, NpzFile(stream, allow_pickle=False) as file:
             return {
                 key: _decode(file[key], file.get(key + STRING_BYTES))
                 for key in file.files

@@ -2,11 +2,21 @@
 
 import runpy
 import sys
+import zipfile
 
 import numpy as np
 import pytest
 
-from opsmith import Float32, Graph, Int64, OpsmithError, Scope
+from opsmith import (
+    AttrPlaceholder,
+    Float32,
+    Function,
+    Graph,
+    Int64,
+    OpsmithError,
+    Scope,
+    TensorSpec,
+)
 from opsmith.ops import Ops
 from opsmith.protos.messages import SavedModel
 from tests.support.child import run_python
@@ -37,6 +47,11 @@ def with_weights(value=0):
     ops = Ops(Graph())
     ops.constant(np.arange(20, dtype=np.float32) + value, name="W")
     return ops.env.to_graph_def()
+
+
+def add_entry(archive):
+    with zipfile.ZipFile(archive, "a") as file:
+        file.writestr("mine.npy", b"")
 
 
 def refusal(folder, text, *options):
@@ -75,6 +90,33 @@ def test_it_reads_as_a_person_would_write_it(tmp_path):
 """
     with np.load(tmp_path / "m.npz", allow_pickle=False) as arrays:
         assert arrays["dense_kernel"].tolist() == np.ones((4, 5)).tolist()
+
+
+def test_names_and_paragraphs_are_a_persons(tmp_path):
+    ops = Ops(Graph())
+    ops.placeholder(Float32, name="input")
+    w = ops.constant(np.zeros((2, 8), np.float32), name="W")
+    ops.env.op_builder("Identity", "W/read").add_input(w).build()
+    ops.constant([0.0, 0.0, 0.0, 0.0, -0.0], name="signs")
+    leaky = Function.trace(
+        lambda ops, x: ops.leaky_relu(x, alpha=AttrPlaceholder("slope").value),
+        TensorSpec(Float32),
+        attrs={"slope": "float"},
+        name="leaky",
+    )
+    graph_def = ops.env.to_graph_def()
+    graph_def.library.function.append(leaky.to_function_def())
+    source = decompile(graph_def, tmp_path / "m.py")
+    assert "def leaky(scope" in source
+    assert 'LeakyRelu.create(scope, x, alpha=AttrPlaceholder("slope").value)' in source
+    assert """
+    input_ = Placeholder.create(scope, dtype=Float32, name="input")
+
+    w = scope.filled((2, 8), 0.0, Float32, name="W")
+    read = Identity.create(scope.with_sub_scope("W"), w, name="read")
+    signs = Constant.create(scope, [0.0, 0.0, 0.0, 0.0, -0.0], name="signs")
+""" in source
+    assert_same_graph(rebuild(tmp_path / "m.py"), graph_def)
 
 
 def test_it_needs_no_tensorflow_and_repeats_itself(tmp_path):
@@ -138,6 +180,12 @@ def test_custom_ops_come_from_a_package(tmp_path, monkeypatch, by_name):
             + f'node {{ name: "n" op: "Neg" input: "c" {FLOAT} }}',
             "'n' (Neg): attr 'T' is Float32, but the inputs make it Int32",
         ),
+        (
+            const("c", "DT_FLOAT", "")
+            + 'node { name: "n" op: "Neg" input: "c" '
+            + 'attr { key: "T" value { type: DT_FLOAT_REF } } }',
+            "'n' (Neg): attr 'T' cannot be a reference type",
+        ),
     ],
 )
 def test_a_graph_that_would_not_build_is_refused(tmp_path, text, cause):
@@ -180,8 +228,9 @@ def test_its_own_files_are_replaced(tmp_path):
         lambda out: out.write_text("print('mine')\n"),
         lambda out: out.write_text(out.read_text().replace('"W"', '"V"')),
         lambda out: np.savez(out.with_suffix(".npz"), w=[1]),
+        lambda out: add_entry(out.with_suffix(".npz")),
     ],
-    ids=["foreign module", "edited module", "foreign arrays"],
+    ids=["foreign module", "edited module", "foreign arrays", "edited arrays"],
 )
 def test_a_users_files_are_kept(tmp_path, change):
     out = tmp_path / "m.py"
@@ -193,9 +242,32 @@ def test_a_users_files_are_kept(tmp_path, change):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_lost_arrays_are_named(tmp_path):
+def test_the_arrays_of_a_module_that_was_moved_are_kept(tmp_path):
+    out, archive = tmp_path / "m.py", tmp_path / "m.npz"
+    decompile(with_weights(), out)
+    arrays = archive.read_bytes()
+    out.unlink()
+    decompile(with_weights(), out)  # The same arrays: nothing is lost.
+    out.rename(tmp_path / "mine.py")
+    assert "move it along with" in refusal(tmp_path, str(with_weights(5)))
+    decompile(graph_def_of('node { name: "a" op: "NoOp" }'), out)
+    assert archive.read_bytes() == arrays
+
+
+def test_a_rerun_keeps_the_modules_permissions(tmp_path):
+    decompile(with_weights(), tmp_path / "m.py")
+    (tmp_path / "m.py").chmod(0o600)
+    decompile(with_weights(5), tmp_path / "m.py")
+    assert (tmp_path / "m.py").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_lost_arrays_are_named(tmp_path, is_replaced):
     decompile(with_weights(), tmp_path / "m.py")
     (tmp_path / "m.npz").unlink()
+    if is_replaced:
+        with open(tmp_path / "m.npz", "wb") as file:
+            np.save(file, [1])
     with pytest.raises(OpsmithError, match="m.npz: cannot read the model's large"):
         rebuild(tmp_path / "m.py")
 

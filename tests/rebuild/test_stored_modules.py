@@ -1,0 +1,81 @@
+"""Modules that users decompiled earlier still build. Add to these; change none."""
+
+import numpy as np
+
+import opsmith.rebuild
+from opsmith import BFloat16, Float32, Graph, Int32, Scope, Session, ops
+from opsmith.rebuild import (
+    ExactScope,
+    add_functions,
+    library_function,
+    raw_attr,
+    read_arrays,
+)
+
+
+@library_function(
+    "Negate",
+    inputs={"x": Float32},
+    outputs={"y": Float32},
+    control_outputs=["Neg"],
+    is_stateful=True,
+    attrs={"_noinline": True},
+)
+def negate(scope, x):
+    return ops.Neg.create(scope, x)
+
+
+def test_these_tests_cover_every_name():
+    assert set(opsmith.rebuild.__all__) <= set(globals())
+
+
+def test_scopes_and_functions():
+    graph = Graph()
+    scope = ExactScope(
+        Scope(graph), output_shapes={"": {"w": [(2,)]}}, packages=[ops], producer=30
+    )
+    add_functions(
+        scope,
+        [negate],
+        details={"Negate": ['signature { summary: "Negates." }']},
+        gradients={negate.name: negate.name},
+        registered_gradients={"Custom": negate.name},
+    )
+    w = scope.filled((2,), 3.0, Float32, name="w")
+    near = scope.with_colocation("w").with_attrs({"_n": raw_attr(b"\x18\x07")})
+    call = near.with_sub_scope("w").op_builder(negate.name, "call").add_input(w).build()
+    assert (call.name, call.get_attr("_n")) == ("w/call", 7)
+    assert call.node_def.attr["_class"].list.s == [b"loc:@w"]
+    assert w.op.get_attr("_output_shapes") == [(2,)]
+    graph_def = graph.to_graph_def()
+    (function,) = graph_def.library.function
+    assert (function.signature.summary, graph_def.versions.producer) == ("Negates.", 30)
+    assert len(graph_def.library.gradient) == 1
+    assert len(graph_def.library.registered_gradients) == 1
+    with Session(graph) as session:
+        assert session.run("w/call:0").tolist() == [-3, -3]
+
+
+def test_loops():
+    scope = ExactScope(Scope(Graph()))
+    entry = ops.Enter.create(scope, scope.filled((), 0, Int32), frame_name="loop")
+    merge = ops.Merge.create(scope, [entry, entry])
+    scope.close_loop(merge, 1, ops.NextIteration.create(scope, merge.output))
+    assert merge.op.node_def.input == ["Enter", "NextIteration"]
+
+
+def test_arrays(tmp_path):
+    entries = {
+        "plain": np.array([1, 2], np.int8),
+        "halves": np.array([(0x3FC0,)], [("bfloat16", "u2")]),
+        "words": np.array([(2,), (1,)], [("string", np.int64)]),
+        "words.bytes": np.frombuffer(b"a\0b", np.uint8),
+    }
+    np.savez(tmp_path / "m.npz", **entries)
+    arrays = read_arrays(tmp_path / "m.npz")
+    assert {key: array.tolist() for key, array in arrays.items()} == {
+        "plain": [1, 2],
+        "halves": [1.5],
+        "words": [b"a\0", b"b"],
+    }
+    assert arrays["halves"].dtype == BFloat16.numpy_dtype
