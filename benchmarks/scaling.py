@@ -7,10 +7,12 @@ from dataclasses import replace
 from benchmarks.measuring import Result, seconds
 from benchmarks.mixed_graph import build_ours
 from opsmith import Float32, Function, Graph, Operand, TensorSpec, gradients
+from opsmith.decompiler.module import decompile
+from opsmith.decompiler.packages import Packages
 from opsmith.generator.pipeline import unformatted_texts
 from opsmith.generator.sources import read_sources
 from opsmith.ops import Ops
-from opsmith.protos.messages import OpDef
+from opsmith.protos.messages import MetaGraphDef, OpDef
 
 Work = Callable[[], object]
 
@@ -22,6 +24,13 @@ def _ops(size: int) -> Work:
 def _imports(size: int) -> Work:
     graph_def = build_ours(size).to_graph_def()
     return lambda: Graph().import_graph_def(graph_def)
+
+
+def _decompiled(size: int) -> Work:
+    model = MetaGraphDef(graph_def=build_ours(size).to_graph_def())
+    packages = Packages()
+    assert packages.classes  # Read now: its fixed cost would flatter the larger size.
+    return lambda: decompile(model, packages)
 
 
 def _shapes(size: int) -> Work:
@@ -85,6 +94,7 @@ def scale() -> Iterator[Result]:
         ("ops built and serialised", _ops, 100_000),
         ("ops built and serialised", _ops, 1_000_000),
         ("ops imported", _imports, 100_000),
+        ("ops decompiled", _decompiled, 50_000),
         ("ops, asking each for its shape", _shapes, 100_000),
         ("ops in a chain, differentiated", _gradients, 100_000),
         ("sub-scopes", _sub_scopes, 10_000),
