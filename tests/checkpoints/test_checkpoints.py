@@ -16,7 +16,9 @@ from opsmith import (
 )
 from opsmith.errors import FileError
 from opsmith.ops import Ops
+from opsmith.training import Adam
 from tests.support import interruptions
+from tests.support.child import run_python
 
 create = ResourceVariable.create
 
@@ -100,6 +102,25 @@ def test_a_variable_that_holds_a_handle_is_refused(tmp_path):
     ops.with_init_scope().assign_variable_op(outer, create(ops, 1).handle)
     with pytest.raises(OpsmithError, match="'outer' holds a resource"):
         Session(ops.env).save(tmp_path / "m")
+
+
+def test_training_resumes_in_a_new_process_as_if_never_stopped(tmp_path):
+    ops = Ops(Graph())
+    w = create(ops, 3.0, name="w")
+    step = Adam(0.5).minimize(ops, w * w)
+    with Session(ops.env) as session:
+        session.run(step)
+        session.graph.save(session.save(tmp_path / "m") + ".meta")
+        session.run(step)
+        expected = session.run(w)
+    program = """
+        from opsmith import Graph, Session
+        session = Session(Graph.load("m.meta"))
+        session.restore("m")
+        session.run("Adam/step")
+        print(*session.run(session.graph.get_collection("trainable_variables")))
+    """
+    assert np.float32(run_python(program, cwd=tmp_path).stdout) == expected
 
 
 def test_saving_again_adds_no_ops_and_leaves_no_other_files(tmp_path):
