@@ -11,15 +11,15 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from opsmith.core.bindings import NoOutputOp
-from opsmith.core.dtypes import Bool, DType, Int32, Resource
+from opsmith.core.dtypes import Bool, DType, Int32
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
-from opsmith.core.scope import Scope
+from opsmith.core.scope import FixedScope, Scope
 from opsmith.core.shapes import ShapeLike
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import innermost
-from opsmith.functions.calls import build_op
+from opsmith.functions.calls import beside, build_op
 from opsmith.functions.compiling import LOWERING_ATTR
 from opsmith.functions.elements import spec_of
 from opsmith.functions.results import Layout, as_output, unpack
@@ -36,7 +36,7 @@ from opsmith.functions.tracing import (
     settle_branches,
     trace_loop,
 )
-from opsmith.ops import Ops
+from opsmith.ops import AddV2, Ops
 
 A = TypeVar("A", bound=DType, default=Any)
 B = TypeVar("B", bound=DType, default=Any)
@@ -53,6 +53,10 @@ _Many: TypeAlias = (
 )
 _Named: TypeAlias = Mapping[str, OperandLike[Any]]
 _Shapes: TypeAlias = Sequence[ShapeLike | None] | None
+
+# TensorFlow's gradient of a loop takes its first two values for these, without a check.
+_COUNTING = {"turns": 0, "maximum_iterations": -1}
+_COUNT = TensorSpec(Int32, ())
 
 
 @overload
@@ -299,14 +303,14 @@ def while_loop(
         with subject.blamed():
             state = _first_state(values, shapes)
         op = _build_loop(scope, subject, cond, body, values, state)
-    return layout.pack(op.outputs[: len(values)], op)
+    return layout.pack(op.outputs[len(_COUNTING) :][: len(values)], op)
 
 
 def _start(scope: Scope, kind: str, name: str | None) -> tuple[Scope, Subject]:
     """The op's name, and a scope for the constants and reads that it needs."""
     scope = innermost(scope)
     op_name = (scope if name is None else scope.with_name(name)).make_op_name(kind)
-    return scope._at(f"{op_name}/", scope._device), Subject(kind, op_name)
+    return beside(scope), Subject(kind, op_name)
 
 
 def _selector(
@@ -383,16 +387,23 @@ def _build_loop(
     test.settle_as([Bool])
     with subject.blamed("the result of `cond`"):
         _scalar(test.results[0], Bool)
+    _add_counting(test, step)
     functions, captures, controls, is_stateful = finish_together(
         scope.env, [test, step], looping=step
     )
-    attrs: dict[str, object] = {"cond": functions[0], "body": functions[1]}
-    # TensorFlow crashes as it lowers a loop that has nothing but resources.
-    if any(value.dtype is not Resource for value in values):
-        attrs[LOWERING_ATTR] = True
+    attrs = {"cond": functions[0], "body": functions[1], LOWERING_ATTR: True}
     op_type = _variant(scope, "While", is_stateful)
-    inputs, results = [[*values, *captures]], (*state, *map(spec_of, captures))
-    return build_op(scope, op_type, subject.name, inputs, attrs, controls, results)
+    counting = [as_output(scope, start, Int32) for start in _COUNTING.values()]
+    inputs = [*counting, *values, *captures]
+    results = (*[_COUNT] * len(counting), *state, *map(spec_of, captures))
+    return build_op(scope, op_type, subject.name, [inputs], attrs, controls, results)
+
+
+def _add_counting(test: Trace, step: Trace) -> None:
+    for trace in (test, step):
+        trace.arguments[:0] = [trace.body.add_stand_in(n, _COUNT) for n in _COUNTING]
+    turns, limit = step.arguments[:2]
+    step.results[:0] = [AddV2.create(FixedScope(step.body), turns, 1).z, limit]
 
 
 def _run_branch(

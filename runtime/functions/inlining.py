@@ -103,9 +103,9 @@ class Inliner:
                     builder.add_control_input(output)
             else:
                 builder.add_control_input(self._op(name))
-        return self._finish(builder)
+        return self._finish(node.name, builder)
 
-    def _finish(self, builder: OperationBuilder) -> Operation:
+    def _finish(self, node: str, builder: OperationBuilder) -> Operation:
         return builder.build()
 
     def _set_attrs(self, builder: OperationBuilder, node: NodeDef) -> None:
@@ -175,11 +175,14 @@ class Inliner:
             raise OpsmithValueError(f"no node is named {name!r:.200}")
         return self.ops[name]
 
+    def _outputs(self, node: str, arg: str) -> Sequence[Output[Any]]:
+        return self._op(node).output_list(arg)
+
     def _tensors(self, reference: Reference) -> Sequence[Output[Any]]:
         source, output, position = reference
         tensors: Sequence[Output[Any]]
         if output is not None:
-            tensors = self._op(source).output_list(output)
+            tensors = self._outputs(source, output)
         elif source in self.arguments:
             tensors = self.arguments[source]
         else:

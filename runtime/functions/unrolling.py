@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opsmith.core.builder import OperationBuilder
+from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
@@ -11,6 +12,7 @@ from opsmith.errors import OpsmithLookupError
 from opsmith.functions.body import library_of
 from opsmith.functions.inlining import Inliner
 from opsmith.functions.signatures import bind_attrs
+from opsmith.functions.specs import dtypes_of
 from opsmith.protos.messages import FunctionDef, NameAttrList
 
 MAX_DEPTH = 50
@@ -28,26 +30,55 @@ def unroll(
 ) -> Sequence[Output[Any]]:
     """The function's results. Those that it calls must be in the environment's library."""
     form = bind_attrs(function.signature, attrs)
-    unroller = _Unroller(scope, function, form, inputs)
-    unroller.depth = depth
-    return unroller.run().outputs
+    return _Unroller(scope, function, form, inputs, depth).run().outputs
 
 
 class _Unroller(Inliner):
     """Follows calls, branches and loops in Python. Deeper ones run whole."""
 
-    depth: int
+    def __init__(
+        self,
+        scope: Scope,
+        proto: FunctionDef,
+        form: OpForm,
+        inputs: Sequence[Output[Any]],
+        depth: int,
+    ) -> None:
+        super().__init__(scope, proto, form, inputs)
+        self.depth = depth
+        self.followed: dict[tuple[str, str], Sequence[Output[Any]]] = {}
+        """What the nodes that were followed gave, by node and output."""
 
-    def _finish(self, builder: OperationBuilder) -> Operation:
-        outputs = self._follow(builder) if self.depth < MAX_DEPTH else None
-        if outputs is None:
+    def _finish(self, node: str, builder: OperationBuilder) -> Operation:
+        if self.depth >= MAX_DEPTH:
             return builder.build()
-        if not outputs:
-            return self.scope.op_builder("NoOp", "NoOp").build()
-        # Its one output is a list called `output`, like theirs.
-        return (
-            self.scope.op_builder("IdentityN", "call").add_input_list(outputs).build()
-        )
+        if builder._schema.name in library_of(self.scope.env):
+            self._follow_by_name(node, builder)
+        elif (outputs := self._follow(builder)) is not None:
+            self.followed[node, "output"] = outputs
+        else:
+            return builder.build()
+        return self.scope.op_builder("NoOp", "NoOp").build()
+
+    def _outputs(self, node: str, arg: str) -> Sequence[Output[Any]]:
+        outputs = self.followed.get((node, arg))
+        return super()._outputs(node, arg) if outputs is None else outputs
+
+    def _follow_by_name(self, node: str, builder: OperationBuilder) -> None:
+        schema = builder._schema
+        inputs: list[Output[Any]] = []
+        attrs = {n: value for n, value in builder._attrs.items() if n in schema.attrs}
+        for arg, given in zip(schema.inputs, builder._inputs, strict=True):
+            inputs += given if arg.is_list else [given]
+            if arg.type_list_attr:
+                attrs[arg.type_list_attr] = dtypes_of(given)
+        function = library_of(self.scope.env)[schema.name]
+        form = bind_attrs(function.signature, attrs)
+        outputs = unroll(self.scope, function, attrs, inputs, self.depth + 1)
+        for arg in schema.outputs:
+            self.followed[node, arg.name] = outputs[
+                form.span_of(schema.outputs, arg.name)
+            ]
 
     def _follow(self, builder: OperationBuilder) -> Sequence[Output[Any]] | None:
         kind, attrs = builder._schema.name.removeprefix("Stateless"), builder._attrs

@@ -12,6 +12,7 @@ from opsmith import (
     Graph,
     OpsmithError,
     ResourceVariable,
+    SavedModel,
     Session,
     TensorSpec,
     cond,
@@ -52,6 +53,15 @@ def generic(ops, x, w):
     return square.instantiate(T=Float64)(ops, x * w)
 
 
+def generic_calls(ops, x, w):
+    dtype = AttrPlaceholder("T").dtype
+    inner = Function.trace(lambda o, a: o.sin(a) * a, TensorSpec(dtype))
+    outer = Function.trace(
+        lambda o, a: inner.instantiate(T=dtype)(o, a * a) * a, TensorSpec(dtype)
+    )
+    return outer.instantiate(T=Float64)(ops, x * w)
+
+
 def compiled(ops, x, w):
     def body(o, a):
         return o.exp(a) * o.sum(a * w, 0)
@@ -74,6 +84,10 @@ def cases(ops, x, w):
 
 def loop(ops, x, w):
     return repeat(ops, 3, lambda o, y: o.tanh(y * w + x), x)
+
+
+def branch_then_loop(ops, x, w):
+    return repeat(ops, 2, lambda _, y: y * w, branches(ops, x, w))
 
 
 def no_turns(ops, x, w):
@@ -155,7 +169,7 @@ def chosen_handle(ops, x, w):
 
 MODELS = [calls, generic, compiled, branches, cases, loop, no_turns, swaps, grows]
 MODELS += [gathers, nested, compiled_loop, recurrent, keeps_its_own, no_counter]
-MODELS += [compiled_list, chosen_handle]
+MODELS += [compiled_list, chosen_handle, generic_calls, branch_then_loop]
 
 
 def differences(function, point, step=1e-6):
@@ -238,6 +252,26 @@ def test_tensorflows_own_functions_imported():
     np.testing.assert_allclose(run(graph, grad, {"x": POINTS[0]}), expected)
     again = Graph.load(graph.to_graph_def())
     np.testing.assert_allclose(run(again, grad.name, {"x": POINTS[0]}), expected)
+
+
+@pytest.mark.parametrize("model", [branch_then_loop, recurrent, keeps_its_own])
+def test_tensorflow_runs_an_exported_gradient_and_finds_the_same(model, tmp_path):
+    import tensorflow as tf
+
+    ops = Ops(Graph())
+    x = ops.placeholder(Float64, shape=(2,))
+    y = model(ops, x, ResourceVariable.create(ops, W))
+    [grad] = gradients(ops, y, x)
+    with Session(ops.env) as session:
+        expected = session.run(grad, {x: POINTS[0]})
+        signatures = {"y": ({"x": x}, {"y": y}), "grad": ({"x": x}, {"grad": grad})}
+        SavedModel.export(tmp_path / "model", session, signatures)
+    loaded, at = tf.saved_model.load(str(tmp_path / "model")), tf.constant(POINTS[0])
+    np.testing.assert_allclose(loaded.signatures["grad"](x=at)["grad"], expected)
+    with tf.GradientTape() as tape:
+        tape.watch(at)
+        y = loaded.signatures["y"](x=at)["y"]
+    np.testing.assert_allclose(tape.gradient(y, at), expected)
 
 
 def test_a_custom_gradient_inside_a_function_is_refused():
