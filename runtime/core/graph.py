@@ -67,11 +67,13 @@ class Graph(Environment):
         cls,
         path: StrPath | Message | bytes,
         *,
+        tags: Iterable[str] | None = None,
         registry: Registry | ModuleType | StrPath | None = None,
     ) -> Self:
         """Reads a GraphDef or a MetaGraphDef: a file, a message or its bytes.
 
-        The graph keeps the file's versions, and all else that it holds.
+        The graph keeps the file's versions, and all else that it holds. `tags` picks
+        one of a SavedModel's graphs.
         """
         from opsmith.protos.model_files import parse_model, read_model
 
@@ -83,7 +85,7 @@ class Graph(Environment):
             model, path = parse_model(path, "<bytes>"), "<bytes>"
         else:
             model = read_model(path)
-        meta_graph = model.select(None)
+        meta_graph = model.select(tags)
         try:
             meta_graphs.load_meta_graph(graph, meta_graph)
         except OpsmithError as error:

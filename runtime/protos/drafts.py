@@ -17,7 +17,10 @@ def local_path(path: StrPath) -> str:
         raise OpsmithTypeError(f"expected a path, not {path!r:.60}")
     if "://" in text or "\0" in text or not text:
         raise FileError(f"{text!r:.200} is not a path on a mounted file system")
-    return os.path.join(os.getcwd(), text)
+    try:
+        return text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
+    except OSError:
+        raise FileError(f"{text}: the current folder no longer exists") from None
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import pytest
 from opsmith import UNKNOWN_RANK, Float32, Graph, Int32, OpsmithError, Scope
 from opsmith.core import wire
 from opsmith.ops import Ops
-from opsmith.protos.messages import GraphDef
+from opsmith.protos.messages import GraphDef, SavedModel
 from opsmith.protos.parsing import parse_text, read_message
 from tests.support.child import run_python
 from tests.support.running import run
@@ -231,3 +231,14 @@ def test_building_imports_neither_tensorflow_nor_the_generator():
     unwanted = {"tensorflow", "cffi", "jinja2", "black", "typer", "rich"}
     unwanted |= {"opsmith.generator"}
     assert not unwanted & set(result.stdout.split())
+
+
+def test_tags_pick_one_of_a_saved_models_graphs(tmp_path):
+    model = SavedModel(saved_model_schema_version=1)
+    for tag in ("serve", "train"):
+        meta_graph = model.meta_graphs.add(meta_info_def={"tags": [tag]})
+        meta_graph.graph_def.node.add(name=tag, op="NoOp")
+    (tmp_path / "saved_model.pb").write_bytes(model.SerializeToString())
+    assert Graph.load(tmp_path, tags=["train"]).operations[0].name == "train"
+    with pytest.raises(OpsmithError, match="choose the tags"):
+        Graph.load(tmp_path)
