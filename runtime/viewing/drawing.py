@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 import graphviz  # type: ignore[import-untyped]
 
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
-from opsmith.viewing.folding import Box, bundle_edges, commonest_ops, fold
+from opsmith.viewing.folding import (
+    Box,
+    bundle_edges,
+    commonest_ops,
+    fold,
+    holds_only_variables,
+    variable_of,
+)
 from opsmith.viewing.nodes import Node, graph_nodes
 
 if TYPE_CHECKING:
@@ -22,6 +29,7 @@ MAX_LAID_OUT = 3000
 _MAX_TEXT = 44
 _MAX_DETAILS = 4
 _HUB_EDGES = 8
+_WIDE_ROW = 8
 _FONT = "Helvetica,Arial,sans-serif"
 _QUIET = "#5b6470"
 _FILLS = {
@@ -47,8 +55,15 @@ class Picture:
         root = fold(nodes, depth)
         self._ids = {box: f"n{number}" for number, box in enumerate(root.visible())}
         self._clusters = itertools.count()
+        self._bundles = bundle_edges(self._ids)
         self._dot = graphviz.Digraph(
-            graph_attr={"fontname": _FONT, "ranksep": "0.25", "nodesep": "0.3"},
+            graph_attr={
+                "fontname": _FONT,
+                "ranksep": "0.25",
+                "nodesep": "0.3",
+                # The older ranking fails on clusters that lead into each other.
+                "newrank": "true",
+            },
             node_attr={
                 "fontname": _FONT,
                 "fontsize": "12",
@@ -65,8 +80,11 @@ class Picture:
                 "arrowsize": "0.7",
             },
         )
+        if self._is_wide():
+            self._dot.graph_attr.update(rankdir="LR", ranksep="0.6", nodesep="0.15")
         self._add_children(self._dot, root, 0)
-        self._size = len(self._ids) + self._add_edges()
+        self._add_edges()
+        self._size = len(self._ids) + len(self._bundles)
 
     @property
     def box_count(self) -> int:
@@ -91,6 +109,13 @@ class Picture:
         except subprocess.CalledProcessError as error:
             raise OpsmithError(f"Graphviz's `dot` failed: {error.stderr}") from None
 
+    def _is_wide(self) -> bool:
+        """Whether many boxes would stand side by side, in a few rows."""
+        firsts = len(self._ids) - len({head for _, head, _ in self._bundles})
+        lasts = len(self._ids) - len({tail for tail, _, _ in self._bundles})
+        row = max(firsts, lasts)
+        return row >= _WIDE_ROW and firsts + lasts > len(self._ids) * 2 / 3
+
     def _add_children(self, dot: graphviz.Digraph, parent: Box, level: int) -> None:
         for box in parent.children:
             if not box.is_open:
@@ -109,22 +134,22 @@ class Picture:
             self._add_children(cluster, box, level + 1)
             dot.subgraph(cluster)
 
-    def _add_edges(self) -> int:
-        """Those between the same two boxes become one. Gives how many there are."""
-        bundles = bundle_edges(self._ids)
+    def _add_edges(self) -> None:
+        """Those between the same two boxes become one."""
+        bundles = self._bundles
         degrees = Counter(box for tail, head, _ in bundles for box in (tail, head))
         for (tail, head, is_control), dtypes in bundles.items():
             look = {"style": "dashed"} if is_control else {}
             if names := sorted(filter(None, dtypes)):
                 many = f" × {dtypes.total()}" if dtypes.total() > 1 else ""
                 look["label"] = f"< {_text(', '.join(names))}{many}>"
-            # Savers and gradients touch everything, and would hide the main flow.
-            if any(x.node is None and degrees[x] >= _HUB_EDGES for x in (tail, head)):
+            # Savers, gradients and `init` touch everything, and would hide the main flow.
+            ends = [x for x in (tail, head) if x.node is None or x.node.op == "NoOp"]
+            if any(degrees[x] >= _HUB_EDGES for x in ends):
                 look |= {"color": "#b8c0cc", "fontcolor": "#8892a0", "weight": "1"}
             else:
                 look["weight"] = "4"
             self._dot.edge(self._ids[tail], self._ids[head], **look)
-        return len(bundles)
 
 
 def _look(box: Box) -> dict[str, str]:
@@ -141,8 +166,11 @@ def _look(box: Box) -> dict[str, str]:
         }
     else:
         size = sum(each.size for each in box.nodes())
-        lines = [f"{size:,} ops", ", ".join(commonest_ops(box))]
+        lines = [f"{size:,} ops" if size else "", ", ".join(commonest_ops(box))]
         look = {"fillcolor": _FILLS["folded"], "penwidth": "2", "tooltip": "folded"}
+        if holds_only_variables(box):
+            lines = [_about_variables(box)]
+            look["fillcolor"] = _FILLS["variable"]
     cells = [_text(box.label)] + [
         f'<font point-size="9" color="{_QUIET}">{_text(line)}</font>'
         for line in lines
@@ -151,6 +179,13 @@ def _look(box: Box) -> dict[str, str]:
     rows = "".join(f"<tr><td>{cell}</td></tr>" for cell in cells)
     table = f'<table border="0" cellspacing="1" cellpadding="0">{rows}</table>'
     return {"label": f"<{table}>", **look}
+
+
+def _about_variables(box: Box) -> str:
+    if variable := variable_of(box):
+        return " ".join(variable.details[:1])
+    count = sum(node.role == "variable" for node in box.nodes())
+    return f"{count:,} variable{'s' * (count > 1)}"
 
 
 def _text(text: str, limit: int = _MAX_TEXT) -> str:

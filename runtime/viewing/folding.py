@@ -115,9 +115,13 @@ def _open_what_fits(root: Box) -> None:
             box.is_open, box.children = True, children
             count += len(children) - 1
             for alike in _by_stem(children).values():
-                if scopes := [x for x in alike if x.node is None and x.is_scope]:
+                if scopes := list(filter(_is_worth_opening, alike)):
                     size = sum(1 for each in scopes for _ in each.nodes())
                     heapq.heappush(queue, (level + 1, size, next(order), scopes))
+
+
+def _is_worth_opening(box: Box) -> bool:
+    return box.node is None and box.is_scope and not variable_of(box)
 
 
 def bundle_edges(
@@ -141,7 +145,11 @@ def _by_stem(boxes: Sequence[Box]) -> dict[str, list[Box]]:
 
 
 def _condensed(boxes: list[Box]) -> list[Box]:
-    """Makes one box of `add`, `add_1`, ..., and then, if need be, of neighbours."""
+    """Makes one box of the variables, then of `add`, `add_1`, ..., then of neighbours."""
+    variables = dict.fromkeys(filter(holds_only_variables, boxes))
+    if len(variables) > 1 and len(boxes) > _MAX_CHILDREN:
+        group = Box("variables", children=[*variables], is_scope=False)
+        return [group, *_condensed([box for box in boxes if box not in variables])]
     series = _by_stem(boxes)
     count, merged = len(boxes), {}
     for stem, alike in sorted(series.items(), key=lambda item: -len(item[1])):
@@ -167,8 +175,28 @@ def _condensed(boxes: list[Box]) -> list[Box]:
     ]
 
 
+def variable_of(box: Box) -> Node | None:
+    """The variable `W`, if this is the scope `W/` of its initialiser and its slots."""
+    own = (x.node for x in box.children if x.label == box.label)
+    return next((node for node in own if node and node.role == "variable"), None)
+
+
+def holds_only_variables(box: Box) -> bool:
+    if box.node:
+        return box.node.role == "variable"
+    return bool(variable_of(box)) or all(map(holds_only_variables, box.children))
+
+
+def _outside_variables(box: Box) -> Iterator[Node]:
+    if box.node:
+        yield box.node
+    elif not variable_of(box):
+        for child in box.children:
+            yield from _outside_variables(child)
+
+
 def commonest_ops(box: Box) -> list[str]:
-    """What a folded box mostly computes with."""
-    counts = Counter(node.op for node in box.nodes() if node.role != "constant")
+    """What a folded box mostly computes with. Initialisers do not count."""
+    counts = Counter(x.op for x in _outside_variables(box) if x.role != "constant")
     ranked = [op for op, _ in counts.most_common()]
     return ([op for op in ranked if not _PLUMBING.match(op)] or ranked)[:3]

@@ -36,7 +36,7 @@ class Node:
     device: str = ""
     edges: list[Edge] = field(default_factory=list)
     size: int = 1
-    """How many ops it stands for: itself and the constants among its details."""
+    """How many ops it stands for: itself, and the constants and reads that it absorbed."""
 
 
 def graph_nodes(graph_def: GraphDef, op_defs: Mapping[str, OpDef]) -> list[Node]:
@@ -45,7 +45,7 @@ def graph_nodes(graph_def: GraphDef, op_defs: Mapping[str, OpDef]) -> list[Node]
         for text in proto.input:
             name, index = split_tensor_name(text)
             linker.link(node, name, "", index)
-    return _absorb_constants([node for _, node in linker.nodes.values()])
+    return _simplified([node for _, node in linker.nodes.values()])
 
 
 def function_nodes(
@@ -60,10 +60,12 @@ def function_nodes(
     arguments = {}
     for arg in function.signature.input_arg:
         dtype = arg.type_attr or arg.type_list_attr or facts.dtype_name(arg.type)
-        arguments[arg.name] = Edge(
-            Node(arg.name, "argument", "input", []), dtype, False
-        )
-    results = {Node(key, "result", "output", []): key for key in sorted(function.ret)}
+        role: Role = "variable" if dtype == "resource" else "input"
+        source = Node(arg.name, "argument", role, [], size=0)
+        arguments[arg.name] = Edge(source, dtype, False)
+    results = {
+        Node(key, "result", "output", [], size=0): key for key in sorted(function.ret)
+    }
     for node, inputs in [
         *((node, list(proto.input)) for proto, node in linker.nodes.values()),
         *((node, [function.ret[key]]) for node, key in results.items()),
@@ -75,10 +77,10 @@ def function_nodes(
             elif path.startswith("^") and path[1:] in arguments:
                 node.edges.append(Edge(arguments[path[1:]].source, None, True))
             else:
-                source, _, arg_name = path.partition(":")
-                linker.link(node, source, arg_name, index)
+                op_name, _, arg_name = path.partition(":")
+                linker.link(node, op_name, arg_name, index)
     body = [node for _, node in linker.nodes.values()]
-    return _absorb_constants([*(x.source for x in arguments.values()), *body, *results])
+    return _simplified([*(x.source for x in arguments.values()), *body, *results])
 
 
 class _Linker:
@@ -129,16 +131,52 @@ def _value(tensor: TensorProto) -> str:
     return f"shape {facts.spell_sizes(sizes)}"
 
 
+def _simplified(nodes: list[Node]) -> list[Node]:
+    return _absorb_constants(_absorb_reads(nodes))
+
+
+def _is_named_under(source: Node, node: Node) -> bool:
+    return source.name.rpartition("/")[0] == node.name
+
+
+def _absorb_reads(nodes: list[Node]) -> list[Node]:
+    """A read named `op/x` that nothing waits for becomes an edge from its variable."""
+    awaited = {edge.source for node in nodes for edge in node.edges if edge.is_control}
+    variables = {}
+    for node in nodes:
+        for read, _, _ in node.edges:
+            if (
+                read.op == "ReadVariableOp"
+                and _is_named_under(read, node)
+                and read not in awaited
+                and read not in variables
+                and len(read.edges) == 1
+                and read.edges[0].source.role == "variable"
+            ):
+                variables[read] = read.edges[0].source
+                node.size += 1
+    for node in nodes:
+        node.edges = [
+            edge._replace(source=variables.get(edge.source, edge.source))
+            for edge in node.edges
+        ]
+    return [node for node in nodes if node not in variables]
+
+
 def _absorb_constants(nodes: list[Node]) -> list[Node]:
     """A constant named `op/x` that only `op` uses becomes a line of that op's box."""
     uses = Counter(edge.source for node in nodes for edge in node.edges)
     absorbed = set()
     for node in nodes:
         for source, _, is_control in node.edges:
-            owner, _, name = source.name.rpartition("/")
-            is_own = owner == node.name and uses[source] == 1 and not is_control
-            if is_own and source.role == "constant" and not source.edges:
+            is_own = _is_named_under(source, node) and uses[source] == 1
+            if (
+                is_own
+                and source.role == "constant"
+                and not (is_control or source.edges)
+            ):
                 absorbed.add(source)
+                name = source.name.rpartition("/")[2]
                 node.details.append(f"{name}: {source.details[0]}")
                 node.size += 1
     for node in nodes:

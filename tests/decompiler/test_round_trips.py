@@ -15,7 +15,7 @@ from opsmith import Graph, OpsmithError, Scope, Session
 from opsmith.ops import Ops
 from opsmith.protos.model_files import read_model
 from tests.support import hard_models
-from tests.support.checkers import mypy
+from tests.support.checkers import mypy, pyright
 from tests.support.cli import opsmith
 from tests.support.random_graphs import random_graph
 from tests.support.rebuilding import assert_same_graph, decompile, rebuild
@@ -180,3 +180,6 @@ def test_every_module_is_typed_and_formatted(hard, keras_export, folder):
     findings = mypy(folder, *(path.name for path in folder.glob("*.py")))
     assert [each for each in findings if each.file != "edited.py"] == []
     assert findings
+    some = "edited", "keras_export", "written_functions", "every_dtype", "odd_attrs"
+    findings = pyright(folder, *(f"{name}.py" for name in some))
+    assert {each.file for each in findings} == {"edited.py"}

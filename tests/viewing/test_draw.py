@@ -6,8 +6,17 @@ from xml.etree import ElementTree
 
 import pytest
 
-from opsmith import Float32, Graph, Int32, OpsmithError
+from opsmith import (
+    Float32,
+    Function,
+    Graph,
+    Int32,
+    OpsmithError,
+    ResourceVariable,
+    TensorSpec,
+)
 from opsmith.ops import Ops
+from opsmith.training import Adam
 from tests.support import hard_models
 from tests.support.cli import opsmith
 from tests.support.wild import wild_files
@@ -149,3 +158,60 @@ def test_a_scope_that_would_tangle_the_picture_stays_folded():
         mixer.add_n(inputs)
     boxes, clusters, edges = layout(ops.env.to_dot())
     assert (boxes[-1], clusters, len(edges)) == ("mix", [], 7)
+
+
+def test_a_variable_is_one_box_with_an_edge_to_each_reader():
+    ops = Ops(Graph())
+    ops.neg(ResourceVariable.create(ops, [1.0, 2.0], name="w"))
+    source = ops.env.to_dot()
+    assert layout(source) == (["w", "Neg"], [], {("w", "Neg", "float32", None)})
+    assert "(2,)" in source and "#fdecc8" in source
+
+
+def test_a_wide_graph_runs_from_left_to_right(graph):
+    ops = Ops(Graph())
+    for _ in range(10):
+        ops.neg(ops.placeholder(Float32))
+    assert "rankdir=LR" in ops.env.to_dot() and "rankdir" not in graph.to_dot()
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+def test_many_variables_do_not_hide_the_computation(tmp_path, in_function):
+    ops = Ops(Graph())
+    weights = [ResourceVariable.create(ops, 1.0, name=f"w{n}x") for n in range(60)]
+
+    def network(ops, x):
+        return ops.relu(ops.add_n([x, *weights]))
+
+    options = []
+    if in_function:
+        Function.trace(network, TensorSpec(Float32))(ops, 1.0)
+        options = ["--function", *ops.env.functions]
+    else:
+        network(ops, ops.placeholder(Float32, name="x"))
+    ops.env.save(tmp_path / "m.pb")
+    opsmith("draw", tmp_path / "m.pb", "--out", tmp_path / "m.dot", *options)
+    source = (tmp_path / "m.dot").read_text()
+    assert {"variables", "x", "AddN", "Relu"} <= {*layout(source)[0]}
+    assert "60 variables" in source
+
+
+def test_a_folded_layer_names_its_ops_and_not_its_initialisers():
+    layer = Ops(Graph()).with_sub_scope("layer")
+    start = layer.with_init_scope().with_sub_scope("w").random_uniform([2], Float32)
+    handle = layer.env.op_builder("VarHandleOp", "layer/w")
+    handle.set_attr("dtype", Float32).set_attr("shape", (2,)).build()
+    layer.tanh(start)
+    assert ">Tanh<" in layer.env.to_dot(depth=0)
+
+
+@pytest.mark.parametrize("layers", [2, 3])
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_a_training_graph_is_laid_out_at_any_depth(layers, depth):
+    ops = Ops(Graph())
+    x = ops.placeholder(Float32, shape=(2,))
+    for _ in range(layers):
+        layer = ops.with_sub_scope("layer")
+        x = layer.tanh(layer.mul(x, ResourceVariable.create(ops, [1.0, 2.0])))
+    Adam(0.1).minimize(ops, ops.mean(x, 0))
+    assert {"layer", "gradients"} <= {*layout(ops.env.to_dot(depth=depth))[1]}
