@@ -103,6 +103,7 @@ int64_t TFE_TensorHandleDim(TFE_TensorHandle*, int, TF_Status*);
 TF_Tensor* TFE_TensorHandleResolve(TFE_TensorHandle*, TF_Status*);
 TFE_Op* TFE_NewOp(TFE_Context*, const char*, TF_Status*);
 void TFE_DeleteOp(TFE_Op*);
+void TFE_OpReset(TFE_Op*, const char*, const char*, TF_Status*);
 void TFE_OpSetDevice(TFE_Op*, const char*, TF_Status*);
 void TFE_OpAddInput(TFE_Op*, TFE_TensorHandle*, TF_Status*);
 void TFE_OpSetAttrValueProto(TFE_Op*, const char*, const char*, size_t, TF_Status*);

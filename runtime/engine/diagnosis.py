@@ -25,7 +25,7 @@ _PRIVATE = re.compile(rf"{re.escape(PRIVATE_PREFIX)}/\d+/(copy/)?")
 _FIRST_OF_MANY = re.compile(r"\(0\) [A-Z_]+: (.*?)\n *(?:\(1\) |\d+ successful)", re.S)
 # Lines that trace an error outwards, from the node that failed to the graph's own.
 _TRAIL = re.compile(r"\n\t \[\[(?:\{\{node )?([^\s{}\]]+)(?:\}\})?\]\]")
-_MENTION = re.compile(r"\{\{node ([^}]+)\}\}|\bNode '([^']+)'")
+_MENTION = re.compile(r"\{\{node ([^}]+)\}\}|\bNode '([^']+)'|\bof node (\S+) was")
 _NO_KERNEL = re.compile(
     r"No OpKernel was registered to support Op '(\S+)'.*"
     r"|Could not find device for node: \S+ \S+ = (\S+?)\[.*"
@@ -45,6 +45,10 @@ _REWRITES = [
         (r"\s*(Registered kernels|All kernels registered for op \S+):.*", ""),
         (r"^Cannot assign a device for operation \S+: (\{\{node [^}]+\}\})", "it"),
         (r"^(You must feed a value) for placeholder tensor '[^']*'", r"\1"),
+        (
+            r"^(Input \d+) of node \S+ was passed \S+ from _arg_.*_ref\.",
+            r"\1 must be a reference, and so cannot be fed",
+        ),
         (r"\{\{\w+ ([^}]+)\}\}", r"'\1'"),
     ]
 ]

@@ -143,11 +143,7 @@ class Eager(Environment):
         reach.load_op_libraries([form], functions)
         if len(self._kernels) >= CACHE_SIZE:
             self._kernels.clear()
-        kernel = self._kernels[form] = Kernel(
-            form,
-            schema.name not in self._functions,
-            reach.may_wait([form], self._functions),
-        )
+        kernel = self._kernels[form] = Kernel(form, self._functions)
         return kernel
 
     def _check_control(self, op: Operation) -> None:

@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 from opsmith.core.dtypes import DType, Resource, String
 from opsmith.core.forms import OpForm
+from opsmith.engine import reach
 from opsmith.engine.library import Pointer, ffi, lib, release
 from opsmith.engine.lifetimes import need_threads, own
 from opsmith.engine.native_graph import attrs_of
 from opsmith.engine.status import call, error_of, new_status
 from opsmith.engine.tensors import new_tensor
-from opsmith.engine.waiting import call_interruptibly, on_main_thread
+from opsmith.engine.waiting import Pace, Waiter, hears_signals
 from opsmith.errors import InternalError, OpsmithTypeError
 from opsmith.protos.messages import AttrValue, ConfigProto, FunctionDef, NodeDef
+
+_Scratch = tuple[Pointer, Pointer, Pointer, Pointer]
+"""An op, a status, and room for the outputs and their count, for one run at a time."""
 
 _resource_numbers = itertools.count()
 
@@ -23,11 +27,13 @@ _resource_numbers = itertools.count()
 class Kernel:
     """What all the runs of one form of op share."""
 
-    def __init__(self, form: OpForm, is_op: bool, may_wait: bool) -> None:
+    def __init__(self, form: OpForm, library: reach.Functions) -> None:
         schema = form.schema
+        is_op = schema.name not in library
         self.op_type = schema.name.encode()
         self.output_count = len(form.output_dtypes)
-        self.may_wait = may_wait
+        self.may_wait = reach.may_wait([form], library)
+        self.pace = Pace() if reach.functions_of([form], library) else None
         # TensorFlow takes type attrs from the inputs, up to the first list.
         singles = itertools.takewhile(lambda arg: not arg.is_list, schema.inputs)
         inferred = {arg.type_attr.encode() for arg in singles} if is_op else set()
@@ -40,12 +46,7 @@ class Kernel:
         )
         inferred |= {b"shared_name"} if self.needs_name else set()
         self.attrs = [pair for pair in attrs_of(form.node) if pair[0] not in inferred]
-        self.spare_scratch: list[tuple[Pointer, Pointer, Pointer]] = []
-
-    def new_scratch(self) -> tuple[Pointer, Pointer, Pointer]:
-        """A status, and room for the outputs and their count, for one run at a time."""
-        results = ffi.new("TFE_TensorHandle*[]", self.output_count)
-        return new_status(), results, ffi.new("int*")
+        self.spare_scratch: list[_Scratch] = []
 
 
 class EagerContext:
@@ -57,6 +58,7 @@ class EagerContext:
         encoded = config.SerializeToString()
         call(lib.TFE_ContextOptionsSetConfig, options, encoded, len(encoded))
         self._pointer = own(call(lib.TFE_NewContext, options), lib.TFE_DeleteContext)
+        self._waiter = Waiter()
 
     def add_function(self, function: FunctionDef) -> None:
         encoded = function.SerializeToString()
@@ -78,14 +80,35 @@ class EagerContext:
     ) -> list[Pointer]:
         """Runs an op on eager outputs, and gives the handles of its own."""
         need_threads()
-        if not (kernel.may_wait and on_main_thread()):
-            return self._execute(kernel, inputs, device, tensor_attrs, None)
+        waiter = self._waiter
+        if waiter.unfinished:
+            waiter.catch_up()
+        if kernel.may_wait and hears_signals():
+            return self._execute_cancellably(kernel, inputs, device, tensor_attrs)
+        if kernel.pace is None:
+            return self._execute(kernel, inputs, device, tensor_attrs)
+        return waiter.call_finite(
+            kernel.pace, 0, self._execute, kernel, inputs, device, tensor_attrs
+        )
+
+    def _execute_cancellably(
+        self, kernel: Kernel, inputs: Sequence[Any], device: str, tensor_attrs: bytes
+    ) -> list[Pointer]:
         manager = own(
             lib.TFE_NewCancellationManager(), lib.TFE_DeleteCancellationManager
         )
-        return call_interruptibly(
+        return self._waiter.call_endless(
             lambda: self._execute(kernel, inputs, device, tensor_attrs, manager),
             lambda: lib.TFE_CancellationManagerStartCancel(manager),
+        )
+
+    def _new_scratch(self, kernel: Kernel) -> _Scratch:
+        op = call(lib.TFE_NewOp, self._pointer, kernel.op_type)
+        return (
+            own(op, lib.TFE_DeleteOp, self._pointer),
+            new_status(),
+            ffi.new("TFE_TensorHandle*[]", kernel.output_count),
+            ffi.new("int*"),
         )
 
     def _execute(
@@ -94,14 +117,14 @@ class EagerContext:
         inputs: Sequence[Any],
         device: str,
         tensor_attrs: bytes,
-        cancellation: Pointer | None,
+        cancellation: Pointer | None = None,
     ) -> list[Pointer]:
         spare = kernel.spare_scratch
         try:
             scratch = spare.pop()
         except IndexError:
-            scratch = kernel.new_scratch()
-        status, results, count = scratch
+            scratch = self._new_scratch(kernel)
+        op, status, results, count = scratch
         count[0] = wanted = kernel.output_count
         attrs = kernel.attrs
         if tensor_attrs:
@@ -109,28 +132,24 @@ class EagerContext:
         if kernel.needs_name:
             name = AttrValue(s=b"unnamed_%d" % next(_resource_numbers))
             attrs = [*attrs, (b"shared_name", name.SerializeToString())]
-        op = lib.TFE_NewOp(self._pointer, kernel.op_type, status)
-        if not op:
-            raise error_of(status)
-        try:
-            if device:
-                call(lib.TFE_OpSetDevice, op, device.encode())
-            if cancellation is not None:
-                call(lib.TFE_OpSetCancellationManager, op, cancellation)
-            for attr, value in attrs:
-                lib.TFE_OpSetAttrValueProto(op, attr, value, len(value), status)
-            for output in inputs:
-                lib.TFE_OpAddInput(op, output._handle, status)
-            lib.TFE_Execute(op, results, count, status)
-        finally:
-            lib.TFE_DeleteOp(op)
+        lib.TFE_OpReset(op, kernel.op_type, b"", status)
+        if device:
+            call(lib.TFE_OpSetDevice, op, device.encode())
+        if cancellation is not None:
+            call(lib.TFE_OpSetCancellationManager, op, cancellation)
+        for attr, value in attrs:
+            lib.TFE_OpSetAttrValueProto(op, attr, value, len(value), status)
+        for output in inputs:
+            lib.TFE_OpAddInput(op, output._handle, status)
+        lib.TFE_Execute(op, results, count, status)
         if lib.TF_GetCode(status):
             raise error_of(status)
-        handles = []
+        handles, delete = [], lib.TFE_DeleteTensorHandle
         for index in range(count[0]):
             if handle := results[index]:
-                handles.append(own(handle, lib.TFE_DeleteTensorHandle, self._pointer))
+                handles.append(own(handle, delete, self._pointer, results[index]))
         if len(handles) != wanted:
             raise InternalError(f"it gave {len(handles)} outputs, not {wanted}")
-        spare.append(scratch)
+        if cancellation is None:  # which the op would point to after its end
+            spare.append(scratch)
         return handles

@@ -140,6 +140,7 @@ class EagerOutput(Output[D]):
     def _describe(self) -> str:
         shape = self.shape
         text = f"{super()._describe()} {shape}"
-        if self.dtype._kind == "handle" or math.prod(filter(None, shape)) > _MOST_SHOWN:
+        size = max(len(shape), math.prod(filter(None, shape)))
+        if self.dtype._kind == "handle" or size > _MOST_SHOWN:
             return text
         return f"{text} = {self.numpy().tolist()!r:.200}"

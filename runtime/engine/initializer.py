@@ -1,13 +1,13 @@
 """Runs each of a graph's init ops once for a session, in the order of their creation."""
 
-import contextlib
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from opsmith.core.dtypes import Int64, Resource
 from opsmith.core.operation import Operation
 from opsmith.engine import helper_nodes
-from opsmith.engine.native_session import NativeSession
+from opsmith.engine.native_session import NativeSession, Program
 from opsmith.errors import (
     AbortedError,
     CancelledError,
@@ -22,6 +22,12 @@ _PASSING_ERRORS = AbortedError, CancelledError, DeadlineExceededError, Unavailab
 _OLD_CONTROL_FLOW = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter"})
 
 
+class _Attempt(NamedTuple):
+    program: Program
+    prefix: str
+    stages: Sequence[Operation]
+
+
 class Initializer:
     """All pending ops go in one run, since each new run costs as much as the graph."""
 
@@ -32,10 +38,13 @@ class Initializer:
         self._init_ops = session.mirror.graph._init_ops
         self._done: set[Operation] = set()
         self._failed: set[Operation] = set()
+        self._attempt: _Attempt | None = None
+        """A run whose ops are not yet counted, since it was cut short."""
         self._lock = threading.RLock()
 
-    def pending(self) -> list[Operation]:
+    def pending(self, timeout: float | None = None) -> list[Operation]:
         with self._lock:
+            self._count_attempt(timeout)
             settled = self._done | self._failed
             return [op for op in self._init_ops if op not in settled]
 
@@ -45,27 +54,38 @@ class Initializer:
 
     def run_pending(self, timeout: float | None) -> None:
         """Raises the first failure, after running all the ops that can run."""
-        with self._lock:
-            newest = self._init_ops[-1] if self._init_ops else None
-            errors = []
-            batches = [self.pending()]
-            while batches:
-                batch = [op for op in batches.pop() if op not in self._done]
-                try:
-                    if not batch or self._run(batch, timeout):
-                        continue
-                except _PASSING_ERRORS:
-                    raise
-                except OpsmithError as error:
-                    self._session.check_open()
-                    errors.append(error)
-                if len(batch) == 1:
-                    self._failed.update(batch)
-                else:
-                    batches += batch[len(batch) // 2 :], batch[: len(batch) // 2]
-            self.newest = newest
-            if errors:
-                raise errors[0]
+        seconds = min(timeout, threading.TIMEOUT_MAX) if timeout else -1
+        if not self._lock.acquire(timeout=seconds):
+            raise DeadlineExceededError(
+                f"another thread's init ops did not end within {timeout:g} s"
+            )
+        try:
+            self._run_in_batches(timeout)
+        finally:
+            self._lock.release()
+
+    def _run_in_batches(self, timeout: float | None) -> None:
+        newest = self._init_ops[-1] if self._init_ops else None
+        errors = []
+        batches = [self.pending(timeout)]
+        while batches:
+            self._count_attempt(timeout)
+            batch = [op for op in batches.pop() if op not in self._done]
+            try:
+                if not batch or self._run(batch, timeout):
+                    continue
+            except _PASSING_ERRORS:
+                raise
+            except OpsmithError as error:
+                self._session.check_open()
+                errors.append(error)
+            if len(batch) == 1:
+                self._failed.update(batch)
+            else:
+                batches += batch[len(batch) // 2 :], batch[: len(batch) // 2]
+        self.newest = newest
+        if errors:
+            raise errors[0]
 
     def _run(self, batch: list[Operation], timeout: float | None) -> bool:
         """False if the ops cannot be put in order within one run."""
@@ -85,13 +105,10 @@ class Initializer:
                 ),
             )
             program = session.prepare(batch, targets=[f"{prefix}all"])
-        try:
-            session.run(program, (), timeout)
-        except BaseException:
-            with contextlib.suppress(OpsmithError):
-                self._note_progress(prefix, batch, stages, timeout)
-            raise
+        self._attempt = _Attempt(program, prefix, stages)
+        session.run(program, (), timeout)
         self._done.update(batch)
+        self._attempt = None
         return True
 
     def _controls_of(
@@ -109,19 +126,22 @@ class Initializer:
                 stack += [*controls[op], *[output.op for output in op.inputs]]
         return dict(sorted(controls.items(), key=lambda item: item[0]._index))
 
-    def _note_progress(
-        self,
-        prefix: str,
-        batch: list[Operation],
-        stages: Sequence[Operation],
-        timeout: float | None,
-    ) -> None:
-        session = self._session
-        with session.mirror.lock:
-            program = session.prepare([], fetches=[((f"{prefix}progress", 0), Int64)])
-        if count := int(session.run(program, (), timeout)[0]):
-            last = stages[count - 1]._index
-            self._done.update(op for op in batch if op._index <= last)
+    def _count_attempt(self, timeout: float | None) -> None:
+        """Counts as done the ops that a run got through before, or after, it was left."""
+        if self._attempt is None:
+            return
+        session, (program, prefix, stages) = self._session, self._attempt
+        session.check_open()
+        session.waiter.drain()
+        if program.pace.has_ended:
+            self._done.update(program.ops)
+        else:
+            with session.mirror.lock:
+                ask = session.prepare([], fetches=[((f"{prefix}progress", 0), Int64)])
+            if count := int(session.run(ask, (), timeout)[0]):
+                last = stages[count - 1]._index
+                self._done.update(op for op in program.ops if op._index <= last)
+        self._attempt = None
 
 
 def _stages(controls: Mapping[Operation, Sequence[Operation]]) -> list[Operation]:

@@ -2,11 +2,14 @@
 
 import atexit
 import os
+import sys
 import weakref
 from collections.abc import Callable
 
 from opsmith.engine.library import Pointer, ffi
 from opsmith.errors import FailedPreconditionError
+
+_RUNNERS = "opsmith.engine.steps", "opsmith.engine.eager_context"
 
 _has_threads = False
 _lost_threads = False
@@ -14,42 +17,56 @@ _may_delete = True
 
 
 class _Watch(weakref.ref[Pointer]):
-    """Does the work of `weakref.finalize` in half its time, which eager ops feel."""
-
-    __slots__ = ("delete", "twin", "needs")
-    delete: Callable[[Pointer], None]
-    twin: Pointer
-    needs: object
+    __slots__ = ()
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
 
 
-_watches: dict[int, _Watch] = {}
+# Dropping an entry deletes its object, and then lets go of what that needed. No Python
+# code runs for this, since a KeyboardInterrupt raised in a finalizer would be lost.
+_owned: dict[weakref.ref[Pointer], tuple[object, Pointer]] = {}
 
 
 def own(
-    pointer: Pointer, delete: Callable[[Pointer], None], needs: object = None
+    pointer: Pointer,
+    delete: Callable[[Pointer], None],
+    needs: object = None,
+    argument: Pointer = None,
 ) -> Pointer:
     """Deletes the C object once nothing holds `pointer`, and keeps `needs` until then.
 
-    The cycle collector does not track a plain pointer, so this comes after every
-    `__del__` that could still use it, unlike with `ffi.gc`.
+    `delete` gets `argument`, by default the same address. The cycle collector does not
+    track a plain pointer, so this comes after every `__del__` that could still use it,
+    unlike with `ffi.gc` alone.
     """
-    watch = _Watch(pointer, _delete)
-    watch.delete, watch.twin, watch.needs = delete, ffi.cast("void*", pointer), needs
-    _watches[id(watch)] = watch
+    if _may_delete:
+        deleter = ffi.gc(argument or ffi.cast("void*", pointer), delete)
+        _owned[_Watch(pointer, _owned.pop)] = needs, deleter
     return pointer
 
 
-def _delete(watch: _Watch) -> None:
-    if _may_delete:
-        watch.delete(watch.twin)
-        del _watches[id(watch)]
-
-
-@atexit.register
 def _stop_deleting() -> None:
     """TensorFlow's threads are gone after a fork, and may still be at work at exit."""
     global _may_delete
     _may_delete = False
+    for _, deleter in list(_owned.values()):
+        ffi.gc(deleter, None)
+
+
+@atexit.register
+def _prepare_exit() -> None:
+    """TensorFlow's static destructors crash a run that is still under way.
+
+    So with such a run, the process ends straight after Python's own clean-up.
+    """
+    _stop_deleting()
+    frames = sys._current_frames().values()
+    if any(frame.f_globals.get("__name__") in _RUNNERS for frame in frames):
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "on_exit"):  # which passes the exit status on
+            libc.on_exit(libc._exit, None)
 
 
 def need_threads() -> None:

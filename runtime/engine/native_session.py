@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from opsmith.core.operation import Operation
 from opsmith.engine import helper_nodes, reach
 from opsmith.engine.diagnosis import explain
-from opsmith.engine.library import Pointer, ffi, lend_buffer, lib
+from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.status import call
-from opsmith.engine.steps import Port, Step
-from opsmith.engine.waiting import call_interruptibly, on_main_thread
+from opsmith.engine.steps import NO_OPTIONS, Options, Port, Step
+from opsmith.engine.waiting import Pace, Waiter, hears_signals
 from opsmith.errors import (
     CancelledError,
     DeadlineExceededError,
@@ -25,9 +25,6 @@ from opsmith.errors import (
     OpsmithValueError,
 )
 from opsmith.protos.messages import ConfigProto, RunOptions
-
-_Options = tuple[Pointer, bytes]
-"""A `RunOptions` buffer, and the bytes that it points into."""
 
 _CALLING_THREAD = -1
 _LONGEST_TIMEOUT = 10**9  # seconds; TensorFlow's clock overflows on much more
@@ -53,6 +50,7 @@ class Program:
     targets: Sequence[str]
     step: Step
     may_wait: bool
+    pace: Pace = dataclasses.field(default_factory=Pace)
     tripwire: _Tripwire | None = None
 
 
@@ -64,10 +62,11 @@ class NativeSession:
     ) -> None:
         need_threads()
         self.mirror = mirror
+        self.waiter = Waiter()
         self._is_remote = bool(target)
         # TensorFlow starts a timeout's clock only once the calling thread is free.
         inline = inline and not target and not config.operation_timeout_in_ms
-        self._options = _inline_options() if inline else (ffi.NULL, b"")
+        self._options = _inline_options() if inline else NO_OPTIONS
         self._trips = 0
         options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
         encoded = config.SerializeToString()
@@ -101,14 +100,22 @@ class NativeSession:
     def run(
         self, program: Program, arrays: Sequence[NDArray[Any]], timeout: float | None
     ) -> list[NDArray[Any]]:
+        waiter = self.waiter
+        if waiter.unfinished and not is_forked():
+            waiter.catch_up()
         pointer = self.check_open()
         if not (program.fetches or program.targets):
             return []
         try:
-            if program.may_wait and on_main_thread():
+            if program.may_wait and hears_signals():
                 return self._run_interruptibly(pointer, program, arrays, timeout)
-            options, _ = self._options if timeout is None else _timed_options(timeout)
-            return program.step.run(pointer, options, arrays)
+            options = self._options if timeout is None else _timed_options(timeout)
+            size = 0
+            for array in arrays:
+                size += array.size
+            return waiter.call_finite(
+                program.pace, size, program.step.run, pointer, options, arrays
+            )
         except EngineError as error:
             raise self._explained(error, program, timeout) from None
 
@@ -122,8 +129,8 @@ class NativeSession:
         """Shows the session the nodes that the mirror has gained."""
         pointer = self.check_open()
         try:
-            if self._is_remote and on_main_thread():
-                call_interruptibly(
+            if self._is_remote and hears_signals():
+                self.waiter.call_endless(
                     lambda: call(lib.TF_ExtendSession, pointer), self.close
                 )
             else:
@@ -139,11 +146,11 @@ class NativeSession:
         arrays: Sequence[NDArray[Any]],
         timeout: float | None,
     ) -> list[NDArray[Any]]:
-        options = (ffi.NULL, b"") if timeout is None else _timed_options(timeout)
+        options = NO_OPTIONS if timeout is None else _timed_options(timeout)
         if self._is_remote:
             # The variables are on the servers, and so outlast the session.
-            return call_interruptibly(
-                lambda: program.step.run(pointer, options[0], arrays), self.close
+            return self.waiter.call_endless(
+                lambda: program.step.run(pointer, options, arrays), self.close
             )
         if program.tripwire is None or program.tripwire.trips != self._trips:
             program.tripwire = self._new_tripwire(program)
@@ -151,9 +158,11 @@ class NativeSession:
 
         def cancel() -> None:
             self._trips += 1
-            trip.run(pointer, _inline_options()[0])  # The run may hold every thread.
+            trip.run(pointer, _inline_options())  # The run may hold every thread.
 
-        return call_interruptibly(lambda: step.run(pointer, options[0], arrays), cancel)
+        return self.waiter.call_endless(
+            lambda: step.run(pointer, options, arrays), cancel
+        )
 
     def _new_tripwire(self, program: Program) -> _Tripwire:
         mirror, graph, trips = self.mirror, self.mirror.native, self._trips
@@ -196,16 +205,16 @@ def milliseconds(timeout: float) -> int:
 
 
 @functools.cache
-def _inline_options() -> _Options:
+def _inline_options() -> Options:
     return _encode(RunOptions(inter_op_thread_pool=_CALLING_THREAD))
 
 
 @functools.lru_cache(maxsize=64)
-def _timed_options(timeout: float) -> _Options:
+def _timed_options(timeout: float) -> Options:
     return _encode(RunOptions(timeout_in_ms=milliseconds(timeout)))
 
 
-def _encode(options: RunOptions) -> _Options:
+def _encode(options: RunOptions) -> Options:
     encoded = options.SerializeToString()
     return lend_buffer(encoded), encoded
 

@@ -33,6 +33,25 @@ def ancestors(ops: Iterable[Operation], known: Container[Operation]) -> list[Ope
     return sorted(found, key=lambda op: op._index)
 
 
+def sources(op: Operation) -> list[Operation]:
+    return [*[output.op for output in op.inputs], *op.control_inputs]
+
+
+def in_order(ops: Iterable[Operation], known: Container[Operation]) -> list[Operation]:
+    """`ancestors`, each after its sources but for a loop's, whatever a file's order."""
+    found = ancestors(ops, known)
+    unseen, ordered = set(found), []
+    stack = [(op, False) for op in reversed(found)]
+    while stack:
+        op, is_ready = stack.pop()
+        if is_ready:
+            ordered.append(op)
+        elif op in unseen:
+            unseen.remove(op)
+            stack += [(op, True), *[(source, False) for source in sources(op)]]
+    return ordered
+
+
 def called_functions(nodes: Iterable[NodeDef], library: Functions) -> list[FunctionDef]:
     """The library's functions that these nodes can reach."""
     found: dict[str, FunctionDef] = {}

@@ -1,6 +1,6 @@
 """Runs a graph on TensorFlow."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar, cast, overload
 
 from google.protobuf.message import Message
@@ -217,15 +217,17 @@ class Session:
             feeds = {}
         elif type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise OpsmithTypeError(f"feeds are a dict of values, not {feeds!r:.60}")
-        is_single = isinstance(fetches, Operand)
-        leaves = [fetches] if is_single else leaves_of(fetches)
-        request = (len(leaves), *leaves, *feeds)
+        if is_single := isinstance(fetches, Operand):
+            request: tuple[object, ...] = (1, fetches, *feeds)
+        else:
+            leaves = leaves_of(fetches)
+            request = (len(leaves), *leaves, *feeds)
         try:
             plan = self._plans[request]
         except (KeyError, TypeError):
             plan = None
         if plan is None or plan.revision != self._mirror.revision:
-            plan = self._plan(leaves, feeds)
+            plan = self._plan(leaves_of(fetches), feeds)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[request] = plan
@@ -234,7 +236,7 @@ class Session:
         results = self._native.run(program, arrays, timeout or self._timeout)
         if is_single and results:
             return results[0] if results[0].ndim else results[0][()]
-        values = iter([_value(place, results, arrays) for place in places])
+        values = _values(places, results, arrays)
         return map_fetches(lambda _: next(values), fetches)
 
     def _plan(self, leaves: Sequence[object], feeds: Iterable[object]) -> _Plan:
@@ -288,14 +290,21 @@ class Session:
             raise OpsmithValueError(f"{twice.name!r} is fed twice")
 
 
-def _value(
-    place: int | None, results: list[NDArray[Any]], feeds: list[NDArray[Any]]
-) -> object:
-    if place is None:
-        return None
-    fed = place - len(results)
-    array = results[place] if fed < 0 else feeds[fed].copy()
-    return array if array.ndim else array[()]
+def _values(
+    places: list[int | None], results: list[NDArray[Any]], feeds: list[NDArray[Any]]
+) -> Iterator[object]:
+    """No two share memory, with each other or with a feed."""
+    arrays, taken = results + feeds, set()
+    for place in places:
+        if place is None:
+            yield None
+        elif not arrays[place].ndim:
+            yield arrays[place][()]
+        elif place in taken or place >= len(results):
+            yield arrays[place].copy()
+        else:
+            taken.add(place)
+            yield arrays[place]
 
 
 def _full_config(

@@ -17,6 +17,9 @@ from opsmith.engine.tensors import new_tensor, take_array
 from opsmith.errors import OpsmithError, OpsmithValueError
 
 Port = tuple[Endpoint, type[DType]]
+Options = tuple[Pointer, bytes]
+"""A `RunOptions` buffer, and the bytes that it points into."""
+NO_OPTIONS: Options = None, b""
 
 
 class Feed:
@@ -69,7 +72,7 @@ class Step:
         self._spare_scratch: list[tuple[Pointer, Pointer, Pointer]] = []
 
     def run(
-        self, session: Pointer, options: Pointer, arrays: Sequence[NDArray[Any]] = ()
+        self, session: Pointer, options: Options, arrays: Sequence[NDArray[Any]] = ()
     ) -> list[NDArray[Any]]:
         """`arrays` hold the feeds' checked values. Errors are in TensorFlow's words."""
         try:
@@ -84,7 +87,7 @@ class Step:
                 fed.append(tensor)
             lib.TF_SessionRun(
                 session,
-                options,
+                options[0] or ffi.NULL,
                 self._feeds,
                 inputs,
                 len(fed),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from opsmith.core.dtypes import DType, String
 from opsmith.core.tensors import tensor_to_proto
 from opsmith.engine.library import Pointer, ffi, lend_buffer, lib
+from opsmith.engine.lifetimes import own
 from opsmith.engine.status import call
 from opsmith.errors import OpsmithValueError, ResourceExhaustedError
 from opsmith.protos.parsing import MAX_MESSAGE_BYTES
@@ -76,7 +77,7 @@ def take_array(tensor: Pointer, dtype: type[DType]) -> NDArray[Any]:
         if size < _LARGE or not lib.TF_TensorMaybeMove(tensor):
             return _view(data, size, shape, dtype).copy()
         moved, tensor = tensor, ffi.NULL
-        data = ffi.gc(data, lambda _: lib.TF_DeleteTensor(moved))
+        own(data, lib.TF_DeleteTensor, argument=moved)
         return _view(data, size, shape, dtype)
     except ValueError as error:
         raise OpsmithValueError(

@@ -1,18 +1,21 @@
-"""Keeps Ctrl-C working during a call that may never return.
+"""Keeps Ctrl-C working during a call that may take long, or never return.
 
 Python handles signals only on the main thread, between its own instructions. So such
 a call goes to another thread, while the main one waits.
 """
 
+import functools
 import queue
 import threading
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_GRACE_SECONDS = 0.2  # work that is nearly done is not cut off half-way
-_CANCEL_SECONDS = 0.5
+_QUICK_SECONDS = 0.05  # beside more work than this, a change of threads is free
+_GRACE_SECONDS = 0.1  # work that is nearly done is not cut off half-way
+_CANCEL_SECONDS = 0.3
 _POLL_SECONDS = 0.1  # a signal that another thread receives wakes no lock
 
 
@@ -25,12 +28,18 @@ class _Job(Generic[T]):
         self.is_done = False
         self._running = threading.Lock()
         self._running.acquire()
+        self._claim = threading.Lock()
 
     def run(self) -> None:
         try:
-            self.result = self.work()
+            if self._claim.acquire(blocking=False):
+                self.result = self.work()
         except BaseException as error:
             self.error = error
+
+    def withdraw(self) -> bool:
+        """Whether the work had not begun. If so, it never will."""
+        return self._claim.acquire(blocking=False)
 
     def finish(self) -> None:
         self.is_done = True
@@ -39,35 +48,108 @@ class _Job(Generic[T]):
     def wait(self, seconds: float) -> bool:
         return self.is_done or self._running.acquire(timeout=seconds)
 
+    def join(self) -> None:
+        while not self.wait(_POLL_SECONDS):
+            pass
+
+    def outcome(self) -> T:
+        if self.error is None:
+            return self.result
+        try:
+            raise self.error
+        finally:
+            self.error = None  # or the traceback and the job keep each other
+
+
+class Pace:
+    """What its earlier runs say of one piece of finite work."""
+
+    __slots__ = ("quick_size", "has_ended")
+
+    def __init__(self) -> None:
+        self.quick_size = -1
+        """The size of input up to which it should end quickly."""
+        self.has_ended = False
+
+
+class Waiter:
+    """Makes the calls of one session or context.
+
+    A signal's handler may raise while work is under way. That work is then left to end
+    by itself, so it must own what it uses.
+    """
+
+    def __init__(self) -> None:
+        self.unfinished: _Job[Any] | None = None
+        """Finite work that was left. Call `catch_up` before any other."""
+        self._cancelled: _Job[Any] | None = None
+
+    def call_finite(
+        self, pace: Pace, size: int, work: Callable[..., T], *arguments: object
+    ) -> T:
+        """Gives `work(*arguments)`, on this thread if it is known to be quick."""
+        if size <= pace.quick_size:
+            start = monotonic()
+            result = work(*arguments)
+            if monotonic() - start > _QUICK_SECONDS:
+                pace.quick_size = -1
+            return result
+        job = _Job(functools.partial(_measure, pace, size, work, arguments))
+        if not hears_signals():
+            return job.work()
+        try:
+            _start(job)
+            job.join()
+        except BaseException:
+            if not job.withdraw():
+                self.unfinished = job
+            raise
+        return job.outcome()
+
+    def call_endless(self, work: Callable[[], T], cancel: Callable[[], object]) -> T:
+        """Gives `work()`, which may never end unless `cancel` is called."""
+        job = _Job(work)
+        try:
+            _start(job)
+            job.join()
+        except BaseException:
+            if not job.withdraw() and not job.wait(_GRACE_SECONDS):
+                self._cancelled = job
+                _start(_Job(cancel))
+                job.wait(_CANCEL_SECONDS)
+            raise
+        return job.outcome()
+
+    def catch_up(self) -> None:
+        """Waits for the finite work that was left, so that effects keep their order."""
+        if (job := self.unfinished) is not None:
+            job.join()
+            self.unfinished = None
+
+    def drain(self) -> None:
+        """Also waits for the last work that was cancelled, which may take no notice."""
+        self.catch_up()
+        if self._cancelled is not None:
+            self._cancelled.join()
+
+
+def hears_signals() -> bool:
+    """Whether this is the main thread, and others can still run: at exit they cannot."""
+    main = threading.main_thread()
+    return threading.get_ident() == main.ident and main.is_alive()
+
+
+def _measure(
+    pace: Pace, size: int, work: Callable[..., T], arguments: tuple[object, ...]
+) -> T:
+    start = monotonic()
+    result = work(*arguments)
+    pace.quick_size = 2 * size if monotonic() - start < _QUICK_SECONDS else -1
+    pace.has_ended = True
+    return result
+
 
 _idle_workers: list[queue.SimpleQueue[_Job[Any]]] = []
-
-
-def on_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
-
-
-def call_interruptibly(work: Callable[[], T], cancel: Callable[[], object]) -> T:
-    """Gives `work()`. If a signal's handler raises first, calls `cancel` and raises that.
-
-    Work that ignores `cancel` is left to end by itself, so it must own what it uses.
-    """
-    job = _Job(work)
-    try:
-        _start(job)
-        while not job.wait(_POLL_SECONDS):
-            pass
-    except BaseException:
-        if not job.wait(_GRACE_SECONDS):
-            _start(_Job(cancel))
-            job.wait(_CANCEL_SECONDS)
-        raise
-    if job.error is None:
-        return job.result
-    try:
-        raise job.error
-    finally:
-        job.error = None  # or the traceback and the job keep each other
 
 
 def _start(job: _Job[T]) -> None:

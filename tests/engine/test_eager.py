@@ -185,3 +185,7 @@ def test_recorders_see_the_ops_of_their_own_thread(ops):
     assert {y.product: "found"}[MatMul(op).product] == "found"
     assert op.get_attr("transpose_a") and op.location.startswith("test_eager.py:")
     assert x.op.get_attr("value").tolist() == [[2]]
+
+
+def test_a_value_that_numpy_cannot_hold_has_a_repr():
+    assert repr(Ops(Eager()).fill([1] * 100, 0.0)).endswith("1, 1)>")

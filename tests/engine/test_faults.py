@@ -7,8 +7,10 @@ import pytest
 
 from tests.support.child import run_python
 
+ROOT = Path(__file__).parents[2]
 PRELUDE = """
 import gc, os, signal, sys, threading, time
+os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # so that long work is long on any machine
 import numpy as np
 from opsmith import *
 from opsmith.errors import *
@@ -38,14 +40,27 @@ def endless_in_frames(ops):
     return builder.set_attr("_lower_using_switch_merge", True).build().outputs[0]
 
 def interrupt(action, *arguments):
-    sent = []
+    # Sends Ctrl-C once the action has waited a while, however slow the machine is.
+    sent, main = [], threading.get_ident()
     def send():
+        waits = 0
+        while waits < 5:
+            time.sleep(0.05)
+            waiting = sys._current_frames()[main].f_code.co_name == "wait"
+            waits = waits + 1 if waiting else 0
         sent.append(time.monotonic())
         os.kill(os.getpid(), signal.SIGINT)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.5, send).start()
+    threading.Thread(target=send, daemon=True).start()
     raises(KeyboardInterrupt, action, *arguments)
     assert time.monotonic() - sent[0] < 1
+
+def long_chain(ops, size):
+    # Seconds of arithmetic at size 1500, whose result is the size.
+    x = ones = ops.fill(ops.pack([size, size]), 1.0)
+    for _ in range(20):
+        x = ops.minimum(x @ ones, 1.0)
+    return ops.sum(x[0], 0)
 
 def assert_idle():
     for _ in range(50):
@@ -55,10 +70,11 @@ def assert_idle():
             return
     raise AssertionError("the run goes on")
 
+def resident():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
 def assert_flat(action, count, megabytes=4):
-    def resident():
-        with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
     for _ in range(count // 10):
         action()
     before = resident()
@@ -69,8 +85,7 @@ def assert_flat(action, count, megabytes=4):
 
 
 def survives(program):
-    root = Path(__file__).parents[2]
-    result = run_python(PRELUDE + textwrap.dedent(program), timeout=240, cwd=root)
+    result = run_python(PRELUDE + textwrap.dedent(program), timeout=240, cwd=ROOT)
     assert "Traceback" not in result.stderr and "Exception" not in result.stderr
 
 
@@ -247,6 +262,16 @@ def test_exit_with_live_sessions_and_runs(inline):
     """)
 
 
+def test_exit_during_arithmetic_keeps_the_status_and_the_output():
+    program = PRELUDE + textwrap.dedent("""
+        interrupt(Session(graph).run, long_chain(ops, 1500))
+        print("last words")
+        sys.exit(3)
+    """)
+    result = run_python(program, check=False, cwd=ROOT)
+    assert (result.returncode, result.stdout) == (3, "last words\n")
+
+
 def test_a_fork():
     survives("""
         def in_child(action):
@@ -302,6 +327,93 @@ def test_ctrl_c_ends_an_eager_op():
     """)
 
 
+def test_ctrl_c_at_any_moment_is_heard_and_harms_nothing():
+    survives("""
+        eager, session = Ops(Eager()), Session(graph, inline=True)
+        one, x = eager.constant(1), ops.placeholder(Int32)
+        y, large = -x, np.ones(20_000, np.int32)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def repeat(is_right, seconds):
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                assert is_right()
+            time.sleep(10)
+
+        for is_right in (
+            lambda: (one + one).numpy() == 2,
+            lambda: session.run(y, {x: large})[-1] == -1,
+        ):
+            assert is_right()
+            for n in range(500):
+                raises(KeyboardInterrupt, repeat, is_right, 1e-4 + n * 1e-6)
+    """)
+
+
+def test_ctrl_c_leaves_long_arithmetic_to_end_once_and_in_order():
+    survives("""
+        init = ops.with_init_scope()
+        total = ResourceVariable.create(ops, 0.0)
+        sizes = ops.placeholder(Int32)
+        step = total.assign_add(ops, long_chain(ops, ops.size(sizes)))
+        session = Session(graph, inline=True)
+        for _ in range(3):
+            session.run(step, {sizes: [0]})
+        interrupt(session.run, step, {sizes: [0] * 1500})
+        assert session.run(total) == 1503
+
+        total.assign_add(init, long_chain(init, 1500))
+        interrupt(session.initialize)
+        assert session.run(total) == 3003
+
+        eager = Ops(Eager())
+        count = ResourceVariable.create(eager, 0.0)
+        add = Function.trace(
+            lambda ops, n: count.assign_add(ops, long_chain(ops, n)), TensorSpec(Int32, ())
+        )
+        interrupt(add, eager, eager.constant(1500))
+        assert count.numpy() == 1500
+    """)
+
+
+@pytest.mark.parametrize("mode", ["session", "eager"])
+def test_ctrl_c_leaves_an_endless_compiled_loop(mode):
+    survives(f"""
+        def spin(ops, x):
+            return while_loop(ops, lambda ops, x: x > 0, lambda ops, x: [x * 1], [x])[0]
+
+        compiled = Function.trace(spin, TensorSpec(Float32, ()), jit_compile=True)
+        session, eager = Session(graph), Ops(Eager())
+        x = ops.placeholder(Float32, shape=())
+        y = compiled(ops, x)
+        run = {{
+            "session": lambda value: session.run(y, {{x: value}}),
+            "eager": lambda value: compiled(eager, eager.constant(value)).numpy(),
+        }}["{mode}"]
+        assert run(-1.0) == -1
+        interrupt(run, 1.0)
+        assert run(-2.0) == -2
+    """)
+
+
+def test_runs_while_python_exits():
+    survives("""
+        import atexit
+
+        session = Session(graph)
+        size = ops.queue_size_v2(ops.fifo_queue_v2([Int32]))
+        session.run(size)
+
+        class LastWords:
+            def __del__(self, run=session.run, fetches=(size, size + 1), exit=os._exit):
+                exit(0 if run(fetches) == (0, 1) and run(fetches[1]) == 1 else 2)
+
+        atexit.register(session.run, ops.constant(1))
+        last = LastWords()
+        sys.exit(1)
+    """)
+
+
 def test_runs_and_sessions_leave_memory_flat():
     survives("""
         x, text = ops.placeholder(Float32), ops.placeholder(String)
@@ -339,6 +451,18 @@ def test_eager_ops_leave_memory_flat():
         assert x.numpy() == 1_000_001
         assert_flat(lambda: eager.with_sub_scope("s").neg(float(time.time())), 10_000, 1)
         assert_flat(lambda: Ops(Eager()).fill([25_000], 1), 300, megabytes=10)
+    """)
+
+
+def test_an_eager_op_does_not_keep_its_inputs():
+    survives("""
+        eager = Ops(Eager())
+        call = lambda x: eager.partitioned_call([x], [Float32], NEGATE)
+        for action in eager.neg, call, lambda x: raises(OpsmithError, eager.mat_mul, x, x):
+            action(eager.fill([1], 1.0))
+            before = resident()
+            action(eager.fill([25_000_000], 1.0))
+            assert resident() - before < 50
     """)
 
 

@@ -115,6 +115,24 @@ def test_one_that_times_out_stays_pending(ops, init, session):
     assert session.run(read(ops, counter)) == 11
 
 
+def test_a_timeout_covers_the_wait_for_another_thread(ops, init, session):
+    queue = ops.fifo_queue_v2([Int32])
+    started = ops.fifo_queue_v2([Int32], shared_name="started")
+    init.queue_enqueue_v2(started, [1])
+    init.queue_dequeue_v2(queue, [Int32])
+    wait, release = ops.queue_dequeue_v2(started, [Int32]), ops.queue_enqueue_v2(
+        queue, [1]
+    )
+    thread = threading.Thread(target=session.initialize, daemon=True)
+    thread.start()
+    session._run(wait)
+    with pytest.raises(DeadlineExceededError, match="another thread's init ops"):
+        session.run([], timeout=0.05)
+    session._run(release)
+    thread.join()
+    assert session._pending_init_ops() == []
+
+
 def test_they_can_be_left_to_the_user(graph, ops, init):
     value = read(ops, variable(init, "v", 5))
     session = Session(graph, initialize=False)

@@ -261,3 +261,17 @@ def test_threads_may_run_while_the_graph_grows(ops, session):
         stop.set()
         thread.join()
     assert not wrong
+
+
+def test_a_tensor_fetched_twice_gives_two_arrays(ops, session):
+    x = ops.constant([1])
+    first, second = session.run([x, x])
+    first += 1
+    assert second.tolist() == [1]
+
+
+def test_a_fed_reference_names_the_op_that_needs_it(ops, session):
+    variable = ops.variable_v2((), Int32)
+    message = r"test_session.py:\d+: Assign 'Assign': Input 0 must be a reference"
+    with pytest.raises(ValueError, match=message):
+        session.run(ops.assign(variable, 1), {variable: 2})

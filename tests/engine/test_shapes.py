@@ -97,6 +97,44 @@ def test_asking_after_every_op_hands_each_over_once_and_alone(ops, monkeypatch):
     assert sorted(added) == sorted(op.name for op in ops.env.operations[1:])
 
 
+@pytest.mark.parametrize("step", [1, -1], ids=["in order", "backwards"])
+def test_a_refused_node_in_a_file_leaves_asking_linear(ops, monkeypatch, step):
+    good = ops.constant([[1.0, 2.0]])
+    bad = ops.mat_mul(good, good, name="bad")
+    for _ in range(1000):
+        good, bad = ops.neg(good, name="good"), ops.neg(bad, name="bad")
+    nodes = list(ops.env.to_graph_def().node)[::step]
+    graph = Graph.load(GraphDef(node=nodes))
+    sizes, import_nodes = [], NativeGraph.import_nodes
+    monkeypatch.setattr(
+        NativeGraph,
+        "import_nodes",
+        lambda *args: (sizes.append(len(args[1])), import_nodes(*args)),
+    )
+    for op in graph.operations:
+        if op.name.startswith("bad"):
+            with pytest.raises(ShapeError, match="MatMul 'bad': Dimensions"):
+                _ = op.outputs[0].shape
+        else:
+            assert op.outputs[0].shape == (1, 2)
+    assert len(sizes) < 60 and sum(sizes) < 30 * sizes[1]
+
+
+def test_a_refusal_ends_with_its_cause(graph, ops):
+    x = ops.constant([[1.0, 2.0]])
+    product = ops.mat_mul(x, x)
+    after = -product
+    with pytest.raises(ShapeError):
+        _ = after.shape
+    graph._replace_input(product.op, 1, ops.constant([[1.0], [2.0]])._output)
+    assert after.shape == (1, 1)
+
+
+def test_declared_output_shapes_of_another_kind_mean_nothing(ops):
+    builder = ops.op_builder("Identity", "x").add_input([1])
+    assert builder.set_attr("_output_shapes", 3).build().outputs[0].shape == (1,)
+
+
 def test_a_deep_chain_meets_no_recursion_limit(ops, session):
     x = ops.constant(1)
     for _ in range(5000):

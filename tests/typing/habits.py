@@ -18,6 +18,7 @@ from opsmith import (
     Operand,
     Output,
     Scope,
+    Session,
     String,
     UInt8,
 )
@@ -163,6 +164,11 @@ def functions_are_callables() -> None:
     dataset = ops.range_dataset(0, 5, 1)
     ops.filter_dataset(dataset, [], lambda ops, n: ops.equal(n % 2, 0))
     ops.filter_dataset(dataset, [], "is_even")  # error
+
+
+def feeds_may_mix_arrays_and_lists(session: Session) -> None:
+    feeds = {x: np.ones(3), i: [0, 1]}
+    session.run(x, feeds)
 
 
 def operators(z: Operand[Complex64]) -> None:
