@@ -12,6 +12,7 @@ from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry
+from opsmith.core.tensor_attrs import _check_dtype
 from opsmith.errors import OpsmithError, OpsmithLookupError, OpsmithValueError
 from opsmith.protos.data_types import REF_OFFSET
 from opsmith.protos.messages import FunctionDef, GraphDef
@@ -171,6 +172,8 @@ def _check(ops: Sequence[Operation]) -> dict[OpForm, frozenset[str]]:
                 inferred[op._form] = _check_form(op)
             for name in op._schema.tensor_attrs:
                 attr_to_proto(op._attr(name), "tensor")
+            if op.type == "Const" and op._schema.tensor_attrs:
+                _check_dtype(op._attr("value"), op.outputs[0].dtype)
             for arg in op._schema.inputs:
                 if arg.is_ref and not all(map(is_ref, op.input_list(arg.name))):
                     raise OpsmithValueError(f"input {arg.name!r} is no reference")

@@ -186,6 +186,10 @@ def test_custom_ops_come_from_a_package(tmp_path, monkeypatch, by_name):
             + 'attr { key: "T" value { type: DT_FLOAT_REF } } }',
             "'n' (Neg): attr 'T' cannot be a reference type",
         ),
+        (
+            const("c", "DT_FLOAT", "").replace("DT_FLOAT", "DT_INT32", 1),
+            "'c' (Const): attr 'value' is ",
+        ),
     ],
 )
 def test_a_graph_that_would_not_build_is_refused(tmp_path, text, cause):

@@ -79,6 +79,7 @@ def every_dtype():
             for size in (), (0,), (0, 3), (3,), (4, 5):
                 values = np.arange(np.prod(size, dtype=int)).reshape(size) % 2
                 Constant.create(scope, values, dtype, name=name)
+            Constant.create(scope, np.ones((2, 3), int), dtype, name=name)
     graph_def = scope.env.to_graph_def()
     text = [
         const("half", "DT_HALF", shape(40) + " half_val: 15361"),
