@@ -1,7 +1,9 @@
 """A `TFE_Context`, and the calls that run one op in it."""
 
+import functools
 import itertools
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any
 
 from numpy.typing import NDArray
@@ -87,9 +89,13 @@ class EagerContext:
             return self._execute_cancellably(kernel, inputs, device, tensor_attrs)
         if kernel.pace is None:
             return self._execute(kernel, inputs, device, tensor_attrs)
-        return waiter.call_finite(
-            kernel.pace, 0, self._execute, kernel, inputs, device, tensor_attrs
-        )
+        work = functools.partial(self._execute, kernel, inputs, device, tensor_attrs)
+        if kernel.pace.quick_size < 0:
+            return waiter.call_finite(work, kernel.pace)
+        start = monotonic()
+        handles = work()
+        kernel.pace.check(start)
+        return handles
 
     def _execute_cancellably(
         self, kernel: Kernel, inputs: Sequence[Any], device: str, tensor_attrs: bytes

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -113,9 +114,13 @@ class NativeSession:
             size = 0
             for array in arrays:
                 size += array.size
-            return waiter.call_finite(
-                program.pace, size, program.step.run, pointer, options, arrays
-            )
+            if size > program.pace.quick_size:
+                work = functools.partial(program.step.run, pointer, options, arrays)
+                return waiter.call_finite(work, program.pace, size)
+            start = monotonic()
+            results = program.step.run(pointer, options, arrays)
+            program.pace.check(start)
+            return results
         except EngineError as error:
             raise self._explained(error, program, timeout) from None
 

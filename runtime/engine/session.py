@@ -232,7 +232,9 @@ class Session:
                 self._plans.clear()
             self._plans[request] = plan
         program, checks, places, _ = plan
-        arrays = list(map(Feed.check, checks, feeds.values()))
+        arrays = []
+        for index, value in enumerate(feeds.values()):
+            arrays.append(checks[index].check(value))
         results = self._native.run(program, arrays, timeout or self._timeout)
         if is_single and results:
             return results[0] if results[0].ndim else results[0][()]

@@ -69,6 +69,7 @@ class Step:
         self._feeds = ffi.new("TF_Output[]", [graph.output(at) for at, _ in feeds])
         self._fetches = ffi.new("TF_Output[]", [graph.output(at) for at, _ in fetches])
         self._targets = ffi.new("TF_Operation*[]", list(map(graph.operation, targets)))
+        self._target_count = len(targets)
         self._spare_scratch: list[tuple[Pointer, Pointer, Pointer]] = []
 
     def run(
@@ -93,9 +94,9 @@ class Step:
                 len(fed),
                 self._fetches,
                 outputs,
-                len(outputs),
+                len(self._fetch_dtypes),
                 self._targets,
-                len(self._targets),
+                self._target_count,
                 ffi.NULL,
                 status,
             )

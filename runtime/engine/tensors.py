@@ -1,7 +1,6 @@
 """NumPy arrays to and from `TF_Tensor`. Neither side ever sees the other's writes."""
 
 import mmap
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,10 +32,11 @@ def new_tensor(array: NDArray[Any], dtype: type[DType]) -> Pointer:
             lib.TF_DeleteTensor(tensor)
             raise ResourceExhaustedError(f"no memory for a tensor of {size:,} bytes")
         if size < _LARGE:
-            ffi.buffer(data, size)[:] = array.tobytes()
+            data[0:size] = array.tobytes()
         else:
             _ask_for_huge_pages(data, size)
-            _view(data, size, array.shape, dtype)[...] = array
+            memory: Any = ffi.buffer(data, size)
+            np.ndarray(array.shape, dtype.numpy_dtype, memory)[...] = array
     return tensor
 
 
@@ -64,35 +64,28 @@ def _new_string_tensor(array: NDArray[Any]) -> Pointer:
 
 def take_array(tensor: Pointer, dtype: type[DType]) -> NDArray[Any]:
     """The values of a tensor that has `dtype`. Deletes the tensor."""
-    shape = []
+    shape: tuple[int, ...] = ()
     try:
         for axis in range(lib.TF_NumDims(tensor)):
-            shape.append(lib.TF_Dim(tensor, axis))
+            shape += (lib.TF_Dim(tensor, axis),)
         if 0 in shape:
             return np.empty(shape, dtype.numpy_dtype)
         data, size = lib.TF_TensorData(tensor), lib.TF_TensorByteSize(tensor)
         if dtype is String:
             return np.array(_strings(data, size), object).reshape(shape)
+        # NumPy checks that `size` bytes are enough.
+        memory: Any = ffi.buffer(data, size)
+        view: NDArray[Any] = np.ndarray(shape, dtype.numpy_dtype, memory)
         # TensorFlow lets a tensor move only if nothing else shares its memory.
         if size < _LARGE or not lib.TF_TensorMaybeMove(tensor):
-            return _view(data, size, shape, dtype).copy()
+            return view.copy()
         moved, tensor = tensor, ffi.NULL
         own(data, lib.TF_DeleteTensor, argument=moved)
-        return _view(data, size, shape, dtype)
+        return view
     except ValueError as error:
-        raise OpsmithValueError(
-            f"no array can have shape {tuple(shape)}: {error}"
-        ) from None
+        raise OpsmithValueError(f"no array can have shape {shape}: {error}") from None
     finally:
         lib.TF_DeleteTensor(tensor)
-
-
-def _view(
-    data: Pointer, size: int, shape: Sequence[int], dtype: type[DType]
-) -> NDArray[Any]:
-    """NumPy checks that `size` bytes are enough."""
-    memory: Any = ffi.buffer(data, size)
-    return np.ndarray(shape, dtype.numpy_dtype, memory)
 
 
 def _strings(data: Pointer, size: int) -> list[Any]:

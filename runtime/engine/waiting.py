@@ -71,6 +71,11 @@ class Pace:
         """The size of input up to which it should end quickly."""
         self.has_ended = False
 
+    def check(self, start: float) -> None:
+        """Call after work that was expected to be quick, and so needed no `Waiter`."""
+        if monotonic() - start > _QUICK_SECONDS:
+            self.quick_size = -1
+
 
 class Waiter:
     """Makes the calls of one session or context.
@@ -84,17 +89,9 @@ class Waiter:
         """Finite work that was left. Call `catch_up` before any other."""
         self._cancelled: _Job[Any] | None = None
 
-    def call_finite(
-        self, pace: Pace, size: int, work: Callable[..., T], *arguments: object
-    ) -> T:
-        """Gives `work(*arguments)`, on this thread if it is known to be quick."""
-        if size <= pace.quick_size:
-            start = monotonic()
-            result = work(*arguments)
-            if monotonic() - start > _QUICK_SECONDS:
-                pace.quick_size = -1
-            return result
-        job = _Job(functools.partial(_measure, pace, size, work, arguments))
+    def call_finite(self, work: Callable[[], T], pace: Pace, size: int = 0) -> T:
+        """Gives `work()`, which may take long, and notes its pace."""
+        job = _Job(functools.partial(_measure, work, pace, size))
         if not hears_signals():
             return job.work()
         try:
@@ -139,11 +136,9 @@ def hears_signals() -> bool:
     return threading.get_ident() == main.ident and main.is_alive()
 
 
-def _measure(
-    pace: Pace, size: int, work: Callable[..., T], arguments: tuple[object, ...]
-) -> T:
+def _measure(work: Callable[[], T], pace: Pace, size: int) -> T:
     start = monotonic()
-    result = work(*arguments)
+    result = work()
     pace.quick_size = 2 * size if monotonic() - start < _QUICK_SECONDS else -1
     pace.has_ended = True
     return result
