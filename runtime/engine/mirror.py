@@ -169,9 +169,7 @@ class GraphMirror:
                 )
         try:
             self._add_requirements(ops)
-            if self._spent_names and any(op.name in self._spent_names for op in ops):
-                self._import_renamed(ops)
-            elif self._is_batch(ops) or not all(map(self._can_add_alone, ops)):
+            if self._is_batch(ops) or not all(map(self._can_add_alone, ops)):
                 self._import(ops)
             else:
                 for op in ops:
@@ -208,6 +206,23 @@ class GraphMirror:
                 self._functions[name] = function
 
     def _import(self, ops: list[Operation]) -> None:
+        try:
+            if self._spent_names and any(op.name in self._spent_names for op in ops):
+                self._import_renamed(ops)
+            else:
+                self._import_as_named(ops)
+        except EngineError:
+            # An import refuses `a` once `a/b` is there, as an op's constants can be.
+            scopes = NameTable()
+            for name in self._names.values():
+                scopes.reserve(name)
+            clashes = {op.name for op in ops if op.name in scopes} - self._spent_names
+            if not clashes:
+                raise
+            self._spent_names |= clashes
+            self._import_renamed(ops)
+
+    def _import_as_named(self, ops: list[Operation]) -> None:
         present: dict[Endpoint, str] = {}
         if names := self._names:
             for op in ops:
@@ -217,18 +232,7 @@ class GraphMirror:
                 for control in op.control_inputs:
                     if control in names:
                         present[control.name, CONTROL] = names[control]
-        try:
-            self.native.import_nodes(wire.encode_nodes(ops), present)
-        except EngineError:
-            # An import refuses `a` once `a/b` is there, as an op's constants can be.
-            scopes = NameTable()
-            for name in names.values():
-                scopes.reserve(name)
-            clashes = {op.name for op in ops if op.name in scopes}
-            if not clashes:
-                raise
-            self._spent_names |= clashes
-            return self._import_renamed(ops)
+        self.native.import_nodes(wire.encode_nodes(ops), present)
         names.update({op: op.name for op in ops})
 
     def _import_renamed(self, ops: list[Operation]) -> None:
@@ -260,6 +264,7 @@ class GraphMirror:
         """Whether our checks were TensorFlow's. One bad node would break all sessions."""
         return (
             type(op) is Operation
+            and op.name not in self._spent_names
             and all(x.op._index < op._index for x in op.inputs)
             and (op.type in self.graph._functions or _matches_runtime(op._schema))
         )
