@@ -36,7 +36,13 @@ def serve():
 
     def start(job, task):
         command = [*SERVE, "--job", job, "--task", str(task)]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            text=True,
+            # A background job inherits an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
         processes.append(process)
         assert process.stdout.readline().startswith(f"Serving /job:{job}/task:{task}")
         return process
