@@ -21,11 +21,6 @@ from tests.support.child import run_python
 from tests.support.gradient_checks import plain_config
 
 
-@pytest.fixture
-def ops():
-    return Ops(Graph())
-
-
 def run(ops, fetches, feeds=None):
     with Session(ops.env, config=plain_config()) as session:
         return session.run(fetches, feeds)

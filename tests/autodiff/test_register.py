@@ -32,11 +32,6 @@ def own_rules_only(monkeypatch):
     monkeypatch.setattr(registry, "_user_rules", {})
 
 
-@pytest.fixture
-def ops():
-    return Ops(Graph())
-
-
 def test_one_rule_serves_graphs_and_tapes(ops):
     @register_gradient(MatrixSquareRoot)
     def of_one_by_one(ops, op, grad):

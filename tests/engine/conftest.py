@@ -1,17 +1,6 @@
 import pytest
 
-from opsmith import Graph, Session
-from opsmith.ops import Ops
-
-
-@pytest.fixture
-def graph():
-    return Graph()
-
-
-@pytest.fixture
-def ops(graph):
-    return Ops(graph)
+from opsmith import Session
 
 
 @pytest.fixture

@@ -19,11 +19,6 @@ from tests.support.child import run_python
 from tests.support.packages import import_folder, package_of
 
 
-@pytest.fixture
-def ops():
-    return Ops(Graph())
-
-
 def test_only_the_modules_in_use_are_loaded():
     result = run_python(
         """

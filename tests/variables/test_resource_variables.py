@@ -26,11 +26,6 @@ create = ResourceVariable.create
 
 
 @pytest.fixture
-def ops():
-    return Ops(Graph())
-
-
-@pytest.fixture
 def session(ops):
     with Session(ops.env) as session:
         yield session
