@@ -52,5 +52,5 @@ def function_step() -> Callable[[digits.Digits], float]:
         )
         return loss
 
-    traced = tf.function(step)
+    traced = tf.function(step, autograph=False)
     return lambda batch: float(traced(*batch))

@@ -1,6 +1,6 @@
 """Collects an op's inputs and attrs, checks them against its OpDef, and adds it."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -66,7 +66,7 @@ class OperationBuilder:
 
     def add_input_list(self, operands: Sequence[OperandLike[Any]]) -> Self:
         """Gives the OpDef's next input, where that is a list."""
-        is_list = isinstance(operands, list | tuple) or (
+        is_list = isinstance(operands, (list, tuple)) or (
             isinstance(operands, Iterable) and not isinstance(operands, _NOT_LISTS)
         )
         # Anything else is refused by `build`, which knows the argument's name.
@@ -98,32 +98,32 @@ class OperationBuilder:
             self._controls += tuple(self._added_controls)
         if scope is not None:
             scope.apply(self)
+        if not self._schema.is_plain:
+            return self._build_with_helpers()
         # Most ops take only tensors that their own graph already has.
         inputs: list[Output[Any]] = []
         input_dtypes: list[ArgDTypes] = []
         for given in self._inputs:
-            start = len(inputs)
-            is_list = type(given) is InputList
-            for value in given if is_list else (given,):
-                if not isinstance(value, Operand) or value._is_lazy:
-                    return self._build_with_helpers()
-                output = value._output
-                if output._env is not env:
+            if isinstance(given, Operand):
+                if given._is_lazy or (output := given._output)._env is not env:
                     return self._build_with_helpers()
                 inputs.append(output)
-            input_dtypes.append(
-                tuple([x.dtype for x in inputs[start:]]) if is_list else output.dtype
-            )
-        if not self._schema.is_plain:
-            return self._build_with_helpers()
+                input_dtypes.append(output.dtype)
+            elif type(given) is InputList and (outputs := _own_outputs(given, env)):
+                inputs += outputs
+                input_dtypes.append(tuple([x.dtype for x in outputs]))
+            else:
+                return self._build_with_helpers()
         return self._add(inputs, self._check(input_dtypes), b"")
 
     def _build_constant(self, array: NDArray[Any], dtype: type[DType]) -> Operation:
         """Builds a `Const` whose value has been checked. A third of all ops are these."""
         if self._scope is not None:
             self._scope.apply(self)
-        self._attrs["dtype"] = dtype
-        form = self._check([])
+        form = self._schema.forms.get(dtype)
+        if form is None or self._controls:
+            self._attrs["dtype"] = dtype
+            form = self._schema.forms[dtype] = self._check([])
         try:
             value = tensor_attr_entry("value", array, dtype)
         except OpsmithError as error:
@@ -168,22 +168,23 @@ class OperationBuilder:
         )
 
     def _check(self, input_dtypes: list[ArgDTypes]) -> OpForm:
+        """Uses up `input_dtypes`: with the encoded attrs, they are the form's key."""
         schema, env = self._schema, self._env
         try:
             if schema.removed_in <= env._producer:
                 raise self._removal()
-            entries = []
-            specs = schema.attrs
+            parts: list[Any] = input_dtypes
+            count = len(input_dtypes)
             for name, value in self._attrs.items():
-                spec = specs.get(name) or schema.attr(name)
+                spec = schema.attrs.get(name) or schema.attr(name)
                 if spec.kind != "tensor" and (
                     value is not None or spec.kind == "shape"
                 ):
-                    entries.append(spec.encode(value))
-            key: Hashable = (*input_dtypes, *entries)
+                    parts.append(spec.encode(value))
+            key = tuple(parts)
             form = schema.forms.get(key)
             if form is None:
-                form = settle_form(schema, input_dtypes, entries)
+                form = settle_form(schema, parts[:count], parts[count:])
                 if len(schema.forms) >= CACHE_SIZE:
                     schema.forms.clear()
                 schema.forms[key] = form
@@ -283,6 +284,18 @@ class OperationBuilder:
 
     def __repr__(self) -> str:
         return f"<OperationBuilder {self._name!r} {self._schema.name}>"
+
+
+def _own_outputs(values: list[Any], env: "Environment") -> list[Output[Any]] | None:
+    """The tensors of a list input, if `env` already has them all."""
+    outputs = []
+    for value in values:
+        if not isinstance(value, Operand) or value._is_lazy:
+            return None
+        outputs.append(value._output)
+        if outputs[-1]._env is not env:
+            return None
+    return outputs
 
 
 def is_ref(output: Output[Any]) -> bool:

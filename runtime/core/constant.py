@@ -143,8 +143,10 @@ def make_constant(
     op_name = scope.make_op_name("Const")
     try:
         if dtype is None:
-            dtype = natural_dtype([value]) or dt.Float32
-        array = to_array(value, dt.as_dtype(dtype))
+            dtype = natural_dtype((value,)) or dt.Float32
+        else:
+            dtype = dt.as_dtype(dtype)
+        array = to_array(value, dtype)
     except OpsmithError as error:
         label = op_label(user_location(), "Const", op_name)
         raise type(error)(f"{label}: {error}") from None

@@ -20,10 +20,14 @@ class DTypeMeta(type):
     def __repr__(cls) -> str:
         return cls.__name__
 
-    @property
-    def numpy_dtype(cls) -> np.dtype[Any]:
-        """The dtype of this one's arrays. Strings are `bytes` objects."""
-        return _numpy_dtype(cls)
+
+class _NumpyDType:
+    """Gives way to the value on first use: some need an import, and some have none."""
+
+    def __get__(self, _: object, dtype: "type[DType]") -> np.dtype[Any]:
+        found = _numpy_dtype(dtype)
+        type.__setattr__(dtype, "numpy_dtype", found)
+        return found
 
 
 class DType(metaclass=DTypeMeta):
@@ -32,6 +36,8 @@ class DType(metaclass=DTypeMeta):
     number: ClassVar[int]
     name: ClassVar[str]
     _kind: ClassVar[Kind]
+    numpy_dtype = _NumpyDType()
+    """The dtype of this one's arrays. Strings are `bytes` objects."""
 
     def __init_subclass__(cls, number: int, kind: Kind) -> None:
         cls.number = number
@@ -207,7 +213,6 @@ def placeholder_dtype(attr_name: str) -> type[DType]:
     return as_dtype(DTypeMeta(attr_name, (DType,), {}, number=0, kind="placeholder"))
 
 
-@functools.cache
 def _numpy_dtype(dtype: type[DType]) -> np.dtype[Any]:
     if dtype is String:
         return np.dtype(object)

@@ -46,12 +46,12 @@ def natural_dtype(
     An array, or a list of like arrays, keeps its dtype. Python values take `default`
     if they fit it.
     """
-    if (
-        len(values) == 1
-        and (dtype := _scalar_dtype(values[0]))
-        and default in (None, dtype)
-    ):
-        return dtype
+    if len(values) == 1:
+        first = values[0]
+        if type(first) is np.ndarray:
+            return dtypes.dtype_of_numpy(first.dtype)
+        if (dtype := _scalar_dtype(first)) and (default is None or default is dtype):
+            return dtype
     flats = []
     for value in values:
         flat = _flatten(value)

@@ -8,7 +8,6 @@ from opsmith.core.forms import OpForm
 from opsmith.core.locations import Location, format_location, op_label
 from opsmith.core.operands import Output
 from opsmith.core.schema import OpSchema, suggestion
-from opsmith.core.wire import NODE_DEVICE, NODE_INPUT, NODE_NAME, field
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError
 from opsmith.protos.messages import AttrValue, NodeDef
 
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
 
 INIT_ATTR = "_opsmith_init"
 _INIT_ENTRY = wire.attr_entry(INIT_ATTR, AttrValue(b=True).SerializeToString())
+_NAME, _INPUT = wire.Headers(wire.NODE_NAME), wire.Headers(wire.NODE_INPUT)
 
 
 class Operation:
@@ -122,19 +122,20 @@ class Operation:
 
     def _encode(self) -> bytes:
         """The serialised NodeDef."""
-        parts = [field(NODE_NAME, self.name.encode()), self._form.encoded]
+        name = self.name.encode()
+        parts = [_NAME[len(name)], name, self._form.encoded, self._tensor_attrs]
         for output in self.inputs:
-            name = (
-                f"{output.op.name}:{output.index}" if output.index else output.op.name
-            )
-            parts.append(field(NODE_INPUT, name.encode()))
+            name = output.op.name.encode()
+            if output.index:
+                name += b":%d" % output.index
+            parts.append(_INPUT[len(name)] + name)
         for op in self.control_inputs:
-            parts.append(field(NODE_INPUT, f"^{op.name}".encode()))
+            name = b"^" + op.name.encode()
+            parts.append(_INPUT[len(name)] + name)
         if self.device:
-            parts.append(field(NODE_DEVICE, self.device.encode()))
+            parts.append(wire.field(wire.NODE_DEVICE, self.device.encode()))
         if self.is_init:
             parts.append(_INIT_ENTRY)
-        parts.append(self._tensor_attrs)
         return b"".join(parts)
 
     def __repr__(self) -> str:

@@ -27,14 +27,22 @@ def header(number: int, size: int) -> bytes:
     return bytes((*encoded, size))
 
 
-_HEADERS = [[header(number, size) for size in range(256)] for number in range(6)]
-
-
 def field(number: int, content: bytes) -> bytes:
-    try:
-        return _HEADERS[number][len(content)] + content
-    except IndexError:
-        return header(number, len(content)) + content
+    return header(number, len(content)) + content
+
+
+class Headers(dict[int, bytes]):
+    """One field's `header` by size, for the fields that every node has."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __missing__(self, size: int) -> bytes:
+        encoded = header(self._number, size)
+        return self.setdefault(size, encoded) if size < 4096 else encoded
+
+
+_NODE = Headers(GRAPH_NODE)
 
 
 def attr_entry(name: str, attr_value: bytes) -> bytes:
@@ -46,7 +54,7 @@ def attr_entry(name: str, attr_value: bytes) -> bytes:
 
 def encode_nodes(ops: Sequence["Operation"], other_bytes: int = 0) -> bytes:
     """A GraphDef that holds just these nodes."""
-    nodes = [field(GRAPH_NODE, op._encode()) for op in ops]
+    nodes = [_NODE[len(node := op._encode())] + node for op in ops]
     size = sum(map(len, nodes)) + other_bytes
     if size > MAX_MESSAGE_BYTES:
         largest = sorted(range(len(ops)), key=lambda index: -len(nodes[index]))[:3]
