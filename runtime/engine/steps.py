@@ -13,13 +13,14 @@ from opsmith.core.shapes import Shape
 from opsmith.engine.library import Pointer, ffi, lib
 from opsmith.engine.native_graph import Endpoint, NativeGraph
 from opsmith.engine.status import error_of, new_status
-from opsmith.engine.tensors import new_tensor, take_array
+from opsmith.engine.tensors import Refillable, new_tensor, take_array
 from opsmith.errors import OpsmithError, OpsmithValueError
 
 Port = tuple[Endpoint, type[DType]]
 Options = tuple[Pointer, bytes]
 """A `RunOptions` buffer, and the bytes that it points into."""
 NO_OPTIONS: Options = None, b""
+_Scratch = tuple[Pointer, Pointer, Pointer, list[Refillable]]
 
 
 class Feed:
@@ -70,7 +71,7 @@ class Step:
         self._fetches = ffi.new("TF_Output[]", [graph.output(at) for at, _ in fetches])
         self._targets = ffi.new("TF_Operation*[]", list(map(graph.operation, targets)))
         self._target_count = len(targets)
-        self._spare_scratch: list[tuple[Pointer, Pointer, Pointer]] = []
+        self._spare_scratch: list[_Scratch] = []
 
     def run(
         self, session: Pointer, options: Options, arrays: Sequence[NDArray[Any]] = ()
@@ -80,18 +81,21 @@ class Step:
             scratch = self._spare_scratch.pop()
         except IndexError:
             scratch = self._new_scratch()
-        status, inputs, outputs = scratch
+        status, inputs, outputs, refillables = scratch
         fed, results = [], []
         try:
             for index, dtype in self._feed_dtypes:
-                tensor = inputs[index] = new_tensor(arrays[index], dtype)
-                fed.append(tensor)
+                tensor = refillables[index].fill(arrays[index])
+                if tensor is None:
+                    tensor = new_tensor(arrays[index], dtype)
+                    fed.append(tensor)
+                inputs[index] = tensor
             lib.TF_SessionRun(
                 session,
                 options[0] or ffi.NULL,
                 self._feeds,
                 inputs,
-                len(fed),
+                len(refillables),
                 self._fetches,
                 outputs,
                 len(self._fetch_dtypes),
@@ -117,7 +121,9 @@ class Step:
         self._spare_scratch.append(scratch)
         return results
 
-    def _new_scratch(self) -> tuple[Pointer, Pointer, Pointer]:
+    def _new_scratch(self) -> _Scratch:
         """A status, and room for the inputs and outputs, for one run at a time."""
         inputs = ffi.new("TF_Tensor*[]", len(self._feeds))
-        return new_status(), inputs, ffi.new("TF_Tensor*[]", len(self._fetches))
+        outputs = ffi.new("TF_Tensor*[]", len(self._fetches))
+        refillables = [Refillable(dtype) for _, dtype in self._feed_dtypes]
+        return new_status(), inputs, outputs, refillables

@@ -40,6 +40,33 @@ def new_tensor(array: NDArray[Any], dtype: type[DType]) -> Pointer:
     return tensor
 
 
+class Refillable:
+    """The tensor of one small feed, which saves an allocation for each run."""
+
+    __slots__ = ("_dtype", "_shape", "_tensor", "_memory")
+    _tensor: Pointer
+
+    def __init__(self, dtype: type[DType]) -> None:
+        self._dtype = dtype
+        self._shape: tuple[int, ...] | None = None
+
+    def fill(self, array: NDArray[Any]) -> Pointer | None:
+        """A tensor that this keeps and deletes, or None if `array` needs its own."""
+        # TensorFlow lets a tensor move only if nothing, a variable say, still shares it.
+        if array.shape == self._shape and lib.TF_TensorMaybeMove(self._tensor):
+            self._memory[:] = array.tobytes()
+        elif self._dtype is not String and 0 < array.nbytes < _LARGE:
+            self._shape = None
+            self._tensor = own(new_tensor(array, self._dtype), lib.TF_DeleteTensor)
+            self._memory: Any = ffi.buffer(
+                lib.TF_TensorData(self._tensor), array.nbytes
+            )
+            self._shape = array.shape
+        else:
+            return None
+        return self._tensor
+
+
 def _ask_for_huge_pages(data: Pointer, size: int) -> None:
     """As NumPy does: most of the time of a large copy goes to faults on small pages."""
     if size >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
