@@ -101,9 +101,11 @@ def scale() -> Iterator[Result]:
         ("functions", _functions, 10_000),
         ("OpDefs rendered", _op_defs, 16_000),
     ]:
-        large, small = (
-            statistics.median(seconds(prepare(count)) for _ in range(3)) / count * 1e6
-            for count in (size, size // 10)
-        )
+        # Turn about, so that a slow spell of the machine falls on both sizes.
+        samples = [
+            [seconds(prepare(count)) / count * 1e6 for count in (size, size // 10)]
+            for _ in range(3)
+        ]
+        large, small = map(statistics.median, zip(*samples, strict=True))
         work = f"{size:,} {what}, against a tenth as many"
         yield Result(work, large, small, "µs each", 1 / 1.5)
