@@ -1,13 +1,12 @@
 """Building graphs: time, memory, start-up and gradients."""
 
-import statistics
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from benchmarks.measuring import Result, medians, python, seconds
+from benchmarks.measuring import Result, median_pair, medians, python, seconds
 from benchmarks.mixed_graph import build_ours, build_peer, tensorflow
 from opsmith import Float32, Graph, Operand, ResourceVariable, Session, gradients
 from opsmith.ops import Ops
@@ -108,7 +107,5 @@ def gradient() -> Iterator[Result]:
             return seconds(lambda: tf.gradients([loss], variables))
 
     samples = [(ours(), peer()) for _ in range(8)][1:]
-    first, second = (
-        statistics.median(side) * 1e3 for side in zip(*samples, strict=True)
-    )
-    yield Result("Build the gradient of a 100-layer network", first, second, "ms", 15)
+    times = median_pair(samples, scale=1e3)
+    yield Result("Build the gradient of a 100-layer network", *times, "ms", 15)

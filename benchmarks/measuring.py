@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -41,10 +41,15 @@ def medians(
     ours()
     peer()
     samples = [(seconds(ours, repeats), seconds(peer, repeats)) for _ in range(rounds)]
-    first, second = (
-        statistics.median(side) * scale for side in zip(*samples, strict=True)
-    )
-    return first, second
+    return median_pair(samples, scale)
+
+
+def median_pair(
+    samples: Iterable[Sequence[float]], scale: float = 1
+) -> tuple[float, float]:
+    """The median of each side of some pairs, times `scale`."""
+    first, second = map(statistics.median, zip(*samples, strict=True))
+    return first * scale, second * scale
 
 
 def python(program: str) -> str:

@@ -1,10 +1,9 @@
 """Whether the cost of an item stays the same at ten times the size."""
 
-import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from benchmarks.measuring import Result, seconds
+from benchmarks.measuring import Result, median_pair, seconds
 from benchmarks.mixed_graph import build_ours
 from opsmith import Float32, Function, Graph, Operand, TensorSpec, gradients
 from opsmith.decompiler.module import decompile
@@ -106,6 +105,6 @@ def scale() -> Iterator[Result]:
             [seconds(prepare(count)) / count * 1e6 for count in (size, size // 10)]
             for _ in range(3)
         ]
-        large, small = map(statistics.median, zip(*samples, strict=True))
+        large, small = median_pair(samples)
         work = f"{size:,} {what}, against a tenth as many"
         yield Result(work, large, small, "µs each", 1 / 1.5)
