@@ -31,9 +31,9 @@ def draw(
 ) -> None:
     """Draw a model's graph with Graphviz."""
     from opsmith.decompiler.packages import Packages
+    from opsmith.files.drafts import write_atomically
+    from opsmith.files.stamps import check_replaceable, stamped
     from opsmith.protos.model_files import read_model
-    from opsmith.protos.stamped_files import check_replaceable, stamped
-    from opsmith.protos.writing import write_atomically
     from opsmith.viewing.drawing import Picture
     from opsmith.viewing.nodes import function_nodes, graph_nodes
 
@@ -52,6 +52,6 @@ def draw(
         nodes = function_nodes(graph_def, function, op_defs)
     picture = Picture(nodes, depth)
     text = picture.to_svg() if suffix == ".svg" else picture.to_dot()
-    write_atomically(out, stamped(text.encode(), _COMMENTS[suffix]))
+    write_atomically({out: stamped(text.encode(), _COMMENTS[suffix])})
     ops = count(sum(node.size for node in nodes), "op")
     say(f"wrote {out}: {ops}, drawn as {picture.box_count:,}")

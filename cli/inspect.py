@@ -95,7 +95,7 @@ def _section(title: str, rows: Iterable[Sequence[str]]) -> None:
 
 
 def _cells(tensor: "Tensor") -> tuple[str, ...]:
-    from opsmith.viewing.facts import spell_sizes
+    from opsmith.viewing.declared import spell_sizes
 
     if tensor.dtype is None:  # An init op, say, is no tensor.
         return tensor.name, "", ""

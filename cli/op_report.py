@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opsmith.compat.values import spell, spell_argument, spell_items
-from opsmith.core.schema import suggestion
+from opsmith.compat.spelling import spell, spell_argument, spell_items
+from opsmith.engine.probing import probe_kernels
 from opsmith.errors import OpsmithLookupError, TensorFlowMissingError
 from opsmith.generator.annotations import signature
 from opsmith.generator.embedding import API_DEFS
@@ -16,7 +16,7 @@ from opsmith.generator.sources import Catalog, SourceOp, read_sources
 from opsmith.generator.sources.wrappers import add_prose, find_wrappers
 from opsmith.protos.messages import OpDef
 from opsmith.protos.op_defs import parameter_attrs
-from opsmith.protos.probing import probe_kernels
+from opsmith.wording import did_you_mean
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _find(name: str, catalog: Catalog) -> SourceOp:
     for op_name, op in ops.items():
         if snake_case(op_name) == name.removesuffix("_"):
             return op
-    raise OpsmithLookupError(f"there is no op {name!r}{suggestion(name, ops)}")
+    raise OpsmithLookupError(f"there is no op {name!r}{did_you_mean(name, ops)}")
 
 
 def _ask_tensorflow(source: SourceOp) -> tuple[SourceOp, KernelReport | None]:

@@ -1,4 +1,4 @@
-"""Reads `AttrValue` messages, and spells their values as Python source."""
+"""Spells the values of `AttrValue` messages as Python source."""
 
 import math
 import struct
@@ -6,40 +6,15 @@ from typing import Any
 
 from opsmith.generator.imports import Imports
 from opsmith.generator.model import Attr
+from opsmith.protos.attr_kinds import items_of
 from opsmith.protos.data_types import DATA_TYPES
-from opsmith.protos.messages import AttrValue
-
-# The field of an AttrValue, and of its list, that holds each kind of attr.
-FIELDS = {
-    "string": "s",
-    "int": "i",
-    "float": "f",
-    "bool": "b",
-    "type": "type",
-    "shape": "shape",
-    "tensor": "tensor",
-    "func": "func",
-}
-
-
-def split_kind(attr_type: str) -> tuple[str, bool]:
-    """`list(int)` gives `("int", True)`."""
-    if attr_type.startswith("list(") and attr_type.endswith(")"):
-        return attr_type[len("list(") : -1], True
-    return attr_type, False
-
-
-def items_of(value: AttrValue, kind: str, is_list: bool) -> list[Any]:
-    if is_list:
-        return list(getattr(value.list, FIELDS[kind]))
-    return [getattr(value, FIELDS[kind])]
 
 
 def spell_default(attr: Attr, imports: Imports) -> str | None:
     """None if there is no default, or no literal for it, as for a tensor."""
     if attr.default is None:
         return None
-    items = items_of(attr.default, attr.kind, attr.is_list)
+    items = items_of(attr.default)
     if items and attr.kind in ("tensor", "func"):
         return None
     if attr.kind == "type" and not all(items):  # DT_INVALID stands for "not set".

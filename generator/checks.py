@@ -5,9 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from opsmith.errors import FileError
-from opsmith.generator.attr_values import FIELDS, items_of, split_kind
 from opsmith.generator.sources import SourceOp
-from opsmith.protos.data_types import DATA_TYPES, REF_OFFSET
+from opsmith.protos.attr_kinds import (
+    FIELDS,
+    disallowed_items,
+    has_kind,
+    items_of,
+    size_below_minimum,
+    split_kind,
+)
+from opsmith.protos.data_types import DATA_TYPES, REF_OFFSET, dtype_name
 from opsmith.protos.messages import ApiDef, AttrValue, OpDef
 
 MAX_NAME_LENGTH = 200
@@ -77,7 +84,7 @@ def _attr_faults(attr: OpDef.AttrDef) -> Iterator[str]:
             yield f"has allowed values, which a {kind} cannot have"
         yield from _about(
             "has a list of allowed values that",
-            _value_faults(attr.allowed_values, kind, is_list=True),
+            _value_faults(attr.allowed_values, f"list({kind})"),
         )
     if attr.HasField("default_value"):
         yield from _about(
@@ -85,34 +92,25 @@ def _attr_faults(attr: OpDef.AttrDef) -> Iterator[str]:
         )
 
 
-def _value_faults(value: AttrValue, kind: str, is_list: bool) -> Iterator[str]:
+def _value_faults(value: AttrValue, kind: str) -> Iterator[str]:
     if (size := value.ByteSize()) > MAX_VALUE_BYTES:
         yield f"takes {size:,} bytes; the limit is {MAX_VALUE_BYTES:,}"
-    if not is_list:
-        if value.WhichOneof("value") != FIELDS[kind]:
-            yield f"is not of the kind {kind}"
-    elif value.WhichOneof("value") not in ("list", None) or any(
-        field.name != FIELDS[kind] for field, _ in value.list.ListFields()
-    ):
-        yield f"is not of the kind list({kind})"
+    if not has_kind(value, kind):
+        yield f"is not of the kind {kind}"
 
 
 def _default_faults(value: AttrValue, attr: OpDef.AttrDef) -> Iterator[str]:
-    kind, is_list = split_kind(attr.type)
-    yield from _value_faults(value, kind, is_list)
-    items = items_of(value, kind, is_list)
-    allowed = items_of(attr.allowed_values, kind, is_list=True)
-    for item in items:
-        if allowed and item not in allowed:
-            shown = (
-                DATA_TYPES[item][0] if kind == "type" and item in DATA_TYPES else item
-            )
-            yield f"is outside its allowed values: {shown!r}"
+    kind = split_kind(attr.type)[0]
+    yield from _value_faults(value, attr.type)
+    for item in disallowed_items(attr, value):
+        shown = dtype_name(item) if kind == "type" else item
+        yield f"is outside its allowed values: {shown!r}"
+    for item in items_of(value):
         if kind == "type" and item and item not in DATA_TYPES:
             yield _unknown_dtype(item)
         if kind == "shape" and any(dim.size < -1 for dim in item.dim):
             yield "has a size below -1"
-    if attr.has_minimum and (len(items) if is_list else value.i) < attr.minimum:
+    if size_below_minimum(attr, value) is not None:
         yield f"is below its minimum of {attr.minimum}"
 
 

@@ -1,19 +1,19 @@
 """Builds the model of each op from its OpDef and its ApiDef."""
 
-import json
 import keyword
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from opsmith.generator import naming
-from opsmith.generator.attr_values import split_kind
 from opsmith.generator.checks import check_ops
 from opsmith.generator.model import Alias, Arg, Attr, OpModel, PackageModel
-from opsmith.generator.sources import BUNDLED_REGISTRY, Catalog, SourceOp
+from opsmith.generator.sources import Catalog, SourceOp
+from opsmith.protos.attr_kinds import split_kind
 from opsmith.protos.data_types import DATA_TYPES, REF_OFFSET
 from opsmith.protos.messages import ApiDef, OpDef
 from opsmith.protos.op_defs import parameter_attrs, successor_of
+from opsmith.protos.op_rules import op_rules
 
 _RAW_OPS_URL = "https://www.tensorflow.org/api_docs/python/tf/raw_ops/"
 _DERIVABLE_ATTRS = ("output_types", "output_shapes")
@@ -26,7 +26,7 @@ def build_model(catalog: Catalog, chosen: Sequence[SourceOp]) -> PackageModel:
     """Checks and models the chosen ops, which are some of the catalog's."""
     check_ops(chosen)
     known = {source.op_def.name for source in catalog.ops}
-    derivable = json.loads((BUNDLED_REGISTRY / "inferred_attrs.json").read_bytes())
+    derivable = op_rules()
     # `A_B` has the first claim on its name, before `A>B`.
     ordered = sorted(chosen, key=lambda source: ">" in source.op_def.name)
     names = [source.op_def.name for source in ordered]

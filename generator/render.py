@@ -99,13 +99,13 @@ def _environment() -> jinja2.Environment:
     )
 
 
-def _render(template: str, **values: object) -> str:
+def render_template(template: str, **values: object) -> str:
     return _environment().get_template(f"{template}.jinja").render(values)
 
 
 def _render_init(modules: Mapping[str, list[OpModel]], doc: str) -> str:
     aliases = [(a, op) for ops in modules.values() for op in ops for a in op.aliases]
-    return _render(
+    return render_template(
         "init.py",
         doc=doc,
         format=PACKAGE_FORMAT,
@@ -148,7 +148,7 @@ def _render_stub(
         )
         for name, (op, deprecation) in sorted(method_ops.items())
     ]
-    return _render(
+    return render_template(
         "init.pyi",
         doc=doc,
         waivers=_waivers(ops),
@@ -178,7 +178,9 @@ def _render_type_vars(
         }
         for name, (_, bound, default) in sorted(variables.items())
     ]
-    return _render("type_vars.py", variables=definitions, imports=imports.sections())
+    return render_template(
+        "type_vars.py", variables=definitions, imports=imports.sections()
+    )
 
 
 def _render_module(
@@ -197,7 +199,7 @@ def _render_module(
         for op in ops
     ]
     has_properties = any(each.properties for each in classes)
-    return _render(
+    return render_template(
         "module.py",
         doc=docstrings.quote(f"The {name.removesuffix('_ops')} group of ops."),
         waivers=_waivers(ops),

@@ -1,6 +1,5 @@
 """Decides which ops get a class, and records why each of the others does not."""
 
-import difflib
 import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from opsmith.errors import OpsmithLookupError, OpsmithValueError
 from opsmith.generator.sources import Catalog, SourceOp
 from opsmith.protos.messages import ApiDef
+from opsmith.wording import did_you_mean
 
 INTERNAL = "internal to TensorFlow (the name starts with _)"
 NOT_INCLUDED = "not matched by --only"
@@ -54,8 +54,7 @@ def _matches(names: list[str], options: Sequence[str], flag: str) -> set[str]:
     for pattern in (part.strip() for option in options for part in option.split(",")):
         matches = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
         if not matches:
-            near = difflib.get_close_matches(pattern, names)
-            hint = f"; did you mean {' or '.join(near)}?" if near else ""
+            hint = did_you_mean(pattern, names, str)
             raise OpsmithLookupError(f"{flag} {pattern!r} matches no op{hint}")
         found.update(matches)
     return found

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from opsmith.errors import FileError
-from opsmith.protos import drafts
+from opsmith.files import drafts
 
 
 def check_replaceable(folder: Path) -> None:
@@ -35,21 +35,7 @@ def write_folder(
         for name in files.keys() - keep:
             (draft / name).write_bytes(files[name])
             drafts.sync(str(draft / name))
-        if not target.exists():
-            draft.rename(target)
-            return
-        shutil.copymode(target, draft)
-        if not drafts.exchange(draft, target):
-            _replace_in_two_steps(draft, target)
-
-
-def _replace_in_two_steps(draft: Path, target: Path) -> None:
-    """Between the steps the old package is whole, but under another name."""
-    spare = target.with_name(f".{target.name}.{os.urandom(4).hex()}.old")
-    try:
-        target.rename(spare)
-        draft.rename(target)
-    finally:
-        if not target.exists():
-            spare.rename(target)
-    shutil.rmtree(spare)
+        if target.exists():
+            shutil.copymode(target, draft)
+        aside = target.with_name(f".{target.name}.{os.urandom(4).hex()}.old")
+        drafts.replace_folder(draft, target, aside)

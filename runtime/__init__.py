@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 # Each name loads its module on first use: a program pays only for what it needs, and
 # the generator runs before `opsmith.ops` exists.
 _MODULES = {
-    "core.attrs": "AttrPlaceholder FunctionRef",
+    "values.attrs": "AttrPlaceholder FunctionRef",
     "core.builder": "OperationBuilder",
     "core.collections": "register_proto_function",
     "core.constant": "Constant",
-    "core.devices": "DeviceSpec",
-    "core.dtypes": """
+    "values.devices": "DeviceSpec",
+    "values.dtypes": """
         BFloat16 Bool Complex128 Complex64 DType Float16 Float32 Float4E2M1FN Float64
         Float8E4M3B11FNUZ Float8E4M3FN Float8E4M3FNUZ Float8E5M2 Float8E5M2FNUZ Int16
         Int2 Int32 Int4 Int64 Int8 QInt16 QInt32 QInt8 QUInt16 QUInt8 Resource String
         UInt16 UInt2 UInt32 UInt4 UInt64 UInt8 Variant
     """,
     "core.graph": "Graph",
-    "core.literals": "TensorLike",
+    "values.literals": "TensorLike",
     "core.operands": "Composite Operand OperandLike Output",
     "core.operation": "Operation",
     "core.scope": "Scope",
-    "core.shapes": "Shape UNKNOWN_RANK",
+    "values.shapes": "Shape UNKNOWN_RANK",
     "composites": "Ones Zeros",
     "engine.session": "Session",
     "engine.eager": "Eager",
@@ -34,10 +34,10 @@ _MODULES = {
     "errors": "EngineError OpsmithError",
     "functions.control_flow": "cond switch_case while_loop",
     "functions.function": "Function",
-    "functions.iterators": "iterator_of",
-    "functions.specs": "TensorSpec",
+    "datasets.iterators": "iterator_of",
+    "datasets.specs": "TensorSpec",
     "saved_model": "SavedModel",
-    "variables.resource": "ResourceVariable",
+    "state.resource_variable": "ResourceVariable",
 }
 
 if TYPE_CHECKING:
@@ -45,12 +45,27 @@ if TYPE_CHECKING:
     from opsmith.autodiff.registry import register_gradient
     from opsmith.autodiff.tape import GradientTape
     from opsmith.composites import Ones, Zeros
-    from opsmith.core.attrs import AttrPlaceholder, FunctionRef
     from opsmith.core.builder import OperationBuilder
     from opsmith.core.collections import register_proto_function
     from opsmith.core.constant import Constant
-    from opsmith.core.devices import DeviceSpec
-    from opsmith.core.dtypes import (
+    from opsmith.core.graph import Graph
+    from opsmith.core.operands import Composite, Operand, OperandLike, Output
+    from opsmith.core.operation import Operation
+    from opsmith.core.scope import Scope
+    from opsmith.datasets.iterators import iterator_of
+    from opsmith.datasets.specs import TensorSpec
+    from opsmith.engine.eager import Eager
+    from opsmith.engine.op_libraries import load_op_library
+    from opsmith.engine.server import Server
+    from opsmith.engine.session import Session
+    from opsmith.errors import EngineError, OpsmithError
+    from opsmith.functions.control_flow import cond, switch_case, while_loop
+    from opsmith.functions.function import Function
+    from opsmith.saved_model import SavedModel
+    from opsmith.state.resource_variable import ResourceVariable
+    from opsmith.values.attrs import AttrPlaceholder, FunctionRef
+    from opsmith.values.devices import DeviceSpec
+    from opsmith.values.dtypes import (
         BFloat16,
         Bool,
         Complex64,
@@ -86,23 +101,8 @@ if TYPE_CHECKING:
         UInt64,
         Variant,
     )
-    from opsmith.core.graph import Graph
-    from opsmith.core.literals import TensorLike
-    from opsmith.core.operands import Composite, Operand, OperandLike, Output
-    from opsmith.core.operation import Operation
-    from opsmith.core.scope import Scope
-    from opsmith.core.shapes import UNKNOWN_RANK, Shape
-    from opsmith.engine.eager import Eager
-    from opsmith.engine.op_libraries import load_op_library
-    from opsmith.engine.server import Server
-    from opsmith.engine.session import Session
-    from opsmith.errors import EngineError, OpsmithError
-    from opsmith.functions.control_flow import cond, switch_case, while_loop
-    from opsmith.functions.function import Function
-    from opsmith.functions.iterators import iterator_of
-    from opsmith.functions.specs import TensorSpec
-    from opsmith.saved_model import SavedModel
-    from opsmith.variables.resource import ResourceVariable
+    from opsmith.values.literals import TensorLike
+    from opsmith.values.shapes import UNKNOWN_RANK, Shape
 else:
 
     def __getattr__(name: str) -> object:

@@ -2,13 +2,13 @@
 
 from typing import Any, TypeVar
 
-from opsmith.core import dtypes
 from opsmith.core.constant import Constant
-from opsmith.core.dtypes import DType, Int32, Int64
-from opsmith.core.literals import TensorLike
 from opsmith.core.operands import Composite, Operand, Output
 from opsmith.core.scope import Scope
 from opsmith.ops import Fill
+from opsmith.values import dtypes
+from opsmith.values.dtypes import DType, Int32, Int64
+from opsmith.values.literals import TensorLike
 
 __all__ = ["Ones", "Zeros"]
 

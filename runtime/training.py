@@ -10,7 +10,6 @@ from opsmith.composites import Zeros
 from opsmith.core.bindings import Op
 from opsmith.core.environment import Environment
 from opsmith.core.graph import Graph
-from opsmith.core.literals import to_array
 from opsmith.core.operands import Operand, OperandLike
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithTypeError
@@ -24,7 +23,8 @@ from opsmith.ops import (
     ResourceApplyMomentum,
     ZerosLike,
 )
-from opsmith.variables.resource import ResourceVariable
+from opsmith.state.resource_variable import ResourceVariable
+from opsmith.values.literals import to_array
 
 __all__ = ["SGD", "Adam", "Momentum", "Optimizer"]
 

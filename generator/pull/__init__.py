@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 
+from opsmith.engine.probing import Wheel, probe_wheel
 from opsmith.errors import FileError
+from opsmith.files.drafts import write_atomically
+from opsmith.files.stamps import foreign_file
 from opsmith.generator.pull.rendering import render_registry
 from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
-from opsmith.protos.probing import Wheel, probe_wheel
 from opsmith.protos.registry_folder import (
     BINARY_OPS,
     MANIFEST,
@@ -14,8 +16,6 @@ from opsmith.protos.registry_folder import (
     digest_of,
     read_manifest,
 )
-from opsmith.protos.stamped_files import foreign_file
-from opsmith.protos.writing import write_atomically
 
 __all__ = ["pull_registry"]
 
@@ -38,7 +38,7 @@ def pull_registry(folder: Path) -> tuple[Wheel, list[str]]:
     # So that an interrupted pull can be repeated, the manifest is first in a new
     # folder, and last where the old one vouches for the old ops.
     for name in sorted(changed, key=lambda name: bool(manifest) and name == MANIFEST):
-        write_atomically(folder / name, files[name])
+        write_atomically({folder / name: files[name]})
     return wheel, changed
 
 

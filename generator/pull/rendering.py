@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from google.protobuf import text_format
 
+from opsmith.engine.probing import Wheel
 from opsmith.generator.pull.descriptors import extract_descriptors
 from opsmith.generator.sources.bundled import GROUPS, MESSAGES, RAW_OPS
 from opsmith.generator.sources.groups import group_of
 from opsmith.generator.sources.wrappers import find_raw_ops, find_wrappers
 from opsmith.protos.messages import OpDef, OpList
 from opsmith.protos.op_defs import without_prose
-from opsmith.protos.probing import Wheel
 from opsmith.protos.registry_folder import (
     BINARY_OPS,
     FORMAT,

@@ -12,16 +12,11 @@ from typing import TypeVar
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from opsmith.errors import FileError
+from opsmith.files.reading import decode_text, read_bytes
 from opsmith.generator.sources.catalog import Catalog, SourceOp
 from opsmith.protos.file_kinds import describe
 from opsmith.protos.messages import ApiDef, ApiDefs, OpDef
-from opsmith.protos.parsing import (
-    decode_text,
-    is_text,
-    parse_message,
-    parse_text,
-    read_bytes,
-)
+from opsmith.protos.parsing import is_text, parse_message, parse_text
 from opsmith.protos.registry_folder import MAX_REGISTRY_BYTES
 
 Part = TypeVar("Part", ApiDef.Arg, ApiDef.Attr)

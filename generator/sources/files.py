@@ -6,7 +6,9 @@ from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
+from opsmith.engine.probing import probe_library
 from opsmith.errors import FileError
+from opsmith.files.reading import read_bytes
 from opsmith.generator.sources.bundled import (
     BUNDLED_REGISTRY,
     GROUPS,
@@ -17,8 +19,7 @@ from opsmith.generator.sources.catalog import Catalog, SourceOp, check_op_count
 from opsmith.protos.file_kinds import LIBRARY_MAGIC, describe
 from opsmith.protos.messages import OpList
 from opsmith.protos.model_files import SAVED_MODEL_FILES
-from opsmith.protos.parsing import parse_message, read_bytes, read_message
-from opsmith.protos.probing import probe_library
+from opsmith.protos.parsing import parse_message, read_message
 from opsmith.protos.registry_folder import (
     BINARY_OPS,
     MANIFEST,

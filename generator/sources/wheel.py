@@ -1,9 +1,9 @@
 """Reads the installed TensorFlow wheel: its ops, with their groups and prose."""
 
+from opsmith.engine.probing import probe_wheel
 from opsmith.generator.sources.catalog import Catalog, SourceOp
 from opsmith.generator.sources.groups import group_of
 from opsmith.generator.sources.wrappers import add_prose, find_raw_ops, find_wrappers
-from opsmith.protos.probing import probe_wheel
 
 
 def read_wheel() -> Catalog:

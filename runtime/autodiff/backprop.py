@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from opsmith.autodiff.paths import (
-    Step,
-    is_differentiable,
-)
+from opsmith.autodiff.paths import Step, is_differentiable
 from opsmith.autodiff.rule import Gradient, Gradients
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 from opsmith.autodiff.backprop import run_steps
 from opsmith.autodiff.paths import steps_between
 from opsmith.autodiff.rules.support import Tensor, refuse
-from opsmith.autodiff.sharing import shared
-from opsmith.core.attrs import FunctionRef
-from opsmith.core.dtypes import DType, Resource, Variant
+from opsmith.autodiff.shared_work import shared
 from opsmith.core.environment import Environment
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import FixedScope
+from opsmith.datasets.elements import source_of
+from opsmith.datasets.specs import TensorSpec
 from opsmith.engine import reach
 from opsmith.functions.body import (
     FunctionBody,
@@ -30,19 +30,19 @@ from opsmith.functions.body import (
     tracing,
 )
 from opsmith.functions.calls import with_aliases
-from opsmith.functions.compiling import JIT_ATTR
 from opsmith.functions.definitions import Definition
-from opsmith.functions.elements import source_of
 from opsmith.functions.importing import argument_specs
 from opsmith.functions.inlining import Inliner
 from opsmith.functions.lines import locations_in
 from opsmith.functions.recording import record
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs
-from opsmith.functions.specs import TensorSpec
-from opsmith.functions.statics import SHAPES_ATTR
 from opsmith.functions.unrolling import MAX_DEPTH
+from opsmith.functions.xla import JIT_ATTR
 from opsmith.ops import Ops
+from opsmith.protos.op_kinds import SHAPES_ATTR, SWITCHES
+from opsmith.values.attrs import FunctionRef
+from opsmith.values.dtypes import DType, Resource, Variant
 
 AtHand: TypeAlias = dict[Output[Any], Tensor]
 """For tensors of a body, operands outside it that have their values."""
@@ -161,7 +161,7 @@ class Forward:
 
     def finish(self, more_results: Iterable[Tensor]) -> Definition:
         """The function, with these after its own results."""
-        if any(op.type in ("Switch", "RefSwitch") for op in self.body._ops):
+        if any(op.type in SWITCHES for op in self.body._ops):
             refuse(
                 f"through {self._original.name!r}, which has a TensorFlow 1 "
                 "conditional; build it with cond"

@@ -12,8 +12,7 @@ from opsmith.autodiff.paths import (
     is_differentiable,
     steps_between,
 )
-from opsmith.autodiff.sharing import shared_work
-from opsmith.core.dtypes import DType
+from opsmith.autodiff.shared_work import shared_work
 from opsmith.core.environment import Environment
 from opsmith.core.forms import settle_form
 from opsmith.core.graph import Graph
@@ -23,8 +22,9 @@ from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.ops import Ops
-from opsmith.variables.reference import ReferenceVariable
-from opsmith.variables.resource import ResourceVariable
+from opsmith.state.reference_variable import ReferenceVariable
+from opsmith.state.resource_variable import ResourceVariable
+from opsmith.values.dtypes import DType
 
 Operands: TypeAlias = Operand[Any] | Sequence[Operand[Any]]
 Seeds: TypeAlias = OperandLike[Any] | Sequence[OperandLike[Any] | None] | None

@@ -10,17 +10,13 @@ from opsmith.core.importing import ImportedOperation
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.errors import NoGradientError
+from opsmith.protos.op_kinds import LOOP_OPS
 
 Producer: TypeAlias = Callable[[Output[Any]], Operation | None]
 """The op that made a tensor, or None where differentiation does not look further."""
 
 _SMOOTH_KINDS = frozenset({"float", "complex", "handle", "placeholder"})
 _OVERRIDE_ATTR = "_gradient_op_type"
-_V1_LOOP_OPS = frozenset(
-    prefix + name
-    for prefix in ("", "Ref")
-    for name in ("Enter", "Exit", "NextIteration")
-)
 
 
 class Step(NamedTuple):
@@ -114,7 +110,7 @@ def _describe_missing(ops: Sequence[Operation]) -> str:
     lines = ["no gradient rule for these ops on the path:"]
     for op in ops:
         note = ""
-        if op.type in _V1_LOOP_OPS:
+        if op.type in LOOP_OPS:
             note = " (a TensorFlow 1 loop; build it with while_loop)"
         elif override := _override_of(op):
             note = f" (its gradient, {override!r}, was Python code that no file holds)"

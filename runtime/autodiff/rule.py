@@ -5,14 +5,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from opsmith.core.attrs import attr_from_proto
 from opsmith.core.bindings import Op
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
-from opsmith.core.schema import CACHE_SIZE, AttrSpec, OpSchema, suggestion
+from opsmith.core.schema import CACHE_SIZE, AttrSpec, OpSchema
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithTypeError
+from opsmith.values.attrs import attr_from_proto
+from opsmith.wording import did_you_mean
 
 Gradient: TypeAlias = Operand[Any] | Callable[[], Operand[Any] | None] | None
 """One input's gradient. A callable is called only if that gradient is needed."""
@@ -88,7 +89,7 @@ class Rule:
         if spec is None:
             if name == "needed":
                 return None
-            hint = suggestion(name, schema.attrs)
+            hint = did_you_mean(name, schema.attrs)
             raise self._misfit(schema, f"takes {name!r}, which is no attr{hint}")
         annotation = _annotation_of(parameter)
         is_simple = any(annotation in names for names in _ANNOTATIONS.values())

@@ -14,11 +14,11 @@ from opsmith.autodiff.differentiate import (
 )
 from opsmith.autodiff.paths import is_differentiable
 from opsmith.autodiff.registry import is_flat
-from opsmith.core.dtypes import Resource
 from opsmith.core.operands import D, Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
 from opsmith.engine.eager import Eager
+from opsmith.values.dtypes import Resource
 
 
 class GradientTape:

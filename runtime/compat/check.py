@@ -1,14 +1,28 @@
 """Finds what a release of TensorFlow would not accept in a graph."""
 
-import re
 from collections import ChainMap
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from opsmith.compat.values import dtype_name, items_of, kind_of, same_value, spell_items
+from opsmith.compat.spelling import same_value, spell_item, spell_items
+from opsmith.protos.attr_kinds import (
+    disallowed_items,
+    has_kind,
+    held_kind,
+    items_of,
+    size_below_minimum,
+    split_kind,
+)
+from opsmith.protos.data_types import dtype_name
 from opsmith.protos.messages import AttrValue, MetaGraphDef, NodeDef, OpDef, VersionDef
-from opsmith.protos.op_defs import successor_of
+from opsmith.protos.op_defs import (
+    successor_of,
+    tensor_count,
+    total_count,
+    with_defaults,
+)
+from opsmith.protos.tensor_names import is_node_name, parse_input
 
 ProblemKind = Literal[
     "version",
@@ -22,9 +36,6 @@ ProblemKind = Literal[
     "malformed_graph",
 ]
 _Finding = tuple[ProblemKind, str | None, str]  # kind, attr, message
-
-_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
-_INPUT = re.compile(r"\^(.*)|(.*?)(?::([0-9]{1,9}))?\Z", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -99,7 +110,7 @@ def _wiring_problems(
     seen = set()
     for node in nodes:
         messages = list(_bad_inputs(node, output_counts))
-        if not _NODE_NAME.fullmatch(node.name):
+        if not is_node_name(node.name):
             messages.append("TensorFlow imports no node of such a name")
         if node.name in seen:
             messages.append("an earlier node has the same name")
@@ -113,14 +124,14 @@ def _bad_inputs(
 ) -> Iterator[str]:
     follows_control = False
     for name in node.input:
-        control, source, index = _INPUT.findall(name)[0]
-        if (control or source) not in output_counts:
+        source, _, index, is_control = parse_input(name)
+        if source not in output_counts or (is_control and index is not None):
             yield f"its input {name!r} names no node"
-        elif control:
+        elif is_control:
             follows_control = True
         elif follows_control:
             yield f"its input {name!r} follows a control input"
-        elif (count := output_counts[source]) is not None and int(index or 0) >= count:
+        elif (count := output_counts[source]) is not None and (index or 0) >= count:
             yield f"its input {name!r} names an output that the node lacks"
 
 
@@ -143,10 +154,8 @@ class _NodeChecker:
         op_def = self._ops.get(node.op)
         if op_def is None:
             return None
-        defaults = {
-            a.name: a.default_value for a in op_def.attr if a.HasField("default_value")
-        }
-        return _tensor_count(op_def.output_arg, defaults | dict(node.attr))
+        values = with_defaults(op_def, node.attr)
+        return total_count(tensor_count(arg, values) for arg in op_def.output_arg)
 
     def check(self, node: NodeDef, in_function: bool) -> Iterator[_Finding]:
         op_def = self._ops.get(node.op)
@@ -161,22 +170,20 @@ class _NodeChecker:
                 f"has version {self._producer}"
                 + (f"; use {successor}" if successor else "")
             )
-        values = {}
+        values = with_defaults(op_def, node.attr)
         for attr in op_def.attr:
             if attr.name in node.attr:
-                values[attr.name] = node.attr[attr.name]
                 yield from self._check_value(attr, values[attr.name], in_function)
-            elif attr.HasField("default_value"):
-                values[attr.name] = attr.default_value
-            else:
+            elif attr.name not in values:
                 yield "missing_attr", attr.name, f"attr {attr.name!r} is missing"
+        declared = {attr.name for attr in op_def.attr}
         for name in sorted(node.attr):
-            if name not in values and not name.startswith("_"):
+            if name not in declared and not name.startswith("_"):
                 yield "unknown_attr", name, f"unknown attr {name!r}"
         # In a function one input may name a whole list, so they cannot be counted.
         if not in_function:
             given = sum(not name.startswith("^") for name in node.input)
-            wanted = _tensor_count(op_def.input_arg, values)
+            wanted = total_count(tensor_count(x, values) for x in op_def.input_arg)
             if wanted not in (None, given):
                 inputs = "1 input" if given == 1 else f"{given} inputs"
                 yield "input_count", None, f"it has {inputs}, but takes {wanted}"
@@ -184,65 +191,43 @@ class _NodeChecker:
     def _check_value(
         self, attr: OpDef.AttrDef, value: AttrValue, in_function: bool
     ) -> Iterator[_Finding]:
-        kind, name = kind_of(value), attr.name
+        kind, name = held_kind(value), attr.name
         if kind == "placeholder" and in_function:
             return
-        is_list = attr.type.startswith("list(")
-        if kind != attr.type and not (kind is None and is_list):
+        item_kind, is_list = split_kind(attr.type)
+        if not has_kind(value, attr.type):
             held = f"a value of type {kind}" if kind else "no value"
             yield "disallowed_value", name, f"attr {name!r} has {held}, not {attr.type}"
             return
-        items = items_of(value)
-        size = len(items) if is_list else value.i
-        if attr.has_minimum and size < attr.minimum:
+        if (size := size_below_minimum(attr, value)) is not None:
             measure = "has length" if is_list else "is"
             yield "disallowed_value", name, (
                 f"attr {name!r} {measure} {size}, below the minimum of {attr.minimum}"
             )
-        if attr.type in ("type", "list(type)"):
-            for number in dict.fromkeys(items):
-                if cause := self._refuse_dtype(attr, number):
-                    message = f"attr {name!r} is {dtype_name(number)}, {cause}"
-                    yield "disallowed_dtype", name, message
-        elif attr.type in ("func", "list(func)"):
-            for function in items:
-                if function.name and function.name not in self._ops:
-                    yield "unknown_op", name, (
-                        f"attr {name!r} names {function.name!r}, which is neither "
-                        "a function of the graph nor an op"
-                    )
-        elif attr.HasField("allowed_values"):
-            allowed = spell_items(attr.allowed_values)
-            for text in dict.fromkeys(spell_items(value)):
-                if text not in allowed:
-                    yield "disallowed_value", name, (
-                        f"attr {name!r} is {text}, not one of {', '.join(allowed)}"
-                    )
+        refusal: ProblemKind = (
+            "disallowed_dtype" if item_kind == "type" else "disallowed_value"
+        )
+        allowed = f"not one of {', '.join(spell_items(attr.allowed_values))}"
+        causes = {
+            spell_item(item_kind, x): allowed for x in disallowed_items(attr, value)
+        }
+        for item in items_of(value):
+            if item_kind == "type" and (cause := self._refuse_dtype(attr, item)):
+                causes[dtype_name(item)] = cause
+            elif item_kind == "func" and item.name and item.name not in self._ops:
+                yield "unknown_op", name, (
+                    f"attr {name!r} names {item.name!r}, which is neither "
+                    "a function of the graph nor an op"
+                )
+        for text, cause in causes.items():
+            yield refusal, name, f"attr {name!r} is {text}, {cause}"
 
-    def _refuse_dtype(self, attr: OpDef.AttrDef, number: int) -> str | None:
+    def _refuse_dtype(self, attr: OpDef.AttrDef, number: int) -> str:
+        """Why an attr that lists no allowed dtypes cannot have this one, or ""."""
         if attr.HasField("allowed_values"):
-            if number not in attr.allowed_values.list.type:
-                return f"not one of {', '.join(spell_items(attr.allowed_values))}"
-        elif number <= 0 or dtype_name(number).endswith("_ref"):
+            return ""
+        if number <= 0 or dtype_name(number).endswith("_ref"):
             return "which no attr may be"
-        elif self._dtypes is not None and number not in self._dtypes:
+        if self._dtypes is not None and number not in self._dtypes:
             return "which the release does not have"
-        return None
-
-
-def _tensor_count(
-    arguments: Sequence[OpDef.ArgDef], values: Mapping[str, AttrValue]
-) -> int | None:
-    """How many tensors these are, unless an attr that says so is unusable."""
-    count = 0
-    for argument in arguments:
-        name = argument.number_attr or argument.type_list_attr
-        if not name:
-            count += 1
-        elif name in values and argument.type_list_attr:
-            count += len(values[name].list.type)
-        elif name in values and values[name].HasField("i"):
-            count += values[name].i
-        else:
-            return None
-    return count
+        return ""

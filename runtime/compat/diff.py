@@ -8,9 +8,9 @@ written for the old op's class may have to change.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opsmith.compat.values import same_value, spell, spell_argument, spell_items
+from opsmith.compat.spelling import same_value, spell, spell_argument, spell_items
 from opsmith.protos.messages import OpDef
-from opsmith.protos.op_defs import parameter_attrs
+from opsmith.protos.op_defs import is_list, parameter_attrs
 
 _Attrs = Mapping[str, OpDef.AttrDef]
 _Arguments = Sequence[OpDef.ArgDef]
@@ -101,9 +101,7 @@ def _argument_changes(
     # A function's body refers to outputs by name, and to inputs by position.
     loses_name = kind == "output" and new_names[: len(old_names)] != old_names
     reordered = old_names != new_names and sorted(old_names) == sorted(new_names)
-    same_call = old_names == new_names and [*map(_is_list, old)] == [
-        *map(_is_list, new)
-    ]
+    same_call = old_names == new_names and [*map(is_list, old)] == [*map(is_list, new)]
     if old_names == new_names:
         description = "; ".join(
             f"{kind} {a.name!r} was {spell_argument(a)}, is now {spell_argument(b)}"
@@ -119,10 +117,6 @@ def _argument_changes(
 
 def _spell_all(arguments: _Arguments) -> str:
     return ", ".join(f"{each.name}: {spell_argument(each)}" for each in arguments)
-
-
-def _is_list(argument: OpDef.ArgDef) -> bool:
-    return bool(argument.number_attr or argument.type_list_attr)
 
 
 def _slots(arguments: _Arguments, added: _Attrs) -> list[tuple[str, bool]]:

@@ -12,9 +12,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVarTuple
 
 from typing_extensions import TypeVar, deprecated
 
-from opsmith.core.attrs import FunctionRef, attr_from_proto
 from opsmith.core.constant import ScopeWithConstant
-from opsmith.core.dtypes import (
+from opsmith.core.locations import hide_package
+from opsmith.core.operands import Operand, OperandLike, Output
+from opsmith.core.operation import Operation
+from opsmith.core.registry import Registry
+from opsmith.core.scope import Scope
+from opsmith.errors import OpsmithAttributeError, OpsmithImportError
+from opsmith.protos import messages
+from opsmith.values.attrs import FunctionRef, attr_from_proto
+from opsmith.values.dtypes import (
     BFloat16,
     Bool,
     Complex64,
@@ -50,15 +57,9 @@ from opsmith.core.dtypes import (
     UInt64,
     Variant,
 )
-from opsmith.core.literals import TensorLike
-from opsmith.core.locations import hide_package
-from opsmith.core.operands import Operand, OperandLike, Output
-from opsmith.core.operation import Operation
-from opsmith.core.registry import Registry
-from opsmith.core.scope import Scope
-from opsmith.core.shapes import ShapeLike
-from opsmith.errors import OpsmithAttributeError, OpsmithImportError
-from opsmith.protos import messages
+from opsmith.values.literals import TensorLike
+from opsmith.values.shapes import ShapeLike
+from opsmith.wording import did_you_mean
 
 __all__ = [
     "BFloat16",
@@ -315,14 +316,6 @@ class _LazyMethod:
 
 
 def _hint(name: str, known: Collection[str]) -> str:
-    """Case and underscores are the usual slips, so they do not count."""
     if name.startswith("_"):  # Python and its tools probe for many such names.
         return ""
-    import difflib
-
-    def letters(text: str) -> str:
-        return text.replace("_", "").lower()
-
-    public = {letters(each): each for each in known if not each.startswith("_")}
-    near = [public[each] for each in difflib.get_close_matches(letters(name), public)]
-    return f"; did you mean {' or '.join(near)}?" if near else ""
+    return did_you_mean(name, [each for each in known if each[0] != "_"], str)

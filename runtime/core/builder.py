@@ -7,9 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.core import operators, services
-from opsmith.core.attrs import FunctionRef, function_refs
-from opsmith.core.devices import DeviceSpec, merge_devices
-from opsmith.core.dtypes import DType
 from opsmith.core.forms import ArgDTypes, OpForm, settle_form
 from opsmith.core.inputs import InputList, PendingConstant, TypedInput, type_inputs
 from opsmith.core.locations import op_label, user_location
@@ -17,9 +14,13 @@ from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.schema import CACHE_SIZE, OpSchema
 from opsmith.core.tensor_attrs import encode_tensor_attrs
-from opsmith.core.tensors import tensor_attr_entry
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.op_defs import successor_of
+from opsmith.values.attrs import FunctionRef, function_refs
+from opsmith.values.devices import DeviceSpec, merge_devices
+from opsmith.values.dtypes import DType
+from opsmith.values.tensors import tensor_attr_entry
+from opsmith.wording import relabelled
 
 if TYPE_CHECKING:
     from opsmith.core.environment import Environment
@@ -280,7 +281,7 @@ class OperationBuilder:
         return op_label(user_location(), self._schema.name, self._name)
 
     def _located(self, error: OpsmithError) -> OpsmithError:
-        return type(error)(f"{self._label}: {error}")
+        return relabelled(error, self._label)
 
     def __repr__(self) -> str:
         return f"<OperationBuilder {self._name!r} {self._schema.name}>"

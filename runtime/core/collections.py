@@ -8,20 +8,22 @@ import numpy as np
 from google.protobuf import any_pb2
 from google.protobuf.message import Message
 
-from opsmith.core import dtypes, services
-from opsmith.core.literals import to_array, to_bytes
+from opsmith.core import services
 from opsmith.core.operands import Operand
 from opsmith.core.operation import Operation
-from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos import messages
-from opsmith.protos.parsing import M, as_message
+from opsmith.protos.parsing import M, as_message, copy_of
+from opsmith.values import dtypes
+from opsmith.values.literals import to_array, to_bytes
+from opsmith.wording import labelled
 
 if TYPE_CHECKING:
     from opsmith.core.graph import Graph
 
 T = TypeVar("T")
 
-VARIABLE_KEYS = (
+VARIABLE_KEYS: tuple[str, ...] = (
     "variables",
     "trainable_variables",
     "local_variables",
@@ -112,21 +114,17 @@ class Collections:
 
     def add(self, key: str, value: object) -> None:
         _check_key(key)
-        try:
+        with labelled(f"collection {key!r}"):
             kind, entry = self._entry_for(key, value)
             self._check_kind(key, kind)
-        except OpsmithError as error:
-            raise type(error)(f"collection {key!r}: {error}") from None
         self._extend(key, kind, [entry])
 
     def get(self, key: str) -> list[Any]:
         _check_key(key)
         collection = self._by_key.get(key) or _Collection(None)
-        try:
+        with labelled(f"collection {key!r:.200}"):
             values = [self._value_of(key, collection, x) for x in collection.entries]
             return [*self._implied(key, values), *values]
-        except OpsmithError as error:
-            raise type(error)(f"collection {key!r:.200}: {error}") from None
 
     def stored(self, key: str, kind: str) -> list[Any]:
         """The entries as a file holds them, if they are of that kind."""
@@ -141,10 +139,8 @@ class Collections:
 
     def check_merge(self, definitions: Mapping[str, "messages.CollectionDef"]) -> None:
         for key, definition in definitions.items():
-            try:
+            with labelled(f"collection {key!r:.200}"):
                 self._check_kind(key, definition.WhichOneof("kind"))
-            except OpsmithError as error:
-                raise type(error)(f"collection {key!r:.200}: {error}") from None
 
     def merge(
         self, definitions: Mapping[str, "messages.CollectionDef"], prefix: str
@@ -157,9 +153,7 @@ class Collections:
             elif kind == "bytes_list":
                 self._imported_bytes.update((key, value) for value in values)
             self._extend(key, kind, [_Entry(x, None, prefix) for x in values])
-            rest = type(definitions[key]).FromString(
-                definitions[key].SerializeToString()
-            )
+            rest = copy_of(definitions[key])
             rest.ClearField("kind")
             self._by_key[key].unknown_fields += rest.SerializeToString()
 

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Generic, Never, TypeAlias, TypeVar, overl
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core import dtypes as dt
-from opsmith.core.literals import TensorLike, natural_dtype, to_array
 from opsmith.core.locations import op_label, user_location
 from opsmith.core.operands import Composite, D
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError
+from opsmith.values import dtypes as dt
+from opsmith.values.literals import TensorLike, natural_dtype, to_array
+from opsmith.wording import relabelled
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 _T = TypeVar("_T")
@@ -149,7 +150,7 @@ def make_constant(
         array = to_array(value, dtype)
     except OpsmithError as error:
         label = op_label(user_location(), "Const", op_name)
-        raise type(error)(f"{label}: {error}") from None
+        raise relabelled(error, label) from None
     return Constant(scope.env._add_constant(array, dtype, op_name, scope))
 
 

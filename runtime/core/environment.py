@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from opsmith.core.builder import OperationBuilder
-from opsmith.core.dtypes import DType
 from opsmith.core.forms import OpForm
 from opsmith.core.names import NameTable, check_path
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry, with_stock_ops
 from opsmith.core.schema import OpSchema
-from opsmith.core.shapes import UNKNOWN_RANK, Shape
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import FunctionDef
+from opsmith.values.dtypes import DType
+from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 if TYPE_CHECKING:
     from opsmith.core.scope import Scope

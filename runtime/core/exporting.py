@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from opsmith.core.schema import OpSchema
-from opsmith.core.wire import encode_nodes
 from opsmith.protos.messages import GraphDef, NodeDef
+from opsmith.protos.wire import encode_nodes
 
 if TYPE_CHECKING:
     from opsmith.core.graph import Graph

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from opsmith.core import dtypes
-from opsmith.core.attrs import AttrPlaceholder, attr_from_proto, attr_to_proto
-from opsmith.core.dtypes import DType
 from opsmith.core.schema import ArgSpec, OpSchema, handle_hint
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import AttrValue, NodeDef
+from opsmith.values import dtypes
+from opsmith.values.attrs import AttrPlaceholder, attr_from_proto, attr_to_proto
+from opsmith.values.dtypes import DType
 
 MAX_LIST_OUTPUTS = 100_000
 

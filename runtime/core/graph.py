@@ -14,9 +14,8 @@ from opsmith.core.locations import op_label, user_location
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry, as_registry
-from opsmith.core.schema import OpSchema, suggestion
+from opsmith.core.schema import OpSchema
 from opsmith.core.scope import Scope
-from opsmith.core.shapes import Shape
 from opsmith.errors import (
     FileError,
     OpsmithError,
@@ -24,9 +23,12 @@ from opsmith.errors import (
     OpsmithTypeError,
     OpsmithValueError,
 )
+from opsmith.files.reading import StrPath, as_path
 from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef, VersionDef
-from opsmith.protos.parsing import StrPath, as_message, as_path
+from opsmith.protos.parsing import as_message
 from opsmith.protos.writing import write_message
+from opsmith.values.shapes import Shape
+from opsmith.wording import did_you_mean
 
 
 class Graph(Environment):
@@ -168,7 +170,7 @@ class Graph(Environment):
         if not isinstance(name, str):
             raise OpsmithTypeError(f"an op's name is a str, not {name!r:.60}")
         if name not in self._ops_by_name:
-            hint = suggestion(name, list(self._ops_by_name)[-5000:])
+            hint = did_you_mean(name, list(self._ops_by_name)[-5000:])
             raise OpsmithLookupError(f"the graph has no op {name!r:.200}{hint}")
         return self._ops_by_name[name]
 

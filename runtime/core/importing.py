@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from opsmith.core.forms import OpForm
 from opsmith.core.names import check_name
 from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import INIT_ATTR, Operation
+from opsmith.core.operation import Operation
 from opsmith.core.renaming import add_prefix, rename_clashing_functions
 from opsmith.core.scope import Scope
 from opsmith.errors import (
@@ -17,12 +17,14 @@ from opsmith.errors import (
     OpsmithValueError,
 )
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef
+from opsmith.protos.op_kinds import INIT_ATTR, LAST_WITHOUT_SCALAR_PLACEHOLDERS
+from opsmith.protos.parsing import copy_of
+from opsmith.protos.tensor_names import parse_input
+from opsmith.wording import relabelled
 
 if TYPE_CHECKING:
     from opsmith.core.graph import Graph
 
-LAST_WITHOUT_SCALAR_PLACEHOLDERS = 21
-"""Up to this GraphDef version, a placeholder's `shape {}` means unknown rank."""
 
 MAX_UNUSED_OUTPUTS = 1_000_000
 """A few bytes can declare many outputs. This bounds those past ten a node."""
@@ -104,7 +106,7 @@ def _check_input_map(graph: "Graph", source: GraphDef, input_map: object) -> Non
     for name, operand in input_map.items():
         if not isinstance(name, str):
             raise OpsmithTypeError(f"input_map's keys are names, not {name!r:.60}")
-        if (node := split_tensor_name(name)[0]) not in names:
+        if (node := parse_input(name).source) not in names:
             raise OpsmithLookupError(f"input_map: the GraphDef has no node {node!r}")
         if not isinstance(operand, Operand):
             raise OpsmithTypeError(f"input_map[{name!r}] is not an operand")
@@ -127,7 +129,7 @@ def _header_of(graph_def: GraphDef) -> GraphDef:
     header.ClearField("node")
     if header.HasField("library"):
         header.library.ClearField("function")
-    return GraphDef.FromString(header.SerializeToString())  # frees the nodes' memory
+    return copy_of(header)  # frees the nodes' memory
 
 
 def _add_all(
@@ -159,9 +161,7 @@ def _add_all(
         for node in graph_def.node:
             _connect(ops[node.name], node, ops, replacements)
     except OpsmithError as error:
-        raise type(error)(
-            f"node {node.name!r:.200} ({node.op:.100}): {error}"
-        ) from None
+        raise relabelled(error, f"node {node.name!r:.200} ({node.op:.100})") from None
     _check_replacements(replacements, ops)
     for node, op in zip(graph_def.node, ops.values(), strict=True):
         op._index = len(graph._ops)
@@ -177,7 +177,7 @@ def _add_all(
 
 def _detached(function: FunctionDef) -> FunctionDef:
     """A copy, since a part of a message keeps the whole alive."""
-    return FunctionDef.FromString(function.SerializeToString())
+    return copy_of(function)
 
 
 def form_of(

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opsmith.core import dtypes
 from opsmith.core.operators import build, cast, is_operand, scope_for
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.values import dtypes
 
 if TYPE_CHECKING:
     from opsmith.core.operands import Operand, Output

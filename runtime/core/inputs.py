@@ -5,13 +5,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from opsmith.core import dtypes
-from opsmith.core.dtypes import DType, DTypeMeta
 from opsmith.core.forms import check_arity
-from opsmith.core.literals import ARRAY_TYPES, natural_dtype, to_array
 from opsmith.core.operands import Operand
 from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError
+from opsmith.values import dtypes
+from opsmith.values.dtypes import DType, DTypeMeta
+from opsmith.values.literals import ARRAY_TYPES, natural_dtype, to_array
+from opsmith.wording import relabelled
 
 
 class InputList(list[Any]):
@@ -67,7 +68,7 @@ def type_inputs(
                     )
                 value = _pending(value, dtype, arg.name)
             except OpsmithError as error:
-                raise type(error)(f"input {arg.name!r}: {error}") from None
+                raise relabelled(error, f"input {arg.name!r}") from None
         typed[arg.name].append(value)
     return list(typed.values())
 

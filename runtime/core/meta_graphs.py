@@ -9,10 +9,10 @@ from opsmith.core import exporting, importing
 from opsmith.core.collections import VARIABLE_KEYS
 from opsmith.core.operands import Operand
 from opsmith.core.operation import Operation
-from opsmith.errors import OpsmithError
 from opsmith.protos import messages
 from opsmith.protos.messages import AssetFileDef, CollectionDef, GraphDef, MetaGraphDef
-from opsmith.protos.parsing import as_message
+from opsmith.protos.parsing import as_message, copy_of
+from opsmith.wording import labelled
 
 if TYPE_CHECKING:
     from opsmith.core.graph import Graph
@@ -79,8 +79,8 @@ def import_meta_graph(
 
 
 def _renamed(key: str, source: CollectionDef, prefix: str) -> CollectionDef:
-    collection = CollectionDef.FromString(source.SerializeToString())
-    try:
+    collection = copy_of(source)
+    with labelled(f"collection {key!r}"):
         for index, name in enumerate(source.node_list.value):
             collection.node_list.value[index] = _with_prefix(name, prefix)
         if key in _MESSAGES_OF_NAMES:
@@ -94,8 +94,6 @@ def _renamed(key: str, source: CollectionDef, prefix: str) -> CollectionDef:
                 asset = as_message(packed.value, AssetFileDef)
                 _prefix_strings(asset.tensor_info, prefix)
                 packed.value = asset.SerializeToString()
-    except OpsmithError as error:
-        raise type(error)(f"collection {key!r}: {error}") from None
     return collection
 
 

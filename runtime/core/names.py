@@ -3,11 +3,10 @@
 import re
 
 from opsmith.errors import OpsmithValueError
+from opsmith.protos.tensor_names import is_node_name
 
 _PART = r"[A-Za-z0-9.][A-Za-z0-9_.\-]*"
 is_name = re.compile(_PART).fullmatch
-# What TensorFlow's importer takes as a whole node name.
-_is_path = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*").fullmatch
 
 
 def check_name(name: object) -> str:
@@ -20,7 +19,7 @@ def check_name(name: object) -> str:
 
 def check_path(path: object) -> str:
     """Checks a full name, with its prefix."""
-    return path if isinstance(path, str) and _is_path(path) else check_name(path)
+    return path if isinstance(path, str) and is_node_name(path) else check_name(path)
 
 
 class NameTable:

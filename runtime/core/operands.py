@@ -14,11 +14,11 @@ from typing import (
 
 from numpy.typing import NDArray
 
-from opsmith.core import dtypes as dt
 from opsmith.core import indexing, operators
-from opsmith.core.literals import TensorLike
-from opsmith.core.shapes import Shape
 from opsmith.errors import OpsmithTypeError
+from opsmith.values import dtypes as dt
+from opsmith.values.literals import TensorLike
+from opsmith.values.shapes import Shape
 
 if TYPE_CHECKING:
     from types import EllipsisType

@@ -2,20 +2,21 @@
 
 from typing import TYPE_CHECKING, Any
 
-from opsmith.core import wire
-from opsmith.core.attrs import attr_from_proto
 from opsmith.core.forms import OpForm
 from opsmith.core.locations import Location, format_location, op_label
 from opsmith.core.operands import Output
-from opsmith.core.schema import OpSchema, suggestion
+from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError
+from opsmith.protos import wire
 from opsmith.protos.messages import AttrValue, NodeDef
+from opsmith.protos.op_kinds import INIT_ATTR
+from opsmith.values.attrs import attr_from_proto
+from opsmith.wording import did_you_mean
 
 if TYPE_CHECKING:
     from opsmith.core.environment import Environment
     from opsmith.core.scope import Scope
 
-INIT_ATTR = "_opsmith_init"
 _INIT_ENTRY = wire.attr_entry(INIT_ATTR, AttrValue(b=True).SerializeToString())
 _NAME, _INPUT = wire.Headers(wire.NODE_NAME), wire.Headers(wire.NODE_INPUT)
 
@@ -113,7 +114,7 @@ class Operation:
             return attrs[name]
         spec = self._schema.attrs.get(name)
         if spec is None or spec.default is None:
-            hint = suggestion(name, attrs)
+            hint = did_you_mean(name, attrs)
             raise OpsmithLookupError(f"{self._label} has no attr {name!r}{hint}")
         return spec.default
 

@@ -3,8 +3,8 @@
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from opsmith.core import dtypes
-from opsmith.core.dtypes import DType, Kind
+from opsmith.values import dtypes
+from opsmith.values.dtypes import DType, Kind
 
 if TYPE_CHECKING:
     from opsmith.core.operands import Operand, Output

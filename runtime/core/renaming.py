@@ -1,22 +1,15 @@
 """Rewrites the names of nodes and functions in messages that are being imported."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
-from opsmith.protos.messages import (
-    AttrValue,
-    FunctionDef,
-    FunctionDefLibrary,
-    GraphDef,
-    NameAttrList,
-    NodeDef,
-)
+from opsmith.protos.function_names import functions_in
+from opsmith.protos.messages import FunctionDef, FunctionDefLibrary, GraphDef, NodeDef
+from opsmith.protos.op_kinds import ANONYMOUS
 
 _COLOCATION = b"loc:@"
 # Stateful ops find their resource by these attrs, and loops their frame.
 SHARING_ATTRS = ("shared_name", "frame_name")
-# TensorFlow gives each op with this shared_name a resource of its own.
-ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def add_prefix(graph_def: GraphDef, prefix: str) -> None:
@@ -41,21 +34,13 @@ def add_prefix(graph_def: GraphDef, prefix: str) -> None:
 
 def _prefix_state(node: NodeDef, prefix: bytes) -> None:
     for name in SHARING_ATTRS:
-        if name in node.attr and node.attr[name].s not in (b"", ANONYMOUS):
+        if name in node.attr and node.attr[name].s not in (b"", ANONYMOUS.encode()):
             node.attr[name].s = prefix + node.attr[name].s
     # For this op alone, the empty name is a name like any other.
     if node.op == "VarHandleOp":
         shared_name = node.attr["shared_name"]
         if not shared_name.s and not shared_name.placeholder:
             shared_name.s = prefix
-
-
-def functions_in(attrs: Mapping[str, AttrValue]) -> Iterator[NameAttrList]:
-    """Every function that these attrs name, at any depth."""
-    for value in attrs.values():
-        for function in [value.func] if value.HasField("func") else value.list.func:
-            yield function
-            yield from functions_in(function.attr)
 
 
 def rename_clashing_functions(

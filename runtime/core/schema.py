@@ -1,14 +1,18 @@
 """An OpDef, prepared once so that checking each op is quick."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opsmith.core import dtypes, wire
-from opsmith.core.attrs import KINDS, attr_from_proto, attr_to_proto, item_kind
-from opsmith.core.dtypes import DType, DTypeMeta
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.protos import wire
+from opsmith.protos.attr_kinds import disallowed_items, size_below_minimum, split_kind
 from opsmith.protos.messages import AttrValue, OpDef
+from opsmith.protos.op_defs import is_list
+from opsmith.values import dtypes
+from opsmith.values.attrs import attr_from_proto, attr_to_proto
+from opsmith.values.dtypes import DType, DTypeMeta
+from opsmith.wording import did_you_mean, relabelled
 
 if TYPE_CHECKING:
     from opsmith.core.forms import OpForm
@@ -17,14 +21,6 @@ CACHE_SIZE = 2048
 
 # Two values of one of these types are equal only if they encode alike.
 _EXACT_TYPES = frozenset({bool, int, str, bytes, DTypeMeta, type(None)})
-
-
-def suggestion(name: object, known: Iterable[str]) -> str:
-    """The end of a message about a misspelt name."""
-    import difflib
-
-    near = difflib.get_close_matches(str(name)[:200], list(known))
-    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
 class ArgSpec(NamedTuple):
@@ -44,7 +40,7 @@ class ArgSpec(NamedTuple):
             arg.type_attr,
             arg.number_attr,
             arg.type_list_attr,
-            bool(arg.number_attr or arg.type_list_attr),
+            is_list(arg),
             arg.is_ref,
         )
 
@@ -55,7 +51,7 @@ class AttrSpec:
     def __init__(self, attr: OpDef.AttrDef) -> None:
         self.name = attr.name
         self.kind = attr.type
-        self.minimum = attr.minimum if attr.has_minimum else None
+        self._attr = attr
         self.default = attr.default_value if attr.HasField("default_value") else None
         self.allowed: list[Any] = attr_from_proto(attr.allowed_values)
         self._entries: dict[Hashable, bytes] = {}
@@ -82,7 +78,7 @@ class AttrSpec:
         try:
             proto = attr_to_proto(value, self.kind or None)
         except OpsmithError as error:
-            raise type(error)(f"attr {self.name!r}: {error}") from None
+            raise relabelled(error, f"attr {self.name!r}") from None
         self.check(proto, f"attr {self.name!r}")
         return wire.attr_entry(self.name, proto.SerializeToString(deterministic=True))
 
@@ -90,27 +86,19 @@ class AttrSpec:
         """Checks allowed values and the minimum. `subject` starts the message."""
         if proto.placeholder or not self.kind:
             return
-        is_list = self.kind not in KINDS
-        if self.minimum is not None:
-            items = getattr(proto.list, KINDS[item_kind(self.kind)].field)
-            size = len(items) if is_list else proto.i
-            if size < self.minimum:
-                found = f"has length {size}" if is_list else f"is {size}"
-                raise OpsmithValueError(
-                    f"{subject} {found}, but must be at least {self.minimum}"
-                )
-        if self.allowed:
-            value = attr_from_proto(proto)
-            for item in value if is_list else [value]:
-                if item not in self.allowed:
-                    raise self.refusal(subject, item)
-
-    def refusal(self, subject: str, item: object) -> OpsmithError:
-        allowed = ", ".join(map(_spelling, self.allowed))
-        message = f"{subject} is {_spelling(item)}, but must be one of {allowed}"
-        if isinstance(item, DTypeMeta):
-            return OpsmithTypeError(message + handle_hint(item))
-        return OpsmithValueError(message)
+        if (size := size_below_minimum(self._attr, proto)) is not None:
+            found = f"has length {size}" if self.kind != "int" else f"is {size}"
+            raise OpsmithValueError(
+                f"{subject} {found}, but must be at least {self._attr.minimum}"
+            )
+        for item in disallowed_items(self._attr, proto):
+            allowed = ", ".join(map(_spelling, self.allowed))
+            is_dtype = split_kind(self.kind)[0] == "type"
+            item = dtypes.dtype_of_number(item) if is_dtype else item
+            raise (OpsmithTypeError if is_dtype else OpsmithValueError)(
+                f"{subject} is {_spelling(item)}, but must be one of {allowed}"
+                + handle_hint(item)
+            )
 
 
 def _spelling(value: Any) -> str:
@@ -143,7 +131,7 @@ class OpSchema:
         self.removed_in = op_def.deprecation.version if is_removed else math.inf
         self.takes_refs = any(arg.is_ref for arg in self.inputs)
         self.function_attrs = [
-            a.name for a in op_def.attr if item_kind(a.type) == "func"
+            a.name for a in op_def.attr if split_kind(a.type)[0] == "func"
         ]
         self.tensor_attrs = frozenset(a.name for a in op_def.attr if a.type == "tensor")
         # Dataset ops state the elements that they yield, which can often be inferred.
@@ -159,7 +147,7 @@ class OpSchema:
             return self.attrs[name]
         if isinstance(name, str) and name.startswith("_") and name.isprintable():
             return AttrSpec(OpDef.AttrDef(name=name))
-        hint = suggestion(name, self.attrs)
+        hint = did_you_mean(name, self.attrs)
         raise OpsmithValueError(f"there is no attr {name!r:.100}{hint}")
 
     def __repr__(self) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import ClassVar, Protocol, Self
 
 from opsmith.core.builder import OperationBuilder, as_operation, usable_controls
-from opsmith.core.devices import DeviceSpec, merge_devices
 from opsmith.core.environment import Environment
 from opsmith.core.names import check_name, is_name
 from opsmith.core.operands import Operand
 from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithTypeError
+from opsmith.values.devices import DeviceSpec, merge_devices
 
 
 class HasOperation(Protocol):

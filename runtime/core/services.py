@@ -4,14 +4,14 @@ import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from opsmith.protos.parsing import StrPath
+from opsmith.files.reading import StrPath
 
 if TYPE_CHECKING:
     from opsmith.core.builder import OperationBuilder
     from opsmith.core.graph import Graph
     from opsmith.core.operands import Output
     from opsmith.core.operation import Operation
-    from opsmith.core.shapes import Shape
+    from opsmith.values.shapes import Shape
 
 
 class Mirror(Protocol):
@@ -58,21 +58,21 @@ def new_mirror(graph: "Graph") -> Mirror:
 
 
 def completion() -> Completion:
-    return cast(Completion, importlib.import_module("opsmith.functions.completion"))
+    return cast(Completion, importlib.import_module("opsmith.functions.function_attrs"))
 
 
 def checkpoints() -> Checkpoints:
-    return cast(Checkpoints, importlib.import_module("opsmith.checkpoints"))
+    return cast(Checkpoints, importlib.import_module("opsmith.state.checkpoints"))
 
 
 def register_variables() -> None:
     """Teaches collections to store variables."""
-    importlib.import_module("opsmith.variables.definitions")
+    importlib.import_module("opsmith.state.variable_defs")
 
 
 def variables_among_objects(graph: "Graph") -> list[Any]:
     """Those of a loaded TensorFlow 2 model."""
-    objects = importlib.import_module("opsmith.variables.objects")
+    objects = importlib.import_module("opsmith.state.object_graph")
     return list(objects.variables_among_objects(graph))
 
 

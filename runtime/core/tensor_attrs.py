@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from google.protobuf.message import Message
 
-from opsmith.core.attrs import AttrPlaceholder
-from opsmith.core.dtypes import DType, DTypeMeta, as_dtype, dtype_of_number
-from opsmith.core.literals import to_array
 from opsmith.core.schema import OpSchema
-from opsmith.core.tensors import tensor_attr_entry
 from opsmith.errors import OpsmithTypeError
+from opsmith.values.attrs import AttrPlaceholder
+from opsmith.values.dtypes import DType, DTypeMeta, as_dtype, dtype_of_number
+from opsmith.values.literals import to_array
+from opsmith.values.tensors import tensor_attr_entry
 
 
 def encode_tensor_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> bytes:

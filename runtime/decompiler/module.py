@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from opsmith.core import dtypes
-from opsmith.core.attrs import AttrPlaceholder
-from opsmith.core.dtypes import DType
 from opsmith.core.graph import Graph
 from opsmith.decompiler import reading
 from opsmith.decompiler.formatting import format_lines
@@ -18,8 +15,12 @@ from opsmith.decompiler.statements import Module, Statements
 from opsmith.decompiler.values import Speller, Stored, quote, spell_dict, spell_list
 from opsmith.errors import OpsmithError
 from opsmith.generator.formatting import Progress
-from opsmith.generator.render import _render
+from opsmith.generator.render import render_template
 from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef, OpDef
+from opsmith.protos.parsing import copy_of
+from opsmith.values import dtypes
+from opsmith.values.attrs import AttrPlaceholder
+from opsmith.values.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def decompile(
         imports.add("library_function")
     if arrays:
         imports.add("Path", "read_arrays")
-    text = _render(
+    text = render_template(
         "decompiled.py",
         has_arrays=bool(arrays),
         imports=imports.sections(),
@@ -122,7 +123,7 @@ class _Writer:
         signature, speller = definition.signature, self.speller
         name, python_name = signature.name, speller.functions[signature.name]
         parameters = ["scope: ExactScope"]
-        rest = FunctionDef.FromString(definition.SerializeToString())
+        rest = copy_of(definition)
         rest.signature.ClearField("name")
         try:
             inputs, outputs = (
@@ -200,11 +201,7 @@ def _drop_body(rest: FunctionDef) -> None:
     for args in rest.signature.input_arg, rest.signature.output_arg:
         for arg in args:
             arg.ClearField("type_attr" if arg.type_attr else "type")
-        kept = [
-            OpDef.ArgDef.FromString(arg.SerializeToString())
-            for arg in args
-            if arg != OpDef.ArgDef(name=arg.name)
-        ]
+        kept = [copy_of(arg) for arg in args if arg != OpDef.ArgDef(name=arg.name)]
         del args[:]
         args.extend(kept)
 

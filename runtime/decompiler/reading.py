@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsmith.core import importing
-from opsmith.core.attrs import attr_from_proto, attr_to_proto
 from opsmith.core.builder import is_ref, usable_controls
 from opsmith.core.forms import OpForm, infer_attrs, settle_form
 from opsmith.core.graph import Graph
@@ -16,10 +15,15 @@ from opsmith.core.tensor_attrs import _check_dtype
 from opsmith.errors import OpsmithError, OpsmithLookupError, OpsmithValueError
 from opsmith.protos.data_types import REF_OFFSET
 from opsmith.protos.messages import FunctionDef, GraphDef
+from opsmith.protos.op_kinds import (
+    LAST_WITHOUT_SCALAR_PLACEHOLDERS,
+    MERGES,
+    NEXT_ITERATIONS,
+)
+from opsmith.protos.parsing import copy_of
 from opsmith.rebuild.functions import BodyGraph, argument_node
+from opsmith.values.attrs import attr_from_proto, attr_to_proto
 
-_MERGES = ("Merge", "RefMerge")
-_NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
 _ARGUMENT = "\0"  # Starts the name of an argument's stand-in, as no node's does.
 
 
@@ -52,8 +56,8 @@ def check_ops_known(graph_def: GraphDef, registry: Registry) -> None:
 
 
 def load_graph(graph_def: GraphDef, registry: Registry) -> Graph:
-    if graph_def.versions.producer <= importing.LAST_WITHOUT_SCALAR_PLACEHOLDERS:
-        graph_def = GraphDef.FromString(graph_def.SerializeToString())
+    if graph_def.versions.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS:
+        graph_def = copy_of(graph_def)
         importing.upgrade_placeholders(graph_def.node)
     graph = Graph(registry=registry)
     importing.load_graph_def(graph, graph_def)
@@ -129,9 +133,9 @@ def _tensor_names(function: FunctionDef, body: Graph) -> dict[str, list[str]]:
 
 def back_edges(op: Operation) -> set[int]:
     """The inputs that close a TensorFlow 1 loop."""
-    if op.type not in _MERGES:
+    if op.type not in MERGES:
         return set()
-    edges = {i for i, x in enumerate(op.inputs) if x.op.type in _NEXT_ITERATIONS}
+    edges = {i for i, x in enumerate(op.inputs) if x.op.type in NEXT_ITERATIONS}
     return edges if len(edges) < len(op.inputs) else set()
 
 

@@ -11,7 +11,7 @@ SUB_SCOPE = "with_sub_scope"
 _MAX_DEPTH = 32  # Deeper parts stay in the op's name.
 
 
-class Step(NamedTuple):
+class ScopeCall(NamedTuple):
     method: str
     argument: str
     """Python source; for a sub-scope, its bare name."""
@@ -19,21 +19,21 @@ class Step(NamedTuple):
     """What to call the variable."""
 
 
-def split_name(name: str) -> tuple[list[Step], str]:
+def split_name(name: str) -> tuple[list[ScopeCall], str]:
     """The sub-scopes of a node's name, and the rest of it, which is never empty."""
     *parts, last = name.split("/", _MAX_DEPTH)
     if not last:
         last = f"{parts.pop()}/"
-    return [Step(SUB_SCOPE, part, part) for part in parts], last
+    return [ScopeCall(SUB_SCOPE, part, part) for part in parts], last
 
 
 @dataclass(eq=False)
 class Place:
     """A scope: the root, or one step from another."""
 
-    step: Step
+    step: ScopeCall
     parent: "Place | None"
-    children: "dict[Step, Place]" = field(default_factory=dict)
+    children: "dict[ScopeCall, Place]" = field(default_factory=dict)
     uses: int = 0
     name: str = ""
 
@@ -42,9 +42,9 @@ class ScopePlan:
     def __init__(self, namespace: Namespace, lines: list[str]) -> None:
         self._namespace = namespace
         self._lines = lines
-        self._root = Place(Step("", "", ""), None, name="scope")
+        self._root = Place(ScopeCall("", "", ""), None, name="scope")
 
-    def add(self, steps: Iterable[Step]) -> Place:
+    def add(self, steps: Iterable[ScopeCall]) -> Place:
         """Notes one op's scope. All come before the first `spell`."""
         place = self._root
         for step in steps:

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opsmith.core import dtypes
-from opsmith.core.literals import natural_dtype
 from opsmith.core.operands import Output
-from opsmith.core.operation import INIT_ATTR, Operation
+from opsmith.core.operation import Operation
 from opsmith.core.registry import bundled_registry
-from opsmith.decompiler.inlining import find_literals
+from opsmith.decompiler.literal_inputs import find_literals
 from opsmith.decompiler.names import Namespace
 from opsmith.decompiler.packages import STOCK, Packages
 from opsmith.decompiler.reading import Body, back_edges
-from opsmith.decompiler.scopes import ScopePlan, Step, split_name
+from opsmith.decompiler.scopes import ScopeCall, ScopePlan, split_name
 from opsmith.decompiler.values import (
     Filled,
     Inline,
@@ -28,6 +26,9 @@ from opsmith.decompiler.values import (
 )
 from opsmith.generator.model import Arg, OpModel
 from opsmith.protos.messages import AttrValue
+from opsmith.protos.op_kinds import INIT_ATTR
+from opsmith.values import dtypes
+from opsmith.values.literals import natural_dtype
 
 # Type checkers infer these from a literal, as the builder does.
 _EVIDENT_DTYPES = (dtypes.Float32, dtypes.Int32, dtypes.Bool, dtypes.String)
@@ -135,18 +136,20 @@ class Statements:
                 return self._output(source, arg)
         return spell_list(map(self.tensor, group))
 
-    def _steps(self, op: Operation, attr_steps: Sequence[Step]) -> list[Step]:
-        steps = [Step("with_init_scope", "", "init")] if op.is_init else []
+    def _steps(self, op: Operation, attr_steps: Sequence[ScopeCall]) -> list[ScopeCall]:
+        steps = [ScopeCall("with_init_scope", "", "init")] if op.is_init else []
         if op.device:
             device = op.device.rpartition("/")[2].removeprefix("device:")
-            steps.append(Step("with_device", quote(op.device), device))
+            steps.append(ScopeCall("with_device", quote(op.device), device))
         steps += [*split_name(op.name)[0], *attr_steps]
         if controls := [self.variables[each] for each in op.control_inputs]:
             hint = f"after_{controls[0]}"
-            steps.append(Step("with_control_dependencies", spell_list(controls), hint))
+            steps.append(
+                ScopeCall("with_control_dependencies", spell_list(controls), hint)
+            )
         return steps
 
-    def _attr_steps(self, op: Operation) -> list[Step]:
+    def _attr_steps(self, op: Operation) -> list[ScopeCall]:
         """For the attrs that the op's OpDef does not declare."""
         steps, attrs, speller = [], {}, self._speller
         for name, value in sorted(op.node_def.attr.items()):
@@ -158,11 +161,11 @@ class Statements:
                     continue
             elif name == "_class" and (group := _colocation(value)):
                 names = ", ".join(map(quote, group))
-                steps.append(Step("with_colocation", names, f"near_{group[0]}"))
+                steps.append(ScopeCall("with_colocation", names, f"near_{group[0]}"))
                 continue
             attrs[name] = speller.any_attr(value)
         if attrs:
-            steps.append(Step("with_attrs", spell_dict(attrs), "annotated"))
+            steps.append(ScopeCall("with_attrs", spell_dict(attrs), "annotated"))
         return steps
 
     def _call(self, op: Operation, scope: str, name: str) -> str:

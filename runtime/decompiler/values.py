@@ -8,21 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core import dtypes
-from opsmith.core.attrs import (
+from opsmith.decompiler.names import Imports, Namespace, variable
+from opsmith.errors import OpsmithError
+from opsmith.protos.function_names import values_in
+from opsmith.protos.messages import AttrValue, TensorProto
+from opsmith.protos.parsing import copy_of
+from opsmith.values import dtypes
+from opsmith.values.attrs import (
     AttrPlaceholder,
     FunctionRef,
     attr_from_proto,
     attr_to_proto,
 )
-from opsmith.core.dtypes import DType, DTypeMeta
-from opsmith.core.literals import to_array
-from opsmith.core.renaming import functions_in
-from opsmith.core.shapes import Shape, shape_from_proto
-from opsmith.core.tensors import tensor_from_proto, value_field
-from opsmith.decompiler.names import Imports, Namespace, variable
-from opsmith.errors import OpsmithError
-from opsmith.protos.messages import AttrValue, TensorProto
+from opsmith.values.dtypes import DType, DTypeMeta
+from opsmith.values.literals import to_array
+from opsmith.values.shapes import Shape, shape_from_proto
+from opsmith.values.tensors import tensor_from_proto, value_field
 
 MAX_INLINE_VALUES = 16
 MAX_INLINE_BYTES = 1000
@@ -70,7 +71,7 @@ def _read_tensor(proto: TensorProto) -> Inline | Filled | Stored | None:
         field, _ = value_field(dtype)
         listed = len(getattr(proto, field)) // (2 if dtype._kind == "complex" else 1)
         if listed <= 1 < size:
-            scalar = TensorProto.FromString(proto.SerializeToString())
+            scalar = copy_of(proto)
             scalar.ClearField("tensor_shape")
             one = _inline(tensor_from_proto(scalar), dtype)
             return None if one is None else Filled(one.value, dtype, shape)
@@ -164,8 +165,7 @@ class Speller:
         return self.attr(proto, kind) or f"{self.imports['raw_attr']}({encoded})"
 
     def _attr(self, proto: AttrValue, encoded: bytes, kind: str | None) -> str | None:
-        nested = [a for f in functions_in({"": proto}) for a in f.attr.values()]
-        if any(x.HasField("tensor") or x.list.tensor for x in [proto, *nested]):
+        if any(x.HasField("tensor") or x.list.tensor for x in values_in({"": proto})):
             return None
         try:
             value = _shortened(attr_from_proto(proto))

@@ -2,8 +2,6 @@
 
 import hashlib
 import io
-import os
-import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core import dtypes
 from opsmith.decompiler.module import Decompiled
 from opsmith.decompiler.values import Stored
 from opsmith.errors import FileError
-from opsmith.protos.stamped_files import check_replaceable, foreign_file, stamped
-from opsmith.protos.writing import write_atomically
+from opsmith.files.drafts import write_atomically
+from opsmith.files.stamps import check_replaceable, foreign_file, stamped
 from opsmith.rebuild.values import STRING_BYTES
+from opsmith.values import dtypes
 
 _COMMENT = "# {}"
 
@@ -38,7 +36,7 @@ def write_module(path: Path, decompiled: Decompiled) -> list[Path]:
     archive = path.with_suffix(".npz")
     if not decompiled.arrays:
         is_stale = path.exists() and _is_ours(archive)
-        write_atomically(path, source)
+        write_atomically({path: source})
         if is_stale:
             archive.unlink()
         return [path]
@@ -50,16 +48,7 @@ def write_module(path: Path, decompiled: Decompiled) -> list[Path]:
             f"{archive}: it has the constants of an earlier {path.name}, which is gone; "
             "move it along with that module, or delete it"
         )
-    # Both are on the disk before either takes the place of an earlier one.
-    draft = path.resolve().with_name(f".{os.urandom(6).hex()}.draft")
-    try:
-        write_atomically(draft, source)
-        if path.exists():
-            shutil.copymode(path, draft)
-        write_atomically(archive, content)
-        draft.replace(path.resolve())
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically({archive: content, path: source})
     return [path, archive]
 
 

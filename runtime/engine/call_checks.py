@@ -6,8 +6,10 @@ from opsmith.core.operation import Operation
 from opsmith.engine.reach import Functions
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import FunctionDef, NodeDef
+from opsmith.protos.op_defs import is_list
+from opsmith.protos.op_kinds import CALLS
 
-_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "RemoteCall"})
+_CALLS = (*CALLS, "RemoteCall")
 
 
 def check_calls(
@@ -33,7 +35,7 @@ def _miscount(node: NodeDef, library: Functions) -> str | None:
     if callee.name not in library or declared.placeholder:
         return None
     results = library[callee.name].signature.output_arg
-    if any(arg.number_attr or arg.type_list_attr for arg in results):
+    if any(map(is_list, results)):
         return None
     if len(results) == len(declared.list.type):
         return None

@@ -9,7 +9,6 @@ from typing import Any
 from google.protobuf.message import Message
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType
 from opsmith.core.environment import Environment
 from opsmith.core.forms import OpForm, settle_form
 from opsmith.core.names import NameTable, check_name
@@ -18,15 +17,17 @@ from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry, as_registry
 from opsmith.core.schema import CACHE_SIZE, OpSchema
 from opsmith.core.scope import Scope
-from opsmith.core.tensors import tensor_from_proto
 from opsmith.engine import reach
 from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import explain
 from opsmith.engine.eager_context import EagerContext, Kernel
 from opsmith.engine.eager_values import EagerOperation
 from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
+from opsmith.files.reading import StrPath
 from opsmith.protos.messages import ConfigProto, FunctionDef, NodeDef
-from opsmith.protos.parsing import StrPath, as_message
+from opsmith.protos.parsing import as_message
+from opsmith.values.dtypes import DType
+from opsmith.values.tensors import tensor_from_proto
 
 __all__ = ["Eager"]
 

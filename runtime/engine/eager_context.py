@@ -8,7 +8,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType, Resource, String
 from opsmith.core.forms import OpForm
 from opsmith.engine import reach
 from opsmith.engine.library import Pointer, ffi, lib, release
@@ -19,6 +18,7 @@ from opsmith.engine.tensors import new_tensor
 from opsmith.engine.waiting import Pace, Waiter, hears_signals
 from opsmith.errors import InternalError, OpsmithTypeError
 from opsmith.protos.messages import AttrValue, ConfigProto, FunctionDef, NodeDef
+from opsmith.values.dtypes import DType, Resource, String
 
 _Scratch = tuple[Pointer, Pointer, Pointer, Pointer]
 """An op, a status, and room for the outputs and their count, for one run at a time."""

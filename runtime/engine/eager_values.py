@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType, dtype_of_number
 from opsmith.core.forms import OpForm
 from opsmith.core.locations import user_location
 from opsmith.core.operands import D, Output
 from opsmith.core.operation import Operation
-from opsmith.core.shapes import Shape
-from opsmith.core.tensors import tensor_to_proto
 from opsmith.engine.library import Pointer, lib
 from opsmith.engine.status import call
 from opsmith.engine.tensors import take_array
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import AttrValue
+from opsmith.values.dtypes import DType, dtype_of_number
+from opsmith.values.shapes import Shape
+from opsmith.values.tensors import tensor_to_proto
 
 if TYPE_CHECKING:
     from opsmith.core.environment import Environment

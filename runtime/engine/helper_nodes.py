@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opsmith.core.attrs import attr_to_proto
-from opsmith.core.dtypes import Int64
 from opsmith.core.operation import Operation
 from opsmith.engine.mirror import GraphMirror
 from opsmith.protos.messages import NodeDef
+from opsmith.values.attrs import attr_to_proto
+from opsmith.values.dtypes import Int64
 
 
 def tripwire(prefix: str, ends: Sequence[str]) -> list[NodeDef]:

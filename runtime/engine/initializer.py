@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from opsmith.core.dtypes import Int64, Resource
 from opsmith.core.operation import Operation
 from opsmith.engine import helper_nodes
 from opsmith.engine.native_session import NativeSession, Program
@@ -15,11 +14,13 @@ from opsmith.errors import (
     OpsmithError,
     UnavailableError,
 )
+from opsmith.protos.op_kinds import ENTERS, SWITCHES
+from opsmith.values.dtypes import Int64, Resource
 
 # These say nothing against the op, so it stays pending.
 _PASSING_ERRORS = AbortedError, CancelledError, DeadlineExceededError, UnavailableError
 # After one of these, TensorFlow takes no edges but the user's own.
-_OLD_CONTROL_FLOW = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter"})
+_OLD_CONTROL_FLOW = (*SWITCHES, *ENTERS)
 
 
 class _Attempt(NamedTuple):

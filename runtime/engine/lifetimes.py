@@ -9,7 +9,7 @@ from collections.abc import Callable
 from opsmith.engine.library import Pointer, ffi
 from opsmith.errors import FailedPreconditionError
 
-_RUNNERS = "opsmith.engine.steps", "opsmith.engine.eager_context"
+_RUNNERS = "opsmith.engine.run_calls", "opsmith.engine.eager_context"
 
 _has_threads = False
 _lost_threads = False

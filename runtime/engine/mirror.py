@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from opsmith.core import wire
 from opsmith.core.graph import Graph
 from opsmith.core.importing import split_tensor_name
 from opsmith.core.names import NameTable
@@ -14,15 +13,16 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import library_ops
 from opsmith.core.schema import OpSchema
-from opsmith.core.shapes import Shape
 from opsmith.engine import reach
-from opsmith.engine.backlog import Backlog
 from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import PRIVATE_PREFIX, explain
 from opsmith.engine.kernels import registered_op
 from opsmith.engine.native_graph import CONTROL, Endpoint, NativeGraph
+from opsmith.engine.pending_ops import PendingOps
 from opsmith.errors import EngineError, NotFoundError, OpsmithValueError
+from opsmith.protos import wire
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef
+from opsmith.values.shapes import Shape
 
 # An import costs little for each new node, but something for each old one too.
 _FEWEST_TO_IMPORT = 8
@@ -46,7 +46,7 @@ class GraphMirror:
         self._rewired: list[Operation] = []
         self._functions: dict[str, FunctionDef] = {}
         self._offered = 0  # how many of the graph's ops `hand_over` has seen
-        self._backlog = Backlog(self._names, self._add)
+        self._pending = PendingOps(self._names, self._add)
         self._known_types = 0
         self._prefixes = (f"{PRIVATE_PREFIX}/{n}/" for n in itertools.count())
         self._helpers: dict[Hashable, str] = {}
@@ -68,14 +68,14 @@ class GraphMirror:
             self._offered = min(self._offered, len(self.graph._ops))
             self._retire([op for op in ops if op in self._names])
             for op in ops:
-                self._backlog.refusals.pop(op, None)
+                self._pending.refusals.pop(op, None)
 
     def rewire(self, op: Operation) -> None:
         with self.lock:
             if op in self._names:
                 self._rewired.append(op)
                 self.revision += 1
-            elif self._backlog.refusals:
+            elif self._pending.refusals:
                 self._start_over()
 
     def name(self, op: Operation) -> str:
@@ -94,10 +94,10 @@ class GraphMirror:
             new = self.graph._ops[self._offered :]
             self._offered += len(new)
             if self._is_batch(new) or _has_imported_ops(new):
-                self._backlog.offer(new)
+                self._pending.offer(new)
             else:
-                self._backlog.advance()
-            self._backlog.require(ops)
+                self._pending.advance()
+            self._pending.require(ops)
 
     def add_helpers(
         self, key: Hashable, make: Callable[[str], Sequence[NodeDef]]
@@ -129,12 +129,12 @@ class GraphMirror:
         count = len(self.graph._functions) + len(library_ops)
         if count != self._known_types:
             self._known_types = count
-            errors = self._backlog.refusals.values()
+            errors = self._pending.refusals.values()
             if any(isinstance(error, NotFoundError) for error in errors):
                 self._start_over()
 
     def _start_over(self) -> None:
-        self._backlog.clear()
+        self._pending.clear()
         self._offered = 0
 
     def _retire_rewired(self) -> None:
@@ -148,7 +148,7 @@ class GraphMirror:
             stale += consumers.pop(each, ())
         self._retire(list(set(stale)))
         self._rewired.clear()
-        if self._backlog.refusals:
+        if self._pending.refusals:
             self._start_over()
 
     def _retire(self, ops: list[Operation]) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from opsmith.core.forms import OpForm
-from opsmith.core.shapes import UNKNOWN_RANK, Shape
 from opsmith.engine.library import Pointer, ffi, lend_buffer, lib
 from opsmith.engine.lifetimes import own
 from opsmith.engine.status import call, error_of, new_status
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, VersionDef
+from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 Endpoint: TypeAlias = tuple[str, int]
 """A node's name and the index of one of its outputs, or CONTROL."""

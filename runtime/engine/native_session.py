@@ -16,8 +16,8 @@ from opsmith.engine.diagnosis import explain
 from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
+from opsmith.engine.run_calls import NO_OPTIONS, Options, Port, RunCall
 from opsmith.engine.status import call
-from opsmith.engine.steps import NO_OPTIONS, Options, Port, Step
 from opsmith.engine.waiting import Pace, Waiter, hears_signals
 from opsmith.errors import (
     CancelledError,
@@ -32,12 +32,13 @@ _LONGEST_TIMEOUT = 10**9  # seconds; TensorFlow's clock overflows on much more
 
 
 class _Tripwire(NamedTuple):
-    step: Step
-    """A program's step in a form that can be cancelled."""
-    trip: Step
-    """The step that cancels it."""
+    run_call: RunCall
+    """A program's call in a form that can be cancelled."""
+    trip: RunCall
+    """The call that cancels it."""
     trips: int
-    """The session's count when it was made. Programs share wires, and one trips once."""
+    """How many runs the session had cancelled when this was made. Cancelling closes a
+    queue for good, and programs may share one, so each then needs a new tripwire."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -49,7 +50,7 @@ class Program:
     feeds: Sequence[Port]
     fetches: Sequence[Port]
     targets: Sequence[str]
-    step: Step
+    run_call: RunCall
     may_wait: bool
     pace: Pace = dataclasses.field(default_factory=Pace)
     tripwire: _Tripwire | None = None
@@ -94,9 +95,9 @@ class NativeSession:
         forms = (op._form for op in reach.ancestors(ops, ()))
         functions = self.mirror.graph._functions
         may_wait = self._is_remote or reach.may_wait(forms, functions)
-        step = Step(self.mirror.native, feeds, fetches, targets)
+        run_call = RunCall(self.mirror.native, feeds, fetches, targets)
         self._extend()
-        return Program(ops, feeds, fetches, targets, step, may_wait)
+        return Program(ops, feeds, fetches, targets, run_call, may_wait)
 
     def run(
         self, program: Program, arrays: Sequence[NDArray[Any]], timeout: float | None
@@ -115,10 +116,10 @@ class NativeSession:
             for array in arrays:
                 size += array.size
             if size > program.pace.quick_size:
-                work = functools.partial(program.step.run, pointer, options, arrays)
+                work = functools.partial(program.run_call.run, pointer, options, arrays)
                 return waiter.call_finite(work, program.pace, size)
             start = monotonic()
-            results = program.step.run(pointer, options, arrays)
+            results = program.run_call.run(pointer, options, arrays)
             program.pace.check(start)
             return results
         except EngineError as error:
@@ -155,18 +156,18 @@ class NativeSession:
         if self._is_remote:
             # The variables are on the servers, and so outlast the session.
             return self.waiter.call_endless(
-                lambda: program.step.run(pointer, options, arrays), self.close
+                lambda: program.run_call.run(pointer, options, arrays), self.close
             )
         if program.tripwire is None or program.tripwire.trips != self._trips:
             program.tripwire = self._new_tripwire(program)
-        step, trip, _ = program.tripwire
+        run_call, trip, _ = program.tripwire
 
         def cancel() -> None:
             self._trips += 1
             trip.run(pointer, _inline_options())  # The run may hold every thread.
 
         return self.waiter.call_endless(
-            lambda: step.run(pointer, options, arrays), cancel
+            lambda: run_call.run(pointer, options, arrays), cancel
         )
 
     def _new_tripwire(self, program: Program) -> _Tripwire:
@@ -180,8 +181,8 @@ class NativeSession:
             self._extend()
             wired = [*targets, f"{prefix}wait", f"{prefix}release"]
             return _Tripwire(
-                Step(graph, feeds, fetches, wired),
-                Step(graph, targets=[f"{prefix}trip"]),
+                RunCall(graph, feeds, fetches, wired),
+                RunCall(graph, targets=[f"{prefix}trip"]),
                 trips,
             )
 

@@ -10,8 +10,8 @@ from opsmith.engine.kernels import registered_op
 from opsmith.engine.library import lib, load, read_buffer
 from opsmith.engine.status import call
 from opsmith.errors import EngineError, FileError, OpsmithTypeError
+from opsmith.files.reading import StrPath
 from opsmith.protos.messages import OpList
-from opsmith.protos.parsing import StrPath
 
 __all__ = ["load_op_library"]
 
@@ -60,7 +60,7 @@ def load_library_of(op_name: str, file: str | None = None) -> None:
 
 def _load(file: str) -> tuple[str, ...]:
     # Imported here, since `subprocess` would slow every start.
-    from opsmith.protos.probing import probe_library
+    from opsmith.engine.probing import probe_library
 
     load()
     # A child process reads it first. A bad file would end this one, and TensorFlow

@@ -1,6 +1,6 @@
 """Reports on the installed TensorFlow, an op library or an op's kernels, as JSON.
 
-`protos/probing.py` runs this as a child process, since loading a library runs its code.
+`probing.py` runs this as a child process, since loading a library runs its code.
 """
 
 import argparse

@@ -7,13 +7,13 @@ from typing import NoReturn
 
 from google.protobuf.message import Message
 
-from opsmith.core.devices import DeviceSpec
 from opsmith.engine.library import lib, read_text
 from opsmith.engine.lifetimes import need_threads
 from opsmith.engine.status import call
 from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import ConfigProto, ServerDef
 from opsmith.protos.parsing import as_message
+from opsmith.values.devices import DeviceSpec
 
 __all__ = ["Server"]
 

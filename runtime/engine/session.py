@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from opsmith.core import services
 from opsmith.core.bindings import NoOutputOp
-from opsmith.core.dtypes import String
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
@@ -22,10 +21,12 @@ from opsmith.engine.native_session import (
     check_timeout,
     milliseconds,
 )
-from opsmith.engine.steps import Feed
+from opsmith.engine.run_calls import Feed
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.files.reading import StrPath
 from opsmith.protos.messages import ConfigProto
-from opsmith.protos.parsing import StrPath, as_message
+from opsmith.protos.parsing import as_message
+from opsmith.values.dtypes import String
 
 __all__ = ["Session"]
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core.dtypes import DType, String
-from opsmith.core.tensors import tensor_to_proto
 from opsmith.engine.library import Pointer, ffi, lend_buffer, lib
 from opsmith.engine.lifetimes import own
 from opsmith.engine.status import call
 from opsmith.errors import OpsmithValueError, ResourceExhaustedError
-from opsmith.protos.parsing import MAX_MESSAGE_BYTES
+from opsmith.files.reading import MAX_MESSAGE_BYTES
+from opsmith.values.dtypes import DType, String
+from opsmith.values.tensors import tensor_to_proto
 
 _LARGE = 1 << 16  # bytes, from which a saved copy is worth the calls that save it
 _HUGE = 1 << 22

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from opsmith.core.dtypes import dtype_of_numpy
 from opsmith.core.environment import Environment, Mark
 from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
@@ -12,13 +11,14 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.schema import OpSchema
 from opsmith.core.scope import Scope
-from opsmith.core.shapes import Shape
+from opsmith.datasets.elements import elements_attr, spec_of
+from opsmith.datasets.specs import TensorSpec
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.definitions import Definition
-from opsmith.functions.elements import elements_attr, spec_of
-from opsmith.functions.specs import TensorSpec
 from opsmith.functions.statics import known_sizes, stated_shape
 from opsmith.protos.messages import FunctionDef
+from opsmith.values.dtypes import dtype_of_numpy
+from opsmith.values.shapes import Shape
 
 
 class FunctionBody(Graph):

@@ -3,23 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opsmith.core.attrs import FunctionRef
-from opsmith.core.dtypes import Resource
 from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
+from opsmith.datasets.elements import elements_attr, source_of
+from opsmith.datasets.specs import Specs, TensorSpec, dtypes_of
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.body import add_definition
-from opsmith.functions.compiling import JIT_ATTR
-from opsmith.functions.definitions import Definition, copy_of, name_by_content
-from opsmith.functions.elements import elements_attr, source_of
+from opsmith.functions.definitions import Definition, name_by_content
 from opsmith.functions.lines import copy_lines
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs, check_arguments
-from opsmith.functions.specs import Specs, TensorSpec, dtypes_of
-from opsmith.functions.statics import SHAPES_ATTR, known_shape
+from opsmith.functions.statics import known_shape
+from opsmith.functions.xla import JIT_ATTR
+from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.protos.parsing import copy_of
+from opsmith.values.attrs import FunctionRef
+from opsmith.values.dtypes import Resource
 
 
 class Instance(NamedTuple):

@@ -11,19 +11,16 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from opsmith.core.bindings import NoOutputOp
-from opsmith.core.dtypes import Bool, DType, Int32
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import FixedScope, Scope
-from opsmith.core.shapes import ShapeLike
+from opsmith.datasets.elements import spec_of
+from opsmith.datasets.specs import Specs, TensorSpec, dtypes_of
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import innermost
 from opsmith.functions.calls import beside, build_op
-from opsmith.functions.compiling import LOWERING_ATTR
-from opsmith.functions.elements import spec_of
 from opsmith.functions.results import Layout, as_output, unpack
-from opsmith.functions.specs import Specs, TensorSpec, dtypes_of
 from opsmith.functions.statics import known_shape
 from opsmith.functions.tracing import (
     Subject,
@@ -36,7 +33,10 @@ from opsmith.functions.tracing import (
     settle_branches,
     trace_loop,
 )
+from opsmith.functions.xla import LOWERING_ATTR
 from opsmith.ops import AddV2, Ops
+from opsmith.values.dtypes import Bool, DType, Int32
+from opsmith.values.shapes import ShapeLike
 
 A = TypeVar("A", bound=DType, default=Any)
 B = TypeVar("B", bound=DType, default=Any)

@@ -1,12 +1,12 @@
 """FunctionDefs linked to those that they call, so that each is stored only once."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
-from opsmith.core.renaming import functions_in
 from opsmith.functions.lines import copy_lines
+from opsmith.protos.function_names import functions_in, names_used
 from opsmith.protos.messages import FunctionDef
-from opsmith.protos.parsing import as_message
+from opsmith.protos.parsing import as_message, copy_of
 
 
 class Definition:
@@ -42,12 +42,6 @@ class Definition:
         return other is self.proto or other == self.proto
 
 
-def copy_of(proto: FunctionDef) -> FunctionDef:
-    copy = FunctionDef()
-    copy.CopyFrom(proto)
-    return copy
-
-
 def digest_of(protos: Iterable[FunctionDef]) -> str:
     digest = hashlib.sha256()
     for proto in protos:
@@ -61,13 +55,6 @@ def name_by_content(proto: FunctionDef, stem: str) -> None:
     proto.signature.name = f"{stem}_{digest_of([proto])}"
 
 
-def names_used(proto: FunctionDef) -> Iterator[str]:
-    """The ops and functions that a function's nodes run or name in their attrs."""
-    for node in proto.node_def:
-        yield node.op
-        yield from (each.name for each in functions_in(node.attr) if each.name)
-
-
 def link(proto: FunctionDef, library: Mapping[str, FunctionDef]) -> Definition:
     """Finds a function's callees, at any depth, in `library`."""
     root = Definition(proto)
@@ -75,7 +62,7 @@ def link(proto: FunctionDef, library: Mapping[str, FunctionDef]) -> Definition:
     pending = [root]
     while pending:
         caller = pending.pop()
-        for name in dict.fromkeys(names_used(caller.proto)):
+        for name in dict.fromkeys(names_used(caller.proto.node_def)):
             if name not in linked and name in library:
                 linked[name] = Definition(
                     copy_of(as_message(library[name], FunctionDef))

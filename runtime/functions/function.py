@@ -8,22 +8,15 @@ from typing import Any, Generic, Unpack, overload
 from google.protobuf.message import Message
 from typing_extensions import ParamSpec, TypedDict, TypeVar
 
-from opsmith.core.attrs import (
-    KINDS,
-    AttrPlaceholder,
-    FunctionRef,
-    function_refs,
-    item_kind,
-)
 from opsmith.core.bindings import NoOutputOp
 from opsmith.core.constant import _static
-from opsmith.core.dtypes import DType
 from opsmith.core.environment import Environment
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.schema import OpSchema
 from opsmith.core.scope import Scope
+from opsmith.datasets.specs import Specs, TensorSpec, as_specs
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueError
 from opsmith.functions import calls, importing
 from opsmith.functions.body import (
@@ -34,16 +27,19 @@ from opsmith.functions.body import (
     library_of,
 )
 from opsmith.functions.calls import Instance
-from opsmith.functions.compiling import JIT_ATTRS, without_lowering
-from opsmith.functions.definitions import Definition, copy_of, with_unique_names
+from opsmith.functions.definitions import Definition, with_unique_names
 from opsmith.functions.results import Layout
 from opsmith.functions.signatures import bind_attrs, encode_attrs
 from opsmith.functions.specializing import specialize
-from opsmith.functions.specs import Specs, TensorSpec, as_specs
 from opsmith.functions.tracing import Subject, Trace, function_name
 from opsmith.functions.unrolling import unroll
+from opsmith.functions.xla import JIT_ATTRS, without_lowering
 from opsmith.ops import Ops
+from opsmith.protos.attr_kinds import FIELDS, is_kind
 from opsmith.protos.messages import FunctionDef
+from opsmith.protos.parsing import copy_of
+from opsmith.values.attrs import AttrPlaceholder, FunctionRef, function_refs
+from opsmith.values.dtypes import DType
 
 P = ParamSpec("P", default=...)
 R_co = TypeVar("R_co", covariant=True, default=Any)
@@ -361,10 +357,9 @@ def _attr_kinds(specs: Specs, attrs: Mapping[str, str]) -> dict[str, str]:
         raise OpsmithTypeError(f"`attrs` maps names to kinds, not {attrs!r:.60}")
     for name, kind in attrs.items():
         AttrPlaceholder(name)
-        item = item_kind(kind) if isinstance(kind, str) else None
-        if item not in KINDS or kind not in (item, f"list({item})"):
+        if not is_kind(kind):
             raise OpsmithValueError(
-                f"attr {name!r}: {kind!r:.60} is not one of {', '.join(KINDS)}, or "
+                f"attr {name!r}: {kind!r:.60} is not one of {', '.join(FIELDS)}, or "
                 "list(...) of one"
             )
     return {s.dtype.name: "type" for s in specs if not s.dtype.number} | dict(attrs)

@@ -4,24 +4,25 @@ from collections.abc import Iterable, Mapping
 
 from google.protobuf.message import Message
 
-from opsmith.core.dtypes import Resource, dtype_of_number
 from opsmith.core.environment import Environment
 from opsmith.core.forms import OpForm
 from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
-from opsmith.core.shapes import shape_from_proto
+from opsmith.datasets.elements import spec_of
+from opsmith.datasets.specs import Specs, TensorSpec
 from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.functions.body import FunctionBody, tracing
-from opsmith.functions.definitions import Definition, copy_of, link, names_used
-from opsmith.functions.elements import spec_of
+from opsmith.functions.definitions import Definition, link
 from opsmith.functions.inlining import inline
 from opsmith.functions.signatures import flat_dtypes
-from opsmith.functions.specs import Specs, TensorSpec
-from opsmith.functions.statics import SHAPES_ATTR
 from opsmith.functions.tracing import check_results
 from opsmith.functions.validation import check_function_def
+from opsmith.protos.function_names import names_used
 from opsmith.protos.messages import FunctionDef, FunctionDefLibrary, OpDef
-from opsmith.protos.parsing import as_message
+from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.protos.parsing import as_message, copy_of
+from opsmith.values.dtypes import Resource, dtype_of_number
+from opsmith.values.shapes import shape_from_proto
 
 Library = Message | bytes | Mapping[str, FunctionDef] | Iterable[Message | bytes]
 
@@ -55,7 +56,7 @@ def _by_name(library: Library) -> Mapping[str, FunctionDef]:
 def outside_names(definition: Definition) -> set[str]:
     """The ops and functions that it needs and does not bring along."""
     protos = definition.closure({})
-    used = {name for proto in protos for name in names_used(proto)}
+    used = {name for proto in protos for name in names_used(proto.node_def)}
     return used - {proto.signature.name for proto in protos}
 
 

@@ -8,9 +8,9 @@ from opsmith.core.builder import OperationBuilder
 from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import OperandLike, Output
-from opsmith.core.operation import INIT_ATTR, Operation
+from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
-from opsmith.errors import OpsmithError, OpsmithValueError
+from opsmith.errors import OpsmithValueError
 from opsmith.functions.body import add_definition, innermost
 from opsmith.functions.calls import beside
 from opsmith.functions.definitions import Definition
@@ -19,6 +19,8 @@ from opsmith.functions.signatures import bind_attrs, check_arguments, flat_dtype
 from opsmith.functions.specializing import substitute
 from opsmith.functions.wiring import Reference, build_order, control_inputs, data_inputs
 from opsmith.protos.messages import FunctionDef, NodeDef
+from opsmith.protos.op_kinds import INIT_ATTR
+from opsmith.wording import labelled
 
 
 class Inlined(NamedTuple):
@@ -44,7 +46,7 @@ def inline(
     outer = innermost(scope)
     scope = outer.with_name_as_sub_scope("inlined")
     with scope.env._transaction():
-        try:
+        with labelled(f"function {definition.name!r:.200}"):
             form = bind_attrs(definition.proto.signature, attrs or {})
             for callee in definition.callees:
                 add_definition(scope.env, callee)
@@ -52,8 +54,6 @@ def inline(
             check_arguments(inputs, dtypes)
             tensors = list(map(partial(as_output, beside(outer)), inputs, dtypes))
             return Inliner(scope, definition.proto, form, tensors).run()
-        except OpsmithError as error:
-            raise type(error)(f"function {definition.name!r:.200}: {error}") from None
 
 
 class Inliner:

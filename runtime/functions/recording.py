@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opsmith.core.attrs import attr_to_proto
-from opsmith.core.dtypes import DType
 from opsmith.core.names import NameTable
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
-from opsmith.core.renaming import functions_in
-from opsmith.core.shapes import shape_to_proto
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.body import FunctionBody, find_definition
 from opsmith.functions.definitions import Definition, name_by_content
 from opsmith.functions.lines import note_lines
-from opsmith.functions.statics import SHAPES_ATTR
+from opsmith.protos.function_names import functions_in
 from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
+from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.values.attrs import attr_to_proto
+from opsmith.values.dtypes import DType
+from opsmith.values.shapes import shape_to_proto
 
 
 def record(

@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple
 from opsmith.core import operators
 from opsmith.core.bindings import NoOutputOp
 from opsmith.core.constant import make_constant
-from opsmith.core.dtypes import DType, Float64
-from opsmith.core.literals import natural_dtype
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithValueError
+from opsmith.values.dtypes import DType, Float64
+from opsmith.values.literals import natural_dtype
 
 
 class Layout(NamedTuple):

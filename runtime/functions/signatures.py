@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from opsmith.core.dtypes import DType
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Operand
 from opsmith.core.schema import ArgSpec, OpSchema, handle_hint
 from opsmith.errors import OpsmithTypeError
 from opsmith.protos.messages import NodeDef, OpDef
+from opsmith.values.dtypes import DType
 
 
 def encode_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> NodeDef:

@@ -9,13 +9,15 @@ from collections import Counter
 from collections.abc import Mapping
 
 from opsmith.core.forms import OpForm
-from opsmith.core.renaming import functions_in
 from opsmith.errors import OpsmithValueError
-from opsmith.functions.definitions import Definition, copy_of, names_used
+from opsmith.functions.definitions import Definition
 from opsmith.functions.lines import copy_lines
 from opsmith.functions.signatures import bind_attrs, flat_dtypes
 from opsmith.functions.wiring import Reference
-from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef, OpDef
+from opsmith.protos.function_names import functions_in, names_used
+from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef
+from opsmith.protos.op_defs import is_list
+from opsmith.protos.parsing import copy_of
 
 MAX_COPIES = 32
 """Of one function, for one call. A function that calls itself could ask for no end."""
@@ -82,16 +84,12 @@ class _Copier:
             if node.op in generic_names:
                 signature = callees[node.op].proto.signature
                 # Other nodes name a list of outputs as a whole, so that must stay one.
-                if not any(map(_is_list, signature.output_arg)):
+                if not any(map(is_list, signature.output_arg)):
                     node.op = bound(node.op, node.attr)
                     for attr in signature.attr:
                         node.attr.pop(attr.name, None)
-        used = dict.fromkeys(names_used(copy.proto))
+        used = dict.fromkeys(names_used(copy.proto.node_def))
         copy.callees = [callees[name] for name in used if name in callees]
-
-
-def _is_list(arg: OpDef.ArgDef) -> bool:
-    return bool(arg.number_attr or arg.type_list_attr)
 
 
 def _flatten_signature(proto: FunctionDef, form: OpForm) -> None:

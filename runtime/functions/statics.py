@@ -9,18 +9,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.attrs import attr_from_proto
-from opsmith.core.dtypes import Bool, Int32, Int64
 from opsmith.core.graph import Graph
 from opsmith.core.importing import ImportedOperation
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
-from opsmith.core.shapes import MAX_RANK, UNKNOWN_RANK, Shape, shape_from_proto
 from opsmith.errors import NotFoundError, TensorFlowMissingError
-from opsmith.functions.rules import op_rules
 from opsmith.protos.messages import AttrValue
-
-SHAPES_ATTR = "_output_shapes"
+from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.protos.op_rules import op_rules
+from opsmith.values.attrs import attr_from_proto
+from opsmith.values.dtypes import Bool, Int32, Int64
+from opsmith.values.shapes import MAX_RANK, UNKNOWN_RANK, Shape, shape_from_proto
 
 _is_inference_off = ContextVar("no shape inference", default=False)
 

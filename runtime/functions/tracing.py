@@ -6,31 +6,25 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
-from opsmith.core.attrs import AttrPlaceholder, FunctionRef
 from opsmith.core.bindings import BaseOps
-from opsmith.core.dtypes import DType
 from opsmith.core.environment import Environment
-from opsmith.core.literals import natural_dtype
 from opsmith.core.locations import op_label, user_location
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
+from opsmith.datasets.elements import spec_of
+from opsmith.datasets.specs import Specs, TensorSpec, common_specs, describe, dtypes_of
 from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.functions.body import FunctionBody, add_definition, tracing
 from opsmith.functions.definitions import Definition
-from opsmith.functions.elements import spec_of
 from opsmith.functions.recording import record
 from opsmith.functions.results import Layout, as_output, unpack
-from opsmith.functions.specs import (
-    Specs,
-    TensorSpec,
-    common_specs,
-    describe,
-    dtypes_of,
-)
 from opsmith.functions.statics import infers_shapes
 from opsmith.ops import Ops
+from opsmith.values.attrs import AttrPlaceholder, FunctionRef
+from opsmith.values.dtypes import DType
+from opsmith.values.literals import natural_dtype
 
 _is_arg_name = re.compile(r"[a-z][a-z0-9_]*").fullmatch
 

@@ -8,17 +8,16 @@ from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
+from opsmith.datasets.specs import dtypes_of
 from opsmith.errors import OpsmithLookupError
 from opsmith.functions.body import library_of
 from opsmith.functions.inlining import Inliner
 from opsmith.functions.signatures import bind_attrs
-from opsmith.functions.specs import dtypes_of
 from opsmith.protos.messages import FunctionDef, NameAttrList
+from opsmith.protos.op_kinds import CALLS
 
 MAX_DEPTH = 50
 """Of functions, branches and loops inside one another that a gradient passes through."""
-
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def unroll(
@@ -82,7 +81,7 @@ class _Unroller(Inliner):
 
     def _follow(self, builder: OperationBuilder) -> Sequence[Output[Any]] | None:
         kind, attrs = builder._schema.name.removeprefix("Stateless"), builder._attrs
-        if kind in _CALLS:
+        if kind in CALLS:
             return self._run(attrs["f"].func, builder._inputs[0])
         if kind == "If":
             flag, inputs = builder._inputs

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from opsmith.core.attrs import KINDS, item_kind
-from opsmith.core.dtypes import dtype_of_number
-from opsmith.core.renaming import functions_in
 from opsmith.core.schema import AttrSpec
-from opsmith.errors import OpsmithError, OpsmithValueError
+from opsmith.errors import OpsmithValueError
 from opsmith.functions.wiring import Reference, build_order, control_inputs, data_inputs
+from opsmith.protos.attr_kinds import is_kind
+from opsmith.protos.function_names import functions_in
 from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef, OpDef
+from opsmith.values.dtypes import dtype_of_number
+from opsmith.wording import labelled
 
 FindOp = Callable[[str], OpDef | None]
 
 
 def check_function_def(proto: FunctionDef, find_op: FindOp) -> None:
-    try:
+    with labelled(f"function {proto.signature.name!r:.200}"):
         _check_signature(proto.signature)
         _Body(proto, find_op).check()
         build_order(proto)
-    except OpsmithError as error:
-        raise type(error)(f"function {proto.signature.name!r:.200}: {error}") from None
 
 
 def _require(condition: object, complaint: str, name: object = "") -> None:
@@ -42,12 +41,7 @@ def _check_signature(signature: OpDef) -> None:
     _require_unique((arg.name for arg in signature.output_arg), "results")
     kinds = {attr.name: attr.type for attr in signature.attr}
     for attr in signature.attr:
-        is_kind = attr.type in KINDS or attr.type == f"list({item_kind(attr.type)})"
-        _require(
-            is_kind and item_kind(attr.type) in KINDS,
-            "attr {} is of no known kind",
-            attr.name,
-        )
+        _require(is_kind(attr.type), "attr {} is of no known kind", attr.name)
         _require(
             not attr.allowed_values.list.tensor
             and attr.allowed_values.WhichOneof("value") in (None, "list"),
@@ -90,10 +84,8 @@ class _Body:
         names = [*self.arguments, *(node.name for node in proto.node_def)]
         _require_unique(names, "arguments and nodes")
         for node in proto.node_def:
-            try:
+            with labelled(f"node {node.name!r:.200}"):
                 self._check_node(node)
-            except OpsmithError as error:
-                raise type(error)(f"node {node.name!r:.200}: {error}") from None
         for arg in signature.output_arg:
             _require(arg.name in proto.ret, "`ret` lacks the result {}", arg.name)
             self._count(Reference.parse(proto.ret[arg.name]))

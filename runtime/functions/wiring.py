@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import FunctionDef, NodeDef
+from opsmith.protos.op_kinds import MERGES, NEXT_ITERATIONS
 
 _REFERENCE = re.compile(r"([^:]+)(?::([A-Za-z_]\w*))?(?::([0-9]{1,9}))?", re.ASCII)
-BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")
-"""A TensorFlow 1 loop is a cycle through one of these."""
 
 
 class Reference(NamedTuple):
@@ -60,9 +59,9 @@ def build_order(proto: FunctionDef) -> list[NodeDef]:
 
 
 def _needed_by(node: NodeDef, nodes: Mapping[str, NodeDef]) -> Iterator[NodeDef]:
-    is_merge = node.op in ("Merge", "RefMerge")
+    is_merge = node.op in MERGES
     for reference in data_inputs(node):
         source = nodes.get(reference.source) if reference.output else None
-        if source is not None and not (is_merge and source.op in BACK_EDGE_OPS):
+        if source is not None and not (is_merge and source.op in NEXT_ITERATIONS):
             yield source
     yield from (nodes[name] for name in control_inputs(node) if name in nodes)

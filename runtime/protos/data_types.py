@@ -38,3 +38,9 @@ DATA_TYPES = {
     32: ("uint2", "UInt2"),
     33: ("float4_e2m1fn", "Float4E2M1FN"),
 }
+
+
+def dtype_name(number: int) -> str:
+    if number - REF_OFFSET in DATA_TYPES:
+        return f"{dtype_name(number - REF_OFFSET)}_ref"
+    return DATA_TYPES[number][0] if number in DATA_TYPES else f"dtype {number}"

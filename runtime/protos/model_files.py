@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from opsmith.errors import FileError, OpsmithLookupError
+from opsmith.files.reading import StrPath, as_path, decode_text, read_bytes
 from opsmith.protos.file_kinds import (
     ModelKind,
     describe,
@@ -12,14 +13,7 @@ from opsmith.protos.file_kinds import (
     text_model_kind,
 )
 from opsmith.protos.messages import GraphDef, MetaGraphDef, SavedModel
-from opsmith.protos.parsing import (
-    StrPath,
-    as_path,
-    decode_text,
-    is_text,
-    parse_text,
-    read_bytes,
-)
+from opsmith.protos.parsing import is_text, parse_text
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _ANY_MODEL = "a GraphDef, a MetaGraphDef or a SavedModel"

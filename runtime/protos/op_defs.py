@@ -1,9 +1,10 @@
-"""Facts that both the generator and the core read from an OpDef."""
+"""What the generator, `check` and the builder all read from an OpDef."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
+from typing import Protocol
 
-from opsmith.protos.messages import OpDef
+from opsmith.protos.messages import AttrValue, OpDef
 
 
 def successor_of(op_def: OpDef, op_names: Container[str]) -> str | None:
@@ -34,3 +35,43 @@ def parameter_attrs(op_def: OpDef) -> set[str]:
     for argument in op_def.input_arg:
         names -= {argument.type_attr, argument.number_attr, argument.type_list_attr}
     return names
+
+
+class Argument(Protocol):
+    """An input or output of an OpDef, as a message or in a prepared form."""
+
+    @property
+    def number_attr(self) -> str: ...
+
+    @property
+    def type_list_attr(self) -> str: ...
+
+
+def is_list(argument: Argument) -> bool:
+    return bool(argument.number_attr or argument.type_list_attr)
+
+
+def tensor_count(argument: Argument, attrs: Mapping[str, AttrValue]) -> int | None:
+    """How many tensors an argument has, unless the attr that says so is unusable."""
+    name = argument.number_attr or argument.type_list_attr
+    if not name:
+        return 1
+    if name not in attrs or attrs[name].placeholder:
+        return None
+    if argument.type_list_attr:
+        return len(attrs[name].list.type)
+    return attrs[name].i if attrs[name].HasField("i") else None
+
+
+def total_count(counts: Iterable[int | None]) -> int | None:
+    """The sum, if each is known."""
+    listed = list(counts)
+    return None if None in listed else sum(filter(None, listed))
+
+
+def with_defaults(
+    op_def: OpDef, attrs: Mapping[str, AttrValue]
+) -> dict[str, AttrValue]:
+    """A node's attrs in full. Files often leave out those that have a default."""
+    defaults = (attr for attr in op_def.attr if attr.HasField("default_value"))
+    return {attr.name: attr.default_value for attr in defaults} | dict(attrs)

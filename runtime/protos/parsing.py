@@ -1,8 +1,6 @@
 """Turns files, bytes and TensorFlow's own message objects into our messages."""
 
 import codecs
-import io
-import os
 import re
 from typing import TypeVar
 
@@ -10,12 +8,11 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
+from opsmith.files.reading import StrPath, decode_text, read_bytes
 from opsmith.protos.messages import POOL
 
 M = TypeVar("M", bound=Message)
-StrPath = str | os.PathLike[str]
 
-MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's own limit
 
 # Nearly every field tag is a control character; text holds none but white space.
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
@@ -42,43 +39,10 @@ def as_message(value: Message | bytes, message_class: type[M]) -> M:
         ) from None
 
 
-def as_path(path: object) -> str:
-    text = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(text, str):
-        raise OpsmithTypeError(f"expected a path, not {path!r:.60}")
-    if not text or "\0" in text or (len(text) > 255 and "\n" in text):
-        raise FileError(f"{text!r:.60} is not a path")
-    return text
-
-
-def read_bytes(path: StrPath, limit: int = MAX_MESSAGE_BYTES) -> bytes:
-    """The content of a file that is neither empty nor longer than `limit`."""
-    try:
-        with open(as_path(path), "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            data = b"" if size > limit else file.read(size or limit + 1)
-    except OSError as error:
-        raise FileError(f"{path}: {error.strerror}") from None
-    if max(size, len(data)) > limit:
-        raise FileError(f"{path}: the file is over the limit of {limit:,} bytes")
-    if not data:
-        raise FileError(f"{path}: the file is empty")
-    return data
-
-
 def is_text(data: bytes) -> bool:
     """Whether `data` is in protobuf's text form, whatever its file is called."""
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return utf16 or not _BINARY.search(data, 0, 4096)
-
-
-def decode_text(data: bytes, source: StrPath) -> str:
-    try:
-        # Protobuf ends a comment only at a line feed.
-        return io.StringIO(data.decode("utf-8-sig"), newline=None).read()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FileError(f"{source}:{line}: not UTF-8 text; save it as UTF-8") from None
 
 
 def parse_text(
@@ -118,3 +82,8 @@ def parse_message(data: bytes, message_class: type[M], source: StrPath) -> M:
 
 def read_message(path: StrPath, message_class: type[M]) -> M:
     return parse_message(read_bytes(path), message_class, path)
+
+
+def copy_of(message: M) -> M:
+    """A copy that owns its memory. A part of a message keeps the whole alive."""
+    return type(message).FromString(message.SerializeToString())

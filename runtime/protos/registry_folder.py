@@ -5,8 +5,9 @@ import os
 from typing import NamedTuple
 
 from opsmith.errors import FileError
+from opsmith.files.reading import StrPath, decode_text, read_bytes
 from opsmith.protos.messages import OpList
-from opsmith.protos.parsing import StrPath, decode_text, parse_message, read_bytes
+from opsmith.protos.parsing import parse_message
 
 FORMAT = 1
 MANIFEST = "registry.json"

@@ -1,34 +1,11 @@
-"""Writes files so that a failure at any moment leaves the earlier version whole."""
-
-import contextlib
-import os
+"""Writes a message to a file, as text or in binary."""
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from opsmith.errors import FileError
-from opsmith.protos.parsing import StrPath, as_path
-
-
-def write_atomically(path: StrPath, data: bytes) -> None:
-    """Writes beside `path`, then renames. A link is followed, not replaced."""
-    target = os.path.realpath(text := as_path(path))
-    if text.endswith(os.sep) or (os.path.exists(target) and not os.path.isfile(target)):
-        raise FileError(f"{path}: cannot write: it is not a regular file")
-    draft = os.path.join(os.path.dirname(target), f".{os.urandom(6).hex()}.draft")
-    try:
-        with open(draft, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if os.path.exists(target):
-            os.chmod(draft, os.stat(target).st_mode)
-        os.replace(draft, target)
-    except OSError as error:
-        raise FileError(f"{path}: cannot write: {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
+from opsmith.files.drafts import write_atomically
+from opsmith.files.reading import StrPath, as_path
 
 
 def write_message(path: StrPath, message: Message) -> None:
@@ -43,4 +20,4 @@ def write_message(path: StrPath, message: Message) -> None:
                 "not know; save it in binary, under another extension"
             )
         data = text_format.MessageToString(message).encode()
-    write_atomically(path, data)
+    write_atomically({path: data})

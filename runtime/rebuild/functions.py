@@ -6,8 +6,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from opsmith.core.attrs import FunctionRef, attr_to_proto
-from opsmith.core.dtypes import DType
 from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, Output
@@ -16,8 +14,10 @@ from opsmith.core.registry import Registry
 from opsmith.core.renaming import _prefix_state
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
-from opsmith.protos.parsing import parse_text
+from opsmith.protos.parsing import copy_of, parse_text
 from opsmith.rebuild.scope import ExactScope
+from opsmith.values.attrs import FunctionRef, attr_to_proto
+from opsmith.values.dtypes import DType
 
 _Body: TypeAlias = Callable[..., Operand[Any] | Sequence[Operand[Any]] | None]
 _Args: TypeAlias = Mapping[str, type[DType]]
@@ -128,7 +128,7 @@ def argument_node(name: str, arg: OpDef.ArgDef) -> NodeDef:
 
 
 def _with_details(header: FunctionDef, details: Sequence[str]) -> FunctionDef:
-    definition = FunctionDef.FromString(header.SerializeToString())
+    definition = copy_of(header)
     signature = definition.signature
     for text in details:
         definition.MergeFrom(parse_text(text, FunctionDef, header.signature.name))

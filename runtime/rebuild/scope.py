@@ -4,23 +4,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
-from opsmith.core import wire
-from opsmith.core.attrs import attr_to_proto
 from opsmith.core.builder import OperationBuilder, as_operation
 from opsmith.core.constant import Constant
-from opsmith.core.devices import DeviceSpec
 from opsmith.core.environment import Environment
 from opsmith.core.graph import Graph
-from opsmith.core.literals import TensorLike, to_bytes
 from opsmith.core.operands import D, Operand
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry, as_registry
 from opsmith.core.renaming import SHARING_ATTRS, _prefix_state
 from opsmith.core.scope import HasOperation, Scope
-from opsmith.core.shapes import ShapeLike
 from opsmith.errors import OpsmithValueError
+from opsmith.protos import wire
 from opsmith.protos.messages import AttrValue, NodeDef
 from opsmith.rebuild.values import filled_tensor
+from opsmith.values.attrs import attr_to_proto
+from opsmith.values.devices import DeviceSpec
+from opsmith.values.literals import TensorLike, to_bytes
+from opsmith.values.shapes import ShapeLike
 
 
 class _Model(NamedTuple):

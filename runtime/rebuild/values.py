@@ -8,14 +8,15 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
-from opsmith.core import dtypes
-from opsmith.core.dtypes import DType
-from opsmith.core.literals import to_array
-from opsmith.core.shapes import shape_to_proto
-from opsmith.core.tensors import value_field
 from opsmith.errors import FileError
+from opsmith.files.reading import StrPath
 from opsmith.protos.messages import AttrValue, TensorProto
-from opsmith.protos.parsing import StrPath, as_message
+from opsmith.protos.parsing import as_message
+from opsmith.values import dtypes
+from opsmith.values.dtypes import DType
+from opsmith.values.literals import to_array
+from opsmith.values.shapes import shape_to_proto
+from opsmith.values.tensors import value_field
 
 STRING_BYTES = ".bytes"
 """Ends the name of the entry that holds the strings whose lengths another has."""

@@ -3,10 +3,6 @@
 import itertools
 from collections.abc import Mapping
 
-from opsmith.checkpoints import state
-from opsmith.checkpoints.nodes import SaverNodes
-from opsmith.checkpoints.state import Holder
-from opsmith.core.devices import DeviceSpec
 from opsmith.core.graph import Graph
 from opsmith.core.meta_graphs import ASSETS_KEY
 from opsmith.core.operation import Operation
@@ -14,6 +10,9 @@ from opsmith.engine.helper_nodes import new_node
 from opsmith.protos.messages import GraphDef, MetaGraphDef, SignatureDef, VariableDef
 from opsmith.saved_model import assets, init_ops, layout
 from opsmith.saved_model.assets import Asset
+from opsmith.state.checkpoints.nodes import SaverNodes
+from opsmith.state.holders import Holder, variable_definitions
+from opsmith.values.devices import DeviceSpec
 
 
 def assemble(
@@ -119,7 +118,7 @@ def _add_saver(
     meta_graph.graph_def.node.extend(saver.add_save().add_restore().nodes)
     meta_graph.saver_def.CopyFrom(SaverNodes.saver_def(prefix))
     # Python lists only the variables of the collections, which TensorFlow 2 omits.
-    listed = state.variable_definitions(graph, "variables")
+    listed = variable_definitions(graph, "variables")
     trainable = {x.op for x in graph.get_collection("trainable_variables")}
     for holder in holders:
         op = holder.op

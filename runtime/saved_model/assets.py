@@ -9,18 +9,18 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from opsmith.checkpoints.files import listing
-from opsmith.core.dtypes import String
 from opsmith.core.graph import Graph
 from opsmith.core.importing import split_tensor_name
 from opsmith.core.meta_graphs import ASSETS_KEY, file_header
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
-from opsmith.core.shapes import Shape
 from opsmith.engine.helper_nodes import new_node
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import AssetFileDef, GraphDef, NodeDef
 from opsmith.saved_model import layout
+from opsmith.values.dtypes import String
+from opsmith.values.shapes import Shape
+from opsmith.wording import listing
 
 TEXT_TABLES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 

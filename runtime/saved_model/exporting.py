@@ -4,17 +4,14 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping
 
-from opsmith.checkpoints import running
-from opsmith.checkpoints.saving import holders_to_save
-from opsmith.checkpoints.state import Holder
 from opsmith.core.graph import Graph
 from opsmith.core.operation import Operation
 from opsmith.engine.library import release
 from opsmith.engine.session import Session
-from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.files.drafts import draft_folder
+from opsmith.files.reading import StrPath, local_path
 from opsmith.protos import messages
-from opsmith.protos.drafts import draft_folder, local_path
-from opsmith.protos.parsing import StrPath
 from opsmith.saved_model import (
     assembling,
     assets,
@@ -24,7 +21,11 @@ from opsmith.saved_model import (
     signature_defs,
 )
 from opsmith.saved_model.assets import Asset
-from opsmith.variables.file_savers import restored_by_file
+from opsmith.state.checkpoints import running
+from opsmith.state.checkpoints.saving import holders_to_save
+from opsmith.state.file_savers import restored_by_file
+from opsmith.state.holders import Holder
+from opsmith.wording import labelled
 
 
 def export(
@@ -50,11 +51,9 @@ def export(
     init = init_ops.plan(graph, saved)
     init_ops.check_tables(graph, serving, init, saved)
     files = assets.find_in_graph(graph, given_assets, init.ops | serving)
-    try:
+    with labelled("the model's init op"):
         fed = {asset.tensor.op for asset in files}
         signature_defs.check_fed(init.ops - fed, "no loader feeds")
-    except OpsmithError as error:
-        raise type(error)(f"the model's init op: {error}") from None
 
     meta_graph = assembling.assemble(graph, definitions, serving, init, holders, files)
     info = meta_graph.meta_info_def

@@ -6,11 +6,11 @@ import os
 import re
 import shutil
 
-from opsmith.checkpoints.files import listing
 from opsmith.errors import FileError, OpsmithError
-from opsmith.protos.drafts import exchange, link_or_copy, sync
+from opsmith.files.drafts import link_or_copy, replace_folder, sync
 from opsmith.protos.model_files import SAVED_MODEL_FILES, read_model
 from opsmith.saved_model import layout
+from opsmith.wording import listing
 
 # These describe the earlier graph, and would mislead a loader of the new one.
 _GRAPH_FILES = (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb")
@@ -37,30 +37,13 @@ def check_replaceable(target: str) -> None:
 def publish(draft: str, target: str) -> None:
     """Files that are no part of the earlier model stay."""
     check_replaceable(target)
-    is_taken = os.path.isdir(target)
-    if is_taken:
+    if os.path.isdir(target):
         _carry_over(target, draft)
     for parent, _, names in os.walk(draft):
         for path in (parent, *[os.path.join(parent, name) for name in names]):
             if not os.path.islink(path) and (path == parent or os.path.isfile(path)):
                 sync(path)
-    if not (is_taken and os.listdir(target)):
-        os.rename(draft, target)
-    elif not exchange(draft, target):
-        _replace_in_two_steps(draft, target)
-    sync(os.path.dirname(target))
-
-
-def _replace_in_two_steps(draft: str, target: str) -> None:
-    """A kill between the steps leaves the earlier model whole, beside `target`."""
-    aside = f"{target}.previous-{os.urandom(4).hex()}"
-    os.rename(target, aside)
-    try:
-        os.rename(draft, target)
-    except BaseException:
-        os.rename(aside, target)
-        raise
-    os.rename(aside, draft)
+    replace_folder(draft, target, f"{target}.previous-{os.urandom(4).hex()}")
 
 
 def _carry_over(old: str, new: str) -> None:

@@ -3,17 +3,22 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opsmith.checkpoints import effects, state
-from opsmith.checkpoints.state import Holder
-from opsmith.core.dtypes import Resource
 from opsmith.core.graph import Graph
-from opsmith.core.importing import split_tensor_name
 from opsmith.core.operation import Operation
 from opsmith.engine import reach
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import GraphDef
+from opsmith.protos.tensor_names import parse_input
 from opsmith.saved_model import layout
 from opsmith.saved_model.assets import TEXT_TABLES
+from opsmith.state.holders import (
+    STATIC_TABLE,
+    Holder,
+    table_holder,
+    variable_definitions,
+)
+from opsmith.state.writes import replaced_by_restore, sets_more, written_by
+from opsmith.values.dtypes import Resource
 
 
 class InitPlan(NamedTuple):
@@ -34,7 +39,7 @@ def tables_to_save(graph: Graph, holders: Iterable[Holder]) -> list[Holder]:
     varying: set[Operation] = set()
     tables: list[Operation] = []
     for op in reach.ancestors(graph._init_ops, ()):
-        written = effects.written_by(op, graph)
+        written = written_by(op, graph)
         is_varying = any(x.op in varying for x in op.inputs if x.dtype is not Resource)
         if op.type in TEXT_TABLES:
             is_varying = op.inputs[1].op.type not in ("Const", "Placeholder")
@@ -43,18 +48,18 @@ def tables_to_save(graph: Graph, holders: Iterable[Holder]) -> list[Holder]:
         if is_varying:
             varying.add(op)
             unsaved = [x for x in written if x not in saved]
-            if op.is_init and all(x.type == state.STATIC_TABLE for x in unsaved):
+            if op.is_init and all(x.type == STATIC_TABLE for x in unsaved):
                 tables += unsaved
-    return list(map(state.table_holder, dict.fromkeys(tables)))
+    return list(map(table_holder, dict.fromkeys(tables)))
 
 
 def plan(graph: Graph, saved: set[Operation]) -> InitPlan:
     inherited = layout.init_ops_of(graph) or _tensorflow_1_initializers(graph)
     covered = set(reach.ancestors(inherited, ()))
     fresh = [op for op in graph._init_ops if op not in covered]
-    dropped = effects.replaced_by_restore(fresh, saved, graph)
+    dropped = replaced_by_restore(fresh, saved, graph)
     for op in fresh:
-        if op in dropped and effects.sets_more(op, saved, graph):
+        if op in dropped and sets_more(op, saved, graph):
             raise _entangled(op)
     # An op whose result another uses runs with that one, or not at all.
     used = {x.op for op in fresh for x in op.inputs}
@@ -92,9 +97,9 @@ def wire(graph_def: GraphDef, init: InitPlan) -> None:
 def check_tables(
     graph: Graph, serving: set[Operation], init: InitPlan, saved: set[Operation]
 ) -> None:
-    tables = {op for op in serving if op.type == state.STATIC_TABLE} - saved
+    tables = {op for op in serving if op.type == STATIC_TABLE} - saved
     for op in (init.ops | serving) if tables else ():
-        tables.difference_update(effects.written_by(op, graph))
+        tables.difference_update(written_by(op, graph))
     if tables:
         raise OpsmithValueError(
             f"{min(tables, key=lambda op: op._index)._label}: no init op fills this "
@@ -104,10 +109,10 @@ def check_tables(
 
 
 def _tensorflow_1_initializers(graph: Graph) -> list[Operation]:
-    local = state.variable_definitions(graph, "local_variables").values()
+    local = variable_definitions(graph, "local_variables").values()
     names = graph._collections.stored("table_initializer", "node_list")
     names += [definition.initializer_name for definition in local]
-    ops = (graph.operation(split_tensor_name(name)[0]) for name in names)
+    ops = (graph.operation(parse_input(name).source) for name in names)
     return [op for op in ops if not op.is_init]
 
 

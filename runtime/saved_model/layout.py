@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from opsmith.core.graph import Graph
-from opsmith.core.importing import split_tensor_name
 from opsmith.core.meta_graphs import ASSETS_KEY, file_header
 from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import AssetFileDef, MetaGraphDef
 from opsmith.protos.parsing import as_message
+from opsmith.protos.tensor_names import parse_input
 
 GRAPH_FILE = "saved_model.pb"
 ASSETS = "assets"
@@ -37,7 +37,7 @@ def init_ops_of(graph: Graph) -> list[Operation]:
     signatures = file_header(graph).signature_def
     names = [x.name for x in signatures[INIT_SIGNATURE].outputs.values()]
     main, legacy = (graph._collections.stored(x, "node_list") for x in INIT_COLLECTIONS)
-    ops = (graph.operation(split_tensor_name(x)[0]) for x in names + (main or legacy))
+    ops = (graph.operation(parse_input(x).source) for x in names + (main or legacy))
     return list(dict.fromkeys(ops))
 
 

@@ -4,24 +4,26 @@ import os
 
 from google.protobuf.message import Message
 
-from opsmith.checkpoints import files, running, state
 from opsmith.core.graph import Graph
-from opsmith.core.importing import split_tensor_name
 from opsmith.core.meta_graphs import file_header
 from opsmith.engine.session import Session
 from opsmith.errors import FileError
 from opsmith.protos.messages import ConfigProto
 from opsmith.protos.parsing import as_message
+from opsmith.protos.tensor_names import parse_input
 from opsmith.saved_model import assets, layout
-from opsmith.variables.definitions import Variable, wrap_variable
-from opsmith.variables.file_savers import restored_by_file
+from opsmith.state.checkpoints import files, running
+from opsmith.state.file_savers import restored_by_file
+from opsmith.state.holders import holders_of, variable_definitions
+from opsmith.state.variable_defs import Variable, wrap_variable
+from opsmith.wording import listing
 
 
 def variables_of(graph: Graph) -> dict[str, Variable]:
     graph.get_collection("variables")  # The first look at one settles if it trains.
     return {
         holder.op.name: wrap_variable(holder.op, False)
-        for holder in state.holders_of(graph)
+        for holder in holders_of(graph)
         if not (holder.is_optional or holder.is_table)
     }
 
@@ -41,13 +43,13 @@ class Start:
         self._saver = file_header(graph).saver_def
         self._checkpoint = os.path.join(folder, layout.CHECKPOINT)
         self._has_state = bool(
-            restored_by_file(graph) or state.variable_definitions(graph, "variables")
+            restored_by_file(graph) or variable_definitions(graph, "variables")
         )
         if self._has_state:
             if not os.path.exists(f"{self._checkpoint}.index"):
                 raise FileError(
                     f"{self._checkpoint}.index is missing, so the model has no "
-                    f"weights; its folder has {files.listing(_files_in(folder))}"
+                    f"weights; its folder has {listing(_files_in(folder))}"
                 )
             files.open_checkpoint(self._checkpoint)
 
@@ -63,7 +65,7 @@ class Start:
             with running.as_file_errors(f"{self.folder}: cannot restore the weights"):
                 if self._has_state and self._saver.restore_op_name:
                     with files.literal_prefix(self._checkpoint) as prefix:
-                        name = split_tensor_name(self._saver.restore_op_name)[0]
+                        name = parse_input(self._saver.restore_op_name).source
                         feeds = {self._saver.filename_tensor_name: os.fsencode(prefix)}
                         session._run(self._graph.operation(name), paths | feeds)
                 elif self._has_state:

@@ -9,9 +9,7 @@ from typing import Any, Self, TypeVar
 
 from google.protobuf.message import Message
 
-from opsmith.checkpoints.files import listing
 from opsmith.core import meta_graphs
-from opsmith.core.dtypes import String
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand
 from opsmith.core.registry import Registry
@@ -23,13 +21,14 @@ from opsmith.errors import (
     OpsmithValueError,
     TensorFlowMissingError,
 )
-from opsmith.protos.drafts import local_path
+from opsmith.files.reading import StrPath, local_path
 from opsmith.protos.messages import MetaGraphDef
 from opsmith.protos.model_files import read_model
-from opsmith.protos.parsing import StrPath
 from opsmith.saved_model import exporting, layout, loading
 from opsmith.saved_model.signature_defs import SignatureLike
 from opsmith.saved_model.signatures import Signature
+from opsmith.values.dtypes import String
+from opsmith.wording import listing
 
 V = TypeVar("V")
 

@@ -7,17 +7,17 @@ from opsmith.core.builder import is_ref
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
-from opsmith.core.shapes import shape_to_proto
-from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.data_types import REF_OFFSET
 from opsmith.protos.messages import SignatureDef, TensorInfo
+from opsmith.protos.op_kinds import PLACEHOLDERS
 from opsmith.saved_model import layout
 from opsmith.saved_model.signatures import Signature
+from opsmith.values.shapes import shape_to_proto
+from opsmith.wording import labelled
 
 Operands: TypeAlias = Mapping[str, Operand[Any]]
 SignatureLike: TypeAlias = Signature | tuple[Operands, Operands]
-
-_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 
 
 def define_all(
@@ -41,7 +41,7 @@ def _define(
     name: str, given: object, graph: Graph
 ) -> tuple[SignatureDef, set[Operation]]:
     """A checked definition, and the ops that a call of it runs."""
-    try:
+    with labelled(f"signature {name!r}"):
         if isinstance(given, Signature):
             if given._graph is not graph:
                 raise OpsmithValueError("it belongs to another model")
@@ -64,8 +64,6 @@ def _define(
             outputs={key: _tensor_info(x) for key, x in outputs.items()},
             method_name="tensorflow/serving/predict",
         )
-    except OpsmithError as error:
-        raise type(error)(f"signature {name!r}: {error}") from None
     return definition, ops
 
 
@@ -86,7 +84,7 @@ def _needed_ops(
 
 
 def check_fed(ops: Iterable[Operation], complaint: str) -> None:
-    unfed = [op for op in ops if op.type in _PLACEHOLDERS]
+    unfed = [op for op in ops if op.type in PLACEHOLDERS]
     if unfed:
         first = min(unfed, key=lambda op: op._index)
         raise OpsmithValueError(f"it needs {first._label}, which {complaint}")

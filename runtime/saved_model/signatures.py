@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.checkpoints.files import listing
 from opsmith.core.graph import Graph
-from opsmith.core.literals import TensorLike, to_array
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
-from opsmith.core.shapes import UNKNOWN_RANK, Shape, shape_from_proto
-from opsmith.core.tensors import tensor_from_proto
 from opsmith.engine.session import Session
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import SignatureDef, TensorInfo
+from opsmith.protos.parsing import copy_of
+from opsmith.values.literals import TensorLike, to_array
+from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_from_proto
+from opsmith.values.tensors import tensor_from_proto
+from opsmith.wording import labelled, listing
 
 
 class Signature:
@@ -39,13 +40,13 @@ class Signature:
     ) -> None:
         """Not for users: take one from `SavedModel.signatures`."""
         self.name = name
-        self._definition = SignatureDef.FromString(definition.SerializeToString())
+        self._definition = copy_of(definition)
         self._graph = graph
         self._session = session
         self._shapes: dict[str, Shape] = {}
         self._effects: list[Operation] = []
         inputs, outputs = {}, {}
-        try:
+        with labelled(f"signature {name!r:.200}"):
             for key, info in _flattened(sorted(definition.inputs.items())):
                 inputs[key] = graph.output(info.name)
                 self._shapes[key] = _shape_in(info)
@@ -55,8 +56,6 @@ class Signature:
                     self._effects.append(op)
                 else:
                     outputs[key] = graph.output(info.name)
-        except OpsmithError as error:
-            raise type(error)(f"signature {name!r:.200}: {error}") from None
         self.inputs, self.outputs = MappingProxyType(inputs), MappingProxyType(outputs)
 
     def __call__(

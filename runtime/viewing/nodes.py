@@ -8,12 +8,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from opsmith.core.importing import split_tensor_name
-from opsmith.core.schema import suggestion
-from opsmith.core.tensors import tensor_from_proto
 from opsmith.errors import OpsmithError, OpsmithLookupError
-from opsmith.protos.messages import GraphDef, NodeDef, OpDef, TensorProto
-from opsmith.viewing import facts
+from opsmith.protos.function_names import functions_in
+from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef, TensorProto
+from opsmith.protos.op_kinds import INPUTS, VARIABLES
+from opsmith.protos.tensor_names import parse_input
+from opsmith.values.tensors import tensor_from_proto
+from opsmith.viewing import declared
+from opsmith.wording import did_you_mean
 
 Role = Literal["op", "input", "output", "variable", "constant"]
 
@@ -40,12 +42,7 @@ class Node:
 
 
 def graph_nodes(graph_def: GraphDef, op_defs: Mapping[str, OpDef]) -> list[Node]:
-    linker = _Linker(graph_def, graph_def.node, op_defs)
-    for proto, node in linker.nodes.values():
-        for text in proto.input:
-            name, index = split_tensor_name(text)
-            linker.link(node, name, "", index)
-    return _simplified([node for _, node in linker.nodes.values()])
+    return _linked_nodes(graph_def, None, op_defs)
 
 
 def function_nodes(
@@ -53,74 +50,57 @@ def function_nodes(
 ) -> list[Node]:
     functions = {each.signature.name: each for each in graph_def.library.function}
     if name not in functions:
-        hint = suggestion(name, functions) or "; `opsmith inspect` lists them"
+        hint = did_you_mean(name, functions) or "; `opsmith inspect` lists them"
         raise OpsmithLookupError(f"there is no function {name!r}{hint}")
-    function = functions[name]
-    linker = _Linker(graph_def, function.node_def, op_defs)
+    return _linked_nodes(graph_def, functions[name], op_defs)
+
+
+def _linked_nodes(
+    graph_def: GraphDef, function: FunctionDef | None, op_defs: Mapping[str, OpDef]
+) -> list[Node]:
+    """Those of the function, with its arguments and results, or else of the graph."""
+    signatures = {f.signature.name: f.signature for f in graph_def.library.function}
+    op_defs, whole = {**op_defs, **signatures}, function or FunctionDef()
+    protos = {x.name: x for x in (function.node_def if function else graph_def.node)}
+    nodes = {name: _node(x, graph_def.versions.producer) for name, x in protos.items()}
     arguments = {}
-    for arg in function.signature.input_arg:
-        dtype = arg.type_attr or arg.type_list_attr or facts.dtype_name(arg.type)
+    for arg in whole.signature.input_arg:
+        dtype = declared.argument_dtype(arg)
         role: Role = "variable" if dtype == "resource" else "input"
-        source = Node(arg.name, "argument", role, [], size=0)
-        arguments[arg.name] = Edge(source, dtype, False)
-    results = {
-        Node(key, "result", "output", [], size=0): key for key in sorted(function.ret)
-    }
-    for node, inputs in [
-        *((node, list(proto.input)) for proto, node in linker.nodes.values()),
-        *((node, [function.ret[key]]) for node, key in results.items()),
-    ]:
-        for text in inputs:
-            path, index = split_tensor_name(text)
-            if path in arguments:
-                node.edges.append(arguments[path])
-            elif path.startswith("^") and path[1:] in arguments:
-                node.edges.append(Edge(arguments[path[1:]].source, None, True))
+        arguments[arg.name] = Node(arg.name, "argument", role, [], size=0), dtype
+    inputs: dict[Node, Iterable[str]] = {nodes[n]: x.input for n, x in protos.items()}
+    for key, text in sorted(whole.ret.items()):
+        inputs[Node(key, "result", "output", [], size=0)] = [text]
+    for node, texts in inputs.items():
+        for name in (parse_input(text, function is not None) for text in texts):
+            if name.output is None and name.source in arguments:
+                source, dtype = arguments[name.source]
+            elif name.source in nodes:
+                source = nodes[name.source]
+                op_def = op_defs.get(source.op, OpDef())
+                dtype = declared.output_dtype(protos[name.source], op_def, name)
             else:
-                op_name, _, arg_name = path.partition(":")
-                linker.link(node, op_name, arg_name, index)
-    body = [node for _, node in linker.nodes.values()]
-    return _simplified([*(x.source for x in arguments.values()), *body, *results])
-
-
-class _Linker:
-    def __init__(
-        self,
-        graph_def: GraphDef,
-        protos: Iterable[NodeDef],
-        op_defs: Mapping[str, OpDef],
-    ) -> None:
-        producer = graph_def.versions.producer
-        self.nodes = {each.name: (each, _node(each, producer)) for each in protos}
-        self._op_defs = dict(op_defs)
-        for function in graph_def.library.function:
-            self._op_defs[function.signature.name] = function.signature
-
-    def link(self, node: Node, name: str, arg_name: str, index: int) -> None:
-        """An input that the file lacks is named in the box of the node that needs it."""
-        is_control, name = name.startswith("^"), name.removeprefix("^")
-        if name not in self.nodes:
-            node.details.append(f"missing input: {name}")
-            return
-        proto, source = self.nodes[name]
-        op_def = None if is_control else self._op_defs.get(proto.op)
-        dtype = facts.output_dtype(proto, op_def, arg_name, index) if op_def else None
-        node.edges.append(Edge(source, dtype, is_control))
+                node.details.append(f"missing input: {name.source}")
+                continue
+            is_control = name.is_control
+            node.edges.append(Edge(source, None if is_control else dtype, is_control))
+    every = [*[node for node, _ in arguments.values()], *inputs]
+    return _absorb_constants(_absorb_reads(every))
 
 
 def _node(proto: NodeDef, producer: int) -> Node:
     role: Role = "op"
-    details = list(facts.called_functions(proto))
-    if proto.op in facts.INPUT_OPS + facts.VARIABLE_OPS:
-        role = "input" if proto.op in facts.INPUT_OPS else "variable"
-        details = [facts.spell_sizes(facts.declared_sizes(proto, producer))]
+    details = [function.name for function in functions_in(proto.attr)]
+    if proto.op in INPUTS + VARIABLES:
+        role = "input" if proto.op in INPUTS else "variable"
+        details = [declared.spell_sizes(declared.declared_sizes(proto, producer))]
     elif proto.op == "Const" and "value" in proto.attr:
         role, details = "constant", [_value(proto.attr["value"].tensor)]
     return Node(proto.name, proto.op, role, details, proto.device)
 
 
 def _value(tensor: TensorProto) -> str:
-    sizes = facts.sizes_of(tensor.tensor_shape)
+    sizes = declared.sizes_of(tensor.tensor_shape)
     if math.prod(size or 1 for size in (sizes or [])[:64]) <= _MAX_SHOWN_VALUES:
         try:
             array = tensor_from_proto(tensor)
@@ -128,11 +108,7 @@ def _value(tensor: TensorProto) -> str:
             pass
         else:
             return " ".join(np.array2string(array, precision=4, separator=", ").split())
-    return f"shape {facts.spell_sizes(sizes)}"
-
-
-def _simplified(nodes: list[Node]) -> list[Node]:
-    return _absorb_constants(_absorb_reads(nodes))
+    return f"shape {declared.spell_sizes(sizes)}"
 
 
 def _is_named_under(source: Node, node: Node) -> bool:

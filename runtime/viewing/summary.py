@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from opsmith.core.importing import split_tensor_name
 from opsmith.protos.messages import (
     CollectionDef,
     FunctionDef,
@@ -18,7 +17,9 @@ from opsmith.protos.messages import (
     TensorInfo,
     VariableDef,
 )
-from opsmith.viewing import facts
+from opsmith.protos.op_kinds import INPUTS, VARIABLES
+from opsmith.protos.tensor_names import parse_input
+from opsmith.viewing import declared
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
         inputs=[
             _declared(node, versions.producer)
             for node in graph_def.node
-            if node.op in facts.INPUT_OPS
+            if node.op in INPUTS
         ],
         variables=_variables(meta_graph),
         collections={
@@ -112,16 +113,16 @@ def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
 
 
 def _declared(node: NodeDef, producer: int) -> Tensor:
-    sizes = facts.declared_sizes(node, producer)
-    return Tensor(node.name, facts.declared_dtype(node), sizes)
+    sizes = declared.declared_sizes(node, producer)
+    return Tensor(node.name, declared.declared_dtype(node), sizes)
 
 
 def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, Tensor]:
     return {
         key: Tensor(
             info.name or ", ".join(_component_names(info)),
-            facts.dtype_name(info.dtype),
-            facts.sizes_of(info.tensor_shape),
+            declared.known_dtype(info.dtype),
+            declared.sizes_of(info.tensor_shape),
         )
         for key, info in sorted(infos.items())
     }
@@ -150,7 +151,7 @@ def _variables(meta_graph: MetaGraphDef) -> list[Variable]:
     by_shared_name = _saved_variables(meta_graph.object_graph_def)
     variables = []
     for node in meta_graph.graph_def.node:
-        if node.op in facts.VARIABLE_OPS:
+        if node.op in VARIABLES:
             shared = node.attr["shared_name"].s if "shared_name" in node.attr else b""
             trainable = by_node.get(node.name, by_shared_name.get(shared))
             tensor = _declared(node, meta_graph.graph_def.versions.producer)
@@ -165,7 +166,7 @@ def _variable_nodes(collection: CollectionDef) -> Iterable[str]:
     for encoded in collection.bytes_list.value:
         with contextlib.suppress(DecodeError):
             names.append(VariableDef.FromString(encoded).variable_name)
-    return (split_tensor_name(name)[0] for name in names)
+    return (parse_input(name).source for name in names)
 
 
 def _saved_variables(objects: SavedObjectGraph) -> dict[bytes, bool]:
@@ -182,10 +183,7 @@ def _collection(collection: CollectionDef) -> Collection:
 
 def _function(function: FunctionDef) -> Function:
     def dtypes(args: Iterable[OpDef.ArgDef]) -> dict[str, str | None]:
-        return {
-            arg.name: arg.type_attr or arg.type_list_attr or facts.dtype_name(arg.type)
-            for arg in args
-        }
+        return {arg.name: declared.argument_dtype(arg) for arg in args}
 
     signature = function.signature
     return Function(

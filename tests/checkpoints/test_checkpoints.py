@@ -240,7 +240,7 @@ def test_refusals_to_save(tmp_path):
 
 SETUP = """
     import numpy as np
-    import opsmith.checkpoints
+    import opsmith.state.checkpoints
     from opsmith import Graph, ResourceVariable, Scope, Session
     graph = Graph()
     for name in "ab":

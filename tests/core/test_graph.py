@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from opsmith import UNKNOWN_RANK, Float32, Graph, Int32, OpsmithError, Scope
-from opsmith.core import wire
 from opsmith.ops import Ops
+from opsmith.protos import wire
 from opsmith.protos.messages import GraphDef, SavedModel
 from opsmith.protos.parsing import parse_text, read_message
 from tests.support.child import run_python

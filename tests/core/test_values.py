@@ -17,14 +17,14 @@ from opsmith import (
     OpsmithError,
     Shape,
 )
-from opsmith.core import dtypes as dt
-from opsmith.core.attrs import attr_from_proto, attr_to_proto
-from opsmith.core.literals import natural_dtype, to_array
-from opsmith.core.shapes import shape_from_proto, shape_to_proto
-from opsmith.core.tensors import tensor_from_proto, tensor_to_proto
 from opsmith.ops import Ops
 from opsmith.protos import messages
 from opsmith.protos.data_types import DATA_TYPES
+from opsmith.values import dtypes as dt
+from opsmith.values.attrs import attr_from_proto, attr_to_proto
+from opsmith.values.literals import natural_dtype, to_array
+from opsmith.values.shapes import shape_from_proto, shape_to_proto
+from opsmith.values.tensors import tensor_from_proto, tensor_to_proto
 
 DTYPES = [getattr(opsmith, class_name) for _, class_name in DATA_TYPES.values()]
 NUMBERS = [dtype for dtype in DTYPES if dtype._kind not in ("handle", "string")]

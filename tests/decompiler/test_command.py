@@ -23,12 +23,7 @@ from tests.support.child import run_python
 from tests.support.cli import opsmith
 from tests.support.hard_models import const
 from tests.support.packages import package_of
-from tests.support.rebuilding import (
-    assert_same_graph,
-    decompile,
-    graph_def_of,
-    rebuild,
-)
+from tests.support.rebuilding import assert_same_graph, decompile, graph_def_of, rebuild
 
 CUSTOM_OPS = """
 op { name: "Scope" input_arg { name: "in" type: DT_FLOAT }

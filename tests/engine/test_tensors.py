@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opsmith import Eager, Float32, Graph, Int8, Session, String
-from opsmith.core.dtypes import dtype_of_number
 from opsmith.ops import Ops
 from opsmith.protos.data_types import DATA_TYPES
+from opsmith.values.dtypes import dtype_of_number
 
 DTYPES = [
     dtype

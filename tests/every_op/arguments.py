@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsmith.core.dtypes import dtype_of_number
+from opsmith.values.dtypes import dtype_of_number
 
 FLOAT32, FLOAT64, INT32, STRING, INT64 = 1, 2, 3, 7, 9
 ANY_DTYPES = [FLOAT32, INT64, FLOAT64, STRING, INT32]

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.client import pywrap_tf_session as c_api
 
-from opsmith.core.dtypes import DTypeMeta
+from opsmith.values.dtypes import DTypeMeta
 from tests.every_op.arguments import FunctionName
 from tests.every_op.naming import tensorflow_builder
 

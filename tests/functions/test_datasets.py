@@ -18,10 +18,10 @@ from opsmith import (
     cond,
     iterator_of,
 )
+from opsmith.datasets.elements import STEPS
 from opsmith.errors import OutOfRangeError
-from opsmith.functions.elements import STEPS
-from opsmith.functions.rules import op_rules
 from opsmith.ops import Ops
+from opsmith.protos.op_rules import op_rules
 
 NUMBER = TensorSpec(Int64, ())
 
@@ -408,7 +408,7 @@ def test_rules_name_what_their_ops_have():
             assert function.extra in (None, *lists), op_type
             recipes += [*function.takes, function.returns]
         for recipe in filter(None, recipes):
-            for step, *arguments in map(str.split, recipe.split("|")):
+            for step, *arguments in recipe:
                 assert step in STEPS and (step == "scalar" or set(arguments) <= names)
 
 

@@ -10,14 +10,14 @@ from google.protobuf import text_format
 
 import opsmith
 from opsmith import DeviceSpec, Float32, Function, Graph, ResourceVariable, TensorSpec
-from opsmith.core.attrs import attr_to_proto
 from opsmith.core.registry import bundled_registry
-from opsmith.core.tensors import tensor_from_proto
 from opsmith.generator.pipeline import unformatted_texts
 from opsmith.generator.sources import read_sources
 from opsmith.ops import Ops
 from opsmith.protos import messages
 from opsmith.protos.parsing import as_message
+from opsmith.values.attrs import attr_to_proto
+from opsmith.values.tensors import tensor_from_proto
 
 INPUT, OPS = Path("input"), Path("ops.pb")  # in the folder that the fuzzer runs in
 

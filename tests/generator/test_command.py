@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import opsmith as runtime
+from opsmith.files import drafts
 from opsmith.generator import formatting, memo, pipeline
 from opsmith.generator.pipeline import generate
 from opsmith.generator.sources import read_sources
 from opsmith.generator.stamps import content_digest
-from opsmith.protos import drafts
 from opsmith.protos.messages import ApiDef, OpDef
 from tests.support.child import run_python
 from tests.support.cli import opsmith

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from opsmith import Graph
 from opsmith.core import bindings
-from opsmith.generator.attr_values import FIELDS
+from opsmith.protos.attr_kinds import FIELDS
 from opsmith.protos.data_types import DATA_TYPES
 from opsmith.protos.messages import AttrValue, OpDef, OpList
 from tests.support import checkers

@@ -1,7 +1,7 @@
 import pytest
 
 from opsmith.errors import FileError
-from opsmith.protos.drafts import local_path
+from opsmith.files.reading import local_path
 
 
 def test_paths_in_a_folder_that_has_gone(tmp_path, monkeypatch):

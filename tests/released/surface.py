@@ -28,14 +28,11 @@ NOT_CONSTRUCTED = {
     "SavedModel",
     "Signature",
 }
-SPECIAL_METHODS = {
-    f"__{name}__"
-    for name in """
+SPECIAL_METHODS = {f"__{name}__" for name in """
         call enter exit getitem iter bool array neg invert abs lt le gt ge add radd
         sub rsub mul rmul truediv rtruediv floordiv rfloordiv mod rmod pow rpow matmul
         rmatmul and rand or ror xor rxor
-    """.split()  # noqa: SIM905
-} | {"_repr_svg_"}
+    """.split()} | {"_repr_svg_"}  # noqa: SIM905
 
 
 def surface():
@@ -73,6 +70,8 @@ def _members(path, cls, public_classes):
         elif not any(issubclass(base, owner) for base in bases):
             for name in [*vars(owner), *vars(owner).get("__annotations__", ())]:
                 if name == "__init__" and (is_op or cls.__name__ in NOT_CONSTRUCTED):
+                    continue
+                if name == "numpy_dtype" and bases:  # A dtype keeps it once it is used.
                     continue
                 if name[0] != "_" or name in SPECIAL_METHODS or name == "__init__":
                     found[f"{path}.{name}"] = _member_parameters(cls, name)

@@ -16,9 +16,9 @@ from opsmith import (
     String,
 )
 from opsmith.errors import FileError
+from opsmith.files import drafts
 from opsmith.ops import Ops
 from opsmith.protos import messages
-from opsmith.saved_model import folders
 from tests.support import interruptions
 from tests.support.child import run_python
 from tests.support.models import RICH_INPUTS, RICH_OUTPUTS, as_lists, export_rich_model
@@ -205,7 +205,7 @@ def test_a_bad_signature_is_refused_before_anything_is_written(
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_replacing_a_model_keeps_other_files(tmp_path, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(folders, "exchange", lambda *_: False)
+        monkeypatch.setattr(drafts, "exchange", lambda *_: False)
     path = export_rich_model(tmp_path)
     (path / "assets.extra").mkdir()
     for name in "README", "assets.extra/warm-up", "assets/mine", "fingerprint.pb":

@@ -18,11 +18,11 @@ from opsmith import (
     Session,
     gradients,
 )
-from opsmith.core.dtypes import dtype_of_numpy
 from opsmith.core.importing import load_graph_def
 from opsmith.errors import NoGradientError
 from opsmith.ops import Ops
 from opsmith.protos.messages import ConfigProto, GraphDef
+from opsmith.values.dtypes import dtype_of_numpy
 from tests.support.gradient_cases.making import Fixed, Held
 
 MOST_DIRECTIONS = 12

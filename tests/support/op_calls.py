@@ -1,10 +1,10 @@
 """Calls each class of a generated package with arguments made up from its model."""
 
 from opsmith import Float32, FunctionRef, Graph
-from opsmith.core.dtypes import dtype_of_number
 from opsmith.generator.embedding import model_of_package
 from opsmith.generator.model import Arg
 from opsmith.ops import Placeholder, VariableV2
+from opsmith.values.dtypes import dtype_of_number
 
 PLAIN_VALUES = {"float": 0.5, "bool": True, "shape": (2, None), "tensor": [1, 2]}
 

@@ -7,8 +7,8 @@ from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import Tensor, conj, scalar, where
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32
 
 
 def sum_last(ops: Ops, x: Tensor) -> Tensor:

@@ -6,23 +6,23 @@ from typing import Any, TypeAlias
 
 from opsmith import ops as o
 from opsmith.autodiff.bodies import AtHand, Forward, stored
-from opsmith.autodiff.extending import extend_op
+from opsmith.autodiff.extra_outputs import extend_op
 from opsmith.autodiff.paths import feeders_of, is_differentiable, steps_between
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.functions import incoming, zeros_for
 from opsmith.autodiff.rules.support import Tensor, constant_value, refuse
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32, Resource, Variant
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import FixedScope
+from opsmith.datasets.elements import source_of
+from opsmith.datasets.specs import TensorSpec, dtypes_of
 from opsmith.functions.control_flow import while_loop
-from opsmith.functions.elements import source_of
 from opsmith.functions.inlining import inline
-from opsmith.functions.specs import TensorSpec, dtypes_of
 from opsmith.functions.statics import stated_shape, without_inference
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32, Resource, Variant
 
 _ANY = -1  # as a list's element shape, or its greatest length
 

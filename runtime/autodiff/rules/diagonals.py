@@ -5,14 +5,10 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Tensor,
-    scalar,
-    sum_all,
-)
+from opsmith.autodiff.rules.support import Tensor, scalar, sum_all
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32
 
 
 @rule(o.Diag)

@@ -5,13 +5,7 @@ from collections.abc import Sequence
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Lazy,
-    Tensor,
-    conj,
-    refuse,
-    sum_like,
-)
+from opsmith.autodiff.rules.support import Lazy, Tensor, conj, refuse, sum_like
 from opsmith.core.bindings import Op
 from opsmith.ops import Ops
 

@@ -6,24 +6,25 @@ from typing import Any
 
 from opsmith import ops as o
 from opsmith.autodiff.bodies import AtHand, Backward, Forward, definition_for, stored
-from opsmith.autodiff.extending import extend_op
+from opsmith.autodiff.extra_outputs import extend_op
 from opsmith.autodiff.registry import FUNCTION_CALL, rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import Tensor, refuse
-from opsmith.autodiff.sharing import once
-from opsmith.core.attrs import FunctionRef
+from opsmith.autodiff.shared_work import once
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import DType, Resource, String, Variant
 from opsmith.core.operation import Operation
+from opsmith.datasets.specs import dtypes_of
 from opsmith.functions.calls import call_definition
-from opsmith.functions.compiling import JIT_ATTR
 from opsmith.functions.control_flow import build_branches
 from opsmith.functions.inlining import inline
 from opsmith.functions.signatures import bind_attrs
-from opsmith.functions.specs import dtypes_of
 from opsmith.functions.statics import without_inference
 from opsmith.functions.tracing import Subject
+from opsmith.functions.xla import JIT_ATTR
 from opsmith.ops import Ops
+from opsmith.protos.op_kinds import CALLS
+from opsmith.values.attrs import FunctionRef
+from opsmith.values.dtypes import DType, Resource, String, Variant
 
 _IF_BRANCHES = ("then_branch", "else_branch")
 
@@ -45,7 +46,7 @@ def zeros_for(ops: Ops, x: Tensor, dtype: type[DType]) -> Tensor:
 @without_inference()
 def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradients:
     op, seeds = wrapped.op, incoming(grads)
-    is_by_name = op.type not in ("PartitionedCall", "StatefulPartitionedCall")
+    is_by_name = op.type not in CALLS
     if is_by_name:
         attrs = {name: op._attr(name) for name in op._schema.attrs}
         reference = FunctionRef(op.type, attrs)

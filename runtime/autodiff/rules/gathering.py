@@ -21,8 +21,8 @@ from opsmith.autodiff.rules.support import (
     where_rows,
 )
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32, Int64, Resource
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32, Int64, Resource
 
 
 def _shape_of_value(ops: Ops, x: Tensor) -> Tensor:

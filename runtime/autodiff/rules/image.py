@@ -14,8 +14,8 @@ from opsmith.autodiff.rules.support import (
     unavailable,
 )
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Float32, Int64
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Float32, Int64
 
 
 @rule(o.ResizeBilinear)

@@ -14,8 +14,8 @@ from opsmith.autodiff.rules.support import (
     sum_like,
 )
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32
 
 
 def _column(ops: Ops, vector: Tensor) -> Tensor:

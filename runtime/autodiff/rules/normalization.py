@@ -6,16 +6,10 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Grads,
-    Tensor,
-    cast,
-    or_zeros,
-    refuse,
-)
+from opsmith.autodiff.rules.support import Grads, Tensor, cast, or_zeros, refuse
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int64
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int64
 
 
 @rule(o.LRN)

@@ -8,8 +8,8 @@ from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import Tensor, cast, refuse, shape_of, unless_empty
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int64
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int64
 
 
 def _checked(ops: Ops, op: Op | Tensor, grad: Tensor, dx: Tensor) -> Tensor:

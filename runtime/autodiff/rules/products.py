@@ -12,8 +12,8 @@ from opsmith.autodiff.rules.support import (
     sum_like,
 )
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Float32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Float32
 
 
 @rule(o.MatMul)

@@ -6,16 +6,10 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Tensor,
-    cast,
-    scalar,
-    unavailable,
-    where,
-)
+from opsmith.autodiff.rules.support import Tensor, cast, scalar, unavailable, where
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Float64, Int32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Float64, Int32
 
 
 def _is_inside(

@@ -18,10 +18,10 @@ from opsmith.autodiff.rules.support import (
     shape_of,
     where,
 )
-from opsmith.autodiff.sharing import shared
+from opsmith.autodiff.shared_work import shared
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Float32, Int32, Int64
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Float32, Int32, Int64
 
 
 @shared

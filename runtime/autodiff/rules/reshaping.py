@@ -18,8 +18,8 @@ from opsmith.autodiff.rules.support import (
     sum_like,
 )
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32
 
 
 @rule(o.Reshape, o.ExpandDims, o.Squeeze)

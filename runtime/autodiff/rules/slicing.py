@@ -14,8 +14,8 @@ from opsmith.autodiff.rules.support import (
     where,
 )
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32
 
 
 @rule(o.Slice)

@@ -6,12 +6,7 @@ from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.elementary import derivative
-from opsmith.autodiff.rules.support import (
-    Tensor,
-    sum_like,
-    unavailable,
-    unbroadcast,
-)
+from opsmith.autodiff.rules.support import Tensor, sum_like, unavailable, unbroadcast
 from opsmith.core.bindings import Op
 from opsmith.ops import Ops
 

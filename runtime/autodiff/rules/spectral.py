@@ -5,13 +5,7 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Tensor,
-    count_to,
-    real,
-    scalar,
-    shape_of,
-)
+from opsmith.autodiff.rules.support import Tensor, count_to, real, scalar, shape_of
 from opsmith.core.bindings import Op
 from opsmith.ops import Ops
 

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.autodiff.rule import Gradient
-from opsmith.autodiff.sharing import shared
-from opsmith.core.dtypes import Bool, Complex64, DType, Float32, Float64, Int32, Int64
+from opsmith.autodiff.shared_work import shared
 from opsmith.core.forms import OpForm
 from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand
 from opsmith.core.schema import CACHE_SIZE
-from opsmith.core.shapes import UNKNOWN_RANK, Shape, shape_from_proto
 from opsmith.errors import NoGradientError
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Bool, Complex64, DType, Float32, Float64, Int32, Int64
+from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_from_proto
 
 Tensor: TypeAlias = Operand[Any]
 Lazy: TypeAlias = Callable[[], Tensor]

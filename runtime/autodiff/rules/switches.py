@@ -5,15 +5,10 @@ from collections.abc import Sequence
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Grads,
-    Lazy,
-    Tensor,
-    scalar,
-)
+from opsmith.autodiff.rules.support import Grads, Lazy, Tensor, scalar
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Resource
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Resource
 
 
 @rule(o.Merge)

@@ -3,16 +3,10 @@
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Grads,
-    Tensor,
-    count_to,
-    shape_of,
-    where_rows,
-)
+from opsmith.autodiff.rules.support import Grads, Tensor, count_to, shape_of, where_rows
 from opsmith.core.bindings import Op
-from opsmith.core.dtypes import Int32
 from opsmith.ops import Ops
+from opsmith.values.dtypes import Int32
 
 
 def _row_shape(ops: Ops, x: Tensor) -> Tensor:

@@ -79,7 +79,8 @@ def test_ops_written_by_hand_are_never_replaced(tmp_path, quick_pull, was_pulled
 def test_an_interrupted_pull_can_be_repeated(
     tmp_path, monkeypatch, quick_pull, is_new, last
 ):
-    def write(path, data):
+    def write(contents):
+        ((path, data),) = contents.items()
         path.write_bytes(data)
         if path.name == last:
             raise KeyboardInterrupt

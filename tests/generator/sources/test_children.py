@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from opsmith.engine import probing
 from opsmith.errors import FileError
 from opsmith.generator.sources import read_sources
-from opsmith.protos import probing
 from opsmith.protos.op_defs import without_prose
 
 

@@ -1,0 +1,1 @@
+"""Specs of tensors and of the elements that datasets yield, and iterators."""

@@ -1,0 +1,112 @@
+"""What is known of a tensor before it has a value."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from opsmith.core.operands import Operand
+from opsmith.errors import OpsmithTypeError
+from opsmith.values.dtypes import DType, Variant, as_dtype
+from opsmith.values.shapes import UNKNOWN_RANK, Shape, ShapeLike, as_shape
+
+D = TypeVar("D", bound=DType, default=Any)
+_Of = TypeVar("_Of", bound=DType)
+
+
+class TensorSpec(Generic[D]):
+    """A dtype and a static shape. With no shape, the rank is unknown.
+
+    For a dataset, an iterator or an optional, `elements` describes what it yields.
+    """
+
+    __slots__ = ("dtype", "shape", "elements", "_variable")
+
+    def __init__(
+        self,
+        dtype: type[D],
+        shape: ShapeLike | None = None,
+        *,
+        elements: "Iterable[TensorSpec] | None" = None,
+    ) -> None:
+        as_dtype(dtype)
+        self.dtype: type[D] = dtype
+        self.shape: Shape = as_shape(shape)
+        self.elements = None if elements is None else as_specs(elements)
+        self._variable: TensorSpec | None = None
+        """For a variable's handle, the spec of its value."""
+
+    @staticmethod
+    def of(operand: Operand[_Of]) -> "TensorSpec[_Of]":
+        """All that is known of an operand. Without TensorFlow, that is less."""
+        from opsmith.datasets.elements import spec_of
+
+        if not isinstance(operand, Operand):
+            raise OpsmithTypeError(f"expected an operand, not {operand!r:.60}")
+        return spec_of(operand)
+
+    def _fields(self) -> tuple[object, ...]:
+        is_ranked = self.shape.rank is not None
+        return self.dtype, is_ranked and self.shape, self.elements, self._variable
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorSpec) and self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return hash(self._fields())
+
+    def __repr__(self) -> str:
+        elements = "" if self.elements is None else f", elements={self.elements}"
+        return f"TensorSpec({self.dtype!r}, {self.shape!r}{elements})"
+
+
+Specs = tuple[TensorSpec, ...]
+
+
+def as_specs(values: Iterable[object]) -> Specs:
+    if not isinstance(values, Iterable):
+        raise OpsmithTypeError(f"expected a list of TensorSpecs, not {values!r:.60}")
+    specs = []
+    for value in values:
+        if not isinstance(value, TensorSpec):
+            raise OpsmithTypeError(f"expected a TensorSpec, not {value!r:.60}")
+        specs.append(value)
+    return tuple(specs)
+
+
+def dataset_spec(elements: Iterable[TensorSpec]) -> TensorSpec:
+    return TensorSpec(Variant, (), elements=elements)
+
+
+def common_spec(first: TensorSpec, second: TensorSpec) -> TensorSpec:
+    """The most exact spec that covers two of one dtype."""
+    if first == second:
+        return first
+    shape: ShapeLike = UNKNOWN_RANK
+    if first.shape.rank is not None and first.shape.rank == second.shape.rank:
+        sizes = zip(first.shape, second.shape, strict=True)
+        shape = [a if a == b else None for a, b in sizes]
+    elements = None
+    if first.elements and dtypes_of(first.elements) == dtypes_of(second.elements or ()):
+        elements = common_specs([first.elements, second.elements or ()])
+    return TensorSpec(first.dtype, shape, elements=elements)
+
+
+def common_specs(alternatives: Sequence[Specs]) -> Specs:
+    common, *others = alternatives
+    for other in others:
+        if dtypes_of(other) != dtypes_of(common):
+            raise OpsmithTypeError(
+                f"{describe(dtypes_of(common))} and {describe(dtypes_of(other))} "
+                "must be the same dtypes"
+            )
+        common = tuple(map(common_spec, common, other))
+    return common
+
+
+def dtypes_of(values: Iterable[TensorSpec | Operand[Any]]) -> list[type[DType]]:
+    return [value.dtype for value in values]
+
+
+def describe(dtypes: Iterable[type[DType]]) -> str:
+    return f"({', '.join(dtype.name for dtype in dtypes)})"

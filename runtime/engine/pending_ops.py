@@ -1,0 +1,91 @@
+"""The ops that TensorFlow has not been given yet, and those that it has refused."""
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import Any
+
+from opsmith.core.operation import Operation
+from opsmith.engine import reach
+from opsmith.errors import EngineError, OpsmithError
+
+
+class PendingOps:
+    """Hands ops over in batches, since each import costs as much as the whole graph.
+
+    A batch that fails is halved, one step for each request, down to the ops at fault.
+    Those, and all that needs them, then fail at no cost.
+    """
+
+    def __init__(
+        self,
+        present: MutableMapping[Operation, Any],
+        add: Callable[[list[Operation]], None],
+    ) -> None:
+        """`add` puts ops in `present`, or raises. They need no others but those."""
+        self.refusals: dict[Operation, EngineError] = {}
+        self._present = present
+        self._add = add
+        self._batches: list[list[Operation]] = []
+
+    def clear(self) -> None:
+        self.refusals.clear()
+        self._batches.clear()
+
+    def offer(self, ops: Sequence[Operation]) -> None:
+        """Tries a new batch at once."""
+        with contextlib.suppress(OpsmithError):
+            return self.require(ops)
+        self._halve(reach.in_order(ops, self._present))
+
+    def advance(self) -> None:
+        """Tries the next part of a batch that failed."""
+        while self._batches:
+            batch = [
+                op
+                for op in self._batches.pop()
+                if op not in self._present and not self._refusal_of(op)
+            ]
+            if batch:
+                return self._try(batch)
+
+    def require(self, ops: Sequence[Operation]) -> None:
+        """Adds these ops and all that they need, or raises."""
+        try:
+            if missing := self._missing(ops):
+                self._add(missing)
+        except EngineError as error:
+            if len(ops) == 1:
+                self.refusals[ops[0]] = _copy(error)
+            raise
+
+    def _try(self, batch: list[Operation]) -> None:
+        with contextlib.suppress(OpsmithError):
+            return self.require(batch)
+        self._halve(batch)
+
+    def _halve(self, batch: list[Operation]) -> None:
+        if half := len(batch) // 2:
+            self._batches += batch[half:], batch[:half]
+
+    def _missing(self, ops: Sequence[Operation]) -> list[Operation]:
+        if not self.refusals:
+            return reach.ancestors(ops, self._present)
+        missing = reach.ancestors(ops, ChainMap(self._present, self.refusals))
+        for op in (*ops, *missing):
+            if error := self._refusal_of(op):
+                raise _copy(error)
+        return missing
+
+    def _refusal_of(self, op: Operation) -> EngineError | None:
+        """Its own, or else that of an op that it takes from or waits for."""
+        if self.refusals and op not in self._present:
+            for each in (op, *reach.sources(op)):
+                if each in self.refusals:
+                    return self.refusals.setdefault(op, self.refusals[each])
+        return None
+
+
+def _copy(error: EngineError) -> EngineError:
+    """Without the traceback, which would grow with each use and keep its frames."""
+    return type(error)(*error.args)

@@ -1,0 +1,1 @@
+"""Paths, and ways to write files that never leave one half written."""

@@ -1,0 +1,123 @@
+"""Writes beside a target and then renames, so that a failure leaves the old one whole."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from opsmith.errors import FileError
+from opsmith.files.reading import StrPath, as_path
+
+
+def write_atomically(contents: Mapping[Any, bytes]) -> None:
+    """Takes each file's bytes by its path. A link is followed, not replaced.
+
+    All are on the disk before any takes the place of an earlier file.
+    """
+    drafts = {}
+    try:
+        for path, data in contents.items():
+            target = os.path.realpath(text := as_path(path))
+            is_special = os.path.exists(target) and not os.path.isfile(target)
+            if text.endswith(os.sep) or is_special:
+                raise OSError(0, "it is not a regular file")
+            name = f".{os.urandom(6).hex()}.draft"
+            drafts[path] = draft = os.path.join(os.path.dirname(target), name)
+            with open(draft, "xb") as file:
+                file.write(data)
+            sync(draft)
+            if os.path.exists(target):
+                shutil.copymode(target, draft)
+        for path, draft in drafts.items():
+            os.replace(draft, os.path.realpath(path))
+    except OSError as error:
+        raise FileError(f"{path}: cannot write: {error.strerror}") from None
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+
+
+@contextlib.contextmanager
+def draft_folder(target: str) -> Iterator[str]:
+    """An empty folder that goes when the block ends. An OSError there is a FileError.
+
+    Writers of one target take turns, and each clears what a killed one left.
+    """
+    parent, name = os.path.split(target)
+    folder = os.path.join(parent, f".{name[:200]}.opsmith-draft")
+    try:
+        os.makedirs(parent, exist_ok=True)
+        lock = _lock(folder)
+        try:
+            work = os.path.join(folder, "work")
+            shutil.rmtree(work, ignore_errors=True)
+            os.mkdir(work)
+            yield work
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            os.close(lock)
+    except OSError as error:
+        raise FileError(f"{target}: cannot write: {error.strerror or error}") from None
+
+
+def _lock(folder: str) -> int:
+    try:
+        import fcntl  # Here, so that all that only reads works without it.
+    except ImportError:
+        raise OSError("it takes POSIX file locks; on Windows, use WSL") from None
+    while True:
+        os.makedirs(folder, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as cleanup:
+            lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            cleanup.callback(os.close, lock)
+            with contextlib.suppress(OSError):  # NFS cannot lock a folder.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            # The writer before us has removed the folder that it locked.
+            if os.path.samestat(os.fstat(lock), os.stat(folder)):
+                cleanup.pop_all()
+                return lock
+
+
+def sync(path: str) -> None:
+    """Waits until a file, or the names in a folder, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Some file systems have no hard links.
+        shutil.copy2(source, target)
+
+
+def replace_folder(draft: StrPath, target: StrPath, aside: StrPath) -> None:
+    """Puts `draft` in the place of `target`, and leaves the old folder at `draft`.
+
+    Where that takes two steps, a kill between them leaves the old folder at `aside`.
+    """
+    if not (os.path.isdir(target) and os.listdir(target)):
+        os.rename(draft, target)
+    elif not exchange(draft, target):
+        try:
+            os.rename(target, aside)
+            os.rename(draft, target)
+        finally:
+            if os.path.exists(aside):
+                os.rename(aside, draft if os.path.exists(target) else target)
+    sync(os.path.dirname(target))
+
+
+def exchange(one: StrPath, other: StrPath) -> bool:
+    """Swaps two folders in one step. False if the file system cannot."""
+    first, second, system = os.fsencode(one), os.fsencode(other), ctypes.CDLL(None)
+    at_cwd, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
+    if hasattr(system, "renameat2"):
+        return not system.renameat2(at_cwd, first, at_cwd, second, swap)
+    return hasattr(system, "renamex_np") and not system.renamex_np(first, second, swap)

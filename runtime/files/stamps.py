@@ -1,0 +1,33 @@
+"""Text files whose last line shows that opsmith wrote them and nobody has edited them."""
+
+import hashlib
+import os
+
+from opsmith.errors import FileError
+from opsmith.files.reading import StrPath
+
+
+def stamped(text: bytes, comment: str) -> bytes:
+    """`comment` is the file's form of a comment, with `{}` for the words."""
+    digest = hashlib.sha256(text).hexdigest()[:16]
+    return text + comment.format(f"Written by opsmith: {digest}").encode() + b"\n"
+
+
+def check_replaceable(path: StrPath, comment: str) -> None:
+    """Raises if writing `path` would lose anything of the user's."""
+    if not os.path.exists(path):
+        return
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            content = file.read().replace(b"\r\n", b"\n")  # as git may have saved it
+        text = content[: content.rfind(b"\n", 0, -1) + 1]
+        if not content or content == stamped(text, comment):
+            return
+    raise foreign_file(path)
+
+
+def foreign_file(path: StrPath) -> FileError:
+    return FileError(
+        f"{path}: opsmith did not write this, or it has been edited since; move it "
+        "away, or choose another --out"
+    )

@@ -1,0 +1,251 @@
+"""Finishes an op that takes functions or yields elements, by its rule in the registry."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opsmith.core.builder import OperationBuilder
+from opsmith.core.inputs import InputList, type_inputs
+from opsmith.core.operands import Operand
+from opsmith.core.scope import Scope
+from opsmith.datasets.elements import OpFacts, UnknownElements, elements_attr, spec_of
+from opsmith.datasets.specs import (
+    Specs,
+    common_specs,
+    dataset_spec,
+    describe,
+    dtypes_of,
+)
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.functions.body import find_definition
+from opsmith.functions.function import Function
+from opsmith.functions.results import Layout
+from opsmith.functions.tracing import (
+    Subject,
+    Trace,
+    check_results,
+    finish_together,
+    trace_loop,
+)
+from opsmith.protos.op_rules import FunctionRule, OpRule, op_rules
+from opsmith.values.attrs import FunctionRef
+
+
+def complete(builder: OperationBuilder) -> None:
+    """Traces callables in function attrs, passes captures, and infers dataset attrs."""
+    _Completion(builder).run()
+
+
+class _Slot(NamedTuple):
+    """A function attr, or one item of a list of functions."""
+
+    attr: str
+    position: int | None
+    value: Any
+    rule: FunctionRule | None
+
+    @property
+    def role(self) -> str:
+        place = "" if self.position is None else f"[{self.position}]"
+        return f"`{self.attr}{place}`"
+
+
+class _Completion:
+    def __init__(self, builder: OperationBuilder) -> None:
+        self.builder, self.schema, self.env = builder, builder._schema, builder._env
+        self.attrs = builder._attrs
+        self.scope = builder._scope or Scope(self.env)
+        self.subject = Subject(self.schema.name, builder._name)
+        self.rule = op_rules().get(self.schema.name, OpRule())
+        with self.subject.blamed():
+            self.facts = self._gather_facts()
+
+    def run(self) -> None:
+        # Functions that take the same list input all get the captures of each.
+        groups: dict[str, list[_Slot]] = {}
+        for slot in self._slots():
+            extra = slot.rule and slot.rule.extra
+            groups.setdefault(extra or slot.attr, []).append(slot)
+        for slots in groups.values():
+            self._complete_group(slots)
+        with self.subject.blamed():
+            self._infer_elements()
+
+    def _gather_facts(self) -> OpFacts:
+        schema, inputs = self.schema, self.builder._inputs
+        first = inputs[0] if inputs else None
+        if self.rule.like_elements and isinstance(first, Operand):
+            elements = spec_of(first).elements
+            if elements is not None:
+                self.attrs.setdefault(self.rule.like_elements, dtypes_of(elements))
+        typed = type_inputs(schema, inputs, self.attrs)
+        names = [arg.name for arg in schema.inputs]
+        return OpFacts(dict(zip(names, typed, strict=True)), self.attrs)
+
+    def _slots(self) -> list[_Slot]:
+        slots = []
+        for attr in dict.fromkeys([*self.rule.functions, *self.schema.function_attrs]):
+            value, rule = self.attrs.get(attr), self.rule.functions.get(attr)
+            if isinstance(value, list | tuple):
+                self.attrs[attr] = list(value)
+                slots += [_Slot(attr, i, each, rule) for i, each in enumerate(value)]
+            elif value is not None:
+                slots.append(_Slot(attr, None, value, rule))
+        return slots
+
+    def _complete_group(self, slots: Sequence[_Slot]) -> None:
+        functions = {
+            index: slot.value._for(self.env)
+            for index, slot in enumerate(slots)
+            if isinstance(slot.value, Function)
+        }
+        # Functions that share captures need one signature, so each gets a wrapper.
+        is_shared = len(slots) > 1 or bool(slots[0].rule and slots[0].rule.loops)
+        if any(_is_python(slot.value) for slot in slots) or (
+            is_shared and any(each._captures for each in functions.values())
+        ):
+            self._trace_group(slots)
+            return
+        for index, slot in enumerate(slots):
+            with self.subject.blamed(slot.role):
+                if index in functions:
+                    self._use_function(slot, functions[index])
+                elif isinstance(slot.value, FunctionRef):
+                    self._look_up(slot)
+
+    def _use_function(self, slot: _Slot, function: Function) -> None:
+        instance = function._instance_in(self.env)
+        if slot.rule is not None:
+            try:
+                given = dtypes_of(self._arguments(slot.rule))
+                if given != dtypes_of(instance.arguments):
+                    raise OpsmithTypeError(
+                        f"it takes {describe(dtypes_of(instance.arguments))}, but the op "
+                        f"gives it {describe(given)}"
+                    )
+                if slot.rule.returns:
+                    wanted = dtypes_of(self.facts.follow(slot.rule.returns))
+                    check_results("it", instance.results, wanted)
+            except UnknownElements:
+                pass
+        self._pass_captures(slot, instance.captures)
+        self.builder._controls += instance.controls
+        self._set(slot, function._add_to(self.env, instance).reference)
+        self._note_results(slot, instance.results)
+
+    def _look_up(self, slot: _Slot) -> None:
+        """A function that the library has can still tell what the op yields."""
+        definition = find_definition(self.env, slot.value.name)
+        if definition is not None and self._wanted_attrs():
+            function: Function = Function(definition, Layout("tuple"))
+            instance = function.instantiate(**slot.value.attrs)._instance_in(self.env)
+            self._note_results(slot, instance.results)
+
+    def _trace_group(self, slots: Sequence[_Slot]) -> None:
+        # The step of a loop settles the shapes that its condition gets.
+        ordered = sorted(slots, key=lambda slot: not (slot.rule and slot.rule.loops))
+        traces = [self._trace(slot) for slot in ordered]
+        looping = traces[0] if ordered[0].rule and ordered[0].rule.loops else None
+        finished = finish_together(self.env, traces, looping)
+        for slot, reference in zip(ordered, finished.references, strict=True):
+            self._set(slot, reference)
+        with self.subject.blamed(slots[0].role):
+            self._pass_captures(slots[0], finished.captures)
+        self.builder._controls += tuple(finished.controls)
+
+    def _trace(self, slot: _Slot) -> Trace:
+        rule, facts = slot.rule, self.facts
+        with self.subject.blamed(slot.role):
+            if not callable(slot.value):
+                raise OpsmithTypeError(
+                    "expected a callable or a Function, as the op's other functions are"
+                )
+            if rule is None:
+                raise OpsmithTypeError(
+                    "this op does not say what arguments its function takes; trace it "
+                    "with Function.trace"
+                )
+            try:
+                specs = self._arguments(rule)
+            except UnknownElements as error:
+                raise OpsmithValueError(
+                    f"{error}; trace the callable with Function.trace"
+                ) from None
+            returns = dtypes_of(facts.follow(rule.returns)) if rule.returns else None
+
+        def trace_with(specs: Specs) -> Trace:
+            return Trace(slot.value, specs, self.scope, self.subject, slot.role)
+
+        if rule.loops and rule.extra:
+            start = len(specs) - len(facts.inputs[rule.extra])
+            trace, results = trace_loop(
+                lambda state: trace_with((*specs[:start], *state)), specs[start:]
+            )
+            facts.looped[rule.extra] = results
+        elif rule.has_state:
+            end = len(facts.follow(rule.takes[0]))
+            trace, results = trace_loop(
+                lambda state: trace_with((*state, *specs[end:])), specs[:end], more=True
+            )
+        else:
+            trace = trace_with(specs)
+            results = trace.settle() if returns is None else trace.settle_as(returns)
+        with self.subject.blamed(slot.role):
+            self._note_results(slot, results)
+        return trace
+
+    def _arguments(self, rule: FunctionRule) -> Specs:
+        recipes = [*rule.takes, *([[["tensors", rule.extra]]] if rule.extra else [])]
+        return tuple(spec for recipe in recipes for spec in self.facts.follow(recipe))
+
+    def _pass_captures(self, slot: _Slot, captures: Sequence[Operand[Any]]) -> None:
+        if not captures:
+            return
+        if slot.rule is None or slot.rule.extra is None:
+            raise OpsmithValueError(
+                f"it uses the outer operand {captures[0].name!r}, but this op can pass "
+                "it none; make that operand inside the function"
+            )
+        index = [arg.name for arg in self.schema.inputs].index(slot.rule.extra)
+        inputs = self.builder._inputs
+        inputs[index] = InputList([*inputs[index], *captures])
+
+    def _set(self, slot: _Slot, reference: FunctionRef) -> None:
+        if slot.position is None:
+            self.attrs[slot.attr] = reference
+        else:
+            self.attrs[slot.attr][slot.position] = reference
+
+    def _note_results(self, slot: _Slot, results: Specs) -> None:
+        known = self.facts.results
+        known[slot.attr] = common_specs([known.get(slot.attr, results), results])
+
+    def _wanted_attrs(self) -> list[str]:
+        inferred = {arg.type_list_attr for arg in self.schema.inputs}
+        return [
+            name
+            for name in sorted(self.schema.element_attrs - inferred)
+            if self.attrs.get(name) is None and self.schema.attrs[name].default is None
+        ]
+
+    def _infer_elements(self) -> None:
+        wanted = self._wanted_attrs()
+        if self.rule.yields is None or not wanted:
+            return
+        try:
+            specs = self.facts.follow(self.rule.yields)
+        except UnknownElements as error:
+            raise OpsmithValueError(f"{error}; give {' and '.join(wanted)}") from None
+        if not specs:
+            raise OpsmithValueError("an element must have at least one tensor")
+        shapes = [spec.shape for spec in specs]
+        for name in wanted:
+            self.attrs[name] = shapes if name == "output_shapes" else dtypes_of(specs)
+        if any(spec.elements for spec in specs):
+            gives_tensors = bool(self.schema.outputs[0].type_list_attr)
+            self.attrs |= elements_attr(
+                specs if gives_tensors else [dataset_spec(specs)]
+            )
+
+
+def _is_python(value: object) -> bool:
+    return callable(value) and not isinstance(value, FunctionRef)

@@ -1,0 +1,42 @@
+"""Finds the functions that nodes name, and changes those names."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from opsmith.protos.messages import AttrValue, FunctionDef, NameAttrList, NodeDef
+
+
+def functions_in(attrs: Mapping[str, AttrValue]) -> Iterator[NameAttrList]:
+    """Every function that these attrs name, at any depth."""
+    for name in sorted(attrs):
+        value = attrs[name]
+        for function in [value.func] if value.HasField("func") else value.list.func:
+            yield function
+            yield from functions_in(function.attr)
+
+
+def values_in(attrs: Mapping[str, AttrValue]) -> list[AttrValue]:
+    """These attrs' values, and those that they give to functions."""
+    nested = [x for function in functions_in(attrs) for x in function.attr.values()]
+    return [*attrs.values(), *nested]
+
+
+def names_used(nodes: Iterable[NodeDef]) -> Iterator[str]:
+    """The ops and functions that these nodes run or name in their attrs."""
+    for node in nodes:
+        yield node.op
+        yield from (each.name for each in functions_in(node.attr) if each.name)
+
+
+def rename_functions(
+    functions: Collection[FunctionDef],
+    new_names: Mapping[str, str],
+    callers: Iterable[NodeDef] = (),
+) -> None:
+    """Changes the functions' own names, and every use of them there and in `callers`."""
+    for signature in (function.signature for function in functions):
+        signature.name = new_names.get(signature.name, signature.name)
+    for node in itertools.chain(callers, *(each.node_def for each in functions)):
+        node.op = new_names.get(node.op, node.op)
+        for function in functions_in(node.attr):
+            function.name = new_names.get(function.name, function.name)

@@ -1,0 +1,25 @@
+"""The op types and free attrs that mean something to opsmith itself."""
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+INPUTS = (*PLACEHOLDERS, "PlaceholderWithDefault")
+REFERENCE_VARIABLES = ("VariableV2", "Variable")
+VARIABLES = ("VarHandleOp", *REFERENCE_VARIABLES)
+
+# TensorFlow 1's branches and loops. A loop is a cycle from a NextIteration to a Merge.
+SWITCHES = ("Switch", "RefSwitch")
+MERGES = ("Merge", "RefMerge")
+ENTERS = ("Enter", "RefEnter")
+NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
+LOOP_OPS = (*ENTERS, *NEXT_ITERATIONS, "Exit", "RefExit")
+
+SHAPES_ATTR = "_output_shapes"
+INIT_ATTR = "_opsmith_init"
+COLOCATION_ATTR = "_class"
+COLOCATION_PREFIX = "loc:@"
+
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""Each op with this `shared_name` gets a resource of its own, freed with its handle."""
+
+LAST_WITHOUT_SCALAR_PLACEHOLDERS = 21
+"""Up to this GraphDef version, a placeholder's `shape {}` means unknown rank."""

@@ -1,0 +1,55 @@
+"""The names by which a node refers to its inputs."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from opsmith.errors import OpsmithValueError
+
+T = TypeVar("T")
+
+is_node_name = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*").fullmatch
+"""What TensorFlow's importer takes as the whole name of a node."""
+
+
+class TensorName(NamedTuple):
+    """`node`, `node:1` or `^node` in a graph.
+
+    A function has `argument` and `node:output` for all the tensors of each, and
+    `argument:1` and `node:output:1` for one of them.
+    """
+
+    source: str
+    output: str | None
+    position: int | None
+    is_control: bool
+
+    def among(self, tensors: Sequence[T]) -> Sequence[T]:
+        """Those that this names, of all that its argument or output has."""
+        if self.position is None:
+            return tensors
+        if self.position >= len(tensors):
+            raise OpsmithValueError(
+                f"{self.source!r:.200} has no tensor {self.position}"
+            )
+        return [tensors[self.position]]
+
+
+def parse_input(text: str, in_function: bool = False) -> TensorName:
+    """Takes any text. What is malformed gives a name that no node or output has."""
+    is_control = text.startswith("^")
+    source, position = text[is_control:], None
+    if ":" not in source:
+        return TensorName(source, None, None, is_control)
+    rest, _, digits = source.rpartition(":")
+    if digits.isdecimal() and digits.isascii() and len(digits) < 10:
+        source, position = rest, int(digits)
+    if in_function and ":" in source:
+        source, output = source.split(":", 1)
+        return TensorName(source, output, position, is_control)
+    return TensorName(source, None, position, is_control)
+
+
+def with_prefix(text: str, prefix: str) -> str:
+    """The same input, once its node has been moved under `prefix`."""
+    return f"^{prefix}{text[1:]}" if text.startswith("^") else prefix + text

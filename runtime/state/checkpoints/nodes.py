@@ -1,0 +1,190 @@
+"""The nodes that write and read a checkpoint. They stay out of the user's graph."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from opsmith.core.operation import Operation
+from opsmith.engine.helper_nodes import new_node
+from opsmith.protos.messages import NodeDef, SaverDef
+from opsmith.state.holders import Holder
+from opsmith.values.devices import DeviceSpec
+from opsmith.values.dtypes import Bool, String
+
+
+class SaverNodes:
+    """Each task writes and reads its own holders, so no value crosses the network.
+
+    Without `placed`, the nodes name no device.
+    """
+
+    def __init__(
+        self,
+        prefix: str,
+        holders: Sequence[Holder],
+        name_of: Callable[[Operation], str],
+        *,
+        placed: bool,
+    ) -> None:
+        self._prefix = prefix
+        self._name_of = name_of
+        self._placed = placed
+        self._holders = holders
+        self._by_task: dict[str, list[Holder]] = {}
+        for holder in holders:
+            task = _cpu_beside(holder.op.device) if placed else ""
+            self._by_task.setdefault(task, []).append(holder)
+        self.nodes: list[NodeDef] = []
+        self._filename = self._strings("filename", "model", "")
+
+    @staticmethod
+    def saver_def(prefix: str) -> SaverDef:
+        return SaverDef(
+            filename_tensor_name=f"{prefix}filename:0",
+            save_tensor_name=f"{prefix}saved:0",
+            restore_op_name=f"{prefix}restored",
+            version=SaverDef.V2,
+        )
+
+    def read_name(self, holder: Holder) -> str:
+        return f"{self._prefix}read/{holder.op.name}"
+
+    def assign_name(self, holder: Holder) -> str:
+        return f"{self._prefix}assign/{holder.op.name}"
+
+    def add_check(self) -> "SaverNodes":
+        """`ready` tells which holders have a value. They must all be variables."""
+        flags = [
+            (
+                self._on(holder, f"{self._prefix}ready{i}", "VarIsInitializedOp")
+                if holder.op.type == "VarHandleOp"
+                else self._on(
+                    holder,
+                    f"{self._prefix}ready{i}",
+                    "IsVariableInitialized",
+                    dtype=holder.tensors[0].dtype,
+                )
+            )
+            for i, holder in enumerate(self._holders)
+        ]
+        self._add("ready", "Pack", "", *flags, N=len(flags), T=Bool)
+        return self
+
+    def add_save(self) -> "SaverNodes":
+        writes, parts, device = [], [], ""
+        for shard, (device, holders) in enumerate(self._by_task.items()):
+            path = self._filename
+            if len(self._by_task) > 1:
+                pieces = path, self._strings(f"suffix{shard}", f"_part{shard}", device)
+                path = self._add(f"part{shard}", "StringJoin", device, *pieces, N=2)
+                parts.append(path)
+            values = [value for holder in holders for value in self._read(holder)]
+            writes.append(
+                self._io(f"save{shard}", "SaveV2", device, holders, path, values)
+            )
+        controls = [f"^{name}" for name in writes]
+        if parts:
+            paths = self._add(
+                "parts", "Pack", device, *parts, *controls, N=len(parts), T=String
+            )
+            merge = self._add(
+                "merge",
+                "MergeV2Checkpoints",
+                device,
+                paths,
+                self._filename,
+                delete_old_dirs=False,
+            )
+            controls = [f"^{merge}"]
+        self._add("saved", "Identity", "", self._filename, *controls, T=String)
+        return self
+
+    def add_restore(self) -> "SaverNodes":
+        reads = [
+            self._io(
+                f"restore{shard}", "RestoreV2", device, holders, self._filename, []
+            )
+            for shard, (device, holders) in enumerate(self._by_task.items())
+        ]
+        # Nothing is assigned unless everything could be read.
+        all_read = self._add("all_read", "NoOp", "", *[f"^{name}" for name in reads])
+        assigns = []
+        for read, holders in zip(reads, self._by_task.values(), strict=True):
+            position = 0
+            for holder in holders:
+                values = [f"{read}:{position + i}" for i in range(len(holder.tensors))]
+                assigns.append(self._assign(holder, *values, f"^{all_read}"))
+                position += len(values)
+        self._add("restored", "NoOp", "", *[f"^{name}" for name in assigns])
+        return self
+
+    def _read(self, holder: Holder) -> list[str]:
+        name, dtypes = self.read_name(holder), [x.dtype for x in holder.tensors]
+        if holder.is_table:
+            self._on(
+                holder, name, "LookupTableExportV2", Tkeys=dtypes[0], Tvalues=dtypes[1]
+            )
+            return [name, f"{name}:1"]
+        if holder.op.type == "VarHandleOp":
+            return [self._on(holder, name, "ReadVariableOp", dtype=dtypes[0])]
+        return [self._on(holder, name, "Identity", T=dtypes[0])]
+
+    def _assign(self, holder: Holder, *inputs: str) -> str:
+        name, dtypes = self.assign_name(holder), [x.dtype for x in holder.tensors]
+        if holder.is_table:
+            return self._on(
+                holder,
+                name,
+                "LookupTableImportV2",
+                *inputs,
+                Tin=dtypes[0],
+                Tout=dtypes[1],
+            )
+        if holder.op.type == "VarHandleOp":
+            return self._on(holder, name, "AssignVariableOp", *inputs, dtype=dtypes[0])
+        return self._on(
+            holder, name, "Assign", *inputs, T=dtypes[0], validate_shape=False
+        )
+
+    def _io(
+        self,
+        name: str,
+        op_type: str,
+        device: str,
+        holders: list[Holder],
+        path: str,
+        values: list[str],
+    ) -> str:
+        tensors = [tensor for holder in holders for tensor in holder.tensors]
+        keys = self._strings(f"{name}_keys", [x.key for x in tensors], device)
+        parts = self._strings(f"{name}_parts", [x.part for x in tensors], device)
+        dtypes = [x.dtype for x in tensors]
+        return self._add(
+            name, op_type, device, path, keys, parts, *values, dtypes=dtypes
+        )
+
+    def _strings(self, name: str, value: str | list[str], device: str) -> str:
+        array = np.array(value, object)
+        return self._add(name, "Const", device, dtype=String, value=array)
+
+    def _on(
+        self, holder: Holder, name: str, op_type: str, *inputs: str, **attrs: object
+    ) -> str:
+        """A node that takes the holder first, and so runs where that is."""
+        node = new_node(name, op_type, self._name_of(holder.op), *inputs, **attrs)
+        node.device = holder.op.device if self._placed else ""
+        self.nodes.append(node)
+        return name
+
+    def _add(
+        self, name: str, op_type: str, device: str, *inputs: str, **attrs: object
+    ) -> str:
+        node = new_node(self._prefix + name, op_type, *inputs, **attrs)
+        node.device = device
+        self.nodes.append(node)
+        return node.name
+
+
+def _cpu_beside(device: str) -> str:
+    spec = DeviceSpec.from_string(device)
+    return str(DeviceSpec(spec.job, spec.replica, spec.task, "CPU", 0))

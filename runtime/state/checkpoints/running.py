@@ -1,0 +1,82 @@
+"""Runs the saver's nodes in a session."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsmith import errors
+from opsmith.engine.session import Session
+from opsmith.state.checkpoints.files import literal_prefix
+from opsmith.state.checkpoints.nodes import SaverNodes
+from opsmith.state.holders import Holder
+from opsmith.values.dtypes import Bool, Resource, String
+
+_NOT_ABOUT_FILES = (
+    errors.AbortedError,
+    errors.CancelledError,
+    errors.DeadlineExceededError,
+    errors.UnavailableError,
+)
+
+
+def have_values(session: Session, variables: Sequence[Holder]) -> list[bool]:
+    if not variables:
+        return []
+    (ready,) = _run(session, variables, SaverNodes.add_check, "ready", None)
+    return list(map(bool, ready))
+
+
+def write(session: Session, holders: Sequence[Holder], prefix: str) -> None:
+    _run(session, holders, SaverNodes.add_save, "saved", prefix)
+
+
+def read(session: Session, holders: Sequence[Holder], prefix: str) -> None:
+    with literal_prefix(prefix) as path:
+        _run(session, holders, SaverNodes.add_restore, "restored", path)
+
+
+@contextlib.contextmanager
+def as_file_errors(subject: str) -> Iterator[None]:
+    """Blames the files for what TensorFlow reports, unless the session is at fault."""
+    try:
+        yield
+    except _NOT_ABOUT_FILES:
+        raise
+    except errors.EngineError as error:
+        raise errors.FileError(f"{subject}: {error}") from None
+
+
+def _run(
+    session: Session,
+    holders: Sequence[Holder],
+    add: Callable[[SaverNodes], SaverNodes],
+    end: str,
+    path: str | None,
+) -> list[NDArray[Any]]:
+    """Feeds `path` and runs the node `end` or, with no path, fetches its flags."""
+    for holder in holders:
+        if any(x.dtype is Resource for x in holder.tensors):  # TensorFlow would abort.
+            raise errors.OpsmithTypeError(
+                f"{holder.op._label} holds a resource, which no checkpoint can store"
+            )
+    native, mirror = session._native, session._mirror
+    ops = [holder.op for holder in holders]
+    with mirror.lock:
+        mirror.hand_over(ops)
+        prefix = mirror.add_helpers(
+            (end, *holders),
+            lambda prefix: add(
+                SaverNodes(prefix, holders, mirror.name, placed=True)
+            ).nodes,
+        )
+        if path is None:
+            program = native.prepare(ops, fetches=[((prefix + end, 0), Bool)])
+        else:
+            feeds = [((f"{prefix}filename", 0), String)]
+            program = native.prepare([], feeds, targets=[prefix + end])
+    arrays = [] if path is None else [np.array(os.fsencode(path), object)]
+    return native.run(program, arrays, session._timeout)

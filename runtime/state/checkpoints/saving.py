@@ -1,0 +1,43 @@
+"""`Session.save`."""
+
+import os
+
+from opsmith.engine.session import Session
+from opsmith.errors import FailedPreconditionError, FileError, OpsmithValueError
+from opsmith.files.drafts import draft_folder
+from opsmith.files.reading import StrPath, local_path
+from opsmith.state.checkpoints import files, running
+from opsmith.state.holders import Holder, holders_of
+from opsmith.wording import listing
+
+
+def save(session: Session, prefix: StrPath) -> str:
+    target = local_path(prefix)
+    if os.path.basename(target) in ("", ".", ".."):
+        example = os.path.join(prefix, "model")
+        raise FileError(f"{prefix}: a prefix ends in a name, as in {example}")
+    holders = holders_to_save(session)
+    if not holders:
+        raise OpsmithValueError(f"{prefix}: the graph has no variables to save")
+    with draft_folder(target) as folder:
+        files.check_replaceable(target)
+        draft = os.path.join(folder, "checkpoint")
+        with running.as_file_errors(f"{prefix}: cannot write"):
+            running.write(session, holders, draft)
+        files.publish(draft, target)
+    return os.fspath(prefix)
+
+
+def holders_to_save(session: Session) -> list[Holder]:
+    """Those that have a value, once the session has run its pending init ops."""
+    session.run([])
+    holders = holders_of(session.graph)
+    variables = [holder for holder in holders if not holder.is_table]
+    ready = running.have_values(session, variables)
+    empty = {x for x, has_value in zip(variables, ready, strict=True) if not has_value}
+    if names := [holder.op.name for holder in empty if not holder.is_optional]:
+        raise FailedPreconditionError(
+            f"cannot save variables that have no value: {listing(names)}; "
+            "initialise or restore them first"
+        )
+    return [holder for holder in holders if holder not in empty]

@@ -1,0 +1,99 @@
+"""What a graph keeps between runs, and the keys that a checkpoint gives it."""
+
+from typing import NamedTuple
+
+from opsmith.core.graph import Graph
+from opsmith.core.importing import ImportedOperation
+from opsmith.core.operation import Operation
+from opsmith.protos.messages import SaveSliceInfoDef, VariableDef
+from opsmith.protos.op_kinds import VARIABLES
+from opsmith.protos.parsing import as_message
+from opsmith.protos.tensor_names import parse_input
+from opsmith.state.file_savers import restored_by_file
+from opsmith.values.dtypes import DType, dtype_of_number
+from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_from_proto
+
+STATIC_TABLE = "HashTableV2"
+_MUTABLE_TABLES = (
+    "MutableHashTableV2",
+    "MutableHashTableOfTensorsV2",
+    "MutableDenseHashTableV2",
+)
+
+
+class SavedTensor(NamedTuple):
+    key: str
+    dtype: type[DType]
+    shape: Shape
+    """That of the whole, for a part of a partitioned variable."""
+    part: str = ""
+    """Which part it is, in the form that `SaveV2` takes."""
+
+
+class Holder(NamedTuple):
+    """A variable, or a table with its keys and values."""
+
+    op: Operation
+    tensors: tuple[SavedTensor, ...]
+    is_optional: bool
+    """Whether it may be without a value, or missing from a checkpoint."""
+
+    @property
+    def is_table(self) -> bool:
+        return self.op.type not in VARIABLES
+
+
+def holders_of(graph: Graph) -> list[Holder]:
+    """Every variable that is not a local one, and every table that can change."""
+    definitions = variable_definitions(graph, "variables")
+    local = variable_definitions(graph, "local_variables")
+    restored = set(restored_by_file(graph))
+    listed = {op for op in graph._ops if op.name in definitions or op in restored}
+    # A file that says what to save may also hold more, for scratch work.
+    file_has_list = any(isinstance(op, ImportedOperation) for op in listed)
+    holders = []
+    for op in graph._ops:
+        is_foreign = isinstance(op, ImportedOperation) and not op.is_init
+        if op.type in VARIABLES and op.name not in local:
+            tensor = _variable_tensor(op, definitions.get(op.name))
+            is_scratch = is_foreign and file_has_list and op not in listed
+            holders.append(Holder(op, (tensor,), is_scratch))
+        elif op.type in _MUTABLE_TABLES or (op.type == STATIC_TABLE and op in restored):
+            is_scratch = is_foreign and bool(restored) and op not in restored
+            holders.append(table_holder(op, is_scratch))
+    return holders
+
+
+def table_holder(op: Operation, is_optional: bool = False) -> Holder:
+    tensors = tuple(
+        SavedTensor(f"{op.name}-{x}s", _dtype(op, f"{x}_dtype"), UNKNOWN_RANK)
+        for x in ("key", "value")
+    )
+    return Holder(op, tensors, is_optional)
+
+
+def variable_definitions(graph: Graph, key: str) -> dict[str, VariableDef]:
+    """A collection's variables, by the names of their ops."""
+    stored = graph._collections.stored(key, "bytes_list")
+    definitions = (as_message(data, VariableDef) for data in stored)
+    return {parse_input(x.variable_name).source: x for x in definitions}
+
+
+def _dtype(op: Operation, attr: str) -> type[DType]:
+    return dtype_of_number(op._attr(attr).type)
+
+
+def _variable_tensor(op: Operation, definition: VariableDef | None) -> SavedTensor:
+    dtype, shape = _dtype(op, "dtype"), shape_from_proto(op._attr("shape").shape)
+    if op.type == "Variable" and shape == ():  # which that old op also uses for "any"
+        shape = UNKNOWN_RANK
+    if definition is None or not definition.HasField("save_slice_info_def"):
+        return SavedTensor(op.name, dtype, shape)
+    part = definition.save_slice_info_def
+    return SavedTensor(part.full_name, dtype, Shape(part.full_shape), _describe(part))
+
+
+def _describe(part: SaveSliceInfoDef) -> str:
+    extents = zip(part.var_offset, part.var_shape, strict=False)
+    spans = ":".join(f"{start},{size}" for start, size in extents)
+    return " ".join([*map(str, part.full_shape), spans])

@@ -1,0 +1,65 @@
+"""Which ops change a variable or a table."""
+
+import re
+from collections.abc import Container, Sequence
+
+from opsmith.core.graph import Graph
+from opsmith.core.operation import Operation
+from opsmith.engine import reach
+from opsmith.protos.op_kinds import VARIABLES
+from opsmith.values.dtypes import Resource
+
+_WRITES = re.compile(
+    r"Assign|Resource(Sparse)?Apply|ResourceScatter|Resource(StridedSliceAssign|CountUpTo)"
+    r"|Stateful(Uniform|Standard|Truncated|Random)|Rng(ReadAnd)?Skip|DestroyResource"
+    r"|LookupTable(Import|Insert|Remove)|InitializeTable"
+).match
+
+
+def written_by(op: Operation, graph: Graph) -> list[Operation]:
+    """The resources that `op`, or a function that it calls, may change."""
+    resources = resources_of(op)
+    if not resources or op._schema.takes_refs:
+        return resources
+    functions = reach.functions_of([op._form], graph._functions)
+    types = [op.type, *(node.op for each in functions for node in each.node_def)]
+    return resources if any(map(_WRITES, types)) else []
+
+
+def replaced_by_restore(
+    init_ops: Sequence[Operation], restored: Container[Operation], graph: Graph
+) -> set[Operation]:
+    """The init ops that set a restored resource, and those that only compute for them."""
+    replaced: set[Operation] = set()
+    feeds_replaced: set[Operation] = set()
+    needed: set[Operation] = set()
+    for op in reversed(init_ops):
+        written = written_by(op, graph)
+        is_spare = op in feeds_replaced and op not in needed and not written
+        if (is_spare and op.inputs) or any(x in restored for x in written):
+            replaced.add(op)
+            feeds_replaced.update(x.op for x in op.inputs)
+        else:
+            needed.update(reach.ancestors([op], needed))
+    return replaced
+
+
+def sets_more(op: Operation, restored: set[Operation], graph: Graph) -> bool:
+    """Whether it may change something that no restore makes up for."""
+    return not restored.issuperset(written_by(op, graph))
+
+
+def resources_of(op: Operation) -> list[Operation]:
+    """The ops that made the handles and references that `op` takes."""
+    sources = []
+    for output in op.inputs:
+        source = output.op
+        if output.dtype is Resource:
+            seen = set()
+            while source.type == "Identity" and source not in seen:
+                seen.add(source)
+                source = source.inputs[0].op
+            sources.append(source)
+        elif source.type in VARIABLES:
+            sources.append(source)
+    return sources

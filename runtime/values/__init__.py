@@ -1,0 +1,1 @@
+"""Python values to and from TensorFlow's: dtypes, shapes, tensors, attrs, devices."""

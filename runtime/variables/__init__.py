@@ -1,1 +1,0 @@
-"""Variables: state that lives in a session, or in eager execution."""

@@ -1,0 +1,54 @@
+"""Reads dtypes, shapes and attrs from messages that may be damaged or too new."""
+
+from opsmith.protos.data_types import DATA_TYPES, REF_OFFSET
+from opsmith.protos.messages import AttrValue, NodeDef, OpDef, TensorShapeProto
+from opsmith.protos.op_defs import tensor_count, with_defaults
+from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
+from opsmith.protos.tensor_names import TensorName
+
+
+def known_dtype(number: int) -> str | None:
+    known = DATA_TYPES.get(number % REF_OFFSET)
+    return known[0] if known else None
+
+
+def sizes_of(shape: TensorShapeProto) -> list[int | None] | None:
+    if shape.unknown_rank:
+        return None
+    return [dim.size if dim.size >= 0 else None for dim in shape.dim]
+
+
+def spell_sizes(sizes: list[int | None] | None) -> str:
+    return "(unknown rank)" if sizes is None else repr(tuple(sizes))
+
+
+def declared_dtype(node: NodeDef) -> str | None:
+    return known_dtype(node.attr["dtype"].type) if "dtype" in node.attr else None
+
+
+def declared_sizes(node: NodeDef, producer: int) -> list[int | None] | None:
+    """The attr `shape` of an input or a variable."""
+    if "shape" not in node.attr:
+        return None
+    sizes = sizes_of(node.attr["shape"].shape)
+    is_old = node.op == "Placeholder" and producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS
+    return None if is_old and not sizes else sizes
+
+
+def output_dtype(node: NodeDef, op_def: OpDef, name: TensorName) -> str | None:
+    """The dtype of the node's tensor of that name."""
+    attrs, index = with_defaults(op_def, node.attr), name.position or 0
+    for arg in op_def.output_arg:
+        if name.output in (None, arg.name):
+            count = max(tensor_count(arg, attrs) or 0, 0)
+            if index < count and arg.type_list_attr:
+                return known_dtype(attrs[arg.type_list_attr].list.type[index])
+            if index < count:
+                value = attrs.get(arg.type_attr, AttrValue())
+                return value.placeholder or known_dtype(arg.type or value.type)
+            index -= count
+    return None
+
+
+def argument_dtype(arg: OpDef.ArgDef) -> str | None:
+    return arg.type_attr or arg.type_list_attr or known_dtype(arg.type)

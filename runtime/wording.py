@@ -1,0 +1,47 @@
+"""The parts that error messages have in common."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from opsmith.errors import OpsmithError
+
+E = TypeVar("E", bound=OpsmithError)
+
+
+def relabelled(error: E, label: str) -> E:
+    """An error of the same class, whose message starts by saying where it arose."""
+    return type(error)(f"{label}: {error}")
+
+
+@contextlib.contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Starts the message of any of our errors in the block with `label`."""
+    try:
+        yield
+    except OpsmithError as error:
+        raise relabelled(error, label) from None
+
+
+def did_you_mean(
+    name: object, known: Iterable[str], spell: Callable[[str], str] = repr
+) -> str:
+    """The end of a message about a misspelt name, or "" if no known one is close."""
+    import difflib
+
+    def letters(text: str) -> str:  # Case and underscores are the usual slips.
+        return text.replace("_", "").lower()
+
+    alike: dict[str, list[str]] = {}
+    for each in known:
+        alike.setdefault(letters(each), []).append(each)
+    matches = difflib.get_close_matches(letters(str(name)[:200]), alike)
+    near = [spell(each) for match in matches for each in alike[match]][:3]
+    return f"; did you mean {' or '.join(near)}?" if near else ""
+
+
+def listing(names: Iterable[str]) -> str:
+    """The first few names, for a message."""
+    ordered = sorted(names)
+    more = f" and {len(ordered) - 10} more" if len(ordered) > 10 else ""
+    return ", ".join(f"{name!r:.200}" for name in ordered[:10]) + more or "none"
