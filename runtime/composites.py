@@ -4,7 +4,8 @@ from typing import Any, TypeVar
 
 from opsmith.core.constant import Constant
 from opsmith.core.operands import Composite, Operand, Output
-from opsmith.core.scope import Scope
+from opsmith.core.scope import Scope, named
+from opsmith.graphs.backend import transaction
 from opsmith.ops import Fill
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DType, Int32, Int64
@@ -49,8 +50,6 @@ def _fill(
     name: str | None,
     default_name: str,
 ) -> Output[D]:
-    if name is not None:
-        scope = scope.with_name(name)
-    scope = scope.with_name_as_sub_scope(default_name)
-    with scope.env._transaction():
+    scope = named(scope, name).with_name_as_sub_scope(default_name)
+    with transaction(scope):
         return Fill.create(scope, dims, Constant.create(scope, value, dtype)).output

@@ -9,12 +9,11 @@ from opsmith.autodiff.differentiate import gradients, refusal
 from opsmith.composites import Zeros
 from opsmith.core.bindings import Op
 from opsmith.core.environment import Environment
-from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand, OperandLike
-from opsmith.core.scope import Scope
+from opsmith.core.scope import Scope, altered, innermost
 from opsmith.errors import OpsmithTypeError
-from opsmith.functions.body import FunctionBody, innermost
 from opsmith.functions.results import as_output
+from opsmith.graphs.backend import backend_of, transaction
 from opsmith.ops import (
     Cast,
     NoOp,
@@ -23,7 +22,7 @@ from opsmith.ops import (
     ResourceApplyMomentum,
     ZerosLike,
 )
-from opsmith.state.resource_variable import ResourceVariable
+from opsmith.state.resource_variable import ResourceVariable, at_variable
 from opsmith.values.literals import to_array
 
 __all__ = ["SGD", "Adam", "Momentum", "Optimizer"]
@@ -50,14 +49,14 @@ class Optimizer(abc.ABC):
         A run that fetches both gives the loss from before the step.
         """
         scope = innermost(scope)
-        if not isinstance(scope.env, Graph):
+        if backend_of(scope.env).graph is None:
             raise refusal(
                 "minimize needs a graph; eagerly, pass a GradientTape's gradients to "
                 "apply_gradients",
                 OpsmithTypeError,
             )
         chosen = _trainable(scope.env) if variables is None else _checked(variables)
-        with scope.env._transaction():
+        with transaction(scope):
             found = gradients(scope, [loss], chosen)
             after_loss = scope.with_control_dependencies([loss])
             return self.apply_gradients(after_loss, found, chosen)
@@ -74,14 +73,14 @@ class Optimizer(abc.ABC):
         for _, variable in pairs:
             self._check(variable)
         scope = scope.with_name_as_sub_scope(type(self).__name__)
-        with scope.env._init_env()._transaction(), scope.env._transaction():
+        with transaction(scope.with_init_scope()), transaction(scope):
             # No variable may change while another's gradient can still read it.
             tensors = [as_output(scope, g, variable.dtype) for g, variable in pairs]
             ready = NoOp.create(scope.with_control_dependencies(tensors), name="ready")
             scope = scope.with_control_dependencies(None)
             scope = scope.with_control_dependencies([ready])
             updates = [
-                self._update(variable._placed(scope), variable, gradient)
+                self._update(at_variable(scope, variable), variable, gradient)
                 for gradient, (_, variable) in zip(tensors, pairs, strict=True)
             ]
             return NoOp.create(scope.with_control_dependencies(updates), name="step")
@@ -106,9 +105,8 @@ class Optimizer(abc.ABC):
         """State kept beside a variable: zeros of its shape, or else one scalar."""
         slots = self._slots.setdefault(variable, {})
         if name not in slots or not _is_usable(slots[name], variable, scope):
-            home = scope.with_init_scope()._at(
-                f"{variable.op.name}/", variable.op.device
-            )
+            init = at_variable(scope.with_init_scope(), variable)
+            home = altered(init, prefix=f"{variable.op.name}/")
             initial: OperandLike[Any]
             if scalar is not None:
                 initial = scalar
@@ -126,22 +124,20 @@ class Optimizer(abc.ABC):
 
 
 def _is_usable(slot: Variable, variable: Variable, scope: Scope) -> bool:
-    """Not if a failure took it out again, or a function's first trace made it."""
-    env = slot.op.env
-    if isinstance(env, Graph) and env._ops_by_name.get(slot.op.name) is not slot.op:
-        return False
-    return env in (variable.op.env, scope.env._init_env())
+    """A slot is lost if a failure rolled it back, or if it was made while a function
+    was traced with no scope, and so is in no real graph."""
+    homes = variable.op.env, backend_of(scope.env).init_env()
+    return slot.op.env in homes and backend_of(slot.op.env).holds(slot.op)
 
 
 def _trainable(env: Environment) -> list[Variable]:
-    graph = env._init_env()
-    if not isinstance(graph, Graph):
+    if (graph := backend_of(backend_of(env).init_env()).graph) is None:
         raise refusal("name the variables: eager execution keeps no list of them")
     # TensorFlow 2 saves no collections, so those of its models are in neither.
-    listed = set(graph.get_collection("variables"))
-    loaded = [v for v in graph._variables.values() if v.trainable and v not in listed]
-    found = list(dict.fromkeys(graph.get_collection("trainable_variables") + loaded))
-    if not found and isinstance(graph, FunctionBody):
+    listed = set(graph.collections.get("variables"))
+    loaded = [v for v in graph.variables.values() if v.trainable and v not in listed]
+    found = list(dict.fromkeys(graph.collections.get("trainable_variables") + loaded))
+    if not found and graph.is_function:
         raise refusal("name the variables, or give Function.trace the graph's scope")
     return found
 

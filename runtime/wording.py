@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from types import UnionType
 from typing import TypeVar
 
-from opsmith.errors import OpsmithError
+from opsmith.errors import OpsmithError, OpsmithTypeError
 
 E = TypeVar("E", bound=OpsmithError)
 
@@ -21,6 +22,12 @@ def labelled(label: str) -> Iterator[None]:
         yield
     except OpsmithError as error:
         raise relabelled(error, label) from None
+
+
+def expect(value: object, kind: type | UnionType, rule: str) -> None:
+    """Refuses a value of another type. `rule` is as in "a prefix is a str"."""
+    if not isinstance(value, kind):
+        raise OpsmithTypeError(f"{rule}, not {value!r:.60}")
 
 
 def did_you_mean(
@@ -45,3 +52,8 @@ def listing(names: Iterable[str]) -> str:
     ordered = sorted(names)
     more = f" and {len(ordered) - 10} more" if len(ordered) > 10 else ""
     return ", ".join(f"{name!r:.200}" for name in ordered[:10]) + more or "none"
+
+
+def node_label(name: str, op_type: str) -> str:
+    """How messages name a node of a file, whose text may be of any length."""
+    return f"node {name!r:.200} ({op_type:.100})"

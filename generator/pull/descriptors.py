@@ -45,8 +45,13 @@ def extract_descriptors(wheel_folder: Path) -> FileDescriptorSet:
 
 def _serialized(name: str, wheel_folder: Path) -> bytes:
     if name.startswith("google/protobuf/"):
-        module = name.removesuffix(".proto").replace("/", ".") + "_pb2"
-        return bytes(importlib.import_module(module).DESCRIPTOR.serialized_pb)
+        stem = (
+            name.removeprefix("google/protobuf/")
+            .removesuffix(".proto")
+            .replace("/", ".")
+        )
+        module = importlib.import_module(f".{stem}_pb2", "google.protobuf")
+        return bytes(module.DESCRIPTOR.serialized_pb)
     if path := _module_file(name, wheel_folder):
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:

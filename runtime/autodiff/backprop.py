@@ -5,12 +5,14 @@ from typing import Any
 
 from opsmith.autodiff.paths import Step, is_differentiable
 from opsmith.autodiff.rule import Gradient, Gradients
-from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import Operation
+from opsmith.core.operands import Operand, Output, read
+from opsmith.core.operation import Operation, label_of
 from opsmith.core.operators import preferred_scope
-from opsmith.core.scope import Scope
+from opsmith.core.scope import Scope, altered, beside, prefix_of
 from opsmith.errors import NoGradientError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.backend import backend_of
 from opsmith.ops import Ops
+from opsmith.values.dtypes import kind_of
 
 
 def run_steps(
@@ -23,7 +25,7 @@ def run_steps(
 
     A resource handle's gradient is that of its variable's value.
     """
-    root = Ops(scope)._at(scope._prefix, scope._device)
+    root = beside(Ops(scope))
     terms: dict[Output[Any], list[Output[Any]]] = {}
     for target, grad in seeds:
         terms.setdefault(target, []).append(grad)
@@ -33,13 +35,16 @@ def run_steps(
         # Dropping what is done with lets eager execution free it.
         parts = terms.get(tensor) if tensor in kept else terms.pop(tensor, None)
         if parts is not None and len(parts) > 1:
-            parts[:] = [ops.add_n(parts)._output]
+            parts[:] = [ops.add_n(parts).sum]
         return None if parts is None else parts[0]
 
     token = preferred_scope.set(root)
     try:
         for op, rule, needed in reversed(steps):
-            ops = root._at(f"{root._prefix}{op.name}_grad/", root._device or op.device)
+            device = root.device_string or op.device
+            ops = altered(
+                root, prefix=f"{prefix_of(root)}{op.name}_grad/", device=device
+            )
             grads = [total(ops, output) for output in op.outputs]
             if grads.count(None) == len(grads):
                 continue
@@ -52,9 +57,9 @@ def run_steps(
                         if settled is not None:
                             terms.setdefault(op.inputs[index], []).append(settled)
             except NoGradientError as error:
-                raise NoGradientError(f"{op._label}: {error}") from None
+                raise NoGradientError(f"{label_of(op)}: {error}") from None
             except Exception as error:
-                error.add_note(f"in the gradient of {op._label}")
+                error.add_note(f"in the gradient of {label_of(op)}")
                 raise
         return [total(root, source) for source in sources]
     finally:
@@ -70,7 +75,7 @@ def _one_per_input(op: Operation, results: Gradients) -> Sequence[Gradient]:
         count > len(inputs) or any(map(is_differentiable, inputs[count:]))
     ):
         raise OpsmithValueError(
-            f"{op._label}: its rule gave {count} gradients for {len(inputs)} inputs"
+            f"{label_of(op)}: its rule gave {count} gradients for {len(inputs)} inputs"
         )
     return results
 
@@ -83,16 +88,16 @@ def _settle(
         return None
     if not isinstance(value, Operand):
         raise OpsmithTypeError(
-            f"{op._label}: its rule gave {value!r:.60} for input {index}, not an operand"
+            f"{label_of(op)}: its rule gave {value!r:.60} for input {index}, not an operand"
         )
-    grad, dtype = value._read(ops), op.inputs[index].dtype
-    if grad.dtype is not dtype and dtype._kind != "handle":
+    grad, dtype = read(value, ops), op.inputs[index].dtype
+    if grad.dtype is not dtype and kind_of(dtype) != "handle":
         raise OpsmithTypeError(
-            f"{op._label}: its rule gave a {grad.dtype.name} gradient for input "
+            f"{label_of(op)}: its rule gave a {grad.dtype.name} gradient for input "
             f"{index}, which is {dtype.name}"
         )
-    if grad._env is not ops.env and not ops.env._can_capture(grad._env):
+    if not backend_of(ops.env).can_use(grad.op.env):
         raise OpsmithValueError(
-            f"{op._label}: its rule gave an operand of {grad._env!r} for input {index}"
+            f"{label_of(op)}: its rule gave an operand of {grad.op.env!r} for input {index}"
         )
     return grad

@@ -15,34 +15,25 @@ from opsmith.autodiff.paths import steps_between
 from opsmith.autodiff.rules.support import Tensor, refuse
 from opsmith.autodiff.shared_work import shared
 from opsmith.core.environment import Environment
-from opsmith.core.graph import Graph
-from opsmith.core.operands import Output
-from opsmith.core.operation import Operation
+from opsmith.core.operands import Output, output_of
+from opsmith.core.operation import Operation, form_of
 from opsmith.core.scope import FixedScope
-from opsmith.datasets.elements import source_of
-from opsmith.datasets.specs import TensorSpec
-from opsmith.engine import reach
-from opsmith.functions.body import (
-    FunctionBody,
-    add_definition,
-    find_definition,
-    library_of,
-    tracing,
-)
+from opsmith.datasets.specs import TensorSpec, value_spec
+from opsmith.functions.body import FunctionBody, tracing
 from opsmith.functions.calls import with_aliases
-from opsmith.functions.definitions import Definition
-from opsmith.functions.importing import argument_specs
-from opsmith.functions.inlining import Inliner
-from opsmith.functions.lines import locations_in
+from opsmith.functions.inlining import fill_body
 from opsmith.functions.recording import record
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs
 from opsmith.functions.unrolling import MAX_DEPTH
 from opsmith.functions.xla import JIT_ATTR
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.library import Definition
+from opsmith.graphs.walking import before_identities
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import SHAPES_ATTR, SWITCHES
 from opsmith.values.attrs import FunctionRef
-from opsmith.values.dtypes import DType, Resource, Variant
+from opsmith.values.dtypes import DType, Resource, Variant, kind_of
 
 AtHand: TypeAlias = dict[Output[Any], Tensor]
 """For tensors of a body, operands outside it that have their values."""
@@ -75,12 +66,12 @@ class Backward(NamedTuple):
 
     def missing(self, at_hand: AtHand) -> list[Output[Any]]:
         """The needs that the forward run has to save."""
-        sources = dict.fromkeys(map(source_of, self.needs))
+        sources = dict.fromkeys(map(before_identities, self.needs))
         return [x for x in sources if x not in at_hand and x.op.type != "Const"]
 
     def supply(self, ops: Ops, at_hand: AtHand) -> Iterator[Tensor]:
         """A value for each need."""
-        for tensor in map(source_of, self.needs):
+        for tensor in map(before_identities, self.needs):
             yield _copy(ops, tensor) if tensor.op.type == "Const" else at_hand[tensor]
 
 
@@ -95,21 +86,11 @@ class Forward:
     def __init__(self, op: Operation, reference: FunctionRef) -> None:
         self._original = definition = definition_for(op, reference.name)
         proto = definition.proto
-        self.body = body = FunctionBody(_DIGESTS.sub("", definition.name), op.env)
-        self.scope = FixedScope(body)
-        # Nodes keep their names, by which errors and some resources go.
-        for node in proto.node_def:
-            body._names.reserve(node.name)
-        for callee in definition.callees:
-            add_definition(body, callee)
-        form = bind_attrs(proto.signature, reference.attrs)
-        specs = argument_specs(proto, form)
-        self.arguments = [body.add_stand_in("arg", spec) for spec in specs]
-        with tracing(body):
-            inlined = Inliner(self.scope, proto, form, self.arguments).run()
-        locations = locations_in(definition.name)
-        for name, each in inlined.ops.items():
-            each._location = locations.get(name)
+        name = _DIGESTS.sub("", definition.name)
+        self.body = body = FunctionBody(name, backend_of(op.env))
+        self.scope = FixedScope(body.env)
+        binding = bind_attrs(definition.schema, reference.attrs)
+        self.arguments, inlined = fill_body(body, definition, binding)
         body.must_run.update(inlined.effects)
         self.results = list(inlined.outputs)
         self.attrs: dict[str, object] = {
@@ -120,7 +101,7 @@ class Forward:
 
     def at_hand(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> AtHand:
         """What an op that runs the function once takes and gives."""
-        tensors = [*map(source_of, self.results), *self.arguments]
+        tensors = [*map(before_identities, self.results), *self.arguments]
         return dict(zip(tensors, [*outputs, *inputs], strict=True))
 
     def differentiate(
@@ -141,7 +122,7 @@ class Forward:
         token = _enclosing.set((*_enclosing.get(), self._original.name))
         try:
             with tracing(body):
-                ops, pairs = Ops(body), zip(targets, incoming, strict=True)
+                ops, pairs = Ops(body.env), zip(targets, incoming, strict=True)
                 found = run_steps(ops, steps_between(sources, targets), pairs, sources)
                 for place, source, grad in zip(wanted, sources, found, strict=True):
                     if grad is not None:
@@ -161,12 +142,12 @@ class Forward:
 
     def finish(self, more_results: Iterable[Tensor]) -> Definition:
         """The function, with these after its own results."""
-        if any(op.type in SWITCHES for op in self.body._ops):
+        if any(op.type in SWITCHES for op in self.body.ops):
             refuse(
                 f"through {self._original.name!r}, which has a TensorFlow 1 "
                 "conditional; build it with cond"
             )
-        results = [*self.results, *(each._output for each in more_results)]
+        results = [*self.results, *(output_of(each) for each in more_results)]
         self.body.close()
         definition = record(self.body, self.arguments, results, (), self.attrs)
         aliases = self._original.proto.resource_arg_unique_id
@@ -180,9 +161,8 @@ class Forward:
         ]
 
     def _shaped(self, ops: Ops, place: int, grad: Tensor) -> Tensor:
-        spec = self.body.stand_ins[self.arguments[place]]
-        described = spec._variable or spec
-        if described.dtype._kind == "handle" or described.shape.rank is None:
+        described = value_spec(self.body.stand_ins[self.arguments[place]])
+        if kind_of(described.dtype) == "handle" or described.shape.rank is None:
             return grad
         builder = ops.op_builder("Identity", "Identity").add_input(grad)
         return builder.set_attr(SHAPES_ATTR, [described.shape]).build().outputs[0]
@@ -191,27 +171,25 @@ class Forward:
         """XLA hands out no list, nor a value whose size depends on a branch or a loop."""
         if any(tensor.dtype is Variant for tensor in needs):
             return False
-        linked = {proto.signature.name: proto for proto in self._original.closure({})}
-        library = {**library_of(self.body._init_env()), **linked}
-        nodes = self._original.proto.node_def
-        functions = [self._original.proto, *reach.called_functions(nodes, library)]
-        return not any(_is_control_flow(n.op) for f in functions for n in f.node_def)
+        nodes = (x for each in self._original.closure() for x in each.proto.node_def)
+        return not any(_is_control_flow(node.op) for node in nodes)
 
 
 def definition_for(op: Operation, name: str) -> Definition:
     """The function that `op` runs, if a gradient can pass through it."""
-    if not isinstance(op.env, Graph):
+    backend = backend_of(op.env)
+    if backend.graph is None:
         refuse(
             "once it has run eagerly; call a Function, cond or while_loop instead, "
             f"at most {MAX_DEPTH} deep"
         )
-    if op._form.placeholders:
-        refuse(f"until the attr {min(op._form.placeholders)!r} is bound")
-    definition = find_definition(op.env, name)
+    if form_of(op).placeholders:
+        refuse(f"until the attr {min(form_of(op).placeholders)!r} is bound")
+    definition = backend.library.find(name)
     if definition is None:
         refuse(f"through {name!r}, which is not a function of the graph")
-    root = op.env._init_env()
-    custom = root._header.library.gradient if isinstance(root, Graph) else ()
+    root = backend_of(backend.init_env()).graph
+    custom = root.header.library.gradient if root else ()
     if any(entry.function_name == name for entry in custom):
         refuse(f"through {name!r}, to which the file gives a gradient function")
     if name in _enclosing.get():
@@ -222,5 +200,5 @@ def definition_for(op: Operation, name: str) -> Definition:
 
 
 def stored(env: Environment, definition: Definition) -> FunctionRef:
-    add_definition(env, definition)
+    backend_of(env).library.add(definition)
     return FunctionRef(definition.name)

@@ -15,16 +15,18 @@ from opsmith.autodiff.paths import (
 from opsmith.autodiff.shared_work import shared_work
 from opsmith.core.environment import Environment
 from opsmith.core.forms import settle_form
-from opsmith.core.graph import Graph
 from opsmith.core.locations import format_location, user_location
-from opsmith.core.operands import D, Operand, OperandLike, Output
+from opsmith.core.operands import D, Operand, OperandLike, Output, output_of, read
 from opsmith.core.operation import Operation
-from opsmith.core.scope import Scope
+from opsmith.core.operators import traced_body
+from opsmith.core.scope import Scope, innermost
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.backend import backend_of
 from opsmith.ops import Ops
 from opsmith.state.reference_variable import ReferenceVariable
 from opsmith.state.resource_variable import ResourceVariable
-from opsmith.values.dtypes import DType
+from opsmith.values.dtypes import DType, kind_of
+from opsmith.wording import expect
 
 Operands: TypeAlias = Operand[Any] | Sequence[Operand[Any]]
 Seeds: TypeAlias = OperandLike[Any] | Sequence[OperandLike[Any] | None] | None
@@ -49,16 +51,13 @@ def gradients(
     An x that no y depends on smoothly gets None. `grad_ys` weighs each y, and defaults
     to ones. If this raises, it has added nothing.
     """
-    if not isinstance(scope, Scope):
-        raise OpsmithTypeError(f"gradients takes a scope first, not {scope!r:.60}")
-    body = scope.env._traced_body.get()
-    if body is not None:
-        scope = body._adopt(scope)
-    if not isinstance(scope.env, Graph):
+    expect(scope, Scope, "gradients takes a scope first")
+    scope = innermost(scope)
+    if backend_of(scope.env).graph is None:
         raise OpsmithValueError(
             "eager execution keeps no graph to differentiate; use a GradientTape"
         )
-    producer = graph_producer if body is None else _through_captures()
+    producer = _through_captures() if traced_body.get() else graph_producer
     return differentiate(scope, ys, xs, grad_ys, producer)
 
 
@@ -68,13 +67,13 @@ def differentiate(
     y_list, x_list = as_operands(ys, "ys"), as_operands(xs, "xs")
     weights = _one_per_y(ys, y_list, grad_ys)
     for operand in (*y_list, *x_list):
-        home = source_of(operand)._env
-        if home is not scope.env and not scope.env._can_capture(home):
+        home = operand.op.env
+        if not backend_of(scope.env).can_use(home):
             raise refusal(f"{operand.op.name!r} belongs to {home!r}, not {scope.env!r}")
     with _all_or_nothing(scope.env), shared_work():
         ops = Ops(scope).with_name_as_sub_scope("gradients")
-        targets = [y._read(ops) for y in y_list]
-        sources = [source_of(x) for x in x_list]
+        targets = [read(y, ops) for y in y_list]
+        sources = [gathering_point(x) for x in x_list]
         steps = steps_between(sources, targets, producer)
         reached = {*sources, *(out for step in steps for out in step.op.outputs)}
         seeds = [
@@ -89,25 +88,11 @@ def differentiate(
 def _all_or_nothing(env: Environment) -> Iterator[None]:
     """A path out of a function's body may change ops in the graphs around it."""
     with contextlib.ExitStack() as stack:
-        each: Environment | None = env
-        while isinstance(each, Graph):
-            stack.enter_context(each._transaction())
-            stack.enter_context(_checked_at_the_end(each))
-            each = getattr(each, "outer", None)
+        for graph in filter(None, (x.graph for x in backend_of(env).enclosing())):
+            stack.enter_context(graph.transaction())
+            # Otherwise each call that is changed hands all that follows over again.
+            stack.enter_context(graph.checking_at_the_end())
         yield
-
-
-@contextlib.contextmanager
-def _checked_at_the_end(graph: Graph) -> Iterator[None]:
-    """Otherwise each call that is changed hands all that follows to TensorFlow again."""
-    checks, start = graph._check_shapes, len(graph._ops)
-    graph._check_shapes = False
-    try:
-        yield
-    finally:
-        graph._check_shapes = checks and not getattr(graph, "is_generic", False)
-    for op in graph._ops[start:] if graph._check_shapes else ():
-        graph._mirror().check(op)
 
 
 def as_operands(values: object, argument: str) -> list[Operand[Any]]:
@@ -121,11 +106,11 @@ def as_operands(values: object, argument: str) -> list[Operand[Any]]:
     return operands
 
 
-def source_of(x: Operand[Any]) -> Output[Any]:
+def gathering_point(x: Operand[Any]) -> Output[Any]:
     """A variable's gradient gathers at the tensor that all its reads take."""
     if isinstance(x, ResourceVariable):
         return x.handle
-    return x.op.outputs[0] if isinstance(x, ReferenceVariable) else x._output
+    return x.op.outputs[0] if isinstance(x, ReferenceVariable) else output_of(x)
 
 
 def _through_captures() -> Producer:
@@ -133,12 +118,12 @@ def _through_captures() -> Producer:
 
     @functools.cache
     def producer(tensor: Output[Any]) -> Operation:
-        op, env = tensor.op, tensor._env
-        outer = getattr(env, "captured", {}).get(tensor)
+        op, env = tensor.op, tensor.op.env
+        outer = backend_of(env).captured.get(tensor)
         if outer is None:
             return op
         form = settle_form(env.registry["Identity"], [outer.dtype], [])
-        link = Operation(env, form, op.name, (outer,), (), "", b"", None, None)
+        link = Operation(env, (form, op.name, (outer,), (), "", b"", None, None), -1)
         link.outputs = op.outputs
         return link
 
@@ -161,16 +146,16 @@ def _one_per_y(ys: Operands, y_list: Sequence[object], grad_ys: Any) -> Sequence
 def _seed(ops: Ops, y: Output[Any], weight: Any) -> Output[Any]:
     dtype: type[DType] = y.dtype
     if weight is None:
-        if dtype._kind not in ("float", "placeholder"):
+        if kind_of(dtype) not in ("float", "placeholder"):
             raise refusal(
                 f"{y.name!r} is {dtype.name}, so it needs an item in grad_ys",
                 OpsmithTypeError,
             )
-        return ops.ones_like(y)._output
+        return ops.ones_like(y).y
     if not isinstance(weight, Operand):
         weight = ops.constant(weight, dtype)
-    grad: Output[Any] = weight._read(ops)
-    if dtype._kind == "handle":
+    grad: Output[Any] = read(weight, ops)
+    if kind_of(dtype) == "handle":
         return grad
     if grad.dtype is not dtype:
         raise refusal(
@@ -178,7 +163,7 @@ def _seed(ops: Ops, y: Output[Any], weight: Any) -> Output[Any]:
             OpsmithTypeError,
         )
     # Rules rely on a gradient's having its tensor's shape.
-    return ops.broadcast_to(grad, ops.shape(y))._output
+    return ops.broadcast_to(grad, ops.shape(y)).output
 
 
 def refusal(message: str, kind: type[OpsmithError] = OpsmithValueError) -> Exception:

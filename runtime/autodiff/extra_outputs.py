@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opsmith.core.forms import OpForm
-from opsmith.core.graph import Graph
-from opsmith.core.importing import ImportedOperation
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, form_of, schema_of
 from opsmith.datasets.elements import ELEMENTS_ATTR
 from opsmith.functions.xla import JIT_ATTR
+from opsmith.graphs.backend import graph_of
+from opsmith.graphs.loading import split_node
 from opsmith.protos.messages import NodeDef
-from opsmith.protos.op_kinds import INIT_ATTR, SHAPES_ATTR
+from opsmith.protos.op_kinds import SHAPES_ATTR
 from opsmith.values.attrs import attr_to_proto
 from opsmith.values.dtypes import DType
 
@@ -30,40 +30,25 @@ def extend_op(
 
     The op's other outputs stay the objects that they were, and a roll-back undoes this.
     """
-    graph = op.env
-    assert isinstance(graph, Graph)
-    node = op.node_def
+    graph, node = graph_of(op.env), op.node_def
     node.ClearField("experimental_type")
     for name, value in attrs.items():
         node.attr[name].CopyFrom(attr_to_proto(value))
     if op_type is None:
-        types = node.attr[op._schema.outputs[0].type_list_attr].list.type
+        types = node.attr[schema_of(op).outputs[0].type_list_attr].list.type
         types.extend(dtype.number for dtype in dtypes)
     else:
         node.op = op_type
-        for name in op._schema.attrs.keys() & node.attr.keys():
+        for name in schema_of(op).attrs.keys() & node.attr.keys():
             del node.attr[name]
     if drops_jit and JIT_ATTR in node.attr:
         del node.attr[JIT_ATTR]
     _describe_more(node, len(dtypes))
-    count = len(op.inputs)
-    node.input[:] = [
-        *node.input[:count],
-        *(x.name for x in inputs),
-        *node.input[count:],
-    ]
-
-    kept = {name: value for name, value in node.attr.items() if name != INIT_ATTR}
-    outputs = [Output(op, i, dtype) for i, dtype in enumerate(dtypes, len(op.outputs))]
-    fields: dict[str, object] = {
-        "_form": OpForm(graph._schema(node.op), NodeDef(op=node.op, attr=kept)),
-        "inputs": (*op.inputs, *inputs),
-        "outputs": (*op.outputs, *outputs),
-    }
-    if isinstance(op, ImportedOperation):
-        fields["_node"] = node.SerializeToString()
-    graph._edit(op, fields)
-    return outputs
+    schema, count = graph.schema(node.op), len(op.outputs)
+    shared, own_bytes = split_node(node, schema)
+    form = OpForm(schema, shared, form_of(op).is_loaded)
+    graph.edit(op, form=(form, own_bytes), inputs=[*op.inputs, *inputs])
+    return op.outputs[count:]
 
 
 def _describe_more(node: NodeDef, count: int) -> None:

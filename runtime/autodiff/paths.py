@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 from opsmith.autodiff.registry import is_flat, rule_for, rule_key
 from opsmith.autodiff.rule import Rule
 from opsmith.core.forms import OpForm
-from opsmith.core.importing import ImportedOperation
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.errors import NoGradientError
+from opsmith.graphs.walking import walk
 from opsmith.protos.op_kinds import LOOP_OPS
+from opsmith.values.dtypes import kind_of
 
 Producer: TypeAlias = Callable[[Output[Any]], Operation | None]
 """The op that made a tensor, or None where differentiation does not look further."""
@@ -27,7 +28,7 @@ class Step(NamedTuple):
 
 
 def is_differentiable(tensor: Output[Any]) -> bool:
-    return tensor.dtype._kind in _SMOOTH_KINDS
+    return kind_of(tensor.dtype) in _SMOOTH_KINDS
 
 
 def graph_producer(tensor: Output[Any]) -> Operation:
@@ -50,11 +51,10 @@ def steps_between(
         if True not in needed:
             continue
         reached.update(filter(is_differentiable, op.outputs))
-        rule = rules.get(op._form)
+        rule = rules.get(form := form_of(op))
         if rule is None:
-            rule = rules[op._form] = rule_for(rule_key(op))
-        may_override = type(op) is ImportedOperation or op._form.has_free_attrs
-        if rule is None or (may_override and _override_of(op)):
+            rule = rules[form] = rule_for(rule_key(op))
+        if rule is None or (_OVERRIDE_ATTR in form.attrs and _override_of(op)):
             missing.append(op)
         else:
             steps.append(Step(op, rule, needed))
@@ -62,7 +62,9 @@ def steps_between(
         raise NoGradientError(_describe_missing(missing))
     for step in steps if in_cycles else ():
         if step.op in in_cycles:
-            raise NoGradientError(f"{step.op._label}: no gradient passes round a cycle")
+            raise NoGradientError(
+                f"{label_of(step.op)}: no gradient passes round a cycle"
+            )
     return steps
 
 
@@ -76,29 +78,20 @@ def _ancestors(
     targets: Iterable[Output[Any]], producer: Producer
 ) -> tuple[list[Operation], set[Operation]]:
     """What feeds the targets smoothly, in order, and the ops at which cycles close."""
-    order: list[Operation] = []
+
+    def makers(tensors: Sequence[Output[Any]]) -> list[Operation]:
+        smooth = [x for x in tensors[::-1] if kind_of(x.dtype) in _SMOOTH_KINDS]
+        ops = map(producer, smooth)
+        return [op for op in ops if op and op.inputs and not is_flat(op.type)]
+
     in_cycles: set[Operation] = set()
-    is_finished: dict[Operation, bool] = {}
-    stack: list[Output[Any] | Operation] = list(targets)
-    while stack:
-        item = stack.pop()
-        if isinstance(item, Operation):
-            is_finished[item] = True
-            order.append(item)
-        elif item.dtype._kind in _SMOOTH_KINDS and (op := producer(item)):
-            if op in is_finished:
-                if not is_finished[op]:
-                    in_cycles.add(op)
-            elif op.inputs and not is_flat(op.type):
-                is_finished[op] = False
-                stack.append(op)
-                stack += op.inputs
+    order = walk(makers([*targets]), lambda op: makers(op.inputs), (), in_cycles.add)
     return order, in_cycles
 
 
 def _override_of(op: Operation) -> str:
     """The name of a rule that TensorFlow's Python put in place of the op's own."""
-    attrs = op.node_def.attr
+    attrs = form_of(op).attrs
     if _OVERRIDE_ATTR not in attrs:
         return ""
     name = attrs[_OVERRIDE_ATTR].s.decode(errors="replace")
@@ -114,6 +107,6 @@ def _describe_missing(ops: Sequence[Operation]) -> str:
             note = " (a TensorFlow 1 loop; build it with while_loop)"
         elif override := _override_of(op):
             note = f" (its gradient, {override!r}, was Python code that no file holds)"
-        lines.append(f"  {op._label}{note}")
+        lines.append(f"  {label_of(op)}{note}")
     lines.append("add rules with register_gradient, or cut the path with StopGradient")
     return "\n".join(lines)

@@ -12,6 +12,7 @@ from opsmith.core.bindings import NoOutputOp, Op
 from opsmith.core.operation import Operation
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.backend import backend_of
 from opsmith.ops import Ops
 
 FUNCTION_CALL = "<function>"
@@ -74,7 +75,7 @@ def rule_for(op_type: str) -> Rule | None:
     found = _user_rules.get(op_type) or _own_rules.get(op_type)
     if found is None:
         for module in MODULES:
-            importlib.import_module(f"opsmith.autodiff.rules.{module}")
+            importlib.import_module(f".rules.{module}", __package__)
             if op_type in _own_rules:
                 return _own_rules[op_type]
     return found
@@ -87,7 +88,7 @@ def is_flat(op_type: str) -> bool:
 
 def rule_key(op: Operation) -> str:
     op_type = op.type
-    return FUNCTION_CALL if op_type in getattr(op.env, "_functions", ()) else op_type
+    return FUNCTION_CALL if op_type in backend_of(op.env).library else op_type
 
 
 def _schema_of(op_class: type[Op]) -> OpSchema:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from opsmith.core.bindings import Op
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, form_of
 from opsmith.core.schema import CACHE_SIZE, AttrSpec, OpSchema
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithTypeError
@@ -53,7 +53,7 @@ class Rule:
         grads: Sequence[Output[Any] | None],
         needed: Sequence[bool],
     ) -> Gradients:
-        has_one_output, places, attrs, takes_needed = _arguments(self, op._form)
+        has_one_output, places, attrs, takes_needed = _arguments(self, form_of(op))
         if takes_needed:
             attrs = {**attrs, "needed": tuple(needed)}
         inputs = op.inputs
@@ -111,7 +111,7 @@ def _arguments(
     schema = form.schema
     places: list[int | slice] = []
     for arg in schema.inputs[: len(rule._positional) - _LEADING]:
-        span = form.span_of(schema.inputs, arg.name)
+        span = form.input_spans[arg.name]
         places.append(span if arg.is_list else span.start)
     attrs: dict[str, Any] = {}
     if rule._takes_other_attrs:

@@ -9,15 +9,16 @@ from opsmith.autodiff.differentiate import (
     Seeds,
     as_operands,
     differentiate,
+    gathering_point,
     refusal,
-    source_of,
 )
 from opsmith.autodiff.paths import is_differentiable
 from opsmith.autodiff.registry import is_flat
-from opsmith.core.operands import D, Operand, Output
+from opsmith.core.operands import D, Operand, Output, read
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
-from opsmith.engine.eager import Eager
+from opsmith.engine.eager import recorders
+from opsmith.graphs.backend import backend_of
 from opsmith.values.dtypes import Resource
 
 
@@ -39,19 +40,19 @@ class GradientTape:
         if self._is_recording:
             raise refusal("this tape is already recording")
         self._is_recording = True
-        Eager._recorders.set((*Eager._recorders.get(), self._record))
+        recorders.set((*recorders.get(), self._record))
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._is_recording = False
-        others = [each for each in Eager._recorders.get() if each != self._record]
-        Eager._recorders.set(tuple(others))
+        others = [each for each in recorders.get() if each != self._record]
+        recorders.set(tuple(others))
 
     def watch(self, operands: Operands) -> None:
         """Records what is computed from these from now on. Variables need no watching."""
         self._check_unspent()
         for operand in _eager_operands(operands, "watch"):
-            self._producers.setdefault(source_of(operand), None)
+            self._producers.setdefault(gathering_point(operand), None)
 
     @overload
     def gradient(
@@ -75,10 +76,10 @@ class GradientTape:
         scope = Scope(x_list[0].op.env)
         # A variable among the ys is read now, and that read has to be on record.
         with contextlib.nullcontext() if self._is_recording else self:
-            y_list = [y._read(scope) for y in _eager_operands(ys, "ys")]
+            y_list = [read(y, scope) for y in _eager_operands(ys, "ys")]
         ys = y_list[0] if isinstance(ys, Operand) else y_list
         producers = self._producers
-        is_followed = [_is_followed(source_of(x), producers) for x in x_list]
+        is_followed = [_is_followed(gathering_point(x), producers) for x in x_list]
         followed = [x for x, wanted in zip(x_list, is_followed, strict=True) if wanted]
         if not self._is_persistent:
             self._is_spent, self._producers = True, {}
@@ -112,7 +113,7 @@ def _is_followed(tensor: Output[Any], watched: Container[Output[Any]]) -> bool:
 def _eager_operands(values: object, argument: str) -> list[Operand[Any]]:
     operands = as_operands(values, argument)
     for operand in operands:
-        if not isinstance(operand.op.env, Eager):
+        if not backend_of(operand.op.env).is_eager:
             raise refusal(
                 f"{operand.op.name!r} is in a graph, and a tape records only eager ops; "
                 "use gradients"

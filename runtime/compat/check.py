@@ -15,6 +15,7 @@ from opsmith.protos.attr_kinds import (
     split_kind,
 )
 from opsmith.protos.data_types import dtype_name
+from opsmith.protos.function_names import all_nodes
 from opsmith.protos.messages import AttrValue, MetaGraphDef, NodeDef, OpDef, VersionDef
 from opsmith.protos.op_defs import (
     successor_of,
@@ -75,18 +76,13 @@ def check_meta_graph(
     checker = _NodeChecker(target, functions, graph.versions.producer)
     problems = list(_version_problems(graph.versions, target.graph_def_version))
     problems += _wiring_problems(graph.node, checker)
-    bodies = [(f.signature.name, f.node_def) for f in graph.library.function]
-    for function, nodes in [(None, graph.node), *bodies]:
-        for node in nodes:
-            for kind, attr, message in checker.check(node, function is not None):
-                strippable = kind == "unknown_attr" and _is_default(
-                    node, attr, source_ops.get(node.op)
-                )
-                problems.append(
-                    Problem(
-                        kind, message, node.name, node.op, attr, function, strippable
-                    )
-                )
+    for function, node in all_nodes(graph):
+        for kind, attr, message in checker.check(node, function is not None):
+            source_op = source_ops.get(node.op, OpDef())
+            strippable = kind == "unknown_attr" and _is_default(node, attr, source_op)
+            problems.append(
+                Problem(kind, message, node.name, node.op, attr, function, strippable)
+            )
     return problems
 
 
@@ -135,13 +131,9 @@ def _bad_inputs(
             yield f"its input {name!r} names an output that the node lacks"
 
 
-def _is_default(node: NodeDef, name: str | None, op_def: OpDef | None) -> bool:
-    return op_def is not None and any(
-        attr.name == name
-        and attr.HasField("default_value")
-        and same_value(attr.default_value, node.attr[attr.name])
-        for attr in op_def.attr
-    )
+def _is_default(node: NodeDef, name: str | None, op_def: OpDef) -> bool:
+    defaults = with_defaults(op_def, {})
+    return name in defaults and same_value(defaults[name], node.attr[name])
 
 
 class _NodeChecker:

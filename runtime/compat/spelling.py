@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from opsmith.protos.attr_kinds import held_kind, items_of, split_kind
-from opsmith.protos.data_types import dtype_name
-from opsmith.protos.messages import AttrValue, OpDef, TensorShapeProto
+from opsmith.protos.data_types import dtype_name, sizes_of
+from opsmith.protos.messages import AttrValue, OpDef
 
 
 def same_value(one: AttrValue, other: AttrValue) -> bool:
@@ -42,16 +42,11 @@ def spell_item(kind: str, item: Any) -> str:
         case "type":
             return dtype_name(item)
         case "shape":
-            return _spell_shape(item)
+            sizes = sizes_of(item)
+            return "<unknown rank>" if sizes is None else str(tuple(sizes))
         case "tensor":
-            shape = _spell_shape(item.tensor_shape)
+            shape = spell_item("shape", item.tensor_shape)
             return f"<{dtype_name(item.dtype)} tensor of shape {shape}>"
         case "func":
             return f"<function {item.name!r}>"
     return str(item)
-
-
-def _spell_shape(shape: TensorShapeProto) -> str:
-    if shape.unknown_rank:
-        return "<unknown rank>"
-    return str(tuple(None if dim.size < 0 else dim.size for dim in shape.dim))

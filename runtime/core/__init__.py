@@ -1,1 +1,1 @@
-"""Builds graphs and serialises them, in pure Python. Import its names from `opsmith`."""
+"""What a generated class needs to build one op. Import its names from `opsmith`."""

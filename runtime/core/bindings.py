@@ -10,114 +10,26 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVarTuple
 
-from typing_extensions import TypeVar, deprecated
+from typing_extensions import TypeVar as TypeVar
+from typing_extensions import deprecated as deprecated
 
 from opsmith.core.constant import ScopeWithConstant
 from opsmith.core.locations import hide_package
-from opsmith.core.operands import Operand, OperandLike, Output
-from opsmith.core.operation import Operation
+from opsmith.core.operands import Operand as Operand
+from opsmith.core.operands import OperandLike as OperandLike
+from opsmith.core.operands import Output as Output
+from opsmith.core.operation import Operation, schema_of
 from opsmith.core.registry import Registry
-from opsmith.core.scope import Scope
+from opsmith.core.scope import Scope as Scope
 from opsmith.errors import OpsmithAttributeError, OpsmithImportError
 from opsmith.protos import messages
-from opsmith.values.attrs import FunctionRef, attr_from_proto
-from opsmith.values.dtypes import (
-    BFloat16,
-    Bool,
-    Complex64,
-    Complex128,
-    DType,
-    Float4E2M1FN,
-    Float8E4M3B11FNUZ,
-    Float8E4M3FN,
-    Float8E4M3FNUZ,
-    Float8E5M2,
-    Float8E5M2FNUZ,
-    Float16,
-    Float32,
-    Float64,
-    Int2,
-    Int4,
-    Int8,
-    Int16,
-    Int32,
-    Int64,
-    QInt8,
-    QInt16,
-    QInt32,
-    QUInt8,
-    QUInt16,
-    Resource,
-    String,
-    UInt2,
-    UInt4,
-    UInt8,
-    UInt16,
-    UInt32,
-    UInt64,
-    Variant,
-)
-from opsmith.values.literals import TensorLike
-from opsmith.values.shapes import ShapeLike
+from opsmith.values.attrs import FunctionRef as FunctionRef
+from opsmith.values.attrs import attr_from_proto
+from opsmith.values.dtypes import *  # noqa: F403 (every dtype)
+from opsmith.values.dtypes import DType as DType
+from opsmith.values.literals import TensorLike as TensorLike
+from opsmith.values.shapes import ShapeLike as ShapeLike
 from opsmith.wording import did_you_mean
-
-__all__ = [
-    "BFloat16",
-    "BaseOps",
-    "Bool",
-    "Complex128",
-    "Complex64",
-    "DType",
-    "Float16",
-    "Float32",
-    "Float4E2M1FN",
-    "Float64",
-    "Float8E4M3B11FNUZ",
-    "Float8E4M3FN",
-    "Float8E4M3FNUZ",
-    "Float8E5M2",
-    "Float8E5M2FNUZ",
-    "FunctionRef",
-    "Int16",
-    "Int2",
-    "Int32",
-    "Int4",
-    "Int64",
-    "Int8",
-    "ListOp",
-    "NestedTupleOp",
-    "NoOutputOp",
-    "Op",
-    "OpIndex",
-    "Operand",
-    "OperandLike",
-    "OperandOp",
-    "Output",
-    "QInt16",
-    "QInt32",
-    "QInt8",
-    "QUInt16",
-    "QUInt8",
-    "Resource",
-    "Scope",
-    "ShapeLike",
-    "String",
-    "TensorLike",
-    "TupleOp",
-    "TypeVar",
-    "UInt16",
-    "UInt2",
-    "UInt32",
-    "UInt4",
-    "UInt64",
-    "UInt8",
-    "Variant",
-    "decode_attr",
-    "deprecated",
-    "output_property",
-    "registry_beside",
-    "require_format",
-]
 
 FORMATS = (1,)
 
@@ -197,12 +109,8 @@ class NestedTupleOp(TupleOp[*Outputs]):
     @staticmethod
     def _items(op: Operation) -> tuple[Any, ...]:
         return tuple(
-            (
-                op.output_list(arg.name)
-                if arg.number_attr or arg.type_list_attr
-                else op.output_list(arg.name)[0]
-            )
-            for arg in op._schema.op_def.output_arg
+            op.output_list(arg.name) if arg.is_list else op.output_list(arg.name)[0]
+            for arg in schema_of(op).outputs
         )
 
 
@@ -263,7 +171,8 @@ class OpIndex:
             for name, method in classes.items()
             if method is not None
         } | dict(method_aliases)
-        # Now, so that a loaded graph finds the package's op libraries too.
+        # Reading the registry notes its op libraries, which a loaded graph may need
+        # before any class is used.
         registry_beside(package_file)
 
     def public_names(self) -> list[str]:
@@ -303,7 +212,7 @@ class OpIndex:
 
 
 class _LazyMethod:
-    """Gives way to `create` itself, which binds the `Ops` as its scope."""
+    """On first use, replaces itself with the class's `create`, whose scope is the `Ops`."""
 
     __slots__ = ("_index", "_name")
 

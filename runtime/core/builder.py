@@ -1,33 +1,50 @@
 """Collects an op's inputs and attrs, checks them against its OpDef, and adds it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core import operators, services
+from opsmith.core import operators
 from opsmith.core.forms import ArgDTypes, OpForm, settle_form
-from opsmith.core.inputs import InputList, PendingConstant, TypedInput, type_inputs
-from opsmith.core.locations import op_label, user_location
-from opsmith.core.operands import Operand, OperandLike, Output
-from opsmith.core.operation import Operation
+from opsmith.core.inputs import (
+    InputList,
+    PendingConstant,
+    TypedInput,
+    encode_tensor_attrs,
+    type_inputs,
+)
+from opsmith.core.locations import Subject, user_location
+from opsmith.core.operands import D, Operand, OperandLike, Output
+from opsmith.core.operation import Operation, as_operation, is_ref
 from opsmith.core.schema import CACHE_SIZE, OpSchema
-from opsmith.core.tensor_attrs import encode_tensor_attrs
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.op_defs import successor_of
-from opsmith.values.attrs import FunctionRef, function_refs
+from opsmith.values.attrs import function_refs
 from opsmith.values.devices import DeviceSpec, merge_devices
 from opsmith.values.dtypes import DType
 from opsmith.values.tensors import tensor_attr_entry
 from opsmith.wording import relabelled
 
 if TYPE_CHECKING:
-    from opsmith.core.environment import Environment
+    from opsmith.core.environment import BuildTarget, Environment
     from opsmith.core.scope import HasOperation, Scope
 
 # A set has no order, and the others would be taken apart by mistake.
 _NOT_LISTS = (Operand, str, bytes, bytearray, np.ndarray, set, frozenset, Mapping)
+
+
+class Draft(NamedTuple):
+    """An op that is not built yet. Changing its lists and attrs changes the op."""
+
+    env: "Environment"
+    schema: OpSchema
+    name: str
+    scope: "Scope | None"
+    inputs: list[Any]
+    attrs: dict[str, Any]
+    controls: list[Operation]
 
 
 class OperationBuilder:
@@ -41,7 +58,6 @@ class OperationBuilder:
         "_inputs",
         "_attrs",
         "_controls",
-        "_added_controls",
         "_device",
         "_is_spent",
     )
@@ -55,8 +71,7 @@ class OperationBuilder:
         self._scope = scope
         self._inputs: list[Any] = []
         self._attrs: dict[str, Any] = {}
-        self._controls: tuple[Operation, ...] = ()
-        self._added_controls: list[Operation] | None = None
+        self._controls: list[Operation] = []
         self._device = ""
         self._is_spent = False
 
@@ -76,8 +91,7 @@ class OperationBuilder:
 
     def add_control_input(self, op: "Operation | HasOperation") -> Self:
         """Makes the op wait for another."""
-        self._added_controls = self._added_controls or []
-        self._added_controls.append(as_operation(op))
+        self._controls.append(as_operation(op))
         return self
 
     def set_device(self, device: DeviceSpec | str) -> Self:
@@ -95,8 +109,6 @@ class OperationBuilder:
         if self._is_spent:
             raise OpsmithValueError(f"{self._label}: this builder has built its op")
         scope, env = self._scope, self._env
-        if self._added_controls:
-            self._controls += tuple(self._added_controls)
         if scope is not None:
             scope.apply(self)
         if not self._schema.is_plain:
@@ -106,7 +118,7 @@ class OperationBuilder:
         input_dtypes: list[ArgDTypes] = []
         for given in self._inputs:
             if isinstance(given, Operand):
-                if given._is_lazy or (output := given._output)._env is not env:
+                if given._is_lazy or (output := given._output).op.env is not env:
                     return self._build_with_helpers()
                 inputs.append(output)
                 input_dtypes.append(output.dtype)
@@ -121,28 +133,31 @@ class OperationBuilder:
         """Builds a `Const` whose value has been checked. A third of all ops are these."""
         if self._scope is not None:
             self._scope.apply(self)
-        form = self._schema.forms.get(dtype)
-        if form is None or self._controls:
+        is_usual = not (self._controls or self._attrs)
+        form = self._schema.forms.get(dtype) if is_usual else None
+        if form is None:
             self._attrs["dtype"] = dtype
-            form = self._schema.forms[dtype] = self._check([])
+            form = self._check([])
+            if is_usual:
+                self._schema.forms[dtype] = form
         try:
             value = tensor_attr_entry("value", array, dtype)
         except OpsmithError as error:
-            raise self._located(error) from None
+            raise relabelled(error, self._label) from None
         return self._add([], form, value)
 
     def _build_with_helpers(self) -> Operation:
         """Builds an op that needs constants, reads, captures or functions added first."""
-        env, schema = self._env, self._schema
-        mark = env._mark()
+        target, schema = self._env._target, self._schema
+        mark = target.mark()
         try:
             if not schema.is_plain and self._needs_completion():
-                services.completion().complete(self)
+                target.complete(draft_of(self))
             try:
                 groups = type_inputs(schema, self._inputs, self._attrs)
                 tensor_attrs = encode_tensor_attrs(schema, self._attrs)
             except OpsmithError as error:
-                raise self._located(error) from None
+                raise relabelled(error, self._label) from None
             form = self._check(
                 [
                     tuple([x.dtype for x in group]) if arg.is_list else group[0].dtype
@@ -150,34 +165,28 @@ class OperationBuilder:
                 ]
             )
             inputs = [self._tensor_for(value) for group in groups for value in group]
-            if schema.function_attrs:
-                for function in function_refs(self._attrs.values()):
-                    env._add_functions(function._definitions())
             return self._add(inputs, form, tensor_attrs)
         except BaseException:
-            env._roll_back(mark)
+            target.roll_back(mark)
             raise
 
     def _needs_completion(self) -> bool:
+        """Whether a function attr has a callable, or a dataset's elements are left out."""
         attrs, schema = self._attrs, self._schema
-        for value in map(attrs.get, schema.function_attrs):
-            for item in value if isinstance(value, list | tuple) else [value]:
-                if callable(item) and type(item) is not FunctionRef:
-                    return True
-        return any(
-            name in attrs and attrs[name] is None for name in schema.element_attrs
-        )
+        if schema.function_attrs and any(map(callable, function_refs(attrs.values()))):
+            return True
+        return any(x in attrs and attrs[x] is None for x in schema.element_attrs)
 
     def _check(self, input_dtypes: list[ArgDTypes]) -> OpForm:
-        """Uses up `input_dtypes`: with the encoded attrs, they are the form's key."""
-        schema, env = self._schema, self._env
+        """Finds or makes the form. To save a copy, it appends to `input_dtypes`."""
+        schema, target = self._schema, self._env._target
         try:
-            if schema.removed_in <= env._producer:
+            if schema.removed_in <= target.producer:
                 raise self._removal()
             parts: list[Any] = input_dtypes
             count = len(input_dtypes)
             for name, value in self._attrs.items():
-                spec = schema.attrs.get(name) or schema.attr(name)
+                spec = schema.attrs.get(name) or schema.attr(name, value)
                 if spec.kind != "tensor" and (
                     value is not None or spec.kind == "shape"
                 ):
@@ -190,84 +199,67 @@ class OperationBuilder:
                     schema.forms.clear()
                 schema.forms[key] = form
             if form.placeholders:
-                env._check_placeholders(form.placeholders)
+                target.check_placeholders(form.placeholders)
             if self._controls:
-                self._check_controls()
+                is_init = self._scope is not None and self._scope._is_init
+                self._controls[:] = checked_controls(target, self._controls, is_init)
             return form
         except OpsmithError as error:
-            raise self._located(error) from None
-
-    def _check_controls(self) -> None:
-        is_init = self._scope is not None and self._scope.is_init
-        controls = usable_controls(self._controls, is_init)
-        for op in controls:
-            self._env._check_control(op)
-        self._controls = controls
+            raise relabelled(error, self._label) from None
 
     def _tensor_for(self, value: TypedInput) -> Output[Any]:
-        env, scope = self._env, self._scope
+        env, target = self._env, self._env._target
         if isinstance(value, PendingConstant):
             array, array_dtype, dtype, arg_name = value
             name = env._names.claim(self._helper_prefix(), arg_name.lstrip("_") or "x")
-            constant = env._add_constant(array, array_dtype, name, scope)
+            constant = target.add_constant(array, array_dtype, name, self._scope)
             if dtype is array_dtype:
                 return constant
             return operators.cast(constant._home(), constant, dtype)
-        home = value.op.env if value._is_lazy else value._output._env
-        if home is not env and not env._can_capture(home):
-            raise OpsmithValueError(
-                f"{self._label}: input {value.name!r} belongs to {home!r}, not to {env!r}"
-            )
-        output = value._read(self._reader_scope()) if value._is_lazy else value._output
-        return output if output._env is env else env._capture(output)
+        return tensor_in(
+            env, value, self._reader_scope, lambda: f"{self._label}: input "
+        )
 
     def _helper_prefix(self) -> str:
-        """Constants and reads go under the op's name, but beside one that runs functions.
+        """An op's constants and reads go under its name, unless it runs functions.
 
         TensorFlow inlines a function's nodes under that name, and aborts on a clash.
         """
-        if self._env._runs_functions(self._schema):
+        if self._env._target.runs_functions(self._schema):
             return self._name[: self._name.rfind("/") + 1]
         return f"{self._name}/"
 
     def _reader_scope(self) -> "Scope":
         """Where a variable is read: under the consumer's name, device and controls."""
-        from opsmith.core.scope import Scope
+        from opsmith.core.scope import Scope, altered
 
-        scope = (self._scope or Scope(self._env))._at(
-            self._helper_prefix(), self._device
-        )
-        scope._controls = self._controls
-        return scope
+        scope, controls = self._scope or Scope(self._env), tuple(self._controls)
+        prefix = self._helper_prefix()
+        return altered(scope, prefix=prefix, device=self._device, controls=controls)
 
     def _add(
         self, inputs: list[Output[Any]], form: OpForm, tensor_attrs: bytes
     ) -> Operation:
-        if self._schema.takes_refs and self._env._has_references:
-            self._check_refs(inputs, form)
-        scope = self._scope
-        op = self._env._add_op(
-            form,
-            self._name,
-            tuple(inputs),
-            self._controls,
-            self._device,
-            tensor_attrs,
-            scope,
+        target, scope = self._env._target, self._scope
+        if self._schema.takes_refs and target.has_references:
+            with Subject(self._schema.name, self._name).blamed():
+                check_references(form, inputs)
+        op = target.add_op(
+            (
+                form,
+                self._name,
+                tuple(inputs),
+                tuple(self._controls),
+                self._device,
+                tensor_attrs,
+                scope,
+                None if target.is_eager else user_location(),
+            )
         )
         self._is_spent = True
         if scope is not None:
             scope.on_op_created(op)
         return op
-
-    def _check_refs(self, inputs: list[Output[Any]], form: OpForm) -> None:
-        for arg in self._schema.inputs:
-            given = inputs[form.span_of(self._schema.inputs, arg.name)]
-            if arg.is_ref and not all(map(is_ref, given)):
-                raise OpsmithTypeError(
-                    f"{self._label}: input {arg.name!r} must be a reference, such as "
-                    "the output of VariableV2"
-                )
 
     def _removal(self) -> OpsmithError:
         message = f"the op was removed in GraphDef version {self._schema.removed_in}"
@@ -278,13 +270,57 @@ class OperationBuilder:
 
     @property
     def _label(self) -> str:
-        return op_label(user_location(), self._schema.name, self._name)
-
-    def _located(self, error: OpsmithError) -> OpsmithError:
-        return relabelled(error, self._label)
+        return Subject(self._schema.name, self._name).label()
 
     def __repr__(self) -> str:
         return f"<OperationBuilder {self._name!r} {self._schema.name}>"
+
+
+def draft_of(builder: OperationBuilder) -> Draft:
+    lists = builder._inputs, builder._attrs, builder._controls
+    return Draft(builder._env, builder._schema, builder._name, builder._scope, *lists)
+
+
+def build_op(
+    scope: "Scope",
+    op_type: str,
+    name: str,
+    inputs: Sequence[Any] = (),
+    attrs: Mapping[str, object] | None = None,
+    controls: Iterable[Operation] = (),
+) -> Operation:
+    """Builds an op by its type. `inputs` has one item for each argument."""
+    builder = scope.env.op_builder(op_type, name, scope)
+    for arg, given in zip(builder._schema.inputs, inputs, strict=True):
+        builder._inputs.append(InputList(given) if arg.is_list else given)
+    builder._attrs.update(attrs or {})
+    builder._controls += controls
+    return builder.build()
+
+
+def tensor_in(
+    env: "Environment",
+    operand: Operand[D],
+    reader: Callable[[], "Scope"],
+    role: Callable[[], str] = str,
+) -> Output[D]:
+    """The operand as a tensor of `env`. A variable is read in the scope `reader()`."""
+    home = operand.op.env
+    if home is not env and not env._target.can_use(home):
+        raise OpsmithValueError(
+            f"{role()}{operand.name!r} belongs to {home!r}, not to {env!r}"
+        )
+    output = operand._read(reader()) if operand._is_lazy else operand._output
+    return output if output.op.env is env else env._target.capture(output)
+
+
+def check_references(form: OpForm, inputs: Sequence[Output[Any]]) -> None:
+    for arg in form.schema.inputs:
+        if arg.is_ref and not all(map(is_ref, inputs[form.input_spans[arg.name]])):
+            raise OpsmithTypeError(
+                f"input {arg.name!r} must be a reference, such as the output of "
+                "VariableV2"
+            )
 
 
 def _own_outputs(values: list[Any], env: "Environment") -> list[Output[Any]] | None:
@@ -294,23 +330,9 @@ def _own_outputs(values: list[Any], env: "Environment") -> list[Output[Any]] | N
         if not isinstance(value, Operand) or value._is_lazy:
             return None
         outputs.append(value._output)
-        if outputs[-1]._env is not env:
+        if outputs[-1].op.env is not env:
             return None
     return outputs
-
-
-def is_ref(output: Output[Any]) -> bool:
-    op = output.op
-    return any(
-        arg.is_ref and output in op.output_list(arg.name) for arg in op._schema.outputs
-    )
-
-
-def as_operation(value: object) -> Operation:
-    op = getattr(value, "op", value)
-    if not isinstance(op, Operation):
-        raise OpsmithTypeError(f"a control input is an op, not {value!r:.60}")
-    return op
 
 
 def usable_controls(ops: Iterable[Operation], is_init: bool) -> tuple[Operation, ...]:
@@ -324,3 +346,16 @@ def usable_controls(ops: Iterable[Operation], is_init: bool) -> tuple[Operation,
                 f"an init op cannot wait for {op.name!r}, which is not an init op"
             )
     return tuple(unique)
+
+
+def checked_controls(
+    target: "BuildTarget", ops: Iterable[Operation], is_init: bool
+) -> tuple[Operation, ...]:
+    controls = usable_controls(ops, is_init)
+    for op in controls:
+        if not target.can_use(op.env):
+            place = (
+                f"belongs to {op.env!r}" if target.is_eager else "is in another graph"
+            )
+            raise OpsmithValueError(f"control input {op.name!r} {place}")
+    return controls

@@ -10,28 +10,27 @@ from typing import TYPE_CHECKING, Any, Generic, Never, TypeAlias, TypeVar, overl
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core.locations import op_label, user_location
+from opsmith.core.locations import Subject
 from opsmith.core.operands import Composite, D
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError
 from opsmith.values import dtypes as dt
-from opsmith.values.literals import TensorLike, natural_dtype, to_array
+from opsmith.values.literals import TensorLike, typed_array
 from opsmith.wording import relabelled
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 _T = TypeVar("_T")
-# With one array type, mypy would take it as a hint for `np.ones(3, np.int64)`, fall
-# back on an array of Any, and match the first overload. A second one, which
-# no tensor can have, stops that.
-_Array: TypeAlias = NDArray[_Scalar] | NDArray[np.datetime64] | _Scalar
-_Nested: TypeAlias = (
+# The datetime64 array, which no tensor can be, is here for mypy. Given only one array
+# type, it types `np.ones(3, np.int64)` as an array of Any, and picks the first overload.
+ArrayOf: TypeAlias = NDArray[_Scalar] | NDArray[np.datetime64] | _Scalar
+Nested: TypeAlias = (
     _T | Sequence[_T] | Sequence[Sequence[_T]] | Sequence[Sequence[Sequence[_T]]]
 )
 
 
 if TYPE_CHECKING:
 
-    class _static(Generic[_T]):
+    class overloaded_static(Generic[_T]):
         """`staticmethod`, whose own type would keep only the first overload."""
 
         def __init__(self, function: _T) -> None: ...
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
             raise NotImplementedError
 
 else:
-    _static = staticmethod
+    overloaded_static = staticmethod
 
 
 @overload
@@ -49,63 +48,63 @@ def make_constant(
 ) -> "Constant[D]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.float32], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.float32], *, name: str | None = None
 ) -> "Constant[dt.Float32]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.float64], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.float64], *, name: str | None = None
 ) -> "Constant[dt.Float64]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.float16], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.float16], *, name: str | None = None
 ) -> "Constant[dt.Float16]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.int8], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.int8], *, name: str | None = None
 ) -> "Constant[dt.Int8]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.int16], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.int16], *, name: str | None = None
 ) -> "Constant[dt.Int16]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.int32], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.int32], *, name: str | None = None
 ) -> "Constant[dt.Int32]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.int64], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.int64], *, name: str | None = None
 ) -> "Constant[dt.Int64]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.uint8], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.uint8], *, name: str | None = None
 ) -> "Constant[dt.UInt8]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.uint16], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.uint16], *, name: str | None = None
 ) -> "Constant[dt.UInt16]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.uint32], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.uint32], *, name: str | None = None
 ) -> "Constant[dt.UInt32]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.uint64], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.uint64], *, name: str | None = None
 ) -> "Constant[dt.UInt64]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.complex64], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.complex64], *, name: str | None = None
 ) -> "Constant[dt.Complex64]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.complex128], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.complex128], *, name: str | None = None
 ) -> "Constant[dt.Complex128]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.bool_], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.bool_], *, name: str | None = None
 ) -> "Constant[dt.Bool]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Array[np.str_ | np.bytes_], *, name: str | None = None
+    scope: Scope, value: ArrayOf[np.str_ | np.bytes_], *, name: str | None = None
 ) -> "Constant[dt.String]": ...
 @overload
 def make_constant(
@@ -113,19 +112,19 @@ def make_constant(
 ) -> "Constant[dt.Float32]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Nested[str | bytes], *, name: str | None = None
+    scope: Scope, value: Nested[str | bytes], *, name: str | None = None
 ) -> "Constant[dt.String]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Nested[bool], *, name: str | None = None
+    scope: Scope, value: Nested[bool], *, name: str | None = None
 ) -> "Constant[dt.Bool]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Nested[int], *, name: str | None = None
+    scope: Scope, value: Nested[int], *, name: str | None = None
 ) -> "Constant[dt.Int32]": ...
 @overload
 def make_constant(
-    scope: Scope, value: _Nested[float], *, name: str | None = None
+    scope: Scope, value: Nested[float], *, name: str | None = None
 ) -> "Constant[dt.Float32]": ...
 @overload
 def make_constant(
@@ -143,15 +142,10 @@ def make_constant(
         scope = scope.with_name(name)
     op_name = scope.make_op_name("Const")
     try:
-        if dtype is None:
-            dtype = natural_dtype((value,)) or dt.Float32
-        else:
-            dtype = dt.as_dtype(dtype)
-        array = to_array(value, dtype)
+        array, dtype = typed_array(value, dtype)
     except OpsmithError as error:
-        label = op_label(user_location(), "Const", op_name)
-        raise relabelled(error, label) from None
-    return Constant(scope.env._add_constant(array, dtype, op_name, scope))
+        raise relabelled(error, Subject("Const", op_name).label()) from None
+    return Constant(scope.env._target.add_constant(array, dtype, op_name, scope))
 
 
 class Constant(Composite[D]):
@@ -159,7 +153,7 @@ class Constant(Composite[D]):
 
     __slots__ = ()
     OP_NAME = "Const"
-    create = _static(make_constant)
+    create = overloaded_static(make_constant)
 
 
 class ScopeWithConstant(Scope):

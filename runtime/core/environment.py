@@ -1,149 +1,137 @@
-"""Where ops go: a graph, a function's body, or eager execution."""
+"""Where ops go: the object that users hold, and the contract of the one behind it."""
 
 import abc
 import contextlib
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.builder import OperationBuilder
-from opsmith.core.forms import OpForm
+from opsmith.core.builder import Draft, OperationBuilder
 from opsmith.core.names import NameTable, check_path
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, OpFields
+from opsmith.core.operators import traced_body
 from opsmith.core.registry import Registry, with_stock_ops
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
-from opsmith.protos.messages import FunctionDef
 from opsmith.values.dtypes import DType
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 if TYPE_CHECKING:
     from opsmith.core.scope import Scope
 
-Mark = tuple[int, int, int]
-"""A graph's numbers of ops, functions and edits."""
+Mark = tuple[int, ...]
+"""A moment that a target can return to."""
 
 
-class Environment(abc.ABC):
-    """The base of `Graph` and `Eager`."""
+class Environment:
+    """The base of `Graph` and `Eager`. It hands all work to its `BuildTarget`.
 
-    _traced_body: ContextVar["Environment | None"] = ContextVar("body", default=None)
-    """The function being traced. Outer scopes and operands build their ops in it."""
+    The two are separate objects so that the target's members stay out of the public API.
+    """
 
-    _has_references = False
-    """If not, the environment refuses every op on references, with its own reason."""
-
-    def __init__(self, registry: Registry) -> None:
-        self.registry = with_stock_ops(registry)
-        self._producer = registry.producer
-        self._names = NameTable()
+    def __init__(self, target: "BuildTarget") -> None:
+        self.registry = target.registry
+        self._target = target
+        self._names = target.names
 
     def op_builder(
         self, type: str | OpSchema, name: str, scope: "Scope | None" = None
     ) -> OperationBuilder:
         """Starts an op with exactly this name. `scope` gives it a device and controls."""
-        body = self._traced_body.get()
-        if body is not None and scope is not None and body is not self:
-            inner = body._adopt(scope)
-            if inner is not scope:
-                last = check_path(name).rpartition("/")[2]
-                return body.op_builder(type, body._names.claim("", last), inner)
+        body = traced_body.get()
+        if body and scope is not None and (inner := scope._inside(body)) is not scope:
+            last = check_path(name).rpartition("/")[2]
+            return body.env.op_builder(type, body.names.claim("", last), inner)
         if name is not self._names.latest:
             self._names.reserve(check_path(name))
-        schema = type if isinstance(type, OpSchema) else self._schema(type)
+        schema = type if isinstance(type, OpSchema) else self._target.schema(type)
         return OperationBuilder(self, schema, name, scope)
 
-    if not TYPE_CHECKING:  # what `create` first asks of the scope that it is given
-
+    if not TYPE_CHECKING:
+        # `create` calls one of these first, so this catches a Graph given as its scope.
         def _refuse_as_scope(self, name):
             raise OpsmithTypeError(f"expected a Scope, not {self!r}; wrap it in Ops()")
 
         make_op_name = with_name = with_name_as_sub_scope = _refuse_as_scope
 
-    def _schema(self, op_type: str) -> OpSchema:
-        return self.registry[op_type]
+    def __repr__(self) -> str:
+        return repr(self._target)
+
+
+class BuildTarget(abc.ABC):
+    """All that the builder asks of an environment. `graphs.backend` adds the rest."""
+
+    env: Environment
+    is_eager = False
+    """Whether each op runs as it is built, so that its outputs have values."""
+    has_references = False
+    """Whether the builder checks reference inputs. If not, `add_op` refuses such ops."""
+
+    def __init__(self, registry: Registry, names: NameTable) -> None:
+        self.registry = with_stock_ops(registry)
+        self.producer = registry.producer
+        self.names = names
 
     @abc.abstractmethod
-    def _add_op(
-        self,
-        form: OpForm,
-        name: str,
-        inputs: tuple[Output[Any], ...],
-        controls: tuple[Operation, ...],
-        device: str,
-        tensor_attrs: bytes,
-        scope: "Scope | None",
-    ) -> Operation:
+    def schema(self, op_type: str) -> OpSchema:
+        """That of the function of this name, or else of the op."""
+
+    @abc.abstractmethod
+    def runs_functions(self, schema: OpSchema) -> bool: ...
+
+    @abc.abstractmethod
+    def complete(self, draft: Draft) -> None:
+        """Traces callables in function attrs, passes captures, infers dataset attrs."""
+
+    @abc.abstractmethod
+    def add_op(self, fields: OpFields) -> Operation:
         """Takes an op that has passed every check."""
 
-    @abc.abstractmethod
-    def _add_functions(self, definitions: Iterable[FunctionDef]) -> None: ...
-
-    def _shape_of(self, output: Output[Any]) -> Shape:
-        return UNKNOWN_RANK
-
-    def _add_constant(
+    def add_constant(
         self, array: NDArray[Any], dtype: type[DType], name: str, scope: "Scope | None"
     ) -> Output[Any]:
         """`array` already holds values of `dtype`, and `name` is reserved."""
-        builder = OperationBuilder(self, self.registry["Const"], name, scope)
+        builder = OperationBuilder(self.env, self.registry["Const"], name, scope)
         return builder._build_constant(array, dtype).outputs[0]
 
-    def _mark_init(self, op: Operation) -> None:
+    def shape_of(self, output: Output[Any]) -> Shape:
+        return UNKNOWN_RANK
+
+    def mark_init(self, op: Operation) -> None:
         op.is_init = True
 
-    def _runs_functions(self, schema: OpSchema) -> bool:
-        return bool(schema.function_attrs)
+    def init_env(self) -> Environment:
+        """Where init ops go: for a function's body, to the outermost environment."""
+        return self.env
 
-    def _is_recording(self) -> bool:
-        """Whether a tape is watching the ops that run here."""
-        return False
+    def can_use(self, env: Environment) -> bool:
+        """Whether ops here may take operands of `env`, if need be through `capture`."""
+        return env is self.env
 
-    def _init_env(self) -> "Environment":
-        """Where this environment's init ops go."""
-        return self
-
-    def _can_capture(self, env: "Environment") -> bool:
-        """Whether ops here may use operands of that other environment."""
-        return False
-
-    def _capture(self, output: Output[Any]) -> Output[Any]:
-        """Stands here for an operand of an environment that `_can_capture` allows."""
+    def capture(self, output: Output[Any]) -> Output[Any]:
+        """What stands here for a tensor of another environment that this can use."""
         raise NotImplementedError
 
-    def _adopt(self, scope: "Scope") -> "Scope":
-        """Where an outer scope's ops go while this is being traced, or else `scope`."""
-        return scope
-
-    def _captured_by(self, op: Operation) -> Output[Any] | None:
-        """The outer operand that `op` stands for, if `_capture` made it."""
-        return None
-
-    def _check_control(self, op: Operation) -> None:
-        if op.env is not self:
-            raise OpsmithValueError(f"control input {op.name!r} is in another graph")
-
-    def _check_placeholders(self, attr_names: frozenset[str]) -> None:
+    def check_placeholders(self, attr_names: frozenset[str]) -> None:
+        """Raises unless attr values may stand for these attrs of a function."""
         raise OpsmithValueError(
             f"the placeholder {min(attr_names)!r} has a meaning only inside a function"
         )
 
-    def _mark(self) -> Mark:
-        """A moment that `_roll_back` can return to."""
-        return 0, 0, 0
+    def mark(self) -> Mark:
+        return ()
 
-    def _roll_back(self, mark: Mark) -> None:  # noqa: B027
-        """Takes out what was added since `mark`. Eager ops leave nothing behind."""
+    def roll_back(self, mark: Mark) -> None:  # noqa: B027
+        """Undoes all that was added or edited since `mark`, if this keeps its ops."""
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         """Adds nothing if the block raises."""
-        mark = self._mark()
+        mark = self.mark()
         try:
             yield
         except BaseException:
-            self._roll_back(mark)
+            self.roll_back(mark)
             raise

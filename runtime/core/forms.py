@@ -1,14 +1,19 @@
 """Settles an op's attrs and outputs from its inputs' dtypes. Ops alike share the result."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from opsmith.core.schema import ArgSpec, OpSchema, handle_hint
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.protos.attr_kinds import held_kind
+from opsmith.protos.function_names import values_in
 from opsmith.protos.messages import AttrValue, NodeDef
-from opsmith.values import dtypes
+from opsmith.protos.op_defs import tensor_count
 from opsmith.values.attrs import AttrPlaceholder, attr_from_proto, attr_to_proto
-from opsmith.values.dtypes import DType
+from opsmith.values.dtypes import DType, dtype_of_number
+
+T = TypeVar("T")
 
 MAX_LIST_OUTPUTS = 100_000
 
@@ -17,91 +22,92 @@ ArgDTypes: TypeAlias = type[DType] | tuple[type[DType], ...]
 
 
 class OpForm:
-    """An op type with all its attrs, but for tensors, which each op keeps itself."""
+    """An op type with all its attrs, free ones too. Each op keeps its own tensor attrs."""
 
-    __slots__ = (
-        "schema",
-        "node",
-        "encoded",
-        "output_dtypes",
-        "placeholders",
-        "has_free_attrs",
-    )
-
-    def __init__(self, schema: OpSchema, node: NodeDef) -> None:
+    def __init__(
+        self,
+        schema: OpSchema,
+        node: NodeDef,
+        is_loaded: bool = False,
+        zeros_spelt: tuple[int, ...] = (),
+    ) -> None:
         self.schema = schema
         self.node = node
+        self.is_loaded = is_loaded
+        """Whether it comes from a file, and so has not passed the builder's checks."""
+        self.zeros_spelt = zeros_spelt
+        """The places of the inputs that the file wrote as `x:0`, where `x` would do."""
+        given = node.attr
+        self.attrs = schema.defaults | {name: given[name] for name in given}
         self.encoded = node.SerializeToString(deterministic=True)
-        self.output_dtypes = tuple(
-            dtype for arg in schema.outputs for dtype in self._output_dtypes(arg)
-        )
-        self.has_free_attrs = any(name not in schema.attrs for name in node.attr)
-        self.placeholders = frozenset(_placeholders(node.attr))
+        self.output_dtypes = self.dtypes_of(schema.outputs)
+        names = [value.placeholder for value in values_in(self.attrs)]
+        self.placeholders = frozenset(filter(None, names))
+
+    @functools.cached_property
+    def input_spans(self) -> dict[str, slice]:
+        """Where each argument's tensors are among the op's inputs."""
+        return self._spans(self.schema.inputs)
+
+    @functools.cached_property
+    def input_count(self) -> int:
+        return sum(map(self._count, self.schema.inputs))
+
+    @functools.cached_property
+    def output_spans(self) -> dict[str, slice]:
+        return self._spans(self.schema.outputs)
 
     def attr(self, name: str) -> AttrValue:
-        """The attr's value. Files often leave out those that have a default."""
-        if name in self.node.attr:
-            return self.node.attr[name]
-        spec = self.schema.attrs.get(name)
-        if spec is None or spec.default is None:
+        if name not in self.attrs:
             raise OpsmithValueError(f"attr {name!r} is missing")
-        return spec.default
+        return self.attrs[name]
 
-    def count_of(self, arg: ArgSpec) -> int:
-        """How many tensors an input or output argument has."""
-        if arg.type_list_attr:
-            return len(self._known(arg.type_list_attr).list.type)
-        count = self._known(arg.number_attr).i if arg.number_attr else 1
-        if count < 0:
-            raise OpsmithValueError(f"attr {arg.number_attr!r} cannot be {count}")
-        return count
+    def by_argument(self, inputs: Sequence[T]) -> list[T | tuple[T, ...]]:
+        """A flat list of inputs as one item for each argument, or one tuple for a list."""
+        spans = self.input_spans
+        return [
+            tuple(inputs[spans[x.name]]) if x.is_list else inputs[spans[x.name].start]
+            for x in self.schema.inputs
+        ]
 
-    def _output_dtypes(self, arg: ArgSpec) -> list[type[DType]]:
-        count = self.count_of(arg)
-        if count > MAX_LIST_OUTPUTS:
-            raise OpsmithValueError(
-                f"output {arg.name!r} would have {count:,} tensors, over the limit of "
-                f"{MAX_LIST_OUTPUTS:,}"
-            )
-        if arg.type_list_attr:
-            return list(
-                map(dtypes.dtype_of_number, self.attr(arg.type_list_attr).list.type)
-            )
-        return [arg.dtype or _dtype_in(self.attr(arg.type_attr))] * count
-
-    def span_of(self, args: Sequence[ArgSpec], name: str) -> slice:
-        """Where one argument's tensors are among all the inputs or outputs."""
-        start = 0
+    def dtypes_of(self, args: Sequence[ArgSpec]) -> tuple[type[DType], ...]:
+        """The dtype of each tensor of these arguments."""
+        found: list[type[DType]] = []
         for arg in args:
-            end = start + self.count_of(arg)
-            if arg.name == name:
-                return slice(start, end)
-            start = end
-        raise OpsmithValueError(f"{self.schema.name} has no argument {name!r}")
+            if (count := self._count(arg)) > MAX_LIST_OUTPUTS:
+                raise OpsmithValueError(
+                    f"output {arg.name!r} would have {count:,} tensors, over the limit "
+                    f"of {MAX_LIST_OUTPUTS:,}"
+                )
+            if arg.type_list_attr:
+                found += map(dtype_of_number, self.attr(arg.type_list_attr).list.type)
+            else:
+                found += [arg.dtype or _dtype_in(self.attr(arg.type_attr))] * count
+        return tuple(found)
 
-    def _known(self, name: str) -> AttrValue:
-        value = self.attr(name)
-        if value.placeholder:
+    def _spans(self, args: Sequence[ArgSpec]) -> dict[str, slice]:
+        end = 0
+        return {arg.name: slice(end, end := end + self._count(arg)) for arg in args}
+
+    def _count(self, arg: ArgSpec) -> int:
+        count, name = (
+            tensor_count(arg, self.attrs),
+            arg.number_attr or arg.type_list_attr,
+        )
+        if count is None:
+            held = held_kind(self.attr(name)) or "value of no kind"
             raise OpsmithValueError(
-                f"attr {name!r} counts tensors, so it cannot be a placeholder"
+                f"attr {name!r} counts tensors, so it cannot be a {held}"
             )
-        return value
+        if count < 0:
+            raise OpsmithValueError(f"attr {name!r} cannot be {count}")
+        return count
 
 
 def _dtype_in(value: AttrValue) -> type[DType]:
     if value.placeholder:
         return AttrPlaceholder(value.placeholder).dtype
-    return dtypes.dtype_of_number(value.type)
-
-
-def _placeholders(attrs: Mapping[str, AttrValue]) -> Iterator[str]:
-    for value in attrs.values():
-        which = value.WhichOneof("value")
-        if which == "placeholder":
-            yield value.placeholder
-        elif which in ("func", "list"):
-            for function in [value.func] if which == "func" else value.list.func:
-                yield from _placeholders(function.attr)
+    return dtype_of_number(value.type)
 
 
 class _Inferred(NamedTuple):

@@ -39,7 +39,7 @@ def strided_slice(x: "Operand[Any]", index: object) -> "Output[Any]":
     )
     dtype = dtypes.Int64 if is_wide else dtypes.Int32
     scope = scope_for([x, *operands])
-    with scope.env._transaction():
+    with scope.env._target.transaction():
         vectors = [_vector(scope, column, dtype) for column in zip(*rows, strict=True)]
         return build(scope, "StridedSlice", x, *vectors, **masks)
 

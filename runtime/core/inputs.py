@@ -1,17 +1,21 @@
-"""Gives a dtype to each literal among an op's inputs, before any node is added."""
+"""Converts the literals among an op's inputs and tensor attrs, before any node is added."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from opsmith.core.forms import check_arity
 from opsmith.core.operands import Operand
+from opsmith.core.operation import schema_of
 from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.values import dtypes
-from opsmith.values.dtypes import DType, DTypeMeta
-from opsmith.values.literals import ARRAY_TYPES, natural_dtype, to_array
+from opsmith.values.attrs import AttrPlaceholder
+from opsmith.values.dtypes import DType, DTypeMeta, as_dtype, dtype_of_number, kind_of
+from opsmith.values.literals import ARRAY_TYPES, natural_dtype, to_array, typed_array
+from opsmith.values.tensors import tensor_attr_entry
 from opsmith.wording import relabelled
 
 
@@ -48,7 +52,7 @@ def type_inputs(
         if isinstance(value, Operand):
             decided.setdefault(slot, value.dtype)
         elif isinstance(value, tuple) and (op := getattr(value, "op", None)):
-            names = ", ".join(output.name for output in op._schema.op_def.output_arg)
+            names = ", ".join(output.name for output in schema_of(op).outputs)
             raise OpsmithTypeError(
                 f"input {arg.name!r} takes one tensor, but {op.type} {op.name!r} is "
                 f"a tuple of its outputs ({names}); pick one"
@@ -104,6 +108,36 @@ def literal_dtype(spec: AttrSpec, values: list[object]) -> type[DType]:
 
 def _pending(value: object, dtype: type[DType], arg_name: str) -> PendingConstant:
     array_dtype = dtype
-    if dtype._kind == "placeholder":
+    if kind_of(dtype) == "placeholder":
         array_dtype = natural_dtype([value], dtypes.Float64) or dtypes.Float64
     return PendingConstant(to_array(value, array_dtype), array_dtype, dtype, arg_name)
+
+
+def encode_tensor_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> bytes:
+    encoded = b""
+    for name in sorted(schema.tensor_attrs):
+        spec, value = schema.attrs[name], attrs.get(name)
+        if value is None and spec.default is None:
+            raise OpsmithTypeError(f"attr {name!r} (tensor) is required")
+        if value is None:
+            value = spec.default
+        # By TensorFlow's custom, an attr `dtype` types the op's tensor attr.
+        dtype = attrs.get("dtype")
+        if not isinstance(dtype, DTypeMeta):
+            encoded += spec.encode(value)
+        elif isinstance(value, Message | AttrPlaceholder):
+            encoded += spec.encode(value)
+            if schema.name == "Const":
+                check_constant_dtype(value, as_dtype(dtype))
+        else:
+            encoded += tensor_attr_entry(name, *typed_array(value, dtype))
+    return encoded
+
+
+def check_constant_dtype(value: Message | AttrPlaceholder, dtype: type[DType]) -> None:
+    number = getattr(getattr(value, "tensor", value), "dtype", None)
+    if isinstance(number, int) and number and dtype.number not in (0, number):
+        found = dtype_of_number(number)
+        raise OpsmithTypeError(
+            f"attr 'value' is {found.name}, but 'dtype' is {dtype.name}"
+        )

@@ -1,13 +1,19 @@
 """Finds the user's line that makes an op, cheaply enough to do it for every op."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from types import CodeType, FrameType
+from typing import NamedTuple
+
+from opsmith.errors import OpsmithError
+from opsmith.wording import relabelled
 
 Location = tuple[CodeType, int]
 """Code and an offset in it. The line number is worked out only for a message."""
 
-_hidden_packages = {"opsmith", "contextlib"}  # which runs our `with` blocks
+_hidden_packages = {"opsmith", "contextlib"}  # contextlib runs our `with` blocks.
 _is_hidden: dict[str, bool] = {}
 
 
@@ -17,9 +23,9 @@ def hide_package(name: str) -> None:
     _is_hidden.clear()
 
 
-def user_location(known_frames: int = 1) -> Location | None:
-    """`known_frames`, counted from the caller's, are ours and cost nothing to skip."""
-    frame: FrameType | None = sys._getframe(known_frames)
+def user_location() -> Location | None:
+    """The innermost line that is not ours."""
+    frame: FrameType | None = sys._getframe(2)  # The caller is always ours.
     while frame is not None:
         code = frame.f_code
         hidden = _is_hidden.get(code.co_filename)
@@ -45,3 +51,21 @@ def op_label(location: Location | None, op_type: str, name: str) -> str:
     """How messages name an op: `model.py:14: MatMul 'linear/MatMul'`."""
     place = format_location(location)
     return f"{place}: {op_type} {name!r}" if place else f"{op_type} {name!r}"
+
+
+class Subject(NamedTuple):
+    """The op or construct that the user's current line is making."""
+
+    kind: str
+    name: str
+
+    def label(self) -> str:
+        return op_label(user_location(), self.kind, self.name)
+
+    @contextlib.contextmanager
+    def blamed(self, part: str = "") -> Iterator[None]:
+        """Starts the message of any of our errors in the block with the label."""
+        try:
+            yield
+        except OpsmithError as error:
+            raise relabelled(error, self.label() + f": {part}" * bool(part)) from None

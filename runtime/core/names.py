@@ -54,6 +54,12 @@ class NameTable:
         self.latest = unique
         return unique
 
+    def claim_exactly(self, path: str) -> str:
+        """Takes a name from a file, which need be neither new nor valid."""
+        self.reserve(path)
+        self.latest = path
+        return path
+
     def reserve(self, path: str) -> None:
         """Takes a name as it is, and its sub-scopes."""
         taken = self._next_suffix

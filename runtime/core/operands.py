@@ -1,5 +1,7 @@
 """Typed values that ops take and give, with Python's operators."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
 
     import numpy as np
 
-    from opsmith.core.environment import Environment
     from opsmith.core.operation import Operation
     from opsmith.core.scope import Scope
 
@@ -94,8 +95,8 @@ class Operand(Generic[D]):
         """The value of an eager operand."""
         return self._output.numpy()
 
-    if not TYPE_CHECKING:  # or checkers take `array + x` for an array
-
+    if not TYPE_CHECKING:
+        # If they saw this, type checkers would take `array + x` for an array.
         def __array__(self, dtype=None, copy=None):
             return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
@@ -222,13 +223,12 @@ class Operand(Generic[D]):
 class Output(Operand[D]):
     """One tensor that an op gives."""
 
-    __slots__ = ("index", "_env")
+    __slots__ = ("index",)
 
     def __init__(self, op: "Operation", index: int, dtype: type[D]) -> None:
         self.op = op
         self.index = index
         self.dtype = dtype
-        self._env: Environment = op.env
 
     @property
     def _output(self) -> "Output[D]":
@@ -236,7 +236,7 @@ class Output(Operand[D]):
 
     @property
     def shape(self) -> Shape:
-        return self._env._shape_of(self)
+        return self.op.env._target.shape_of(self)
 
     def numpy(self) -> NDArray[Any]:
         raise OpsmithTypeError(
@@ -269,3 +269,15 @@ class Composite(Operand[D]):
 
 
 OperandLike: TypeAlias = Operand[D] | TensorLike
+
+is_lazy: Callable[[Operand[Any]], bool] = attrgetter("_is_lazy")
+
+
+def output_of(operand: Operand[D]) -> Output[D]:
+    """The tensor that an operand stands for. For a variable, that is one shared read."""
+    return operand._output
+
+
+def read(operand: Operand[D], scope: "Scope") -> Output[D]:
+    """`output_of`, but a variable is read anew in `scope`."""
+    return operand._read(scope)

@@ -1,17 +1,19 @@
 """One node of a graph."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opsmith.core.forms import OpForm
 from opsmith.core.locations import Location, format_location, op_label
 from opsmith.core.operands import Output
 from opsmith.core.schema import OpSchema
-from opsmith.errors import OpsmithLookupError, OpsmithTypeError
+from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos import wire
 from opsmith.protos.messages import AttrValue, NodeDef
 from opsmith.protos.op_kinds import INIT_ATTR
 from opsmith.values.attrs import attr_from_proto
-from opsmith.wording import did_you_mean
+from opsmith.wording import did_you_mean, expect
 
 if TYPE_CHECKING:
     from opsmith.core.environment import Environment
@@ -20,9 +22,25 @@ if TYPE_CHECKING:
 _INIT_ENTRY = wire.attr_entry(INIT_ATTR, AttrValue(b=True).SerializeToString())
 _NAME, _INPUT = wire.Headers(wire.NODE_NAME), wire.Headers(wire.NODE_INPUT)
 
+OpFields: TypeAlias = tuple[
+    OpForm,
+    str,
+    tuple[Output[Any], ...],
+    tuple["Operation", ...],
+    str,
+    bytes,
+    "Scope | None",
+    Location | None,
+]
+"""An op's form, name, inputs, control inputs, device, own bytes, scope and location.
+
+Its own bytes are the encoded fields that its form leaves out: tensor attrs, and any
+other fields of a loaded node. This is a plain tuple because one is made for every op.
+"""
+
 
 class Operation:
-    """An op that has been built. Read its fields; do not set them."""
+    """An op that has been built or loaded. Read its fields; do not set them."""
 
     __slots__ = (
         "env",
@@ -33,42 +51,34 @@ class Operation:
         "outputs",
         "is_init",
         "_form",
-        "_tensor_attrs",
+        "_own_bytes",
         "_scope",
         "_location",
-        "_index",
+        "_position",
     )
-    _index: int
-    """Its place in the graph: the order of creation, or that of an imported file."""
 
-    def __init__(
-        self,
-        env: "Environment",
-        form: OpForm,
-        name: str,
-        inputs: tuple[Output[Any], ...],
-        control_inputs: tuple["Operation", ...],
-        device: str,
-        tensor_attrs: bytes,
-        scope: "Scope | None",
-        location: Location | None,
-    ) -> None:
+    def __init__(self, env: "Environment", fields: OpFields, position: int) -> None:
+        """Not for users. An op at position -1 is in no graph, and makes no outputs."""
         self.env = env
-        self.name = name
-        self.inputs = inputs
-        self.control_inputs = control_inputs
-        self.device = device
+        (
+            self._form,
+            self.name,
+            self.inputs,
+            self.control_inputs,
+            self.device,
+            self._own_bytes,
+            self._scope,
+            self._location,
+        ) = fields
         self.is_init = False
-        self._form = form
-        self._tensor_attrs = tensor_attrs
-        self._scope = scope
-        self._location = location
-        dtypes = form.output_dtypes
-        self.outputs: tuple[Output[Any], ...] = (
-            (Output(self, 0, dtypes[0]),)
-            if len(dtypes) == 1
-            else tuple([Output(self, i, dtype) for i, dtype in enumerate(dtypes)])
-        )
+        self._position = position
+        if position >= 0:
+            dtypes = self._form.output_dtypes
+            self.outputs: tuple[Output[Any], ...] = (
+                (Output(self, 0, dtypes[0]),)
+                if len(dtypes) == 1
+                else tuple([Output(self, i, dtype) for i, dtype in enumerate(dtypes)])
+            )
 
     @property
     def type(self) -> str:
@@ -82,62 +92,89 @@ class Operation:
     @property
     def node_def(self) -> NodeDef:
         """A copy of the op as a message."""
-        return NodeDef.FromString(self._encode())
+        return NodeDef.FromString(encode_op(self))
 
     def get_attr(self, name: str) -> Any:
         """An attr's value or default. Strings come as bytes, tensors as arrays."""
-        if not isinstance(name, str):
-            raise OpsmithTypeError(f"an attr's name is a str, not {name!r:.60}")
-        return attr_from_proto(self._attr(name))
+        expect(name, str, "an attr's name is a str")
+        return attr_from_proto(attr_of(self, name))
 
     def input_list(self, name: str) -> tuple[Output[Any], ...]:
         """The inputs that make up the OpDef's argument `name`."""
-        return self.inputs[self._form.span_of(self._schema.inputs, name)]
+        return self.inputs[self._span(self._form.input_spans, name)]
 
     def output_list(self, name: str) -> tuple[Output[Any], ...]:
         """The outputs that make up the OpDef's argument `name`."""
-        return self.outputs[self._form.span_of(self._schema.outputs, name)]
+        return self.outputs[self._span(self._form.output_spans, name)]
 
-    @property
-    def _schema(self) -> OpSchema:
-        return self._form.schema
-
-    @property
-    def _label(self) -> str:
-        return op_label(self._location, self.type, self.name)
-
-    def _attr(self, name: str) -> AttrValue:
-        attrs = self._form.node.attr
-        if name not in attrs:
-            attrs = self.node_def.attr
-        if name in attrs:
-            return attrs[name]
-        spec = self._schema.attrs.get(name)
-        if spec is None or spec.default is None:
-            hint = did_you_mean(name, attrs)
-            raise OpsmithLookupError(f"{self._label} has no attr {name!r}{hint}")
-        return spec.default
-
-    def _replace_input(self, index: int, output: Output[Any]) -> None:
-        self.inputs = (*self.inputs[:index], output, *self.inputs[index + 1 :])
-
-    def _encode(self) -> bytes:
-        """The serialised NodeDef."""
-        name = self.name.encode()
-        parts = [_NAME[len(name)], name, self._form.encoded, self._tensor_attrs]
-        for output in self.inputs:
-            name = output.op.name.encode()
-            if output.index:
-                name += b":%d" % output.index
-            parts.append(_INPUT[len(name)] + name)
-        for op in self.control_inputs:
-            name = b"^" + op.name.encode()
-            parts.append(_INPUT[len(name)] + name)
-        if self.device:
-            parts.append(wire.field(wire.NODE_DEVICE, self.device.encode()))
-        if self.is_init:
-            parts.append(_INIT_ENTRY)
-        return b"".join(parts)
+    def _span(self, spans: dict[str, slice], name: str) -> slice:
+        if not (isinstance(name, str) and name in spans):
+            raise OpsmithValueError(f"{self.type} has no argument {name!r}")
+        return spans[name]
 
     def __repr__(self) -> str:
         return f"<Operation {self.name!r} {self.type}>"
+
+
+# The rest of opsmith reads an op through these, since a member would be public API.
+form_of: Callable[[Operation], OpForm] = attrgetter("_form")
+schema_of: Callable[[Operation], OpSchema] = attrgetter("_form.schema")
+own_bytes_of: Callable[[Operation], bytes] = attrgetter("_own_bytes")
+location_of: Callable[[Operation], Location | None] = attrgetter("_location")
+position_of: Callable[[Operation], int] = attrgetter("_position")
+"""How many ops its graph had before it."""
+
+
+def label_of(op: Operation) -> str:
+    return op_label(op._location, op.type, op.name)
+
+
+def attr_of(op: Operation, name: str) -> AttrValue:
+    """An attr's value or default, as a message that must not be changed."""
+    form = op._form
+    if name in form.attrs and name not in form.schema.tensor_attrs:
+        return form.attrs[name]
+    attrs = form.attrs | dict(op.node_def.attr)
+    if name not in attrs:
+        hint = did_you_mean(name, attrs)
+        raise OpsmithLookupError(f"{label_of(op)} has no attr {name!r}{hint}")
+    return attrs[name]
+
+
+def set_form(op: Operation, form: OpForm, own_bytes: bytes) -> None:
+    """For a graph's `edit`, which also keeps the outputs in step and can undo it."""
+    op._form, op._own_bytes = form, own_bytes
+
+
+def is_ref(output: Output[Any]) -> bool:
+    op = output.op
+    args = op._form.schema.outputs
+    return any(arg.is_ref and output in op.output_list(arg.name) for arg in args)
+
+
+def as_operation(value: object) -> Operation:
+    op = getattr(value, "op", value)
+    if not isinstance(op, Operation):
+        raise OpsmithTypeError(f"a control input is an op, not {value!r:.60}")
+    return op
+
+
+def encode_op(op: Operation) -> bytes:
+    """The serialised NodeDef."""
+    form, name = op._form, op.name.encode()
+    head = _NAME[len(name)] + name
+    parts: list[bytes] = []
+    for output in op.inputs:
+        name = output.op.name.encode()
+        if output.index or (form.zeros_spelt and len(parts) in form.zeros_spelt):
+            name += b":%d" % output.index
+        parts.append(_INPUT[len(name)] + name)
+    for control in op.control_inputs:
+        name = b"^" + control.name.encode()
+        parts.append(_INPUT[len(name)] + name)
+    if op.device:
+        parts.append(wire.field(wire.NODE_DEVICE, op.device.encode()))
+    if op.is_init:
+        parts.append(_INIT_ENTRY)
+    parts += head, form.encoded, op._own_bytes
+    return b"".join(parts)

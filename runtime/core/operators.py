@@ -4,9 +4,10 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from opsmith.values import dtypes
-from opsmith.values.dtypes import DType, Kind
+from opsmith.values.dtypes import DType, Kind, kind_of
 
 if TYPE_CHECKING:
+    from opsmith.core.environment import BuildTarget
     from opsmith.core.operands import Operand, Output
     from opsmith.core.operation import Operation
     from opsmith.core.scope import Scope
@@ -40,6 +41,8 @@ _OPS_FOR_KIND: dict[tuple[str, Kind], str] = {
 }
 _OLDER_OPS = {"AddV2": "Add", "BatchMatMulV2": "BatchMatMul"}
 
+traced_body: "ContextVar[BuildTarget | None]" = ContextVar("body", default=None)
+"""The function being traced. Scopes and operands from outside build their ops in it."""
 preferred_scope: "ContextVar[Scope | None]" = ContextVar("preferred", default=None)
 """The scope of the gradient rule that is running, which operators then build in."""
 
@@ -52,25 +55,25 @@ def home_of(op: "Operation") -> "Scope":
     """A scope with the prefix and device that `op` was built under, and no more."""
     if op._scope is not None:
         return op._scope._plain()
-    from opsmith.core.scope import FixedScope
+    from opsmith.core.scope import FixedScope, altered
 
     prefix = op.name[: op.name.rfind("/") + 1]
-    return FixedScope(op.env)._at(prefix, op.device)
+    return altered(FixedScope(op.env), prefix=prefix, device=op.device)
 
 
 def scope_for(operands: "list[Operand[Any]]") -> "Scope":
     """The first operand's scope, or that of the function being traced around it."""
     scope = operands[0]._home()
-    body = scope.env._traced_body.get()
+    body = traced_body.get()
     preferred = preferred_scope.get()
-    if preferred is not None and (body is None or body is preferred.env):
+    if preferred is not None and (body is None or body.env is preferred.env):
         return preferred
-    if body is None or not body._can_capture(scope.env):
+    if body is None or body.env is scope.env or not body.can_use(scope.env):
         return scope
     if all(not x._is_lazy and x.op.is_init for x in operands):
         return scope.with_init_scope()
-    inner = (home for x in operands if (home := x._home()).env is body)
-    return next(inner, None) or scope._moved_to(body)
+    inner = (home for x in operands if (home := x._home()).env is body.env)
+    return next(inner, None) or scope._moved_to(body.env)
 
 
 def build(scope: "Scope", op_type: str, *inputs: Any, **attrs: object) -> "Output[Any]":
@@ -84,7 +87,7 @@ def build(scope: "Scope", op_type: str, *inputs: Any, **attrs: object) -> "Outpu
 def apply(symbol: str, *values: object) -> "Output[Any]":
     operands = [value for value in values if is_operand(value)]
     scope = scope_for(operands)
-    op_type = _OPS_FOR_KIND.get((symbol, operands[0].dtype._kind)) or _OPS[symbol]
+    op_type = _OPS_FOR_KIND.get((symbol, kind_of(operands[0].dtype))) or _OPS[symbol]
     if op_type not in scope.env.registry.op_defs:
         op_type = _OLDER_OPS.get(op_type, op_type)
     return build(scope, op_type, *values)
@@ -93,10 +96,10 @@ def apply(symbol: str, *values: object) -> "Output[Any]":
 def divide(*values: object) -> "Output[Any]":
     operands = [value for value in values if is_operand(value)]
     first, last = operands[0].dtype, operands[-1].dtype
-    if first._kind != "int" or first is not last:
+    if kind_of(first) != "int" or first is not last:
         return apply("/", *values)
     scope = scope_for(operands)
-    with scope.env._transaction():
+    with scope.env._target.transaction():
         floats = [
             cast(scope, x, dtypes.Float64) if is_operand(x) else x for x in values
         ]
@@ -104,7 +107,7 @@ def divide(*values: object) -> "Output[Any]":
 
 
 def absolute(x: "Operand[Any]") -> "Output[Any]":
-    if x.dtype._kind == "complex":
+    if kind_of(x.dtype) == "complex":
         real = dtypes.Float32 if x.dtype is dtypes.Complex64 else dtypes.Float64
         return build(scope_for([x]), "ComplexAbs", x, Tout=real)
     if x.dtype.name.startswith("uint"):

@@ -28,7 +28,7 @@ class Registry(dict[str, OpSchema]):
 
     def __init__(self, op_defs: dict[str, OpDef], producer: int | None) -> None:
         self.op_defs = op_defs
-        self._producer = producer
+        self._stated_producer = producer
         self._libraries: dict[str, str] = {}
 
     @staticmethod
@@ -39,7 +39,11 @@ class Registry(dict[str, OpSchema]):
     @property
     def producer(self) -> int:
         """The GraphDef version to write. A registry that states none takes ours."""
-        return bundled_registry().producer if self._producer is None else self._producer
+        return (
+            bundled_registry().producer
+            if self._stated_producer is None
+            else self._stated_producer
+        )
 
     def knows(self, name: str) -> bool:
         return name in self.op_defs or name in library_ops
@@ -86,7 +90,7 @@ def with_stock_ops(registry: Registry) -> Registry:
     stock = bundled_registry().op_defs
     if registry.op_defs.keys() != registry._libraries.keys():
         stock = {"Const": stock["Const"]}
-    whole = Registry(stock | registry.op_defs, registry._producer)
+    whole = Registry(stock | registry.op_defs, registry._stated_producer)
     whole._libraries = registry._libraries
     return whole
 

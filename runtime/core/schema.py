@@ -8,7 +8,7 @@ from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos import wire
 from opsmith.protos.attr_kinds import disallowed_items, size_below_minimum, split_kind
 from opsmith.protos.messages import AttrValue, OpDef
-from opsmith.protos.op_defs import is_list
+from opsmith.protos.op_defs import is_list, with_defaults
 from opsmith.values import dtypes
 from opsmith.values.attrs import attr_from_proto, attr_to_proto
 from opsmith.values.dtypes import DType, DTypeMeta
@@ -21,6 +21,10 @@ CACHE_SIZE = 2048
 
 # Two values of one of these types are equal only if they encode alike.
 _EXACT_TYPES = frozenset({bool, int, str, bytes, DTypeMeta, type(None)})
+
+
+class Verbatim(bytes):
+    """An encoded `AttrValue`, which an op takes under any name and with no check."""
 
 
 class ArgSpec(NamedTuple):
@@ -75,6 +79,8 @@ class AttrSpec:
         return entry
 
     def _encode(self, value: object) -> bytes:
+        if type(value) is Verbatim:
+            return wire.attr_entry(self.name, value)
         try:
             proto = attr_to_proto(value, self.kind or None)
         except OpsmithError as error:
@@ -127,6 +133,7 @@ class OpSchema:
         self.inputs = tuple(map(ArgSpec.of, op_def.input_arg))
         self.outputs = tuple(map(ArgSpec.of, op_def.output_arg))
         self.attrs = {attr.name: AttrSpec(attr) for attr in op_def.attr}
+        self.defaults = with_defaults(op_def, {})
         is_removed = op_def.HasField("deprecation")
         self.removed_in = op_def.deprecation.version if is_removed else math.inf
         self.takes_refs = any(arg.is_ref for arg in self.inputs)
@@ -141,11 +148,13 @@ class OpSchema:
         )
         self.forms: dict[Hashable, OpForm] = {}
 
-    def attr(self, name: str) -> AttrSpec:
-        """An attr of the OpDef, or a free one whose name starts with `_`."""
+    def attr(self, name: str, value: object = None) -> AttrSpec:
+        """An attr of the OpDef, or a free one: its name starts with `_`, or its value
+        is `Verbatim`."""
         if name in self.attrs:
             return self.attrs[name]
-        if isinstance(name, str) and name.startswith("_") and name.isprintable():
+        is_free = isinstance(name, str) and name.startswith("_") and name.isprintable()
+        if is_free or type(value) is Verbatim:
             return AttrSpec(OpDef.AttrDef(name=name))
         hint = did_you_mean(name, self.attrs)
         raise OpsmithValueError(f"there is no attr {name!r:.100}{hint}")

@@ -1,15 +1,19 @@
 """The context that ops are built in: name prefix, device, controls, init."""
 
-from collections.abc import Iterable
-from typing import ClassVar, Protocol, Self
+from collections.abc import Callable, Iterable
+from operator import attrgetter, methodcaller
+from typing import ClassVar, Protocol, Self, TypeVar
 
-from opsmith.core.builder import OperationBuilder, as_operation, usable_controls
-from opsmith.core.environment import Environment
+from opsmith.core.builder import OperationBuilder, usable_controls
+from opsmith.core.environment import BuildTarget, Environment
 from opsmith.core.names import check_name, is_name
 from opsmith.core.operands import Operand
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, as_operation
+from opsmith.core.operators import traced_body
 from opsmith.errors import OpsmithTypeError
 from opsmith.values.devices import DeviceSpec, merge_devices
+
+S = TypeVar("S", bound="Scope")
 
 
 class HasOperation(Protocol):
@@ -66,13 +70,11 @@ class Scope:
 
     def with_name(self, name: str) -> Self:
         """Names ops `name`, `name_1` and so on, under the same prefix."""
-        scope = self._copy()
-        scope._op_name = check_name(name)
-        return scope
+        return altered(self, name=check_name(name))
 
     def with_sub_scope(self, name: str) -> Self:
         """Adds `name/` to the prefix, or `name_1/` if that is taken."""
-        return self._at(f"{self.env._names.claim(self._prefix, name)}/", self._device)
+        return altered(self, prefix=f"{self.env._names.claim(self._prefix, name)}/")
 
     def with_name_as_sub_scope(self, default: str) -> Self:
         """The sub-scope for a composite op: the `with_name` name, or else `default`."""
@@ -80,9 +82,8 @@ class Scope:
 
     def with_device(self, spec: DeviceSpec | str | None) -> Self:
         """Merges `spec` over the outer device. None clears it."""
-        scope = self._copy()
-        scope._device = "" if spec is None else merge_devices(self._device, spec)
-        return scope
+        device = "" if spec is None else merge_devices(self._device, spec)
+        return altered(self, device=device)
 
     def with_control_dependencies(
         self, ops: Iterable[Operation | HasOperation] | None
@@ -94,16 +95,18 @@ class Scope:
 
     def with_control_dependency_ops(self, ops: Iterable[Operation] | None) -> Self:
         """`with_control_dependencies`, for operations."""
-        scope = self._copy()
         controls = () if ops is None else (*self._controls, *_operations(ops))
-        scope._controls = usable_controls(controls, self._is_init)
-        return scope
+        return altered(self, controls=usable_controls(controls, self._is_init))
 
     def with_init_scope(self) -> Self:
         """Builds init ops, which a session runs once. Drops outer controls."""
         scope = self._copy()
         if not self._is_init:
-            scope.env, scope._controls, scope._is_init = self.env._init_env(), (), True
+            scope.env, scope._controls, scope._is_init = (
+                self.env._target.init_env(),
+                (),
+                True,
+            )
         return scope
 
     def op_builder(self, type: str, name: str) -> OperationBuilder:
@@ -116,31 +119,23 @@ class Scope:
             own = builder._device
             builder._device = merge_devices(self._device, own) if own else self._device
         if self._controls:
-            builder._controls = self._controls + builder._controls
+            builder._controls[:0] = self._controls
         return builder
 
     def on_op_created(self, op: Operation) -> None:
         """Registers `op` as an init op, if this is an init scope."""
         if self._is_init and not op.is_init:
-            op.env._mark_init(op)
+            op.env._target.mark_init(op)
 
     def refresh_names(self) -> None:
         """Takes in names added to the graph by other means.
 
         Imports and builders reserve their names at once, so no program needs this.
         """
-        for op in getattr(self.env, "operations", ()):
-            self.env._names.reserve(op.name)
 
     def _copy(self) -> Self:
         scope = object.__new__(type(self))
         Scope.__init__(scope, self)
-        return scope
-
-    def _at(self, prefix: str, device: str) -> Self:
-        """This scope with exactly that prefix and device, and no pending name."""
-        scope = self._copy()
-        scope._prefix, scope._device, scope._op_name = prefix, device, None
         return scope
 
     def _plain(self) -> "Scope":
@@ -149,8 +144,17 @@ class Scope:
             return self._moved_to(self.env)
         return self
 
+    def _inside(self, body: BuildTarget) -> Self:
+        """Where this scope's ops go while `body` is being traced."""
+        is_outer = self.env is not body.env and body.can_use(self.env)
+        if self._is_init or self._is_fixed or not is_outer:
+            return self
+        inner = altered(self, prefix="", name=self._op_name)
+        inner.env = body.env
+        return inner
+
     def _moved_to(self, env: Environment) -> "Scope":
-        return FixedScope(env)._at(self._prefix, self._device)
+        return altered(FixedScope(env), prefix=self._prefix, device=self._device)
 
     def __repr__(self) -> str:
         details = {
@@ -175,3 +179,47 @@ class FixedScope(Scope):
 
     __slots__ = ()
     _is_fixed = True
+
+
+# The rest of opsmith uses a scope through these, since a member would be public API.
+prefix_of: Callable[[Scope], str] = attrgetter("_prefix")
+pending_name_of: Callable[[Scope], str | None] = attrgetter("_op_name")
+controls_of: Callable[[Scope], tuple[Operation, ...]] = attrgetter("_controls")
+plain: Callable[[Scope], Scope] = methodcaller("_plain")
+
+
+def altered(
+    scope: S,
+    *,
+    prefix: str | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    controls: tuple[Operation, ...] | None = None,
+) -> S:
+    """A copy with exactly these parts, unchecked. A prefix drops the pending name."""
+    copy = scope._copy()
+    if prefix is not None or name is not None:
+        copy._prefix, copy._op_name = scope._prefix if prefix is None else prefix, name
+    if device is not None:
+        copy._device = device
+    if controls is not None:
+        copy._controls = controls
+    return copy
+
+
+def named(scope: S, name: str | None) -> S:
+    """The scope for a function that takes an optional `name`."""
+    return scope if name is None else scope.with_name(name)
+
+
+def innermost(scope: Scope) -> Scope:
+    """`scope`, moved into the function that is being traced inside its graph, if any."""
+    if not isinstance(scope, Scope):
+        scope = Scope(scope)
+    body = traced_body.get()
+    return scope if body is None else scope._inside(body)
+
+
+def beside(scope: S) -> S:
+    """Where the constants and reads of an op that has taken the pending name go."""
+    return altered(scope, prefix=scope._prefix)

@@ -7,13 +7,22 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opsmith.core.inputs import PendingConstant, TypedInput
-from opsmith.core.operands import Operand, Output
-from opsmith.datasets.specs import Specs, TensorSpec, common_specs, dataset_spec
+from opsmith.core.operands import Operand, Output, is_lazy, output_of
+from opsmith.core.operation import form_of, label_of, schema_of
+from opsmith.datasets.specs import (
+    HandleSpec,
+    Specs,
+    TensorSpec,
+    common_specs,
+    dataset_spec,
+)
 from opsmith.errors import OpsmithValueError
-from opsmith.functions.statics import find_attr, known_shape, known_sizes
+from opsmith.graphs.known_values import known_shape, known_sizes
+from opsmith.graphs.walking import before_identities
 from opsmith.protos.op_rules import Recipe, op_rules
 from opsmith.values import dtypes
 from opsmith.values.attrs import attr_from_proto
+from opsmith.values.dtypes import dtype_named, kind_of
 from opsmith.values.literals import to_bytes
 from opsmith.values.shapes import ShapeLike, as_shape
 
@@ -28,47 +37,39 @@ class UnknownElements(OpsmithValueError):
 def spec_of(value: TypedInput) -> TensorSpec:
     if isinstance(value, PendingConstant):
         return TensorSpec(value.dtype, value.array.shape)
-    if value._is_lazy or value.dtype._kind != "handle":
+    if is_lazy(value) or kind_of(value.dtype) != "handle":
         return TensorSpec(value.dtype, known_shape(value))
-    source = source_of(value._output)
-    if source.op.type == "VarHandleOp" and not source.op._form.placeholders:
-        spec = TensorSpec(value.dtype, ())
-        spec._variable = TensorSpec(*map(source.op.get_attr, ("dtype", "shape")))
-        return spec
+    source = before_identities(output_of(value))
+    if source.op.type == "VarHandleOp" and not form_of(source.op).placeholders:
+        return HandleSpec((), TensorSpec(*map(source.op.get_attr, ("dtype", "shape"))))
     elements = _elements_of(source)
     shape = known_shape(value) if elements is None else ()
     return TensorSpec(value.dtype, shape, elements=elements)
 
 
-def source_of(output: Output[Any]) -> Output[Any]:
-    while output.op.type == "Identity" and output.op.inputs:
-        output = output.op.inputs[0]
-    return output
-
-
 def _elements_of(output: Output[Any]) -> Specs | None:
-    op = output.op
-    noted = find_attr(op, ELEMENTS_ATTR)
+    op, attrs = output.op, form_of(output.op).node.attr
+    noted = attrs.get(ELEMENTS_ATTR)
     if noted is not None:
         try:
             return _from_json(json.loads(noted.s)[output.index])
         except (ValueError, TypeError, LookupError, RecursionError):
             raise OpsmithValueError(
-                f"{op._label}: {ELEMENTS_ATTR} is damaged"
+                f"{label_of(op)}: {ELEMENTS_ATTR} is damaged"
             ) from None
-    if output.index or op._schema.outputs[0].type_list_attr:
+    if output.index or schema_of(op).outputs[0].type_list_attr:
         return None
-    types = find_attr(op, "output_types") or find_attr(op, "Toutput_types")
-    shapes = find_attr(op, "output_shapes")
+    types = attrs.get("output_types") or attrs.get("Toutput_types")
+    shapes = attrs.get("output_shapes")
     if types is not None and shapes is not None and types.list.type:
         return tuple(map(TensorSpec, attr_from_proto(types), attr_from_proto(shapes)))
     rule = op_rules().get(op.type)
     if rule is None or rule.yields is None:
         return None
-    inputs = {arg.name: op.input_list(arg.name) for arg in op._schema.inputs}
-    attrs = {name: op.get_attr(name) for name in op._schema.attrs}
+    inputs = {arg.name: op.input_list(arg.name) for arg in schema_of(op).inputs}
+    values = {name: op.get_attr(name) for name in schema_of(op).attrs}
     try:
-        return OpFacts(inputs, attrs).follow(rule.yields) or None
+        return Ingredients(inputs, values).follow(rule.yields) or None
     except UnknownElements:
         return None
 
@@ -100,7 +101,7 @@ def _from_json(items: Any) -> Specs | None:
     )
 
 
-class OpFacts:
+class Ingredients:
     """What a recipe can draw on: an op's inputs and attrs, and its functions' results."""
 
     def __init__(
@@ -160,93 +161,95 @@ def _step(function: Callable[..., Specs]) -> Callable[..., Specs]:
 
 
 @_step
-def _scalar(facts: OpFacts, specs: Specs, dtype_name: str) -> Specs:
-    return (*specs, TensorSpec(dtypes._BY_NAME[dtype_name], ()))
+def _scalar(op: Ingredients, specs: Specs, dtype_name: str) -> Specs:
+    return (*specs, TensorSpec(dtype_named(dtype_name), ()))
 
 
 @_step
-def _tensors(facts: OpFacts, specs: Specs, *names: str) -> Specs:
+def _tensors(op: Ingredients, specs: Specs, *names: str) -> Specs:
     for name in names:
-        specs += facts.looped.get(name) or tuple(map(spec_of, facts.inputs[name]))
+        specs += op.looped.get(name) or tuple(map(spec_of, op.inputs[name]))
     return specs
 
 
 @_step
-def _elements(facts: OpFacts, specs: Specs, *names: str) -> Specs:
+def _elements(op: Ingredients, specs: Specs, *names: str) -> Specs:
     """What any one of the datasets in these inputs may yield."""
-    return (*specs, *common_specs(facts.datasets(*names) or [()]))
+    return (*specs, *common_specs(op.datasets(*names) or [()]))
 
 
 @_step
-def _zipped(facts: OpFacts, specs: Specs, name: str) -> Specs:
-    return (*specs, *(spec for each in facts.datasets(name) for spec in each))
+def _zipped(op: Ingredients, specs: Specs, name: str) -> Specs:
+    return (*specs, *(spec for each in op.datasets(name) for spec in each))
 
 
 @_step
-def _declared(facts: OpFacts, specs: Specs, types: str, shapes: str = "") -> Specs:
-    given = facts.attrs.get(types)
+def _declared(op: Ingredients, specs: Specs, types: str, shapes: str = "") -> Specs:
+    given = op.attrs.get(types)
     if given is None:
         raise UnknownElements(f"attr {types!r} is not given")
     given = given if isinstance(given, Sequence) else [given]
-    sizes = facts.attrs.get(shapes) or [None] * len(given)
+    sizes = op.attrs.get(shapes) or [None] * len(given)
     return (*specs, *map(TensorSpec, given, sizes))
 
 
 @_step
-def _results(facts: OpFacts, specs: Specs, function: str) -> Specs:
-    if function not in facts.results:
+def _results(op: Ingredients, specs: Specs, function: str) -> Specs:
+    if function not in op.results:
         raise UnknownElements(f"the results of {function!r} are not known")
-    return (*specs, *facts.results[function])
+    return (*specs, *op.results[function])
 
 
 @_step
-def _after(facts: OpFacts, specs: Specs, name: str) -> Specs:
-    return specs[len(facts.inputs[name]) :]
+def _after(op: Ingredients, specs: Specs, name: str) -> Specs:
+    return specs[len(op.inputs[name]) :]
 
 
 @_step
-def _but_last(facts: OpFacts, specs: Specs) -> Specs:
+def _but_last(op: Ingredients, specs: Specs) -> Specs:
     return specs[:-1]
 
 
 @_step
-def _paired(facts: OpFacts, specs: Specs) -> Specs:
+def _paired(op: Ingredients, specs: Specs) -> Specs:
     return tuple(spec for spec in specs for _ in range(2))
 
 
 @_step
-def _scalars(facts: OpFacts, specs: Specs) -> Specs:
+def _scalars(op: Ingredients, specs: Specs) -> Specs:
     return tuple(_reshaped(spec, ()) for spec in specs)
 
 
 @_step
-def _unranked(facts: OpFacts, specs: Specs) -> Specs:
+def _unranked(op: Ingredients, specs: Specs) -> Specs:
     return tuple(_reshaped(spec, None) for spec in specs)
 
 
 @_step
-def _rows(facts: OpFacts, specs: Specs) -> Specs:
+def _rows(op: Ingredients, specs: Specs) -> Specs:
     if any(spec.shape.rank == 0 for spec in specs):
         raise OpsmithValueError("a scalar cannot be split into rows")
     return tuple(_reshaped(s, s.shape[1:]) if s.shape.rank else s for s in specs)
 
 
 @_step
-def _batched(facts: OpFacts, specs: Specs, size: str = "", is_exact: str = "") -> Specs:
-    count = facts.scalar(size) if is_exact and facts.scalar(is_exact) else None
+def _batched(
+    op: Ingredients, specs: Specs, size: str = "", is_exact: str = ""
+) -> Specs:
+    count = op.scalar(size) if is_exact and op.scalar(is_exact) else None
     return _stacked(specs, count if count and count > 0 else None)
 
 
 @_step
-def _padded(facts: OpFacts, specs: Specs, name: str) -> Specs:
-    if len(facts.inputs[name]) != len(specs):
+def _padded(op: Ingredients, specs: Specs, name: str) -> Specs:
+    if len(op.inputs[name]) != len(specs):
         raise OpsmithValueError(
-            f"input {name!r} has {len(facts.inputs[name])} shapes, but an element has "
+            f"input {name!r} has {len(op.inputs[name])} shapes, but an element has "
             f"{len(specs)} tensors"
         )
     padded = []
     for index, spec in enumerate(specs):
-        sizes, rank = facts.sizes(name, index), spec.shape.rank
+        sizes, rank = op.sizes(name, index), spec.shape.rank
         if sizes is None:
             padded.append(_reshaped(spec, None if rank is None else [None] * rank))
         elif sizes.ndim != 1 or rank not in (None, sizes.size):
@@ -260,35 +263,35 @@ def _padded(facts: OpFacts, specs: Specs, name: str) -> Specs:
 
 
 @_step
-def _dataset(facts: OpFacts, specs: Specs) -> Specs:
+def _dataset(op: Ingredients, specs: Specs) -> Specs:
     return (dataset_spec(specs),)
 
 
 @_step
-def _windows(facts: OpFacts, specs: Specs) -> Specs:
+def _windows(op: Ingredients, specs: Specs) -> Specs:
     return tuple(dataset_spec([spec]) for spec in specs)
 
 
 @_step
-def _flattened(facts: OpFacts, specs: Specs) -> Specs:
+def _flattened(op: Ingredients, specs: Specs) -> Specs:
     return _yielded(specs[0], "the dataset that the function returns")
 
 
 @_step
-def _sparse_rows(facts: OpFacts, specs: Specs) -> Specs:
+def _sparse_rows(op: Ingredients, specs: Specs) -> Specs:
     """The indices, values and dense shape of one row of a sparse tensor."""
     return tuple(map(_reshaped, specs, [(None, None), (None,), (None,)]))
 
 
 @_step
-def _features(facts: OpFacts, specs: Specs) -> Specs:
+def _features(op: Ingredients, specs: Specs) -> Specs:
     """Parsed examples: a tensor for each key, in the order of the keys."""
-    attrs, batch = facts.attrs, specs[0].shape
+    attrs, batch = op.attrs, specs[0].shape
     packed = [*(attrs.get("sparse_keys") or ()), *(attrs.get("ragged_keys") or ())]
     features: dict[bytes, TensorSpec] = {
         to_bytes(key): TensorSpec(dtypes.Variant) for key in packed
     }
-    dense = attrs["dense_keys"], facts.inputs["dense_defaults"], attrs["dense_shapes"]
+    dense = attrs["dense_keys"], op.inputs["dense_defaults"], attrs["dense_shapes"]
     for key, default, given in zip(*dense, strict=False):
         shape = as_shape(given)
         is_ranked = batch.rank is not None and shape.rank is not None

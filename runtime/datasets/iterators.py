@@ -1,13 +1,13 @@
 """An iterator over a dataset, without restating the dataset's elements."""
 
-from opsmith.core.graph import Graph
+from opsmith.core.builder import build_op
+from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output
-from opsmith.core.scope import Scope
+from opsmith.core.scope import Scope, altered, innermost, named
 from opsmith.datasets.elements import elements_attr
 from opsmith.datasets.specs import TensorSpec, dtypes_of
 from opsmith.errors import OpsmithValueError
-from opsmith.functions.body import FunctionBody, innermost
-from opsmith.functions.tracing import Subject
+from opsmith.graphs.backend import backend_of, transaction
 from opsmith.values.dtypes import Resource, Variant
 
 
@@ -19,12 +19,11 @@ def iterator_of(
     In a graph, an init op starts it. In a function, each call starts a new one.
     """
     scope = innermost(scope)
-    is_shared = isinstance(scope.env, Graph) and not isinstance(scope.env, FunctionBody)
+    backend = backend_of(scope.env)
+    is_shared = backend.graph is not None and not backend.is_function
     if is_shared:
         scope = scope.with_init_scope()
-    op_name = (scope if name is None else scope.with_name(name)).make_op_name(
-        "Iterator"
-    )
+    op_name = named(scope, name).make_op_name("Iterator")
     with Subject("iterator_of", op_name).blamed():
         spec = TensorSpec.of(dataset)
         if spec.elements is None:
@@ -37,13 +36,9 @@ def iterator_of(
         attrs |= elements_attr([spec])
     if is_shared:
         attrs |= {"shared_name": op_name, "container": ""}
-    with scope.env._transaction():
+    with transaction(scope):
         op_type = "IteratorV2" if is_shared else "AnonymousIteratorV3"
-        builder = scope.env.op_builder(op_type, op_name, scope)
-        builder._attrs = attrs
-        handle = builder.build().outputs[0]
-        inner = scope._at(f"{op_name}/", scope._device)
-        inner.op_builder("MakeIterator", "start").add_input(dataset).add_input(
-            handle
-        ).build()
+        (handle,) = build_op(scope, op_type, op_name, (), attrs).outputs
+        inner = altered(scope, prefix=f"{op_name}/")
+        build_op(inner, "MakeIterator", inner.make_op_name("start"), [dataset, handle])
     return handle

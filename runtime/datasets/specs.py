@@ -7,8 +7,9 @@ from typing_extensions import TypeVar
 
 from opsmith.core.operands import Operand
 from opsmith.errors import OpsmithTypeError
-from opsmith.values.dtypes import DType, Variant, as_dtype
+from opsmith.values.dtypes import DType, Resource, Variant, as_dtype
 from opsmith.values.shapes import UNKNOWN_RANK, Shape, ShapeLike, as_shape
+from opsmith.wording import expect
 
 D = TypeVar("D", bound=DType, default=Any)
 _Of = TypeVar("_Of", bound=DType)
@@ -20,7 +21,7 @@ class TensorSpec(Generic[D]):
     For a dataset, an iterator or an optional, `elements` describes what it yields.
     """
 
-    __slots__ = ("dtype", "shape", "elements", "_variable")
+    __slots__ = ("dtype", "shape", "elements")
 
     def __init__(
         self,
@@ -33,21 +34,18 @@ class TensorSpec(Generic[D]):
         self.dtype: type[D] = dtype
         self.shape: Shape = as_shape(shape)
         self.elements = None if elements is None else as_specs(elements)
-        self._variable: TensorSpec | None = None
-        """For a variable's handle, the spec of its value."""
 
     @staticmethod
     def of(operand: Operand[_Of]) -> "TensorSpec[_Of]":
         """All that is known of an operand. Without TensorFlow, that is less."""
         from opsmith.datasets.elements import spec_of
 
-        if not isinstance(operand, Operand):
-            raise OpsmithTypeError(f"expected an operand, not {operand!r:.60}")
+        expect(operand, Operand, "expected an operand")
         return spec_of(operand)
 
     def _fields(self) -> tuple[object, ...]:
         is_ranked = self.shape.rank is not None
-        return self.dtype, is_ranked and self.shape, self.elements, self._variable
+        return self.dtype, is_ranked and self.shape, self.elements
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorSpec) and self._fields() == other._fields()
@@ -60,18 +58,31 @@ class TensorSpec(Generic[D]):
         return f"TensorSpec({self.dtype!r}, {self.shape!r}{elements})"
 
 
+class HandleSpec(TensorSpec):
+    """That of a variable's handle, which also describes the variable's value."""
+
+    __slots__ = ("held",)
+
+    def __init__(self, shape: ShapeLike | None, held: TensorSpec) -> None:
+        super().__init__(Resource, shape)
+        self.held = held
+
+    def _fields(self) -> tuple[object, ...]:
+        return *super()._fields(), self.held
+
+
+def value_spec(spec: TensorSpec) -> TensorSpec:
+    return spec.held if isinstance(spec, HandleSpec) else spec
+
+
 Specs = tuple[TensorSpec, ...]
 
 
-def as_specs(values: Iterable[object]) -> Specs:
-    if not isinstance(values, Iterable):
-        raise OpsmithTypeError(f"expected a list of TensorSpecs, not {values!r:.60}")
-    specs = []
-    for value in values:
-        if not isinstance(value, TensorSpec):
-            raise OpsmithTypeError(f"expected a TensorSpec, not {value!r:.60}")
-        specs.append(value)
-    return tuple(specs)
+def as_specs(values: Iterable[TensorSpec]) -> Specs:
+    expect(values, Iterable, "expected a list of TensorSpecs")
+    for value in (specs := tuple(values)):
+        expect(value, TensorSpec, "expected a TensorSpec")
+    return specs
 
 
 def dataset_spec(elements: Iterable[TensorSpec]) -> TensorSpec:

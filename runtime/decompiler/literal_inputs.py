@@ -4,36 +4,36 @@ The builder names such a constant `op/argument`, gives it the op's scope, and in
 its dtype. All three must come out as the model has them.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 
 from opsmith.core.inputs import literal_dtype
-from opsmith.core.operation import Operation
+from opsmith.core.names import NameTable
+from opsmith.core.operation import Operation, attr_of, schema_of
 from opsmith.core.schema import ArgSpec
-from opsmith.decompiler.reading import Body, back_edges
 from opsmith.decompiler.values import Inline, read_tensor
 from opsmith.errors import OpsmithError
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.function_defs import FunctionOps
+from opsmith.graphs.walking import back_edges, consumers, sources_of
 
 _MAX_NAME = 1000  # The name table tracks the sub-scopes of names up to here.
 
 
 def find_literals(
-    body: Body, contexts: Mapping[Operation, object]
+    body: FunctionOps, contexts: Mapping[Operation, object]
 ) -> dict[Operation, Inline]:
     """`contexts` has all that a scope gives each op, but for its name."""
-    uses = Counter(x.op for op in body.ops for x in op.inputs)
-    uses.update(each for op in body.ops for each in op.control_inputs)
-    uses.update(x.op for x in body.results)
-    prefixes: set[str] = set()
+    users, results = consumers(body.ops, sources_of), {x.op for x in body.results}
+    prefixes = NameTable()
     for op in body.ops:
-        path = op.name[: _MAX_NAME + 1]
-        while (path := path.rpartition("/")[0]) and path not in prefixes:
-            prefixes.add(path)
+        prefixes.reserve(op.name.rpartition("/")[0])
     literals: dict[Operation, Inline] = {}
     for op in body.ops:
         # The builder would give other names to the literals of an op that runs functions.
-        takes_literals = not back_edges(op) and not op.env._runs_functions(op._schema)
-        for arg in op._schema.inputs if takes_literals else ():
+        takes_literals = not back_edges(op) and not backend_of(op.env).runs_functions(
+            schema_of(op)
+        )
+        for arg in schema_of(op).inputs if takes_literals else ():
             if arg.is_list:
                 continue
             source = op.input_list(arg.name)[0].op
@@ -43,13 +43,14 @@ def find_literals(
                 and len(source.name) < _MAX_NAME
                 and arg.name[0].isalpha()
                 and source.name not in prefixes
-                and uses[source] == 1
+                and len(users[source]) == 1
+                and source not in results
                 and contexts[source] == contexts[op]
             ):
-                tensor = read_tensor(source._attr("value").tensor)
+                tensor = read_tensor(attr_of(source, "value").tensor)
                 if (
                     isinstance(tensor, Inline)
-                    and source._attr("dtype").type == tensor.dtype.number
+                    and attr_of(source, "dtype").type == tensor.dtype.number
                     and _keeps_dtype(op, arg, tensor, literals)
                 ):
                     literals[source] = tensor
@@ -61,7 +62,7 @@ def _keeps_dtype(
 ) -> bool:
     if arg.dtype is not None:
         return True
-    schema = op._schema
+    schema = schema_of(op)
     others = [
         operand
         for each in schema.inputs

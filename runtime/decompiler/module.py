@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from opsmith.core.graph import Graph
 from opsmith.decompiler import reading
 from opsmith.decompiler.formatting import format_lines
 from opsmith.decompiler.names import Imports, Namespace, function_variable
@@ -16,10 +15,11 @@ from opsmith.decompiler.values import Speller, Stored, quote, spell_dict, spell_
 from opsmith.errors import OpsmithError
 from opsmith.generator.formatting import Progress
 from opsmith.generator.render import render_template
+from opsmith.graphs.function_defs import FunctionOps, dtype_of_argument
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.library import Definition
 from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef, OpDef
 from opsmith.protos.parsing import copy_of
-from opsmith.values import dtypes
-from opsmith.values.attrs import AttrPlaceholder
 from opsmith.values.dtypes import DType
 
 
@@ -48,7 +48,7 @@ def decompile(
     reading.check_ops_known(meta_graph.graph_def, packages.registry)
     graph = reading.load_graph(meta_graph.graph_def, packages.registry)
     writer = _Writer(graph, packages)
-    functions = [writer.function(each) for each in graph._functions.values()]
+    functions = [writer.function(each) for each in graph.library.definitions.values()]
     lines = writer.build(meta_graph.graph_def)
     imports, arrays = writer.imports, writer.speller.arrays
     imports.add("Scope", "ExactScope")
@@ -70,10 +70,10 @@ def decompile(
 
 
 class _Writer:
-    def __init__(self, graph: Graph, packages: Packages) -> None:
+    def __init__(self, graph: OpGraph, packages: Packages) -> None:
         namespace = Namespace()
         names = {
-            name: namespace.claim(function_variable(name)) for name in graph._functions
+            name: namespace.claim(function_variable(name)) for name in graph.library
         }
         self.imports = Imports(namespace)
         self.speller = Speller(self.imports, names)
@@ -85,7 +85,7 @@ class _Writer:
 
     def build(self, graph_def: GraphDef) -> list[str]:
         """The lines of `build`. All the functions come before this."""
-        statements = self._statements("", reading.read_graph(self._graph))
+        statements = self._statements("", reading.graph_body(self._graph))
         options = ["scope"]
         if self.output_shapes:
             options.append("output_shapes=OUTPUT_SHAPES")
@@ -94,7 +94,7 @@ class _Writer:
                 f"packages={spell_list(map(self.imports.package, packages))}"
             )
         if self._module.has_removed_ops:
-            options.append(f"producer={self._graph._producer}")
+            options.append(f"producer={self._graph.producer}")
         lines = [f"scope = ExactScope({', '.join(options)})"]
         lines += self._library(graph_def)
         has_gap = len(lines) > 1 and statements.lines
@@ -119,18 +119,18 @@ class _Writer:
         arguments = ["scope", spell_list(self.speller.functions.values()), *options]
         return [f"{self.imports['add_functions']}({', '.join(arguments)})"]
 
-    def function(self, definition: FunctionDef) -> _Function:
-        signature, speller = definition.signature, self.speller
+    def function(self, definition: Definition) -> _Function:
+        signature, speller = definition.proto.signature, self.speller
         name, python_name = signature.name, speller.functions[signature.name]
         parameters = ["scope: ExactScope"]
-        rest = copy_of(definition)
+        rest = copy_of(definition.proto)
         rest.signature.ClearField("name")
         try:
             inputs, outputs = (
-                {arg.name: _dtype_of(arg) for arg in args}
+                {arg.name: dtype_of_argument(arg) for arg in args}
                 for args in (signature.input_arg, signature.output_arg)
             )
-            body = reading.read_function(definition, self._graph)
+            body = reading.function_body(definition, self._graph)
         except OpsmithError as error:
             self.notes.append(f"function {name!r:.200} is kept as text: {error}")
             self._add_details(name, rest)
@@ -138,9 +138,10 @@ class _Writer:
             return _Function([quote(name)], python_name, parameters, "None", lines)
 
         statements = self._statements(name, body)
-        for op in body.arguments:
-            annotation = self._annotation(op.outputs[0].dtype)
-            parameters.append(f"{statements.variables[op]}: {annotation}")
+        for x in body.arguments:
+            parameters.append(
+                f"{statements.variables[x.op]}: {self._annotation(x.dtype)}"
+            )
         lines, result = statements.lines, "None"
         if body.results:
             lines.append(f"return {', '.join(map(statements.tensor, body.results))}")
@@ -177,7 +178,7 @@ class _Writer:
         name = self.imports[dtype.__name__ if dtype.number else "Any"]
         return f"{self.imports['Operand']}[{name}]"
 
-    def _statements(self, function: str, body: reading.Body) -> Statements:
+    def _statements(self, function: str, body: FunctionOps) -> Statements:
         statements = Statements(body, self._module)
         if shapes := statements.output_shapes:
             self.output_shapes[quote(function)] = {quote(n): shapes[n] for n in shapes}
@@ -186,12 +187,6 @@ class _Writer:
     def _add_details(self, name: str, rest: FunctionDef) -> None:
         if lines := [quote(_one_line(part)) for part in _parts(rest)]:
             self.details[quote(name)] = lines
-
-
-def _dtype_of(arg: OpDef.ArgDef) -> type[DType]:
-    if attr := arg.type_attr or arg.type_list_attr:
-        return AttrPlaceholder(attr).dtype
-    return dtypes.dtype_of_number(arg.type)
 
 
 def _drop_body(rest: FunctionDef) -> None:

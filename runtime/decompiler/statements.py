@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, attr_of, form_of, schema_of
 from opsmith.core.registry import bundled_registry
 from opsmith.decompiler.literal_inputs import find_literals
 from opsmith.decompiler.names import Namespace
 from opsmith.decompiler.packages import STOCK, Packages
-from opsmith.decompiler.reading import Body, back_edges
 from opsmith.decompiler.scopes import ScopeCall, ScopePlan, split_name
 from opsmith.decompiler.values import (
     Filled,
@@ -25,9 +24,13 @@ from opsmith.decompiler.values import (
     spell_list,
 )
 from opsmith.generator.model import Arg, OpModel
+from opsmith.graphs.checking import inferred_attrs
+from opsmith.graphs.function_defs import FunctionOps
+from opsmith.graphs.walking import back_edges, first_inputs
 from opsmith.protos.messages import AttrValue
-from opsmith.protos.op_kinds import INIT_ATTR
+from opsmith.protos.op_kinds import COLOCATION_ATTR, INIT_ATTR, SHAPES_ATTR
 from opsmith.values import dtypes
+from opsmith.values.dtypes import kind_of
 from opsmith.values.literals import natural_dtype
 
 # Type checkers infer these from a literal, as the builder does.
@@ -47,12 +50,13 @@ class Module:
 
 
 class Statements:
-    def __init__(self, body: Body, module: Module) -> None:
+    def __init__(self, body: FunctionOps, module: Module) -> None:
         self.lines: list[str] = []
         self.output_shapes: dict[str, str] = {}
-        self._body, self._module, self._speller = body, module, module.speller
+        self._module, self._speller = module, module.speller
+        arguments = [x.op for x in body.arguments]
         self._models: dict[Operation, OpModel] = {}
-        self._operands = set(body.arguments)
+        self._operands = set(arguments)
         """The ops whose variable is their one output."""
 
         attr_steps = {op: self._attr_steps(op) for op in body.ops}
@@ -66,7 +70,7 @@ class Statements:
         ops = [op for op in body.ops if op not in self._literals]
         namespace = Namespace(module.namespace)
         self.variables: dict[Operation, str] = {}
-        for group in body.arguments, ops:
+        for group in arguments, ops:
             names = namespace.claim_all([op.name for op in group])
             self.variables.update(zip(group, names, strict=True))
         plan = ScopePlan(namespace, self.lines)
@@ -101,13 +105,10 @@ class Statements:
 
     def _output_arg(self, output: Output[Any]) -> tuple[Arg, int]:
         """The argument that has this output, and where it starts."""
-        op, start = output.op, 0
-        for arg, spec in zip(self._models[op].outputs, op._schema.outputs, strict=True):
-            end = start + op._form.count_of(spec)
-            if output.index < end:
-                return arg, start
-            start = end
-        raise AssertionError(output)
+        spans = form_of(output.op).output_spans
+        args = self._models[output.op].outputs
+        arg = next(arg for arg in args if output.index < spans[arg.name].stop)
+        return arg, spans[arg.name].start
 
     def _output(self, op: Operation, arg: Arg) -> str:
         name = self.variables[op]
@@ -116,23 +117,17 @@ class Statements:
 
     def _inputs(self, op: Operation) -> dict[str, str]:
         """The expression for each argument."""
-        inputs = list(op.inputs)
-        if later := back_edges(op):  # Until the loop is closed, its entry stands in.
-            entry = next(x for index, x in enumerate(inputs) if index not in later)
-            inputs = [entry if i in later else x for i, x in enumerate(inputs)]
-        spelt = {}
-        for arg in op._schema.inputs:
-            group = inputs[op._form.span_of(op._schema.inputs, arg.name)]
-            spelt[arg.name] = self._list(group) if arg.is_list else self.tensor(*group)
-        return spelt
+        given = form_of(op).by_argument(first_inputs(op))
+        return {
+            arg.name: self._list(x) if isinstance(x, tuple) else self.tensor(x)
+            for arg, x in zip(schema_of(op).inputs, given, strict=True)
+        }
 
-    def _list(self, group: Sequence[Output[Any]]) -> str:
+    def _list(self, group: tuple[Output[Any], ...]) -> str:
         if len(group) > 1 and (source := group[0].op) in self._models:
             arg, _ = self._output_arg(group[0])
-            span = source._form.span_of(source._schema.outputs, arg.name)
-            if span.stop - span.start == len(group) and source.outputs[span] == (
-                *group,
-            ):
+            span = form_of(source).output_spans[arg.name]
+            if span.stop - span.start == len(group) and source.outputs[span] == group:
                 return self._output(source, arg)
         return spell_list(map(self.tensor, group))
 
@@ -152,14 +147,14 @@ class Statements:
     def _attr_steps(self, op: Operation) -> list[ScopeCall]:
         """For the attrs that the op's OpDef does not declare."""
         steps, attrs, speller = [], {}, self._speller
-        for name, value in sorted(op.node_def.attr.items()):
-            if name in op._schema.attrs or (name == INIT_ATTR and op.is_init):
+        for name, value in sorted(form_of(op).node.attr.items()):
+            if name in schema_of(op).attrs or (name == INIT_ATTR and op.is_init):
                 continue
-            if name == "_output_shapes" and value.HasField("list"):
+            if name == SHAPES_ATTR and value.HasField("list"):
                 if shapes := speller.attr(value, "list(shape)"):
                     self.output_shapes[op.name] = shapes
                     continue
-            elif name == "_class" and (group := _colocation(value)):
+            elif name == COLOCATION_ATTR and (group := _colocation(value)):
                 names = ", ".join(map(quote, group))
                 steps.append(ScopeCall("with_colocation", names, f"near_{group[0]}"))
                 continue
@@ -171,7 +166,7 @@ class Statements:
     def _call(self, op: Operation, scope: str, name: str) -> str:
         named = [] if name == op.type else [f"name={quote(name)}"]
         if op.type not in self._speller.functions:
-            if op._schema.removed_in <= bundled_registry().producer:
+            if schema_of(op).removed_in <= bundled_registry().producer:
                 self._module.has_removed_ops = True
             elif call := (
                 self._constant(op, scope, named)
@@ -182,8 +177,8 @@ class Statements:
         return self._builder(op, scope, name)
 
     def _constant(self, op: Operation, scope: str, named: list[str]) -> str | None:
-        speller, tensor = self._speller, read_tensor(op._attr("value").tensor)
-        if tensor is None or tensor.dtype.number != op._attr("dtype").type:
+        speller, tensor = self._speller, read_tensor(attr_of(op, "value").tensor)
+        if tensor is None or tensor.dtype.number != attr_of(op, "dtype").type:
             return None
         self._operands.add(op)
         if isinstance(tensor, Inline):
@@ -201,12 +196,12 @@ class Statements:
         if op.type not in self._module.packages.classes:
             return None
         package, model = self._module.packages.classes[op.type]
-        inferred = self._body.inferred[op._form]
+        inferred = inferred_attrs(op)
         attrs = []
         for attr in model.attrs:
             if attr.name in inferred:
                 continue
-            value = op._attr(attr.name)
+            value = attr_of(op, attr.name)
             if value == attr.default:
                 continue
             if not attr.python_name or (spelt := self._attr(op, attr.name)) is None:
@@ -224,8 +219,8 @@ class Statements:
         """A value that a typed parameter takes."""
         speller, value, kind = (
             self._speller,
-            op._attr(name),
-            op._schema.attrs[name].kind,
+            attr_of(op, name),
+            schema_of(op).attrs[name].kind,
         )
         if value.placeholder:
             spelt = speller.attr(value, kind)
@@ -233,12 +228,15 @@ class Statements:
         if kind != "tensor":
             return speller.attr(value, kind)
         tensor = read_tensor(value.tensor)
-        if not isinstance(tensor, Inline | Stored) or tensor.dtype._kind == "quantized":
+        if (
+            not isinstance(tensor, Inline | Stored)
+            or kind_of(tensor.dtype) == "quantized"
+        ):
             return None
         # The builder converts a tensor attr to the attr `dtype`, if there is one.
         if (
-            "dtype" in op._schema.attrs
-            and op._attr("dtype").type != tensor.dtype.number
+            "dtype" in schema_of(op).attrs
+            and attr_of(op, "dtype").type != tensor.dtype.number
         ):
             return None
         if isinstance(tensor, Inline) and not _is_evident(tensor):
@@ -246,7 +244,7 @@ class Statements:
         return speller.array(tensor, op.name)
 
     def _builder(self, op: Operation, scope: str, name: str) -> str:
-        speller, schema = self._speller, op._schema
+        speller, schema = self._speller, schema_of(op)
         home = self._module.packages.homes.get(op.type, STOCK)
         if home != STOCK and op.type not in speller.functions:
             self._module.builder_packages.add(home)
@@ -254,8 +252,8 @@ class Statements:
         for arg, spelt in zip(schema.inputs, self._inputs(op).values(), strict=True):
             calls.append(f"add_input{'_list' * arg.is_list}({spelt})")
         for attr, spec in schema.attrs.items():
-            if attr not in self._body.inferred[op._form]:
-                value = op._attr(attr)
+            if attr not in inferred_attrs(op):
+                value = attr_of(op, attr)
                 if value != spec.default:
                     spelt = speller.any_attr(value, spec.kind)
                     calls.append(f"set_attr({quote(attr)}, {spelt})")

@@ -20,7 +20,7 @@ from opsmith.values.attrs import (
     attr_from_proto,
     attr_to_proto,
 )
-from opsmith.values.dtypes import DType, DTypeMeta
+from opsmith.values.dtypes import DType, DTypeMeta, kind_of
 from opsmith.values.literals import to_array
 from opsmith.values.shapes import Shape, shape_from_proto
 from opsmith.values.tensors import tensor_from_proto, value_field
@@ -69,7 +69,7 @@ def _read_tensor(proto: TensorProto) -> Inline | Filled | Stored | None:
     size = math.prod(each or 0 for each in shape)
     if not proto.tensor_content:
         field, _ = value_field(dtype)
-        listed = len(getattr(proto, field)) // (2 if dtype._kind == "complex" else 1)
+        listed = len(getattr(proto, field)) // (2 if kind_of(dtype) == "complex" else 1)
         if listed <= 1 < size:
             scalar = copy_of(proto)
             scalar.ClearField("tensor_shape")
@@ -95,11 +95,11 @@ def _inline(array: NDArray[Any], dtype: type[DType]) -> Inline | None:
         is_short = sum(map(len, array.flat)) <= MAX_INLINE_BYTES
         return Inline(array.tolist(), dtype) if is_short else None
     items: list[Any] = array.reshape(-1).tolist()
-    if dtype._kind in ("float", "complex"):
+    if kind_of(dtype) in ("float", "complex"):
         # NumPy prints the fewest digits that tell a value from its neighbours.
-        number = float if dtype._kind == "float" else complex
+        number = float if kind_of(dtype) == "float" else complex
         items = [number(str(item)) for item in array.flat]
-        if dtype._kind == "complex" and not np.isfinite(items).all():
+        if kind_of(dtype) == "complex" and not np.isfinite(items).all():
             return None
     value = np.array(items, object).reshape(array.shape).tolist()
     with contextlib.suppress(OpsmithError):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from opsmith.core.operation import Operation
-from opsmith.engine.reach import Functions
+from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.errors import OpsmithValueError
+from opsmith.graphs.library import Library
 from opsmith.protos.messages import FunctionDef, NodeDef
 from opsmith.protos.op_defs import is_list
 from opsmith.protos.op_kinds import CALLS
@@ -13,12 +13,12 @@ _CALLS = (*CALLS, "RemoteCall")
 
 
 def check_calls(
-    ops: Iterable[Operation], functions: Iterable[FunctionDef], library: Functions
+    ops: Iterable[Operation], functions: Iterable[FunctionDef], library: Library
 ) -> None:
     """Checks the calls among these ops, and in the bodies of these functions."""
     for op in ops:
-        if problem := _miscount(op._form.node, library):
-            raise OpsmithValueError(f"{op._label}: {problem}")
+        if problem := _miscount(form_of(op).node, library):
+            raise OpsmithValueError(f"{label_of(op)}: {problem}")
     for function in functions:
         for node in function.node_def:
             if problem := _miscount(node, library):
@@ -28,7 +28,7 @@ def check_calls(
                 raise OpsmithValueError(f"{place}: {problem}")
 
 
-def _miscount(node: NodeDef, library: Functions) -> str | None:
+def _miscount(node: NodeDef, library: Library) -> str | None:
     if node.op not in _CALLS or "f" not in node.attr or "Tout" not in node.attr:
         return None
     callee, declared = node.attr["f"].func, node.attr["Tout"]

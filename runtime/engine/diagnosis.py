@@ -1,22 +1,21 @@
 """Rewrites TensorFlow's errors to name the user's line, the op and the cause."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from opsmith.core.operation import Operation
+from opsmith.core.locations import format_location
+from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.engine.kernels import kernel_devices, kernel_dtypes
 from opsmith.engine.library import release
-from opsmith.engine.reach import Functions, functions_of
 from opsmith.errors import EngineError, InvalidArgumentError, ShapeError
+from opsmith.graphs.library import Library
 from opsmith.protos.data_types import DATA_TYPES
 from opsmith.protos.messages import POOL
 
 PRIVATE_PREFIX = ".opsmith"
 """Nodes that only TensorFlow's copy of a graph has are named `.opsmith/7/...`."""
 
-function_lines: dict[str, Mapping[str, str | None]] = {}
-"""The user's line for each node of each function, by name. Tracing fills this."""
 
 _MAX_LINES = 6
 _MAX_LINE_LENGTH = 600
@@ -60,7 +59,7 @@ class _Inner(NamedTuple):
 
 
 def explain(
-    error: EngineError, ops: Sequence[Operation], library: Functions
+    error: EngineError, ops: Sequence[Operation], library: Library
 ) -> EngineError:
     """`ops` are those that TensorFlow was working on."""
     text = _first_error(str(error))
@@ -68,10 +67,10 @@ def explain(
     op, inner = _blame(text, names, ops, library)
     message = _cause(_TRAIL.sub("", text))
     if op is not None and inner is not None:
-        caller = f"in function {inner.function!r}, called at {op._label}"
+        caller = f"in function {inner.function!r}, called at {label_of(op)}"
         message = f"{inner.label}: {message}\n  {caller}"
     elif op is not None:
-        message = f"{op._label}: {message}"
+        message = f"{label_of(op)}: {message}"
     is_shape = type(error) is InvalidArgumentError and "' with input shapes: " in text
     return (ShapeError if is_shape else type(error))(message)
 
@@ -82,7 +81,7 @@ def _first_error(text: str) -> str:
 
 
 def _blame(
-    text: str, names: list[str], ops: Sequence[Operation], library: Functions
+    text: str, names: list[str], ops: Sequence[Operation], library: Library
 ) -> tuple[Operation | None, _Inner | None]:
     """The op that failed and, if it calls a function, the node in that which did."""
     by_name = {op.name: op for op in ops}
@@ -115,10 +114,10 @@ def _could_be(op: Operation, name: str, text: str) -> bool:
     return name != op.name or stated is None or stated[1] == op.type
 
 
-def _find_inner(op: Operation, path: str, library: Functions) -> _Inner | None:
+def _find_inner(op: Operation, path: str, library: Library) -> _Inner | None:
     matches = [
         (function.signature.name, node)
-        for function in functions_of([op._form], library)
+        for function in library.called_by_forms([form_of(op)])
         for node in function.node_def
         if path == node.name or path.endswith(f"/{node.name}")
     ]
@@ -128,7 +127,9 @@ def _find_inner(op: Operation, path: str, library: Functions) -> _Inner | None:
     labels = {}
     for function, node in matches:
         if len(node.name) == longest:
-            line = function_lines.get(function, {}).get(node.name)
+            line = format_location(
+                library.definitions[function].locations.get(node.name)
+            )
             labels[function] = f"{line}: " * bool(line) + f"{node.op} {node.name!r}"
     # TensorFlow does not always say which of an op's functions failed.
     return _Inner(next(iter(labels)), " or ".join(dict.fromkeys(labels.values())))

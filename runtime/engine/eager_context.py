@@ -9,14 +9,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opsmith.core.forms import OpForm
-from opsmith.engine import reach
 from opsmith.engine.library import Pointer, ffi, lib, release
 from opsmith.engine.lifetimes import need_threads, own
 from opsmith.engine.native_graph import attrs_of
 from opsmith.engine.status import call, error_of, new_status
 from opsmith.engine.tensors import new_tensor
-from opsmith.engine.waiting import Pace, Waiter, hears_signals
+from opsmith.engine.waiting import Pace, Waiter, hears_signals, may_wait
 from opsmith.errors import InternalError, OpsmithTypeError
+from opsmith.graphs.library import Library
 from opsmith.protos.messages import AttrValue, ConfigProto, FunctionDef, NodeDef
 from opsmith.values.dtypes import DType, Resource, String
 
@@ -29,13 +29,13 @@ _resource_numbers = itertools.count()
 class Kernel:
     """What all the runs of one form of op share."""
 
-    def __init__(self, form: OpForm, library: reach.Functions) -> None:
+    def __init__(self, form: OpForm, library: Library) -> None:
         schema = form.schema
         is_op = schema.name not in library
         self.op_type = schema.name.encode()
         self.output_count = len(form.output_dtypes)
-        self.may_wait = reach.may_wait([form], library)
-        self.pace = Pace() if reach.functions_of([form], library) else None
+        self.may_wait = may_wait([form], library)
+        self.pace = Pace() if library.called_by_forms([form]) else None
         # TensorFlow takes type attrs from the inputs, up to the first list.
         singles = itertools.takewhile(lambda arg: not arg.is_list, schema.inputs)
         inferred = {arg.type_attr.encode() for arg in singles} if is_op else set()
@@ -156,6 +156,6 @@ class EagerContext:
                 handles.append(own(handle, delete, self._pointer, results[index]))
         if len(handles) != wanted:
             raise InternalError(f"it gave {len(handles)} outputs, not {wanted}")
-        if cancellation is None:  # which the op would point to after its end
+        if cancellation is None:  # Otherwise the op still points at that manager.
             spare.append(scratch)
         return handles

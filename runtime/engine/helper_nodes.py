@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, schema_of
 from opsmith.engine.mirror import GraphMirror
 from opsmith.protos.messages import NodeDef
 from opsmith.values.attrs import attr_to_proto
@@ -65,13 +65,13 @@ def in_sequence(
 
     for op, waits_for in controls.items():
         after = last if op in positions else []
-        if op.inputs or not op._schema.op_def.is_stateful:  # else it owns a resource
+        if op.inputs or not schema_of(op).op_def.is_stateful:  # else it owns a resource
             sources = (*[x.op for x in op.inputs], *waits_for)
             is_changed = len(waits_for) != len(op.control_inputs) or bool(after)
             if is_changed or any(source in copies for source in sources):
                 copies[op] = f"{prefix}copy/{op.name}"
                 names = [*map(name_of, waits_for), *after]
-                nodes.append(mirror.node_def(op, copies, names))
+                nodes.append(mirror.renamed(op, copies, names))
         if op in positions:
             key, entry = f"{prefix}key{positions[op]}", f"{prefix}entry{positions[op]}"
             inputs = log, key, key, *[f"^{name}" for name in (name_of(op), *last)]

@@ -4,22 +4,16 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, is_ref, position_of, schema_of
 from opsmith.engine import helper_nodes
 from opsmith.engine.native_session import NativeSession, Program
-from opsmith.errors import (
-    AbortedError,
-    CancelledError,
-    DeadlineExceededError,
-    OpsmithError,
-    UnavailableError,
-)
+from opsmith.engine.status import TRANSIENT_ERRORS
+from opsmith.errors import DeadlineExceededError, OpsmithError
+from opsmith.graphs.walking import in_graph_order, walk
 from opsmith.protos.op_kinds import ENTERS, SWITCHES
 from opsmith.values.dtypes import Int64, Resource
 
-# These say nothing against the op, so it stays pending.
-_PASSING_ERRORS = AbortedError, CancelledError, DeadlineExceededError, UnavailableError
-# After one of these, TensorFlow takes no edges but the user's own.
+# TensorFlow refuses control edges that we add into these branches and loops.
 _OLD_CONTROL_FLOW = (*SWITCHES, *ENTERS)
 
 
@@ -36,7 +30,7 @@ class Initializer:
         self.newest: Operation | None = None
         """The graph's last init op at a time when none was pending."""
         self._session = session
-        self._init_ops = session.mirror.graph._init_ops
+        self._init_ops = session.mirror.graph.init_ops
         self._done: set[Operation] = set()
         self._failed: set[Operation] = set()
         self._attempt: _Attempt | None = None
@@ -75,7 +69,7 @@ class Initializer:
             try:
                 if not batch or self._run(batch, timeout):
                     continue
-            except _PASSING_ERRORS:
+            except TRANSIENT_ERRORS:
                 raise
             except OpsmithError as error:
                 self._session.check_open()
@@ -116,19 +110,15 @@ class Initializer:
         self, batch: list[Operation]
     ) -> dict[Operation, tuple[Operation, ...]]:
         """The ops to run, in order, each with its controls but those that have run."""
-        controls: dict[Operation, tuple[Operation, ...]] = {}
-        stack = list(batch)
-        while stack:
-            op = stack.pop()
-            if op not in controls:
-                controls[op] = tuple(
-                    x for x in op.control_inputs if x not in self._done
-                )
-                stack += [*controls[op], *[output.op for output in op.inputs]]
-        return dict(sorted(controls.items(), key=lambda item: item[0]._index))
+
+        def controls(op: Operation) -> tuple[Operation, ...]:
+            return tuple(x for x in op.control_inputs if x not in self._done)
+
+        ops = walk(batch, lambda op: [*[x.op for x in op.inputs], *controls(op)])
+        return {op: controls(op) for op in in_graph_order(ops)}
 
     def _count_attempt(self, timeout: float | None) -> None:
-        """Counts as done the ops that a run got through before, or after, it was left."""
+        """Counts as done the ops that an interrupted or failed run got through."""
         if self._attempt is None:
             return
         session, (program, prefix, stages) = self._session, self._attempt
@@ -140,8 +130,8 @@ class Initializer:
             with session.mirror.lock:
                 ask = session.prepare([], fetches=[((f"{prefix}progress", 0), Int64)])
             if count := int(session.run(ask, (), timeout)[0]):
-                last = stages[count - 1]._index
-                self._done.update(op for op in program.ops if op._index <= last)
+                last = position_of(stages[count - 1])
+                self._done.update(op for op in program.ops if position_of(op) <= last)
         self._attempt = None
 
 
@@ -157,9 +147,6 @@ def _stages(controls: Mapping[Operation, Sequence[Operation]]) -> list[Operation
 def _has_effect(op: Operation) -> bool:
     """An op with no inputs at most makes a handle."""
     return bool(op.inputs) and (
-        op._schema.op_def.is_stateful
-        or any(
-            x.dtype is Resource or any(arg.is_ref for arg in x.op._schema.outputs)
-            for x in op.inputs
-        )
+        schema_of(op).op_def.is_stateful
+        or any(x.dtype is Resource or is_ref(x) for x in op.inputs)
     )

@@ -6,22 +6,32 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from opsmith.core.graph import Graph
-from opsmith.core.importing import split_tensor_name
 from opsmith.core.names import NameTable
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import (
+    Operation,
+    form_of,
+    label_of,
+    own_bytes_of,
+    position_of,
+    schema_of,
+)
 from opsmith.core.registry import library_ops
 from opsmith.core.schema import OpSchema
-from opsmith.engine import reach
 from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import PRIVATE_PREFIX, explain
 from opsmith.engine.kernels import registered_op
 from opsmith.engine.native_graph import CONTROL, Endpoint, NativeGraph
+from opsmith.engine.op_libraries import load_libraries_of
 from opsmith.engine.pending_ops import PendingOps
 from opsmith.errors import EngineError, NotFoundError, OpsmithValueError
-from opsmith.protos import wire
+from opsmith.graphs.copying import renamed_node
+from opsmith.graphs.exporting import encode_nodes
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.walking import consumers, sources_of, walk
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef
+from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.protos.tensor_names import parse_input
 from opsmith.values.shapes import Shape
 
 # An import costs little for each new node, but something for each old one too.
@@ -35,9 +45,9 @@ class GraphMirror:
     An op that TensorFlow refuses stays out, so only what needs that op fails.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: OpGraph) -> None:
         self.graph = graph
-        self.native = NativeGraph(graph._versions)
+        self.native = NativeGraph(graph.header.versions)
         self.lock = threading.RLock()
         self.revision = 0
         """Grows whenever an op that was handed over comes to mean another node."""
@@ -57,15 +67,9 @@ class GraphMirror:
                 self.hand_over([output.op])
             return self.native.shape(self.endpoint(output))
 
-    def check(self, op: Operation) -> None:
-        self.hand_over([op])
-
-    def validate(self) -> None:
-        self.hand_over(self.graph._ops[:])
-
     def forget(self, ops: Sequence[Operation]) -> None:
         with self.lock:
-            self._offered = min(self._offered, len(self.graph._ops))
+            self._offered = min(self._offered, len(self.graph.ops))
             self._retire([op for op in ops if op in self._names])
             for op in ops:
                 self._pending.refusals.pop(op, None)
@@ -91,9 +95,10 @@ class GraphMirror:
             if self._rewired:
                 self._retire_rewired()
             self._note_new_types()
-            new = self.graph._ops[self._offered :]
+            new = self.graph.ops[self._offered :]
             self._offered += len(new)
-            if self._is_batch(new) or _has_imported_ops(new):
+            # A loaded op always takes an import, so even a few go best together.
+            if self._is_batch(new) or any(form_of(op).is_loaded for op in new):
                 self._pending.offer(new)
             else:
                 self._pending.advance()
@@ -113,20 +118,18 @@ class GraphMirror:
                 self._helpers[key] = prefix
             return self._helpers[key]
 
-    def node_def(
+    def renamed(
         self, op: Operation, new_names: Mapping[Operation, str], controls: Iterable[str]
     ) -> NodeDef:
         """The op's node, under TensorFlow's names or else new ones, with these controls."""
-        node = op.node_def
-        node.name = new_names[op]
-        node.input[:] = [
+        inputs = [
             f"{new_names.get(x.op) or self._names[x.op]}:{x.index}" for x in op.inputs
         ] + [f"^{name}" for name in dict.fromkeys(controls)]
-        return node
+        return renamed_node(op, new_names[op], inputs)
 
     def _note_new_types(self) -> None:
         """A new function or op library may be what a refused op lacked."""
-        count = len(self.graph._functions) + len(library_ops)
+        count = len(self.graph.library) + len(library_ops)
         if count != self._known_types:
             self._known_types = count
             errors = self._pending.refusals.values()
@@ -139,14 +142,9 @@ class GraphMirror:
 
     def _retire_rewired(self) -> None:
         """A session never sees a change to a node, so new nodes replace the old."""
-        consumers: dict[Operation, list[Operation]] = {}
-        for each in self._names:
-            for source in reach.sources(each):
-                consumers.setdefault(source, []).append(each)
-        stale = [op for op in self._rewired if op in self._names]
-        for each in stale:
-            stale += consumers.pop(each, ())
-        self._retire(list(set(stale)))
+        users = consumers(self._names, sources_of)
+        edited = [op for op in self._rewired if op in self._names]
+        self._retire(walk(edited, users.__getitem__))
         self._rewired.clear()
         if self._pending.refusals:
             self._start_over()
@@ -161,11 +159,11 @@ class GraphMirror:
         return len(ops) >= _FEWEST_TO_IMPORT + len(self._names) // _OLD_NODES_PER_NEW
 
     def _add(self, ops: list[Operation]) -> None:
-        """`ops` need no others but those that have been handed over."""
+        """All that `ops` need is among them, or has been handed over."""
         for op in ops:
-            if self.graph._ops_by_name.get(op.name) is not op:
+            if not self.graph.holds(op):
                 raise OpsmithValueError(
-                    f"{op._label} is not in the graph: the call that made it failed"
+                    f"{label_of(op)} is not in the graph: the call that made it failed"
                 )
         try:
             self._add_requirements(ops)
@@ -176,7 +174,7 @@ class GraphMirror:
                     self._add_alone(op)
         except EngineError as error:
             left = [op for op in ops if op not in self._names]
-            raise explain(error, left, self.graph._functions) from None
+            raise explain(error, left, self.graph.library) from None
         except BaseException:
             # An interrupt may have come between a node's addition and our note of it.
             self._spent_names.update(
@@ -187,18 +185,18 @@ class GraphMirror:
             raise
 
     def _add_requirements(self, ops: list[Operation]) -> None:
-        forms, library = {op._form for op in ops}, self.graph._functions
-        functions = reach.functions_of(forms, library)
+        forms, library = {form_of(op) for op in ops}, self.graph.library
+        functions = library.called_by_forms(forms)
         gradients: dict[str, FunctionDef] = {}
         if functions:
             unseen = [f for f in functions if f.signature.name not in self._functions]
             check_calls(ops, unseen, library)
-            for entry in self.graph._header.library.gradient:
+            for entry in self.graph.header.library.gradient:
                 if entry.gradient_func in library:
                     gradients[entry.function_name] = library[entry.gradient_func]
             calls = [NodeDef(op=each.signature.name) for each in gradients.values()]
-            functions += reach.called_functions(calls, library)
-        reach.load_op_libraries(forms, functions)
+            functions += library.called_by(calls)
+        load_libraries_of(forms, functions)
         for function in functions:
             name = function.signature.name
             if self._functions.get(name) is not function:
@@ -232,7 +230,7 @@ class GraphMirror:
                 for control in op.control_inputs:
                     if control in names:
                         present[control.name, CONTROL] = names[control]
-        self.native.import_nodes(wire.encode_nodes(ops), present)
+        self.native.import_nodes(encode_nodes(ops), present)
         names.update({op: op.name for op in ops})
 
     def _import_renamed(self, ops: list[Operation]) -> None:
@@ -240,7 +238,7 @@ class GraphMirror:
         names = {op: prefix * (op.name in self._spent_names) + op.name for op in ops}
         self._import_messages(
             [
-                self.node_def(
+                self.renamed(
                     op,
                     names,
                     [names.get(c) or self._names[c] for c in op.control_inputs],
@@ -252,45 +250,46 @@ class GraphMirror:
 
     def _import_messages(self, nodes: Sequence[NodeDef]) -> None:
         new = {node.name for node in nodes}
-        endpoints = (
-            (text[1:], CONTROL) if text.startswith("^") else split_tensor_name(text)
-            for node in nodes
-            for text in node.input
-        )
-        present = {each: each[0] for each in endpoints if each[0] not in new}
+        names = (parse_input(text) for node in nodes for text in node.input)
+        present = {
+            (
+                name.source,
+                CONTROL if name.is_control else name.position or 0,
+            ): name.source
+            for name in names
+            if name.source not in new
+        }
         self.native.import_nodes(GraphDef(node=nodes).SerializeToString(), present)
 
     def _can_add_alone(self, op: Operation) -> bool:
-        """Whether our checks were TensorFlow's. One bad node would break all sessions."""
+        """Whether the op may skip the importer, and so TensorFlow's checks.
+
+        Ours must have been the same, since one bad node would break every session.
+        """
         return (
-            type(op) is Operation
+            not form_of(op).is_loaded
             and op.name not in self._spent_names
-            and all(x.op._index < op._index for x in op.inputs)
-            and (op.type in self.graph._functions or _matches_runtime(op._schema))
+            and all(position_of(x.op) < position_of(op) for x in op.inputs)
+            and (op.type in self.graph.library or _matches_runtime(schema_of(op)))
         )
 
     def _add_alone(self, op: Operation) -> None:
         self.native.add_node(
-            op._form,
+            form_of(op),
             op.name,
             [self.endpoint(output) for output in op.inputs],
             [self._names[control] for control in op.control_inputs],
             op.device,
-            op._tensor_attrs,
+            own_bytes_of(op),
         )
-        if "_output_shapes" in op._form.node.attr:  # which only an import applies
+        if SHAPES_ATTR in form_of(op).node.attr:  # Only an import applies it by itself.
             self._spent_names.add(op.name)
-            shapes = op.get_attr("_output_shapes")
+            shapes = op.get_attr(SHAPES_ATTR)
             shapes = shapes if isinstance(shapes, list | tuple) else []
             for output, shape in zip(op.outputs, shapes, strict=False):
                 if isinstance(shape, Shape):
                     self.native.narrow_shape((op.name, output.index), shape)
         self._names[op] = op.name
-
-
-def _has_imported_ops(ops: Sequence[Operation]) -> bool:
-    """Each of those takes an import, so even a few go best together."""
-    return any(type(op) is not Operation for op in ops)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -98,15 +98,13 @@ class NativeGraph:
         node = lib.TF_NewOperation(
             self.pointer, form.schema.name.encode(), name.encode()
         )
-        start = 0
-        for arg in form.schema.inputs:
+        for arg, span in zip(
+            form.schema.inputs, form.input_spans.values(), strict=True
+        ):
             if arg.is_list:
-                count = form.count_of(arg)
-                lib.TF_AddInputList(node, sources[start : start + count], count)
-                start += count
+                lib.TF_AddInputList(node, sources[span], span.stop - span.start)
             else:
-                lib.TF_AddInput(node, sources[start])
-                start += 1
+                lib.TF_AddInput(node, sources[span.start])
         for operation in waits_for:
             lib.TF_AddControlInput(node, operation)
         if device:

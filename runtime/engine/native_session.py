@@ -10,21 +10,22 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from opsmith.core.operation import Operation
-from opsmith.engine import helper_nodes, reach
+from opsmith.core.operation import Operation, form_of, label_of
+from opsmith.engine import helper_nodes
 from opsmith.engine.diagnosis import explain
 from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.run_calls import NO_OPTIONS, Options, Port, RunCall
 from opsmith.engine.status import call
-from opsmith.engine.waiting import Pace, Waiter, hears_signals
+from opsmith.engine.waiting import Pace, Waiter, hears_signals, may_wait
 from opsmith.errors import (
     CancelledError,
     DeadlineExceededError,
     EngineError,
     OpsmithValueError,
 )
+from opsmith.graphs.walking import ancestors
 from opsmith.protos.messages import ConfigProto, RunOptions
 
 _CALLING_THREAD = -1
@@ -92,12 +93,12 @@ class NativeSession:
         targets: Sequence[str] = (),
     ) -> Program:
         """Hold the mirror's lock from handing `ops` over until this returns."""
-        forms = (op._form for op in reach.ancestors(ops, ()))
-        functions = self.mirror.graph._functions
-        may_wait = self._is_remote or reach.may_wait(forms, functions)
+        forms = (form_of(op) for op in ancestors(ops))
+        functions = self.mirror.graph.library
+        waits = self._is_remote or may_wait(forms, functions)
         run_call = RunCall(self.mirror.native, feeds, fetches, targets)
         self._extend()
-        return Program(ops, feeds, fetches, targets, run_call, may_wait)
+        return Program(ops, feeds, fetches, targets, run_call, waits)
 
     def run(
         self, program: Program, arrays: Sequence[NDArray[Any]], timeout: float | None
@@ -143,7 +144,7 @@ class NativeSession:
                 call(lib.TF_ExtendSession, pointer)
         except EngineError as error:
             graph = self.mirror.graph
-            raise explain(error, graph._ops, graph._functions) from None
+            raise explain(error, graph.ops, graph.library) from None
 
     def _run_interruptibly(
         self,
@@ -191,12 +192,12 @@ class NativeSession:
     ) -> EngineError:
         if program.ops and isinstance(error, DeadlineExceededError) and timeout:
             return DeadlineExceededError(
-                f"{program.ops[0]._label}: the run did not end within {timeout:g} s"
+                f"{label_of(program.ops[0])}: the run did not end within {timeout:g} s"
             )
         if isinstance(error, CancelledError) and self._pointer is None:
             return CancelledError("the session was closed during the run")
-        ops = reach.ancestors(program.ops, ())
-        return explain(error, ops, self.mirror.graph._functions)
+        ops = ancestors(program.ops)
+        return explain(error, ops, self.mirror.graph.library)
 
 
 def check_timeout(timeout: object) -> None:

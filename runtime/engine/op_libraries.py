@@ -3,15 +3,19 @@
 import ctypes
 import os
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
+from opsmith.core.forms import OpForm
 from opsmith.core.registry import LibraryOp, library_ops
 from opsmith.engine.kernels import registered_op
 from opsmith.engine.library import lib, load, read_buffer
 from opsmith.engine.status import call
-from opsmith.errors import EngineError, FileError, OpsmithTypeError
+from opsmith.errors import EngineError, FileError
 from opsmith.files.reading import StrPath
-from opsmith.protos.messages import OpList
+from opsmith.protos.function_names import functions_in
+from opsmith.protos.messages import FunctionDef, OpList
+from opsmith.wording import expect
 
 __all__ = ["load_op_library"]
 
@@ -26,8 +30,7 @@ def load_op_library(path: StrPath) -> tuple[str, ...]:
     Graphs then find those ops by name. Loading a file again does nothing; another
     file that defines one of the same ops is refused.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise OpsmithTypeError(f"expected the path of an op library, not {path!r:.60}")
+    expect(path, str | os.PathLike, "expected the path of an op library")
     if not os.path.isfile(path):
         problem = "not a file" if os.path.exists(path) else "no such file"
         raise FileError(f"{path}: {problem}")
@@ -38,7 +41,18 @@ def load_op_library(path: StrPath) -> tuple[str, ...]:
         return _ops_of_file[file]
 
 
-def load_library_of(op_name: str, file: str | None = None) -> None:
+def load_libraries_of(forms: Iterable[OpForm], functions: list[FunctionDef]) -> None:
+    """Loads the libraries of the custom ops among these ops and function bodies."""
+    if library_ops:
+        for form in forms:
+            _load_library_of(form.schema.name, form.schema.library)
+            for function in functions_in(form.node.attr):
+                _load_library_of(function.name)
+        for name in {node.op for each in functions for node in each.node_def}:
+            _load_library_of(name)
+
+
+def _load_library_of(op_name: str, file: str | None = None) -> None:
     """Loads the library that a generated package names for this op, if there is one."""
     if file is None:
         if op_name not in library_ops:

@@ -6,15 +6,15 @@ from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 from opsmith.core.operation import Operation
-from opsmith.engine import reach
 from opsmith.errors import EngineError, OpsmithError
+from opsmith.graphs.walking import ancestors, sources_of
 
 
 class PendingOps:
     """Hands ops over in batches, since each import costs as much as the whole graph.
 
-    A batch that fails is halved, one step for each request, down to the ops at fault.
-    Those, and all that needs them, then fail at no cost.
+    A batch that fails is halved, and each later request tries one more part of it, until
+    the ops at fault are found. Those, and all that needs them, then fail at once.
     """
 
     def __init__(
@@ -22,7 +22,8 @@ class PendingOps:
         present: MutableMapping[Operation, Any],
         add: Callable[[list[Operation]], None],
     ) -> None:
-        """`add` puts ops in `present`, or raises. They need no others but those."""
+        """`add` puts ops in `present`, or raises. All that they need is present, or
+        among them."""
         self.refusals: dict[Operation, EngineError] = {}
         self._present = present
         self._add = add
@@ -36,7 +37,7 @@ class PendingOps:
         """Tries a new batch at once."""
         with contextlib.suppress(OpsmithError):
             return self.require(ops)
-        self._halve(reach.in_order(ops, self._present))
+        self._halve(ancestors(ops, self._present))
 
     def advance(self) -> None:
         """Tries the next part of a batch that failed."""
@@ -70,8 +71,8 @@ class PendingOps:
 
     def _missing(self, ops: Sequence[Operation]) -> list[Operation]:
         if not self.refusals:
-            return reach.ancestors(ops, self._present)
-        missing = reach.ancestors(ops, ChainMap(self._present, self.refusals))
+            return ancestors(ops, self._present)
+        missing = ancestors(ops, ChainMap(self._present, self.refusals))
         for op in (*ops, *missing):
             if error := self._refusal_of(op):
                 raise _copy(error)
@@ -80,7 +81,7 @@ class PendingOps:
     def _refusal_of(self, op: Operation) -> EngineError | None:
         """Its own, or else that of an op that it takes from or waits for."""
         if self.refusals and op not in self._present:
-            for each in (op, *reach.sources(op)):
+            for each in (op, *sources_of(op)):
                 if each in self.refusals:
                     return self.refusals.setdefault(op, self.refusals[each])
         return None

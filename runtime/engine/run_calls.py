@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.core.operands import Operand, Output
+from opsmith.core.operation import label_of
 from opsmith.engine.library import Pointer, ffi, lib
 from opsmith.engine.native_graph import Endpoint, NativeGraph
 from opsmith.engine.status import error_of, new_status
@@ -51,7 +52,7 @@ class Feed:
         except OpsmithError as error:
             output = self._output
             raise relabelled(
-                error, f"{output.op._label}: cannot feed {output.name!r}"
+                error, f"{label_of(output.op)}: cannot feed {output.name!r}"
             ) from None
         return array
 

@@ -14,6 +14,7 @@ from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import ConfigProto, ServerDef
 from opsmith.protos.parsing import as_message
 from opsmith.values.devices import DeviceSpec
+from opsmith.wording import expect
 
 __all__ = ["Server"]
 
@@ -73,8 +74,7 @@ class Server:
 
 
 def _server_def(cluster: Mapping[str, Sequence[str]], job: str, task: int) -> ServerDef:
-    if not isinstance(cluster, Mapping):
-        raise OpsmithTypeError(f"a cluster maps jobs to addresses, not {cluster!r:.60}")
+    expect(cluster, Mapping, "a cluster maps jobs to addresses")
     definition = ServerDef(protocol="grpc")
     for name, addresses in cluster.items():
         DeviceSpec(job=name or "")

@@ -4,7 +4,14 @@ from collections.abc import Callable
 
 from opsmith.engine.library import Pointer, lib, read_text
 from opsmith.engine.lifetimes import own
-from opsmith.errors import EngineError, UnknownError
+from opsmith.errors import (
+    AbortedError,
+    CancelledError,
+    DeadlineExceededError,
+    EngineError,
+    UnavailableError,
+    UnknownError,
+)
 
 _ERROR_CLASSES = {error.code: error for error in EngineError.__subclasses__()}
 
@@ -29,3 +36,7 @@ def call(function: Callable[..., Pointer], *arguments: object) -> Pointer:
         return result
     finally:
         lib.TF_DeleteStatus(status)
+
+
+TRANSIENT_ERRORS = AbortedError, CancelledError, DeadlineExceededError, UnavailableError
+"""These are about the session, and say nothing against the ops or files of a run."""

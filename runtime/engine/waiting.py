@@ -4,19 +4,41 @@ Python handles signals only on the main thread, between its own instructions. So
 a call goes to another thread, while the main one waits.
 """
 
+import _thread
 import functools
 import queue
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from opsmith.core.forms import OpForm
+from opsmith.core.registry import library_ops
+from opsmith.graphs.library import Library
+
 T = TypeVar("T")
 
-_QUICK_SECONDS = 0.05  # beside more work than this, a change of threads is free
-_GRACE_SECONDS = 0.1  # work that is nearly done is not cut off half-way
+_QUICK_SECONDS = 0.05  # Work that takes longer can afford a change of threads.
+_GRACE_SECONDS = 0.1  # Work that ends within this time is not cancelled.
 _CANCEL_SECONDS = 0.3
-_POLL_SECONDS = 0.1  # a signal that another thread receives wakes no lock
+_POLL_SECONDS = 0.1  # A signal that reaches another thread does not end a wait.
+
+
+# Ops that loop, or wait for other steps, processes or input.
+_WAITS = re.compile(
+    r"^(Stateless|_)?While$|^(For|LoopCond|Batch|Unbatch|ReduceDataset|RecordInput|ReadFile)$"
+    r"|^(Queue|Barrier|Reader|Rpc|Collective|Mutex|Infeed|Outfeed|Remote|DatasetTo)"
+    r"|Iterator|Accumulator|Stage|Unstage|Recv|^BatchFunction$|^SaveDataset"
+).search
+
+
+def may_wait(forms: Iterable[OpForm], library: Library) -> bool:
+    """Whether running these ops might never end. Arithmetic always does."""
+    return any(
+        _WAITS(name) or name in library_ops and library_ops[name].op_def.is_stateful
+        for name in library.op_types(forms) - library.keys()
+    )
 
 
 class _Job(Generic[T]):
@@ -150,9 +172,8 @@ _idle_workers: list[queue.SimpleQueue[_Job[Any]]] = []
 def _start(job: _Job[T]) -> None:
     if not _idle_workers:
         jobs = queue.SimpleQueue[_Job[Any]]()
-        threading.Thread(
-            target=_serve, args=[jobs], name="opsmith", daemon=True
-        ).start()
+        # `Thread.start` waits on a lock, and Ctrl-C in that wait can raise RuntimeError.
+        _thread.start_new_thread(_serve, (jobs,))
     else:
         jobs = _idle_workers.pop()
     jobs.put(job)

@@ -1,1 +1,1 @@
-"""Functions, control flow, and the ops that take functions, such as datasets."""
+"""Traces Python callables into functions, and builds calls, branches and loops."""

@@ -3,21 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from opsmith.core.builder import build_op
 from opsmith.core.forms import OpForm
-from opsmith.core.graph import Graph
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
-from opsmith.datasets.elements import elements_attr, source_of
+from opsmith.datasets.elements import elements_attr
 from opsmith.datasets.specs import Specs, TensorSpec, dtypes_of
 from opsmith.errors import OpsmithValueError
-from opsmith.functions.body import add_definition
-from opsmith.functions.definitions import Definition, name_by_content
-from opsmith.functions.lines import copy_lines
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs, check_arguments
-from opsmith.functions.statics import known_shape
 from opsmith.functions.xla import JIT_ATTR
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.known_values import known_shape
+from opsmith.graphs.library import Definition, name_by_content
+from opsmith.graphs.walking import before_identities
 from opsmith.protos.op_kinds import SHAPES_ATTR
 from opsmith.protos.parsing import copy_of
 from opsmith.values.attrs import FunctionRef
@@ -62,7 +62,11 @@ class Instance(NamedTuple):
 
     def call(self, scope: Scope, name: str, inputs: Sequence[Output[Any]]) -> Operation:
         if not all(dtype.number for dtype in dtypes_of([*inputs, *self.results])):
-            return self._call_by_name(scope, name, inputs)
+            # A call op lists its dtypes in an attr, and a list cannot hold a placeholder.
+            function, args = self.reference, self.form.by_argument(inputs)
+            return build_op(
+                scope, function.name, name, args, function.attrs, self.controls
+            )
         attrs: dict[str, object] = {
             "f": self.reference,
             "Tout": dtypes_of(self.results),
@@ -70,25 +74,9 @@ class Instance(NamedTuple):
         jit = self.definition.proto.attr.get(JIT_ATTR)
         if jit is not None and jit.b:
             attrs[JIT_ATTR] = True
-        return build_op(
+        return build_caller(
             scope, self.op_type, name, [inputs], attrs, self.controls, self.results
         )
-
-    def _call_by_name(
-        self, scope: Scope, name: str, inputs: Sequence[Output[Any]]
-    ) -> Operation:
-        """A call op lists its dtypes in an attr, and a list cannot hold a placeholder."""
-        builder = scope.env.op_builder(self.definition.name, name, scope)
-        tensors = iter(inputs)
-        for arg in builder._schema.inputs:
-            given = [next(tensors) for _ in range(self.form.count_of(arg))]
-            if arg.is_list:
-                builder.add_input_list(given)
-            else:
-                builder.add_input(given[0])
-        builder._attrs = dict(self.reference.attrs)
-        builder._controls = self.controls
-        return builder.build()
 
 
 def call_definition(
@@ -96,23 +84,15 @@ def call_definition(
 ) -> Sequence[Output[Any]]:
     """Calls a function that we recorded, with no attrs, and infers no shapes."""
     signature = definition.proto.signature
-    form = bind_attrs(signature, {})
+    form = bind_attrs(definition.schema, {})
     results = tuple(map(TensorSpec, form.output_dtypes))
     instance = Instance(definition, form, (), results, (), (), signature.is_stateful)
-    add_definition(scope.env, definition)
+    backend_of(scope.env).library.add(definition)
     inputs = [as_output(scope, value) for value in args]
     return instance.call(scope, scope.make_op_name(instance.op_type), inputs).outputs
 
 
-def beside(scope: Scope) -> Scope:
-    """Where a call's constants and reads go.
-
-    Not under its name: TensorFlow inlines its nodes there, and aborts on a clash.
-    """
-    return scope._at(scope._prefix, scope._device)
-
-
-def build_op(
+def build_caller(
     scope: Scope,
     op_type: str,
     name: str,
@@ -121,27 +101,21 @@ def build_op(
     controls: Sequence[Operation],
     results: Specs,
 ) -> Operation:
-    """An op that runs functions. Its last input is a list, and `name` is reserved."""
-    builder = scope.env.op_builder(op_type, name, scope)
-    for value in inputs[:-1]:
-        builder.add_input(value)
-    builder.add_input_list(inputs[-1])
-    builder._attrs = {**attrs, **elements_attr(results)}
-    shapes = [spec.shape for spec in results]
-    if "output_shapes" in builder._schema.attrs:
-        builder.set_attr("output_shapes", shapes)
-    elif isinstance(scope.env, Graph) and any(s.rank is not None for s in shapes):
-        builder.set_attr(SHAPES_ATTR, shapes)
-    for op in controls:
-        builder.add_control_input(op)
-    return builder.build()
+    """An op that runs functions, and states what is known of their results."""
+    backend, shapes = backend_of(scope.env), [spec.shape for spec in results]
+    attrs = {**attrs, **elements_attr(results)}
+    if "output_shapes" in backend.registry[op_type].attrs:
+        attrs["output_shapes"] = shapes
+    elif not backend.is_eager and any(shape.rank is not None for shape in shapes):
+        attrs[SHAPES_ATTR] = shapes
+    return build_op(scope, op_type, name, inputs, attrs, controls)
 
 
 def alias_groups(arguments: Sequence[Output[Any]]) -> tuple[tuple[int, int], ...]:
     """Each resource argument's place and a number for its resource, if any two share."""
     numbers: dict[Output[Any], int] = {}
     groups = tuple(
-        (index, numbers.setdefault(source_of(argument), len(numbers)))
+        (index, numbers.setdefault(before_identities(argument), len(numbers)))
         for index, argument in enumerate(arguments)
         if argument.dtype is Resource
     )
@@ -153,5 +127,4 @@ def with_aliases(definition: Definition, groups: Mapping[int, int]) -> Definitio
     proto = copy_of(definition.proto)
     proto.resource_arg_unique_id.update(groups)
     name_by_content(proto, definition.name.rpartition("_")[0])
-    copy_lines(definition.name, proto.signature.name)
-    return Definition(proto, definition.callees)
+    return Definition(proto, definition.callees, definition.locations)

@@ -11,19 +11,16 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from opsmith.core.bindings import NoOutputOp
-from opsmith.core.graph import Graph
+from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
-from opsmith.core.scope import FixedScope, Scope
+from opsmith.core.scope import FixedScope, Scope, beside, innermost, named
 from opsmith.datasets.elements import spec_of
 from opsmith.datasets.specs import Specs, TensorSpec, dtypes_of
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
-from opsmith.functions.body import innermost
-from opsmith.functions.calls import beside, build_op
+from opsmith.functions.calls import build_caller
 from opsmith.functions.results import Layout, as_output, unpack
-from opsmith.functions.statics import known_shape
 from opsmith.functions.tracing import (
-    Subject,
     Trace,
     call,
     check_ordered,
@@ -34,6 +31,8 @@ from opsmith.functions.tracing import (
     trace_loop,
 )
 from opsmith.functions.xla import LOWERING_ATTR
+from opsmith.graphs.backend import backend_of, transaction
+from opsmith.graphs.known_values import known_shape
 from opsmith.ops import AddV2, Ops
 from opsmith.values.dtypes import Bool, DType, Int32
 from opsmith.values.shapes import ShapeLike
@@ -127,9 +126,9 @@ def cond(
     """
     scope, subject = _start(scope, "cond", name)
     branches = {"`then`": then, "`otherwise`": otherwise}
-    with scope.env._transaction():
+    with transaction(scope):
         flag = _selector(scope, subject, "pred", pred, Bool)
-        if not isinstance(scope.env, Graph):
+        if backend_of(scope.env).is_eager:
             return _run_branch(scope, subject, branches, 0 if flag else 1)
         return build_branches(scope, subject, "If", flag, branches)
 
@@ -207,9 +206,9 @@ def switch_case(
     by_role = {f"branch {number}": branch for number, branch in enumerate(branches)}
     if default is not None:
         by_role["`default`"] = default
-    with scope.env._transaction():
+    with transaction(scope):
         selector = _selector(scope, subject, "index", index, Int32)
-        if not isinstance(scope.env, Graph):
+        if backend_of(scope.env).is_eager:
             number = int(selector.numpy())
             chosen = number if 0 <= number < len(by_role) else -1
             return _run_branch(scope, subject, by_role, chosen)
@@ -294,10 +293,10 @@ def while_loop(
     scope, subject = _start(scope, "while_loop", name)
     is_many = isinstance(initial, tuple | list)
     layout = Layout("tuple" if is_many else "value")
-    with scope.env._transaction():
+    with transaction(scope):
         with subject.blamed("`initial`"):
             values = [as_output(scope, x) for x in (initial if is_many else [initial])]
-        if not isinstance(scope.env, Graph):
+        if backend_of(scope.env).is_eager:
             values = _run_loop(scope, subject, cond, body, values)
             return layout.pack(values, None if values else _no_op(scope))
         with subject.blamed():
@@ -309,7 +308,7 @@ def while_loop(
 def _start(scope: Scope, kind: str, name: str | None) -> tuple[Scope, Subject]:
     """The op's name, and a scope for the constants and reads that it needs."""
     scope = innermost(scope)
-    op_name = (scope if name is None else scope.with_name(name)).make_op_name(kind)
+    op_name = named(scope, name).make_op_name(kind)
     return beside(scope), Subject(kind, op_name)
 
 
@@ -337,7 +336,7 @@ def build_branches(
 ) -> Any:
     traces = [Trace(fn, (), scope, subject, role) for role, fn in branches.items()]
     results = settle_branches(traces)
-    functions, captures, controls, is_stateful = finish_together(scope.env, traces)
+    functions, captures, controls, is_stateful = finish_together(traces)
     attrs: dict[str, object] = {"Tout": dtypes_of(results), LOWERING_ATTR: True}
     if op_type == "If":
         attrs["then_branch"], attrs["else_branch"] = functions
@@ -345,7 +344,7 @@ def build_branches(
         attrs["branches"] = functions
     op_type = _variant(scope, op_type, is_stateful)
     inputs = [selector, captures]
-    op = build_op(scope, op_type, subject.name, inputs, attrs, controls, results)
+    op = build_caller(scope, op_type, subject.name, inputs, attrs, controls, results)
     return traces[0].layout.pack(op.outputs, op)
 
 
@@ -389,21 +388,23 @@ def _build_loop(
         _scalar(test.results[0], Bool)
     _add_counting(test, step)
     functions, captures, controls, is_stateful = finish_together(
-        scope.env, [test, step], looping=step
+        [test, step], looping=step
     )
     attrs = {"cond": functions[0], "body": functions[1], LOWERING_ATTR: True}
     op_type = _variant(scope, "While", is_stateful)
     counting = [as_output(scope, start, Int32) for start in _COUNTING.values()]
     inputs = [*counting, *values, *captures]
     results = (*[_COUNT] * len(counting), *state, *map(spec_of, captures))
-    return build_op(scope, op_type, subject.name, [inputs], attrs, controls, results)
+    return build_caller(
+        scope, op_type, subject.name, [inputs], attrs, controls, results
+    )
 
 
 def _add_counting(test: Trace, step: Trace) -> None:
     for trace in (test, step):
         trace.arguments[:0] = [trace.body.add_stand_in(n, _COUNT) for n in _COUNTING]
     turns, limit = step.arguments[:2]
-    step.results[:0] = [AddV2.create(FixedScope(step.body), turns, 1).z, limit]
+    step.results[:0] = [AddV2.create(FixedScope(step.body.env), turns, 1).z, limit]
 
 
 def _run_branch(

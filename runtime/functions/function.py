@@ -3,122 +3,66 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Generic, Unpack, overload
+from typing import Any, Generic, overload
 
-from google.protobuf.message import Message
-from typing_extensions import ParamSpec, TypedDict, TypeVar
+from typing_extensions import ParamSpec, TypeVar
 
 from opsmith.core.bindings import NoOutputOp
-from opsmith.core.constant import _static
 from opsmith.core.environment import Environment
-from opsmith.core.graph import Graph
-from opsmith.core.operands import Operand, OperandLike, Output
+from opsmith.core.locations import Subject
+from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
-from opsmith.core.schema import OpSchema
-from opsmith.core.scope import Scope
+from opsmith.core.operators import traced_body
+from opsmith.core.scope import Scope, beside, innermost
 from opsmith.datasets.specs import Specs, TensorSpec, as_specs
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueError
 from opsmith.functions import calls, importing
-from opsmith.functions.body import (
-    FunctionBody,
-    add_definition,
-    find_definition,
-    innermost,
-    library_of,
-)
+from opsmith.functions.body import UnknownGraph
 from opsmith.functions.calls import Instance
-from opsmith.functions.definitions import Definition, with_unique_names
 from opsmith.functions.results import Layout
-from opsmith.functions.signatures import bind_attrs, encode_attrs
+from opsmith.functions.signatures import argument_specs, bind_attrs, encode_attrs
 from opsmith.functions.specializing import specialize
-from opsmith.functions.tracing import Subject, Trace, function_name
+from opsmith.functions.tracing import Trace, function_name
 from opsmith.functions.unrolling import unroll
 from opsmith.functions.xla import JIT_ATTRS, without_lowering
-from opsmith.ops import Ops
+from opsmith.graphs.backend import Backend, HigherLayers, backend_of, transaction
+from opsmith.graphs.library import Definition, with_unique_names
 from opsmith.protos.attr_kinds import FIELDS, is_kind
 from opsmith.protos.messages import FunctionDef
 from opsmith.protos.parsing import copy_of
 from opsmith.values.attrs import AttrPlaceholder, FunctionRef, function_refs
 from opsmith.values.dtypes import DType
+from opsmith.wording import expect
 
 P = ParamSpec("P", default=...)
 R_co = TypeVar("R_co", covariant=True, default=Any)
-R = TypeVar("R")
 A = TypeVar("A", bound=DType)
 B = TypeVar("B", bound=DType)
 C = TypeVar("C", bound=DType)
-D = TypeVar("D", bound=DType)
 
 
-class _Options(TypedDict, total=False):
-    name: str | None
-    attrs: Mapping[str, str] | None
-    jit_compile: bool
-    scope: Scope | None
+F = TypeVar("F", bound="BaseFunction")
 
 
-@overload
-def trace_function(
-    fn: Callable[[Ops], R], /, **options: Unpack[_Options]
-) -> "Function[[], R]": ...
-@overload
-def trace_function(
-    fn: Callable[[Ops, Output[A]], R],
-    a: TensorSpec[A],
-    /,
-    **options: Unpack[_Options],
-) -> "Function[[OperandLike[A]], R]": ...
-@overload
-def trace_function(
-    fn: Callable[[Ops, Output[A], Output[B]], R],
-    a: TensorSpec[A],
-    b: TensorSpec[B],
-    /,
-    **options: Unpack[_Options],
-) -> "Function[[OperandLike[A], OperandLike[B]], R]": ...
-@overload
-def trace_function(
-    fn: Callable[[Ops, Output[A], Output[B], Output[C]], R],
-    a: TensorSpec[A],
-    b: TensorSpec[B],
-    c: TensorSpec[C],
-    /,
-    **options: Unpack[_Options],
-) -> "Function[[OperandLike[A], OperandLike[B], OperandLike[C]], R]": ...
-@overload
-def trace_function(
-    fn: Callable[..., R],
-    a: TensorSpec,
-    b: TensorSpec,
-    c: TensorSpec,
-    d: TensorSpec,
-    /,
-    *specs: TensorSpec,
-    **options: Unpack[_Options],
-) -> "Function[..., R]": ...
-def trace_function(
+def trace_into(
+    function_class: type[F],
+    layers: HigherLayers,
     fn: Callable[..., Any],
-    /,
-    *specs: TensorSpec,
-    name: str | None = None,
-    attrs: Mapping[str, str] | None = None,
-    jit_compile: bool = False,
-    scope: Scope | None = None,
-) -> "Function[..., Any]":
-    """Records the ops that `fn(ops, *operands)` builds, for operands of `specs`.
-
-    `attrs` gives the kind of each attr of the function's own, as `{"n": "int"}`.
-    Init ops go to the graph of `scope`. With none, a function that makes init ops
-    is traced again for each graph that calls it.
-    """
+    specs: Sequence[TensorSpec],
+    name: str | None,
+    attrs: Mapping[str, str] | None,
+    jit_compile: bool,
+    scope: Scope | None,
+) -> F:
+    """Does the work of `Function.trace`."""
     subject = Subject("Function", name or function_name(fn, "function"))
     with subject.blamed():
         arguments = as_specs(specs)
         kinds = _attr_kinds(arguments, attrs or {})
         _check_name(subject.name)
 
-    def trace_in(outer: Scope) -> Function:
-        with outer.env._transaction():
+    def trace_in(outer: Scope) -> F:
+        with transaction(outer):
             trace = Trace(
                 fn,
                 arguments,
@@ -133,32 +77,26 @@ def trace_function(
             definition = trace.finish(captures, attrs=JIT_ATTRS if jit_compile else {})
         if jit_compile:
             definition = without_lowering(definition)
-        function: Function = Function(definition, trace.layout)
+        function = function_class(definition, trace.layout)
         function.attrs = MappingProxyType(trace.inherited_attrs())
         function._captures = captures
-        function._controls = tuple(trace.body.outer_controls)
+        function._outer_controls = tuple(trace.body.outer_controls)
         function._specs = arguments, results
         return function
 
     if scope is not None:
         return trace_in(innermost(scope))
-    if (enclosing := Environment._traced_body.get()) is not None:
-        return trace_in(Scope(enclosing))
-    unknown = FunctionBody(subject.name, None)
-    function = trace_in(Scope(unknown))
-    if unknown._ops:
+    if (enclosing := traced_body.get()) is not None:
+        return trace_in(Scope(enclosing.env))
+    unknown = UnknownGraph(subject.name, layers)
+    function = trace_in(Scope(unknown.env))
+    if unknown.ops:
         function._retrace = lambda env: trace_in(Scope(env))
     return function
 
 
-class Function(FunctionRef, Generic[P, R_co]):
-    """Call it as `function(scope, *args)`, or give it to an op as a function attr.
-
-    Make one with `trace` or `from_function_def`. It never changes.
-    """
-
-    # As a static method of a generic class, mypy would mistype a lambda's result.
-    trace = _static(trace_function)
+class BaseFunction(FunctionRef, Generic[P, R_co]):
+    """All of the public `Function` but the ways to make one."""
 
     def __init__(self, definition: Definition, layout: Layout) -> None:
         """Not for users."""
@@ -166,24 +104,14 @@ class Function(FunctionRef, Generic[P, R_co]):
         self._definition = definition
         self._layout = layout
         self._captures: tuple[Output[Any], ...] = ()
-        self._controls: tuple[Operation, ...] = ()
+        self._outer_controls: tuple[Operation, ...] = ()
         self._specs: tuple[Specs, Specs] | None = None
         """The arguments and results, if it was traced."""
-        self._retrace: Callable[[Environment], Function] | None = None
+        self._retrace: Callable[[Environment], BaseFunction] | None = None
         """Set if it makes init ops, and was traced with no graph to hold them."""
-        self._retraced: dict[Environment, tuple[Function, Operation | None]] = {}
+        self._retraced: dict[Environment, tuple[BaseFunction, Operation | None]] = {}
         self._instance: Instance | None = None
         self._variants: dict[object, Definition] = {}
-
-    @staticmethod
-    def from_function_def(
-        function_def: Message | bytes, library: importing.Library = ()
-    ) -> "Function[..., tuple[Output[Any], ...]]":
-        """`library` has the functions that this one calls: a FunctionDefLibrary, some
-        FunctionDefs, or `graph.functions`. A call gives a tuple, even of one result.
-        """
-        definition = importing.import_definition(function_def, library)
-        return Function(definition, Layout("tuple"))
 
     def to_function_def(self) -> FunctionDef:
         """A copy as a message. Its last arguments are the `captures`."""
@@ -194,23 +122,18 @@ class Function(FunctionRef, Generic[P, R_co]):
         """The outer operands that it uses, which each call passes for you."""
         return self._captures
 
-    def instantiate(self, **attrs: object) -> "Function[..., R_co]":
-        """The same function, with values for some or all of its own attrs."""
-        with Subject("Function", self.name).blamed():
-            encode_attrs(OpSchema(self._definition.proto.signature), attrs)
-        function = copy.copy(self)
-        function.attrs = MappingProxyType({**self.attrs, **attrs})
-        function._instance = None
-        return function
-
     # A body returns op objects, but a call gives plain outputs of the same dtypes.
     @overload
     def __call__(
-        self: "Function[P, Operand[A]]", scope: Scope, /, *args: P.args, **kw: P.kwargs
+        self: "BaseFunction[P, Operand[A]]",
+        scope: Scope,
+        /,
+        *args: P.args,
+        **kw: P.kwargs,
     ) -> Output[A]: ...
     @overload
     def __call__(
-        self: "Function[P, tuple[Operand[A], Operand[B]]]",
+        self: "BaseFunction[P, tuple[Operand[A], Operand[B]]]",
         scope: Scope,
         /,
         *args: P.args,
@@ -218,7 +141,7 @@ class Function(FunctionRef, Generic[P, R_co]):
     ) -> tuple[Output[A], Output[B]]: ...
     @overload
     def __call__(
-        self: "Function[P, tuple[Operand[A], Operand[B], Operand[C]]]",
+        self: "BaseFunction[P, tuple[Operand[A], Operand[B], Operand[C]]]",
         scope: Scope,
         /,
         *args: P.args,
@@ -226,7 +149,7 @@ class Function(FunctionRef, Generic[P, R_co]):
     ) -> tuple[Output[A], Output[B], Output[C]]: ...
     @overload
     def __call__(
-        self: "Function[P, NoOutputOp | Operation | None]",
+        self: "BaseFunction[P, NoOutputOp | Operation | None]",
         scope: Scope,
         /,
         *args: P.args,
@@ -234,7 +157,7 @@ class Function(FunctionRef, Generic[P, R_co]):
     ) -> Operation: ...
     @overload
     def __call__(
-        self: "Function[P, Sequence[Operand[Any]]]",
+        self: "BaseFunction[P, Sequence[Operand[Any]]]",
         scope: Scope,
         /,
         *args: P.args,
@@ -245,47 +168,50 @@ class Function(FunctionRef, Generic[P, R_co]):
     def __call__(self, scope: Scope, /, *args: Any, **kw: Any) -> Any:
         """Gives outputs as the body returned them, or the op if it returned nothing."""
         scope = innermost(scope)
-        env = scope.env
-        with env._transaction():
-            function = self._for(env)
+        backend = backend_of(scope.env)
+        with backend.transaction():
+            function = self._for(backend)
             with Subject("call of", self.name).blamed():
                 if kw:
                     raise OpsmithTypeError("its arguments go by position")
-                instance = function._instance_in(env)
+                instance = function._instance_in(backend)
                 name = scope.make_op_name(instance.op_type)
-                inputs = instance.inputs(calls.beside(scope), args)
-                instance = function._add_to(env, instance, inputs)
-            if instance.results and env._is_recording():
+                inputs = instance.inputs(beside(scope), args)
+                instance = function._add_to(backend, instance, inputs)
+            if instance.results and backend.is_recording():
                 attrs = instance.reference.attrs
-                outputs = unroll(scope, instance.definition.proto, attrs, inputs)
+                outputs = unroll(scope, instance.definition, attrs, inputs)
                 return self._layout.pack(outputs, None)
             op = instance.call(scope, name, inputs)
         return self._layout.pack(op.outputs, op)
 
-    def _for(self, env: Environment) -> "Function":
-        """This function, with its init ops in the graph of `env`."""
+    def _for(self, backend: Backend) -> "BaseFunction":
+        """This function, with its init ops in the graph of `backend`."""
         if self._retrace is None:
             return self
-        home = env._init_env()
+        home = backend.init_env()
+        graph = backend_of(home).graph
         function, last = self._retraced.get(home, (None, None))
-        if function is None or (last is not None and not _holds(home, last)):
+        # The failure of a later call may have taken the init ops out again.
+        if function is None or (graph and last and not graph.holds(last)):
             function = self._retrace(home)
-            last = home._ops[-1] if isinstance(home, Graph) and home._ops else None
-            self._retraced[home] = function, last
-        return function.instantiate(**self.attrs) if self.attrs else function
+            self._retraced[home] = function, (
+                graph.ops[-1] if graph and graph.ops else None
+            )
+        return with_attrs(function, self.attrs) if self.attrs else function
 
-    def _instance_in(self, env: Environment) -> Instance:
+    def _instance_in(self, backend: Backend) -> Instance:
         if self._instance is not None:
             return self._instance
         definition = self._definition
-        form = bind_attrs(definition.proto.signature, self.attrs)
+        form = bind_attrs(definition.schema, self.attrs)
         is_stateful = definition.proto.signature.is_stateful
         if self._specs is None:
-            _check_needs(definition, env)
-            is_stateful = importing.has_effects(definition, env)
+            _check_needs(definition, backend)
+            is_stateful = importing.has_effects(definition, backend.registry)
         if self._specs is None or form.schema.attrs:
-            arguments = importing.argument_specs(definition.proto, form)
-            results = importing.result_specs(definition, form, arguments, env)
+            arguments = argument_specs(definition.proto, form)
+            results = importing.result_specs(definition, form, backend)
             arguments = arguments[: len(arguments) - len(self._captures)]
         else:
             arguments, results = self._specs
@@ -295,7 +221,7 @@ class Function(FunctionRef, Generic[P, R_co]):
             arguments,
             results,
             self._captures,
-            self._controls,
+            self._outer_controls,
             is_stateful,
         )
         if not form.placeholders:
@@ -303,7 +229,7 @@ class Function(FunctionRef, Generic[P, R_co]):
         return instance
 
     def _add_to(
-        self, env: Environment, instance: Instance, inputs: Sequence[Output[Any]] = ()
+        self, backend: Backend, instance: Instance, inputs: Sequence[Output[Any]] = ()
     ) -> Instance:
         """Adds this function to the library, in the variant that suits these inputs."""
         definition, form = self._definition, instance.form
@@ -317,33 +243,41 @@ class Function(FunctionRef, Generic[P, R_co]):
                 self._variants[key] = make(definition)
             definition = self._variants[key]
 
-        if self._specs is None and (is_bound or not _may_keep_names(definition, env)):
+        if self._specs is None and (
+            is_bound or not _may_keep_names(definition, backend)
+        ):
             vary("renamed", with_unique_names)
         if self._specs is not None and (groups := calls.alias_groups(inputs)):
             vary(groups, lambda each: calls.with_aliases(each, dict(groups)))
         if is_bound:
             vary(form.encoded, lambda each: specialize(each, form))
-        for reference in function_refs(self.attrs.values()):
-            env._add_functions(reference._definitions())
-        add_definition(env, definition)
+        add_nested_functions(backend, self.attrs.values())
+        backend.library.add(definition)
         return instance._replace(definition=definition)
-
-    def _definitions(self) -> Iterable[FunctionDef]:
-        if self._captures:
-            raise OpsmithValueError(
-                f"function {self.name!r} uses outer operands, which nothing here can "
-                "pass to it; make them its arguments"
-            )
-        return [*super()._definitions(), *self._definition.closure({})]
 
     def __repr__(self) -> str:
         attrs = f" {dict(self.attrs)!r}" if self.attrs else ""
         return f"<Function {self.name!r}{attrs}>"
 
 
-def _holds(env: Environment, op: Operation) -> bool:
-    """False once the failure of a later call has taken the op out again."""
-    return isinstance(env, Graph) and env._ops_by_name.get(op.name) is op
+def with_attrs(function: F, attrs: Mapping[str, object]) -> F:
+    with Subject("Function", function.name).blamed():
+        encode_attrs(function._definition.schema, attrs)
+    bound = copy.copy(function)
+    bound.attrs, bound._instance = MappingProxyType({**function.attrs, **attrs}), None
+    return bound
+
+
+def add_nested_functions(backend: Backend, attr_values: Iterable[object]) -> None:
+    """Adds the functions that are the values of other functions' attrs."""
+    for function in function_refs(attr_values):
+        if isinstance(function, BaseFunction):
+            if function._captures:
+                raise OpsmithValueError(
+                    f"function {function.name!r} uses outer operands, which nothing "
+                    "here can pass to it; make them its arguments"
+                )
+            backend.library.add(function._definition)
 
 
 def _check_name(name: object) -> None:
@@ -353,8 +287,7 @@ def _check_name(name: object) -> None:
 
 def _attr_kinds(specs: Specs, attrs: Mapping[str, str]) -> dict[str, str]:
     """A placeholder that types an argument needs no declaring."""
-    if not isinstance(attrs, Mapping):
-        raise OpsmithTypeError(f"`attrs` maps names to kinds, not {attrs!r:.60}")
+    expect(attrs, Mapping, "`attrs` maps names to kinds")
     for name, kind in attrs.items():
         AttrPlaceholder(name)
         if not is_kind(kind):
@@ -365,21 +298,16 @@ def _attr_kinds(specs: Specs, attrs: Mapping[str, str]) -> dict[str, str]:
     return {s.dtype.name: "type" for s in specs if not s.dtype.number} | dict(attrs)
 
 
-def _check_needs(definition: Definition, env: Environment) -> None:
+def _check_needs(definition: Definition, backend: Backend) -> None:
     for name in sorted(importing.outside_names(definition)):
-        if not env.registry.knows(name) and find_definition(env, name) is None:
+        if not backend.registry.knows(name) and backend.library.find(name) is None:
             raise OpsmithLookupError(
                 f"it needs {name!r:.200}, which is neither a known op nor a function; "
                 "give from_function_def its library, or load the op's"
             )
 
 
-def _may_keep_names(definition: Definition, env: Environment) -> bool:
+def _may_keep_names(definition: Definition, backend: Backend) -> bool:
     """Only a graph's library is known in full. A body may end up in any graph."""
-    if isinstance(env, FunctionBody) or not isinstance(env, Graph):
-        return False
-    library = library_of(env)
-    return not any(
-        library.get(proto.signature.name, proto) != proto
-        for proto in definition.closure(library)
-    )
+    is_whole = backend.graph is not None and not backend.is_function
+    return is_whole and backend.library.has_room_for(definition)

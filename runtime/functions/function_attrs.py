@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opsmith.core.builder import OperationBuilder
+from opsmith.core.builder import Draft
 from opsmith.core.inputs import InputList, type_inputs
+from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand
 from opsmith.core.scope import Scope
-from opsmith.datasets.elements import OpFacts, UnknownElements, elements_attr, spec_of
+from opsmith.datasets.elements import (
+    Ingredients,
+    UnknownElements,
+    elements_attr,
+    spec_of,
+)
 from opsmith.datasets.specs import (
     Specs,
     common_specs,
@@ -16,23 +22,17 @@ from opsmith.datasets.specs import (
     dtypes_of,
 )
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
-from opsmith.functions.body import find_definition
-from opsmith.functions.function import Function
+from opsmith.functions.function import BaseFunction, add_nested_functions, with_attrs
 from opsmith.functions.results import Layout
-from opsmith.functions.tracing import (
-    Subject,
-    Trace,
-    check_results,
-    finish_together,
-    trace_loop,
-)
+from opsmith.functions.tracing import Trace, check_results, finish_together, trace_loop
+from opsmith.graphs.backend import backend_of
 from opsmith.protos.op_rules import FunctionRule, OpRule, op_rules
 from opsmith.values.attrs import FunctionRef
 
 
-def complete(builder: OperationBuilder) -> None:
+def complete(draft: Draft) -> None:
     """Traces callables in function attrs, passes captures, and infers dataset attrs."""
-    _Completion(builder).run()
+    _Completion(draft).run()
 
 
 class _Slot(NamedTuple):
@@ -50,14 +50,14 @@ class _Slot(NamedTuple):
 
 
 class _Completion:
-    def __init__(self, builder: OperationBuilder) -> None:
-        self.builder, self.schema, self.env = builder, builder._schema, builder._env
-        self.attrs = builder._attrs
-        self.scope = builder._scope or Scope(self.env)
-        self.subject = Subject(self.schema.name, builder._name)
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.schema, self.attrs = draft, draft.schema, draft.attrs
+        self.backend = backend_of(draft.env)
+        self.scope = draft.scope or Scope(draft.env)
+        self.subject = Subject(self.schema.name, draft.name)
         self.rule = op_rules().get(self.schema.name, OpRule())
         with self.subject.blamed():
-            self.facts = self._gather_facts()
+            self.ingredients = self._gather_ingredients()
 
     def run(self) -> None:
         # Functions that take the same list input all get the captures of each.
@@ -69,9 +69,11 @@ class _Completion:
             self._complete_group(slots)
         with self.subject.blamed():
             self._infer_elements()
+        if self.schema.function_attrs:
+            add_nested_functions(self.backend, self.attrs.values())
 
-    def _gather_facts(self) -> OpFacts:
-        schema, inputs = self.schema, self.builder._inputs
+    def _gather_ingredients(self) -> Ingredients:
+        schema, inputs = self.schema, self.draft.inputs
         first = inputs[0] if inputs else None
         if self.rule.like_elements and isinstance(first, Operand):
             elements = spec_of(first).elements
@@ -79,7 +81,7 @@ class _Completion:
                 self.attrs.setdefault(self.rule.like_elements, dtypes_of(elements))
         typed = type_inputs(schema, inputs, self.attrs)
         names = [arg.name for arg in schema.inputs]
-        return OpFacts(dict(zip(names, typed, strict=True)), self.attrs)
+        return Ingredients(dict(zip(names, typed, strict=True)), self.attrs)
 
     def _slots(self) -> list[_Slot]:
         slots = []
@@ -94,9 +96,9 @@ class _Completion:
 
     def _complete_group(self, slots: Sequence[_Slot]) -> None:
         functions = {
-            index: slot.value._for(self.env)
+            index: slot.value._for(self.backend)
             for index, slot in enumerate(slots)
-            if isinstance(slot.value, Function)
+            if isinstance(slot.value, BaseFunction)
         }
         # Functions that share captures need one signature, so each gets a wrapper.
         is_shared = len(slots) > 1 or bool(slots[0].rule and slots[0].rule.loops)
@@ -112,8 +114,8 @@ class _Completion:
                 elif isinstance(slot.value, FunctionRef):
                     self._look_up(slot)
 
-    def _use_function(self, slot: _Slot, function: Function) -> None:
-        instance = function._instance_in(self.env)
+    def _use_function(self, slot: _Slot, function: BaseFunction) -> None:
+        instance = function._instance_in(self.backend)
         if slot.rule is not None:
             try:
                 given = dtypes_of(self._arguments(slot.rule))
@@ -123,21 +125,21 @@ class _Completion:
                         f"gives it {describe(given)}"
                     )
                 if slot.rule.returns:
-                    wanted = dtypes_of(self.facts.follow(slot.rule.returns))
+                    wanted = dtypes_of(self.ingredients.follow(slot.rule.returns))
                     check_results("it", instance.results, wanted)
             except UnknownElements:
                 pass
         self._pass_captures(slot, instance.captures)
-        self.builder._controls += instance.controls
-        self._set(slot, function._add_to(self.env, instance).reference)
+        self.draft.controls.extend(instance.controls)
+        self._set(slot, function._add_to(self.backend, instance).reference)
         self._note_results(slot, instance.results)
 
     def _look_up(self, slot: _Slot) -> None:
         """A function that the library has can still tell what the op yields."""
-        definition = find_definition(self.env, slot.value.name)
+        definition = self.backend.library.find(slot.value.name)
         if definition is not None and self._wanted_attrs():
-            function: Function = Function(definition, Layout("tuple"))
-            instance = function.instantiate(**slot.value.attrs)._instance_in(self.env)
+            function: BaseFunction = BaseFunction(definition, Layout("tuple"))
+            instance = with_attrs(function, slot.value.attrs)._instance_in(self.backend)
             self._note_results(slot, instance.results)
 
     def _trace_group(self, slots: Sequence[_Slot]) -> None:
@@ -145,15 +147,15 @@ class _Completion:
         ordered = sorted(slots, key=lambda slot: not (slot.rule and slot.rule.loops))
         traces = [self._trace(slot) for slot in ordered]
         looping = traces[0] if ordered[0].rule and ordered[0].rule.loops else None
-        finished = finish_together(self.env, traces, looping)
+        finished = finish_together(traces, looping)
         for slot, reference in zip(ordered, finished.references, strict=True):
             self._set(slot, reference)
         with self.subject.blamed(slots[0].role):
             self._pass_captures(slots[0], finished.captures)
-        self.builder._controls += tuple(finished.controls)
+        self.draft.controls.extend(finished.controls)
 
     def _trace(self, slot: _Slot) -> Trace:
-        rule, facts = slot.rule, self.facts
+        rule, ingredients = slot.rule, self.ingredients
         with self.subject.blamed(slot.role):
             if not callable(slot.value):
                 raise OpsmithTypeError(
@@ -170,19 +172,21 @@ class _Completion:
                 raise OpsmithValueError(
                     f"{error}; trace the callable with Function.trace"
                 ) from None
-            returns = dtypes_of(facts.follow(rule.returns)) if rule.returns else None
+            returns = (
+                dtypes_of(ingredients.follow(rule.returns)) if rule.returns else None
+            )
 
         def trace_with(specs: Specs) -> Trace:
             return Trace(slot.value, specs, self.scope, self.subject, slot.role)
 
         if rule.loops and rule.extra:
-            start = len(specs) - len(facts.inputs[rule.extra])
+            start = len(specs) - len(ingredients.inputs[rule.extra])
             trace, results = trace_loop(
                 lambda state: trace_with((*specs[:start], *state)), specs[start:]
             )
-            facts.looped[rule.extra] = results
+            ingredients.looped[rule.extra] = results
         elif rule.has_state:
-            end = len(facts.follow(rule.takes[0]))
+            end = len(ingredients.follow(rule.takes[0]))
             trace, results = trace_loop(
                 lambda state: trace_with((*state, *specs[end:])), specs[:end], more=True
             )
@@ -195,7 +199,9 @@ class _Completion:
 
     def _arguments(self, rule: FunctionRule) -> Specs:
         recipes = [*rule.takes, *([[["tensors", rule.extra]]] if rule.extra else [])]
-        return tuple(spec for recipe in recipes for spec in self.facts.follow(recipe))
+        return tuple(
+            spec for recipe in recipes for spec in self.ingredients.follow(recipe)
+        )
 
     def _pass_captures(self, slot: _Slot, captures: Sequence[Operand[Any]]) -> None:
         if not captures:
@@ -206,7 +212,7 @@ class _Completion:
                 "it none; make that operand inside the function"
             )
         index = [arg.name for arg in self.schema.inputs].index(slot.rule.extra)
-        inputs = self.builder._inputs
+        inputs = self.draft.inputs
         inputs[index] = InputList([*inputs[index], *captures])
 
     def _set(self, slot: _Slot, reference: FunctionRef) -> None:
@@ -216,7 +222,7 @@ class _Completion:
             self.attrs[slot.attr][slot.position] = reference
 
     def _note_results(self, slot: _Slot, results: Specs) -> None:
-        known = self.facts.results
+        known = self.ingredients.results
         known[slot.attr] = common_specs([known.get(slot.attr, results), results])
 
     def _wanted_attrs(self) -> list[str]:
@@ -232,7 +238,7 @@ class _Completion:
         if self.rule.yields is None or not wanted:
             return
         try:
-            specs = self.facts.follow(self.rule.yields)
+            specs = self.ingredients.follow(self.rule.yields)
         except UnknownElements as error:
             raise OpsmithValueError(f"{error}; give {' and '.join(wanted)}") from None
         if not specs:

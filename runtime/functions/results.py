@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple
 
 from opsmith.core import operators
 from opsmith.core.bindings import NoOutputOp
+from opsmith.core.builder import tensor_in
 from opsmith.core.constant import make_constant
-from opsmith.core.operands import Operand, Output
+from opsmith.core.operands import Operand, Output, output_of
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
-from opsmith.errors import OpsmithValueError
 from opsmith.values.dtypes import DType, Float64
 from opsmith.values.literals import natural_dtype
 
@@ -57,14 +57,9 @@ def as_output(
     scope: Scope, value: Any, dtype: type[DType] | None = None
 ) -> Output[Any]:
     """A tensor of the scope's environment. A literal becomes one of `dtype`."""
-    env = scope.env
     if not isinstance(value, Operand):
         if dtype is None or dtype.number:
-            return make_constant(scope, value, dtype)._output
+            return output_of(make_constant(scope, value, dtype))
         exact = make_constant(scope, value, natural_dtype([value], Float64) or Float64)
         return operators.cast(scope, exact, dtype)
-    home = value.op.env if value._is_lazy else value._output._env
-    if home is not env and not env._can_capture(home):
-        raise OpsmithValueError(f"{value.name!r} belongs to {home!r}, not to {env!r}")
-    output = value._read(scope) if value._is_lazy else value._output
-    return output if output._env is env else env._capture(output)
+    return tensor_in(scope.env, value, lambda: scope)

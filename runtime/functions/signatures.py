@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Operand
-from opsmith.core.schema import ArgSpec, OpSchema, handle_hint
+from opsmith.core.schema import OpSchema, handle_hint
+from opsmith.datasets.specs import HandleSpec, Specs, TensorSpec
 from opsmith.errors import OpsmithTypeError
-from opsmith.protos.messages import NodeDef, OpDef
-from opsmith.values.dtypes import DType
+from opsmith.protos.messages import FunctionDef, NodeDef
+from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.values.dtypes import DType, Resource, dtype_of_number
+from opsmith.values.shapes import shape_from_proto
 
 
 def encode_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> NodeDef:
@@ -16,9 +19,8 @@ def encode_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> NodeDef:
     return NodeDef.FromString(b"".join(entries))
 
 
-def bind_attrs(signature: OpDef, attrs: Mapping[str, object]) -> OpForm:
+def bind_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> OpForm:
     """Gives every attr its value, or else its default."""
-    schema = OpSchema(signature)
     # TensorFlow hands a function the attrs of its caller too.
     node = encode_attrs(schema, {n: v for n, v in attrs.items() if n in schema.attrs})
     for name, spec in schema.attrs.items():
@@ -30,10 +32,6 @@ def bind_attrs(signature: OpDef, attrs: Mapping[str, object]) -> OpForm:
                 )
             node.attr[name].CopyFrom(spec.default)
     return OpForm(schema, node)
-
-
-def flat_dtypes(form: OpForm, args: Sequence[ArgSpec]) -> list[type[DType]]:
-    return [dtype for arg in args for dtype in form._output_dtypes(arg)]
 
 
 def check_arguments(given: Sequence[object], dtypes: Sequence[type[DType]]) -> None:
@@ -48,3 +46,19 @@ def check_arguments(given: Sequence[object], dtypes: Sequence[type[DType]]) -> N
                 f"argument {index} is {found.name}, but must be {dtype.name}"
                 + handle_hint(found)
             )
+
+
+def argument_specs(proto: FunctionDef, form: OpForm) -> Specs:
+    specs: list[TensorSpec] = []
+    for index, arg in enumerate(form.schema.inputs):
+        noted = proto.arg_attr.get(index)
+        value = None if noted is None else noted.attr.get(SHAPES_ATTR)
+        shapes = [] if value is None or arg.is_list else value.list.shape
+        shape = shape_from_proto(shapes[0]) if len(shapes) == 1 else None
+        for dtype in form.dtypes_of([arg]):
+            specs.append(TensorSpec(dtype, shape))
+        handles = proto.signature.input_arg[index].handle_data
+        if len(handles) == 1 and arg.dtype is Resource and not arg.is_list:
+            held = dtype_of_number(handles[0].dtype), shape_from_proto(handles[0].shape)
+            specs[-1] = HandleSpec(shape, TensorSpec(*held))
+    return tuple(specs)

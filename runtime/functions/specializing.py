@@ -6,51 +6,38 @@ take none with list arguments, so a graph's library gets only such copies.
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from opsmith.core.forms import OpForm
+from opsmith.core.schema import ArgSpec
 from opsmith.errors import OpsmithValueError
-from opsmith.functions.definitions import Definition
-from opsmith.functions.lines import copy_lines
-from opsmith.functions.signatures import bind_attrs, flat_dtypes
-from opsmith.functions.wiring import Reference
-from opsmith.protos.function_names import functions_in, names_used
-from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef
-from opsmith.protos.op_defs import is_list
+from opsmith.functions.signatures import bind_attrs
+from opsmith.graphs.function_defs import bind_node
+from opsmith.graphs.library import Definition
+from opsmith.graphs.walking import walk
+from opsmith.protos.function_names import functions_in
+from opsmith.protos.messages import AttrValue, FunctionDef
 from opsmith.protos.parsing import copy_of
+from opsmith.protos.tensor_names import parse_input
 
 MAX_COPIES = 32
 """Of one function, for one call. A function that calls itself could ask for no end."""
 
 
-def substitute(node: NodeDef, form: OpForm) -> None:
-    """Replaces a node's placeholders with the values in `form`."""
-    for attrs in (node.attr, *[each.attr for each in functions_in(node.attr)]):
-        for value in attrs.values():
-            if value.placeholder:
-                value.CopyFrom(form.attr(value.placeholder))
-
-
 def specialize(definition: Definition, form: OpForm) -> Definition:
     """`definition` must have a name that no other body has."""
-    copier = _Copier()
-    root = copier.copy(definition, form)
-    while copier.pending:
-        copier.link(*copier.pending.pop())
-    return root
+    known = {each.name: each for each in definition.closure()}
+    generic_names = {name for name, each in known.items() if each.schema.attrs}
+    counts = Counter[str]()
 
-
-class _Copier:
-    def __init__(self) -> None:
-        self.copies: dict[str, Definition] = {}
-        self.counts: Counter[str] = Counter()
-        self.pending: list[tuple[Definition, Definition]] = []
-
-    def copy(self, generic: Definition, form: OpForm) -> Definition:
-        name = f"{generic.name}_{hashlib.sha256(form.encoded).hexdigest()[:16]}"
-        if name not in self.copies:
-            self.counts[generic.name] += 1
-            if self.counts[generic.name] > MAX_COPIES:
+    def bound_copy(name: str, attrs: Mapping[str, AttrValue]) -> str:
+        generic = known[name]
+        form = bind_attrs(generic.schema, attrs)
+        name = f"{name}_{hashlib.sha256(form.encoded).hexdigest()[:16]}"
+        if name not in known:
+            counts[generic.name] += 1
+            if counts[generic.name] > MAX_COPIES:
                 raise OpsmithValueError(
                     f"{generic.name!r} is called with over {MAX_COPIES} sets of attrs"
                 )
@@ -58,74 +45,63 @@ class _Copier:
             proto.signature.name = name
             proto.signature.ClearField("attr")
             for node in proto.node_def:
-                substitute(node, form)
+                bind_node(node, form)
             _flatten_signature(proto, form)
-            copy_lines(generic.name, name)
-            self.copies[name] = Definition(proto)
-            self.pending.append((self.copies[name], generic))
-        return self.copies[name]
+            known[name] = Definition(proto, known, generic.locations)
+        return name
 
-    def link(self, copy: Definition, generic: Definition) -> None:
-        """Points the copy at copies of the callees that have attrs too."""
-        callees = {callee.name: callee for callee in generic.callees}
-
-        def bound(name: str, attrs: Mapping[str, AttrValue]) -> str:
-            callee = callees[name]
-            form = bind_attrs(callee.proto.signature, attrs)
-            callee = self.copy(callee, form)
-            return callees.setdefault(callee.name, callee).name
-
-        generic_names = {n for n, each in callees.items() if each.proto.signature.attr}
-        for node in copy.proto.node_def:
+    def bind_callees(name: str) -> list[str]:
+        """Points a copy at copies of the callees that have attrs too, and gives those."""
+        copies = []
+        for node in known[name].proto.node_def:
             for function in functions_in(node.attr):
                 if function.name in generic_names:
-                    function.name = bound(function.name, function.attr)
+                    function.name = bound_copy(function.name, function.attr)
                     function.ClearField("attr")
-            if node.op in generic_names:
-                signature = callees[node.op].proto.signature
-                # Other nodes name a list of outputs as a whole, so that must stay one.
-                if not any(map(is_list, signature.output_arg)):
-                    node.op = bound(node.op, node.attr)
-                    for attr in signature.attr:
-                        node.attr.pop(attr.name, None)
-        used = dict.fromkeys(names_used(copy.proto.node_def))
-        copy.callees = [callees[name] for name in used if name in callees]
+                    copies.append(function.name)
+            # Other nodes name a list of outputs as a whole, so that must stay one.
+            schema = known[node.op].schema if node.op in generic_names else None
+            if schema and not any(arg.is_list for arg in schema.outputs):
+                node.op = bound_copy(node.op, node.attr)
+                copies.append(node.op)
+                for attr in schema.attrs:
+                    node.attr.pop(attr, None)
+        return copies
+
+    return known[walk([bound_copy(definition.name, form.attrs)], bind_callees)[-1]]
 
 
 def _flatten_signature(proto: FunctionDef, form: OpForm) -> None:
     """Gives each argument and result one tensor, of a stated dtype."""
     signature, schema = proto.signature, form.schema
-    flat: dict[str, list[str]] = {}
-    for args, specs in (
-        (signature.output_arg, schema.outputs),
-        (signature.input_arg, schema.inputs),
-    ):
+
+    def flatten(args: Any, specs: Sequence[ArgSpec]) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {spec.name: [] for spec in specs}
         del args[:]
         for spec in specs:
-            for index, dtype in enumerate(flat_dtypes(form, [spec])):
+            for index, dtype in enumerate(form.dtypes_of([spec])):
                 name = f"{spec.name}_{index}" if spec.is_list else spec.name
-                args.add(name=name, type=dtype.number)
-    for spec in schema.inputs:
-        if spec.is_list:
-            flat[spec.name] = [f"{spec.name}_{i}" for i in range(form.count_of(spec))]
-    if flat:  # These go by the arguments' places, which have moved.
-        proto.ClearField("arg_attr")
-        proto.ClearField("resource_arg_unique_id")
+                names[spec.name].append(args.add(name=name, type=dtype.number).name)
+        return names
+
+    arguments = flatten(signature.input_arg, schema.inputs)
+    results = flatten(signature.output_arg, schema.outputs)
+    lists = {x.name: arguments[x.name] for x in schema.inputs if x.is_list}
 
     def expand(text: str) -> list[str]:
-        source, output, position = Reference.parse(text.removeprefix("^"))
-        if output is not None or source not in flat:
+        name = parse_input(text, True)
+        if name.output is not None or name.source not in lists:
             return [text]
-        names = flat[source] if position is None else flat[source][position:][:1]
-        return ["^" * text.startswith("^") + name for name in names]
+        return ["^" * name.is_control + x for x in name.among(lists[name.source])]
 
-    for node in proto.node_def if flat else ():
-        node.input[:] = [name for text in node.input for name in expand(text)]
+    if lists:  # These go by the arguments' places, which have moved.
+        proto.ClearField("arg_attr")
+        proto.ClearField("resource_arg_unique_id")
+        for node in proto.node_def:
+            node.input[:] = [name for text in node.input for name in expand(text)]
     for spec in schema.outputs:
         text = proto.ret.pop(spec.name)
-        _, output, position = Reference.parse(text)
-        texts = expand(text)
-        if spec.is_list and output is not None and position is None:
-            texts = [f"{text}:{index}" for index in range(form.count_of(spec))]
-        for index, each in enumerate(texts):
-            proto.ret[f"{spec.name}_{index}" if spec.is_list else spec.name] = each
+        name, texts = parse_input(text, True), expand(text)
+        if spec.is_list and name.output is not None and name.position is None:
+            texts = [f"{text}:{index}" for index in range(len(results[spec.name]))]
+        proto.ret.update(dict(zip(results[spec.name], texts, strict=False)))

@@ -1,48 +1,31 @@
 """Runs Python callables in function bodies, alone or as the branches or loop of an op."""
 
-import contextlib
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from opsmith.core.bindings import BaseOps
-from opsmith.core.environment import Environment
-from opsmith.core.locations import op_label, user_location
+from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
 from opsmith.datasets.elements import spec_of
 from opsmith.datasets.specs import Specs, TensorSpec, common_specs, describe, dtypes_of
-from opsmith.errors import OpsmithError, OpsmithTypeError
-from opsmith.functions.body import FunctionBody, add_definition, tracing
-from opsmith.functions.definitions import Definition
+from opsmith.errors import OpsmithTypeError
+from opsmith.functions.body import FunctionBody, tracing
 from opsmith.functions.recording import record
 from opsmith.functions.results import Layout, as_output, unpack
-from opsmith.functions.statics import infers_shapes
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.known_values import infers_shapes
+from opsmith.graphs.library import Definition
 from opsmith.ops import Ops
 from opsmith.values.attrs import AttrPlaceholder, FunctionRef
 from opsmith.values.dtypes import DType
 from opsmith.values.literals import natural_dtype
 
 _is_arg_name = re.compile(r"[a-z][a-z0-9_]*").fullmatch
-
-
-class Subject(NamedTuple):
-    """The op or construct that an error is about."""
-
-    kind: str
-    name: str
-
-    @contextlib.contextmanager
-    def blamed(self, part: str = "") -> Iterator[None]:
-        """Labels our own errors. Those from the user's callables have their labels."""
-        try:
-            yield
-        except OpsmithError as error:
-            label = op_label(user_location(), self.kind, self.name)
-            raise type(error)(f"{label}: {part}{': ' * bool(part)}{error}") from None
 
 
 def ops_for(scope: Scope, like: Scope) -> Ops:
@@ -101,19 +84,21 @@ class Trace:
     ) -> None:
         """`role` is what messages call the callable."""
         default = re.sub(r"\W+", "_", f"{subject.kind} {role}").strip("_")
-        body = FunctionBody(name or function_name(fn, default), scope.env, attr_kinds)
+        body = FunctionBody(
+            name or function_name(fn, default), backend_of(scope.env), attr_kinds
+        )
         self.body, self.subject, self.role, self.specs = body, subject, role, specs
         names = _argument_names(fn, len(specs))
         self.arguments = list(map(body.add_stand_in, names, specs))
         with tracing(body):
-            ops = ops_for(Scope(body), scope)
+            ops = ops_for(Scope(body.env), scope)
             returned = call(fn, ops, self.arguments, subject, role)
         self.values, self.layout = unpack(returned)
         self.results: list[Output[Any]] = []
 
     def settle(self, dtypes: Sequence[type[DType] | None] = ()) -> Specs:
         """Makes a tensor of each result. Literals take `dtypes`, as far as they go."""
-        scope, hints = Scope(self.body), dict(enumerate(dtypes))
+        scope, hints = Scope(self.body.env), dict(enumerate(dtypes))
         for index, value in enumerate(self.values):
             with self.subject.blamed(f"result {index} of {self.role}"):
                 self.results.append(as_output(scope, value, hints.get(index)))
@@ -135,7 +120,7 @@ class Trace:
         attrs: Mapping[str, object] | None = None,
     ) -> Definition:
         """`captures` are the last arguments: this body's own, and maybe others."""
-        stand_ins = list(map(self.body._capture, captures))
+        stand_ins = list(map(self.body.capture, captures))
         self.body.close()
         passed_on = stand_ins if returns_captures else []
         arguments = [*self.arguments, *stand_ins]
@@ -222,15 +207,13 @@ class Finished(NamedTuple):
     is_stateful: bool
 
 
-def finish_together(
-    env: Environment, traces: Sequence[Trace], looping: Trace | None = None
-) -> Finished:
-    """Adds functions to `env` that all take the same captures. `looping` returns them."""
+def finish_together(traces: Sequence[Trace], looping: Trace | None = None) -> Finished:
+    """Adds, around the traces, functions that all take the same captures. `looping` returns them."""
     captures = list(dict.fromkeys(x for trace in traces for x in trace.body.captures))
     references, is_stateful = [], False
     for trace in traces:
         definition = trace.finish(captures, returns_captures=trace is looping)
-        add_definition(env, definition)
+        trace.body.outer.library.add(definition)
         references.append(FunctionRef(definition.name, trace.inherited_attrs()))
         is_stateful |= definition.proto.signature.is_stateful
     controls = [op for trace in traces for op in trace.body.outer_controls]

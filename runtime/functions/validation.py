@@ -1,24 +1,25 @@
 """Checks a FunctionDef that came from elsewhere, as far as its ops are known."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 from opsmith.core.schema import AttrSpec
 from opsmith.errors import OpsmithValueError
-from opsmith.functions.wiring import Reference, build_order, control_inputs, data_inputs
+from opsmith.graphs.walking import walk
 from opsmith.protos.attr_kinds import is_kind
-from opsmith.protos.function_names import functions_in
-from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef, OpDef
+from opsmith.protos.function_names import values_in
+from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
+from opsmith.protos.op_defs import tensor_count, total_count
+from opsmith.protos.op_kinds import MERGES, NEXT_ITERATIONS
+from opsmith.protos.tensor_names import TensorName, parse_input
 from opsmith.values.dtypes import dtype_of_number
 from opsmith.wording import labelled
 
-FindOp = Callable[[str], OpDef | None]
 
-
-def check_function_def(proto: FunctionDef, find_op: FindOp) -> None:
+def check_function_def(proto: FunctionDef, op_defs: Mapping[str, OpDef]) -> None:
     with labelled(f"function {proto.signature.name!r:.200}"):
         _check_signature(proto.signature)
-        _Body(proto, find_op).check()
-        build_order(proto)
+        _Body(proto, op_defs).check()
 
 
 def _require(condition: object, complaint: str, name: object = "") -> None:
@@ -67,17 +68,12 @@ def _check_signature(signature: OpDef) -> None:
 
 
 class _Body:
-    def __init__(self, proto: FunctionDef, find_op: FindOp) -> None:
+    def __init__(self, proto: FunctionDef, op_defs: Mapping[str, OpDef]) -> None:
         self.proto = proto
+        self.op_defs = op_defs
         self.attrs = {attr.name for attr in proto.signature.attr}
         self.arguments = {arg.name: arg for arg in proto.signature.input_arg}
         self.nodes = {node.name: node for node in proto.node_def}
-        self.op_defs = {op: find_op(op) for op in {n.op for n in proto.node_def}}
-        self.outputs = {
-            op: {arg.name: arg for arg in op_def.output_arg}
-            for op, op_def in self.op_defs.items()
-            if op_def is not None
-        }
 
     def check(self) -> None:
         proto, signature = self.proto, self.proto.signature
@@ -86,9 +82,15 @@ class _Body:
         for node in proto.node_def:
             with labelled(f"node {node.name!r:.200}"):
                 self._check_node(node)
+        walk(
+            self.nodes,
+            self._needs,
+            (),
+            partial(_require, False, "node {} depends on itself"),
+        )
         for arg in signature.output_arg:
             _require(arg.name in proto.ret, "`ret` lacks the result {}", arg.name)
-            self._count(Reference.parse(proto.ret[arg.name]))
+            self._count(parse_input(proto.ret[arg.name], True))
         for name in signature.control_output:
             _require(name in proto.control_ret, "`control_ret` lacks {}", name)
         for name in proto.control_ret.values():
@@ -98,51 +100,48 @@ class _Body:
 
     def _check_node(self, node: NodeDef) -> None:
         _require(node.op, "it has no op")
-        for attrs in (node.attr, *(each.attr for each in functions_in(node.attr))):
-            for value in attrs.values():
-                name = value.placeholder
-                _require(not name or name in self.attrs, "no attr is named {}", name)
-        controls = control_inputs(node)
-        for name in controls:
-            is_known = name in self.nodes or name in self.arguments
-            _require(is_known, "its control input {} is not in the function", name)
-        for text in node.input[len(node.input) - len(controls) :]:
-            _require(text.startswith("^"), "its input {} follows a control input", text)
-        found = [self._count(reference) for reference in data_inputs(node)]
-        op_def = self.op_defs[node.op]
-        wanted = [_size(arg, node.attr) for arg in op_def.input_arg] if op_def else None
-        if wanted is not None and None not in (*found, *wanted):
-            have, need = sum(filter(None, found)), sum(filter(None, wanted))
-            _require(have == need, f"{{}} takes {need} inputs, not {have}", node.op)
+        for name in (value.placeholder for value in values_in(node.attr)):
+            _require(not name or name in self.attrs, "no attr is named {}", name)
+        counts, follows_control = [], False
+        for text in node.input:
+            if (source := parse_input(text, True)).is_control:
+                is_known = text[1:] in self.nodes or text[1:] in self.arguments
+                _require(
+                    is_known, "its control input {} is not in the function", text[1:]
+                )
+                follows_control = True
+            else:
+                _require(
+                    not follows_control, "its input {} follows a control input", text
+                )
+                counts.append(self._count(source))
+        if op_def := self.op_defs.get(node.op):
+            have = total_count(counts)
+            need = total_count(tensor_count(arg, node.attr) for arg in op_def.input_arg)
+            fits = None in (have, need) or have == need
+            _require(fits, f"{{}} takes {need} inputs, not {have}", node.op)
 
-    def _count(self, reference: Reference) -> int | None:
-        """How many tensors a reference stands for, if that is known. They must exist."""
-        source, output, position = reference
+    def _needs(self, name: str) -> list[str]:
+        """The nodes that must come first: not those that close a TensorFlow 1 loop."""
+        node = self.nodes[name]
+        sources = (parse_input(text, True).source for text in node.input)
+        later = NEXT_ITERATIONS if node.op in MERGES else ()
+        return [x for x in sources if x in self.nodes and self.nodes[x].op not in later]
+
+    def _count(self, name: TensorName) -> int | None:
+        """How many tensors a name stands for, if that is known. They must exist."""
+        source, output, size = name.source, name.output, None
+        is_name = source and (output is None or output.isidentifier())
+        _require(is_name, "{} is not the name of a tensor", str(name))
         if output is None:
             _require(source in self.arguments, "no argument is named {}", source)
-            size = _size(self.arguments[source], {})
+            size = tensor_count(self.arguments[source], {})
         else:
             _require(source in self.nodes, "no node is named {}", source)
-            node = self.nodes[source]
-            size = None
-            if node.op in self.outputs:
-                outputs = self.outputs[node.op]
-                _require(
-                    output in outputs, "there is no output {}", f"{source}:{output}"
-                )
-                size = _size(outputs[output], node.attr)
-        if position is None:
-            return size
-        _require(
-            size is None or position < size, f"{{}} has no tensor {position}", source
-        )
-        return 1
-
-
-def _size(arg: OpDef.ArgDef, attrs: Mapping[str, AttrValue]) -> int | None:
-    name = arg.number_attr or arg.type_list_attr
-    if not name:
-        return 1
-    if name not in attrs or attrs[name].placeholder:
-        return None
-    return attrs[name].i if arg.number_attr else len(attrs[name].list.type)
+            if op_def := self.op_defs.get(self.nodes[source].op):
+                args = [arg for arg in op_def.output_arg if arg.name == output]
+                _require(args, "there is no output {}", f"{source}:{output}")
+                size = tensor_count(args[0], self.nodes[source].attr)
+        if size is None:
+            return None if name.position is None else 1
+        return len(name.among(range(size)))

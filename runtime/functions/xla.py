@@ -1,6 +1,6 @@
 """What XLA needs of a function that it compiles."""
 
-from opsmith.functions.definitions import Definition, with_unique_names
+from opsmith.graphs.library import Definition, with_unique_names
 from opsmith.protos.messages import NodeDef
 
 JIT_ATTR = "_XlaMustCompile"
@@ -21,5 +21,5 @@ def without_lowering(definition: Definition) -> Definition:
 
 
 def _lowered_nodes(definition: Definition) -> list[NodeDef]:
-    nodes = (node for proto in definition.closure({}) for node in proto.node_def)
+    nodes = (node for each in definition.closure() for node in each.proto.node_def)
     return [node for node in nodes if LOWERING_ATTR in node.attr]

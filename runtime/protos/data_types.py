@@ -1,4 +1,6 @@
-"""What we call the values of TensorFlow's `DataType` enum."""
+"""Reads dtypes and shapes from messages, which may be damaged or too new."""
+
+from opsmith.protos.messages import TensorShapeProto
 
 REF_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT + 100
 
@@ -44,3 +46,14 @@ def dtype_name(number: int) -> str:
     if number - REF_OFFSET in DATA_TYPES:
         return f"{dtype_name(number - REF_OFFSET)}_ref"
     return DATA_TYPES[number][0] if number in DATA_TYPES else f"dtype {number}"
+
+
+def known_dtype(number: int) -> str | None:
+    known = DATA_TYPES.get(number % REF_OFFSET)
+    return known[0] if known else None
+
+
+def sizes_of(shape: TensorShapeProto) -> list[int | None] | None:
+    if shape.unknown_rank:
+        return None
+    return [dim.size if dim.size >= 0 else None for dim in shape.dim]

@@ -3,7 +3,13 @@
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from opsmith.protos.messages import AttrValue, FunctionDef, NameAttrList, NodeDef
+from opsmith.protos.messages import (
+    AttrValue,
+    FunctionDef,
+    GraphDef,
+    NameAttrList,
+    NodeDef,
+)
 
 
 def functions_in(attrs: Mapping[str, AttrValue]) -> Iterator[NameAttrList]:
@@ -40,3 +46,10 @@ def rename_functions(
         node.op = new_names.get(node.op, node.op)
         for function in functions_in(node.attr):
             function.name = new_names.get(function.name, function.name)
+
+
+def all_nodes(graph_def: GraphDef) -> Iterator[tuple[str | None, NodeDef]]:
+    """The graph's nodes and then its functions', each with the name of its function."""
+    yield from ((None, node) for node in graph_def.node)
+    for function in graph_def.library.function:
+        yield from ((function.signature.name, node) for node in function.node_def)

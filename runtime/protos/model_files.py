@@ -1,10 +1,14 @@
-"""Reads a GraphDef, a MetaGraphDef or a SavedModel, in text or binary form."""
+"""Reads and writes a GraphDef, a MetaGraphDef or a SavedModel, in text or binary form."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
 from opsmith.errors import FileError, OpsmithLookupError
+from opsmith.files.drafts import write_atomically
 from opsmith.files.reading import StrPath, as_path, decode_text, read_bytes
 from opsmith.protos.file_kinds import (
     ModelKind,
@@ -104,3 +108,18 @@ def _file_in(folder: str) -> str:
 def _saved_model_file(folder: str) -> str | None:
     paths = (os.path.join(folder, name) for name in SAVED_MODEL_FILES)
     return next(filter(os.path.exists, paths), None)
+
+
+def write_message(path: StrPath, message: Message) -> None:
+    """Writes the text form if `path` ends in `.pbtxt`, else the binary form."""
+    data = message.SerializeToString(deterministic=True)
+    if as_path(path).lower().endswith(".pbtxt"):
+        known = type(message).FromString(data)
+        known.DiscardUnknownFields()
+        if known.ByteSize() != len(data):
+            raise FileError(
+                f"{path}: the text form would lose fields that this release does "
+                "not know; save it in binary, under another extension"
+            )
+        data = text_format.MessageToString(message).encode()
+    write_atomically({path: data})

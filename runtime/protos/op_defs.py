@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Protocol
 
 from opsmith.protos.messages import AttrValue, OpDef
+from opsmith.protos.parsing import without_fields
 
 
 def successor_of(op_def: OpDef, op_names: Container[str]) -> str | None:
@@ -17,9 +18,7 @@ def successor_of(op_def: OpDef, op_names: Container[str]) -> str | None:
 
 def without_prose(op_def: OpDef, op_names: Container[str] = ()) -> OpDef:
     """A copy that has the facts alone. A successor among `op_names` is one of them."""
-    facts = OpDef()
-    facts.CopyFrom(op_def)
-    facts.summary = facts.description = ""
+    facts = without_fields(op_def, "summary", "description")
     for argument in (*facts.input_arg, *facts.output_arg):
         argument.description = ""
     for attr in facts.attr:

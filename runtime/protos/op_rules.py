@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 Recipe: TypeAlias = Sequence[Sequence[str]]
-"""Steps that work out specs. Each is a name in `datasets.recipes.STEPS`, and then its
+"""Steps that work out specs. Each is a name in `datasets.elements.STEPS`, and then its
 arguments, which are mostly names of the op's inputs and attrs."""
 
 

@@ -87,3 +87,12 @@ def read_message(path: StrPath, message_class: type[M]) -> M:
 def copy_of(message: M) -> M:
     """A copy that owns its memory. A part of a message keeps the whole alive."""
     return type(message).FromString(message.SerializeToString())
+
+
+def without_fields(message: M, *fields: str) -> M:
+    """A copy that lacks these fields, though it keeps their memory."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    for field in fields:
+        copy.ClearField(field)
+    return copy

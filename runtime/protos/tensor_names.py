@@ -1,10 +1,12 @@
-"""The names by which a node refers to its inputs."""
+"""The names of nodes, and those by which a node refers to its inputs."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from opsmith.errors import OpsmithValueError
+from opsmith.protos.messages import TensorInfo
 
 T = TypeVar("T")
 
@@ -23,6 +25,10 @@ class TensorName(NamedTuple):
     output: str | None
     position: int | None
     is_control: bool
+
+    def __str__(self) -> str:
+        parts = (self.source, self.output, self.position)
+        return "^" * self.is_control + ":".join(str(x) for x in parts if x is not None)
 
     def among(self, tensors: Sequence[T]) -> Sequence[T]:
         """Those that this names, of all that its argument or output has."""
@@ -53,3 +59,25 @@ def parse_input(text: str, in_function: bool = False) -> TensorName:
 def with_prefix(text: str, prefix: str) -> str:
     """The same input, once its node has been moved under `prefix`."""
     return f"^{prefix}{text[1:]}" if text.startswith("^") else prefix + text
+
+
+def free_name(stem: str, taken: Container[str], ending: str = "") -> str:
+    """The first of `stem_1`, `stem_2` and so on that is not taken."""
+    numbered = (f"{stem}_{number}{ending}" for number in itertools.count(1))
+    return next(name for name in numbered if name not in taken)
+
+
+def components(
+    infos: Iterable[tuple[str, TensorInfo]],
+) -> Iterator[tuple[str, TensorInfo]]:
+    """A signature's tensors by key, with each sparse or ragged one as its parts."""
+    for key, info in infos:
+        if info.HasField("coo_sparse"):
+            for part in ("indices", "values", "dense_shape"):
+                name = getattr(info.coo_sparse, f"{part}_tensor_name")
+                yield f"{key}_{part}", TensorInfo(name=name)
+        elif info.HasField("composite_tensor"):
+            parts = enumerate(info.composite_tensor.components)
+            yield from components((f"{key}_component_{i}", part) for i, part in parts)
+        else:
+            yield key, info

@@ -1,13 +1,4 @@
-"""Joins encoded messages. Ops that are alike share their bytes, so export is a join."""
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from opsmith.errors import OpsmithValueError
-from opsmith.files.reading import MAX_MESSAGE_BYTES
-
-if TYPE_CHECKING:
-    from opsmith.core.operation import Operation
+"""Protobuf's binary form by hand, where making a message for each op would be slow."""
 
 # Field numbers.
 GRAPH_NODE = NODE_NAME = MAP_KEY = 1
@@ -42,30 +33,11 @@ class Headers(dict[int, bytes]):
         return self.setdefault(size, encoded) if size < 4096 else encoded
 
 
-_NODE = Headers(GRAPH_NODE)
-
-
 def attr_entry(name: str, attr_value: bytes) -> bytes:
     """One attr of a NodeDef."""
     return field(
         NODE_ATTR, field(MAP_KEY, name.encode()) + field(MAP_VALUE, attr_value)
     )
-
-
-def encode_nodes(ops: Sequence["Operation"], other_bytes: int = 0) -> bytes:
-    """A GraphDef that holds just these nodes."""
-    nodes = [_NODE[len(node := op._encode())] + node for op in ops]
-    size = sum(map(len, nodes)) + other_bytes
-    if size > MAX_MESSAGE_BYTES:
-        largest = sorted(range(len(ops)), key=lambda index: -len(nodes[index]))[:3]
-        listed = ", ".join(
-            f"{ops[i]._label} ({len(nodes[i]):,} bytes)" for i in largest
-        )
-        raise OpsmithValueError(
-            f"the graph takes {size:,} bytes, over protobuf's limit of 2 GB; feed its "
-            f"largest constants, or restore them into variables: {listed}"
-        )
-    return b"".join(nodes)
 
 
 def read_varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:

@@ -6,14 +6,19 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from opsmith.core.forms import OpForm
-from opsmith.core.graph import Graph
-from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import Operation
-from opsmith.core.registry import Registry
-from opsmith.core.renaming import _prefix_state
+from opsmith.core.operands import Operand, output_of
 from opsmith.errors import OpsmithValueError
-from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.function_defs import (
+    FunctionGraph,
+    FunctionOps,
+    argument_def,
+    dtype_of_argument,
+    write_function,
+)
+from opsmith.graphs.library import Definition, link
+from opsmith.graphs.renaming import prefix_state
+from opsmith.protos.messages import FunctionDef, FunctionDefLibrary, OpDef
 from opsmith.protos.parsing import copy_of, parse_text
 from opsmith.rebuild.scope import ExactScope
 from opsmith.values.attrs import FunctionRef, attr_to_proto
@@ -28,21 +33,8 @@ class LibraryFunction(FunctionRef):
 
     def __init__(self, header: FunctionDef, body: _Body) -> None:
         super().__init__(header.signature.name)
-        self._header = header
+        self._declaration = header
         self._body = body
-
-
-class BodyGraph(Graph):
-    """The ops of one function."""
-
-    def __init__(
-        self, registry: Registry, producer: int, functions: dict[str, FunctionDef]
-    ) -> None:
-        super().__init__(registry=registry)
-        self._producer, self._functions = producer, functions
-
-    def _check_placeholders(self, attr_names: frozenset[str]) -> None:
-        pass
 
 
 def library_function(
@@ -59,8 +51,8 @@ def library_function(
     """
     signature = OpDef(
         name=name,
-        input_arg=[arg_def(*item) for item in (inputs or {}).items()],
-        output_arg=[arg_def(*item) for item in (outputs or {}).items()],
+        input_arg=[argument_def(*item) for item in (inputs or {}).items()],
+        output_arg=[argument_def(*item) for item in (outputs or {}).items()],
         control_output=control_outputs,
         is_stateful=is_stateful,
     )
@@ -85,46 +77,30 @@ def add_functions(
     `details` has the rest of each FunctionDef in text form. The last two name the
     gradient function of a function, and of an op type.
     """
-    env, functions = scope.env, list(functions)
+    backend, functions = backend_of(scope.env), list(functions)
     # Bodies call each other in any order, and need only signatures for that.
-    definitions = {
-        each.name: _with_details(each._header, (details or {}).get(each.name, ()))
+    definitions = link(
+        _with_details(each._declaration, (details or {}).get(each.name, ()))
         for each in functions
-    }
+    )
+    signatures = FunctionGraph(
+        backend, [Definition(x.proto, []) for x in definitions.values()]
+    )
     for each in functions:
-        body = BodyGraph(env.registry, env._producer, definitions)
-        _fill(definitions[each.name], each, scope._in_function(each.name, body), body)
-        for node in definitions[each.name].node_def if scope._model.root else ():
-            _prefix_state(node, scope._model.root.encode())
-    env._add_functions(definitions.values())
-    if isinstance(env, Graph):
-        library = env._header.library
-        pairs = {(each.function_name, each.gradient_func) for each in library.gradient}
+        proto = definitions[each.name].proto
+        _fill(proto, each, scope, FunctionGraph(signatures, ()))
+        for node in proto.node_def if scope._model.root else ():
+            prefix_state(node, scope._model.root)
+    backend.library.add_all(definitions.values())
+    if backend.graph:
+        library = FunctionDefLibrary()
         for name, gradient in (gradients or {}).items():
-            if (name, gradient) not in pairs:
-                library.gradient.add(function_name=name, gradient_func=gradient)
-        present = {each.registered_op_type for each in library.registered_gradients}
+            library.gradient.add(function_name=name, gradient_func=gradient)
         for op_type, gradient in (registered_gradients or {}).items():
-            if op_type not in present:
-                library.registered_gradients.add(
-                    registered_op_type=op_type, gradient_func=gradient
-                )
-
-
-def arg_def(name: str, dtype: type[DType]) -> OpDef.ArgDef:
-    if dtype.number:
-        return OpDef.ArgDef(name=name, type=dtype.number)
-    return OpDef.ArgDef(name=name, type_attr=dtype.name)
-
-
-def argument_node(name: str, arg: OpDef.ArgDef) -> NodeDef:
-    """What stands for an input inside the body."""
-    node = NodeDef(name=name, op="Placeholder")
-    if arg.type_attr:
-        node.attr["dtype"].placeholder = arg.type_attr
-    else:
-        node.attr["dtype"].type = arg.type
-    return node
+            library.registered_gradients.add(
+                registered_op_type=op_type, gradient_func=gradient
+            )
+        backend.graph.add_gradient_functions(library)
 
 
 def _with_details(header: FunctionDef, details: Sequence[str]) -> FunctionDef:
@@ -146,31 +122,23 @@ def _with_details(header: FunctionDef, details: Sequence[str]) -> FunctionDef:
 
 
 def _fill(
-    definition: FunctionDef,
+    proto: FunctionDef,
     function: LibraryFunction,
-    scope: ExactScope,
-    body: BodyGraph,
+    outer: ExactScope,
+    body: FunctionGraph,
 ) -> None:
-    signature = function._header.signature
-    names: dict[Output[Any], str] = {}
-    for arg in signature.input_arg:
-        form = OpForm(body.registry["Placeholder"], argument_node("", arg))
-        op = Operation(body, form, arg.name, (), (), "", b"", None, None)
-        names[op.outputs[0]] = arg.name
-    returned = function._body(scope, *names)
+    signature = function._declaration.signature
+    arguments = [
+        body.new_argument(x.name, dtype_of_argument(x)) for x in signature.input_arg
+    ]
+    returned = function._body(outer._in_function(function.name, body.env), *arguments)
     results = [returned] if isinstance(returned, Operand) else returned or []
     if len(results) != len(signature.output_arg):
         raise OpsmithValueError(
             f"function {function.name!r} declares {len(signature.output_arg)} outputs, "
             f"but its body gives {len(results)}"
         )
-    for op in body._ops:
-        for spec in op._schema.outputs:
-            for index, output in enumerate(op.output_list(spec.name)):
-                names[output] = f"{op.name}:{spec.name}:{index}"
-    for op in body._ops:
-        node = op.node_def
-        node.input[: len(op.inputs)] = [names[output] for output in op.inputs]
-        definition.node_def.append(node)
-    for arg, result in zip(signature.output_arg, results, strict=True):
-        definition.ret[arg.name] = names[result._output]
+    if body.ops or results:  # Otherwise its details may have all of it.
+        write_function(
+            proto, FunctionOps(body.ops, arguments, [*map(output_of, results)])
+        )

@@ -4,18 +4,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
-from opsmith.core.builder import OperationBuilder, as_operation
+from opsmith.core.builder import OperationBuilder, draft_of
 from opsmith.core.constant import Constant
 from opsmith.core.environment import Environment
-from opsmith.core.graph import Graph
-from opsmith.core.operands import D, Operand
-from opsmith.core.operation import Operation
+from opsmith.core.operands import D, Operand, output_of
+from opsmith.core.operation import Operation, as_operation
 from opsmith.core.registry import Registry, as_registry
-from opsmith.core.renaming import SHARING_ATTRS, _prefix_state
-from opsmith.core.scope import HasOperation, Scope
+from opsmith.core.schema import Verbatim
+from opsmith.core.scope import (
+    HasOperation,
+    Scope,
+    altered,
+    beside,
+    controls_of,
+    pending_name_of,
+    prefix_of,
+)
 from opsmith.errors import OpsmithValueError
-from opsmith.protos import wire
-from opsmith.protos.messages import AttrValue, NodeDef
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.renaming import SHARING_ATTRS, prefix_state
+from opsmith.protos.messages import NodeDef
+from opsmith.protos.op_kinds import COLOCATION_PREFIX, SHAPES_ATTR
 from opsmith.rebuild.values import filled_tensor
 from opsmith.values.attrs import attr_to_proto
 from opsmith.values.devices import DeviceSpec
@@ -40,7 +50,7 @@ class ExactScope(Scope):
     nothing gets a suffix, so a name that an op already has is an error.
     """
 
-    __slots__ = ("_model", "_attrs")
+    __slots__ = ("_model", "_free_attrs")
 
     def __init__(
         self,
@@ -56,50 +66,43 @@ class ExactScope(Scope):
         and op. `op_builder` looks in `packages` first. `producer` is the GraphDef
         version that a model with removed ops needs.
         """
-        super().__init__(scope)
-        self._op_name = None
+        super().__init__(beside(Scope(scope)))
         registries = tuple(map(as_registry, packages))
-        self._model = _Model(self._prefix, output_shapes or {}, registries)
-        self._attrs: Mapping[str, bytes] = {}
-        if producer is not None and producer < self.env._producer:
-            _lower_version(self.env, producer)
+        self._model = _Model(prefix_of(self), output_shapes or {}, registries)
+        self._free_attrs: Mapping[str, Verbatim] = {}
+        if producer is not None and producer < backend_of(self.env).producer:
+            _lower_version(backend_of(self.env).graph, producer)
 
     def make_op_name(self, default: str) -> str:
-        names = self.env._names
-        names.latest = name = self._prefix + (self._op_name or default)
-        names.reserve(name)
-        return name
+        name = prefix_of(self) + (pending_name_of(self) or default)
+        return backend_of(self.env).names.claim_exactly(name)
 
     def with_name(self, name: str) -> Self:
-        scope = self._copy()
-        scope._op_name = name
-        return scope
+        return altered(self, name=name)
 
     def with_sub_scope(self, name: str) -> Self:
-        return self._at(f"{self._prefix}{name}/", self._device)
+        return altered(self, prefix=f"{prefix_of(self)}{name}/")
 
     def with_device(self, spec: DeviceSpec | str | None) -> Self:
-        if self._device or not isinstance(spec, str):
+        if self.device_string or not isinstance(spec, str):
             return super().with_device(spec)
-        scope = self._copy()
-        scope._device = spec
-        return scope
+        return altered(self, device=spec)
 
     def with_control_dependency_ops(self, ops: Iterable[Operation] | None) -> Self:
-        scope = self._copy()
-        scope._controls = () if ops is None else (*self._controls, *ops)
-        return scope
+        return altered(self, controls=() if ops is None else (*controls_of(self), *ops))
 
     def with_attrs(self, attrs: Mapping[str, object]) -> Self:
         """Gives ops these attrs, which their OpDefs do not declare."""
-        scope = self._copy()
-        entries = {name: _entry(name, attr_to_proto(v)) for name, v in attrs.items()}
-        scope._attrs = {**self._attrs, **entries}
+        scope = altered(self)
+        scope._free_attrs = {
+            **self._free_attrs,
+            **{n: _verbatim(v) for n, v in attrs.items()},
+        }
         return scope
 
     def with_colocation(self, *names: str) -> Self:
         """Places ops with those of these full names, which may be built later."""
-        groups = [f"loc:@{self._model.root}{name}" for name in names]
+        groups = [COLOCATION_PREFIX + self._model.root + name for name in names]
         return self.with_attrs({"_class": groups})
 
     def filled(
@@ -119,9 +122,9 @@ class ExactScope(Scope):
         self, merge: Operation | HasOperation, index: int, value: Operand[Any]
     ) -> None:
         """Makes `value`, which depends on `merge`, its input at `index`."""
-        if not isinstance(self.env, Graph):
+        if (graph := backend_of(self.env).graph) is None:
             raise OpsmithValueError("a TensorFlow 1 loop can only be built in a Graph")
-        self.env._replace_input(as_operation(merge), index, value._output)
+        graph.close_loop(as_operation(merge), index, output_of(value))
 
     def op_builder(self, type: str, name: str) -> OperationBuilder:
         for registry in self._model.registries:
@@ -131,40 +134,40 @@ class ExactScope(Scope):
         return super().op_builder(type, name)
 
     def apply(self, builder: OperationBuilder) -> OperationBuilder:
-        # As with an import, copies under different prefixes share no state.
-        if root := self._model.root:
-            node = NodeDef(op=builder._schema.name)
+        draft, (root, output_shapes, _, function) = draft_of(builder), self._model
+        if root:  # As with an import, copies under different prefixes share no state.
+            node = NodeDef(op=draft.schema.name)
             for name in SHARING_ATTRS:
-                if isinstance(value := builder._attrs.get(name), str | bytes):
+                if isinstance(value := draft.attrs.get(name), str | bytes):
                     node.attr[name].s = to_bytes(value)
-            _prefix_state(node, root.encode())
-            for name in node.attr:
-                builder.set_attr(name, node.attr[name].s)
+            prefix_state(node, root)
+            draft.attrs.update({name: node.attr[name].s for name in node.attr})
+        if not backend_of(draft.env).is_eager:
+            draft.attrs.update(self._free_attrs)
+            shapes = output_shapes.get(function, {}).get(draft.name.removeprefix(root))
+            if shapes is not None:
+                draft.attrs[SHAPES_ATTR] = _verbatim(shapes, "list(shape)")
         return super().apply(builder)
 
     def on_op_created(self, op: Operation) -> None:
-        """Adds what the builder refuses or drops: unknown attrs, repeated controls."""
+        """Puts back the control inputs that the builder drops: repeats, and init ops."""
         super().on_op_created(op)
-        root, output_shapes, _, function = self._model
-        entries = list(self._attrs.values())
-        shapes = output_shapes.get(function, {}).get(op.name.removeprefix(root))
-        if shapes is not None:
-            value = attr_to_proto(shapes, "list(shape)")
-            entries.append(_entry("_output_shapes", value))
-        op._tensor_attrs += b"".join(entries)
-        if self._controls:
-            given = set(self._controls)
-            own = [each for each in op.control_inputs if each not in given]
-            op.control_inputs = (*self._controls, *own)
+        if (given := controls_of(self)) and (graph := backend_of(op.env).graph):
+            known = set(given)
+            controls = (*given, *[x for x in op.control_inputs if x not in known])
+            if controls != op.control_inputs:
+                graph.edit(op, control_inputs=controls)
 
     def _copy(self) -> Self:
         scope = super()._copy()
-        scope._model, scope._attrs = self._model, self._attrs
+        scope._model, scope._free_attrs = self._model, self._free_attrs
         return scope
 
     def _plain(self) -> Scope:
         # Operators on the model's operands name their ops as anywhere else.
-        return Scope(self.env)._at(self._prefix, self._device)
+        return altered(
+            Scope(self.env), prefix=prefix_of(self), device=self.device_string
+        )
 
     def _in_function(self, name: str, body: Environment) -> "ExactScope":
         scope = ExactScope(Scope(body))
@@ -172,14 +175,14 @@ class ExactScope(Scope):
         return scope
 
 
-def _entry(name: str, value: AttrValue) -> bytes:
-    return wire.attr_entry(name, value.SerializeToString(deterministic=True))
+def _verbatim(value: object, kind: str | None = None) -> Verbatim:
+    return Verbatim(attr_to_proto(value, kind).SerializeToString(deterministic=True))
 
 
-def _lower_version(env: Environment, producer: int) -> None:
-    if not isinstance(env, Graph) or env._ops:
+def _lower_version(graph: OpGraph | None, producer: int) -> None:
+    if graph is None or graph.ops:
         raise OpsmithValueError(
             f"this model has ops that were removed after GraphDef version {producer}; "
             "build it in an empty Graph, which then takes that version"
         )
-    env._producer = env._versions.producer = producer
+    graph.producer = graph.header.versions.producer = producer

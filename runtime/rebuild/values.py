@@ -12,8 +12,7 @@ from opsmith.errors import FileError
 from opsmith.files.reading import StrPath
 from opsmith.protos.messages import AttrValue, TensorProto
 from opsmith.protos.parsing import as_message
-from opsmith.values import dtypes
-from opsmith.values.dtypes import DType
+from opsmith.values.dtypes import DType, dtype_named, kind_of
 from opsmith.values.literals import to_array
 from opsmith.values.shapes import shape_to_proto
 from opsmith.values.tensors import value_field
@@ -48,7 +47,7 @@ def _decode(array: NDArray[Any], content: NDArray[Any] | None) -> NDArray[Any]:
     if not array.dtype.names:
         return array
     if content is None:
-        return array.view(dtypes._BY_NAME[array.dtype.names[0]].numpy_dtype)
+        return array.view(dtype_named(array.dtype.names[0]).numpy_dtype)
     data, end = content.tobytes(), 0
     lengths = array["string"].reshape(-1).tolist()
     strings = [data[end : (end := end + length)] for length in lengths]
@@ -67,7 +66,7 @@ def filled_tensor(
         return proto
     if field == "half_val":
         array = array.view(np.uint16)
-    elif dtype._kind == "complex":
+    elif kind_of(dtype) == "complex":
         array = array.view(array.real.dtype)
     getattr(proto, field).extend(array.tolist())
     return proto

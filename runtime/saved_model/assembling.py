@@ -3,20 +3,24 @@
 import itertools
 from collections.abc import Mapping
 
-from opsmith.core.graph import Graph
-from opsmith.core.meta_graphs import ASSETS_KEY
 from opsmith.core.operation import Operation
 from opsmith.engine.helper_nodes import new_node
-from opsmith.protos.messages import GraphDef, MetaGraphDef, SignatureDef, VariableDef
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.meta_graphs import ASSETS_KEY, to_meta_graph_def
+from opsmith.protos.function_names import all_nodes
+from opsmith.protos.messages import GraphDef, MetaGraphDef, SignatureDef
+from opsmith.protos.tensor_names import free_name
 from opsmith.saved_model import assets, init_ops, layout
 from opsmith.saved_model.assets import Asset
 from opsmith.state.checkpoints.nodes import SaverNodes
-from opsmith.state.holders import Holder, variable_definitions
+from opsmith.state.holders import Holder
+from opsmith.state.resource_variable import variable_def
+from opsmith.state.variable_defs import variable_definitions
 from opsmith.values.devices import DeviceSpec
 
 
 def assemble(
-    graph: Graph,
+    graph: OpGraph,
     definitions: Mapping[str, SignatureDef],
     serving: set[Operation],
     init: init_ops.InitPlan,
@@ -31,8 +35,8 @@ def assemble(
     _add_output_nodes(meta_graph, prefix, graph, files)
     init_ops.wire(graph_def, init)
     assets.check_apart(files, serving & init.ops)
-    readers = [graph_def.node[op._index] for op in serving]
-    readers += graph_def.node[len(graph._ops) :]
+    unused = graph.ops_by_name.keys() - {op.name for op in serving}
+    readers = [node for node in graph_def.node if node.name not in unused]
     steps = assets.keep_paths(graph_def, prefix, files, readers)
     _add_init_op(meta_graph, prefix, [*steps, *[op.name for op in init.steps]], files)
     if holders:
@@ -42,16 +46,15 @@ def assemble(
     return meta_graph
 
 
-def _free_prefix(graph: Graph) -> str:
+def _free_prefix(graph: OpGraph) -> str:
     """A model that was exported before has the nodes of that export."""
-    taken = {name.partition("/")[0] for name in graph._ops_by_name}
-    names = (f"export_{number}" for number in itertools.count(1))
-    return next(name for name in names if name not in taken) + "/"
+    taken = {name.partition("/")[0] for name in graph.ops_by_name}
+    return free_name("export", taken) + "/"
 
 
-def _bare_meta_graph(graph: Graph) -> MetaGraphDef:
+def _bare_meta_graph(graph: OpGraph) -> MetaGraphDef:
     """Without what a file said of the graph before it was extended."""
-    meta_graph = graph.to_meta_graph_def(strip_default_attrs=True)
+    meta_graph = to_meta_graph_def(graph, strip_default_attrs=True)
     for field in ("object_graph_def", "signature_def", "asset_file_def", "saver_def"):
         meta_graph.ClearField(field)
     for key in (*layout.INIT_COLLECTIONS, ASSETS_KEY, "savers"):
@@ -63,8 +66,7 @@ def _bare_meta_graph(graph: Graph) -> MetaGraphDef:
 
 def _leave_cluster(graph_def: GraphDef) -> None:
     """A model is loaded into one process, whatever tasks it was trained on."""
-    bodies = [function.node_def for function in graph_def.library.function]
-    for node in itertools.chain(graph_def.node, *bodies):
+    for _, node in all_nodes(graph_def):
         if node.device:
             spec = DeviceSpec.from_string(node.device)
             node.device = str(
@@ -73,14 +75,14 @@ def _leave_cluster(graph_def: GraphDef) -> None:
 
 
 def _add_output_nodes(
-    meta_graph: MetaGraphDef, prefix: str, graph: Graph, files: list[Asset]
+    meta_graph: MetaGraphDef, prefix: str, graph: OpGraph, files: list[Asset]
 ) -> None:
     """Gives an output a node of its own where some loader needs that.
 
     The C API fetches nothing that is fed. tf.saved_model.load renames one of `mul` and
     `Mul`, then finds outputs by name. An asset's path has to come from `keep_paths`.
     """
-    has_twins = len({name.lower() for name in graph._ops_by_name}) < len(graph._ops)
+    has_twins = len({name.lower() for name in graph.ops_by_name}) < len(graph.ops)
     numbers = itertools.count()
     for _, signature in sorted(meta_graph.signature_def.items()):
         fed = {x.name for x in signature.inputs.values()}
@@ -112,25 +114,20 @@ def _add_init_op(
 
 
 def _add_saver(
-    meta_graph: MetaGraphDef, prefix: str, holders: list[Holder], graph: Graph
+    meta_graph: MetaGraphDef, prefix: str, holders: list[Holder], graph: OpGraph
 ) -> None:
     saver = SaverNodes(prefix, holders, lambda op: op.name, placed=False)
     meta_graph.graph_def.node.extend(saver.add_save().add_restore().nodes)
     meta_graph.saver_def.CopyFrom(SaverNodes.saver_def(prefix))
     # Python lists only the variables of the collections, which TensorFlow 2 omits.
     listed = variable_definitions(graph, "variables")
-    trainable = {x.op for x in graph.get_collection("trainable_variables")}
+    trainable = {x.op for x in graph.collections.get("trainable_variables")}
     for holder in holders:
         op = holder.op
         if holder.is_optional or holder.is_table or op.name in listed:
             continue
-        definition = VariableDef(
-            variable_name=f"{op.name}:0",
-            initializer_name=saver.assign_name(holder),
-            snapshot_name=f"{saver.read_name(holder)}:0",
-            is_resource=op.type == "VarHandleOp",
-            trainable=op in trainable,
-        )
+        names = saver.assign_name(holder), f"{saver.read_name(holder)}:0"
+        definition = variable_def(op, *names, op in trainable)
         for key in ("variables", "trainable_variables")[: 1 + definition.trainable]:
             stored = meta_graph.collection_def[key].bytes_list.value
             stored.append(definition.SerializeToString())

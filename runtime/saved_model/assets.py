@@ -1,22 +1,20 @@
 """Files that a graph reads, and that travel with its model."""
 
-import collections
 import contextlib
 import hashlib
-import itertools
 import os
-import weakref
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from opsmith.core.graph import Graph
-from opsmith.core.importing import split_tensor_name
-from opsmith.core.meta_graphs import ASSETS_KEY, file_header
-from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import Operation
+from opsmith.core.operands import Operand, Output, output_of
+from opsmith.core.operation import Operation, label_of
 from opsmith.engine.helper_nodes import new_node
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.meta_graphs import ASSETS_KEY, file_header
+from opsmith.graphs.walking import consumers, in_graph_order
 from opsmith.protos.messages import AssetFileDef, GraphDef, NodeDef
+from opsmith.protos.tensor_names import free_name, parse_input
 from opsmith.saved_model import layout
 from opsmith.values.dtypes import String
 from opsmith.values.shapes import Shape
@@ -32,13 +30,7 @@ class Asset(NamedTuple):
     """Its name in the model's `assets` folder."""
 
 
-_loaded: weakref.WeakKeyDictionary[Graph, dict[str, tuple[str, str, bytes]]] = (
-    weakref.WeakKeyDictionary()
-)
-"""For each graph of a loaded model, the source, name and digest of each asset's tensor."""
-
-
-def find_in_model(graph: Graph, folder: str) -> list[Asset]:
+def find_in_model(graph: OpGraph, folder: str) -> list[Asset]:
     found = []
     for declared in _declared(graph):
         path = layout.asset_path(folder, declared)
@@ -50,9 +42,7 @@ def find_in_model(graph: Graph, folder: str) -> list[Asset]:
             )
         tensor = graph.output(declared.tensor_info.name)
         found.append(Asset(tensor, path, declared.filename))
-    _loaded[graph] = {
-        x.tensor.name: (x.source, x.name, _digest(x.source)) for x in found
-    }
+    graph.assets = {x.tensor: (x.source, x.name, _digest(x.source)) for x in found}
     return found
 
 
@@ -64,23 +54,23 @@ def _digest(path: str) -> bytes:
     return b""
 
 
-def _declared(graph: Graph) -> list[AssetFileDef]:
+def _declared(graph: OpGraph) -> list[AssetFileDef]:
     header = file_header(graph)
-    for packed in graph._collections.stored(ASSETS_KEY, "any_list"):
+    for packed in graph.collections.stored(ASSETS_KEY, "any_list"):
         stored = header.collection_def[ASSETS_KEY].any_list.value.add()
         stored.ParseFromString(packed.SerializeToString())
     return layout.assets_of(header)
 
 
 def find_in_graph(
-    graph: Graph, given: Iterable[object], used: Collection[Operation]
+    graph: OpGraph, given: Iterable[object], used: Collection[Operation]
 ) -> list[Asset]:
     """Those of a loaded model, those given, and the files of the tables in `used`."""
     if isinstance(given, Operand | str) or not isinstance(given, Iterable):
         raise OpsmithTypeError(f"assets are a list of constants, not {given!r:.60}")
     sources, names = {}, {}
-    for key, (source, name, digest) in _loaded.get(graph, {}).items():
-        sources[graph.output(key)], names[source] = source, name
+    for tensor, (source, name, digest) in graph.assets.items():
+        sources[tensor], names[source] = source, name
         if _digest(source) != digest:
             raise FileError(
                 f"{source} has changed or gone since the model was loaded, so the "
@@ -88,20 +78,20 @@ def find_in_graph(
             )
     table_files = [
         op.inputs[1]
-        for op in sorted(used, key=lambda op: op._index)
+        for op in in_graph_order(used)
         if op.type in TEXT_TABLES and op.inputs[1].op.type == "Const"
     ]
-    for operand in (*given, *graph.get_collection("asset_filepaths"), *table_files):
-        if not isinstance(operand, Operand) or operand.op.env is not graph:
+    for operand in (*given, *graph.collections.get("asset_filepaths"), *table_files):
+        if not isinstance(operand, Operand) or operand.op.env is not graph.env:
             raise OpsmithTypeError(
                 f"an asset is a constant of the session's graph, not {operand!r:.60}"
             )
-        if operand._output not in sources:
-            sources[operand._output] = _path_in(operand)
+        if output_of(operand) not in sources:
+            sources[output_of(operand)] = _path_in(operand)
     taken = set(names.values())
     for tensor, source in sources.items():
         if not os.path.isfile(source):
-            raise FileError(f"{tensor.op._label}: the asset {source} is not a file")
+            raise FileError(f"{label_of(tensor.op)}: the asset {source} is not a file")
         if source not in names:
             names[source] = _unique(os.path.basename(source), taken)
             taken.add(names[source])
@@ -112,7 +102,7 @@ def _path_in(operand: Operand[Any]) -> str:
     op = operand.op
     if op.type != "Const" or operand.dtype is not String or op.get_attr("value").ndim:
         raise OpsmithTypeError(
-            f"{op._label}: an asset is a constant that holds one path"
+            f"{label_of(op)}: an asset is a constant that holds one path"
         )
     return os.path.abspath(os.fsdecode(op.get_attr("value").item()))
 
@@ -120,17 +110,16 @@ def _path_in(operand: Operand[Any]) -> str:
 def _unique(name: str, taken: Collection[str]) -> str:
     name = name.encode(errors="replace").decode()
     stem, extension = os.path.splitext(name)
-    numbered = (f"{stem}_{number}{extension}" for number in itertools.count(1))
-    return next(x for x in itertools.chain([name], numbered) if x not in taken)
+    return free_name(stem, taken, extension) if name in taken else name
 
 
 def check_apart(assets: Iterable[Asset], shared: Iterable[Operation]) -> None:
     """`shared` are the ops that both the init op and a signature run."""
     tensors = {asset.tensor for asset in assets}
-    for op in sorted(shared, key=lambda op: op._index):
+    for op in in_graph_order(shared):
         if not tensors.isdisjoint(op.inputs):
             raise OpsmithValueError(
-                f"{op._label} reads an asset for both an init op and a signature; "
+                f"{label_of(op)} reads an asset for both an init op and a signature; "
                 "give each an op of its own"
             )
 
@@ -141,37 +130,27 @@ def keep_paths(
     """Loaders feed an asset's path to the init op alone. So where one of a signature's
     `nodes` needs it, the init op puts it in a variable. Gives the nodes that do so.
     """
-    uses = collections.defaultdict(list)
-    for node in nodes:
-        for position, name in enumerate(node.input):
-            uses[split_tensor_name(name)].append((node, position))
+    uses = consumers(nodes, lambda node: map(_tensor_in, node.input))
     assigns = []
     for number, asset in enumerate(assets):
-        readers = uses[asset.tensor.op.name, asset.tensor.index]
-        if not readers:
+        if not (readers := uses[path := asset.tensor.name]):
             continue
         variable = f"{prefix}asset{number}"
         read, assign = f"{variable}/read", f"{variable}/assign"
-        for node, position in readers:
-            node.input[position] = read
+        for node in readers:
+            node.input[:] = [read if _tensor_in(x) == path else x for x in node.input]
+        attrs = {"dtype": String, "shape": Shape(), "shared_name": variable}
         graph_def.node.extend(
             [
-                new_node(
-                    variable,
-                    "VarHandleOp",
-                    dtype=String,
-                    shape=Shape(),
-                    shared_name=variable,
-                ),
-                new_node(
-                    assign,
-                    "AssignVariableOp",
-                    variable,
-                    asset.tensor.name,
-                    dtype=String,
-                ),
+                new_node(variable, "VarHandleOp", **attrs),
+                new_node(assign, "AssignVariableOp", variable, path, dtype=String),
                 new_node(read, "ReadVariableOp", variable, dtype=String),
             ]
         )
         assigns.append(assign)
     return assigns
+
+
+def _tensor_in(text: str) -> str:
+    """An input's name, always with its index."""
+    return text if parse_input(text).position is not None else f"{text}:0"

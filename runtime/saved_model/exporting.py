@@ -4,13 +4,14 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping
 
-from opsmith.core.graph import Graph
-from opsmith.core.operation import Operation
+from opsmith.api.session import Session, runner_of
+from opsmith.core.operation import Operation, label_of
 from opsmith.engine.library import release
-from opsmith.engine.session import Session
-from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.engine.runner import Runner
+from opsmith.errors import OpsmithValueError
 from opsmith.files.drafts import draft_folder
 from opsmith.files.reading import StrPath, local_path
+from opsmith.graphs.graph import OpGraph
 from opsmith.protos import messages
 from opsmith.saved_model import (
     assembling,
@@ -25,7 +26,7 @@ from opsmith.state.checkpoints import running
 from opsmith.state.checkpoints.saving import holders_to_save
 from opsmith.state.file_savers import restored_by_file
 from opsmith.state.holders import Holder
-from opsmith.wording import labelled
+from opsmith.wording import expect, labelled
 
 
 def export(
@@ -36,15 +37,15 @@ def export(
     given_assets: Iterable[object],
 ) -> None:
     target = os.path.realpath(local_path(path))
-    if not isinstance(session, Session):
-        raise OpsmithTypeError(f"expected a Session, not {session!r:.60}")
-    graph, tags = session.graph, layout.tag_list(tags)
+    expect(session, Session, "expected a Session")
+    runner = runner_of(session)
+    graph, tags = runner.graph, layout.tag_list(tags)
     if not tags:
         raise OpsmithValueError("tags are one or more names, not none")
     definitions, serving = signature_defs.define_all(graph, given_signatures)
     folders.check_replaceable(target)
-    graph.validate()
-    holders = holders_to_save(session)
+    session.graph.validate()
+    holders = holders_to_save(runner)
     holders += init_ops.tables_to_save(graph, holders)
     saved = {holder.op for holder in holders}
     _check_all_saved(graph, saved)
@@ -64,15 +65,15 @@ def export(
     with draft_folder(target) as work:
         draft = os.path.join(work, "model")
         with running.as_file_errors(f"{path}: cannot write"):
-            _write_files(draft, model, session, holders, files)
+            _write_files(draft, model, runner, holders, files)
         folders.publish(draft, target)
 
 
-def _check_all_saved(graph: Graph, saved: set[Operation]) -> None:
+def _check_all_saved(graph: OpGraph, saved: set[Operation]) -> None:
     for op in restored_by_file(graph):
         if op not in saved:
             raise OpsmithValueError(
-                f"{op._label}: the loaded model restores this resource, but only "
+                f"{label_of(op)}: the loaded model restores this resource, but only "
                 "variables and tables can be exported"
             )
 
@@ -80,14 +81,14 @@ def _check_all_saved(graph: Graph, saved: set[Operation]) -> None:
 def _write_files(
     folder: str,
     model: messages.SavedModel,
-    session: Session,
+    runner: Runner,
     holders: list[Holder],
     files: list[Asset],
 ) -> None:
     checkpoint = os.path.join(folder, layout.CHECKPOINT)
     os.makedirs(os.path.dirname(checkpoint))
     if holders:
-        running.write(session, holders, checkpoint)
+        running.write(runner, holders, checkpoint)
     for name, source in {asset.name: asset.source for asset in files}.items():
         copy = os.path.join(folder, layout.ASSETS, name)
         os.makedirs(os.path.dirname(copy), exist_ok=True)

@@ -3,20 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opsmith.core.graph import Graph
-from opsmith.core.operation import Operation
-from opsmith.engine import reach
+from opsmith.core.operation import Operation, label_of, position_of, schema_of
 from opsmith.errors import OpsmithValueError
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.walking import ancestors, in_graph_order
 from opsmith.protos.messages import GraphDef
 from opsmith.protos.tensor_names import parse_input
 from opsmith.saved_model import layout
 from opsmith.saved_model.assets import TEXT_TABLES
-from opsmith.state.holders import (
-    STATIC_TABLE,
-    Holder,
-    table_holder,
-    variable_definitions,
-)
+from opsmith.state.holders import STATIC_TABLE, Holder, table_holder
+from opsmith.state.variable_defs import variable_definitions
 from opsmith.state.writes import replaced_by_restore, sets_more, written_by
 from opsmith.values.dtypes import Resource
 
@@ -30,7 +26,7 @@ class InitPlan(NamedTuple):
     """Init ops whose work the checkpoint replaces."""
 
 
-def tables_to_save(graph: Graph, holders: Iterable[Holder]) -> list[Holder]:
+def tables_to_save(graph: OpGraph, holders: Iterable[Holder]) -> list[Holder]:
     """The static tables that their init ops might fill otherwise in the loaded model.
 
     Only constants and text files, which become assets, are sure to be the same.
@@ -38,13 +34,13 @@ def tables_to_save(graph: Graph, holders: Iterable[Holder]) -> list[Holder]:
     saved = {holder.op for holder in holders}
     varying: set[Operation] = set()
     tables: list[Operation] = []
-    for op in reach.ancestors(graph._init_ops, ()):
+    for op in in_graph_order(ancestors(graph.init_ops)):
         written = written_by(op, graph)
         is_varying = any(x.op in varying for x in op.inputs if x.dtype is not Resource)
         if op.type in TEXT_TABLES:
             is_varying = op.inputs[1].op.type not in ("Const", "Placeholder")
         elif op.type != "LookupTableImportV2":
-            is_varying |= op._schema.op_def.is_stateful
+            is_varying |= schema_of(op).op_def.is_stateful
         if is_varying:
             varying.add(op)
             unsaved = [x for x in written if x not in saved]
@@ -53,10 +49,10 @@ def tables_to_save(graph: Graph, holders: Iterable[Holder]) -> list[Holder]:
     return list(map(table_holder, dict.fromkeys(tables)))
 
 
-def plan(graph: Graph, saved: set[Operation]) -> InitPlan:
+def plan(graph: OpGraph, saved: set[Operation]) -> InitPlan:
     inherited = layout.init_ops_of(graph) or _tensorflow_1_initializers(graph)
-    covered = set(reach.ancestors(inherited, ()))
-    fresh = [op for op in graph._init_ops if op not in covered]
+    covered = set(ancestors(inherited))
+    fresh = [op for op in graph.init_ops if op not in covered]
     dropped = replaced_by_restore(fresh, saved, graph)
     for op in fresh:
         if op in dropped and sets_more(op, saved, graph):
@@ -68,7 +64,7 @@ def plan(graph: Graph, saved: set[Operation]) -> InitPlan:
         for op in fresh
         if op not in dropped and op not in used and (op.inputs or op.control_inputs)
     ]
-    ops = set(reach.ancestors(steps, dropped))
+    ops = set(ancestors(steps, dropped))
     for op in ops:
         for output in op.inputs:
             if output.op in dropped:
@@ -78,39 +74,40 @@ def plan(graph: Graph, saved: set[Operation]) -> InitPlan:
 
 def wire(graph_def: GraphDef, init: InitPlan) -> None:
     """Puts the steps in order, as a session would, and cuts their ties to dropped ops."""
+    nodes = {node.name: node for node in graph_def.node}
     dropped = {f"^{op.name}" for op in init.dropped}
     for op in init.ops:
-        node = graph_def.node[op._index]
+        node = nodes[op.name]
         node.input[:] = [name for name in node.input if name not in dropped]
     last, earlier = None, set[Operation]()
     for op in init.steps:
-        if op in earlier or not (op._schema.op_def.is_stateful or op.type == "NoOp"):
+        if op in earlier or not (schema_of(op).op_def.is_stateful or op.type == "NoOp"):
             continue
-        node = graph_def.node[op._index]
+        node = nodes[op.name]
         # An op that gives a value may serve a signature too, which must not wait.
         if op.is_init and not op.outputs and last and last not in op.control_inputs:
             node.input.append(f"^{last.name}")
-        earlier.update(reach.ancestors([op], earlier))
+        earlier.update(ancestors([op], earlier))
         last = op
 
 
 def check_tables(
-    graph: Graph, serving: set[Operation], init: InitPlan, saved: set[Operation]
+    graph: OpGraph, serving: set[Operation], init: InitPlan, saved: set[Operation]
 ) -> None:
     tables = {op for op in serving if op.type == STATIC_TABLE} - saved
     for op in (init.ops | serving) if tables else ():
         tables.difference_update(written_by(op, graph))
     if tables:
         raise OpsmithValueError(
-            f"{min(tables, key=lambda op: op._index)._label}: no init op fills this "
+            f"{label_of(min(tables, key=position_of))}: no init op fills this "
             "table, so it would be empty in the loaded model; fill it under "
             "with_init_scope()"
         )
 
 
-def _tensorflow_1_initializers(graph: Graph) -> list[Operation]:
+def _tensorflow_1_initializers(graph: OpGraph) -> list[Operation]:
     local = variable_definitions(graph, "local_variables").values()
-    names = graph._collections.stored("table_initializer", "node_list")
+    names = graph.collections.stored("table_initializer", "node_list")
     names += [definition.initializer_name for definition in local]
     ops = (graph.operation(parse_input(name).source) for name in names)
     return [op for op in ops if not op.is_init]
@@ -118,6 +115,6 @@ def _tensorflow_1_initializers(graph: Graph) -> list[Operation]:
 
 def _entangled(op: Operation) -> OpsmithValueError:
     return OpsmithValueError(
-        f"{op._label}: this init op sets a saved variable or table, so it cannot run "
+        f"{label_of(op)}: this init op sets a saved variable or table, so it cannot run "
         "after the restore, but other state needs it; split it in two"
     )

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from opsmith.core.graph import Graph
-from opsmith.core.meta_graphs import ASSETS_KEY, file_header
 from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithValueError
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.meta_graphs import ASSETS_KEY, file_header
 from opsmith.protos.messages import AssetFileDef, MetaGraphDef
 from opsmith.protos.parsing import as_message
 from opsmith.protos.tensor_names import parse_input
@@ -32,11 +32,11 @@ def tag_list(tags: object) -> list[str]:
     return sorted(set(map(str, listed)))
 
 
-def init_ops_of(graph: Graph) -> list[Operation]:
+def init_ops_of(graph: OpGraph) -> list[Operation]:
     """The op that a loader runs after the restore, and those of imported models."""
     signatures = file_header(graph).signature_def
     names = [x.name for x in signatures[INIT_SIGNATURE].outputs.values()]
-    main, legacy = (graph._collections.stored(x, "node_list") for x in INIT_COLLECTIONS)
+    main, legacy = (graph.collections.stored(x, "node_list") for x in INIT_COLLECTIONS)
     ops = (graph.operation(parse_input(x).source) for x in names + (main or legacy))
     return list(dict.fromkeys(ops))
 

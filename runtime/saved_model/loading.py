@@ -1,26 +1,29 @@
 """Brings a loaded model's graph to life: its files, its weights and its init op."""
 
 import os
+from typing import cast
 
 from google.protobuf.message import Message
 
-from opsmith.core.graph import Graph
-from opsmith.core.meta_graphs import file_header
-from opsmith.engine.session import Session
+from opsmith.api.graph import Graph
+from opsmith.api.session import Session, runner_of
 from opsmith.errors import FileError
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.meta_graphs import file_header
 from opsmith.protos.messages import ConfigProto
 from opsmith.protos.parsing import as_message
 from opsmith.protos.tensor_names import parse_input
 from opsmith.saved_model import assets, layout
 from opsmith.state.checkpoints import files, running
 from opsmith.state.file_savers import restored_by_file
-from opsmith.state.holders import holders_of, variable_definitions
-from opsmith.state.variable_defs import Variable, wrap_variable
+from opsmith.state.holders import holders_of
+from opsmith.state.variable_defs import Variable, variable_definitions, wrap_variable
 from opsmith.wording import listing
 
 
-def variables_of(graph: Graph) -> dict[str, Variable]:
-    graph.get_collection("variables")  # The first look at one settles if it trains.
+def variables_of(graph: OpGraph) -> dict[str, Variable]:
+    # This wraps the listed variables first, as trainable or not as the file says.
+    graph.collections.get("variables")
     return {
         holder.op.name: wrap_variable(holder.op, False)
         for holder in holders_of(graph)
@@ -32,12 +35,12 @@ class Start:
     """Checks a model's files at once. Only `new_session` needs TensorFlow."""
 
     def __init__(
-        self, folder: str, graph: Graph, config: Message | bytes | None
+        self, folder: str, graph: OpGraph, config: Message | bytes | None
     ) -> None:
         self.folder = folder
         self._graph = graph
         self._config = config
-        self._init_ops = graph.init_ops
+        self._init_ops = tuple(graph.init_ops)
         self._loader_ops = layout.init_ops_of(graph)
         self._assets = assets.find_in_model(graph, folder)
         self._saver = file_header(graph).saver_def
@@ -58,21 +61,24 @@ class Start:
         if self._config is not None:
             config = as_message(self._config, ConfigProto)
         paths = {x.tensor.name: os.fsencode(x.source) for x in self._assets}
-        session = Session(self._graph, config=config)
+        session = Session(cast(Graph, self._graph.env), config=config)
+        runner = runner_of(session)
         try:
             # The model's own init op runs those that are still wanted.
-            session._mark_initialized(self._init_ops)
+            runner.initializer.mark_done(self._init_ops)
             with running.as_file_errors(f"{self.folder}: cannot restore the weights"):
                 if self._has_state and self._saver.restore_op_name:
                     with files.literal_prefix(self._checkpoint) as prefix:
                         name = parse_input(self._saver.restore_op_name).source
                         feeds = {self._saver.filename_tensor_name: os.fsencode(prefix)}
-                        session._run(self._graph.operation(name), paths | feeds)
+                        runner.run(
+                            self._graph.operation(name), paths | feeds, initialize=False
+                        )
                 elif self._has_state:
                     session.restore(self._checkpoint)
             if self._loader_ops:
                 with running.as_file_errors(f"{self.folder}: its init op failed"):
-                    session._run(self._loader_ops, paths)
+                    runner.run(self._loader_ops, paths, initialize=False)
         except BaseException:
             session.close()
             raise

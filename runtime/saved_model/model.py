@@ -9,11 +9,10 @@ from typing import Any, Self, TypeVar
 
 from google.protobuf.message import Message
 
-from opsmith.core import meta_graphs
-from opsmith.core.graph import Graph
+from opsmith.api.graph import Graph
+from opsmith.api.session import Session
 from opsmith.core.operands import Operand
 from opsmith.core.registry import Registry
-from opsmith.engine.session import Session
 from opsmith.errors import (
     FileError,
     OpsmithError,
@@ -22,6 +21,8 @@ from opsmith.errors import (
     TensorFlowMissingError,
 )
 from opsmith.files.reading import StrPath, local_path
+from opsmith.graphs import meta_graphs
+from opsmith.graphs.backend import graph_of
 from opsmith.protos.messages import MetaGraphDef
 from opsmith.protos.model_files import read_model
 from opsmith.saved_model import exporting, layout, loading
@@ -67,18 +68,18 @@ class SavedModel:
         config: Message | bytes | None,
     ) -> None:
         """Not for users: call `load`."""
-        self.graph = graph
+        self.graph, op_graph = graph, graph_of(graph)
         self.tags = frozenset(meta_graph.meta_info_def.tags)
         self.signatures = _ByName(
             "signature",
             {
-                name: Signature(name, definition, graph, self._open_session)
+                name: Signature(name, definition, op_graph, self._open_session)
                 for name, definition in sorted(meta_graph.signature_def.items())
                 if name not in layout.RESERVED_SIGNATURES
             },
         )
-        self.variables = _ByName("variable", loading.variables_of(graph))
-        self._start = loading.Start(folder, graph, config)
+        self.variables = _ByName("variable", loading.variables_of(op_graph))
+        self._start = loading.Start(folder, op_graph, config)
         self._session: Session | None = None
         self._is_closed = False
         self._lock = threading.Lock()
@@ -107,7 +108,7 @@ class SavedModel:
         folder = os.path.realpath(os.path.dirname(local_path(file.path)))
         graph = Graph(registry=registry)
         try:
-            meta_graphs.load_meta_graph(graph, meta_graph)
+            meta_graphs.load_meta_graph(graph_of(graph), meta_graph)
             model = cls(folder, meta_graph, graph, config)
         except FileError:
             raise

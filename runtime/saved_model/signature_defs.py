@@ -3,30 +3,28 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from opsmith.core.builder import is_ref
-from opsmith.core.graph import Graph
-from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import Operation
+from opsmith.core.operands import Operand, Output, is_lazy, output_of
+from opsmith.core.operation import Operation, is_ref, label_of, position_of
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.walking import walk
 from opsmith.protos.data_types import REF_OFFSET
 from opsmith.protos.messages import SignatureDef, TensorInfo
 from opsmith.protos.op_kinds import PLACEHOLDERS
 from opsmith.saved_model import layout
 from opsmith.saved_model.signatures import Signature
+from opsmith.values.dtypes import kind_of
 from opsmith.values.shapes import shape_to_proto
-from opsmith.wording import labelled
+from opsmith.wording import expect, labelled
 
 Operands: TypeAlias = Mapping[str, Operand[Any]]
 SignatureLike: TypeAlias = Signature | tuple[Operands, Operands]
 
 
 def define_all(
-    graph: Graph, given: Mapping[str, object]
+    graph: OpGraph, given: Mapping[str, object]
 ) -> tuple[dict[str, SignatureDef], set[Operation]]:
-    if not isinstance(given, Mapping):
-        raise OpsmithTypeError(
-            f"signatures are a dict of name: (inputs, outputs), not {given!r:.60}"
-        )
+    expect(given, Mapping, "signatures are a dict of name: (inputs, outputs)")
     definitions, serving = {}, set()
     for name, signature in given.items():
         is_name = isinstance(name, str) and name and name.isprintable()
@@ -38,15 +36,15 @@ def define_all(
 
 
 def _define(
-    name: str, given: object, graph: Graph
+    name: str, given: object, graph: OpGraph
 ) -> tuple[SignatureDef, set[Operation]]:
     """A checked definition, and the ops that a call of it runs."""
     with labelled(f"signature {name!r}"):
         if isinstance(given, Signature):
-            if given._graph is not graph:
+            if given._op_graph is not graph:
                 raise OpsmithValueError("it belongs to another model")
             ends = [*[x.op for x in given.outputs.values()], *given._effects]
-            return given._definition, _needed_ops(ends, given.inputs.values())
+            return given._message, _needed_ops(ends, given.inputs.values())
         if not (isinstance(given, tuple | list) and len(given) == 2):
             raise OpsmithTypeError(
                 f"expected a pair of dicts, (inputs, outputs), not {given!r:.60}"
@@ -72,22 +70,19 @@ def _needed_ops(
 ) -> set[Operation]:
     """The ops that run when these tensors are fed."""
     fed = set(fed)
-    found: set[Operation] = set()
-    stack = list(ends)
-    while stack:
-        op = stack.pop()
-        if op not in found and not (op.outputs and fed.issuperset(op.outputs)):
-            found.add(op)
-            stack += [x.op for x in op.inputs if x not in fed]
-            stack += op.control_inputs
-    return found
+
+    def needs(op: Operation) -> list[Operation]:
+        return [*[x.op for x in op.inputs if x not in fed], *op.control_inputs]
+
+    replaced = {x.op for x in fed if fed.issuperset(x.op.outputs)}
+    return set(walk(ends, needs, replaced))
 
 
 def check_fed(ops: Iterable[Operation], complaint: str) -> None:
     unfed = [op for op in ops if op.type in PLACEHOLDERS]
     if unfed:
-        first = min(unfed, key=lambda op: op._index)
-        raise OpsmithValueError(f"it needs {first._label}, which {complaint}")
+        first = min(unfed, key=position_of)
+        raise OpsmithValueError(f"it needs {label_of(first)}, which {complaint}")
 
 
 def _tensor_info(tensor: Output[Any]) -> TensorInfo:
@@ -97,20 +92,19 @@ def _tensor_info(tensor: Output[Any]) -> TensorInfo:
     )
 
 
-def _tensors(role: str, operands: object, graph: Graph) -> dict[str, Output[Any]]:
-    if not isinstance(operands, Mapping):
-        raise OpsmithTypeError(f"its {role}s are a dict, not {operands!r:.60}")
+def _tensors(role: str, operands: Operands, graph: OpGraph) -> dict[str, Output[Any]]:
+    expect(operands, Mapping, f"its {role}s are a dict")
     for key, operand in operands.items():
         if not (isinstance(key, str) and key and key.isprintable()):
             raise OpsmithTypeError(f"{key!r:.60} cannot be the name of an {role}")
         if not isinstance(operand, Operand):
             raise OpsmithTypeError(f"{role} {key!r} is not an operand: {operand!r:.60}")
-        if operand.op.env is not graph:
+        if operand.op.env is not graph.env:
             raise OpsmithValueError(f"{role} {key!r} is not in the session's graph")
-        if operand.dtype._kind == "handle":
+        if kind_of(operand.dtype) == "handle":
             raise OpsmithTypeError(
                 f"{role} {key!r} is a {operand.dtype.name} tensor, which has no value"
             )
-        if operand._is_lazy and role == "input":
+        if is_lazy(operand) and role == "input":
             raise OpsmithTypeError(f"input {key!r} is a variable, which cannot be fed")
-    return {key: operand._output for key, operand in operands.items()}
+    return {key: output_of(operand) for key, operand in operands.items()}

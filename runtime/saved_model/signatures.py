@@ -1,19 +1,20 @@
 """A loaded model's named entry points."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core.graph import Graph
+from opsmith.api.session import Session
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
-from opsmith.engine.session import Session
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.graph import OpGraph
 from opsmith.protos.messages import SignatureDef, TensorInfo
 from opsmith.protos.parsing import copy_of
+from opsmith.protos.tensor_names import components
 from opsmith.values.literals import TensorLike, to_array
 from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_from_proto
 from opsmith.values.tensors import tensor_from_proto
@@ -35,23 +36,23 @@ class Signature:
         self,
         name: str,
         definition: SignatureDef,
-        graph: Graph,
+        graph: OpGraph,
         session: Callable[[], Session],
     ) -> None:
         """Not for users: take one from `SavedModel.signatures`."""
         self.name = name
-        self._definition = copy_of(definition)
-        self._graph = graph
+        self._message = copy_of(definition)
+        self._op_graph = graph
         self._session = session
         self._shapes: dict[str, Shape] = {}
         self._effects: list[Operation] = []
         inputs, outputs = {}, {}
         with labelled(f"signature {name!r:.200}"):
-            for key, info in _flattened(sorted(definition.inputs.items())):
+            for key, info in components(sorted(definition.inputs.items())):
                 inputs[key] = graph.output(info.name)
                 self._shapes[key] = _shape_in(info)
-            for key, info in _flattened(sorted(definition.outputs.items())):
-                op = graph._ops_by_name.get(info.name)
+            for key, info in components(sorted(definition.outputs.items())):
+                op = graph.ops_by_name.get(info.name)
                 if op is not None and not op.outputs:
                     self._effects.append(op)
                 else:
@@ -69,8 +70,8 @@ class Signature:
         for key, tensor in self.inputs.items():
             if key in inputs:
                 feeds[tensor] = self._array(key, inputs[key])
-            elif key in self._definition.defaults:
-                feeds[tensor] = tensor_from_proto(self._definition.defaults[key])
+            elif key in self._message.defaults:
+                feeds[tensor] = tensor_from_proto(self._message.defaults[key])
             elif tensor.op.type != "PlaceholderWithDefault":
                 missing.append(key)
         if missing:
@@ -106,21 +107,6 @@ class Signature:
     ) -> OpsmithError:
         takes = self._parameters() or "no inputs"
         return kind(f"signature {self.name!r}: {problem}; it takes {takes}")
-
-
-def _flattened(
-    infos: Iterable[tuple[str, TensorInfo]],
-) -> Iterator[tuple[str, TensorInfo]]:
-    for key, info in infos:
-        if info.HasField("coo_sparse"):
-            for part in ("indices", "values", "dense_shape"):
-                name = getattr(info.coo_sparse, f"{part}_tensor_name")
-                yield f"{key}_{part}", TensorInfo(name=name)
-        elif info.HasField("composite_tensor"):
-            parts = enumerate(info.composite_tensor.components)
-            yield from _flattened((f"{key}_component_{i}", part) for i, part in parts)
-        else:
-            yield key, info
 
 
 def _shape_in(info: TensorInfo) -> Shape:

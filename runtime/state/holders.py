@@ -2,16 +2,14 @@
 
 from typing import NamedTuple
 
-from opsmith.core.graph import Graph
-from opsmith.core.importing import ImportedOperation
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, form_of
+from opsmith.graphs.graph import OpGraph
 from opsmith.protos.messages import SaveSliceInfoDef, VariableDef
 from opsmith.protos.op_kinds import VARIABLES
-from opsmith.protos.parsing import as_message
-from opsmith.protos.tensor_names import parse_input
 from opsmith.state.file_savers import restored_by_file
-from opsmith.values.dtypes import DType, dtype_of_number
-from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_from_proto
+from opsmith.state.variable_defs import declared_value, variable_definitions
+from opsmith.values.dtypes import DType
+from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 STATIC_TABLE = "HashTableV2"
 _MUTABLE_TABLES = (
@@ -43,17 +41,17 @@ class Holder(NamedTuple):
         return self.op.type not in VARIABLES
 
 
-def holders_of(graph: Graph) -> list[Holder]:
+def holders_of(graph: OpGraph) -> list[Holder]:
     """Every variable that is not a local one, and every table that can change."""
     definitions = variable_definitions(graph, "variables")
     local = variable_definitions(graph, "local_variables")
     restored = set(restored_by_file(graph))
-    listed = {op for op in graph._ops if op.name in definitions or op in restored}
+    listed = {op for op in graph.ops if op.name in definitions or op in restored}
     # A file that says what to save may also hold more, for scratch work.
-    file_has_list = any(isinstance(op, ImportedOperation) for op in listed)
+    file_has_list = any(form_of(op).is_loaded for op in listed)
     holders = []
-    for op in graph._ops:
-        is_foreign = isinstance(op, ImportedOperation) and not op.is_init
+    for op in graph.ops:
+        is_foreign = form_of(op).is_loaded and not op.is_init
         if op.type in VARIABLES and op.name not in local:
             tensor = _variable_tensor(op, definitions.get(op.name))
             is_scratch = is_foreign and file_has_list and op not in listed
@@ -66,26 +64,15 @@ def holders_of(graph: Graph) -> list[Holder]:
 
 def table_holder(op: Operation, is_optional: bool = False) -> Holder:
     tensors = tuple(
-        SavedTensor(f"{op.name}-{x}s", _dtype(op, f"{x}_dtype"), UNKNOWN_RANK)
+        SavedTensor(f"{op.name}-{x}s", op.get_attr(f"{x}_dtype"), UNKNOWN_RANK)
         for x in ("key", "value")
     )
     return Holder(op, tensors, is_optional)
 
 
-def variable_definitions(graph: Graph, key: str) -> dict[str, VariableDef]:
-    """A collection's variables, by the names of their ops."""
-    stored = graph._collections.stored(key, "bytes_list")
-    definitions = (as_message(data, VariableDef) for data in stored)
-    return {parse_input(x.variable_name).source: x for x in definitions}
-
-
-def _dtype(op: Operation, attr: str) -> type[DType]:
-    return dtype_of_number(op._attr(attr).type)
-
-
 def _variable_tensor(op: Operation, definition: VariableDef | None) -> SavedTensor:
-    dtype, shape = _dtype(op, "dtype"), shape_from_proto(op._attr("shape").shape)
-    if op.type == "Variable" and shape == ():  # which that old op also uses for "any"
+    dtype, shape = declared_value(op)
+    if op.type == "Variable" and shape == ():  # That old op writes an unknown rank so.
         shape = UNKNOWN_RANK
     if definition is None or not definition.HasField("save_slice_info_def"):
         return SavedTensor(op.name, dtype, shape)

@@ -2,26 +2,15 @@
 
 from typing import Any
 
-from opsmith.core.graph import Graph
-from opsmith.core.operands import D, Operand, Output
+from opsmith.core.operands import D, Operand, Output, is_lazy, output_of, read
 from opsmith.core.operation import Operation
-from opsmith.core.scope import Scope
-from opsmith.errors import OpsmithValueError, TensorFlowMissingError
+from opsmith.core.scope import Scope, altered
+from opsmith.errors import OpsmithValueError
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.copying import copy_op
+from opsmith.graphs.walking import walk
 from opsmith.protos.op_kinds import PLACEHOLDERS
 from opsmith.values.dtypes import Resource
-from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_from_proto
-
-
-def shape_of(operand: Operand[Any], lifted: Output[Any], *, infer: bool) -> Shape:
-    """What is known of an initial value's shape. Only inference needs TensorFlow."""
-    if operand._is_lazy or not isinstance(lifted._env, Graph):
-        return (operand if operand._is_lazy else lifted).shape
-    if lifted.op.type == "Const":
-        return shape_from_proto(lifted.op._attr("value").tensor.tensor_shape)
-    try:
-        return lifted.shape if infer else UNKNOWN_RANK
-    except TensorFlowMissingError:
-        return UNKNOWN_RANK
 
 
 def lift(scope: Scope, operand: Operand[D]) -> Output[D]:
@@ -30,40 +19,34 @@ def lift(scope: Scope, operand: Operand[D]) -> Output[D]:
     Ops that wait for ordinary ops, use a resource or are in a function's body are
     copied there, with all that follows from them. The rest are shared.
     """
-    if operand._is_lazy:
+    if is_lazy(operand):
         waits_for = _initializers(scope, [operand.op])
-        return operand._read(scope.with_control_dependency_ops(waits_for))
-    output = operand._output
-    if output._env is scope.env and not isinstance(scope.env, Graph):
-        return output
-    if output._env is not scope.env and output._env._init_env() is not scope.env:
+        return read(operand, scope.with_control_dependency_ops(waits_for))
+    output = output_of(operand)
+    home = backend_of(output.op.env)
+    if home.init_env() is not scope.env:
         raise OpsmithValueError(
-            f"the initial value {output.name!r} belongs to {output._env!r}, not to "
+            f"the initial value {output.name!r} belongs to {output.op.env!r}, not to "
             f"{scope.env!r}"
         )
-    lifted: dict[Operation, tuple[Output[Any], ...]] = {}
-    # Iterative, since a graph can be deeper than Python's stack.
-    stack = [(output.op, False)]
-    while stack:
-        op, is_ready = stack.pop()
-        if is_ready:
-            inputs = tuple(lifted[x.op][x.index] for x in op.inputs)
-            lifted[op] = _lift_op(scope, op, inputs)
-        elif op not in lifted:
-            lifted[op] = op.outputs
-            if op.env is not scope.env or (
-                isinstance(op.env, Graph) and not op.is_init
-            ):
-                stack.append((op, True))
-                stack.extend((x.op, False) for x in op.inputs)
-    return lifted[output.op][output.index]
+
+    def is_ready(op: Operation) -> bool:
+        return op.env is scope.env and (op.is_init or backend_of(op.env).graph is None)
+
+    lifted: dict[Output[Any], Output[Any]] = {}
+    for op in walk(
+        [output.op], lambda op: [x.op for x in op.inputs[::-1] if not is_ready(op)]
+    ):
+        if not is_ready(op):
+            inputs = tuple(lifted.get(x, x) for x in op.inputs)
+            lifted.update(zip(op.outputs, _lift_op(scope, op, inputs), strict=True))
+    return lifted.get(output, output)
 
 
 def _lift_op(
     scope: Scope, op: Operation, inputs: tuple[Output[Any], ...]
 ) -> tuple[Output[Any], ...]:
-    env = scope.env
-    if (outer := op.env._captured_by(op)) is not None:
+    if (outer := backend_of(op.env).captured_by(op)) is not None:
         return (lift(scope, outer),)
     if op.type in PLACEHOLDERS:
         raise OpsmithValueError(
@@ -71,19 +54,11 @@ def _lift_op(
             "variables are initialised; start from zeros, and assign it"
         )
     is_plain = not op.control_inputs and all(x.dtype is not Resource for x in inputs)
-    if op.env is env and is_plain and inputs == op.inputs:
+    if op.env is scope.env and is_plain and inputs == op.inputs:
         return op.outputs
-    if op.env is not env and isinstance(op.env, Graph):
-        env._add_functions(op.env._library())
-    name = scope.make_op_name("initial")
-    tensors = b"".join(
-        op._schema.attrs[attr].encode(op._attr(attr).tensor)
-        for attr in sorted(op._schema.tensor_attrs)
-    )
     controls = _initializers(scope, [x.op for x in inputs])
-    copy = env._add_op(op._form, name, inputs, controls, op.device, tensors, scope)
-    scope.on_op_created(copy)
-    return copy.outputs
+    scope = altered(scope, device="", controls=controls)
+    return copy_op(scope, op, scope.make_op_name("initial"), inputs).outputs
 
 
 def _initializers(scope: Scope, ops: list[Operation]) -> tuple[Operation, ...]:
@@ -92,12 +67,11 @@ def _initializers(scope: Scope, ops: list[Operation]) -> tuple[Operation, ...]:
     A session runs init ops in order anyway, and ignores these edges once their sources
     have run. TensorFlow's own initialiser of an exported graph needs them.
     """
-    graph = scope.env
-    if not isinstance(graph, Graph):
+    if (graph := backend_of(scope.env).graph) is None:
         return ()
-    variables = (graph._variables[op] for op in ops if op in graph._variables)
+    variables = (graph.variables[op] for op in ops if op in graph.variables)
     names = dict.fromkeys(
         x._definition.initializer_name for x in variables if x._definition
     )
-    found = map(graph._ops_by_name.get, names)
+    found = map(graph.ops_by_name.get, names)
     return tuple(op for op in found if op is not None and op.is_init)

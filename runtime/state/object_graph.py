@@ -1,13 +1,18 @@
 """TensorFlow 2 lists a model's variables among its objects, not in collections."""
 
-from opsmith.core.graph import Graph
-from opsmith.core.meta_graphs import file_header
+from opsmith.graphs.collections import ProtoFunctions, VariableStore
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.meta_graphs import file_header
+from opsmith.protos.messages import VariableDef
 from opsmith.state.file_savers import restored_by_file, sources_in_file
-from opsmith.state.variable_defs import Variable, wrap_variable
+from opsmith.state.variable_defs import Variable, from_proto, to_proto, wrap_variable
 
 
-def variables_among_objects(graph: Graph) -> list[Variable]:
-    """Names of objects may repeat, but a key in the checkpoint is the path to one."""
+def variables_among_objects(graph: OpGraph) -> list[Variable]:
+    """Finds each one's object by its key in the checkpoint, which is the path to it.
+
+    The objects' own names are no help, since they may repeat.
+    """
     objects = file_header(graph).object_graph_def.nodes
     if not objects:
         return []
@@ -30,3 +35,8 @@ def variables_among_objects(graph: Graph) -> list[Variable]:
         for op in restored_by_file(graph)
         if op.type == "VarHandleOp"
     ]
+
+
+VARIABLE_STORE = VariableStore(
+    ProtoFunctions(VariableDef, to_proto, from_proto), variables_among_objects
+)

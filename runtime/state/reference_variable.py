@@ -4,6 +4,7 @@ from opsmith.core import operators
 from opsmith.core.operands import D, Operand, OperandLike, Output
 from opsmith.core.scope import Scope
 from opsmith.protos.messages import VariableDef
+from opsmith.state.resource_variable import at_variable
 
 
 class ReferenceVariable(Operand[D]):
@@ -35,5 +36,5 @@ class ReferenceVariable(Operand[D]):
         return self._apply(scope, "AssignSub", value)
 
     def _apply(self, scope: Scope, op_type: str, *values: OperandLike[D]) -> Output[D]:
-        placed = scope.with_device(None).with_device(self.op.device)
+        placed = at_variable(scope, self)
         return operators.build(placed, op_type, self.op.outputs[0], *values)

@@ -8,21 +8,25 @@ from typing import Any, Never, TypedDict, Unpack, overload
 
 import numpy as np
 
-from opsmith.core.constant import _Array, _Nested, _static
-from opsmith.core.graph import Graph
-from opsmith.core.locations import op_label, user_location
-from opsmith.core.operands import D, Operand, OperandLike, Output
+from opsmith.core.builder import build_op, draft_of
+from opsmith.core.constant import ArrayOf, Nested, overloaded_static
+from opsmith.core.locations import Subject
+from opsmith.core.operands import D, Operand, OperandLike, Output, is_lazy
 from opsmith.core.operation import Operation
-from opsmith.core.scope import Scope
-from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.core.operators import home_of
+from opsmith.core.scope import Scope, altered, named, plain
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.known_values import evident_shape, known_shape
 from opsmith.ops import AssignAddVariableOp, AssignSubVariableOp, AssignVariableOp
 from opsmith.protos.messages import VariableDef
 from opsmith.protos.op_kinds import ANONYMOUS
 from opsmith.state import initial_values
 from opsmith.values import dtypes as dt
-from opsmith.values.literals import TensorLike, natural_dtype, to_array
+from opsmith.values.dtypes import kind_of
+from opsmith.values.literals import TensorLike, to_array, typed_array
 from opsmith.values.shapes import Shape, ShapeLike, as_shape
-from opsmith.wording import relabelled
+from opsmith.wording import expect
 
 
 class _Options(TypedDict, total=False):
@@ -41,63 +45,63 @@ def create_variable(
 ) -> "ResourceVariable[D]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.float32], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.float32], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Float32]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.float64], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.float64], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Float64]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.float16], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.float16], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Float16]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.int8], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.int8], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Int8]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.int16], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.int16], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Int16]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.int32], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.int32], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Int32]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.int64], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.int64], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Int64]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.uint8], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.uint8], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.UInt8]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.uint16], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.uint16], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.UInt16]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.uint32], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.uint32], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.UInt32]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.uint64], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.uint64], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.UInt64]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.complex64], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.complex64], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Complex64]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.complex128], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.complex128], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Complex128]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.bool_], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.bool_], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Bool]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Array[np.str_ | np.bytes_], **options: Unpack[_Options]
+    scope: Scope, initial: ArrayOf[np.str_ | np.bytes_], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.String]": ...
 @overload
 def create_variable(
@@ -105,19 +109,19 @@ def create_variable(
 ) -> "ResourceVariable[dt.Float32]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Nested[str | bytes], **options: Unpack[_Options]
+    scope: Scope, initial: Nested[str | bytes], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.String]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Nested[bool], **options: Unpack[_Options]
+    scope: Scope, initial: Nested[bool], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Bool]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Nested[int], **options: Unpack[_Options]
+    scope: Scope, initial: Nested[int], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Int32]": ...
 @overload
 def create_variable(
-    scope: Scope, initial: _Nested[float], **options: Unpack[_Options]
+    scope: Scope, initial: Nested[float], **options: Unpack[_Options]
 ) -> "ResourceVariable[dt.Float32]": ...
 @overload
 def create_variable(
@@ -137,50 +141,50 @@ def create_variable(
     `shape` is that of `initial` unless given; sizes that it leaves open may change
     with each assignment. A float or complex variable is trainable by default.
     """
-    _check_scope(scope)
-    init = (scope if name is None else scope.with_name(name)).with_init_scope()
-    env = init.env
-    op_name = init.make_op_name("Variable")
-    inner = init._at(f"{op_name}/", init.device_string)
-    with env._transaction():
-        try:
+    expect(scope, Scope, "expected a scope first")
+    init = named(scope, name).with_init_scope()
+    backend, op_name = backend_of(init.env), init.make_op_name("Variable")
+    inner = altered(init, prefix=f"{op_name}/")
+    with backend.transaction():
+        with Subject("ResourceVariable", op_name).blamed():
             value, found = _initial_value(inner, initial, dtype, shape is None)
             declared = found if shape is None else as_shape(shape)
             _check_shape(found, declared)
             if value.dtype is dt.Resource:
                 raise OpsmithTypeError("a variable cannot hold a resource's handle")
-            if not isinstance(trainable, bool | None):
-                raise OpsmithTypeError(f"trainable is a bool, not {trainable!r:.60}")
-        except OpsmithError as error:
-            label = op_label(user_location(), "ResourceVariable", op_name)
-            raise relabelled(error, label) from None
-        builder = env.op_builder("VarHandleOp", op_name, init)
-        builder.set_attr("dtype", value.dtype).set_attr("shape", declared)
-        builder.set_attr(
-            "shared_name", op_name if isinstance(env, Graph) else ANONYMOUS
-        )
+            expect(trainable, bool | None, "trainable is a bool")
         if trainable is None:
-            trainable = value.dtype._kind in ("float", "complex")
-        variable = ResourceVariable(
-            builder.build().outputs[0], value.dtype, declared, trainable
-        )
-        variable._scope = init._plain()
+            trainable = kind_of(value.dtype) in ("float", "complex")
+        shared_name = ANONYMOUS if backend.is_eager else op_name
+        attrs = {"dtype": value.dtype, "shape": declared, "shared_name": shared_name}
+        op = build_op(init, "VarHandleOp", op_name, (), attrs)
+        variable = ResourceVariable(op.outputs[0], value.dtype, declared, trainable)
         initializer = variable._write(inner, "AssignVariableOp", value, "Assign")
-        if isinstance(env, Graph):
-            variable._snapshot = variable._read(inner._plain().with_name("Read"))
-            variable._definition = VariableDef(
-                variable_name=variable.handle.name,
-                initial_value_name=value.name,
-                initializer_name=initializer.name,
-                snapshot_name=variable._snapshot.name,
-                is_resource=True,
-                trainable=trainable,
+        if graph := backend.graph:
+            variable._snapshot = snapshot = variable.read(
+                plain(inner).with_name("Read")
             )
-            env._variables[variable.op] = variable
-            env.add_to_collection("variables", variable)
+            variable._definition = variable_def(
+                op, initializer.name, snapshot.name, trainable
+            )
+            variable._definition.initial_value_name = value.name
+            graph.variables[op] = variable
+            graph.collections.add("variables", variable)
             if trainable:
-                env.add_to_collection("trainable_variables", variable)
+                graph.collections.add("trainable_variables", variable)
     return variable
+
+
+def variable_def(
+    op: Operation, initializer: str, snapshot: str, trainable: bool
+) -> VariableDef:
+    return VariableDef(
+        variable_name=op.outputs[0].name,
+        initializer_name=initializer,
+        snapshot_name=snapshot,
+        is_resource=op.type == "VarHandleOp",
+        trainable=trainable,
+    )
 
 
 def _initial_value(
@@ -189,17 +193,16 @@ def _initial_value(
     if isinstance(initial, Operand):
         _check_dtype(initial, initial.dtype if dtype is None else dt.as_dtype(dtype))
         value = initial_values.lift(scope, initial)
-        return value, initial_values.shape_of(initial, value, infer=needs_shape)
-    if dtype is None:
-        dtype = natural_dtype([initial]) or dt.Float32
-    array = to_array(initial, dt.as_dtype(dtype))
+        shape = initial.shape if is_lazy(initial) else evident_shape(value)
+        # Only inference needs TensorFlow, so it is the last resort.
+        return value, (
+            known_shape(value) if needs_shape and shape.rank is None else shape
+        )
+    array, dtype = typed_array(initial, dtype)
     name = scope.make_op_name("initial")
-    return scope.env._add_constant(array, dtype, name, scope), Shape(array.shape)
-
-
-def _check_scope(scope: object) -> None:
-    if not isinstance(scope, Scope):
-        raise OpsmithTypeError(f"expected a scope first, not {scope!r:.60}")
+    return backend_of(scope.env).add_constant(array, dtype, name, scope), Shape(
+        array.shape
+    )
 
 
 def _check_dtype(value: Operand[Any], dtype: type[dt.DType]) -> None:
@@ -224,13 +227,12 @@ class ResourceVariable(Operand[D]):
         "handle",
         "trainable",
         "_shape",
-        "_scope",
         "_snapshot",
         "_definition",
         "__weakref__",
     )
     _is_lazy = True
-    create = _static(create_variable)
+    create = overloaded_static(create_variable)
 
     def __init__(
         self, handle: Output[dt.Resource], dtype: type[D], shape: Shape, trainable: bool
@@ -241,7 +243,6 @@ class ResourceVariable(Operand[D]):
         self.handle = handle
         self.trainable = trainable
         self._shape = shape
-        self._scope: Scope | None = None
         self._snapshot: Output[D] | None = None
         self._definition: VariableDef | None = None
 
@@ -252,7 +253,13 @@ class ResourceVariable(Operand[D]):
 
     def read(self, scope: Scope) -> Output[D]:
         """The value once the scope's control dependencies have run."""
-        return self._read(scope)
+        builder = at_variable(scope, self).op_builder(
+            "ReadVariableOp", "ReadVariableOp"
+        )
+        builder.add_input(self.handle).set_attr("dtype", self.dtype)
+        return builder.build().outputs[0]
+
+    _read = read
 
     def assign(self, scope: Scope, value: OperandLike[D]) -> AssignVariableOp:
         """An op that replaces the value."""
@@ -270,43 +277,33 @@ class ResourceVariable(Operand[D]):
     def _output(self) -> Output[D]:
         if self._snapshot is not None:
             return self._snapshot
-        value = self._read(self._home())
-        if isinstance(self.op.env, Graph):
+        value = self.read(home_of(self.op))
+        if backend_of(self.op.env).graph:
             self._snapshot = value
         return value
-
-    def _home(self) -> Scope:
-        return self._scope or super()._home()
-
-    def _read(self, scope: Scope) -> Output[D]:
-        builder = self._placed(scope).op_builder("ReadVariableOp", "ReadVariableOp")
-        builder.add_input(self.handle).set_attr("dtype", self.dtype)
-        return builder.build().outputs[0]
 
     def _write(
         self, scope: Scope, op_type: str, value: OperandLike[D], name: str = ""
     ) -> Operation:
-        builder = self._placed(scope).op_builder(op_type, name or op_type)
-        try:
+        builder = at_variable(scope, self).op_builder(op_type, name or op_type)
+        draft = draft_of(builder)
+        with Subject(op_type, draft.name).blamed():
             if isinstance(value, Operand):
                 _check_dtype(value, self.dtype)
             else:
                 value = to_array(value, self.dtype)
                 _check_shape(Shape(value.shape), self._shape)
-        except OpsmithError as error:
-            raise builder._located(error) from None
-        if self._shape.is_fully_defined and "validate_shape" in builder._schema.attrs:
+        if self._shape.is_fully_defined and "validate_shape" in draft.schema.attrs:
             builder.set_attr("validate_shape", True)
         builder.add_input(self.handle).add_input(value)
         return builder.set_attr("dtype", self.dtype).build()
 
-    def _placed(self, scope: Scope) -> Scope:
-        """An op on a variable runs where the variable is, whatever its scope says."""
-        _check_scope(scope)
-        if scope._device != self.op.device:
-            scope = scope._copy()
-            scope._device = self.op.device
-        return scope
-
     def __repr__(self) -> str:
         return f"<ResourceVariable {self.op.name!r} {self.dtype.name} {self._shape}>"
+
+
+def at_variable(scope: Scope, variable: Operand[Any]) -> Scope:
+    """An op on a variable runs where the variable is, whatever its scope says."""
+    expect(scope, Scope, "expected a scope first")
+    device = variable.op.device
+    return scope if scope.device_string == device else altered(scope, device=device)

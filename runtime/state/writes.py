@@ -3,9 +3,9 @@
 import re
 from collections.abc import Container, Sequence
 
-from opsmith.core.graph import Graph
-from opsmith.core.operation import Operation
-from opsmith.engine import reach
+from opsmith.core.operation import Operation, form_of, schema_of
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.walking import ancestors, before_identities
 from opsmith.protos.op_kinds import VARIABLES
 from opsmith.values.dtypes import Resource
 
@@ -16,18 +16,16 @@ _WRITES = re.compile(
 ).match
 
 
-def written_by(op: Operation, graph: Graph) -> list[Operation]:
+def written_by(op: Operation, graph: OpGraph) -> list[Operation]:
     """The resources that `op`, or a function that it calls, may change."""
     resources = resources_of(op)
-    if not resources or op._schema.takes_refs:
+    if not resources or schema_of(op).takes_refs:
         return resources
-    functions = reach.functions_of([op._form], graph._functions)
-    types = [op.type, *(node.op for each in functions for node in each.node_def)]
-    return resources if any(map(_WRITES, types)) else []
+    return resources if any(map(_WRITES, graph.library.op_types([form_of(op)]))) else []
 
 
 def replaced_by_restore(
-    init_ops: Sequence[Operation], restored: Container[Operation], graph: Graph
+    init_ops: Sequence[Operation], restored: Container[Operation], graph: OpGraph
 ) -> set[Operation]:
     """The init ops that set a restored resource, and those that only compute for them."""
     replaced: set[Operation] = set()
@@ -40,26 +38,16 @@ def replaced_by_restore(
             replaced.add(op)
             feeds_replaced.update(x.op for x in op.inputs)
         else:
-            needed.update(reach.ancestors([op], needed))
+            needed.update(ancestors([op], needed))
     return replaced
 
 
-def sets_more(op: Operation, restored: set[Operation], graph: Graph) -> bool:
+def sets_more(op: Operation, restored: set[Operation], graph: OpGraph) -> bool:
     """Whether it may change something that no restore makes up for."""
     return not restored.issuperset(written_by(op, graph))
 
 
 def resources_of(op: Operation) -> list[Operation]:
     """The ops that made the handles and references that `op` takes."""
-    sources = []
-    for output in op.inputs:
-        source = output.op
-        if output.dtype is Resource:
-            seen = set()
-            while source.type == "Identity" and source not in seen:
-                seen.add(source)
-                source = source.inputs[0].op
-            sources.append(source)
-        elif source.type in VARIABLES:
-            sources.append(source)
-    return sources
+    handles = (x for x in op.inputs if x.dtype is Resource or x.op.type in VARIABLES)
+    return [before_identities(handle).op for handle in handles]

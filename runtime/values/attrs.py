@@ -10,13 +10,14 @@ from google.protobuf.message import Message
 
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.attr_kinds import FIELDS, has_kind, is_kind, split_kind
-from opsmith.protos.messages import AttrValue, FunctionDef, NameAttrList, TensorProto
+from opsmith.protos.messages import AttrValue, NameAttrList, TensorProto
 from opsmith.protos.parsing import as_message
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DTypeMeta
-from opsmith.values.literals import natural_dtype, to_array, to_bytes
+from opsmith.values.literals import to_array, to_bytes, typed_array
 from opsmith.values.shapes import Shape, shape_from_proto, shape_to_proto
 from opsmith.values.tensors import tensor_from_proto, tensor_to_proto
+from opsmith.wording import expect
 
 
 class AttrPlaceholder:
@@ -53,18 +54,12 @@ class FunctionRef:
     """The value of a function attr: a function or primitive op, and attrs for it."""
 
     def __init__(self, name: str, attrs: Mapping[str, object] | None = None) -> None:
-        if not isinstance(name, str):
-            raise OpsmithTypeError(f"a function's name is a str, not {name!r:.60}")
+        expect(name, str, "a function's name is a str")
         attrs = {} if attrs is None else attrs
         if not isinstance(attrs, Mapping) or not all(isinstance(a, str) for a in attrs):
             raise _expected("attrs by their names", attrs)
         self.name = name
         self.attrs: Mapping[str, object] = MappingProxyType(dict(attrs))
-
-    def _definitions(self) -> Iterable[FunctionDef]:
-        """What a graph's library needs to call this, callees first."""
-        for reference in function_refs(self.attrs.values()):
-            yield from reference._definitions()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FunctionRef) and _function(self) == _function(other)
@@ -77,10 +72,14 @@ class FunctionRef:
         return f"FunctionRef({self.name!r}{attrs})"
 
 
-def function_refs(attr_values: Iterable[object]) -> Iterator[FunctionRef]:
+def function_refs(attr_values: Iterable[object]) -> Iterator[object]:
+    """Every function and callable among these values, and among their own attrs."""
     for value in attr_values:
         for item in value if isinstance(value, list | tuple) else (value,):
             if isinstance(item, FunctionRef):
+                yield item
+                yield from function_refs(item.attrs.values())
+            elif callable(item) and not isinstance(item, type):
                 yield item
 
 
@@ -122,8 +121,7 @@ def _type(value: object) -> int:
 def _tensor(value: object) -> TensorProto:
     if isinstance(value, Message):
         return as_message(value, TensorProto)
-    dtype = natural_dtype([value]) or dtypes.Float32
-    return tensor_to_proto(to_array(value, dtype), dtype)
+    return tensor_to_proto(*typed_array(value))
 
 
 def _function(value: object) -> NameAttrList:

@@ -5,7 +5,8 @@ import functools
 import re
 from typing import Any, Self
 
-from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithValueError
+from opsmith.wording import expect
 
 _WORD = r"[A-Za-z][A-Za-z0-9_]*"
 _NUMBER = r"[0-9]{1,9}"
@@ -39,8 +40,7 @@ class DeviceSpec:
     @classmethod
     def from_string(cls, text: str) -> Self:
         """Reads the full form, and short ones such as `/cpu:0`."""
-        if not isinstance(text, str):
-            raise OpsmithTypeError(f"a device is a str or DeviceSpec, not {text!r:.60}")
+        expect(text, str, "a device is a str or DeviceSpec")
         spec = cls()
         for part in filter(None, text.split("/")):
             match = _PART.fullmatch(part)
@@ -83,8 +83,7 @@ _WORD_PARTS = ("job", "device_type")
 
 
 def merge_devices(outer: str, inner: DeviceSpec | str) -> str:
-    if not isinstance(inner, DeviceSpec | str):
-        raise OpsmithTypeError(f"a device is a str or DeviceSpec, not {inner!r:.60}")
+    expect(inner, DeviceSpec | str, "a device is a str or DeviceSpec")
     return _merge(outer, inner)
 
 

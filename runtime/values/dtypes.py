@@ -1,6 +1,8 @@
 """TensorFlow's dtypes. Each is a class, so that type checkers can tell them apart."""
 
 import functools
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, ClassVar, Literal, final
 
 import numpy as np
@@ -178,6 +180,10 @@ class Resource(DType, number=20, kind="handle"): ...
 
 @final
 class Variant(DType, number=21, kind="handle"): ...
+
+
+kind_of: Callable[[type[DType]], Kind] = attrgetter("_kind")
+dtype_named: Callable[[str], type[DType]] = _BY_NAME.__getitem__
 
 
 def as_dtype(value: object) -> type[DType]:

@@ -76,6 +76,17 @@ def natural_dtype(
     return _PLAIN_DTYPES[kind]
 
 
+def typed_array(
+    value: object, dtype: object = None
+) -> tuple[NDArray[Any], type[DType]]:
+    """`value` as `dtype` or, given none, as its natural one."""
+    if dtype is None:
+        found = natural_dtype((value,)) or dtypes.Float32
+    else:
+        found = dtypes.as_dtype(dtype)
+    return to_array(value, found), found
+
+
 def to_array(value: object, dtype: type[DType]) -> NDArray[Any]:
     """`value` as `dtype`. Floats may round; any other change of value is an error."""
     if dtype is _scalar_dtype(value):

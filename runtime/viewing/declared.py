@@ -1,21 +1,10 @@
 """Reads dtypes, shapes and attrs from messages that may be damaged or too new."""
 
-from opsmith.protos.data_types import DATA_TYPES, REF_OFFSET
-from opsmith.protos.messages import AttrValue, NodeDef, OpDef, TensorShapeProto
+from opsmith.protos.data_types import known_dtype, sizes_of
+from opsmith.protos.messages import AttrValue, NodeDef, OpDef
 from opsmith.protos.op_defs import tensor_count, with_defaults
 from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
 from opsmith.protos.tensor_names import TensorName
-
-
-def known_dtype(number: int) -> str | None:
-    known = DATA_TYPES.get(number % REF_OFFSET)
-    return known[0] if known else None
-
-
-def sizes_of(shape: TensorShapeProto) -> list[int | None] | None:
-    if shape.unknown_rank:
-        return None
-    return [dim.size if dim.size >= 0 else None for dim in shape.dim]
 
 
 def spell_sizes(sizes: list[int | None] | None) -> str:

@@ -5,11 +5,13 @@ import itertools
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import graphviz  # type: ignore[import-untyped]
 
+from opsmith.core.operation import schema_of
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.exporting import to_graph_def
+from opsmith.graphs.graph import OpGraph
 from opsmith.viewing.folding import (
     Box,
     bundle_edges,
@@ -19,9 +21,6 @@ from opsmith.viewing.folding import (
     variable_of,
 )
 from opsmith.viewing.nodes import Node, graph_nodes
-
-if TYPE_CHECKING:
-    from opsmith.core.graph import Graph
 
 MAX_LAID_OUT = 3000
 """Boxes and edges together. Past this, `dot` can take many minutes."""
@@ -196,18 +195,14 @@ def _text(text: str, limit: int = _MAX_TEXT) -> str:
     return html.escape(shown).replace("\\", "\\\\") or " "
 
 
-def _picture_of(graph: "Graph", depth: int | None) -> Picture:
-    op_defs = {op.type: op._schema.op_def for op in graph._ops}
-    return Picture(graph_nodes(graph.to_graph_def(), op_defs), depth)
+def picture_of(graph: OpGraph, depth: int | None) -> Picture:
+    op_defs = {op.type: schema_of(op).op_def for op in graph.ops}
+    return Picture(graph_nodes(to_graph_def(graph, False), op_defs), depth)
 
 
-def to_dot(graph: "Graph", depth: int | None) -> str:
-    return _picture_of(graph, depth).to_dot()
-
-
-def notebook_svg(graph: "Graph") -> str | None:
+def notebook_svg(graph: OpGraph) -> str | None:
     """None leaves a notebook to show the graph's repr."""
     try:
-        return _picture_of(graph, None).to_svg()
+        return picture_of(graph, None).to_svg()
     except DotMissingError:
         return None

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from opsmith.graphs.walking import walk
 from opsmith.viewing.nodes import Node
 
 MAX_BOXES = 40
@@ -31,12 +32,7 @@ class Box:
     is_open: bool = False
 
     def nodes(self) -> Iterator[Node]:
-        pending = [self]
-        while pending:
-            box = pending.pop()
-            pending += reversed(box.children)
-            if box.node:
-                yield box.node
+        return (box.node for box in walk([self], lambda x: x.children) if box.node)
 
     def visible(self) -> "Iterator[Box]":
         """The boxes that are drawn as boxes, not as clusters."""

@@ -1,7 +1,6 @@
 """A graph's or a function's nodes, with just what a picture shows of them."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -9,6 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from opsmith.errors import OpsmithError, OpsmithLookupError
+from opsmith.graphs.walking import consumers
+from opsmith.protos.data_types import sizes_of
 from opsmith.protos.function_names import functions_in
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef, TensorProto
 from opsmith.protos.op_kinds import INPUTS, VARIABLES
@@ -100,7 +101,7 @@ def _node(proto: NodeDef, producer: int) -> Node:
 
 
 def _value(tensor: TensorProto) -> str:
-    sizes = declared.sizes_of(tensor.tensor_shape)
+    sizes = sizes_of(tensor.tensor_shape)
     if math.prod(size or 1 for size in (sizes or [])[:64]) <= _MAX_SHOWN_VALUES:
         try:
             array = tensor_from_proto(tensor)
@@ -141,11 +142,11 @@ def _absorb_reads(nodes: list[Node]) -> list[Node]:
 
 def _absorb_constants(nodes: list[Node]) -> list[Node]:
     """A constant named `op/x` that only `op` uses becomes a line of that op's box."""
-    uses = Counter(edge.source for node in nodes for edge in node.edges)
+    users = consumers(nodes, lambda node: [edge.source for edge in node.edges])
     absorbed = set()
     for node in nodes:
         for source, _, is_control in node.edges:
-            is_own = _is_named_under(source, node) and uses[source] == 1
+            is_own = _is_named_under(source, node) and len(users[source]) == 1
             if (
                 is_own
                 and source.role == "constant"

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
+from opsmith.protos.data_types import known_dtype, sizes_of
+from opsmith.protos.function_names import all_nodes
 from opsmith.protos.messages import (
     CollectionDef,
     FunctionDef,
@@ -18,7 +20,7 @@ from opsmith.protos.messages import (
     VariableDef,
 )
 from opsmith.protos.op_kinds import INPUTS, VARIABLES
-from opsmith.protos.tensor_names import parse_input
+from opsmith.protos.tensor_names import components, parse_input
 from opsmith.viewing import declared
 
 
@@ -82,8 +84,7 @@ def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
     graph_def, info = meta_graph.graph_def, meta_graph.meta_info_def
     versions, library = graph_def.versions, graph_def.library.function
     functions = {each.signature.name: _function(each) for each in library}
-    ops = Counter(node.op for node in graph_def.node)
-    ops.update(node.op for function in library for node in function.node_def)
+    ops = Counter(node.op for _, node in all_nodes(graph_def))
     return Summary(
         tags=list(info.tags),
         versions=Versions(
@@ -120,24 +121,12 @@ def _declared(node: NodeDef, producer: int) -> Tensor:
 def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, Tensor]:
     return {
         key: Tensor(
-            info.name or ", ".join(_component_names(info)),
-            declared.known_dtype(info.dtype),
-            declared.sizes_of(info.tensor_shape),
+            ", ".join(part.name for _, part in components([(key, info)])),
+            known_dtype(info.dtype),
+            sizes_of(info.tensor_shape),
         )
         for key, info in sorted(infos.items())
     }
-
-
-def _component_names(info: TensorInfo) -> list[str]:
-    """The tensors that make up a sparse or ragged one."""
-    if not info.HasField("coo_sparse"):
-        return [each.name for each in info.composite_tensor.components]
-    sparse = info.coo_sparse
-    return [
-        sparse.indices_tensor_name,
-        sparse.values_tensor_name,
-        sparse.dense_shape_tensor_name,
-    ]
 
 
 def _variables(meta_graph: MetaGraphDef) -> list[Variable]:

@@ -23,6 +23,7 @@ from opsmith import (
 from opsmith.autodiff import registry
 from opsmith.errors import NoGradientError
 from opsmith.functions.unrolling import MAX_DEPTH
+from opsmith.graphs.backend import graph_of
 from opsmith.ops import Ops, Sin
 from tests.support.running import run
 
@@ -135,7 +136,7 @@ def test_tensorflow_is_handed_changed_ops_once(wrap, check_shapes, monkeypatch):
     for _ in range(4):
         y = wrap(ops, lambda o, a: o.log(o.exp(a)), y)
     ops.env.validate()
-    mirror, rounds = ops.env._mirror(), []
+    mirror, rounds = graph_of(ops.env).mirror, []
     retire = mirror._retire
     monkeypatch.setattr(mirror, "_retire", lambda ops: rounds.append(retire(ops)))
     np.testing.assert_allclose(run(ops.env, gradients(ops, y, x)[0]), [1, 1])

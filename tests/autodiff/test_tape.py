@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opsmith import Eager, Float32, GradientTape, Graph, ResourceVariable
+from opsmith.engine.eager import recorders
 from opsmith.errors import NoGradientError
 from opsmith.ops import Ops
 
@@ -87,7 +88,7 @@ def test_misuse(ops):
             tape.watch(Ops(Graph()).constant(1.0))
         with pytest.raises(TypeError, match="watch takes operands"):
             tape.watch(np.ones(2))
-    assert Eager._recorders.get() == ()
+    assert recorders.get() == ()
 
 
 def test_each_thread_has_its_own_tapes(ops):

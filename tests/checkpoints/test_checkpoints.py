@@ -128,11 +128,14 @@ def test_saving_again_adds_no_ops_and_leaves_no_other_files(tmp_path):
     (a,) = session.graph.get_collection("variables")
     step = a.assign_add(Ops(session.graph), 1)
     session.save(tmp_path / "m")
-    sizes = len(session.graph.operations), len(session._mirror._helpers)
+    sizes = len(session.graph.operations), len(session._runner.mirror._helpers)
     for _ in range(3):
         session.run(step)
         assert session.save(tmp_path / "m") == str(tmp_path / "m")
-    assert sizes == (len(session.graph.operations), len(session._mirror._helpers))
+    assert sizes == (
+        len(session.graph.operations),
+        len(session._runner.mirror._helpers),
+    )
     assert sorted(os.listdir(tmp_path)) == ["m.data-00000-of-00001", "m.index"]
     session.run(step)
     session.restore(tmp_path / "m")
@@ -240,7 +243,7 @@ def test_refusals_to_save(tmp_path):
 
 SETUP = """
     import numpy as np
-    import opsmith.state.checkpoints
+    import opsmith.state.checkpoints.saving
     from opsmith import Graph, ResourceVariable, Scope, Session
     graph = Graph()
     for name in "ab":

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from opsmith import UNKNOWN_RANK, Float32, Graph, Int32, OpsmithError, Scope
+from opsmith.graphs import exporting
 from opsmith.ops import Ops
-from opsmith.protos import wire
 from opsmith.protos.messages import GraphDef, SavedModel
 from opsmith.protos.parsing import parse_text, read_message
 from tests.support.child import run_python
@@ -184,7 +184,7 @@ def test_a_deep_chain_needs_no_recursion(graph, ops):
 
 
 def test_an_oversized_graph_names_its_largest_constants(monkeypatch, graph, ops):
-    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 10_000)
+    monkeypatch.setattr(exporting, "MAX_MESSAGE_BYTES", 10_000)
     for name, size in [("tiny", 1), ("small", 10), ("big", 1000), ("middle", 500)]:
         ops.constant(np.zeros(size), name=name)
     with pytest.raises(ValueError, match="2 GB.*'big'.*'middle'.*'small'") as caught:

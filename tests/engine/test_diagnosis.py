@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from opsmith import Eager, Float32, Session, UInt8, errors
-from opsmith.engine import diagnosis
 from opsmith.engine.kernels import kernel_devices, kernel_dtypes
 from opsmith.ops import Ops
 from opsmith.protos.messages import ConfigProto
@@ -139,7 +138,8 @@ def call(ops, x, **attrs):
 )
 @pytest.mark.parametrize("is_eager", [False, True], ids=["session", "eager"])
 def test_a_node_inside_a_function(ops, session, monkeypatch, attrs, is_eager):
-    monkeypatch.setitem(diagnosis.function_lines, "square_matrix", {"inner": "f.py:3"})
+    line_3 = compile("\n\nmat_mul", "f.py", "eval"), 2
+    monkeypatch.setattr(SQUARE_MATRIX._definition, "locations", {"inner": line_3})
     with pytest.raises(errors.InvalidArgumentError) as caught:
         if is_eager:
             eager = Ops(Eager())

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from opsmith import Bool, Eager, Float32, Graph, Int32, Int64, OpsmithError, Session
+from opsmith.engine.eager import recorders
 from opsmith.errors import InvalidArgumentError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.backend import backend_of
 from opsmith.ops import MatMul, Ops
 from opsmith.protos.messages import ConfigProto
 from tests.support.text_functions import (
@@ -72,7 +74,7 @@ def test_values_equal_those_of_a_session(ops, program):
 
 
 def test_a_function_can_be_called_by_name_and_compiled(ops):
-    ops.env._add_functions([SQUARE_MATRIX.definition])
+    backend_of(ops.env).library.add(SQUARE_MATRIX._definition)
     for compiled in False, True:
         builder = ops.op_builder("square_matrix", "call").add_input([[3.0]])
         op = builder.set_attr("_XlaMustCompile", compiled).build()
@@ -173,12 +175,12 @@ def test_a_value_outlives_its_environment():
 
 def test_recorders_see_the_ops_of_their_own_thread(ops):
     seen, x = [], ops.constant([[2.0]])
-    token = Eager._recorders.set((seen.append,))
+    token = recorders.set((seen.append,))
     y = ops.mat_mul(x, x, transpose_a=True)
     thread = threading.Thread(target=ops.neg, args=[x])
     thread.start()
     thread.join()
-    Eager._recorders.reset(token)
+    recorders.reset(token)
     ops.neg(y)
     (op,) = seen
     assert op.inputs == (x.output, x.output) and y.op.inputs == ()

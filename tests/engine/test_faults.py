@@ -146,6 +146,8 @@ def test_what_tensorflow_would_accept_silently():
 
 def test_a_call_that_declares_too_few_results():
     survives("""
+        from opsmith import FunctionRef
+        from opsmith.graphs.backend import backend_of
         from tests.support.text_functions import TextFunction
 
         outer = TextFunction('''
@@ -158,7 +160,11 @@ def test_a_call_that_declares_too_few_results():
             }
         ''')
         session, eager = Session(graph), Ops(Eager())
-        for function in NEGATE, outer:
+        for text in NEGATE, outer:
+            # By name alone, since the builder would check a Function's results itself.
+            function = FunctionRef(text.name)
+            for env in graph, eager.env:
+                backend_of(env).library.add(text._definition)
             for call in (
                 lambda: session.run(ops.partitioned_call([1.0], [], function).op),
                 lambda: eager.partitioned_call([1.0], [], function),

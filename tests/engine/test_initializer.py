@@ -111,7 +111,7 @@ def test_one_that_times_out_stays_pending(ops, init, session):
     init.assign_add_variable_op(counter, init.queue_dequeue_v2(queue, [Int32])[0])
     with pytest.raises(DeadlineExceededError):
         session.run(read(ops, counter), timeout=0.3)
-    session._run(ops.queue_enqueue_v2(queue, [10]))
+    session._runner.run(ops.queue_enqueue_v2(queue, [10]), initialize=False)
     assert session.run(read(ops, counter)) == 11
 
 
@@ -125,12 +125,12 @@ def test_a_timeout_covers_the_wait_for_another_thread(ops, init, session):
     )
     thread = threading.Thread(target=session.initialize, daemon=True)
     thread.start()
-    session._run(wait)
+    session._runner.run(wait, initialize=False)
     with pytest.raises(DeadlineExceededError, match="another thread's init ops"):
         session.run([], timeout=0.05)
-    session._run(release)
+    session._runner.run(release, initialize=False)
     thread.join()
-    assert session._pending_init_ops() == []
+    assert session._runner.initializer.pending() == []
 
 
 def test_they_can_be_left_to_the_user(graph, ops, init):
@@ -144,9 +144,9 @@ def test_they_can_be_left_to_the_user(graph, ops, init):
 
 def test_they_can_be_marked_as_done(graph, ops, init, session):
     handle = variable(init, "v", 5)
-    session._run(ops.assign_variable_op(handle, 7))
-    assert session._pending_init_ops() == list(graph.init_ops)
-    session._mark_initialized(graph.init_ops)
+    session._runner.run(ops.assign_variable_op(handle, 7), initialize=False)
+    assert session._runner.initializer.pending() == list(graph.init_ops)
+    session._runner.initializer.mark_done(graph.init_ops)
     assert session.run(read(ops, handle)) == 7
 
 

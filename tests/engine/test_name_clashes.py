@@ -1,4 +1,5 @@
 from opsmith import Graph, Int32
+from opsmith.graphs.backend import graph_of
 from opsmith.ops import Ops
 from tests.support.running import run
 
@@ -27,6 +28,6 @@ def test_it_may_do_so_in_one_batch_with_a_rewired_op():
     one = inner.set_attr("value", 1).build().outputs[0]
     rewired = ops.neg(5)
     graph.validate()
-    graph._replace_input(rewired.op, 0, one)
+    graph_of(graph).close_loop(rewired.op, 0, one)
     outer = graph.op_builder("Neg", "a").add_input(rewired).build().outputs[0]
     assert run(graph, [outer, rewired]) == [1, -1]

@@ -5,6 +5,7 @@ from opsmith import UNKNOWN_RANK, Float32, Graph, Int32, Session, Shape
 from opsmith.core.registry import Registry, bundled_registry
 from opsmith.engine.native_graph import NativeGraph
 from opsmith.errors import InvalidArgumentError, NotFoundError, ShapeError
+from opsmith.graphs.backend import graph_of
 from opsmith.ops import Ops
 from opsmith.protos.messages import GraphDef, OpDef
 
@@ -70,7 +71,7 @@ def test_a_name_can_be_used_again_after_a_roll_back(graph, ops, session):
         builder = graph.op_builder("Const", "same").set_attr("dtype", Int32)
         return builder.set_attr("value", value).build().outputs[0]
 
-    with pytest.raises(ZeroDivisionError), graph._transaction():
+    with pytest.raises(ZeroDivisionError), graph_of(graph).transaction():
         gone = add(1)
         assert session.run("same") == 1
         _ = 1 / 0
@@ -126,7 +127,7 @@ def test_a_refusal_ends_with_its_cause(graph, ops):
     after = -product
     with pytest.raises(ShapeError):
         _ = after.shape
-    graph._replace_input(product.op, 1, ops.constant([[1.0], [2.0]])._output)
+    graph_of(graph).close_loop(product.op, 1, ops.constant([[1.0], [2.0]])._output)
     assert after.shape == (1, 1)
 
 
@@ -156,7 +157,7 @@ def test_a_loop_can_be_closed_after_tensorflow_has_seen_it(
     if seen_before:
         graph.validate()
         assert session.run(ops.constant(0)) == 0
-    graph._replace_input(merge.op, 1, back._output)
+    graph_of(graph).close_loop(merge.op, 1, back._output)
     assert session.run(result).tolist() == [1] * 8
 
 

@@ -17,6 +17,7 @@ from opsmith import (
     TensorSpec,
 )
 from opsmith.functions.inlining import inline
+from opsmith.graphs.library import Definition
 from opsmith.ops import Ops
 from opsmith.protos.messages import FunctionDef
 from opsmith.protos.model_files import read_model
@@ -186,10 +187,14 @@ def test_functions_in_outside_files(path, facts):
             assert Function.from_function_def(proto, library).to_function_def() == proto
 
 
+def defined(text):
+    return Definition(parse(text), [])
+
+
 def test_inlining_binds_attrs_and_keeps_edges_and_devices(run):
     first = run.ops.no_op()
     scope = run.ops.with_name("sum").with_control_dependencies([first])
-    outputs, effects, ops = inline(scope, parse(SUM), [1, 2, 4], {"T": Int32, "N": 3})
+    outputs, effects, ops = inline(scope, defined(SUM), [1, 2, 4], {"T": Int32, "N": 3})
     assert run(outputs) == [-7, 1, 2, 4] and effects == ()
     negated = ops["negated"]
     assert (negated.name, negated.device) == ("sum/negated", "/device:CPU:0")
@@ -205,7 +210,7 @@ def test_inlining_keeps_effects_and_calls(run):
         lambda ops, x: variable.assign_add(ops, inner(ops, x)), TensorSpec(Float32)
     )
     call = outer(ops, 3)
-    proto = ops.env.functions[call.get_attr("f").name]
+    proto = Definition(ops.env.functions[call.get_attr("f").name], [])
     inlined = inline(ops, proto, call.inputs)
     assert inlined.ops["PartitionedCall"].get_attr("f") == FunctionRef(inner.name)
     run(list(inlined.effects))
@@ -219,7 +224,7 @@ def test_inlining_keeps_effects_and_calls(run):
 
 def test_failed_inlining_adds_nothing(ops):
     with pytest.raises(TypeError, match="function 'sum_and_parts': attr 'T'"):
-        inline(ops, parse(SUM), [1, 2])
+        inline(ops, defined(SUM), [1, 2])
     with pytest.raises(LookupError, match="there is no op 'Nag'"):
-        inline(ops, parse(SUM.replace("Neg", "Nag")), [1, 2], {"T": Int32})
+        inline(ops, defined(SUM.replace("Neg", "Nag")), [1, 2], {"T": Int32})
     assert not ops.env.operations

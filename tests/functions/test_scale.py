@@ -39,7 +39,9 @@ def test_work_grows_linearly(build):
         return pstats.Stats(profile).total_calls / count
 
     build(2)
-    assert work(150) < 1.1 * work(15)
+    # The small graph goes first, or it would find all its checks remembered.
+    small = work(15)
+    assert work(150) < 1.1 * small
 
 
 def test_a_deep_chain_of_calls_meets_no_recursion_limit():

@@ -24,7 +24,7 @@ from tests.support.packages import package_of
 USED = {
     *keyword.kwlist,
     *keyword.softkwlist,
-    *(name for name in bindings.__all__ if not name[-1].isdigit()),
+    *(name for name in dir(bindings) if not (name[0] == "_" or name[-1].isdigit())),
     *[
         "Any",
         "Callable",

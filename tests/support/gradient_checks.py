@@ -18,7 +18,6 @@ from opsmith import (
     Session,
     gradients,
 )
-from opsmith.core.importing import load_graph_def
 from opsmith.errors import NoGradientError
 from opsmith.ops import Ops
 from opsmith.protos.messages import ConfigProto, GraphDef
@@ -47,7 +46,7 @@ def graph_for(case):
     graph = Graph()
     if case.producer:
         old = GraphDef(versions={"producer": case.producer})
-        load_graph_def(graph, old)
+        graph = Graph.load(old)
     return graph
 
 

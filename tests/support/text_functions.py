@@ -2,17 +2,23 @@
 
 from google.protobuf import text_format
 
-from opsmith import FunctionRef
+from opsmith import Function, TensorSpec
+from opsmith.functions.results import Layout
+from opsmith.graphs.library import Definition
 from opsmith.protos.messages import FunctionDef
+from opsmith.values.dtypes import dtype_of_number
 
 
-class TextFunction(FunctionRef):
+class TextFunction(Function):
+    """Unlike `from_function_def`, it checks nothing, and so can hold a faulty body."""
+
     def __init__(self, text):
-        self.definition = text_format.Parse(text, FunctionDef())
-        super().__init__(self.definition.signature.name)
-
-    def _definitions(self):
-        return [self.definition]
+        proto = text_format.Parse(text, FunctionDef())
+        super().__init__(Definition(proto, []), Layout("tuple"))
+        self._specs = tuple(
+            tuple(TensorSpec(dtype_of_number(arg.type)) for arg in args)
+            for args in (proto.signature.input_arg, proto.signature.output_arg)
+        )
 
 
 def one_op_function(name, op, output, takes="DT_FLOAT", gives=None, inputs=1):

@@ -11,16 +11,16 @@ from opsmith.autodiff.paths import feeders_of, is_differentiable, steps_between
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.functions import incoming, zeros_for
-from opsmith.autodiff.rules.support import Tensor, constant_value, refuse
+from opsmith.autodiff.rules.support import Tensor, refuse
 from opsmith.core.bindings import Op
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
-from opsmith.core.scope import FixedScope
-from opsmith.datasets.elements import source_of
+from opsmith.core.scope import FixedScope, altered
 from opsmith.datasets.specs import TensorSpec, dtypes_of
 from opsmith.functions.control_flow import while_loop
 from opsmith.functions.inlining import inline
-from opsmith.functions.statics import stated_shape, without_inference
+from opsmith.graphs.known_values import constant_value, stated_shape, without_inference
+from opsmith.graphs.walking import before_identities
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32, Resource, Variant
 
@@ -39,7 +39,7 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     fixed = {
         place: inputs[place]
         for place, result in enumerate(forward.results)
-        if source_of(result) is arguments[place]
+        if before_identities(result) is arguments[place]
     }
     active = _active_values(forward, seeds, needed)
     handles = [place for place in active if inputs[place].dtype is Resource]
@@ -129,10 +129,10 @@ def _already_kept(forward: Forward) -> dict[_Kept, int]:
     """The places of what the loop keeps anyway, or for an earlier gradient."""
     places: dict[_Kept, int] = {}
     for place, argument in enumerate(forward.arguments):
-        step = source_of(forward.results[place]).op
-        if len(step.inputs) != 2 or source_of(step.inputs[0]) is not argument:
+        step = before_identities(forward.results[place]).op
+        if len(step.inputs) != 2 or before_identities(step.inputs[0]) is not argument:
             continue
-        added = source_of(step.inputs[1])
+        added = before_identities(step.inputs[1])
         if step.type == "TensorListPushBack":
             places[added] = place
         elif step.type == "AddV2" and added.dtype is Int32:
@@ -144,7 +144,7 @@ def _already_kept(forward: Forward) -> dict[_Kept, int]:
 
 def _keep(op: Operation, forward: Forward, kept: Sequence[_Kept]) -> None:
     """Gives the loop one more value for each of `kept`."""
-    outer = FixedScope(op.env)._at(f"{op.name}_saving/", op.device)
+    outer = altered(FixedScope(op.env), prefix=f"{op.name}_saving/", device=op.device)
     test = Forward(op, op.get_attr("cond"))
     starts: list[Output[Any]] = []
     results: list[Tensor] = []

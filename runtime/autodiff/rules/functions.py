@@ -12,15 +12,15 @@ from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import Tensor, refuse
 from opsmith.autodiff.shared_work import once
 from opsmith.core.bindings import Op
-from opsmith.core.operation import Operation
+from opsmith.core.locations import Subject
+from opsmith.core.operation import Operation, attr_of, schema_of
 from opsmith.datasets.specs import dtypes_of
 from opsmith.functions.calls import call_definition
 from opsmith.functions.control_flow import build_branches
 from opsmith.functions.inlining import inline
 from opsmith.functions.signatures import bind_attrs
-from opsmith.functions.statics import without_inference
-from opsmith.functions.tracing import Subject
 from opsmith.functions.xla import JIT_ATTR
+from opsmith.graphs.known_values import without_inference
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import CALLS
 from opsmith.values.attrs import FunctionRef
@@ -48,7 +48,7 @@ def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     op, seeds = wrapped.op, incoming(grads)
     is_by_name = op.type not in CALLS
     if is_by_name:
-        attrs = {name: op._attr(name) for name in op._schema.attrs}
+        attrs = {name: attr_of(op, name) for name in schema_of(op).attrs}
         reference = FunctionRef(op.type, attrs)
     else:
         reference = op.get_attr("f")
@@ -58,8 +58,9 @@ def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
         return forward, _differentiate(forward, seeds, needed)
 
     # Calls of one function share the work.
-    signature = definition_for(op, reference.name).proto.signature
-    bound = bind_attrs(signature, reference.attrs).encoded
+    bound = bind_attrs(
+        definition_for(op, reference.name).schema, reference.attrs
+    ).encoded
     key = reference.name, bound, needed, *seeds, *dtypes_of(seeds.values())
     forward, backward = once(key, derive)
     if not backward.dtypes:
@@ -128,7 +129,7 @@ def _save_in_branches(
 
     def saving(forward: Forward) -> FunctionRef:
         ops = Ops(forward.scope)
-        results = [x if x._env is ops.env else _filler(ops, x.dtype) for x in missing]
+        results = [x if x.op.env is ops.env else _filler(ops, x.dtype) for x in missing]
         return stored(op.env, forward.finish(results))
 
     new = list(map(saving, forwards))

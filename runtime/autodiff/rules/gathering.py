@@ -11,7 +11,6 @@ from opsmith.autodiff.rules.support import (
     Lazy,
     Tensor,
     cast,
-    constant_value,
     count_to,
     or_zeros,
     positions_in,
@@ -21,6 +20,7 @@ from opsmith.autodiff.rules.support import (
     where_rows,
 )
 from opsmith.core.bindings import Op
+from opsmith.graphs.known_values import constant_value
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32, Int64, Resource
 

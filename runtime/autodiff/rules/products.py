@@ -3,15 +3,9 @@
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import (
-    Lazy,
-    Tensor,
-    cast,
-    conj,
-    evident_shape,
-    sum_like,
-)
+from opsmith.autodiff.rules.support import Lazy, Tensor, cast, conj, sum_like
 from opsmith.core.bindings import Op
+from opsmith.graphs.known_values import evident_shape
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Float32
 

@@ -9,7 +9,6 @@ from opsmith.autodiff.rules.support import (
     Tensor,
     cast,
     conj,
-    constant_value,
     count_to,
     flatten,
     is_complex,
@@ -20,6 +19,7 @@ from opsmith.autodiff.rules.support import (
 )
 from opsmith.autodiff.shared_work import shared
 from opsmith.core.bindings import Op
+from opsmith.graphs.known_values import constant_value
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Float32, Int32, Int64
 

@@ -1,22 +1,24 @@
 """What rules of several groups are made of. Shapes are found when the graph runs."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
 from opsmith.autodiff.rule import Gradient
 from opsmith.autodiff.shared_work import shared
-from opsmith.core.forms import OpForm
-from opsmith.core.graph import Graph
 from opsmith.core.operands import Operand
-from opsmith.core.schema import CACHE_SIZE
 from opsmith.errors import NoGradientError
+from opsmith.graphs.known_values import evident_shape
 from opsmith.ops import Ops
-from opsmith.values.dtypes import Bool, Complex64, DType, Float32, Float64, Int32, Int64
-from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_from_proto
+from opsmith.values.dtypes import (
+    Bool,
+    Complex64,
+    DType,
+    Float32,
+    Float64,
+    Int32,
+    Int64,
+    kind_of,
+)
 
 Tensor: TypeAlias = Operand[Any]
 Lazy: TypeAlias = Callable[[], Tensor]
@@ -34,9 +36,9 @@ def unavailable(input_name: str) -> Gradient:
 
 
 def is_complex(x: Tensor) -> bool:
-    if x.dtype._kind == "placeholder":
+    if kind_of(x.dtype) == "placeholder":
         refuse(f"until the dtype {x.dtype.name} is bound")
-    return bool(x.dtype._kind == "complex")
+    return bool(kind_of(x.dtype) == "complex")
 
 
 def conj(ops: Ops, x: Tensor) -> Tensor:
@@ -62,32 +64,6 @@ def cast(ops: Ops, x: Tensor, dtype: type[DType]) -> Tensor:
 @shared
 def scalar(ops: Ops, value: float, dtype: type[DType]) -> Tensor:
     return ops.constant(value, dtype)
-
-
-def constant_value(x: Tensor) -> NDArray[Any] | None:
-    value = x.op.get_attr("value") if x.op.type == "Const" else None
-    return value if isinstance(value, np.ndarray) else None
-
-
-def evident_shape(x: Tensor) -> Shape:
-    """What is known with no inference: of eager values, constants and variables."""
-    op = x.op
-    if not isinstance(op.env, Graph):
-        return x.shape
-    if op.type == "Const" and (value := op._attr("value")).HasField("tensor"):
-        return shape_from_proto(value.tensor.tensor_shape)
-    if (
-        op.type == "ReadVariableOp"
-        and (handle := op.inputs[0].op).type == "VarHandleOp"
-    ):
-        return _declared_shape(handle._form)
-    return UNKNOWN_RANK
-
-
-@functools.lru_cache(maxsize=CACHE_SIZE)
-def _declared_shape(form: OpForm) -> Shape:
-    value = form.attr("shape")
-    return shape_from_proto(value.shape) if value.HasField("shape") else UNKNOWN_RANK
 
 
 @shared

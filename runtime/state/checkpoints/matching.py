@@ -1,13 +1,18 @@
 """Finds a checkpoint's entry for each variable and table, and checks that it fits."""
 
 import collections
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from opsmith.core.graph import Graph
+from opsmith.core.builder import build_op
+from opsmith.core.operation import label_of
+from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
-from opsmith.engine.session import Session
+from opsmith.engine.runner import Runner
 from opsmith.errors import OpsmithValueError
+from opsmith.graphs.backend import HigherLayers
+from opsmith.graphs.graph import OpGraph
 from opsmith.protos.messages import BundleEntryProto, TrackableObjectGraph
 from opsmith.protos.parsing import as_message
 from opsmith.state.checkpoints import files
@@ -24,10 +29,10 @@ Entries = Mapping[str, BundleEntryProto]
 
 
 def match(
-    graph: Graph, holders: Sequence[Holder], entries: Entries, prefix: str
+    graph: OpGraph, holders: Sequence[Holder], entries: Entries, prefix: str
 ) -> list[Holder]:
     """The holders that the checkpoint has values for, under its keys."""
-    by_name = _keys_by_name(prefix) if _OBJECT_GRAPH in entries else {}
+    by_name = _keys_by_name(prefix, graph.layers) if _OBJECT_GRAPH in entries else {}
     shortfalls = []
     for keyed in _keyings(graph, holders, by_name):
         found = [x for x in keyed if all(each.key in entries for each in x.tensors)]
@@ -48,9 +53,10 @@ def match(
 
 
 def _keyings(
-    graph: Graph, holders: Sequence[Holder], by_name: Mapping[str, str]
+    graph: OpGraph, holders: Sequence[Holder], by_name: Mapping[str, str]
 ) -> Iterator[Sequence[Holder]]:
-    """By op name; as the graph's own file has it; by the names of TensorFlow 2's objects."""
+    """The holders under each set of keys to try: their ops' names, those of the
+    graph's own saver, and those of TensorFlow 2 objects that have the ops' names."""
     yield holders
     sources = sources_in_file(graph)
     yield [_with_sources(x, sources.get(x.op, [])) for x in holders]
@@ -71,13 +77,17 @@ def _with_sources(holder: Holder, sources: Sequence[Source]) -> Holder:
     return holder._replace(tensors=tuple(tensors))
 
 
-def _keys_by_name(prefix: str) -> dict[str, str]:
-    graph = Graph()
-    builder = Scope(graph).op_builder("RestoreV2", "objects")
-    with files.literal_prefix(prefix) as path, Session(graph) as session:
-        builder.add_input(os.fsencode(path)).add_input([_OBJECT_GRAPH]).add_input([""])
-        (serialized,) = builder.set_attr("dtypes", [String]).build().outputs
-        objects = as_message(session.run(serialized), TrackableObjectGraph)
+def _keys_by_name(prefix: str, layers: HigherLayers) -> dict[str, str]:
+    graph = OpGraph(bundled_registry(), layers)
+    with (
+        files.literal_prefix(prefix) as path,
+        contextlib.closing(Runner(graph)) as runner,
+    ):
+        inputs = os.fsencode(path), [_OBJECT_GRAPH], [""]
+        op = build_op(
+            Scope(graph.env), "RestoreV2", "objects", inputs, {"dtypes": [String]}
+        )
+        objects = as_message(runner.run(op.outputs[0]), TrackableObjectGraph)
     attributes = [each for node in objects.nodes for each in node.attributes]
     counts = collections.Counter(each.full_name for each in attributes)
     return {
@@ -91,6 +101,6 @@ def _check_fit(holder: Holder, entries: Entries) -> None:
         dtype, shape = dtype_of_number(entry.dtype), shape_from_proto(entry.shape)
         if dtype is not tensor.dtype or not tensor.shape.is_compatible_with(shape):
             raise OpsmithValueError(
-                f"{holder.op._label}: it is {tensor.dtype.name} {tensor.shape}, but "
+                f"{label_of(holder.op)}: it is {tensor.dtype.name} {tensor.shape}, but "
                 f"the checkpoint has {dtype.name} {shape}"
             )

@@ -54,19 +54,13 @@ class SaverNodes:
 
     def add_check(self) -> "SaverNodes":
         """`ready` tells which holders have a value. They must all be variables."""
-        flags = [
-            (
-                self._on(holder, f"{self._prefix}ready{i}", "VarIsInitializedOp")
-                if holder.op.type == "VarHandleOp"
-                else self._on(
-                    holder,
-                    f"{self._prefix}ready{i}",
-                    "IsVariableInitialized",
-                    dtype=holder.tensors[0].dtype,
-                )
-            )
-            for i, holder in enumerate(self._holders)
-        ]
+        flags = []
+        for number, holder in enumerate(self._holders):
+            name = f"{self._prefix}ready{number}"
+            if holder.op.type == "VarHandleOp":
+                flags.append(self._on(holder, name, "VarIsInitializedOp", ()))
+            else:
+                flags.append(self._on(holder, name, "IsVariableInitialized", ["dtype"]))
         self._add("ready", "Pack", "", *flags, N=len(flags), T=Bool)
         return self
 
@@ -119,32 +113,15 @@ class SaverNodes:
         return self
 
     def _read(self, holder: Holder) -> list[str]:
-        name, dtypes = self.read_name(holder), [x.dtype for x in holder.tensors]
-        if holder.is_table:
-            self._on(
-                holder, name, "LookupTableExportV2", Tkeys=dtypes[0], Tvalues=dtypes[1]
-            )
-            return [name, f"{name}:1"]
-        if holder.op.type == "VarHandleOp":
-            return [self._on(holder, name, "ReadVariableOp", dtype=dtypes[0])]
-        return [self._on(holder, name, "Identity", T=dtypes[0])]
+        name = self._on(holder, self.read_name(holder), *_access(holder)[0])
+        return [name, f"{name}:1"][: len(holder.tensors)]
 
     def _assign(self, holder: Holder, *inputs: str) -> str:
-        name, dtypes = self.assign_name(holder), [x.dtype for x in holder.tensors]
-        if holder.is_table:
-            return self._on(
-                holder,
-                name,
-                "LookupTableImportV2",
-                *inputs,
-                Tin=dtypes[0],
-                Tout=dtypes[1],
-            )
-        if holder.op.type == "VarHandleOp":
-            return self._on(holder, name, "AssignVariableOp", *inputs, dtype=dtypes[0])
-        return self._on(
-            holder, name, "Assign", *inputs, T=dtypes[0], validate_shape=False
-        )
+        op_type, type_attrs = _access(holder)[1]
+        self._on(holder, self.assign_name(holder), op_type, type_attrs, inputs)
+        if op_type == "Assign":
+            self.nodes[-1].attr["validate_shape"].b = False
+        return self.assign_name(holder)
 
     def _io(
         self,
@@ -168,9 +145,15 @@ class SaverNodes:
         return self._add(name, "Const", device, dtype=String, value=array)
 
     def _on(
-        self, holder: Holder, name: str, op_type: str, *inputs: str, **attrs: object
+        self,
+        holder: Holder,
+        name: str,
+        op_type: str,
+        type_attrs: Sequence[str],
+        inputs: Sequence[str] = (),
     ) -> str:
         """A node that takes the holder first, and so runs where that is."""
+        attrs = dict(zip(type_attrs, [x.dtype for x in holder.tensors], strict=False))
         node = new_node(name, op_type, self._name_of(holder.op), *inputs, **attrs)
         node.device = holder.op.device if self._placed else ""
         self.nodes.append(node)
@@ -183,6 +166,18 @@ class SaverNodes:
         node.device = device
         self.nodes.append(node)
         return node.name
+
+
+def _access(holder: Holder) -> tuple[tuple[str, list[str]], tuple[str, list[str]]]:
+    """The op that reads a holder and the one that sets it, each with its type attrs."""
+    if holder.is_table:
+        return ("LookupTableExportV2", ["Tkeys", "Tvalues"]), (
+            "LookupTableImportV2",
+            ["Tin", "Tout"],
+        )
+    if holder.op.type == "VarHandleOp":
+        return ("ReadVariableOp", ["dtype"]), ("AssignVariableOp", ["dtype"])
+    return ("Identity", ["T"]), ("Assign", ["T"])
 
 
 def _cpu_beside(device: str) -> str:

@@ -9,34 +9,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith import errors
-from opsmith.engine.session import Session
+from opsmith.core.operation import label_of
+from opsmith.engine.runner import Runner
+from opsmith.engine.status import TRANSIENT_ERRORS
 from opsmith.state.checkpoints.files import literal_prefix
 from opsmith.state.checkpoints.nodes import SaverNodes
 from opsmith.state.holders import Holder
 from opsmith.values.dtypes import Bool, Resource, String
 
-_NOT_ABOUT_FILES = (
-    errors.AbortedError,
-    errors.CancelledError,
-    errors.DeadlineExceededError,
-    errors.UnavailableError,
-)
 
-
-def have_values(session: Session, variables: Sequence[Holder]) -> list[bool]:
+def have_values(runner: Runner, variables: Sequence[Holder]) -> list[bool]:
     if not variables:
         return []
-    (ready,) = _run(session, variables, SaverNodes.add_check, "ready", None)
+    (ready,) = _run(runner, variables, SaverNodes.add_check, "ready", None)
     return list(map(bool, ready))
 
 
-def write(session: Session, holders: Sequence[Holder], prefix: str) -> None:
-    _run(session, holders, SaverNodes.add_save, "saved", prefix)
+def write(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
+    _run(runner, holders, SaverNodes.add_save, "saved", prefix)
 
 
-def read(session: Session, holders: Sequence[Holder], prefix: str) -> None:
+def read(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
     with literal_prefix(prefix) as path:
-        _run(session, holders, SaverNodes.add_restore, "restored", path)
+        _run(runner, holders, SaverNodes.add_restore, "restored", path)
 
 
 @contextlib.contextmanager
@@ -44,14 +39,14 @@ def as_file_errors(subject: str) -> Iterator[None]:
     """Blames the files for what TensorFlow reports, unless the session is at fault."""
     try:
         yield
-    except _NOT_ABOUT_FILES:
+    except TRANSIENT_ERRORS:
         raise
     except errors.EngineError as error:
         raise errors.FileError(f"{subject}: {error}") from None
 
 
 def _run(
-    session: Session,
+    runner: Runner,
     holders: Sequence[Holder],
     add: Callable[[SaverNodes], SaverNodes],
     end: str,
@@ -61,9 +56,9 @@ def _run(
     for holder in holders:
         if any(x.dtype is Resource for x in holder.tensors):  # TensorFlow would abort.
             raise errors.OpsmithTypeError(
-                f"{holder.op._label} holds a resource, which no checkpoint can store"
+                f"{label_of(holder.op)} holds a resource, which no checkpoint can store"
             )
-    native, mirror = session._native, session._mirror
+    native, mirror = runner.native, runner.mirror
     ops = [holder.op for holder in holders]
     with mirror.lock:
         mirror.hand_over(ops)
@@ -79,4 +74,4 @@ def _run(
             feeds = [((f"{prefix}filename", 0), String)]
             program = native.prepare([], feeds, targets=[prefix + end])
     arrays = [] if path is None else [np.array(os.fsencode(path), object)]
-    return native.run(program, arrays, session._timeout)
+    return native.run(program, arrays, runner.timeout)

@@ -2,7 +2,7 @@
 
 import os
 
-from opsmith.engine.session import Session
+from opsmith.engine.runner import Runner
 from opsmith.errors import FailedPreconditionError, FileError, OpsmithValueError
 from opsmith.files.drafts import draft_folder
 from opsmith.files.reading import StrPath, local_path
@@ -11,29 +11,29 @@ from opsmith.state.holders import Holder, holders_of
 from opsmith.wording import listing
 
 
-def save(session: Session, prefix: StrPath) -> str:
+def save(runner: Runner, prefix: StrPath) -> str:
     target = local_path(prefix)
     if os.path.basename(target) in ("", ".", ".."):
         example = os.path.join(prefix, "model")
         raise FileError(f"{prefix}: a prefix ends in a name, as in {example}")
-    holders = holders_to_save(session)
+    holders = holders_to_save(runner)
     if not holders:
         raise OpsmithValueError(f"{prefix}: the graph has no variables to save")
     with draft_folder(target) as folder:
         files.check_replaceable(target)
         draft = os.path.join(folder, "checkpoint")
         with running.as_file_errors(f"{prefix}: cannot write"):
-            running.write(session, holders, draft)
+            running.write(runner, holders, draft)
         files.publish(draft, target)
     return os.fspath(prefix)
 
 
-def holders_to_save(session: Session) -> list[Holder]:
+def holders_to_save(runner: Runner) -> list[Holder]:
     """Those that have a value, once the session has run its pending init ops."""
-    session.run([])
-    holders = holders_of(session.graph)
+    runner.run([])
+    holders = holders_of(runner.graph)
     variables = [holder for holder in holders if not holder.is_table]
-    ready = running.have_values(session, variables)
+    ready = running.have_values(runner, variables)
     empty = {x for x, has_value in zip(variables, ready, strict=True) if not has_value}
     if names := [holder.op.name for holder in empty if not holder.is_optional]:
         raise FailedPreconditionError(

@@ -1,21 +1,23 @@
 """A graph with its collections, as a MetaGraphDef."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from google.protobuf.message import Message
 
-from opsmith.core import exporting, importing
-from opsmith.core.collections import VARIABLE_KEYS
 from opsmith.core.operands import Operand
 from opsmith.core.operation import Operation
+from opsmith.errors import FileError, OpsmithError
+from opsmith.files.reading import StrPath
+from opsmith.graphs import exporting, importing
+from opsmith.graphs.collections import VARIABLE_KEYS
+from opsmith.graphs.graph import OpGraph
 from opsmith.protos import messages
 from opsmith.protos.messages import AssetFileDef, CollectionDef, GraphDef, MetaGraphDef
-from opsmith.protos.parsing import as_message, copy_of
+from opsmith.protos.model_files import parse_model, read_model
+from opsmith.protos.parsing import as_message, copy_of, without_fields
+from opsmith.protos.tensor_names import with_prefix
 from opsmith.wording import labelled
-
-if TYPE_CHECKING:
-    from opsmith.core.graph import Graph
 
 ASSETS_KEY = "saved_model_assets"
 
@@ -28,45 +30,55 @@ _MESSAGES_OF_NAMES = dict.fromkeys(VARIABLE_KEYS, "VariableDef") | {
 }
 
 
-def as_meta_graph(message: Message) -> MetaGraphDef:
-    if message.DESCRIPTOR.full_name == GraphDef.DESCRIPTOR.full_name:
-        return MetaGraphDef(graph_def=as_message(message, GraphDef))
-    return as_message(message, MetaGraphDef)
+def load_model(
+    graph: OpGraph, source: StrPath | Message | bytes, tags: Iterable[str] | None
+) -> None:
+    """Fills an empty graph from a file, a message or its bytes."""
+    if isinstance(source, Message):
+        if source.DESCRIPTOR.full_name == GraphDef.DESCRIPTOR.full_name:
+            source = MetaGraphDef(graph_def=as_message(source, GraphDef))
+        return load_meta_graph(graph, as_message(source, MetaGraphDef))
+    if isinstance(source, bytes):
+        model, source = parse_model(source, "<bytes>"), "<bytes>"
+    else:
+        model = read_model(source)
+    meta_graph = model.select(tags)
+    try:
+        load_meta_graph(graph, meta_graph)
+    except OpsmithError as error:
+        raise FileError(f"{source}: {error}") from None
 
 
-def file_header(graph: "Graph") -> MetaGraphDef:
+def file_header(graph: OpGraph) -> MetaGraphDef:
     """The saver, signatures and assets of the file that the graph was loaded from."""
-    return MetaGraphDef.FromString(graph._meta_header)
+    return MetaGraphDef.FromString(graph.meta_header)
 
 
-def to_meta_graph_def(graph: "Graph", strip_default_attrs: bool) -> MetaGraphDef:
+def to_meta_graph_def(graph: OpGraph, strip_default_attrs: bool) -> MetaGraphDef:
     meta_graph = file_header(graph)
     meta_graph.graph_def.CopyFrom(exporting.to_graph_def(graph, strip_default_attrs))
-    graph._collections.write(meta_graph)
+    graph.collections.write(meta_graph)
     if strip_default_attrs:
         meta_graph.meta_info_def.stripped_default_attrs = True
     return meta_graph
 
 
-def load_meta_graph(graph: "Graph", meta_graph: MetaGraphDef) -> None:
+def load_meta_graph(graph: OpGraph, meta_graph: MetaGraphDef) -> None:
     """Makes an empty graph the same as `meta_graph`."""
-    header = MetaGraphDef()
-    header.CopyFrom(meta_graph)
-    header.ClearField("graph_def")
-    header.ClearField("collection_def")
-    graph._meta_header = header.SerializeToString()
+    header = without_fields(meta_graph, "graph_def", "collection_def")
+    graph.meta_header = header.SerializeToString()
     importing.load_graph_def(graph, meta_graph.graph_def)
-    graph._collections.merge(meta_graph.collection_def, "")
+    graph.collections.merge(meta_graph.collection_def, "")
 
 
 def import_meta_graph(
-    graph: "Graph",
+    graph: OpGraph,
     meta_graph: MetaGraphDef,
     prefix: str,
     input_map: Mapping[str, Operand[Any]],
 ) -> dict[str, Operation]:
-    graph._collections.check_merge(meta_graph.collection_def)
-    with graph._transaction():
+    graph.collections.check_merge(meta_graph.collection_def)
+    with graph.transaction():
         ops = importing.import_graph_def(graph, meta_graph.graph_def, prefix, input_map)
         # The import may have added a suffix, to make the prefix unique.
         prefix = next((op.name.removesuffix(name) for name, op in ops.items()), "")
@@ -74,7 +86,7 @@ def import_meta_graph(
             key: _renamed(key, collection, prefix) if prefix else collection
             for key, collection in meta_graph.collection_def.items()
         }
-        graph._collections.merge(collections, prefix)
+        graph.collections.merge(collections, prefix)
     return ops
 
 
@@ -82,7 +94,7 @@ def _renamed(key: str, source: CollectionDef, prefix: str) -> CollectionDef:
     collection = copy_of(source)
     with labelled(f"collection {key!r}"):
         for index, name in enumerate(source.node_list.value):
-            collection.node_list.value[index] = _with_prefix(name, prefix)
+            collection.node_list.value[index] = with_prefix(name, prefix)
         if key in _MESSAGES_OF_NAMES:
             for index, data in enumerate(source.bytes_list.value):
                 message = as_message(data, getattr(messages, _MESSAGES_OF_NAMES[key]))
@@ -100,7 +112,7 @@ def _renamed(key: str, source: CollectionDef, prefix: str) -> CollectionDef:
 def _prefix_strings(message: Message, prefix: str) -> None:
     for field, value in message.ListFields():
         if isinstance(value, str):
-            setattr(message, field.name, _with_prefix(value, prefix))
+            setattr(message, field.name, with_prefix(value, prefix))
         elif isinstance(value, Message):
             _prefix_strings(value, prefix)
         elif field.message_type and field.message_type.GetOptions().map_entry:
@@ -111,8 +123,4 @@ def _prefix_strings(message: Message, prefix: str) -> None:
             for item in value:
                 _prefix_strings(item, prefix)
         elif field.type == field.TYPE_STRING:
-            value[:] = [_with_prefix(name, prefix) for name in value]
-
-
-def _with_prefix(name: str, prefix: str) -> str:
-    return f"^{prefix}{name[1:]}" if name.startswith("^") else prefix + name
+            value[:] = [with_prefix(name, prefix) for name in value]

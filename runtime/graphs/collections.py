@@ -2,26 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf import any_pb2
 from google.protobuf.message import Message
 
-from opsmith.core import services
 from opsmith.core.operands import Operand
 from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.graph import OpGraph
 from opsmith.protos import messages
-from opsmith.protos.parsing import M, as_message, copy_of
+from opsmith.protos.parsing import as_message, without_fields
 from opsmith.values import dtypes
 from opsmith.values.literals import to_array, to_bytes
-from opsmith.wording import labelled
-
-if TYPE_CHECKING:
-    from opsmith.core.graph import Graph
-
-T = TypeVar("T")
+from opsmith.wording import expect, labelled
 
 VARIABLE_KEYS: tuple[str, ...] = (
     "variables",
@@ -43,45 +38,37 @@ _CONTENTS = {
 }
 
 
-class _ProtoFunctions(NamedTuple):
+class ProtoFunctions(NamedTuple):
+    """How a collection stores its objects as messages."""
+
     proto_type: type[Message]
     to_proto: Callable[[Any], Message]
-    from_proto: Callable[[Any, "Graph", str], object]
+    from_proto: Callable[[Any, Any, str], object]
 
 
-_proto_functions: dict[str, _ProtoFunctions] = {}
+class VariableStore(NamedTuple):
+    functions: ProtoFunctions
+    unlisted: Callable[[OpGraph], list[Any]]
+    """Finds the variables of a TensorFlow 2 model, which lists none in collections."""
 
 
-def register_proto_function(
-    key: str,
-    proto_type: type[M],
-    to_proto: Callable[[T], M],
-    from_proto: Callable[[M, "Graph", str], T],
-) -> None:
-    """Stores the objects of the collection `key` as messages, in every graph.
+_registered: dict[str, ProtoFunctions] = {}
 
-    `from_proto(message, graph, prefix)` makes an object again. `prefix` is "", or the
-    sub-scope of an import with its slash: put it before each op's name.
-    """
+
+def register(key: str, functions: ProtoFunctions) -> None:
     _check_key(key)
+    proto_type, to_proto, from_proto = functions
     if not (isinstance(proto_type, type) and issubclass(proto_type, Message)):
         raise OpsmithTypeError(f"expected a message class, not {proto_type!r:.60}")
     if not (callable(to_proto) and callable(from_proto)):
         raise OpsmithTypeError("to_proto and from_proto must be functions")
-    if key in VARIABLE_KEYS and _functions_for(key) is not None:
+    if key in VARIABLE_KEYS:
         raise OpsmithValueError(f"the collection {key!r} holds variables")
-    _proto_functions[key] = _ProtoFunctions(proto_type, to_proto, from_proto)
+    _registered[key] = functions
 
 
-def _functions_for(key: str) -> _ProtoFunctions | None:
-    if key in VARIABLE_KEYS and key not in _proto_functions:
-        services.register_variables()
-    return _proto_functions.get(key)
-
-
-def _check_key(key: object) -> None:
-    if not isinstance(key, str):
-        raise OpsmithTypeError(f"a collection's key is a str, not {key!r:.60}")
+def _check_key(key: str) -> None:
+    expect(key, str, "a collection's key is a str")
     to_bytes(key)
 
 
@@ -104,7 +91,7 @@ class _Collection:
 class Collections:
     """A graph's collections. What a file held stays as it was until it is asked for."""
 
-    def __init__(self, graph: "Graph") -> None:
+    def __init__(self, graph: OpGraph) -> None:
         self._graph = graph
         self._by_key: dict[str, _Collection] = {}
         self._imported_bytes: set[tuple[str, bytes]] = set()
@@ -153,8 +140,7 @@ class Collections:
             elif kind == "bytes_list":
                 self._imported_bytes.update((key, value) for value in values)
             self._extend(key, kind, [_Entry(x, None, prefix) for x in values])
-            rest = copy_of(definitions[key])
-            rest.ClearField("kind")
+            rest = without_fields(definitions[key], "kind")
             self._by_key[key].unknown_fields += rest.SerializeToString()
 
     def write(self, meta_graph: "messages.MetaGraphDef") -> None:
@@ -173,7 +159,7 @@ class Collections:
 
     def forget_removed_ops(self) -> None:
         """Drops the entries whose ops have been rolled back."""
-        present = self._graph._ops_by_name
+        present = self._graph.ops_by_name
         for collection in self._by_key.values():
             entries = collection.entries
             while entries and (op := _op_of(entries[-1].value)) is not None:
@@ -183,17 +169,19 @@ class Collections:
 
     def _implied(self, key: str, values: list[object]) -> list[Any]:
         """The variables that a TensorFlow 2 file lists elsewhere."""
-        if not self._graph._meta_header or key not in (
-            "variables",
-            "trainable_variables",
-        ):
+        if not self._graph.meta_header or key not in VARIABLE_KEYS[:2]:
             return []
         listed = set(map(_op_of, values))
         return [
             variable
-            for variable in services.variables_among_objects(self._graph)
+            for variable in self._graph.layers.variable_store().unlisted(self._graph)
             if variable.op not in listed and (variable.trainable or key == "variables")
         ]
+
+    def _functions_for(self, key: str) -> ProtoFunctions | None:
+        if key in VARIABLE_KEYS:
+            return self._graph.layers.variable_store().functions
+        return _registered.get(key)
 
     def _extend(self, key: str, kind: str | None, entries: list[_Entry]) -> None:
         collection = self._by_key.setdefault(key, _Collection(kind))
@@ -210,9 +198,9 @@ class Collections:
 
     def _entry_for(self, key: str, value: object) -> tuple[str, _Entry]:
         op = _op_of(value)
-        if op is not None and op.env is not self._graph:
+        if op is not None and op.env is not self._graph.env:
             raise OpsmithValueError(f"{op.name!r} is in another graph")
-        if functions := _functions_for(key):
+        if functions := self._functions_for(key):
             return "bytes_list", _Entry(_serialized(functions, value), value)
         if isinstance(value, Operand):
             return "node_list", _Entry(value.name, value)
@@ -237,9 +225,9 @@ class Collections:
         graph, stored = self._graph, entry.stored
         if collection.kind == "node_list":
             return graph.output(stored) if ":" in stored else graph.operation(stored)
-        if collection.kind == "bytes_list" and (functions := _functions_for(key)):
+        if collection.kind == "bytes_list" and (functions := self._functions_for(key)):
             message = as_message(stored, functions.proto_type)
-            entry.value = functions.from_proto(message, graph, entry.prefix)
+            entry.value = functions.from_proto(message, graph.env, entry.prefix)
             return entry.value
         return _packed(stored) if collection.kind == "any_list" else stored
 
@@ -247,7 +235,7 @@ class Collections:
         """A registered object may have changed, or have moved under a prefix."""
         if collection.kind != "bytes_list" or key in VARIABLE_KEYS:
             return entry.stored
-        functions = _functions_for(key)
+        functions = self._functions_for(key)
         if functions is None or (entry.value is None and not entry.prefix):
             return entry.stored
         return _serialized(functions, self._value_of(key, collection, entry))
@@ -258,7 +246,7 @@ def _op_of(value: object) -> Operation | None:
     return op if isinstance(op, Operation) else None
 
 
-def _serialized(functions: _ProtoFunctions, value: object) -> bytes:
+def _serialized(functions: ProtoFunctions, value: object) -> bytes:
     message = as_message(functions.to_proto(value), functions.proto_type)
     return message.SerializeToString(deterministic=True)
 

@@ -1,0 +1,1 @@
+"""The public classes that join the layers. Import them from `opsmith`."""

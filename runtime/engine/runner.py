@@ -1,0 +1,183 @@
+"""Runs a graph on TensorFlow: plans each set of fetches and feeds once, then repeats it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from google.protobuf.message import Message
+from numpy.typing import NDArray
+
+from opsmith.core.operands import Operand, Output
+from opsmith.core.operation import Operation, label_of
+from opsmith.engine.fetches import resolve_feed, resolve_fetch
+from opsmith.engine.initializer import Initializer
+from opsmith.engine.mirror import GraphMirror
+from opsmith.engine.native_session import NativeSession, Program, milliseconds
+from opsmith.engine.run_calls import Feed
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.graph import OpGraph
+from opsmith.protos.messages import ConfigProto
+from opsmith.protos.parsing import as_message, copy_of
+from opsmith.values.dtypes import kind_of
+from opsmith.values.structures import leaves_of, map_leaves
+
+_MOST_PLANS = 4096
+
+
+class _Plan(NamedTuple):
+    program: Program
+    feeds: list[Feed]
+    places: list[int | None]
+    """Where each fetch's value is among the results, then the feeds. An op has none."""
+    revision: int
+
+
+class Runner:
+    """Does the work of a `Session`, whose docstring explains the arguments."""
+
+    def __init__(
+        self,
+        graph: OpGraph,
+        config: Message | bytes | None = None,
+        target: str = "",
+        timeout: float | None = None,
+        inline: bool = False,
+        initializes: bool = True,
+    ) -> None:
+        self.graph = graph
+        self.timeout = timeout
+        self.mirror = cast(GraphMirror, graph.mirror)
+        self.native = NativeSession(
+            self.mirror, _full_config(config, target, timeout), target, inline
+        )
+        self.initializer = Initializer(self.native)
+        self._initializes = initializes
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+
+    def initialize(self, timeout: float | None = None) -> None:
+        self.native.check_open()
+        self.initializer.run_pending(timeout or self.timeout)
+
+    def close(self) -> None:
+        self.native.close()
+        self._plans.clear()
+
+    def run(
+        self,
+        fetches: object,
+        feeds: Mapping[Any, object] | None = None,
+        timeout: float | None = None,
+        initialize: bool = True,
+    ) -> Any:
+        """Without `initialize`, it leaves pending init ops alone."""
+        init_ops = self.graph.init_ops
+        is_behind = init_ops and init_ops[-1] is not self.initializer.newest
+        if is_behind and initialize and self._initializes:
+            self.initialize(timeout)
+        if feeds is None:
+            feeds = {}
+        elif type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise OpsmithTypeError(f"feeds are a dict of values, not {feeds!r:.60}")
+        if is_single := isinstance(fetches, Operand):
+            request: tuple[object, ...] = (1, fetches, *feeds)
+        else:
+            leaves = leaves_of(fetches)
+            request = (len(leaves), *leaves, *feeds)
+        try:
+            plan = self._plans[request]
+        except (KeyError, TypeError):
+            plan = None
+        if plan is None or plan.revision != self.mirror.revision:
+            plan = self._plan(leaves_of(fetches), feeds)
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans[request] = plan
+        program, checks, places, _ = plan
+        arrays = []
+        for index, value in enumerate(feeds.values()):
+            arrays.append(checks[index].check(value))
+        results = self.native.run(program, arrays, timeout or self.timeout)
+        if is_single and results:
+            return results[0] if results[0].ndim else results[0][()]
+        values = _values(places, results, arrays)
+        return map_leaves(lambda _: next(values), fetches)
+
+    def _plan(self, leaves: Sequence[object], feeds: Iterable[object]) -> _Plan:
+        self.native.check_open()
+        fetched = [resolve_fetch(self.graph, leaf) for leaf in leaves]
+        fed = [resolve_feed(self.graph, key) for key in feeds]
+        self._check_request(fetched, fed)
+        # TensorFlow refuses to fetch what is fed.
+        given = set(fed)
+        outputs = [x for x in fetched if isinstance(x, Output) and x not in given]
+        outputs = list(dict.fromkeys(outputs))
+        targets = [each for each in fetched if isinstance(each, Operation)]
+        ops = [*targets, *[output.op for output in outputs]]
+        places: dict[object, int] = {x: at for at, x in enumerate([*outputs, *fed])}
+        mirror = self.mirror
+        with mirror.lock:
+            mirror.hand_over([*ops, *[output.op for output in fed]])
+            program = self.native.prepare(
+                ops,
+                [(mirror.endpoint(output), output.dtype) for output in fed],
+                [(mirror.endpoint(output), output.dtype) for output in outputs],
+                list(map(mirror.name, targets)),
+            )
+            return _Plan(
+                program,
+                [Feed(output, mirror.shape_of(output)) for output in fed],
+                list(map(places.get, fetched)),
+                mirror.revision,
+            )
+
+    def _check_request(
+        self, fetched: list[Output[Any] | Operation], fed: list[Output[Any]]
+    ) -> None:
+        outputs = [each for each in fetched if isinstance(each, Output)]
+        ops = [x.op if isinstance(x, Output) else x for x in (*fetched, *fed)]
+        for op in ops:
+            if op.env is not self.graph.env:
+                raise OpsmithValueError(
+                    f"{label_of(op)} belongs to {op.env!r}, not to the session's graph"
+                )
+        for verb, tensors in ("fetch", outputs), ("feed", fed):
+            for output in tensors:
+                if kind_of(output.dtype) == "handle":
+                    raise OpsmithTypeError(
+                        f"{label_of(output.op)}: cannot {verb} {output.name!r}, since a "
+                        f"{output.dtype.name} tensor has no NumPy value; use a value "
+                        "that is read from it, or run its `.op`"
+                    )
+        if len(set(fed)) < len(fed):
+            twice = next(output for output in fed if fed.count(output) > 1)
+            raise OpsmithValueError(f"{twice.name!r} is fed twice")
+
+
+def _values(
+    places: list[int | None], results: list[NDArray[Any]], feeds: list[NDArray[Any]]
+) -> Iterator[object]:
+    """The value of each fetch. No two share memory, with each other or with a feed."""
+    arrays, taken = results + feeds, set()
+    for place in places:
+        if place is None:
+            yield None
+        elif not arrays[place].ndim:
+            yield arrays[place][()]
+        elif place in taken or place >= len(results):
+            yield arrays[place].copy()
+        else:
+            taken.add(place)
+            yield arrays[place]
+
+
+def _full_config(
+    given: Message | bytes | None, target: str, timeout: float | None
+) -> ConfigProto:
+    config = copy_of(as_message(b"" if given is None else given, ConfigProto))
+    # Otherwise one op that cannot be placed fails every run. Grappler needs the whole
+    # graph placed, though, and a cluster cannot do without.
+    if not target and not config.graph_options.HasField("rewrite_options"):
+        config.graph_options.place_pruned_graph = True
+    # Handing a graph to a cluster waits for every task, and is not part of any run.
+    if target and timeout and not config.operation_timeout_in_ms:
+        config.operation_timeout_in_ms = milliseconds(timeout)
+    return config

@@ -1,0 +1,109 @@
+"""Adds a GraphDef's nodes and functions to a graph."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from opsmith.core.names import check_name
+from opsmith.core.operands import Operand, Output, read
+from opsmith.core.operation import Operation
+from opsmith.core.scope import Scope
+from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.graph import OpGraph, output_at
+from opsmith.graphs.library import Definition
+from opsmith.graphs.loading import load_nodes
+from opsmith.graphs.renaming import add_prefix, rename_clashing_functions
+from opsmith.protos.messages import GraphDef, NodeDef
+from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
+from opsmith.protos.parsing import copy_of, without_fields
+from opsmith.protos.tensor_names import TensorName, parse_input
+from opsmith.wording import expect
+
+
+def load_graph_def(graph: OpGraph, graph_def: GraphDef) -> None:
+    """Makes an empty graph the same as `graph_def`, versions and all."""
+    header = without_fields(graph_def, "node")
+    if header.HasField("library"):
+        header.library.ClearField("function")
+    graph.header, graph.producer = copy_of(header), graph_def.versions.producer
+    _add_all(graph, graph_def, {})
+
+
+def import_graph_def(
+    graph: OpGraph, source: GraphDef, prefix: str, input_map: Mapping[str, Operand[Any]]
+) -> dict[str, Operation]:
+    expect(prefix, str, "a prefix is a str")
+    _check_input_map(graph, source, input_map)
+    graph_def = without_fields(source)
+    if source.versions.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS < graph.producer:
+        upgrade_placeholders(graph_def.node)
+    if prefix:
+        *outer, last = map(check_name, prefix.removesuffix("/").split("/"))
+        prefix = graph.names.claim("".join(f"{part}/" for part in outer), last) + "/"
+        add_prefix(graph_def, prefix)
+    rename_clashing_functions(graph_def, graph.library)
+    with graph.transaction(), graph.checking_at_the_end():
+        replacements = {}
+        for name, operand in input_map.items():
+            node, _, index, _ = parse_input(prefix + name)
+            replacements[node, index or 0] = read(operand, Scope(graph.env))
+        ops = _add_all(graph, graph_def, replacements)
+    graph.add_gradient_functions(graph_def.library)
+    return {name.removeprefix(prefix): op for name, op in ops.items()}
+
+
+def _check_input_map(
+    graph: OpGraph, source: GraphDef, input_map: Mapping[str, Any]
+) -> None:
+    expect(input_map, Mapping, "input_map is a mapping")
+    names = {node.name for node in source.node} if input_map else set()
+    for name, operand in input_map.items():
+        expect(name, str, "input_map's keys are names")
+        if (node := parse_input(name).source) not in names:
+            raise OpsmithLookupError(f"input_map: the GraphDef has no node {node!r}")
+        if not isinstance(operand, Operand):
+            raise OpsmithTypeError(f"input_map[{name!r}] is not an operand")
+        if operand.op.env is not graph.env:
+            raise OpsmithValueError(f"input_map[{name!r}] is in another graph")
+
+
+def upgrade_placeholders(nodes: Iterable[NodeDef]) -> None:
+    """Spells out the unknown rank that an old graph's `shape {}` means."""
+    for node in nodes:
+        if node.op == "Placeholder" and "shape" in node.attr:
+            shape = node.attr["shape"].shape
+            if not shape.dim:
+                shape.unknown_rank = True
+
+
+def _add_all(
+    graph: OpGraph,
+    graph_def: GraphDef,
+    replacements: Mapping[tuple[str, int], Output[Any]],
+) -> dict[str, Operation]:
+    def resolve(name: TensorName, ops: Mapping[str, Operation]) -> list[Output[Any]]:
+        source, index = name.source, name.position or 0
+        if source not in ops:
+            raise OpsmithValueError(
+                f"its input {str(name)!r:.200} is not in the GraphDef"
+            )
+        if (source, index) in replacements:
+            return [replacements[source, index]]
+        return [output_at(ops[source], index)]
+
+    # How the file spelt a tensor says nothing of the one that replaces it.
+    spelt = {f"{name}:0": name for name, index in replacements if index == 0}
+    for node in graph_def.node if spelt else ():
+        node.input[:] = [spelt.get(text, text) for text in node.input]
+    functions = graph.library.definitions
+    graph.library.add_all(
+        Definition(copy_of(each), functions) for each in graph_def.library.function
+    )
+    ops = load_nodes(graph, graph_def.node, resolve)
+    for (name, index), new in replacements.items():
+        old = output_at(ops[name], index)
+        if old.dtype is not new.dtype:
+            raise OpsmithTypeError(
+                f"input_map: {old.name!r} is {old.dtype.name}, but {new.name!r} is "
+                f"{new.dtype.name}"
+            )
+    return ops
