@@ -25,8 +25,9 @@ test-cluster: .venv/dev links system-tools
 lint: .venv/dev links
 	$(BIN)/ruff check .
 	$(BIN)/black --check --quiet .
-	MYPYPATH=$$(echo build/__editable__.opsmith-*) $(BIN)/mypy --strict -p opsmith -p examples -p benchmarks
+	MYPYPATH=$$(echo build/__editable__.opsmith-*) $(BIN)/mypy --strict -p opsmith -p examples -p benchmarks -p checks
 	$(BIN)/lint-imports
+	$(BIN)/python -m checks
 
 bench: .venv/dev links
 	$(BIN)/python -m benchmarks $(ROWS)

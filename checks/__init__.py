@@ -1,0 +1,1 @@
+"""Checks of the source's structure that `lint-imports` cannot make."""
