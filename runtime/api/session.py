@@ -26,7 +26,7 @@ Fetches: TypeAlias = (
     Operation | HasOperation | str | Sequence["Fetches"] | Mapping[Any, "Fetches"]
 )
 Feeds: TypeAlias = Mapping[Any, object]
-"""Values by operand or name. Checkers type a dict of mixed items no closer."""
+"""Values by operand or name. A closer type would refuse a dict of mixed items."""
 
 F = TypeVar("F", bound=Fetches)
 

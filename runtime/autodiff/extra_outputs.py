@@ -46,7 +46,7 @@ def extend_op(
     _describe_more(node, len(dtypes))
     schema, count = graph.schema(node.op), len(op.outputs)
     shared, own_bytes = split_node(node, schema)
-    form = OpForm(schema, shared, form_of(op).is_loaded)
+    form = OpForm(schema, NodeDef(op=node.op, attr=shared), form_of(op).is_loaded)
     graph.edit(op, form=(form, own_bytes), inputs=[*op.inputs, *inputs])
     return op.outputs[count:]
 

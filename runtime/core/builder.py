@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from opsmith.core.environment import BuildTarget, Environment
     from opsmith.core.scope import HasOperation, Scope
 
-# A set has no order, and the others would be taken apart by mistake.
+# These can be iterated, but are no list of inputs: a set has no order, and each of the
+# others is meant as one value.
 _NOT_LISTS = (Operand, str, bytes, bytearray, np.ndarray, set, frozenset, Mapping)
 
 
@@ -95,7 +96,7 @@ class OperationBuilder:
         return self
 
     def set_device(self, device: DeviceSpec | str) -> Self:
-        """Sets the op's device. The scope's fills the parts that this leaves open."""
+        """Sets the op's device. Parts that this leaves open come from the scope's."""
         self._device = merge_devices("", device)
         return self
 
@@ -215,7 +216,7 @@ class OperationBuilder:
             constant = target.add_constant(array, array_dtype, name, self._scope)
             if dtype is array_dtype:
                 return constant
-            return operators.cast(constant._home(), constant, dtype)
+            return operators.cast(operators.home_of(constant.op), constant, dtype)
         return tensor_in(
             env, value, self._reader_scope, lambda: f"{self._label}: input "
         )

@@ -1,4 +1,4 @@
-"""Settles an op's attrs and outputs from its inputs' dtypes. Ops alike share the result."""
+"""Works out an op's attrs and output dtypes, once for all the ops that are alike."""
 
 import functools
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class OpForm:
         schema: OpSchema,
         node: NodeDef,
         is_loaded: bool = False,
-        zeros_spelt: tuple[int, ...] = (),
+        zeros_spelt: frozenset[int] = frozenset(),
     ) -> None:
         self.schema = schema
         self.node = node

@@ -37,7 +37,7 @@ class PendingConstant(NamedTuple):
 
 TypedInput: TypeAlias = Operand[Any] | PendingConstant
 _Slot: TypeAlias = tuple[str, int]
-"""A type attr and -1, or a type list and a place in it: inputs that share a dtype."""
+"""Names the inputs that share a dtype: (type attr, -1), or (type list attr, place)."""
 
 
 def type_inputs(

@@ -24,8 +24,12 @@ def hide_package(name: str) -> None:
 
 
 def user_location() -> Location | None:
-    """The innermost line that is not ours."""
-    frame: FrameType | None = sys._getframe(2)  # The caller is always ours.
+    """The innermost line that is not ours.
+
+    Looking at a frame is slow, so this skips its caller and the one before. Only
+    functions that users cannot call directly may call it.
+    """
+    frame: FrameType | None = sys._getframe(3)
     while frame is not None:
         code = frame.f_code
         hidden = _is_hidden.get(code.co_filename)

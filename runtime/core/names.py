@@ -30,7 +30,7 @@ class NameTable:
     def __init__(self) -> None:
         self._next_suffix: dict[str, int] = {}
         self.latest = "."
-        """The newest name from `claim`, which needs no second check."""
+        """The newest name from `claim`. `op_builder` need not check that one again."""
 
     def __contains__(self, path: str) -> bool:
         return path in self._next_suffix

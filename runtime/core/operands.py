@@ -16,7 +16,7 @@ from typing import (
 
 from numpy.typing import NDArray
 
-from opsmith.core import indexing, operators
+from opsmith.core import operators
 from opsmith.errors import OpsmithTypeError
 from opsmith.values import dtypes as dt
 from opsmith.values.literals import TensorLike
@@ -61,7 +61,8 @@ class Operand(Generic[D]):
     """
 
     __slots__ = ("op", "dtype")
-    __array_priority__ = 100  # so that `array + x` is ours to compute
+    # This makes NumPy leave `array + x` to `x`.
+    __array_priority__ = 100
 
     op: "Operation"
     dtype: type[D]
@@ -75,10 +76,6 @@ class Operand(Generic[D]):
     def _read(self, scope: "Scope") -> "Output[D]":
         """The value for a consumer that is being built in `scope`."""
         return self._output
-
-    def _home(self) -> "Scope":
-        """The scope that operators build in."""
-        return operators.home_of(self.op)
 
     @property
     def name(self) -> str:
@@ -112,7 +109,9 @@ class Operand(Generic[D]):
         )
 
     def __getitem__(self, index: "_Index | tuple[_Index, ...]") -> "Output[D]":
-        return indexing.strided_slice(self, index)
+        from opsmith.core.indexing import strided_slice
+
+        return strided_slice(self, index)
 
     def __add__(self: _Addable, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("+", self, other)

@@ -134,11 +134,11 @@ def attr_of(op: Operation, name: str) -> AttrValue:
     form = op._form
     if name in form.attrs and name not in form.schema.tensor_attrs:
         return form.attrs[name]
-    attrs = form.attrs | dict(op.node_def.attr)
-    if name not in attrs:
-        hint = did_you_mean(name, attrs)
+    own = NodeDef.FromString(op._own_bytes + _INIT_ENTRY * op.is_init).attr
+    if name not in own and name not in form.attrs:
+        hint = did_you_mean(name, [*form.attrs, *own])
         raise OpsmithLookupError(f"{label_of(op)} has no attr {name!r}{hint}")
-    return attrs[name]
+    return own[name] if name in own else form.attrs[name]
 
 
 def set_form(op: Operation, form: OpForm, own_bytes: bytes) -> None:
@@ -161,12 +161,12 @@ def as_operation(value: object) -> Operation:
 
 def encode_op(op: Operation) -> bytes:
     """The serialised NodeDef."""
-    form, name = op._form, op.name.encode()
-    head = _NAME[len(name)] + name
+    form = op._form
+    zeros_spelt = form.zeros_spelt
     parts: list[bytes] = []
     for output in op.inputs:
         name = output.op.name.encode()
-        if output.index or (form.zeros_spelt and len(parts) in form.zeros_spelt):
+        if output.index or (zeros_spelt and len(parts) in zeros_spelt):
             name += b":%d" % output.index
         parts.append(_INPUT[len(name)] + name)
     for control in op.control_inputs:
@@ -176,5 +176,6 @@ def encode_op(op: Operation) -> bytes:
         parts.append(wire.field(wire.NODE_DEVICE, op.device.encode()))
     if op.is_init:
         parts.append(_INIT_ENTRY)
-    parts += head, form.encoded, op._own_bytes
+    name = op.name.encode()
+    parts += _NAME[len(name)], name, form.encoded, op._own_bytes
     return b"".join(parts)

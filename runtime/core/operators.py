@@ -63,7 +63,7 @@ def home_of(op: "Operation") -> "Scope":
 
 def scope_for(operands: "list[Operand[Any]]") -> "Scope":
     """The first operand's scope, or that of the function being traced around it."""
-    scope = operands[0]._home()
+    scope = home_of(operands[0].op)
     body = traced_body.get()
     preferred = preferred_scope.get()
     if preferred is not None and (body is None or body.env is preferred.env):
@@ -72,7 +72,7 @@ def scope_for(operands: "list[Operand[Any]]") -> "Scope":
         return scope
     if all(not x._is_lazy and x.op.is_init for x in operands):
         return scope.with_init_scope()
-    inner = (home for x in operands if (home := x._home()).env is body.env)
+    inner = (home for x in operands if (home := home_of(x.op)).env is body.env)
     return next(inner, None) or scope._moved_to(body.env)
 
 
@@ -85,7 +85,7 @@ def build(scope: "Scope", op_type: str, *inputs: Any, **attrs: object) -> "Outpu
 
 
 def apply(symbol: str, *values: object) -> "Output[Any]":
-    operands = [value for value in values if is_operand(value)]
+    operands: list[Any] = [value for value in values if hasattr(value, "_is_lazy")]
     scope = scope_for(operands)
     op_type = _OPS_FOR_KIND.get((symbol, kind_of(operands[0].dtype))) or _OPS[symbol]
     if op_type not in scope.env.registry.op_defs:

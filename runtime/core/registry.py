@@ -84,7 +84,10 @@ def bundled_registry() -> Registry:
 
 
 def with_stock_ops(registry: Registry) -> Registry:
-    """Op libraries add to a release, and any graph needs `Const` for its literals."""
+    """Adds the stock ops to a registry of op libraries, and `Const` to any other.
+
+    Every graph needs `Const` for its literals.
+    """
     if "Const" in registry.op_defs:
         return registry
     stock = bundled_registry().op_defs

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 CACHE_SIZE = 2048
 
-# Two values of one of these types are equal only if they encode alike.
+# Values of these types are safe as cache keys, since equal ones encode alike. That is
+# not so for floats: 0.0 equals -0.0.
 _EXACT_TYPES = frozenset({bool, int, str, bytes, DTypeMeta, type(None)})
 
 
@@ -97,7 +98,7 @@ class AttrSpec:
             raise OpsmithValueError(
                 f"{subject} {found}, but must be at least {self._attr.minimum}"
             )
-        for item in disallowed_items(self._attr, proto):
+        for item in disallowed_items(self._attr, proto) if self.allowed else ():
             allowed = ", ".join(map(_spelling, self.allowed))
             is_dtype = split_kind(self.kind)[0] == "type"
             item = dtypes.dtype_of_number(item) if is_dtype else item

@@ -151,7 +151,7 @@ def _stacked(specs: Specs, size: int | None) -> Specs:
     )
 
 
-# A step gets the specs so far. Those that start a recipe add to them.
+# Each step of a recipe takes the specs so far, and adds to them or changes them.
 STEPS: dict[str, Callable[..., Specs]] = {}
 
 

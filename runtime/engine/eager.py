@@ -58,7 +58,7 @@ class EagerBackend(Backend):
         config: ConfigProto,
         env: Environment,
     ) -> None:
-        self._env = weakref.ref(env)
+        self._env = cast(Callable[[], Environment], weakref.ref(env))
         self._context = EagerContext(config)
         library = Library(on_add=self._context.add_function)
         super().__init__(registry, layers, _RepeatableNames(), library)
@@ -67,7 +67,7 @@ class EagerBackend(Backend):
     @property
     def env(self) -> Environment:  # type: ignore[override]
         """Held weakly, so that TensorFlow's context goes as soon as its last user does."""
-        return cast(Environment, self._env())
+        return self._env()
 
     def is_recording(self) -> bool:
         return bool(recorders.get())
@@ -95,15 +95,14 @@ class EagerBackend(Backend):
             twin = self._twin(fields, handles)
             for record in watching:
                 record(twin)
-        return self._new_op(
-            (form, name, (), (), device, own_bytes, scope, None), handles
-        )
+        fields = form, name, (), (), device, own_bytes, scope, None
+        return self._new_op(fields, handles)
 
     def _new_op(self, fields: OpFields, handles: list[Pointer]) -> Operation:
         if (scope := fields[6]) is not None and controls_of(scope):
             # A scope's controls would keep earlier ops alive.
             fields = (*fields[:6], plain(scope), fields[7])
-        op = EagerOperation(self.env, fields, -1)
+        op = EagerOperation(self._env(), fields, -1)
         op._handles = handles
         return op
 
@@ -141,7 +140,7 @@ class EagerBackend(Backend):
 
 
 class _RepeatableNames(NameTable):
-    """Eager names serve only messages. Keeping them unique would keep them all."""
+    """Lets names repeat, since making them unique would mean remembering them all."""
 
     __slots__ = ()
 

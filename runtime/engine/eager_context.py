@@ -44,7 +44,8 @@ class Kernel:
             Resource in form.output_dtypes
             and "shared_name" in schema.attrs
             and not form.attr("shared_name").s
-            and schema.name != "VarHandleOp"  # Unnamed ones are one in a graph too.
+            # Variables with no name are one variable, as in a graph.
+            and schema.name != "VarHandleOp"
         )
         inferred |= {b"shared_name"} if self.needs_name else set()
         self.attrs = [pair for pair in attrs_of(form.node) if pair[0] not in inferred]

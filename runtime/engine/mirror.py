@@ -50,7 +50,7 @@ class GraphMirror:
         self.native = NativeGraph(graph.header.versions)
         self.lock = threading.RLock()
         self.revision = 0
-        """Grows whenever an op that was handed over comes to mean another node."""
+        """Grows whenever a node is replaced, so that sessions make their plans again."""
         self._names: dict[Operation, str] = {}
         self._spent_names: set[str] = set()
         self._rewired: list[Operation] = []
@@ -160,11 +160,10 @@ class GraphMirror:
 
     def _add(self, ops: list[Operation]) -> None:
         """All that `ops` need is among them, or has been handed over."""
-        for op in ops:
-            if not self.graph.holds(op):
-                raise OpsmithValueError(
-                    f"{label_of(op)} is not in the graph: the call that made it failed"
-                )
+        for op in itertools.filterfalse(self.graph.holds, ops):
+            raise OpsmithValueError(
+                f"{label_of(op)} is not in the graph: the call that made it failed"
+            )
         try:
             self._add_requirements(ops)
             if self._is_batch(ops) or not all(map(self._can_add_alone, ops)):
@@ -185,7 +184,7 @@ class GraphMirror:
             raise
 
     def _add_requirements(self, ops: list[Operation]) -> None:
-        forms, library = {form_of(op) for op in ops}, self.graph.library
+        forms, library = set(map(form_of, ops)), self.graph.library
         functions = library.called_by_forms(forms)
         gradients: dict[str, FunctionDef] = {}
         if functions:
@@ -210,7 +209,8 @@ class GraphMirror:
             else:
                 self._import_as_named(ops)
         except EngineError:
-            # An import refuses `a` once `a/b` is there, as an op's constants can be.
+            # TensorFlow refuses to import `a` once it has `a/b`, and an op's constants
+            # may have gone in before the op. Such an op goes in under a new name.
             scopes = NameTable()
             for name in self._names.values():
                 scopes.reserve(name)

@@ -1,6 +1,7 @@
 """The graph that a traced function's ops are built in."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -142,7 +143,7 @@ class UnknownGraph(FunctionBody):
     """Stands for the graph that a function traced with no scope will be called in."""
 
     def __init__(self, name: str, layers: HigherLayers) -> None:
-        super().__init__(name, OpGraph(bundled_registry(), layers))
+        super().__init__(name, _empty_graph(layers))
 
     def init_env(self) -> Environment:
         return self.env
@@ -155,6 +156,11 @@ class UnknownGraph(FunctionBody):
             f"<the first trace of {self.name!r}, which had no graph for its init ops: "
             "give Function.trace a scope>"
         )
+
+
+@functools.cache
+def _empty_graph(layers: HigherLayers) -> OpGraph:
+    return OpGraph(bundled_registry(), layers)
 
 
 @contextlib.contextmanager

@@ -53,7 +53,7 @@ _Many: TypeAlias = (
 _Named: TypeAlias = Mapping[str, OperandLike[Any]]
 _Shapes: TypeAlias = Sequence[ShapeLike | None] | None
 
-# TensorFlow's gradient of a loop takes its first two values for these, without a check.
+# TensorFlow's own gradient of a loop assumes that its first two values are these.
 _COUNTING = {"turns": 0, "maximum_iterations": -1}
 _COUNT = TensorSpec(Int32, ())
 

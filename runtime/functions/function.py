@@ -108,7 +108,7 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
         self._specs: tuple[Specs, Specs] | None = None
         """The arguments and results, if it was traced."""
         self._retrace: Callable[[Environment], BaseFunction] | None = None
-        """Set if it makes init ops, and was traced with no graph to hold them."""
+        """Traces it again for a graph, if it makes init ops and had none to hold them."""
         self._retraced: dict[Environment, tuple[BaseFunction, Operation | None]] = {}
         self._instance: Instance | None = None
         self._variants: dict[object, Definition] = {}
@@ -308,6 +308,9 @@ def _check_needs(definition: Definition, backend: Backend) -> None:
 
 
 def _may_keep_names(definition: Definition, backend: Backend) -> bool:
-    """Only a graph's library is known in full. A body may end up in any graph."""
+    """Whether an imported function's names are sure not to clash with others.
+
+    That is known only in a graph, since a function's body may end up in any graph.
+    """
     is_whole = backend.graph is not None and not backend.is_function
     return is_whole and backend.library.has_room_for(definition)

@@ -143,7 +143,8 @@ class _Completion:
             self._note_results(slot, instance.results)
 
     def _trace_group(self, slots: Sequence[_Slot]) -> None:
-        # The step of a loop settles the shapes that its condition gets.
+        # A loop's body is traced first, since it decides the shapes that the condition
+        # gets.
         ordered = sorted(slots, key=lambda slot: not (slot.rule and slot.rule.loops))
         traces = [self._trace(slot) for slot in ordered]
         looping = traces[0] if ordered[0].rule and ordered[0].rule.loops else None

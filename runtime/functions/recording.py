@@ -34,7 +34,8 @@ def record(
     for index, argument in enumerate(arguments):
         spec = body.stand_ins[argument]
         signature.input_arg.append(argument_def(argument.op.name, spec.dtype))
-        proto.arg_attr[index].attr[SHAPES_ATTR].CopyFrom(attr_to_proto([spec.shape]))
+        shapes = proto.arg_attr[index].attr[SHAPES_ATTR].list.shape
+        shapes.append(shape_to_proto(spec.shape))
         if (held := value_spec(spec)) is not spec:
             handles = signature.input_arg[index].handle_data
             handles.add(dtype=held.dtype.number, shape=shape_to_proto(held.shape))

@@ -22,7 +22,7 @@ from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import parse_input
 
 MAX_COPIES = 32
-"""Of one function, for one call. A function that calls itself could ask for no end."""
+"""The most copies of a function for one call. Recursion could ask for endless ones."""
 
 
 def specialize(definition: Definition, form: OpForm) -> Definition:
@@ -59,7 +59,8 @@ def specialize(definition: Definition, form: OpForm) -> Definition:
                     function.name = bound_copy(function.name, function.attr)
                     function.ClearField("attr")
                     copies.append(function.name)
-            # Other nodes name a list of outputs as a whole, so that must stay one.
+            # A copy would split a list output into several, but other nodes refer to
+            # the list by its one name, so such a call stays as it is.
             schema = known[node.op].schema if node.op in generic_names else None
             if schema and not any(arg.is_list for arg in schema.outputs):
                 node.op = bound_copy(node.op, node.attr)

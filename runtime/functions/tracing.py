@@ -29,7 +29,7 @@ _is_arg_name = re.compile(r"[a-z][a-z0-9_]*").fullmatch
 
 
 def ops_for(scope: Scope, like: Scope) -> Ops:
-    """What a callable gets: `Ops`, or in a graph for another release, that release's."""
+    """The `Ops` to give a callable. A graph for another release keeps that one's."""
     if isinstance(like, BaseOps) and scope.env.registry is not bundled_registry():
         return cast(Ops, type(like)(scope))
     return Ops(scope)

@@ -21,7 +21,7 @@ from opsmith.protos.op_kinds import CALLS
 from opsmith.values.attrs import FunctionRef, attr_to_proto
 
 MAX_DEPTH = 50
-"""Of functions, branches and loops inside one another that a gradient passes through."""
+"""The deepest nesting of functions, branches and loops that a gradient passes through."""
 
 
 def unroll(
@@ -84,6 +84,6 @@ class _Unroller:
 
 
 def _is_true(flag: Output[Any]) -> bool:
-    """As TensorFlow reads a condition: a scalar by its value, any other by its size."""
+    """Reads a condition as TensorFlow does: a scalar by value, any other by its size."""
     value = flag.numpy()
     return bool(value.size if value.ndim else value.item())

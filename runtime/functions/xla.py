@@ -7,7 +7,7 @@ JIT_ATTR = "_XlaMustCompile"
 JIT_ATTRS = {JIT_ATTR: True, "_noinline": True}
 
 LOWERING_ATTR = "_lower_using_switch_merge"
-"""TensorFlow then runs a branch or loop as part of the graph, each op on its own device."""
+"""Makes TensorFlow run a branch or loop as part of the graph, on several devices."""
 
 
 def without_lowering(definition: Definition) -> Definition:

@@ -1,7 +1,7 @@
 """The whole contract of an environment, and the way from a public one to its backend."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from opsmith.graphs.graph import Mirror, OpGraph
 
 
-class HigherLayers(Protocol):
+class HigherLayers(Hashable, Protocol):
     """What a backend needs from the layers above it. `api/graph.py` hands it down."""
 
     def public_graph(self, graph: "OpGraph") -> Environment:
@@ -70,7 +70,8 @@ class Backend(BuildTarget):
             backend = backend.outer
 
     def schema(self, op_type: str) -> OpSchema:
-        if definition := self.library.find(op_type):
+        has_functions = self.library or self.is_function
+        if has_functions and (definition := self.library.find(op_type)):
             self.library.add(definition)
             return definition.schema
         return self.registry[op_type]

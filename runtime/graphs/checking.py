@@ -1,11 +1,13 @@
 """Gives a loaded op the checks that the builder gives a new one."""
 
+import functools
 from collections.abc import Iterable
 
 from opsmith.core.builder import check_references, usable_controls
 from opsmith.core.forms import OpForm, settle_form
 from opsmith.core.inputs import check_constant_dtype
 from opsmith.core.operation import Operation, attr_of, form_of, schema_of
+from opsmith.core.schema import CACHE_SIZE
 from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.protos import wire
 from opsmith.protos.data_types import REF_OFFSET
@@ -24,9 +26,9 @@ def check_loaded(ops: Iterable[Operation]) -> dict[OpForm, OpForm]:
             if key not in settled:
                 forms[form] = settled[key] = _settle(op)
             for name in schema.tensor_attrs:
-                attr_to_proto(attr_of(op, name), "tensor")
-            if op.type == "Const" and schema.tensor_attrs:
-                check_constant_dtype(attr_of(op, "value"), op.outputs[0].dtype)
+                tensor = attr_to_proto(attr_of(op, name), "tensor")
+                if op.type == "Const":
+                    check_constant_dtype(tensor, op.outputs[0].dtype)
             if schema.takes_refs:
                 check_references(form, op.inputs)
             if op.is_init:
@@ -36,15 +38,18 @@ def check_loaded(ops: Iterable[Operation]) -> dict[OpForm, OpForm]:
     return forms
 
 
-def inferred_attrs(op: Operation) -> set[str]:
+def inferred_attrs(op: Operation) -> frozenset[str]:
     """Those that the builder works out from the op's inputs."""
-    names: set[str] = set()
-    for arg, span in zip(
-        schema_of(op).inputs, form_of(op).input_spans.values(), strict=True
-    ):
+    return _inferred_attrs(form_of(op))
+
+
+@functools.lru_cache(maxsize=CACHE_SIZE)
+def _inferred_attrs(form: OpForm) -> frozenset[str]:
+    names = set()
+    for arg, span in zip(form.schema.inputs, form.input_spans.values(), strict=True):
         has_tensors = span.stop > span.start
         names |= {arg.number_attr, arg.type_list_attr, arg.type_attr * has_tensors}
-    return names - {""}
+    return frozenset(names - {""})
 
 
 def _settle(op: Operation) -> OpForm:

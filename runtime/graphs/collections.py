@@ -232,7 +232,7 @@ class Collections:
         return _packed(stored) if collection.kind == "any_list" else stored
 
     def _stored_now(self, key: str, collection: _Collection, entry: _Entry) -> Any:
-        """A registered object may have changed, or have moved under a prefix."""
+        """The entry's bytes, made anew if its object may have changed or been imported."""
         if collection.kind != "bytes_list" or key in VARIABLE_KEYS:
             return entry.stored
         functions = self._functions_for(key)

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, form_of
+from opsmith.core.operation import Operation, encode_op, form_of
 from opsmith.core.registry import bundled_registry
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.backend import Backend
-from opsmith.graphs.copying import renamed_node
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.library import Definition, Library
 from opsmith.graphs.loading import load_nodes
@@ -25,6 +24,8 @@ from opsmith.values.dtypes import DType, dtype_of_number
 
 class FunctionGraph(OpGraph):
     """Holds the ops of one function just as they are written, attr placeholders too."""
+
+    is_function = True
 
     def __init__(self, around: Backend, callees: Iterable[Definition]) -> None:
         super().__init__(around.registry, around.layers, Library(around.library))
@@ -102,7 +103,9 @@ def write_function(
     for op in body.ops:
         waits_for = controls[op] if controls else op.control_inputs
         inputs = [names[x] for x in op.inputs] + [f"^{x.name}" for x in waits_for]
-        proto.node_def.append(renamed_node(op, op.name, inputs))
+        node = proto.node_def.add()
+        node.MergeFromString(encode_op(op))
+        node.input[:] = inputs
     for arg, result in zip(proto.signature.output_arg, body.results, strict=True):
         proto.ret[arg.name] = names[result]
 

@@ -142,8 +142,11 @@ class OpGraph(Backend):
             self.ops_by_name[op.name] = op
             self.names.reserve(op.name)
             if (
-                op.type == "VarHandleOp"
-            ):  # A new variable's shared_name is its op's name.
+                op.type
+                == "VarHandleOp"
+                # A variable built later takes its op's name as its shared_name, so no later
+                # op may have the shared_name of this one.
+            ):
                 self.names.reserve(
                     attr_of(op, "shared_name").s.decode(errors="replace")
                 )

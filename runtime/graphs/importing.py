@@ -81,14 +81,14 @@ def _add_all(
     replacements: Mapping[tuple[str, int], Output[Any]],
 ) -> dict[str, Operation]:
     def resolve(name: TensorName, ops: Mapping[str, Operation]) -> list[Output[Any]]:
-        source, index = name.source, name.position or 0
+        source, _, index, _ = name
         if source not in ops:
             raise OpsmithValueError(
                 f"its input {str(name)!r:.200} is not in the GraphDef"
             )
-        if (source, index) in replacements:
-            return [replacements[source, index]]
-        return [output_at(ops[source], index)]
+        if replacements and (source, index or 0) in replacements:
+            return [replacements[source, index or 0]]
+        return [output_at(ops[source], index or 0)]
 
     # How the file spelt a tensor says nothing of the one that replaces it.
     spelt = {f"{name}:0": name for name, index in replacements if index == 0}

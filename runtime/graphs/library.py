@@ -105,14 +105,14 @@ class Library(dict[str, FunctionDef]):
         """The functions here that running these nodes can reach."""
 
         def callees(nodes: Iterable[NodeDef]) -> list[str]:
-            return [name for name in names_used(nodes) if name in self] if self else []
+            return [name for name in names_used(nodes) if name in self]
 
         names = walk(callees(nodes), lambda name: callees(self[name].node_def))
         return [self[name] for name in names]
 
     def called_by_forms(self, forms: Iterable[OpForm]) -> list[FunctionDef]:
-        calls = (f for f in forms if f.schema.function_attrs or f.schema.name in self)
-        return self.called_by(form.node for form in calls)
+        calls = [f for f in forms if f.schema.function_attrs or f.schema.name in self]
+        return self.called_by(form.node for form in calls) if calls else []
 
     def op_types(self, forms: Iterable[OpForm]) -> set[str]:
         """The types of these ops, and of all those in the functions that they reach."""

@@ -1,5 +1,6 @@
 """Makes ops of the nodes of a graph or a function. Nothing that a node holds is lost."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ from opsmith.protos.tensor_names import TensorName, parse_input
 from opsmith.wording import node_label, relabelled
 
 MAX_UNUSED_OUTPUTS = 1_000_000
-"""A few bytes can declare many outputs. This bounds those past ten a node."""
+"""A few bytes can declare many outputs, so a file may have ten a node and this many."""
 
 _IS_INIT = AttrValue(b=True)
 
@@ -28,16 +29,15 @@ Resolver: TypeAlias = Callable[
 """Gives the tensors that an input names, given the new ops by name."""
 
 
-def split_node(node: NodeDef, schema: OpSchema) -> tuple[NodeDef, bytes]:
-    """What a form holds of the node, and the op's own bytes."""
-    shared = NodeDef(op=node.op)
+def split_node(node: NodeDef, schema: OpSchema) -> tuple[dict[str, AttrValue], bytes]:
+    """The node's attrs that a form holds, and the op's own bytes."""
     rest = without_fields(node, "name", "op", "input", "device")
-    for name in node.attr:
-        if name not in schema.tensor_attrs:
-            # That an op is an init op is a field of its own.
-            if name != INIT_ATTR or node.attr[name] != _IS_INIT:
-                shared.attr[name].CopyFrom(node.attr[name])
-            del rest.attr[name]
+    attrs, own = node.attr, rest.attr
+    shared = {name: attrs[name] for name in attrs if name not in schema.tensor_attrs}
+    for name in shared:
+        del own[name]
+    if shared.get(INIT_ATTR) == _IS_INIT:  # An op has a field of its own for this.
+        del shared[INIT_ATTR]
     return shared, rest.SerializeToString()
 
 
@@ -50,7 +50,7 @@ def load_nodes(
     """Adds the nodes, which are those of `function` if given, or raises and adds none."""
     ops: dict[str, Operation] = {}
     inputs: list[list[TensorName]] = []
-    forms = _Forms(graph)
+    forms, in_function = _Forms(graph), function is not None
     locations = function.locations if function else {}
     spare_outputs = MAX_UNUSED_OUTPUTS
     try:
@@ -61,8 +61,14 @@ def load_nodes(
                 raise OpsmithValueError(
                     "another op has this name" if name else "it has no name"
                 )
-            inputs.append([parse_input(x, function is not None) for x in node.input])
-            form, own_bytes, is_init = forms.of(node, () if function else inputs[-1])
+            names: list[TensorName] = []
+            zeros = []
+            for text in node.input:
+                names.append(source := parse_input(text, in_function))
+                if source.position == 0 and not in_function:
+                    zeros.append(len(names) - 1)
+            inputs.append(names)
+            form, own_bytes, is_init = forms.of(node, frozenset(zeros))
             spare_outputs += 10 - len(form.output_dtypes)
             if spare_outputs < 0:
                 raise OpsmithValueError(
@@ -94,27 +100,25 @@ class _Forms:
 
     def __init__(self, graph: OpGraph) -> None:
         self._graph = graph
+        self._schema = functools.cache(graph.schema)
         self._forms: dict[Hashable, OpForm] = {}
         self._parts: dict[Hashable, tuple[OpForm, bytes, bool]] = {}
 
-    def of(
-        self, node: NodeDef, inputs: Sequence[TensorName]
-    ) -> tuple[OpForm, bytes, bool]:
+    def of(self, node: NodeDef, zeros: frozenset[int]) -> tuple[OpForm, bytes, bool]:
         """The node's form, its own bytes, and whether it is an init op."""
-        schema = self._graph.schema(node.op)
-        zeros = tuple([i for i, name in enumerate(inputs) if name.position == 0])
+        schema = self._schema(node.op)
         if schema.tensor_attrs:
             return self._split(node, schema, zeros)
         key = without_fields(node, "name", "input", "device").SerializeToString(), zeros
-        if key not in self._parts:
-            self._parts[key] = self._split(node, schema, zeros)
-        return self._parts[key]
+        return self._parts.get(key) or self._parts.setdefault(
+            key, self._split(node, schema, zeros)
+        )
 
     def _split(
-        self, node: NodeDef, schema: OpSchema, zeros: tuple[int, ...]
+        self, node: NodeDef, schema: OpSchema, zeros: frozenset[int]
     ) -> tuple[OpForm, bytes, bool]:
-        graph, (shared, own_bytes) = self._graph, split_node(node, schema)
-        key = shared.SerializeToString(), zeros
+        graph, (attrs, own_bytes) = self._graph, split_node(node, schema)
+        key = schema, zeros, *attrs, *[x.SerializeToString() for x in attrs.values()]
         if key not in self._forms:
             if schema.removed_in <= graph.producer:
                 raise OpsmithValueError(
@@ -122,10 +126,12 @@ class _Forms:
                     f"this graph has version {graph.producer}; Graph.load keeps a "
                     "file's version"
                 )
-            form = self._forms[key] = OpForm(schema, shared, True, zeros)
-            declared = {n: form.attrs[n] for n in form.attrs if n in schema.attrs}
+            form = OpForm(schema, NodeDef(op=node.op, attr=attrs), True, zeros)
+            # A placeholder in an attr that the op does not have is TensorFlow's to judge.
+            declared = {name: attrs[name] for name in attrs if name in schema.attrs}
             if form.placeholders and any(x.placeholder for x in values_in(declared)):
                 graph.check_placeholders(form.placeholders)
+            self._forms[key] = form
         is_init = INIT_ATTR in node.attr and node.attr[INIT_ATTR].b
         return self._forms[key], own_bytes, is_init
 
@@ -139,10 +145,9 @@ def _connect(
     inputs: list[Output[Any]] = []
     controls: list[Operation] = []
     for name in names:
-        if name.is_control and name.source in ops:
-            controls.append(ops[name.source])
-        elif name.is_control:
-            controls += [output.op for output in resolve(name, ops)]
+        if name.is_control:
+            source = ops.get(name.source)  # If there is none, it names an argument.
+            controls += [source] if source else [x.op for x in resolve(name, ops)]
         elif controls:
             raise OpsmithValueError(
                 f"its input {str(name)!r:.200} follows a control input"

@@ -26,7 +26,7 @@ def prefix_state(node: NodeDef, prefix: str) -> None:
     for name in SHARING_ATTRS:
         if name in node.attr and node.attr[name].s not in (b"", ANONYMOUS.encode()):
             node.attr[name].s = prefix.encode() + node.attr[name].s
-    # For this op alone, the empty name is a name like any other.
+    # Other ops with an empty shared_name get a resource each, but variables share one.
     if node.op == "VarHandleOp":
         shared_name = node.attr["shared_name"]
         if not shared_name.s and not shared_name.placeholder:

@@ -27,12 +27,13 @@ def walk(
     """
     order: list[T] = []
     is_placed: dict[T, bool] = {}
-    stack = [root for root in roots if root not in known][::-1]
+    stack = [root for root in roots if root not in known]
+    stack.reverse()
     while stack:
         item = stack[-1]
         if item not in is_placed:
             is_placed[item], depth = False, len(stack)
-            for need in needs(item)[::-1]:
+            for need in reversed(needs(item)):
                 if need not in is_placed:
                     if need not in known:
                         stack.append(need)
@@ -59,7 +60,9 @@ def consumers(
 
 def sources_of(op: Operation) -> list[Operation]:
     """The ops that `op` takes a tensor from, or waits for."""
-    return [*[output.op for output in op.inputs], *op.control_inputs]
+    sources = [output.op for output in op.inputs]
+    sources += op.control_inputs
+    return sources
 
 
 def ancestors(

@@ -61,4 +61,4 @@ def size_below_minimum(attr: OpDef.AttrDef, value: AttrValue) -> int | None:
 def disallowed_items(attr: OpDef.AttrDef, value: AttrValue) -> list[Any]:
     """Those outside the attr's allowed values, if it lists any."""
     allowed = items_of(attr.allowed_values)
-    return [item for item in items_of(value) if allowed and item not in allowed]
+    return [item for item in items_of(value) if item not in allowed] if allowed else []

@@ -16,7 +16,9 @@ def functions_in(attrs: Mapping[str, AttrValue]) -> Iterator[NameAttrList]:
     """Every function that these attrs name, at any depth."""
     for name in sorted(attrs):
         value = attrs[name]
-        for function in [value.func] if value.HasField("func") else value.list.func:
+        if (field := value.WhichOneof("value")) not in ("func", "list"):
+            continue
+        for function in [value.func] if field == "func" else value.list.func:
             yield function
             yield from functions_in(function.attr)
 

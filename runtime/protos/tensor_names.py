@@ -43,12 +43,14 @@ class TensorName(NamedTuple):
 
 def parse_input(text: str, in_function: bool = False) -> TensorName:
     """Takes any text. What is malformed gives a name that no node or output has."""
+    if (
+        ":" not in text and "^" not in text
+    ):  # This commonest case skips the slow `__new__`.
+        return tuple.__new__(TensorName, (text, None, None, False))
     is_control = text.startswith("^")
     source, position = text[is_control:], None
-    if ":" not in source:
-        return TensorName(source, None, None, is_control)
-    rest, _, digits = source.rpartition(":")
-    if digits.isdecimal() and digits.isascii() and len(digits) < 10:
+    rest, colon, digits = source.rpartition(":")
+    if colon and digits.isdecimal() and digits.isascii() and len(digits) < 10:
         source, position = rest, int(digits)
     if in_function and ":" in source:
         source, output = source.split(":", 1)

@@ -171,9 +171,9 @@ def attr_to_proto(value: object, kind: str | None = None) -> AttrValue:
         if not dtype.number:
             return AttrValue(placeholder=dtype.name)
     kind = kind or _natural_kind(value)
-    if not is_kind(kind):
-        raise OpsmithTypeError(f"{kind!r} is not a kind of attr")
     item_kind, is_list = split_kind(kind)
+    if item_kind not in FIELDS:
+        raise OpsmithTypeError(f"{kind!r} is not a kind of attr")
     field, convert = FIELDS[item_kind], _CONVERTERS[item_kind].to_proto
     if not is_list:
         return AttrValue(**{field: convert(value)})

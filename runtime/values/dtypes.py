@@ -24,7 +24,7 @@ class DTypeMeta(type):
 
 
 class _NumpyDType:
-    """Gives way to the value on first use: some need an import, and some have none."""
+    """Finds a NumPy dtype on first use, since some need an import and some have none."""
 
     def __get__(self, _: object, dtype: "type[DType]") -> np.dtype[Any]:
         found = _numpy_dtype(dtype)

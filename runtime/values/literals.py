@@ -153,7 +153,7 @@ def _plain_array(value: Any) -> NDArray[Any]:
 
 
 def _is_array(value: object) -> bool:
-    """NumPy's string scalars are not, since an array drops their trailing NULs."""
+    """NumPy's string scalars do not count, since an array drops trailing NULs."""
     return isinstance(value, ARRAY_TYPES) and not isinstance(value, str | bytes)
 
 
@@ -172,7 +172,8 @@ def _flatten(value: object) -> _Flat | NDArray[Any]:
         if any(issubclass(each, ARRAY_TYPES) for each in types):
             layouts = {(x.dtype, x.shape) for x in items if isinstance(x, ARRAY_TYPES)}
             for numpy_dtype, _ in layouts:
-                dtypes.dtype_of_numpy(numpy_dtype)  # or dates would turn into numbers
+                # This refuses dates, which `tolist` would turn into numbers.
+                dtypes.dtype_of_numpy(numpy_dtype)
             if len(layouts) == 1 and all(issubclass(t, np.ndarray) for t in types):
                 sizes = (*shape, *items[0].shape)
                 if len(sizes) <= MAX_NESTING:
