@@ -5,27 +5,13 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import Tensor, scalar, sum_all
+from opsmith.autodiff.rules.support import Tensor, adjoints, scalar, sum_all
 from opsmith.core.bindings import Op
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32
 
-
-@rule(o.Diag)
-def diag(ops: Ops, op: Op, grad: Tensor) -> Gradients:
-    return ops.diag_part(grad)
-
-
-@rule(o.DiagPart)
-def diag_part(ops: Ops, op: Op, grad: Tensor) -> Gradients:
-    return ops.diag(grad)
-
-
-@rule(o.MatrixBandPart)
-def band_part(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, lower: Tensor, upper: Tensor
-) -> Gradients:
-    return ops.matrix_band_part(grad, lower, upper)
+adjoints(o.Diag, o.DiagPart)
+adjoints(o.MatrixBandPart)
 
 
 class _Band:

@@ -7,7 +7,9 @@ from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import (
     Tensor,
+    adjoints,
     conj,
+    grad_op,
     imag,
     is_complex,
     real,
@@ -46,25 +48,19 @@ derivative(o.Atanh, lambda ops, x, y: ops.reciprocal((1 - x) * (1 + x)))
 derivative(o.Abs, lambda ops, x, y: ops.sign(x))
 
 
-@rule(o.Neg)
-def neg(ops: Ops, op: Op, grad: Tensor) -> Gradients:
-    return ops.neg(grad)
+adjoints(o.Neg)
+adjoints(o.Conj)
 
 
-# The next three fused kernels conjugate y themselves.
+# The gradient ops of the next two rules conjugate y themselves.
 @rule(o.Reciprocal, o.Inv)
 def reciprocal(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
     return ops.reciprocal_grad(y, grad)
 
 
-@rule(o.Sqrt)
-def sqrt(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return ops.sqrt_grad(y, grad)
-
-
-@rule(o.Rsqrt)
-def rsqrt(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return ops.rsqrt_grad(y, grad)
+@rule(o.Sqrt, o.Rsqrt)
+def root(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
+    return grad_op(ops, y, y, grad)
 
 
 @rule(o.ReciprocalGrad, o.InvGrad)
@@ -121,11 +117,6 @@ def real_(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
 @rule(o.Imag)
 def imag_(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
     return _complex(ops, x, 0, grad)
-
-
-@rule(o.Conj)
-def conj_(ops: Ops, op: Op, grad: Tensor) -> Gradients:
-    return ops.conj(grad)
 
 
 @rule(o.Complex)

@@ -1,7 +1,6 @@
 """Ops that rearrange or repeat elements. Each gradient undoes the arrangement."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
@@ -9,10 +8,12 @@ from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import (
     Grads,
     Tensor,
+    adjoints,
     cast,
     flatten,
     or_zeros,
     reshape_like,
+    same_op,
     shape_of,
     sum_all,
     sum_like,
@@ -30,9 +31,7 @@ def reshape(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
 @rule(o.Transpose, o.ConjugateTranspose)
 def transpose(ops: Ops, op: Op, grad: Tensor, x: Tensor, perm: Tensor) -> Gradients:
     back = ops.invert_permutation(cast(ops, perm, Int32) % ops.size(perm))
-    if isinstance(op, o.Transpose):
-        return ops.transpose(grad, back)
-    return ops.conjugate_transpose(grad, back)
+    return same_op(ops, op, grad, back)
 
 
 @rule(o.BroadcastTo)
@@ -81,38 +80,12 @@ def concat(
     return None, *concat_v2(ops, op, grad, values, axis)
 
 
-def _joined(ops: Ops, op: Op, grads: Grads, axis: Tensor) -> Tensor:
+@rule(o.Split, o.SplitV)
+def split(ops: Ops, op: Op, grads: Grads) -> Gradients:
+    (axis,) = op.op.input_list("split_dim")
     parts = or_zeros(ops, grads, op.op.outputs)
-    return ops.concat_v2(parts, axis) if len(parts) > 1 else parts[0]
-
-
-@rule(o.Split)
-def split(ops: Ops, op: Op, grads: Grads, axis: Tensor) -> Gradients:
-    return None, _joined(ops, op, grads, axis)
-
-
-@rule(o.SplitV)
-def split_v(
-    ops: Ops, op: Op, grads: Grads, x: Tensor, sizes: Tensor, axis: Tensor
-) -> Gradients:
-    return _joined(ops, op, grads, axis)
-
-
-@rule(o.Reverse)
-def reverse(ops: Ops, op: Op, grad: Tensor, x: Tensor, dims: Tensor) -> Gradients:
-    return ops.reverse(grad, dims)
-
-
-@rule(o.ReverseV2)
-def reverse_v2(ops: Ops, op: Op, grad: Tensor, x: Tensor, axis: Tensor) -> Gradients:
-    return ops.reverse_v2(grad, axis)
-
-
-@rule(o.ReverseSequence)
-def reverse_sequence(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, lengths: Tensor, **attrs: Any
-) -> Gradients:
-    return ops.reverse_sequence(grad, lengths, **attrs)
+    dx = ops.concat_v2(parts, axis) if len(parts) > 1 else parts[0]
+    return (None, dx) if isinstance(op, o.Split) else dx
 
 
 @rule(o.Roll)
@@ -122,39 +95,9 @@ def roll(
     return ops.roll(grad, -shift, axis)
 
 
-@rule(o.SpaceToDepth)
-def space_to_depth(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
-    return ops.depth_to_space(grad, **attrs)
-
-
-@rule(o.DepthToSpace)
-def depth_to_space(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
-    return ops.space_to_depth(grad, **attrs)
-
-
-@rule(o.SpaceToBatch)
-def space_to_batch(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, paddings: Tensor, *, block_size: int
-) -> Gradients:
-    return ops.batch_to_space(grad, paddings, block_size)
-
-
-@rule(o.BatchToSpace)
-def batch_to_space(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, crops: Tensor, *, block_size: int
-) -> Gradients:
-    return ops.space_to_batch(grad, crops, block_size)
-
-
-@rule(o.SpaceToBatchND)
-def space_to_batch_nd(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, block: Tensor, paddings: Tensor
-) -> Gradients:
-    return ops.batch_to_space_nd(grad, block, paddings)
-
-
-@rule(o.BatchToSpaceND)
-def batch_to_space_nd(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, block: Tensor, crops: Tensor
-) -> Gradients:
-    return ops.space_to_batch_nd(grad, block, crops)
+adjoints(o.Reverse)
+adjoints(o.ReverseV2)
+adjoints(o.ReverseSequence)
+adjoints(o.SpaceToDepth, o.DepthToSpace)
+adjoints(o.SpaceToBatch, o.BatchToSpace)
+adjoints(o.SpaceToBatchND, o.BatchToSpaceND)

@@ -7,6 +7,7 @@ from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import (
     Tensor,
+    adjoints,
     cast,
     shape_of,
     sum_all,
@@ -66,15 +67,4 @@ def pad_v2(ops: Ops, op: Op, grad: Tensor, x: Tensor, paddings: Tensor) -> Gradi
     return lambda: pad(ops, op, grad, x, paddings), None, d_value
 
 
-@rule(o.MirrorPad)
-def mirror_pad(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, paddings: Tensor, **attrs: Any
-) -> Gradients:
-    return ops.mirror_pad_grad(grad, paddings, **attrs)
-
-
-@rule(o.MirrorPadGrad)
-def mirror_pad_grad(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, paddings: Tensor, **attrs: Any
-) -> Gradients:
-    return ops.mirror_pad(grad, paddings, **attrs)
+adjoints(o.MirrorPad, o.MirrorPadGrad)

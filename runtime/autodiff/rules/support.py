@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
+from opsmith import ops as o
+from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradient
 from opsmith.autodiff.shared_work import shared
+from opsmith.core.bindings import Op
 from opsmith.core.operands import Operand
 from opsmith.errors import NoGradientError
 from opsmith.graphs.known_values import evident_shape
@@ -33,6 +36,31 @@ def refuse(case: str) -> NoReturn:
 def unavailable(input_name: str) -> Gradient:
     """Raises only if that input's gradient is needed."""
     return lambda: refuse(f"with respect to input {input_name!r}")
+
+
+def adjoints(*op_classes: Any) -> None:
+    """Registers two ops that are each other's gradient, or one that is its own.
+
+    They must be linear in their first input, and agree in their other inputs and attrs.
+    """
+    partners = dict(zip(op_classes, reversed(op_classes), strict=True))
+
+    @rule(*op_classes)
+    def adjoint(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Tensor:
+        dx: Tensor = partners[type(op)].create(ops, grad, *op.op.inputs[1:], **attrs)
+        return dx
+
+
+def grad_op(ops: Ops, op: Op | Tensor, *inputs: Tensor, **attrs: Any) -> Tensor:
+    """Builds TensorFlow's own op for the gradient of `op`, as `ReluGrad` for `Relu`."""
+    result: Tensor = getattr(o, f"{op.op.type}Grad").create(ops, *inputs, **attrs)
+    return result
+
+
+def same_op(ops: Ops, op: Op | Tensor, *inputs: Tensor, **attrs: Any) -> Tensor:
+    """Builds another op of the type of `op`."""
+    result: Tensor = getattr(o, op.op.type).create(ops, *inputs, **attrs)
+    return result
 
 
 def is_complex(x: Tensor) -> bool:
