@@ -5,7 +5,7 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import Tensor, conj, scalar, where
+from opsmith.autodiff.rules.support import Tensor, conj, grad_op, same_op, scalar, where
 from opsmith.core.bindings import Op
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32
@@ -29,62 +29,27 @@ def bias_add_grad(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gr
     return ops.bias_add(ops.zeros_like(x), grad, **attrs)
 
 
-@rule(o.Relu)
-def relu(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    # The output has the input's sign, and using it lets TensorFlow fuse the forward op.
-    return ops.relu_grad(grad, y)
+@rule(o.Relu, o.Relu6, o.Elu, o.Selu)
+def from_output(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
+    # Relu's input would serve too, but using the output lets TensorFlow fuse the op.
+    return grad_op(ops, y, grad, y)
 
 
-@rule(o.ReluGrad)
-def relu_grad(ops: Ops, op: Op, grad: Tensor, dy: Tensor, x: Tensor) -> Gradients:
-    return lambda: ops.relu_grad(grad, x), None
+@rule(o.LeakyRelu, o.Softplus, o.Softsign)
+def from_input(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
+    return grad_op(ops, op, grad, x, **attrs)
 
 
-@rule(o.Relu6)
-def relu6(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return ops.relu6_grad(grad, y)
-
-
-@rule(o.Relu6Grad)
-def relu6_grad(ops: Ops, op: Op, grad: Tensor, dy: Tensor, x: Tensor) -> Gradients:
-    return lambda: ops.relu6_grad(grad, x), None
-
-
-@rule(o.LeakyRelu)
-def leaky_relu(ops: Ops, op: Op, grad: Tensor, x: Tensor, *, alpha: float) -> Gradients:
-    return ops.leaky_relu_grad(grad, x, alpha=alpha)
-
-
-@rule(o.LeakyReluGrad)
-def leaky_relu_grad(
-    ops: Ops, op: Op, grad: Tensor, dy: Tensor, x: Tensor, *, alpha: float
+@rule(o.ReluGrad, o.Relu6Grad, o.LeakyReluGrad)
+def relu_grad(
+    ops: Ops, op: Op, grad: Tensor, dy: Tensor, x: Tensor, **attrs: Any
 ) -> Gradients:
-    return lambda: ops.leaky_relu_grad(grad, x, alpha=alpha), None
+    return lambda: same_op(ops, op, grad, x, **attrs), None
 
 
-@rule(o.Elu)
-def elu(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return ops.elu_grad(grad, y)
-
-
-@rule(o.EluGrad)
+@rule(o.EluGrad, o.SeluGrad)
 def elu_grad(ops: Ops, op: Op, grad: Tensor, dy: Tensor, y: Tensor) -> Gradients:
-    return lambda: ops.elu_grad(grad, y), lambda: where(ops, y < 0, grad * dy)
-
-
-@rule(o.Selu)
-def selu(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return ops.selu_grad(grad, y)
-
-
-@rule(o.SeluGrad)
-def selu_grad(ops: Ops, op: Op, grad: Tensor, dy: Tensor, y: Tensor) -> Gradients:
-    return lambda: ops.selu_grad(grad, y), lambda: where(ops, y < 0, grad * dy)
-
-
-@rule(o.Softplus)
-def softplus(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
-    return ops.softplus_grad(grad, x)
+    return lambda: same_op(ops, op, grad, y), lambda: where(ops, y < 0, grad * dy)
 
 
 @rule(o.SoftplusGrad)
@@ -93,11 +58,6 @@ def softplus_grad(ops: Ops, op: Op, grad: Tensor, dy: Tensor, x: Tensor) -> Grad
         lambda: ops.softplus_grad(grad, x),
         lambda: ops.sigmoid_grad(ops.sigmoid(x), grad * dy),
     )
-
-
-@rule(o.Softsign)
-def softsign(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
-    return ops.softsign_grad(grad, x)
 
 
 @rule(o.SoftsignGrad)
@@ -110,9 +70,9 @@ def softsign_grad(
     )
 
 
-@rule(o.Sigmoid)
+@rule(o.Sigmoid, o.Tanh)
 def sigmoid(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return ops.sigmoid_grad(conj(ops, y), grad)
+    return grad_op(ops, y, conj(ops, y), grad)
 
 
 @rule(o.SigmoidGrad)
@@ -121,11 +81,6 @@ def sigmoid_grad(ops: Ops, op: Op, grad: Tensor, y: Tensor, dy: Tensor) -> Gradi
         lambda: grad * conj(ops, dy * (1 - 2 * y)),
         lambda: ops.sigmoid_grad(conj(ops, y), grad),
     )
-
-
-@rule(o.Tanh)
-def tanh(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return ops.tanh_grad(conj(ops, y), grad)
 
 
 @rule(o.TanhGrad)

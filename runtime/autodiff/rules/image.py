@@ -9,6 +9,7 @@ from opsmith.autodiff.rules.support import (
     Tensor,
     cast,
     positions_in,
+    same_op,
     shape_of,
     sum_all,
     unavailable,
@@ -86,12 +87,9 @@ def adjust_contrast(
 def extract_patches(
     ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any
 ) -> Gradients:
-    # Patches of each element's number, from 1, tell where they came from; 0 is padding.
+    # Taking patches of the elements' numbers shows where each value came from. The
+    # numbers start at 1, because padding is 0.
     shape = ops.shape(x, out_type=Int64)
-    numbers = positions_in(ops, shape) + 1
-    if isinstance(op, o.ExtractImagePatches):
-        origins: Tensor = ops.extract_image_patches(numbers, **attrs)
-    else:
-        origins = ops.extract_volume_patches(numbers, **attrs)
+    origins = same_op(ops, op, positions_in(ops, shape) + 1, **attrs)
     total = ops.unsorted_segment_sum(grad, origins - 1, ops.prod(shape, 0))
     return ops.reshape(total, shape)

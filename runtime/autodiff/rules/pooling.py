@@ -6,20 +6,27 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import Tensor, cast, refuse, shape_of, unless_empty
+from opsmith.autodiff.rules.support import (
+    Tensor,
+    cast,
+    grad_op,
+    refuse,
+    shape_of,
+    unless_empty,
+)
 from opsmith.core.bindings import Op
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int64
 
 
 def _checked(ops: Ops, op: Op | Tensor, grad: Tensor, dx: Tensor) -> Tensor:
-    """A window that is larger than its input gives an empty output."""
+    """Without SAME padding, a window larger than its input leaves `grad` empty."""
     return dx if op.op.get_attr("padding") == b"SAME" else unless_empty(ops, grad, dx)
 
 
-@rule(o.AvgPool)
+@rule(o.AvgPool, o.AvgPool3D)
 def avg_pool(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return _checked(ops, op, grad, ops.avg_pool_grad(shape_of(ops, x), grad, **attrs))
+    return _checked(ops, op, grad, grad_op(ops, op, shape_of(ops, x), grad, **attrs))
 
 
 @rule(o.AvgPoolGrad)
@@ -27,29 +34,24 @@ def avg_pool_grad(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
     return None, ops.avg_pool(grad, **attrs)
 
 
-@rule(o.AvgPool3D)
-def avg_pool3d(ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return _checked(ops, op, grad, ops.avg_pool3d_grad(shape_of(ops, x), grad, **attrs))
-
-
 @rule(o.AvgPool3DGrad)
 def avg_pool3d_grad(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
     return None, ops.avg_pool3d(grad, **attrs)
 
 
-@rule(o.MaxPool)
+@rule(o.MaxPool, o.MaxPool3D)
 def max_pool(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return _checked(ops, y, grad, ops.max_pool_grad(x, y, grad, **attrs))
+    return _checked(ops, y, grad, grad_op(ops, y, x, y, grad, **attrs))
 
 
-@rule(o.MaxPoolGrad)
+@rule(o.MaxPoolGrad, o.MaxPool3DGrad)
 def max_pool_grad(
     ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor, **attrs: Any
 ) -> Gradients:
-    del attrs["explicit_paddings"]
+    attrs.pop("explicit_paddings", None)
     if attrs["padding"] == "EXPLICIT":
         refuse("with explicit padding; pad the input instead")
-    return None, None, lambda: ops.max_pool_grad_grad(x, y, grad, **attrs)
+    return None, None, lambda: grad_op(ops, op, x, y, grad, **attrs)
 
 
 @rule(o.MaxPoolGradGrad)
@@ -60,18 +62,10 @@ def max_pool_grad_grad(
 
 
 @rule(o.MaxPoolV2)
-def max_pool_v2(
-    ops: Ops,
-    y: Tensor,
-    grad: Tensor,
-    x: Tensor,
-    ksize: Tensor,
-    strides: Tensor,
-    **attrs: Any,
-) -> Gradients:
-    return _checked(
-        ops, y, grad, ops.max_pool_grad_v2(x, y, grad, ksize, strides, **attrs)
-    )
+def max_pool_v2(ops: Ops, y: Tensor, grad: Tensor, **attrs: Any) -> Gradients:
+    x, ksize, strides = y.op.inputs
+    dx = ops.max_pool_grad_v2(x, y, grad, ksize, strides, **attrs)
+    return _checked(ops, y, grad, dx)
 
 
 @rule(o.MaxPoolGradV2)
@@ -86,28 +80,11 @@ def max_pool_grad_v2(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
 
 @rule(o.MaxPoolWithArgmax)
 def max_pool_with_argmax(
-    ops: Ops,
-    op: o.MaxPoolWithArgmax[Any, Any],
-    grads: Sequence[Tensor],
-    x: Tensor,
-    **attrs: Any,
+    ops: Ops, op: Op, grads: Sequence[Tensor], x: Tensor, **attrs: Any
 ) -> Gradients:
-    argmax = cast(ops, op.argmax, Int64)
-    return _checked(
-        ops, op, grads[0], ops.max_pool_grad_with_argmax(x, grads[0], argmax, **attrs)
-    )
-
-
-@rule(o.MaxPool3D)
-def max_pool3d(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
-    return _checked(ops, y, grad, ops.max_pool3d_grad(x, y, grad, **attrs))
-
-
-@rule(o.MaxPool3DGrad)
-def max_pool3d_grad(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor, **attrs: Any
-) -> Gradients:
-    return None, None, lambda: ops.max_pool3d_grad_grad(x, y, grad, **attrs)
+    argmax = cast(ops, op.op.outputs[1], Int64)
+    dx = ops.max_pool_grad_with_argmax(x, grads[0], argmax, **attrs)
+    return _checked(ops, op, grads[0], dx)
 
 
 @rule(o.MaxPool3DGradGrad)

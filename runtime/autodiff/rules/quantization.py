@@ -65,22 +65,13 @@ def with_range_inputs(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients
     return dx, unavailable("input_min"), unavailable("input_max")
 
 
-@rule(o.FakeQuantWithMinMaxArgs)
-def fake_quant_args(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, **attrs: Any
-) -> Gradients:
-    return ops.fake_quant_with_min_max_args_gradient(grad, x, **attrs)
+_FAKE_QUANT_GRADIENTS: dict[type[Op], Any] = {
+    o.FakeQuantWithMinMaxArgs: o.FakeQuantWithMinMaxArgsGradient,
+    o.FakeQuantWithMinMaxVars: o.FakeQuantWithMinMaxVarsGradient,
+    o.FakeQuantWithMinMaxVarsPerChannel: o.FakeQuantWithMinMaxVarsPerChannelGradient,
+}
 
 
-@rule(o.FakeQuantWithMinMaxVars)
-def fake_quant_vars(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
-    x, low, high = op.op.inputs
-    return ops.fake_quant_with_min_max_vars_gradient(grad, x, low, high, **attrs)
-
-
-@rule(o.FakeQuantWithMinMaxVarsPerChannel)
-def fake_quant_channels(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
-    x, low, high = op.op.inputs
-    return ops.fake_quant_with_min_max_vars_per_channel_gradient(
-        grad, x, low, high, **attrs
-    )
+@rule(*_FAKE_QUANT_GRADIENTS)
+def fake_quant(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Any:
+    return _FAKE_QUANT_GRADIENTS[type(op)].create(ops, grad, *op.op.inputs, **attrs)

@@ -94,20 +94,10 @@ def sparse_segment_sum(
 
 
 @rule(o.SparseSegmentMean, o.SparseSegmentMeanWithNumSegments)
+@rule(o.SparseSegmentSqrtN, o.SparseSegmentSqrtNWithNumSegments)
 def sparse_segment_mean(
     ops: Ops, op: Op, grad: Tensor, x: Tensor, indices: Tensor, ids: Tensor
 ) -> Gradients:
-    return unless_empty(
-        ops, ids, ops.sparse_segment_mean_grad(grad, indices, ids, shape_of(ops, x)[0])
-    )
-
-
-@rule(o.SparseSegmentSqrtN, o.SparseSegmentSqrtNWithNumSegments)
-def sparse_segment_sqrt_n(
-    ops: Ops, op: Op, grad: Tensor, x: Tensor, indices: Tensor, ids: Tensor
-) -> Gradients:
-    return unless_empty(
-        ops,
-        ids,
-        ops.sparse_segment_sqrt_n_grad(grad, indices, ids, shape_of(ops, x)[0]),
-    )
+    is_mean = op.op.type.startswith("SparseSegmentMean")
+    build = ops.sparse_segment_mean_grad if is_mean else ops.sparse_segment_sqrt_n_grad
+    return unless_empty(ops, ids, build(grad, indices, ids, shape_of(ops, x)[0]))
