@@ -55,15 +55,10 @@ def mul_no_nan(ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor) -> Gradient
     )
 
 
-@rule(o.Div, o.RealDiv)
+@rule(o.Div, o.RealDiv, o.DivNoNan)
 def div(ops: Ops, z: Tensor, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
-    scaled = grad / conj(ops, y)
-    return unbroadcast(ops, x, y, lambda: scaled, lambda: -scaled * conj(ops, z))
-
-
-@rule(o.DivNoNan)
-def div_no_nan(ops: Ops, z: Tensor, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
-    scaled = ops.div_no_nan(grad, conj(ops, y))
+    divide = ops.div_no_nan if isinstance(z, o.DivNoNan) else ops.real_div
+    scaled = divide(grad, conj(ops, y))
     return unbroadcast(ops, x, y, lambda: scaled, lambda: -scaled * conj(ops, z))
 
 

@@ -7,7 +7,6 @@ from opsmith.autodiff.rules.activations import sum_last, through_softmax
 from opsmith.autodiff.rules.support import (
     Grads,
     Tensor,
-    add_up,
     refuse,
     scalar,
     shape_of,
@@ -30,7 +29,7 @@ def sparse_cross_entropy(ops: Ops, op: Op, grads: Grads, logits: Tensor) -> Grad
         terms.append(_column(ops, of_loss) * op.op.outputs[1])
     if of_slope is not None:
         terms.append(through_softmax(ops, ops.softmax(logits), of_slope))
-    return add_up(ops, terms)
+    return ops.add_n(terms) if len(terms) > 1 else terms[0]
 
 
 @rule(o.SoftmaxCrossEntropyWithLogits)

@@ -45,16 +45,16 @@ def fused_batch_norm(
     if is_training:
         # Its outputs blend the batch's moments with the running ones that it is given.
         factor = exponential_avg_factor
+
+        def d_running(grad: Tensor | None) -> Tensor | None:
+            return None if grad is None or factor == 1 else grad * (1 - factor)
+
         return (
             lambda: _with_moments(ops, dx, op, of_mean, of_variance, factor),
             d_scale,
             d_offset,
-            lambda: None if of_mean is None or factor == 1 else of_mean * (1 - factor),
-            lambda: (
-                None
-                if of_variance is None or factor == 1
-                else of_variance * (1 - factor)
-            ),
+            lambda: d_running(of_mean),
+            lambda: d_running(of_variance),
         )
 
     def d_mean() -> Tensor:

@@ -3,37 +3,32 @@
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import Lazy, Tensor, cast, conj, sum_like
+from opsmith.autodiff.rules.support import Tensor, cast, conj, sum_like
 from opsmith.core.bindings import Op
 from opsmith.graphs.known_values import evident_shape
 from opsmith.ops import Ops
-from opsmith.values.dtypes import Float32
 
 
-@rule(o.MatMul)
+@rule(o.MatMul, o.SparseMatMul)
 def mat_mul(
-    ops: Ops,
-    op: Op,
-    grad: Tensor,
-    a: Tensor,
-    b: Tensor,
-    *,
-    transpose_a: bool,
-    transpose_b: bool,
-) -> tuple[Lazy, Lazy]:
+    ops: Ops, op: Op, grad: Tensor, *, transpose_a: bool, transpose_b: bool
+) -> Gradients:
+    # SparseMatMul also takes bfloat16, though it always gives float32.
+    a, b = op.op.inputs
+
     def da() -> Tensor:
-        other = conj(ops, b)
+        other = conj(ops, cast(ops, b, grad.dtype))
         if transpose_a:
             return ops.mat_mul(other, grad, transpose_a=transpose_b, transpose_b=True)
         return ops.mat_mul(grad, other, transpose_b=not transpose_b)
 
     def db() -> Tensor:
-        other = conj(ops, a)
+        other = conj(ops, cast(ops, a, grad.dtype))
         if transpose_b:
             return ops.mat_mul(grad, other, transpose_a=True, transpose_b=transpose_a)
         return ops.mat_mul(other, grad, transpose_a=not transpose_a)
 
-    return da, db
+    return lambda: cast(ops, da(), a.dtype), lambda: cast(ops, db(), b.dtype)
 
 
 @rule(o.BatchMatMul, o.BatchMatMulV2, o.BatchMatMulV3)
@@ -58,29 +53,6 @@ def batch_mat_mul(
         return cast(ops, product, own.dtype)
 
     return lambda: summed(dx(), x, y), lambda: summed(dy(), y, x)
-
-
-@rule(o.SparseMatMul)
-def sparse_mat_mul(
-    ops: Ops,
-    op: Op,
-    grad: Tensor,
-    a: Tensor,
-    b: Tensor,
-    *,
-    transpose_a: bool,
-    transpose_b: bool,
-) -> Gradients:
-    da, db = mat_mul(
-        ops,
-        op,
-        grad,
-        cast(ops, a, Float32),
-        cast(ops, b, Float32),
-        transpose_a=transpose_a,
-        transpose_b=transpose_b,
-    )
-    return lambda: cast(ops, da(), a.dtype), lambda: cast(ops, db(), b.dtype)
 
 
 @rule(o.Cross)

@@ -100,16 +100,9 @@ def euclidean_norm(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
 
 @rule(o.Cumsum)
 def cumsum(
-    ops: Ops,
-    op: Op,
-    grad: Tensor,
-    x: Tensor,
-    axis: Tensor,
-    *,
-    exclusive: bool,
-    reverse: bool,
-) -> Gradients:
-    return ops.cumsum(grad, axis, exclusive=exclusive, reverse=not reverse)
+    ops: Ops, op: Op | Tensor, grad: Tensor, x: Tensor, axis: Tensor, **attrs: Any
+) -> Tensor:
+    return ops.cumsum(grad, axis, **attrs | {"reverse": not attrs["reverse"]})
 
 
 @rule(o.Cumprod)
@@ -117,8 +110,7 @@ def cumprod(
     ops: Ops, y: Tensor, grad: Tensor, x: Tensor, axis: Tensor, **attrs: Any
 ) -> Gradients:
     def later_sum(products: Tensor) -> Tensor:
-        back = {**attrs, "reverse": not attrs["reverse"]}
-        return ops.cumsum(grad * conj(ops, products), axis, **back)
+        return cumsum(ops, y, grad * conj(ops, products), x, axis, **attrs)
 
     one = scalar(ops, 1, x.dtype)
     is_zero = ops.equal(x, 0)

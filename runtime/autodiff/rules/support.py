@@ -148,10 +148,6 @@ def or_zeros(ops: Ops, grads: Grads, outputs: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
-def add_up(ops: Ops, terms: Sequence[Tensor]) -> Tensor | None:
-    return ops.add_n(terms) if len(terms) > 1 else next(iter(terms), None)
-
-
 @shared
 def _broadcast_axes(ops: Ops, x: Tensor, y: Tensor) -> Sequence[Tensor]:
     return ops.broadcast_gradient_args(shape_of(ops, x), shape_of(ops, y))

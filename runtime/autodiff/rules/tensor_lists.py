@@ -22,11 +22,6 @@ def _resized_like(ops: Ops, grad: Tensor, handle: Tensor) -> Tensor:
     return ops.tensor_list_resize(grad, ops.tensor_list_length(handle))
 
 
-def _scattered(ops: Ops, rows: Tensor, handle: Tensor, indices: Tensor) -> Tensor:
-    unset = _unset_like(ops, handle, rows)
-    return ops.tensor_list_scatter_into_existing_list(unset, rows, indices)
-
-
 def _rows_at(ops: Ops, grad: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
     """Of rows that were sent to one place, only the last has any effect."""
     serials = count_to(ops, ops.size(indices))
@@ -101,7 +96,8 @@ def gather(
 ) -> Gradients:
     places, segments = ops.unique(indices)
     rows = ops.unsorted_segment_sum(grad, segments, ops.size(places))
-    return _scattered(ops, rows, handle, places)
+    unset = _unset_like(ops, handle, rows)
+    return ops.tensor_list_scatter_into_existing_list(unset, rows, places)
 
 
 @rule(o.TensorListScatter, o.TensorListScatterV2)
