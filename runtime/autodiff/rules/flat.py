@@ -4,7 +4,7 @@ _BY_DEFINITION = "StopGradient"
 _STEPS = "Ceil Floor FloorDiv Rint Round TruncateDiv"
 _OF_SHAPE_ALONE = "OnesLike ZerosLike"
 _REINTERPRETATIONS = "Bitcast"
-# What a variable holds is a source of its own, however it came to hold it.
+# A gradient ends at a variable, and does not go on to the values assigned to it.
 _UPDATES = """
     Assign AssignAdd AssignSub ScatterAdd ScatterDiv ScatterMax ScatterMin ScatterMul
     ScatterNdAdd ScatterNdSub ScatterNdUpdate ScatterSub ScatterUpdate
