@@ -1,19 +1,17 @@
 """Hand-written ops, made of generated ones on the same `Scope`."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from opsmith.core.constant import Constant
-from opsmith.core.operands import Composite, Operand, Output
+from opsmith.core.operands import Composite, D, Operand, Output
 from opsmith.core.scope import Scope, named
 from opsmith.graphs.backend import transaction
 from opsmith.ops import Fill
-from opsmith.values import dtypes
-from opsmith.values.dtypes import DType, Int32, Int64
+from opsmith.values.dtypes import Int32, Int64, String
 from opsmith.values.literals import TensorLike
 
 __all__ = ["Ones", "Zeros"]
 
-D = TypeVar("D", bound=DType)
 Dims = Operand[Int32] | Operand[Int64] | TensorLike
 
 
@@ -26,7 +24,7 @@ class Zeros(Composite[D]):
     def create(
         scope: Scope, dims: Dims, dtype: type[D], *, name: str | None = None
     ) -> "Zeros[D]":
-        zero = b"" if dtype is dtypes.String else 0
+        zero = b"" if dtype is String else 0
         return Zeros(_fill(scope, dims, zero, dtype, name, "Zeros"))
 
 

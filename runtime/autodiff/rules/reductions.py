@@ -102,7 +102,8 @@ def euclidean_norm(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
 def cumsum(
     ops: Ops, op: Op | Tensor, grad: Tensor, x: Tensor, axis: Tensor, **attrs: Any
 ) -> Tensor:
-    return ops.cumsum(grad, axis, **attrs | {"reverse": not attrs["reverse"]})
+    attrs["reverse"] = not attrs["reverse"]
+    return ops.cumsum(grad, axis, **attrs)
 
 
 @rule(o.Cumprod)
