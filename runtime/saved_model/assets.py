@@ -11,9 +11,8 @@ from opsmith.core.operation import Operation, label_of
 from opsmith.engine.helper_nodes import new_node
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.graph import OpGraph
-from opsmith.graphs.meta_graphs import ASSETS_KEY, file_header
 from opsmith.graphs.walking import consumers, in_graph_order
-from opsmith.protos.messages import AssetFileDef, GraphDef, NodeDef
+from opsmith.protos.messages import GraphDef, MetaGraphDef, NodeDef
 from opsmith.protos.tensor_names import free_name, parse_input
 from opsmith.saved_model import layout
 from opsmith.values.dtypes import String
@@ -30,9 +29,9 @@ class Asset(NamedTuple):
     """Its name in the model's `assets` folder."""
 
 
-def find_in_model(graph: OpGraph, folder: str) -> list[Asset]:
+def find_in_model(graph: OpGraph, meta_graph: MetaGraphDef, folder: str) -> list[Asset]:
     found = []
-    for declared in _declared(graph):
+    for declared in layout.assets_of(meta_graph):
         path = layout.asset_path(folder, declared)
         if not os.path.exists(path):
             parent = os.path.join(folder, layout.ASSETS)
@@ -52,14 +51,6 @@ def _digest(path: str) -> bytes:
             with open(path, "rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
     return b""
-
-
-def _declared(graph: OpGraph) -> list[AssetFileDef]:
-    header = file_header(graph)
-    for packed in graph.collections.stored(ASSETS_KEY, "any_list"):
-        stored = header.collection_def[ASSETS_KEY].any_list.value.add()
-        stored.ParseFromString(packed.SerializeToString())
-    return layout.assets_of(header)
 
 
 def find_in_graph(

@@ -21,13 +21,18 @@ RESERVED_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
+def is_name(value: object) -> bool:
+    """Whether it can be a tag, or the name of a signature or of one of its tensors."""
+    return isinstance(value, str) and value != "" and value.isprintable()
+
+
 def tag_list(tags: object) -> list[str]:
     listed = (
         list(tags)
         if isinstance(tags, Iterable) and not isinstance(tags, str)
         else [tags]
     )
-    if not all(isinstance(x, str) and x and x.isprintable() for x in listed):
+    if not all(map(is_name, listed)):
         raise OpsmithValueError(f"tags are one or more names, not {tags!r:.60}")
     return sorted(set(map(str, listed)))
 

@@ -9,9 +9,8 @@ from opsmith.api.graph import Graph
 from opsmith.api.session import Session, runner_of
 from opsmith.errors import FileError
 from opsmith.graphs.graph import OpGraph
-from opsmith.graphs.meta_graphs import file_header
-from opsmith.protos.messages import ConfigProto
-from opsmith.protos.parsing import as_message
+from opsmith.protos.messages import ConfigProto, MetaGraphDef
+from opsmith.protos.parsing import as_message, copy_of
 from opsmith.protos.tensor_names import parse_input
 from opsmith.saved_model import assets, layout
 from opsmith.state.checkpoints import files, running
@@ -35,15 +34,19 @@ class Start:
     """Checks a model's files at once. Only `new_session` needs TensorFlow."""
 
     def __init__(
-        self, folder: str, graph: OpGraph, config: Message | bytes | None
+        self,
+        folder: str,
+        meta_graph: MetaGraphDef,
+        graph: OpGraph,
+        config: Message | bytes | None,
     ) -> None:
         self.folder = folder
         self._graph = graph
         self._config = config
         self._init_ops = tuple(graph.init_ops)
         self._loader_ops = layout.init_ops_of(graph)
-        self._assets = assets.find_in_model(graph, folder)
-        self._saver = file_header(graph).saver_def
+        self._assets = assets.find_in_model(graph, meta_graph, folder)
+        self._saver = copy_of(meta_graph.saver_def)
         self._checkpoint = os.path.join(folder, layout.CHECKPOINT)
         self._has_state = bool(
             restored_by_file(graph) or variable_definitions(graph, "variables")

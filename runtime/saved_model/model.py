@@ -79,7 +79,7 @@ class SavedModel:
             },
         )
         self.variables = _ByName("variable", loading.variables_of(op_graph))
-        self._start = loading.Start(folder, op_graph, config)
+        self._start = loading.Start(folder, meta_graph, op_graph, config)
         self._session: Session | None = None
         self._is_closed = False
         self._lock = threading.Lock()

@@ -27,8 +27,7 @@ def define_all(
     expect(given, Mapping, "signatures are a dict of name: (inputs, outputs)")
     definitions, serving = {}, set()
     for name, signature in given.items():
-        is_name = isinstance(name, str) and name and name.isprintable()
-        if not is_name or name in layout.RESERVED_SIGNATURES:
+        if not layout.is_name(name) or name in layout.RESERVED_SIGNATURES:
             raise OpsmithValueError(f"{name!r:.60} cannot be the name of a signature")
         definitions[name], ops = _define(name, signature, graph)
         serving |= ops
@@ -95,7 +94,7 @@ def _tensor_info(tensor: Output[Any]) -> TensorInfo:
 def _tensors(role: str, operands: Operands, graph: OpGraph) -> dict[str, Output[Any]]:
     expect(operands, Mapping, f"its {role}s are a dict")
     for key, operand in operands.items():
-        if not (isinstance(key, str) and key and key.isprintable()):
+        if not layout.is_name(key):
             raise OpsmithTypeError(f"{key!r:.60} cannot be the name of an {role}")
         if not isinstance(operand, Operand):
             raise OpsmithTypeError(f"{role} {key!r} is not an operand: {operand!r:.60}")

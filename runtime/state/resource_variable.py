@@ -13,7 +13,7 @@ from opsmith.core.constant import ArrayOf, Nested, overloaded_static
 from opsmith.core.locations import Subject
 from opsmith.core.operands import D, Operand, OperandLike, Output, is_lazy
 from opsmith.core.operation import Operation
-from opsmith.core.operators import home_of
+from opsmith.core.operators import build, home_of
 from opsmith.core.scope import Scope, altered, named, plain
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import backend_of
@@ -161,13 +161,10 @@ def create_variable(
         variable = ResourceVariable(op.outputs[0], value.dtype, declared, trainable)
         initializer = variable._write(inner, "AssignVariableOp", value, "Assign")
         if graph := backend.graph:
-            variable._snapshot = snapshot = variable.read(
-                plain(inner).with_name("Read")
-            )
-            variable._definition = variable_def(
-                op, initializer.name, snapshot.name, trainable
-            )
-            variable._definition.initial_value_name = value.name
+            snapshot = variable.read(plain(inner).with_name("Read"))
+            definition = variable_def(op, initializer.name, snapshot.name, trainable)
+            definition.initial_value_name = value.name
+            variable._snapshot, variable._definition = snapshot, definition
             graph.variables[op] = variable
             graph.collections.add("variables", variable)
             if trainable:
@@ -194,15 +191,13 @@ def _initial_value(
         _check_dtype(initial, initial.dtype if dtype is None else dt.as_dtype(dtype))
         value = initial_values.lift(scope, initial)
         shape = initial.shape if is_lazy(initial) else evident_shape(value)
-        # Only inference needs TensorFlow, so it is the last resort.
-        return value, (
-            known_shape(value) if needs_shape and shape.rank is None else shape
-        )
+        if needs_shape and shape.rank is None:
+            shape = known_shape(value)  # This loads TensorFlow, so it is tried last.
+        return value, shape
     array, dtype = typed_array(initial, dtype)
     name = scope.make_op_name("initial")
-    return backend_of(scope.env).add_constant(array, dtype, name, scope), Shape(
-        array.shape
-    )
+    value = backend_of(scope.env).add_constant(array, dtype, name, scope)
+    return value, Shape(array.shape)
 
 
 def _check_dtype(value: Operand[Any], dtype: type[dt.DType]) -> None:
@@ -253,11 +248,8 @@ class ResourceVariable(Operand[D]):
 
     def read(self, scope: Scope) -> Output[D]:
         """The value once the scope's control dependencies have run."""
-        builder = at_variable(scope, self).op_builder(
-            "ReadVariableOp", "ReadVariableOp"
-        )
-        builder.add_input(self.handle).set_attr("dtype", self.dtype)
-        return builder.build().outputs[0]
+        placed = at_variable(scope, self)
+        return build(placed, "ReadVariableOp", self.handle, dtype=self.dtype)
 
     _read = read
 

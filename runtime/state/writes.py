@@ -18,7 +18,8 @@ _WRITES = re.compile(
 
 def written_by(op: Operation, graph: OpGraph) -> list[Operation]:
     """The resources that `op`, or a function that it calls, may change."""
-    resources = resources_of(op)
+    handles = (x for x in op.inputs if x.dtype is Resource or x.op.type in VARIABLES)
+    resources = [before_identities(handle).op for handle in handles]
     if not resources or schema_of(op).takes_refs:
         return resources
     return resources if any(map(_WRITES, graph.library.op_types([form_of(op)]))) else []
@@ -45,9 +46,3 @@ def replaced_by_restore(
 def sets_more(op: Operation, restored: set[Operation], graph: OpGraph) -> bool:
     """Whether it may change something that no restore makes up for."""
     return not restored.issuperset(written_by(op, graph))
-
-
-def resources_of(op: Operation) -> list[Operation]:
-    """The ops that made the handles and references that `op` takes."""
-    handles = (x for x in op.inputs if x.dtype is Resource or x.op.type in VARIABLES)
-    return [before_identities(handle).op for handle in handles]
