@@ -113,15 +113,24 @@ class SaverNodes:
         return self
 
     def _read(self, holder: Holder) -> list[str]:
-        name = self._on(holder, self.read_name(holder), *_access(holder)[0])
-        return [name, f"{name}:1"][: len(holder.tensors)]
+        name = self.read_name(holder)
+        if holder.is_table:
+            self._on(holder, name, "LookupTableExportV2", ["Tkeys", "Tvalues"])
+            return [name, f"{name}:1"]
+        if holder.op.type == "VarHandleOp":
+            return [self._on(holder, name, "ReadVariableOp", ["dtype"])]
+        return [self._on(holder, name, "Identity", ["T"])]
 
     def _assign(self, holder: Holder, *inputs: str) -> str:
-        op_type, type_attrs = _access(holder)[1]
-        self._on(holder, self.assign_name(holder), op_type, type_attrs, inputs)
-        if op_type == "Assign":
+        name = self.assign_name(holder)
+        if holder.is_table:
+            self._on(holder, name, "LookupTableImportV2", ["Tin", "Tout"], inputs)
+        elif holder.op.type == "VarHandleOp":
+            self._on(holder, name, "AssignVariableOp", ["dtype"], inputs)
+        else:
+            self._on(holder, name, "Assign", ["T"], inputs)
             self.nodes[-1].attr["validate_shape"].b = False
-        return self.assign_name(holder)
+        return name
 
     def _io(
         self,
@@ -166,18 +175,6 @@ class SaverNodes:
         node.device = device
         self.nodes.append(node)
         return node.name
-
-
-def _access(holder: Holder) -> tuple[tuple[str, list[str]], tuple[str, list[str]]]:
-    """The op that reads a holder and the one that sets it, each with its type attrs."""
-    if holder.is_table:
-        return ("LookupTableExportV2", ["Tkeys", "Tvalues"]), (
-            "LookupTableImportV2",
-            ["Tin", "Tout"],
-        )
-    if holder.op.type == "VarHandleOp":
-        return ("ReadVariableOp", ["dtype"]), ("AssignVariableOp", ["dtype"])
-    return ("Identity", ["T"]), ("Assign", ["T"])
 
 
 def _cpu_beside(device: str) -> str:
