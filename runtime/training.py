@@ -124,8 +124,7 @@ class Optimizer(abc.ABC):
 
 
 def _is_usable(slot: Variable, variable: Variable, scope: Scope) -> bool:
-    """A slot is lost if a failure rolled it back, or if it was made while a function
-    was traced with no scope, and so is in no real graph."""
+    """A slot is lost if it was rolled back, or made in a trace that had no graph."""
     homes = variable.op.env, backend_of(scope.env).init_env()
     return slot.op.env in homes and backend_of(slot.op.env).holds(slot.op)
 
@@ -133,7 +132,7 @@ def _is_usable(slot: Variable, variable: Variable, scope: Scope) -> bool:
 def _trainable(env: Environment) -> list[Variable]:
     if (graph := backend_of(backend_of(env).init_env()).graph) is None:
         raise refusal("name the variables: eager execution keeps no list of them")
-    # TensorFlow 2 saves no collections, so those of its models are in neither.
+    # A loaded variable can be marked trainable, yet be in neither collection.
     listed = set(graph.collections.get("variables"))
     loaded = [v for v in graph.variables.values() if v.trainable and v not in listed]
     found = list(dict.fromkeys(graph.collections.get("trainable_variables") + loaded))
@@ -240,7 +239,8 @@ class Adam(Optimizer):
             raise misfit("epsilon", self.epsilon, "above 0")
 
     def _update(self, scope: Scope, variable: Variable, gradient: Operand[Any]) -> Op:
-        # Each variable counts its own steps, so one that joins late is corrected rightly.
+        # Each variable has its own powers, so that its bias correction is right even if
+        # it starts training later than the others.
         powers = [
             self._slot(scope, variable, "beta1_power", self.beta1),
             self._slot(scope, variable, "beta2_power", self.beta2),

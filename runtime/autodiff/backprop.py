@@ -32,7 +32,7 @@ def run_steps(
     kept = set(sources)
 
     def total(ops: Ops, tensor: Output[Any]) -> Output[Any] | None:
-        # Dropping what is done with lets eager execution free it.
+        # Gradients that are no longer needed are dropped, so that eager ones are freed.
         parts = terms.get(tensor) if tensor in kept else terms.pop(tensor, None)
         if parts is not None and len(parts) > 1:
             parts[:] = [ops.add_n(parts).sum]

@@ -38,7 +38,8 @@ from opsmith.values.dtypes import DType, Resource, Variant, kind_of
 AtHand: TypeAlias = dict[Output[Any], Tensor]
 """For tensors of a body, operands outside it that have their values."""
 
-# These describe the old signature, or let TensorFlow swap in a function that has it.
+# A rebuilt function drops these attrs. They describe its old signature, or let
+# TensorFlow swap in another function that has that signature.
 _STALE_ATTRS = frozenset(
     [
         "_input_shapes",
@@ -56,13 +57,13 @@ _enclosing = ContextVar[tuple[str, ...]]("functions being differentiated", defau
 
 
 class Backward(NamedTuple):
-    """A function from the gradients of results, then `needs`, to those of arguments."""
+    """Takes the results' gradients and then `needs`; gives the arguments' gradients."""
 
     definition: Definition
     dtypes: dict[int, type[DType]]
     """The dtype of each result, by the place of the argument that it is for."""
     needs: list[Output[Any]]
-    """Tensors of the forward body."""
+    """The tensors of the forward body whose values it uses."""
 
     def missing(self, at_hand: AtHand) -> list[Output[Any]]:
         """The needs that the forward run has to save."""
@@ -81,7 +82,7 @@ def _copy(ops: Ops, constant: Output[Any]) -> Tensor:
 
 
 class Forward:
-    """One of an op's functions, as ops in a body that can still grow."""
+    """A function that an op runs, rebuilt as ops so that it can be given more results."""
 
     def __init__(self, op: Operation, reference: FunctionRef) -> None:
         self._original = definition = definition_for(op, reference.name)
@@ -100,7 +101,7 @@ class Forward:
         }
 
     def at_hand(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> AtHand:
-        """What an op that runs the function once takes and gives."""
+        """Pairs the function's arguments and results with a call's inputs and outputs."""
         tensors = [*map(before_identities, self.results), *self.arguments]
         return dict(zip(tensors, [*outputs, *inputs], strict=True))
 
@@ -154,7 +155,7 @@ class Forward:
         return with_aliases(definition, aliases) if aliases else definition
 
     def gradients(self, ops: Ops, found: Mapping[int, Tensor]) -> list[Tensor | None]:
-        """One for each argument, with the static shape that the argument has."""
+        """A gradient or None for each argument, marked with its static shape."""
         return [
             self._shaped(ops, place, found[place]) if place in found else None
             for place in range(len(self.arguments))
@@ -168,7 +169,7 @@ class Forward:
         return builder.set_attr(SHAPES_ATTR, [described.shape]).build().outputs[0]
 
     def _can_compile(self, needs: Sequence[Output[Any]]) -> bool:
-        """XLA hands out no list, nor a value whose size depends on a branch or a loop."""
+        """XLA cannot return a list, or a value whose size a branch or loop decides."""
         if any(tensor.dtype is Variant for tensor in needs):
             return False
         nodes = (x for each in self._original.closure() for x in each.proto.node_def)

@@ -86,11 +86,12 @@ def differentiate(
 
 @contextlib.contextmanager
 def _all_or_nothing(env: Environment) -> Iterator[None]:
-    """A path out of a function's body may change ops in the graphs around it."""
+    """Rolls back the graphs around a function too, since its gradient may edit them."""
     with contextlib.ExitStack() as stack:
         for graph in filter(None, (x.graph for x in backend_of(env).enclosing())):
             stack.enter_context(graph.transaction())
-            # Otherwise each call that is changed hands all that follows over again.
+            # Shapes are checked once at the end. Otherwise each edited call would make
+            # TensorFlow check all the ops after it again.
             stack.enter_context(graph.checking_at_the_end())
         yield
 
@@ -107,14 +108,14 @@ def as_operands(values: object, argument: str) -> list[Operand[Any]]:
 
 
 def gathering_point(x: Operand[Any]) -> Output[Any]:
-    """A variable's gradient gathers at the tensor that all its reads take."""
+    """The tensor whose gradient is that of `x`: for a variable, the one its reads take."""
     if isinstance(x, ResourceVariable):
         return x.handle
     return x.op.outputs[0] if isinstance(x, ReferenceVariable) else output_of(x)
 
 
 def _through_captures() -> Producer:
-    """Follows a function's body out into the graph around it."""
+    """Treats each tensor that a function captures as an Identity of the outer one."""
 
     @functools.cache
     def producer(tensor: Output[Any]) -> Operation:
@@ -135,7 +136,7 @@ def _one_per_y(ys: Operands, y_list: Sequence[object], grad_ys: Any) -> Sequence
         return [None] * len(y_list)
     is_list = isinstance(grad_ys, list | tuple)
     if isinstance(ys, Operand):
-        # A list of numbers is one literal.
+        # For a single y, a list of numbers is one weight and not a list of weights.
         is_list = is_list and any(g is None or isinstance(g, Operand) for g in grad_ys)
     weights = grad_ys if is_list else [grad_ys]
     if len(weights) != len(y_list):
@@ -162,7 +163,7 @@ def _seed(ops: Ops, y: Output[Any], weight: Any) -> Output[Any]:
             f"grad_ys gives {grad.dtype.name} for {y.name!r}, which is {dtype.name}",
             OpsmithTypeError,
         )
-    # Rules rely on a gradient's having its tensor's shape.
+    # Rules assume that a gradient has the same shape as its tensor.
     return ops.broadcast_to(grad, ops.shape(y)).output
 
 

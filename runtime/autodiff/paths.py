@@ -40,7 +40,7 @@ def steps_between(
     targets: Iterable[Output[Any]],
     producer: Producer = graph_producer,
 ) -> list[Step]:
-    """Each op comes after those that feed it. Raises if any has no rule."""
+    """The ops between them, each after its inputs' ops. Raises if one has no rule."""
     reached = set(filter(is_differentiable, sources))
     ancestors, in_cycles = _ancestors(targets, producer)
     rules: dict[OpForm, Rule | None] = {}
@@ -77,7 +77,7 @@ def feeders_of(targets: Sequence[Output[Any]]) -> set[Output[Any]]:
 def _ancestors(
     targets: Iterable[Output[Any]], producer: Producer
 ) -> tuple[list[Operation], set[Operation]]:
-    """What feeds the targets smoothly, in order, and the ops at which cycles close."""
+    """The ops that a gradient can reach, in order, and those at which a cycle closes."""
 
     def makers(tensors: Sequence[Output[Any]]) -> list[Operation]:
         smooth = [x for x in tensors[::-1] if kind_of(x.dtype) in _SMOOTH_KINDS]
@@ -95,7 +95,7 @@ def _override_of(op: Operation) -> str:
     if _OVERRIDE_ATTR not in attrs:
         return ""
     name = attrs[_OVERRIDE_ATTR].s.decode(errors="replace")
-    # Every call of a tf.function is marked so, and means no more than its body.
+    # TensorFlow marks every tf.function call so, but its gradient is just its body's.
     return "" if name.startswith("PartitionedCall") or name == op.type else name
 
 

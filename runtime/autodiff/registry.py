@@ -58,7 +58,7 @@ def register_gradient(op_class: type[OpT], *, replace: bool = False) -> Callable
 
 
 def rule(*op_classes: type[Op] | str) -> Callable[[Function], Function]:
-    """Registers one of our own rules. One that is given a name gets a bare `.op`."""
+    """Registers a built-in rule. For an op given by name, its `op` has only `.op`."""
 
     def register(function: Function) -> Function:
         for each in op_classes:

@@ -83,7 +83,7 @@ class Rule:
     def _attr_for(
         self, parameter: inspect.Parameter, schema: OpSchema
     ) -> AttrSpec | None:
-        """None stands for `needed`."""
+        """The attr that a keyword parameter names, or None for the parameter `needed`."""
         name = parameter.name
         spec = schema.attrs.get(name) or schema.attrs.get(name.removesuffix("_"))
         if spec is None:
@@ -107,7 +107,11 @@ class Rule:
 def _arguments(
     rule: Rule, form: OpForm
 ) -> tuple[bool, list[int | slice], dict[str, Any], bool]:
-    """All of a call that ops built alike have in common."""
+    """How to call the rule for any op of this form.
+
+    Gives whether the op has a single output, the places of the inputs to pass, the
+    attrs to pass, and whether the rule takes `needed`.
+    """
     schema = form.schema
     places: list[int | slice] = []
     for arg in schema.inputs[: len(rule._positional) - _LEADING]:

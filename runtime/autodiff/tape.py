@@ -74,7 +74,7 @@ class GradientTape:
         if not x_list:
             return []
         scope = Scope(x_list[0].op.env)
-        # A variable among the ys is read now, and that read has to be on record.
+        # A variable among the ys is read now, and the tape must record that read.
         with contextlib.nullcontext() if self._is_recording else self:
             y_list = [read(y, scope) for y in _eager_operands(ys, "ys")]
         ys = y_list[0] if isinstance(ys, Operand) else y_list

@@ -41,19 +41,20 @@ def assemble(
     _add_init_op(meta_graph, prefix, [*steps, *[op.name for op in init.steps]], files)
     if holders:
         _add_saver(meta_graph, prefix, holders, graph)
-    else:  # All are local, but a loader would look for a checkpoint of those listed.
+    else:
+        # Nothing is saved, and a loader wants a checkpoint if any variable is listed.
         meta_graph.collection_def.pop("variables", None)
     return meta_graph
 
 
 def _free_prefix(graph: OpGraph) -> str:
-    """A model that was exported before has the nodes of that export."""
+    """A prefix for the new nodes. The graph may have those of an earlier export."""
     taken = {name.partition("/")[0] for name in graph.ops_by_name}
     return free_name("export", taken) + "/"
 
 
 def _bare_meta_graph(graph: OpGraph) -> MetaGraphDef:
-    """Without what a file said of the graph before it was extended."""
+    """The graph's MetaGraphDef, without the stale parts of a file it was loaded from."""
     meta_graph = to_meta_graph_def(graph, strip_default_attrs=True)
     for field in ("object_graph_def", "signature_def", "asset_file_def", "saver_def"):
         meta_graph.ClearField(field)
@@ -77,10 +78,11 @@ def _leave_cluster(graph_def: GraphDef) -> None:
 def _add_output_nodes(
     meta_graph: MetaGraphDef, prefix: str, graph: OpGraph, files: list[Asset]
 ) -> None:
-    """Gives an output a node of its own where some loader needs that.
+    """Gives an output an Identity node of its own where some loader needs that.
 
-    The C API fetches nothing that is fed. tf.saved_model.load renames one of `mul` and
-    `Mul`, then finds outputs by name. An asset's path has to come from `keep_paths`.
+    The C API cannot fetch a tensor that is fed. tf.saved_model.load renames nodes whose
+    names differ only in case, and then cannot find them. And `keep_paths` can supply an
+    asset's path only to a node's input.
     """
     has_twins = len({name.lower() for name in graph.ops_by_name}) < len(graph.ops)
     numbers = itertools.count()
@@ -103,7 +105,8 @@ def _add_init_op(
     controls = [f"^{step}" for step in dict.fromkeys(steps)]
     meta_graph.graph_def.node.append(new_node(name, "NoOp", *controls))
     meta_graph.collection_def[layout.INIT_COLLECTIONS[0]].node_list.value.append(name)
-    # tf.saved_model.load takes this for a signature, which may need no placeholder.
+    # tf.saved_model.load treats this as a signature with no inputs, so it is written
+    # only if no asset is a placeholder.
     if all(asset.tensor.op.type == "Const" for asset in files):
         signature = meta_graph.signature_def[layout.INIT_SIGNATURE]
         output = signature.outputs[layout.INIT_SIGNATURE]
@@ -119,7 +122,8 @@ def _add_saver(
     saver = SaverNodes(prefix, holders, lambda op: op.name, placed=False)
     meta_graph.graph_def.node.extend(saver.add_save().add_restore().nodes)
     meta_graph.saver_def.CopyFrom(SaverNodes.saver_def(prefix))
-    # Python lists only the variables of the collections, which TensorFlow 2 omits.
+    # TensorFlow's Python finds variables only in the collections, which a TensorFlow 2
+    # model lacks.
     listed = variable_definitions(graph, "variables")
     trainable = {x.op for x in graph.collections.get("trainable_variables")}
     for holder in holders:

@@ -56,7 +56,7 @@ def _digest(path: str) -> bytes:
 def find_in_graph(
     graph: OpGraph, given: Iterable[object], used: Collection[Operation]
 ) -> list[Asset]:
-    """Those of a loaded model, those given, and the files of the tables in `used`."""
+    """The assets of a loaded model, those given, and the files of the tables in `used`."""
     if isinstance(given, Operand | str) or not isinstance(given, Iterable):
         raise OpsmithTypeError(f"assets are a list of constants, not {given!r:.60}")
     sources, names = {}, {}
@@ -118,8 +118,10 @@ def check_apart(assets: Iterable[Asset], shared: Iterable[Operation]) -> None:
 def keep_paths(
     graph_def: GraphDef, prefix: str, assets: Iterable[Asset], nodes: Iterable[NodeDef]
 ) -> list[str]:
-    """Loaders feed an asset's path to the init op alone. So where one of a signature's
-    `nodes` needs it, the init op puts it in a variable. Gives the nodes that do so.
+    """Passes assets' paths to the signatures' `nodes` through variables.
+
+    Loaders feed a path only to the init op, so that op must store it. Gives the names
+    of the nodes that assign the variables.
     """
     uses = consumers(nodes, lambda node: map(_tensor_in, node.input))
     assigns = []

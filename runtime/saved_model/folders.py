@@ -35,7 +35,7 @@ def check_replaceable(target: str) -> None:
 
 
 def publish(draft: str, target: str) -> None:
-    """Files that are no part of the earlier model stay."""
+    """Replaces `target` with `draft`, but keeps files that are not the old model's own."""
     check_replaceable(target)
     if os.path.isdir(target):
         _carry_over(target, draft)
@@ -48,11 +48,13 @@ def publish(draft: str, target: str) -> None:
 
 def _carry_over(old: str, new: str) -> None:
     own = {os.path.join(old, name) for name in _GRAPH_FILES}
-    with contextlib.suppress(OpsmithError):  # Then its assets count as someone else's.
+    # If the old model cannot be read, its assets are kept like any other files.
+    with contextlib.suppress(OpsmithError):
         for meta_graph in read_model(old).meta_graphs:
             own.update(layout.asset_path(old, x) for x in layout.assets_of(meta_graph))
     checkpoint = os.path.join(old, layout.CHECKPOINT)
-    for name in os.listdir(new):  # What a link to a folder leads to stays where it is.
+    # A link is dropped if the new model has that name. What it points to is left alone.
+    for name in os.listdir(new):
         if os.path.islink(path := os.path.join(old, name)):
             own.add(path)
 

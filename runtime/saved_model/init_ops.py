@@ -1,4 +1,4 @@
-"""Chooses what a loader runs after the restore, which must not undo that."""
+"""Chooses the init ops that a loader runs, so that none undoes the restore."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -21,13 +21,13 @@ class InitPlan(NamedTuple):
     steps: list[Operation]
     """The ops to run, in order."""
     ops: set[Operation]
-    """Those, and all that they need."""
+    """The steps, and all the ops that they need."""
     dropped: set[Operation]
     """Init ops whose work the checkpoint replaces."""
 
 
 def tables_to_save(graph: OpGraph, holders: Iterable[Holder]) -> list[Holder]:
-    """The static tables that their init ops might fill otherwise in the loaded model.
+    """The static tables whose init ops may give them other contents after loading.
 
     Only constants and text files, which become assets, are sure to be the same.
     """
@@ -57,7 +57,7 @@ def plan(graph: OpGraph, saved: set[Operation]) -> InitPlan:
     for op in fresh:
         if op in dropped and sets_more(op, saved, graph):
             raise _entangled(op)
-    # An op whose result another uses runs with that one, or not at all.
+    # An op whose result another init op uses is no step: it runs only if that one does.
     used = {x.op for op in fresh for x in op.inputs}
     steps = [
         op
@@ -73,7 +73,7 @@ def plan(graph: OpGraph, saved: set[Operation]) -> InitPlan:
 
 
 def wire(graph_def: GraphDef, init: InitPlan) -> None:
-    """Puts the steps in order, as a session would, and cuts their ties to dropped ops."""
+    """Chains the steps in a session's order, and removes control edges to dropped ops."""
     nodes = {node.name: node for node in graph_def.node}
     dropped = {f"^{op.name}" for op in init.dropped}
     for op in init.ops:
@@ -84,7 +84,7 @@ def wire(graph_def: GraphDef, init: InitPlan) -> None:
         if op in earlier or not (schema_of(op).op_def.is_stateful or op.type == "NoOp"):
             continue
         node = nodes[op.name]
-        # An op that gives a value may serve a signature too, which must not wait.
+        # An op with outputs is not made to wait, since a signature may also run it.
         if op.is_init and not op.outputs and last and last not in op.control_inputs:
             node.input.append(f"^{last.name}")
         earlier.update(ancestors([op], earlier))

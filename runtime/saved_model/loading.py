@@ -1,4 +1,4 @@
-"""Brings a loaded model's graph to life: its files, its weights and its init op."""
+"""Starts a loaded model: finds its files, restores its weights and runs its init op."""
 
 import os
 from typing import cast
@@ -21,7 +21,7 @@ from opsmith.wording import listing
 
 
 def variables_of(graph: OpGraph) -> dict[str, Variable]:
-    # This wraps the listed variables first, as trainable or not as the file says.
+    # Reading the collection makes its variables' objects, with the file's `trainable`.
     graph.collections.get("variables")
     return {
         holder.op.name: wrap_variable(holder.op, False)
@@ -67,7 +67,7 @@ class Start:
         session = Session(cast(Graph, self._graph.env), config=config)
         runner = runner_of(session)
         try:
-            # The model's own init op runs those that are still wanted.
+            # The session skips these, since the model's init op runs the needed ones.
             runner.initializer.mark_done(self._init_ops)
             with running.as_file_errors(f"{self.folder}: cannot restore the weights"):
                 if self._has_state and self._saver.restore_op_name:

@@ -39,7 +39,7 @@ class _NoSuchName(OpsmithLookupError, KeyError):
 
 
 class _ByName(dict[str, V]):
-    """Says what there is when a name is missing."""
+    """A dict whose error for a missing name lists the names that it has."""
 
     def __init__(self, noun: str, items: Mapping[str, V]) -> None:
         super().__init__(items)

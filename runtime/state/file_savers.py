@@ -24,7 +24,7 @@ class Source(NamedTuple):
 
 
 def restored_by_file(graph: OpGraph) -> list[Operation]:
-    """The variables and other resources that it sets."""
+    """The variables and other resources that the file's saver restores."""
     return [
         op
         for op in _restoring_ops(graph)
@@ -33,13 +33,15 @@ def restored_by_file(graph: OpGraph) -> list[Operation]:
 
 
 def sources_in_file(graph: OpGraph) -> dict[Operation, list[Source]]:
-    """Where it finds a variable's value, or a table's keys and values."""
+    """The checkpoint entries from which the file's saver restores each resource."""
     ops = _restoring_ops(graph)
     found = {handle.op: sources for handle, sources in _assignments(ops)}
-    for op in ops:  # TensorFlow 2 has the same ops, in a function.
+    # A TensorFlow 2 saver has these ops inside a function that it calls.
+    for op in ops:
         is_call = op.type == "StatefulPartitionedCall"
         if is_call and (function := graph.library.find(attr_of(op, "f").func.name)):
-            with contextlib.suppress(OpsmithError):  # Such a saver cannot run either.
+            # A function that cannot be read could not run either, so it is skipped.
+            with contextlib.suppress(OpsmithError):
                 body = read_function(function, graph)
                 outer = dict(zip(body.arguments, op.inputs, strict=False))
                 for handle, sources in _assignments(body.ops):

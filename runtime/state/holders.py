@@ -23,7 +23,7 @@ class SavedTensor(NamedTuple):
     key: str
     dtype: type[DType]
     shape: Shape
-    """That of the whole, for a part of a partitioned variable."""
+    """For a part of a partitioned variable, this is the shape of the whole variable."""
     part: str = ""
     """Which part it is, in the form that `SaveV2` takes."""
 
@@ -47,7 +47,7 @@ def holders_of(graph: OpGraph) -> list[Holder]:
     local = variable_definitions(graph, "local_variables")
     restored = set(restored_by_file(graph))
     listed = {op for op in graph.ops if op.name in definitions or op in restored}
-    # A file that says what to save may also hold more, for scratch work.
+    # If a file lists what to save, its other variables are scratch space, and optional.
     file_has_list = any(form_of(op).is_loaded for op in listed)
     holders = []
     for op in graph.ops:
@@ -72,7 +72,8 @@ def table_holder(op: Operation, is_optional: bool = False) -> Holder:
 
 def _variable_tensor(op: Operation, definition: VariableDef | None) -> SavedTensor:
     dtype, shape = declared_value(op)
-    if op.type == "Variable" and shape == ():  # That old op writes an unknown rank so.
+    # The old Variable op writes an unknown rank as the shape of a scalar.
+    if op.type == "Variable" and shape == ():
         shape = UNKNOWN_RANK
     if definition is None or not definition.HasField("save_slice_info_def"):
         return SavedTensor(op.name, dtype, shape)

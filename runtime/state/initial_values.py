@@ -1,4 +1,4 @@
-"""Makes an operand fit to be computed while a graph is being initialised."""
+"""Makes a variable's initial value computable by init ops, copying ops if need be."""
 
 from typing import Any
 

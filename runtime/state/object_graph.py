@@ -9,9 +9,9 @@ from opsmith.state.variable_defs import Variable, from_proto, to_proto, wrap_var
 
 
 def variables_among_objects(graph: OpGraph) -> list[Variable]:
-    """Finds each one's object by its key in the checkpoint, which is the path to it.
+    """The variables that the file restores, trainable if their saved objects say so.
 
-    The objects' own names are no help, since they may repeat.
+    An object is found by its checkpoint key, which is its path, since names may repeat.
     """
     objects = file_header(graph).object_graph_def.nodes
     if not objects:

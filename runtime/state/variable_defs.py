@@ -51,11 +51,12 @@ def to_proto(variable: object) -> VariableDef:
 
 
 def from_proto(definition: VariableDef, env: Environment, prefix: str) -> Variable:
-    """The import has put `prefix` on the names already."""
+    """`prefix` is unused, since the import has already added it to the names."""
     graph = graph_of(env)
     op = graph.output(definition.variable_name).op
     snapshot = graph.output(definition.snapshot_name or definition.variable_name)
-    # Early releases did not write this field, and said it only by the collection.
+    # Early TensorFlow releases did not write `trainable`, and only listed the variable
+    # in the collection.
     trainable = definition.trainable or graph.collections.holds(
         "trainable_variables", definition.SerializeToString()
     )

@@ -44,5 +44,5 @@ def replaced_by_restore(
 
 
 def sets_more(op: Operation, restored: set[Operation], graph: OpGraph) -> bool:
-    """Whether it may change something that no restore makes up for."""
+    """Whether `op` may change a resource that is not among the restored ones."""
     return not restored.issuperset(written_by(op, graph))

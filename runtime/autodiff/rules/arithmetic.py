@@ -153,7 +153,7 @@ def next_after(ops: Ops, op: Op, grad: Tensor, x1: Tensor, x2: Tensor) -> Gradie
 
 
 def _off_pole(ops: Ops, x: Tensor, y: Tensor, safe: float) -> tuple[Tensor, Tensor]:
-    """Where x or y is not zero, and y with a harmless value elsewhere."""
+    """A mask of where x or y is not zero, and y with `safe` where both are zero."""
     is_regular = ops.not_equal(x, 0) | ops.not_equal(y, 0)
     return is_regular, ops.select_v2(is_regular, y, safe)
 

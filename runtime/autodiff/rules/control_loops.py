@@ -1,4 +1,8 @@
-"""`While`: the loop counts its turns and stacks what each needs, then another unwinds it."""
+"""The gradient of `While`.
+
+The loop is changed to count its turns and to push the values that the gradient needs
+onto lists. A second loop pops them, and goes through the turns in reverse.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -24,7 +28,8 @@ from opsmith.graphs.walking import before_identities
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32, Resource, Variant
 
-_ANY = -1  # as a list's element shape, or its greatest length
+# To the list ops, this means any element shape, or no limit on the length.
+_ANY = -1
 
 _Kept: TypeAlias = Output[Any] | None
 """A tensor of the body that the loop stacks, or None for its count of turns."""
@@ -55,7 +60,8 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     to_save = backward.missing(at_hand)
     turns, stacks = _count_and_stack(ops, op, forward, to_save)
 
-    # A variable's gradient is summed over the turns. A value's is handed back.
+    # A variable's gradient is summed over the turns. That of any other loop value is
+    # passed on to the turn before.
     places = list(backward.dtypes)
     ends = dict(enumerate(op.outputs)) | fixed
     last = [
@@ -91,7 +97,7 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
 def _active_values(
     forward: Forward, seeds: Mapping[int, Tensor], needed: Sequence[bool]
 ) -> list[int]:
-    """The loop values that, in some number of turns, join a source to a target."""
+    """The places of the loop values that lie on a path from a source to a target."""
     arguments, results = forward.arguments, forward.results
     live: set[int] = set()
     grown = set(seeds)
@@ -113,7 +119,7 @@ def _active_values(
 def _count_and_stack(
     ops: Ops, op: Operation, forward: Forward, to_save: Sequence[Output[Any]]
 ) -> tuple[Tensor, list[Tensor]]:
-    """The number of turns, and for each tensor a list that ends in its value at each."""
+    """The number of turns, and for each tensor a list of its values, the latest last."""
     if any(x.dtype is Resource for x in to_save):
         refuse("for a resource that a loop chooses or makes")
     places = _already_kept(forward)
@@ -126,7 +132,7 @@ def _count_and_stack(
 
 
 def _already_kept(forward: Forward) -> dict[_Kept, int]:
-    """The places of what the loop keeps anyway, or for an earlier gradient."""
+    """Finds the counter and lists that the loop has, so that none is added twice."""
     places: dict[_Kept, int] = {}
     for place, argument in enumerate(forward.arguments):
         step = before_identities(forward.results[place]).op

@@ -33,7 +33,7 @@ _FAMILIES = (
 
 
 class _Convolution:
-    """The three ops of a family, with one op's attrs."""
+    """Builds any of the three ops of a family, with the attrs of the given op."""
 
     def __init__(self, ops: Ops, op: Op, attrs: dict[str, Any]) -> None:
         self._ops, self._attrs = ops, attrs

@@ -15,7 +15,7 @@ adjoints(o.MatrixBandPart)
 
 
 class _Band:
-    """The diagonals that an op works on. Older ops are cases of the newest."""
+    """The diagonals that an op works on. The V3 ops can do all that older ones do."""
 
     def __init__(self, ops: Ops, op: Op) -> None:
         self._ops, operation = ops, op.op

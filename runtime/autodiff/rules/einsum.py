@@ -1,4 +1,4 @@
-"""Einsum. An operand's gradient contracts the result's with the other operand."""
+"""Einsum. An operand's gradient is an einsum of `grad` and the other operand."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def einsum(
     ops: Ops, op: Op, grad: Tensor, inputs: Sequence[Tensor], *, equation: str
 ) -> Gradients:
     if _DOTS not in equation.partition("->")[2]:
-        # With none in the result, an ellipsis can stand only for no axes.
+        # If the result has no ellipsis, one in an operand can only stand for no axes.
         equation = equation.replace(_DOTS, "")
     left, arrow, result = equation.partition("->")
     subscripts = left.split(",")
@@ -48,8 +48,8 @@ def _contract(
     product: Tensor = ops.einsum(factors, f"{given}->{dots}{shared}")
     if own in (shared, dots + shared):
         return sum_like(ops, product, x) if dots else product
-    # The general case goes by way of x with its batch axes first, its diagonals taken,
-    # and the axes that only it has last.
+    # In general, the gradient is first found for a rearranged x: batch axes first,
+    # repeated labels as diagonals, and the axes that only x has last.
     plain = f"{_DOTS if _DOTS in own else ''}{shared}{summed}"
     model = ops.einsum([x], f"{own}->{plain}")
     for _ in summed:

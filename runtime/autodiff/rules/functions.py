@@ -30,13 +30,13 @@ _IF_BRANCHES = ("then_branch", "else_branch")
 
 
 def incoming(grads: Any) -> dict[int, Tensor]:
-    """The gradients that there are, by output. A function may have just one output."""
+    """The gradients that are not None, by output. `grads` is no tuple for one output."""
     listed = grads if isinstance(grads, tuple) else (grads,)
     return {place: grad for place, grad in enumerate(listed) if grad is not None}
 
 
 def zeros_for(ops: Ops, x: Tensor, dtype: type[DType]) -> Tensor:
-    """No gradient at all for `x`, where a tensor of `dtype` is needed anyway."""
+    """A zero gradient for `x`. If that is a handle, `dtype` is its variable's."""
     if x.dtype is Resource:
         return ops.fill(ops.variable_shape(x), ops.constant(0, dtype))
     return ops.zeros_like(x)
@@ -57,7 +57,7 @@ def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
         forward = Forward(op, reference)
         return forward, _differentiate(forward, seeds, needed)
 
-    # Calls of one function share the work.
+    # Calls of the same function share one backward function.
     bound = bind_attrs(
         definition_for(op, reference.name).schema, reference.attrs
     ).encoded
@@ -121,7 +121,7 @@ def _branches_of(op: Operation) -> list[FunctionRef]:
 def _save_in_branches(
     op: Operation, forwards: Sequence[Forward], backwards: Sequence[Backward]
 ) -> list[AtHand]:
-    """Every branch must give every saved value, so each fills in for the others."""
+    """All branches need the same results, so each gives fillers for what others save."""
     at_hand = [forward.at_hand(op.inputs[1:], op.outputs) for forward in forwards]
     missing = [x for each in map(Backward.missing, backwards, at_hand) for x in each]
     if not missing:

@@ -46,7 +46,7 @@ def _scatter_along(
     axis: Tensor | int,
     batch_dims: Tensor | int,
 ) -> Tensor:
-    """The gradient of any gather, seen as one of rows. Neither position is negative."""
+    """Treats any gather as one of rows. `axis` and `batch_dims` must not be negative."""
 
     def size(sizes: Tensor) -> Tensor:
         return ops.prod(sizes, scalar(ops, 0, Int32))
@@ -121,7 +121,7 @@ def gather_nd(
 ) -> Gradients:
     indices = _as_indices(ops, indices)
     shape = cast(ops, _shape_of_value(ops, x), indices.dtype)
-    # A scatter refuses the scalar that a single full index gathers.
+    # ScatterNd refuses a scalar update, as one full index gives, so an axis is added.
     rows, updates = ops.expand_dims(indices, 0), ops.expand_dims(grad, 0)
     return ops.scatter_nd(rows, updates, shape, **policy)
 

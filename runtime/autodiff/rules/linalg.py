@@ -39,7 +39,7 @@ def inverse(ops: Ops, y: Tensor, grad: Tensor, *, adjoint: bool) -> Gradients:
 
 
 def _scaled_inverse(ops: Ops, factors: Tensor, matrix: Tensor) -> Tensor:
-    """The inverse refuses a singular matrix when the graph runs."""
+    """For a singular matrix this fails when the graph runs, as MatrixInverse does."""
     return factors[..., None, None] * ops.matrix_inverse(matrix, adjoint=True)
 
 
@@ -143,7 +143,7 @@ def qr(ops: Ops, op: Op, grads: Grads, x: Tensor) -> Gradients:
     of_q, of_r = or_zeros(ops, grads, op.op.outputs)
     middle = _times_adjoint(ops, r, of_r) - _adjoint_times(ops, of_q, q)
     total = of_q + q @ _plus_adjoint(ops, _lower_half(ops, middle))
-    # The solve refuses an r that is not square when the graph runs.
+    # If r is not square, this solve fails when the graph runs.
     solved = ops.matrix_triangular_solve(r, _adjoint_of(ops, total), lower=False)
     return _adjoint_of(ops, solved)
 

@@ -43,7 +43,7 @@ def fused_batch_norm(
     dx, d_scale, d_offset = fused[:3]
 
     if is_training:
-        # Its outputs blend the batch's moments with the running ones that it is given.
+        # The op's outputs blend the batch's moments with the running ones it is given.
         factor = exponential_avg_factor
 
         def d_running(grad: Tensor | None) -> Tensor | None:
@@ -71,7 +71,7 @@ def fused_batch_norm(
 def _frozen_channels_first(
     ops: Ops, op: Op, grad: Tensor, attrs: dict[str, Any]
 ) -> Sequence[Tensor]:
-    """In inference, the fused kernel takes channels last only."""
+    """In inference the fused kernel needs channels last, so this uses plain ops."""
     x, scale, _, mean, variance = op.op.inputs
     channels = _Channels(ops, attrs["data_format"], x, scale)
     g, r = cast(ops, grad, scale.dtype), ops.rsqrt(variance + attrs["epsilon"])
@@ -157,7 +157,7 @@ def fused_batch_norm_grad(
             *rest,
         )
 
-    # The reserve spaces only cache x's moments, so their share goes straight to x.
+    # The reserve spaces only cache x's moments, so their gradient is part of x's.
     centred = wide - channels.mean(wide)
     r = ops.rsqrt(channels.mean(centred * centred) + epsilon)
     n = centred * r

@@ -21,7 +21,7 @@ def _is_inside(
     is_signed: bool,
     is_narrow: bool,
 ) -> Tensor:
-    """The op widens one end of the range, so that zero falls on a level."""
+    """Whether x is within the range, which the op widens so that zero is on a level."""
     levels = ops.pow(2, ops.cast(bits, Float64))
     top = levels / 2 - 1 if is_signed else levels - 1
     step: Tensor = cast(ops, high, Float64) / top

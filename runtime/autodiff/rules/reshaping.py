@@ -46,7 +46,7 @@ def fill(ops: Ops, op: Op, grad: Tensor, dims: Tensor, value: Tensor) -> Gradien
 
 @rule(o.Tile)
 def tile(ops: Ops, op: Op, grad: Tensor, x: Tensor, multiples: Tensor) -> Gradients:
-    # Each axis splits in two: which copy, and where in it.
+    # Each axis is split in two: the number of the copy, and the position within it.
     pairs = ops.pack([cast(ops, multiples, Int32), shape_of(ops, x)], axis=1)
     copies = ops.range(0, ops.size(pairs), 2)
     return ops.sum(ops.reshape(grad, flatten(ops, pairs)), copies)

@@ -19,7 +19,7 @@ from opsmith.values.dtypes import Int32, Int64
 
 
 class _Segments:
-    """Moves values between rows and their segments. A negative id is in none."""
+    """Moves values between rows and their segments. A row with a negative id has none."""
 
     def __init__(self, ops: Ops, op: Op) -> None:
         self._ops, self._ids = ops, op.op.inputs[1]
@@ -32,7 +32,7 @@ class _Segments:
         return self._ops.unsorted_segment_prod(rows, self._ids, self._count)
 
     def spread(self, values: Tensor) -> Tensor:
-        """Each row's segment's value, or zero."""
+        """Gives each row the value of its segment, or zero if it has no segment."""
         ops = self._ops
         row_shape = shape_of(ops, values)[1:]
         zeros = ops.fill(
@@ -72,7 +72,8 @@ def segment_prod(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
     is_zero = ops.equal(x, 0)
     nonzero = ops.select_v2(is_zero, scalar(ops, 1, x.dtype), x)
     zero_count = segments.spread(segments.sum(ops.cast(is_zero, Int32)))
-    # With two zeros, each one's slope is the other: zero, but with a slope of its own.
+    # If a segment has two zeros, the slope of each is the other. That is zero, but it
+    # is kept as a tensor so that second derivatives are right.
     zeros = where(ops, is_zero, x)
     other_zero = segments.spread(segments.sum(zeros)) - zeros
     factor = ops.select_v2(

@@ -25,7 +25,7 @@ def _points(ops: Ops, op: Op, x: Tensor) -> Tensor:
 
 
 def _padded(ops: Ops, x: Tensor, shape: Tensor) -> Tensor:
-    """`x` with zeros after it, up to `shape`. Transforms crop what is too long."""
+    """Pads `x` with zeros up to `shape`, to undo a transform's cropping of its input."""
     missing = shape - shape_of(ops, x)
     return ops.pad(x, ops.pack([ops.zeros_like(missing), missing], axis=1))
 
@@ -53,7 +53,7 @@ def rfft(ops: Ops, op: Op, grad: Tensor, x: Tensor, lengths: Tensor) -> Gradient
 @rule(o.IRFFT, o.IRFFT2D)
 def irfft(ops: Ops, op: Op, grad: Tensor, x: Tensor, lengths: Tensor) -> Gradients:
     spectrum = _REAL[_axes_of(op)].create(ops, grad, lengths, Tcomplex=x.dtype)
-    # Each frequency stands for its mirror image too, unless it is its own.
+    # Each frequency counts twice, for its mirror image, unless it is its own mirror.
     length = lengths[-1]
     is_single = ops.equal(2 * count_to(ops, length // 2 + 1) % length, 0)
     weights = ops.select_v2(is_single, scalar(ops, 1, grad.dtype), 2)

@@ -1,4 +1,4 @@
-"""What rules of several groups are made of. Shapes are found when the graph runs."""
+"""Helpers for the rules. They build ops that find shapes when the graph runs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -34,7 +34,7 @@ def refuse(case: str) -> NoReturn:
 
 
 def unavailable(input_name: str) -> Gradient:
-    """Raises only if that input's gradient is needed."""
+    """A gradient that raises, but only if that input's gradient is needed."""
     return lambda: refuse(f"with respect to input {input_name!r}")
 
 
@@ -132,7 +132,7 @@ def where_rows(ops: Ops, mask: Tensor, x: Tensor) -> Tensor:
 
 
 def unless_empty(ops: Ops, grad: Tensor, result: Tensor) -> Tensor:
-    """A kernel's result, or zeros: given an empty `grad`, some write nothing to it."""
+    """`result`, or zeros if `grad` is empty: some kernels then write no output."""
     return ops.mul_no_nan(result, ops.cast(_has_elements(ops, grad), result.dtype))
 
 

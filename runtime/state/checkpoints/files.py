@@ -21,7 +21,7 @@ from opsmith.wording import listing
 
 
 def open_checkpoint(prefix: str) -> Index | None:
-    """Checks that the files are all there. None for formats older than the index."""
+    """Checks that the files are all there. Gives None for TensorFlow's old formats."""
     if not os.path.exists(f"{prefix}.index"):
         if not prefix.endswith(".index") and _is_table(prefix):
             return None

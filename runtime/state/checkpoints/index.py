@@ -40,7 +40,7 @@ def data_file(prefix: str, shard: int, shard_count: int) -> str:
 
 
 def read_index(prefix: str) -> Index | None:
-    """None if the table is compressed, as early releases left it."""
+    """Gives None if the table is compressed, as early TensorFlow releases wrote it."""
     path = f"{prefix}.index"
     data = read_bytes(path)
     try:
@@ -66,7 +66,7 @@ def read_index(prefix: str) -> Index | None:
 
 
 def with_shard_count(index: bytes, shard_count: int) -> bytes | None:
-    """The index for data files of other names, or None if the count takes more room."""
+    """The index with another count of shards, or None if that count needs more bytes."""
     block = next(_data_blocks(index))
     _, start, end = next(_rows(index, block))
     header = BundleHeaderProto.FromString(index[start:end])

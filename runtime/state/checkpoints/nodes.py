@@ -53,7 +53,7 @@ class SaverNodes:
         return f"{self._prefix}assign/{holder.op.name}"
 
     def add_check(self) -> "SaverNodes":
-        """`ready` tells which holders have a value. They must all be variables."""
+        """Adds `ready`, a flag for each holder that has a value. All must be variables."""
         flags = []
         for number, holder in enumerate(self._holders):
             name = f"{self._prefix}ready{number}"
@@ -161,7 +161,7 @@ class SaverNodes:
         type_attrs: Sequence[str],
         inputs: Sequence[str] = (),
     ) -> str:
-        """A node that takes the holder first, and so runs where that is."""
+        """Adds a node whose first input is the holder, on the holder's device."""
         attrs = dict(zip(type_attrs, [x.dtype for x in holder.tensors], strict=False))
         node = new_node(name, op_type, self._name_of(holder.op), *inputs, **attrs)
         node.device = holder.op.device if self._placed else ""

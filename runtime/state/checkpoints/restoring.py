@@ -50,7 +50,10 @@ def restore(runner: Runner, prefix: StrPath) -> None:
 
 
 def _pending_initializers(runner: Runner, restored: set[Operation]) -> set[Operation]:
-    """The init ops that would overwrite restored values, and their preparations."""
+    """The init ops to skip, because they would overwrite restored values.
+
+    If one of them also sets something else, all init ops run now, before the restore.
+    """
     graph = runner.graph
     replaced = replaced_by_restore(runner.initializer.pending(), restored, graph)
     if any(sets_more(op, restored, graph) for op in replaced):
@@ -100,7 +103,7 @@ def _keyings(
 def _with_sources(holder: Holder, sources: Sequence[Source]) -> Holder:
     if len(sources) != len(holder.tensors):
         return holder
-    # A part that only the saver knows of is checked by TensorFlow.
+    # If only the saver says that this is a part, TensorFlow is left to check its shape.
     tensors = (
         SavedTensor(key, x.dtype, x.shape if part == x.part else UNKNOWN_RANK, part)
         for x, (key, part) in zip(holder.tensors, sources, strict=True)

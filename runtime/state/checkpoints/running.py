@@ -36,7 +36,7 @@ def read(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
 
 @contextlib.contextmanager
 def as_file_errors(subject: str) -> Iterator[None]:
-    """Blames the files for what TensorFlow reports, unless the session is at fault."""
+    """Turns TensorFlow's errors into FileErrors, unless they are transient."""
     try:
         yield
     except TRANSIENT_ERRORS:
@@ -52,7 +52,7 @@ def _run(
     end: str,
     path: str | None,
 ) -> list[NDArray[Any]]:
-    """Feeds `path` and runs the node `end` or, with no path, fetches its flags."""
+    """Runs the node `end` with `path` fed. With no path, fetches that node's value."""
     for holder in holders:
         if any(x.dtype is Resource for x in holder.tensors):  # TensorFlow would abort.
             raise errors.OpsmithTypeError(

@@ -29,7 +29,7 @@ def save(runner: Runner, prefix: StrPath) -> str:
 
 
 def holders_to_save(runner: Runner) -> list[Holder]:
-    """Those that have a value, once the session has run its pending init ops."""
+    """The holders that have a value, once the session has run its pending init ops."""
     runner.run([])
     holders = holders_of(runner.graph)
     variables = [holder for holder in holders if not holder.is_table]
