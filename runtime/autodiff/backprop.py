@@ -26,6 +26,7 @@ def run_steps(
     A resource handle's gradient is that of its variable's value.
     """
     root = beside(Ops(scope))
+    prefix, device = prefix_of(root), root.device_string
     terms: dict[Output[Any], list[Output[Any]]] = {}
     for target, grad in seeds:
         terms.setdefault(target, []).append(grad)
@@ -41,9 +42,8 @@ def run_steps(
     token = preferred_scope.set(root)
     try:
         for op, rule, needed in reversed(steps):
-            device = root.device_string or op.device
             ops = altered(
-                root, prefix=f"{prefix_of(root)}{op.name}_grad/", device=device
+                root, prefix=f"{prefix}{op.name}_grad/", device=device or op.device
             )
             grads = [total(ops, output) for output in op.outputs]
             if grads.count(None) == len(grads):
@@ -96,7 +96,7 @@ def _settle(
             f"{label_of(op)}: its rule gave a {grad.dtype.name} gradient for input "
             f"{index}, which is {dtype.name}"
         )
-    if not backend_of(ops.env).can_use(grad.op.env):
+    if grad.op.env is not ops.env and not backend_of(ops.env).can_use(grad.op.env):
         raise OpsmithValueError(
             f"{label_of(op)}: its rule gave an operand of {grad.op.env!r} for input {index}"
         )

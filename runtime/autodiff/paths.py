@@ -1,6 +1,7 @@
 """Finds the ops that lie between sources and targets, and the rule for each."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from opsmith.autodiff.registry import is_flat, rule_for, rule_key
@@ -31,8 +32,7 @@ def is_differentiable(tensor: Output[Any]) -> bool:
     return kind_of(tensor.dtype) in _SMOOTH_KINDS
 
 
-def graph_producer(tensor: Output[Any]) -> Operation:
-    return tensor.op
+graph_producer: Producer = attrgetter("op")
 
 
 def steps_between(
@@ -80,9 +80,12 @@ def _ancestors(
     """The ops that a gradient can reach, in order, and those at which a cycle closes."""
 
     def makers(tensors: Sequence[Output[Any]]) -> list[Operation]:
-        smooth = [x for x in tensors[::-1] if kind_of(x.dtype) in _SMOOTH_KINDS]
-        ops = map(producer, smooth)
-        return [op for op in ops if op and op.inputs and not is_flat(op.type)]
+        return [
+            op
+            for x in reversed(tensors)
+            if kind_of(x.dtype) in _SMOOTH_KINDS and (op := producer(x))
+            if op.inputs and not is_flat(op.type)
+        ]
 
     in_cycles: set[Operation] = set()
     order = walk(makers([*targets]), lambda op: makers(op.inputs), (), in_cycles.add)

@@ -44,7 +44,7 @@ class NameTable:
             check_name(name)
             raise
         suffix = taken.get(path)
-        if suffix is None or "/" in name:
+        if (suffix is None or "/" in name) and not is_name(name):
             check_name(name)
         if suffix is not None:
             while (unique := f"{path}_{suffix}") in taken:
