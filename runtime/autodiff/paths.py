@@ -8,7 +8,7 @@ from opsmith.autodiff.registry import is_flat, rule_for, rule_key
 from opsmith.autodiff.rule import Rule
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, form_of, label_of
+from opsmith.core.operation import Operation, form_of, label_of, schema_of
 from opsmith.errors import NoGradientError
 from opsmith.graphs.walking import walk
 from opsmith.protos.op_kinds import LOOP_OPS
@@ -84,7 +84,7 @@ def _ancestors(
             op
             for x in reversed(tensors)
             if kind_of(x.dtype) in _SMOOTH_KINDS and (op := producer(x))
-            if op.inputs and not is_flat(op.type)
+            if op.inputs and not is_flat(schema_of(op).name)
         ]
 
     in_cycles: set[Operation] = set()

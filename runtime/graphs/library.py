@@ -32,12 +32,12 @@ class Definition:
         """The user's line for each node, if the function was traced."""
         self._callees = callees
 
-    @functools.cached_property
+    @property
     def callees(self) -> "list[Definition]":
-        if isinstance(self._callees, list):
-            return self._callees
-        names = dict.fromkeys(names_used(self.proto.node_def))
-        return [self._callees[name] for name in names if name in self._callees]
+        if not isinstance(found := self._callees, list):
+            names = dict.fromkeys(names_used(self.proto.node_def))
+            found = self._callees = [found[name] for name in names if name in found]
+        return found
 
     @functools.cached_property
     def schema(self) -> OpSchema:

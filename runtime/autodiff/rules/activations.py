@@ -70,9 +70,9 @@ def softsign_grad(
     )
 
 
-@rule(o.Sigmoid, o.Tanh)
+@rule(o.Sigmoid)
 def sigmoid(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
-    return grad_op(ops, y, conj(ops, y), grad)
+    return ops.sigmoid_grad(conj(ops, y), grad)
 
 
 @rule(o.SigmoidGrad)
@@ -81,6 +81,11 @@ def sigmoid_grad(ops: Ops, op: Op, grad: Tensor, y: Tensor, dy: Tensor) -> Gradi
         lambda: grad * conj(ops, dy * (1 - 2 * y)),
         lambda: ops.sigmoid_grad(conj(ops, y), grad),
     )
+
+
+@rule(o.Tanh)
+def tanh(ops: Ops, y: Tensor, grad: Tensor) -> Gradients:
+    return ops.tanh_grad(conj(ops, y), grad)
 
 
 @rule(o.TanhGrad)
