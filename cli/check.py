@@ -1,11 +1,11 @@
 """`opsmith check`."""
 
 import dataclasses
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opsmith.cli.models import ModelArgument
 from opsmith.cli.registries import RegistryOption, op_defs, title
 from opsmith.cli.terminal import JsonOption, count, print_json, say
 
@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 
 
 def check(
-    model: Annotated[
-        Path, typer.Argument(help="A GraphDef, a MetaGraphDef or a SavedModel.")
-    ],
+    model: ModelArgument,
     registry: RegistryOption = None,
     tag: Annotated[
         list[str] | None,

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from opsmith.cli.generate import _progress_bar
 from opsmith.cli.models import ModelArgument, PackageOption, TagOption
-from opsmith.cli.terminal import count, say, warn
+from opsmith.cli.terminal import count, progress_bar, say, warn
 
 
 def decompile(
@@ -31,7 +30,7 @@ def decompile(
     file = read_model(model)
     meta_graph, packages = file.select(tag or None), Packages(package or [])
     try:
-        with _progress_bar() as progress:
+        with progress_bar() as progress:
             decompiled = module.decompile(meta_graph, packages, progress)
     except OpsmithError as error:
         raise FileError(f"{file.path}: {error}") from None

@@ -35,7 +35,7 @@ def draw(
     from opsmith.files.stamps import check_replaceable, stamped
     from opsmith.protos.model_files import read_model
     from opsmith.viewing.drawing import Picture
-    from opsmith.viewing.nodes import function_nodes, graph_nodes
+    from opsmith.viewing.nodes import graph_nodes
 
     suffix = out.suffix.lower()
     if suffix not in _COMMENTS:
@@ -45,11 +45,7 @@ def draw(
         )
     check_replaceable(out, _COMMENTS[suffix])
     graph_def = read_model(model).select(tag or None).graph_def
-    op_defs = Packages(package or []).registry.op_defs
-    if function is None:
-        nodes = graph_nodes(graph_def, op_defs)
-    else:
-        nodes = function_nodes(graph_def, function, op_defs)
+    nodes = graph_nodes(graph_def, Packages(package or []).registry.op_defs, function)
     picture = Picture(nodes, depth)
     text = picture.to_svg() if suffix == ".svg" else picture.to_dot()
     write_atomically({out: stamped(text.encode(), _COMMENTS[suffix])})

@@ -1,16 +1,14 @@
 """`opsmith generate`."""
 
-import contextlib
 import keyword
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from opsmith.cli.registries import RegistryOption
-from opsmith.cli.terminal import count, say
+from opsmith.cli.terminal import count, progress_bar, say
 
 if TYPE_CHECKING:
     from opsmith.generator.pipeline import Report
@@ -68,7 +66,7 @@ def generate(
     catalog = read_sources(
         registry or [], from_tensorflow=from_tensorflow, api_defs=api_defs or []
     )
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         report = pipeline.generate(
             catalog,
             out,
@@ -107,16 +105,3 @@ def _print_summary(
         say(note)
     if not (name := out.resolve().name).isidentifier() or keyword.iskeyword(name):
         say(f"{out}: rename the folder before use, as `import {name}` is not Python")
-
-
-@contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None]]:
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Generating", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

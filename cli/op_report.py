@@ -16,6 +16,7 @@ from opsmith.generator.sources import Catalog, SourceOp, read_sources
 from opsmith.generator.sources.wrappers import add_prose, find_wrappers
 from opsmith.protos.messages import OpDef
 from opsmith.protos.op_defs import parameter_attrs
+from opsmith.protos.parsing import copy_of
 from opsmith.wording import did_you_mean
 
 
@@ -103,8 +104,7 @@ def _ask_tensorflow(source: SourceOp) -> tuple[SourceOp, KernelReport | None]:
     found = probe_kernels(source.op_def.name, source.library if is_named else None)
     if not found.is_registered:
         return source, None
-    op_def = OpDef()
-    op_def.CopyFrom(source.op_def)
+    op_def = copy_of(source.op_def)
     if wrapper := find_wrappers(found.wheel_folder).get(op_def.name):
         add_prose(op_def, wrapper)
     return replace(source, op_def=op_def), KernelReport(found.release, found.dtypes)

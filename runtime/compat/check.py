@@ -66,8 +66,8 @@ def check_meta_graph(
 ) -> list[Problem]:
     """Every problem of the graph and of its functions.
 
-    Which values were defaults where the model was made is told by the OpDefs that it
-    carries or, failing those, by `known_ops`.
+    The defaults of the release that made the model come from the OpDefs that it
+    carries or, failing those, from `known_ops`.
     """
     graph = meta_graph.graph_def
     own_ops = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
@@ -204,7 +204,7 @@ class _NodeChecker:
             spell_item(item_kind, x): allowed for x in disallowed_items(attr, value)
         }
         for item in items_of(value):
-            if item_kind == "type" and (cause := self._refuse_dtype(attr, item)):
+            if item_kind == "type" and (cause := self._why_refused(attr, item)):
                 causes[dtype_name(item)] = cause
             elif item_kind == "func" and item.name and item.name not in self._ops:
                 yield "unknown_op", name, (
@@ -214,7 +214,7 @@ class _NodeChecker:
         for text, cause in causes.items():
             yield refusal, name, f"attr {name!r} is {text}, {cause}"
 
-    def _refuse_dtype(self, attr: OpDef.AttrDef, number: int) -> str:
+    def _why_refused(self, attr: OpDef.AttrDef, number: int) -> str:
         """Why an attr that lists no allowed dtypes cannot have this one, or ""."""
         if attr.HasField("allowed_values"):
             return ""

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opsmith.compat.spelling import same_value, spell, spell_argument, spell_items
-from opsmith.protos.messages import OpDef
-from opsmith.protos.op_defs import is_list, parameter_attrs
+from opsmith.protos.data_types import dtype_name
+from opsmith.protos.messages import AttrValue, OpDef
+from opsmith.protos.op_defs import is_list, parameter_attrs, with_defaults
 
-_Attrs = Mapping[str, OpDef.AttrDef]
+_Defaults = Mapping[str, AttrValue]
 _Arguments = Sequence[OpDef.ArgDef]
 
-_MAX_SPELT_OUT = 1000  # a longer list is compared by its attr, not tensor by tensor
+_MAX_SPELT_OUT = 1000  # A longer list is compared by its attr, not tensor by tensor.
 _FLAGS = (
     "is_stateful",
     "is_commutative",
@@ -44,27 +45,27 @@ def diff_registries(
 ) -> RegistryDiff:
     """`old_version` is the GraphDef version of the graphs built for `old`."""
     changed = {
-        name: [_as_seen(name, c) for c in _changes(old[name], new[name], old_version)]
+        name: [_for_op(name, c) for c in _changes(old[name], new[name], old_version)]
         for name in sorted(old.keys() & new.keys())
     }
     gone = Change("removed", True, True)
     return RegistryDiff(
         added=sorted(new.keys() - old.keys()),
-        removed={n: _as_seen(n, gone) for n in sorted(old.keys() - new.keys())},
+        removed={n: _for_op(n, gone) for n in sorted(old.keys() - new.keys())},
         changed={name: changes for name, changes in changed.items() if changes},
     )
 
 
-def _as_seen(op_name: str, change: Change) -> Change:
-    """An internal op has no class, and so no caller."""
+def _for_op(op_name: str, change: Change) -> Change:
+    """An internal op has no class, so a change to it breaks no caller."""
     if op_name.startswith("_"):
         return Change(change.description, change.breaks_graph)
     return change
 
 
 def _changes(old: OpDef, new: OpDef, old_version: int | None) -> Iterator[Change]:
-    old_attrs = {attr.name: attr for attr in old.attr}
-    added = {attr.name: attr for attr in new.attr if attr.name not in old_attrs}
+    old_attrs = {attr.name for attr in old.attr}
+    added = {k: v for k, v in with_defaults(new, {}).items() if k not in old_attrs}
     yield from _argument_changes("input", old.input_arg, new.input_arg, added)
     yield from _argument_changes("output", old.output_arg, new.output_arg, added)
     yield from _attr_changes(old, new)
@@ -84,7 +85,7 @@ def _changes(old: OpDef, new: OpDef, old_version: int | None) -> Iterator[Change
 
 
 def _argument_changes(
-    kind: str, old: _Arguments, new: _Arguments, added: _Attrs
+    kind: str, old: _Arguments, new: _Arguments, added: _Defaults
 ) -> Iterator[Change]:
     if _spell_all(old) == _spell_all(new):
         return
@@ -119,20 +120,15 @@ def _spell_all(arguments: _Arguments) -> str:
     return ", ".join(f"{each.name}: {spell_argument(each)}" for each in arguments)
 
 
-def _slots(arguments: _Arguments, added: _Attrs) -> list[tuple[str, bool]]:
-    """Each tensor's type and `is_ref` in an old node, which lacks the added attrs."""
-    defaults = {
-        name: attr.default_value
-        for name, attr in added.items()
-        if attr.HasField("default_value")
-    }
+def _slots(arguments: _Arguments, defaults: _Defaults) -> list[tuple[str, bool]]:
+    """Each tensor's type and `is_ref` in an old node, whose new attrs get `defaults`."""
     slots: list[tuple[str, bool]] = []
     for argument in arguments:
         attr = argument.type_attr or argument.type_list_attr
         if attr in defaults:
             types = spell_items(defaults[attr])
         else:
-            types = [attr or spell_argument(OpDef.ArgDef(type=argument.type))]
+            types = [attr or dtype_name(argument.type)]
         count = defaults.get(argument.number_attr)
         if count is not None and count.i <= _MAX_SPELT_OUT:
             types *= count.i
@@ -168,9 +164,8 @@ def _attr_changes(old: OpDef, new: OpDef) -> Iterator[Change]:
 
 
 def _required(op: OpDef) -> list[str]:
-    given = parameter_attrs(op)
-    attrs = (attr for attr in op.attr if not attr.HasField("default_value"))
-    return [attr.name for attr in attrs if attr.name in given]
+    required = parameter_attrs(op) - with_defaults(op, {}).keys()
+    return [attr.name for attr in op.attr if attr.name in required]
 
 
 def _value_changes(

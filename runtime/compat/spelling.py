@@ -10,7 +10,7 @@ from opsmith.protos.messages import AttrValue, OpDef
 
 
 def same_value(one: AttrValue, other: AttrValue) -> bool:
-    # By bytes, so that a NaN equals itself.
+    # The bytes are compared, so that a NaN equals itself.
     first, second = (v.SerializeToString(deterministic=True) for v in (one, other))
     return first == second or not (items_of(one) or items_of(other))
 

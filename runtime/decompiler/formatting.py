@@ -18,7 +18,8 @@ _DIVIDER = "\n# next\n"
 
 def format_lines(text: str, progress: Progress) -> str:
     lines = text.split("\n")
-    # Models repeat themselves but for numbers, and no digit changes black's layout.
+    # Many lines differ only in their digits, which never change the layout. With each
+    # digit masked as 1, black formats them just once, which is several times quicker.
     patterns = {
         index: _DIGIT.sub("1", line)
         for index, line in enumerate(lines)

@@ -22,7 +22,7 @@ _MAX_NAME = 1000  # The name table tracks the sub-scopes of names up to here.
 def find_literals(
     body: FunctionOps, contexts: Mapping[Operation, object]
 ) -> dict[Operation, Inline]:
-    """`contexts` has all that a scope gives each op, but for its name."""
+    """`contexts` has each op's device, controls and so on, which its literals share."""
     users, results = consumers(body.ops, sources_of), {x.op for x in body.results}
     prefixes = NameTable()
     for op in body.ops:
@@ -30,12 +30,9 @@ def find_literals(
     literals: dict[Operation, Inline] = {}
     for op in body.ops:
         # The builder would give other names to the literals of an op that runs functions.
-        takes_literals = not back_edges(op) and not backend_of(op.env).runs_functions(
-            schema_of(op)
-        )
-        for arg in schema_of(op).inputs if takes_literals else ():
-            if arg.is_list:
-                continue
+        if back_edges(op) or backend_of(op.env).runs_functions(schema_of(op)):
+            continue
+        for arg in (arg for arg in schema_of(op).inputs if not arg.is_list):
             source = op.input_list(arg.name)[0].op
             if (
                 source.type == "Const"
@@ -60,6 +57,7 @@ def find_literals(
 def _keeps_dtype(
     op: Operation, arg: ArgSpec, tensor: Inline, literals: Mapping[Operation, Inline]
 ) -> bool:
+    """Whether the builder would give the literal the dtype that the constant has."""
     if arg.dtype is not None:
         return True
     schema = schema_of(op)
@@ -75,8 +73,7 @@ def _keeps_dtype(
     if any(output.type_attr == arg.type_attr for output in schema.outputs):
         return False
     try:
-        return (
-            literal_dtype(schema.attrs[arg.type_attr], [tensor.value]) is tensor.dtype
-        )
+        inferred = literal_dtype(schema.attrs[arg.type_attr], [tensor.value])
     except OpsmithError:
         return False
+    return inferred is tensor.dtype

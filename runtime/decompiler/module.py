@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from google.protobuf import text_format
-from google.protobuf.message import Message
 
 from opsmith.decompiler import reading
 from opsmith.decompiler.formatting import format_lines
@@ -84,15 +83,14 @@ class _Writer:
         self._module = Module(packages, namespace, self.speller)
 
     def build(self, graph_def: GraphDef) -> list[str]:
-        """The lines of `build`. All the functions come before this."""
+        """The lines of `build`. Call it last, as it uses what `function` collects."""
         statements = self._statements("", reading.graph_body(self._graph))
         options = ["scope"]
         if self.output_shapes:
             options.append("output_shapes=OUTPUT_SHAPES")
         if packages := sorted(self._module.builder_packages):
-            options.append(
-                f"packages={spell_list(map(self.imports.package, packages))}"
-            )
+            aliases = map(self.imports.package, packages)
+            options.append(f"packages={spell_list(aliases)}")
         if self._module.has_removed_ops:
             options.append(f"producer={self._graph.producer}")
         lines = [f"scope = ExactScope({', '.join(options)})"]
@@ -139,9 +137,7 @@ class _Writer:
 
         statements = self._statements(name, body)
         for x in body.arguments:
-            parameters.append(
-                f"{statements.variables[x.op]}: {self._annotation(x.dtype)}"
-            )
+            parameters.append(f"{statements.tensor(x)}: {self._annotation(x.dtype)}")
         lines, result = statements.lines, "None"
         if body.results:
             lines.append(f"return {', '.join(map(statements.tensor, body.results))}")
@@ -167,7 +163,7 @@ class _Writer:
         if rest.signature.is_stateful:
             yield "is_stateful=True"
             rest.signature.is_stateful = False
-        # The shapes that it was traced with tell a reader little.
+        # `_input_shapes` is left for the details, since it tells a reader little.
         if names := sorted(set(rest.attr) - {"_input_shapes"}):
             attrs = {name: self.speller.any_attr(rest.attr[name]) for name in names}
             yield f"attrs={spell_dict(attrs)}"
@@ -185,12 +181,13 @@ class _Writer:
         return statements
 
     def _add_details(self, name: str, rest: FunctionDef) -> None:
-        if lines := [quote(_one_line(part)) for part in _parts(rest)]:
+        texts = (text_format.MessageToString(x, as_one_line=True) for x in _parts(rest))
+        if lines := list(map(quote, texts)):
             self.details[quote(name)] = lines
 
 
 def _drop_body(rest: FunctionDef) -> None:
-    """Clears what the Python function and its inputs and outputs say."""
+    """Clears what the Python function and its decorator already express."""
     rest.ClearField("node_def")
     rest.ClearField("ret")
     for args in rest.signature.input_arg, rest.signature.output_arg:
@@ -202,7 +199,7 @@ def _drop_body(rest: FunctionDef) -> None:
 
 
 def _parts(rest: FunctionDef) -> Iterator[FunctionDef]:
-    """Small messages that merge into `rest`, which is used up."""
+    """Splits `rest` into small messages, one for each line, and clears it as it goes."""
     for arg in rest.signature.input_arg:
         yield FunctionDef(signature=OpDef(input_arg=[arg]))
     rest.signature.ClearField("input_arg")
@@ -216,10 +213,6 @@ def _parts(rest: FunctionDef) -> Iterator[FunctionDef]:
         rest.ClearField(field)
     if rest.ListFields():
         yield rest
-
-
-def _one_line(message: Message) -> str:
-    return text_format.MessageToString(message, as_one_line=True)
 
 
 def _signatures(meta_graph: MetaGraphDef) -> dict[str, dict[str, str]]:

@@ -6,33 +6,24 @@ import re
 from collections import Counter
 from collections.abc import Container, Sequence
 
+from opsmith import rebuild
 from opsmith.generator.naming import snake_case
 from opsmith.protos.data_types import DATA_TYPES
 
 _MAX_LENGTH = 40
 _MAX_PARTS = 3
 
-# Where each name that a module may import comes from.
-_HOMES = {
-    "Path": "pathlib",
-    "Any": "typing",
-    **dict.fromkeys([name for _, name in DATA_TYPES.values()], "opsmith"),
-    **dict.fromkeys(
-        [
-            "AttrPlaceholder",
-            "Constant",
-            "FunctionRef",
-            "Operand",
-            "Scope",
-            "UNKNOWN_RANK",
-        ],
-        "opsmith",
-    ),
-    **dict.fromkeys(
-        ["ExactScope", "add_functions", "library_function", "raw_attr", "read_arrays"],
-        "opsmith.rebuild",
-    ),
+_IMPORTABLE = {
+    "pathlib": ["Path"],
+    "typing": ["Any"],
+    "opsmith": [
+        *[name for _, name in DATA_TYPES.values()],
+        *["AttrPlaceholder", "Constant", "FunctionRef", "Operand", "Scope"],
+        "UNKNOWN_RANK",
+    ],
+    "opsmith.rebuild": rebuild.__all__,
 }
+_HOMES = {name: module for module, names in _IMPORTABLE.items() for name in names}
 _RESERVED = frozenset(
     [
         *keyword.kwlist,
@@ -105,7 +96,7 @@ class Imports:
     def __getitem__(self, name: str) -> str:
         if name == "np":
             self._modules["numpy"] = name
-        elif name == "StaticShape":  # `Shape` is left to the op.
+        elif name == "StaticShape":  # The name `Shape` is kept for the op's class.
             self._members.setdefault("opsmith", {})["Shape"] = name
         else:
             self.add(name)
@@ -132,9 +123,8 @@ class Imports:
         """The statements: the standard library's, NumPy's, and then the rest."""
         sections: list[list[str]] = [[], [], []]
         for module, alias in sorted(self._modules.items()):
-            sections[1 if module == "numpy" else 2].append(
-                f"import {module} as {alias}"
-            )
+            section = sections[1 if module == "numpy" else 2]
+            section.append(f"import {module} as {alias}")
         for module, members in sorted(self._members.items()):
             names = ", ".join(
                 name if name == alias else f"{name} as {alias}"

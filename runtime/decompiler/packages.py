@@ -6,7 +6,6 @@ import keyword
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from opsmith.core.registry import Registry
 from opsmith.errors import FileError
@@ -17,18 +16,13 @@ from opsmith.protos.registry_folder import MANIFEST
 STOCK = "opsmith.ops"
 
 
-class OpClass(NamedTuple):
-    package: str
-    model: OpModel
-
-
 class Packages:
     """The given packages, and then the stock one. The first to have an op wins."""
 
     def __init__(self, given: Sequence[str] = ()) -> None:
         self._folders = [_locate(package) for package in reversed([*given, STOCK])]
         self.homes: dict[str, str] = {}
-        """The package of each op, with a class or without."""
+        """The package that defines each op, whether or not it has a class for it."""
         op_defs = {}
         for name, folder in self._folders:
             own = Registry.from_folder(folder).op_defs
@@ -37,14 +31,15 @@ class Packages:
         self.registry = Registry(op_defs, None)
 
     @functools.cached_property
-    def classes(self) -> dict[str, OpClass]:
+    def classes(self) -> dict[str, tuple[str, OpModel]]:
+        """For each op that has a class, the package of that class and its model."""
         classes = {}
         for name, folder in self._folders:
             own = Registry.from_folder(folder).op_defs
             for model in _stock_models(folder) if name == STOCK else _models(folder):
-                # An earlier package may define the op otherwise, and have no class.
+                # The package that wins may define the op differently, with no class.
                 if own[model.name] == self.registry.op_defs[model.name]:
-                    classes[model.name] = OpClass(name, model)
+                    classes[model.name] = name, model
         return classes
 
 
@@ -56,7 +51,7 @@ _stock_models = functools.cache(_models)
 
 
 def _locate(package: str) -> tuple[str, Path]:
-    """The name to import a package by, and its folder. `package` is either."""
+    """Takes a package's import name or its folder, and gives both."""
     name, folder = os.path.basename(os.path.abspath(package)), Path(package)
     if package == STOCK or not folder.is_dir():
         try:

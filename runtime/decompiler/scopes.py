@@ -45,7 +45,7 @@ class ScopePlan:
         self._root = Place(ScopeCall("", "", ""), None, name="scope")
 
     def add(self, steps: Iterable[ScopeCall]) -> Place:
-        """Notes one op's scope. All come before the first `spell`."""
+        """Notes one op's scope. Add them all before `spell`, which counts their uses."""
         place = self._root
         for step in steps:
             if step not in place.children:

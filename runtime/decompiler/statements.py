@@ -45,7 +45,7 @@ class Module:
     namespace: Namespace
     speller: Speller
     builder_packages: set[str] = field(default_factory=set)
-    """Those with an op that is looked up by name."""
+    """The packages whose ops `op_builder` must find by name, as no class builds them."""
     has_removed_ops: bool = False
 
 
@@ -57,16 +57,14 @@ class Statements:
         arguments = [x.op for x in body.arguments]
         self._models: dict[Operation, OpModel] = {}
         self._operands = set(arguments)
-        """The ops whose variable is their one output."""
+        """The ops whose Python variable holds their only output, and not an op object."""
 
         attr_steps = {op: self._attr_steps(op) for op in body.ops}
-        self._literals = find_literals(
-            body,
-            {
-                op: (op.is_init, op.device, op.control_inputs, steps)
-                for op, steps in attr_steps.items()
-            },
-        )
+        contexts = {
+            op: (op.is_init, op.device, op.control_inputs, steps)
+            for op, steps in attr_steps.items()
+        }
+        self._literals = find_literals(body, contexts)
         ops = [op for op in body.ops if op not in self._literals]
         namespace = Namespace(module.namespace)
         self.variables: dict[Operation, str] = {}
@@ -77,7 +75,7 @@ class Statements:
         places = [plan.add(self._steps(op, attr_steps[op])) for op in ops]
 
         closings = _loop_closings(ops)
-        # A paragraph starts with each outermost scope. The op `W` is in that of `W/read`.
+        # A blank line precedes each outermost scope. The op `W` goes with `W/read`.
         scopes = {op.name.partition("/")[0] for op in ops if "/" in op.name}
         section = None
         for op, place in zip(ops, places, strict=True):
@@ -145,7 +143,7 @@ class Statements:
         return steps
 
     def _attr_steps(self, op: Operation) -> list[ScopeCall]:
-        """For the attrs that the op's OpDef does not declare."""
+        """The scope calls that give the op the attrs that its OpDef does not declare."""
         steps, attrs, speller = [], {}, self._speller
         for name, value in sorted(form_of(op).node.attr.items()):
             if name in schema_of(op).attrs or (name == INIT_ATTR and op.is_init):
@@ -164,19 +162,17 @@ class Statements:
         return steps
 
     def _call(self, op: Operation, scope: str, name: str) -> str:
-        named = [] if name == op.type else [f"name={quote(name)}"]
+        """Builds the op through its class if possible, or else through a builder."""
         if op.type not in self._speller.functions:
+            spell = self._constant if op.type == "Const" else self._create
             if schema_of(op).removed_in <= bundled_registry().producer:
                 self._module.has_removed_ops = True
-            elif call := (
-                self._constant(op, scope, named)
-                if op.type == "Const"
-                else self._create(op, scope, name)
-            ):
+            elif call := spell(op, scope, name):
                 return call
         return self._builder(op, scope, name)
 
-    def _constant(self, op: Operation, scope: str, named: list[str]) -> str | None:
+    def _constant(self, op: Operation, scope: str, name: str) -> str | None:
+        named = [] if name == op.type else [f"name={quote(name)}"]
         speller, tensor = self._speller, read_tensor(attr_of(op, "value").tensor)
         if tensor is None or tensor.dtype.number != attr_of(op, "dtype").type:
             return None
@@ -192,17 +188,14 @@ class Statements:
         return f"{speller.imports['Constant']}.create({', '.join(arguments + named)})"
 
     def _create(self, op: Operation, scope: str, name: str) -> str | None:
-        """None if the op has no class, or the class cannot say all of it."""
+        """Gives None if the op has no class, or has attrs that its class cannot take."""
         if op.type not in self._module.packages.classes:
             return None
         package, model = self._module.packages.classes[op.type]
         inferred = inferred_attrs(op)
         attrs = []
         for attr in model.attrs:
-            if attr.name in inferred:
-                continue
-            value = attr_of(op, attr.name)
-            if value == attr.default:
+            if attr.name in inferred or attr_of(op, attr.name) == attr.default:
                 continue
             if not attr.python_name or (spelt := self._attr(op, attr.name)) is None:
                 return None
@@ -216,28 +209,20 @@ class Statements:
         return f"{class_name}.create({', '.join([scope, *arguments, *attrs])})"
 
     def _attr(self, op: Operation, name: str) -> str | None:
-        """A value that a typed parameter takes."""
-        speller, value, kind = (
-            self._speller,
-            attr_of(op, name),
-            schema_of(op).attrs[name].kind,
-        )
+        """Spells an attr for a parameter of `create`, or gives None if it cannot."""
+        speller, specs = self._speller, schema_of(op).attrs
+        value, kind = attr_of(op, name), specs[name].kind
         if value.placeholder:
             spelt = speller.attr(value, kind)
             return spelt and f"{spelt}.{'dtype' if kind == 'type' else 'value'}"
         if kind != "tensor":
             return speller.attr(value, kind)
         tensor = read_tensor(value.tensor)
-        if (
-            not isinstance(tensor, Inline | Stored)
-            or kind_of(tensor.dtype) == "quantized"
-        ):
+        if not isinstance(tensor, Inline | Stored):
             return None
         # The builder converts a tensor attr to the attr `dtype`, if there is one.
-        if (
-            "dtype" in schema_of(op).attrs
-            and attr_of(op, "dtype").type != tensor.dtype.number
-        ):
+        differs = "dtype" in specs and attr_of(op, "dtype").type != tensor.dtype.number
+        if differs or kind_of(tensor.dtype) == "quantized":
             return None
         if isinstance(tensor, Inline) and not _is_evident(tensor):
             tensor = Stored(op.get_attr(name), tensor.dtype)
@@ -252,18 +237,16 @@ class Statements:
         for arg, spelt in zip(schema.inputs, self._inputs(op).values(), strict=True):
             calls.append(f"add_input{'_list' * arg.is_list}({spelt})")
         for attr, spec in schema.attrs.items():
-            if attr not in inferred_attrs(op):
-                value = attr_of(op, attr)
-                if value != spec.default:
-                    spelt = speller.any_attr(value, spec.kind)
-                    calls.append(f"set_attr({quote(attr)}, {spelt})")
+            if attr not in inferred_attrs(op) and attr_of(op, attr) != spec.default:
+                spelt = speller.any_attr(attr_of(op, attr), spec.kind)
+                calls.append(f"set_attr({quote(attr)}, {spelt})")
         return ".".join([scope, *calls, "build()"])
 
 
 def _loop_closings(
     ops: Sequence[Operation],
 ) -> dict[Operation, list[tuple[Operation, int]]]:
-    """Each back edge, by the later of its two ends."""
+    """The back edges to add after each op, which is once both of their ends exist."""
     positions = {op: position for position, op in enumerate(ops)}
     closings: dict[Operation, list[tuple[Operation, int]]] = {}
     for op in ops:
@@ -274,6 +257,7 @@ def _loop_closings(
 
 
 def _is_evident(tensor: Inline | Stored) -> bool:
+    """Whether the tensor's literal implies its dtype, which then need not be spelt."""
     if isinstance(tensor, Stored) or tensor.dtype not in _EVIDENT_DTYPES:
         return False
     return natural_dtype([tensor.value]) is tensor.dtype

@@ -28,7 +28,7 @@ from opsmith.values.tensors import tensor_from_proto, value_field
 MAX_INLINE_VALUES = 16
 MAX_INLINE_BYTES = 1000
 _MAX_SPELT_ALIKE = 4  # Past this, one value throughout is written once.
-_MAX_REPEATS = 4096  # of a tensor's last value, written out
+_MAX_REPEATS = 4096  # A tensor whose last value repeats more often is not expanded.
 
 
 class Inline(NamedTuple):
@@ -54,7 +54,7 @@ class Stored(NamedTuple):
 
 
 def read_tensor(proto: TensorProto) -> Inline | Filled | Stored | None:
-    """None if only the message's own bytes will do."""
+    """Gives None if nothing but the message's own bytes would rebuild it exactly."""
     try:
         return _read_tensor(proto)
     except OpsmithError:
@@ -110,7 +110,7 @@ def _inline(array: NDArray[Any], dtype: type[DType]) -> Inline | None:
 
 def shortest(tensor: Inline) -> Inline | Filled:
     items = np.array(tensor.value, object)
-    # By repr, since 0.0 equals -0.0 and a NaN nothing.
+    # Reprs are compared, since 0.0 equals -0.0 and a NaN does not equal itself.
     if items.size > _MAX_SPELT_ALIKE and len(set(map(repr, items.flat))) == 1:
         return Filled(items.flat[0], tensor.dtype, Shape(items.shape))
     return tensor
@@ -154,7 +154,7 @@ class Speller:
         self._attrs: dict[tuple[bytes, str | None], str | None] = {}
 
     def attr(self, proto: AttrValue, kind: str | None = None) -> str | None:
-        """None if no Python value gives this. With no `kind`, the value must tell it."""
+        """Gives None if no Python value encodes to this. `kind` is the OpDef's, if any."""
         key = (proto.SerializeToString(deterministic=True), kind)
         if key not in self._attrs:
             self._attrs[key] = self._attr(proto, key[0], kind)
@@ -177,7 +177,7 @@ class Speller:
         return self.value(value, kind is not None) if is_same else None
 
     def array(self, tensor: Inline | Stored, node_name: str) -> str:
-        """Gives the values; the dtype is for the caller to say."""
+        """Spells a tensor's values. The caller must spell its dtype, if needed."""
         if isinstance(tensor, Inline):
             return self.value(tensor.value)
         key = self._keys.claim(variable(node_name))
@@ -189,11 +189,10 @@ class Speller:
         match value:
             case Shape() if value.rank is None:
                 return "None" if is_declared else self.imports["UNKNOWN_RANK"]
+            case Shape() if is_declared:
+                return repr(tuple(value))
             case Shape():
-                sizes = repr(tuple(value))
-                return (
-                    sizes if is_declared else f"{self.imports['StaticShape']}({sizes})"
-                )
+                return f"{self.imports['StaticShape']}({tuple(value)})"
             case list():
                 return spell_list(self.value(item, is_declared) for item in value)
             case str() | bytes():
@@ -209,7 +208,9 @@ class Speller:
             case FunctionRef():
                 return self._function(value)
             case DTypeMeta():
-                return self._dtype(dtypes.as_dtype(value))
+                if (dtype := dtypes.as_dtype(value)).number:
+                    return self.imports[dtype.__name__]
+                return f"{self.value(AttrPlaceholder(dtype.name))}.dtype"
         return repr(value)
 
     def function_name(self, name: str) -> str:
@@ -222,11 +223,6 @@ class Speller:
         if attrs := function.attrs:
             arguments += [spell_dict({k: self.value(attrs[k], False) for k in attrs})]
         return f"{self.imports['FunctionRef']}({', '.join(arguments)})"
-
-    def _dtype(self, dtype: type[DType]) -> str:
-        if dtype.number:
-            return self.imports[dtype.__name__]
-        return f"{self.value(AttrPlaceholder(dtype.name))}.dtype"
 
 
 def _shortened(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Saves a decompiled module and its arrays, and replaces only what opsmith wrote."""
 
-import hashlib
 import io
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ from opsmith.decompiler.module import Decompiled
 from opsmith.decompiler.values import Stored
 from opsmith.errors import FileError
 from opsmith.files.drafts import write_atomically
-from opsmith.files.stamps import check_replaceable, foreign_file, stamped
+from opsmith.files.stamps import check_replaceable, foreign_file, stamp_of, stamped
 from opsmith.rebuild.values import STRING_BYTES
 from opsmith.values import dtypes
 
@@ -63,12 +62,11 @@ def _is_ours(archive: Path) -> bool:
 def _stamp(archive: zipfile.ZipFile) -> bytes:
     """A comment that no longer fits once an entry is added, changed or dropped."""
     entries = [(each.filename, each.CRC) for each in archive.infolist()]
-    digest = hashlib.sha256(ascii(entries).encode()).hexdigest()[:16]
-    return f"Written by opsmith: {digest}".encode()
+    return stamp_of(ascii(entries).encode()).encode()
 
 
 def _archive(arrays: Mapping[str, Stored]) -> bytes:
-    """As `np.savez` would write it, but the same bytes on every run."""
+    """An `.npz` file that, unlike one from `np.savez`, has the same bytes every time."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for key, tensor in arrays.items():

@@ -1,4 +1,4 @@
-"""TensorFlow ends the process if a function gives more results than its call declares."""
+"""Checks that calls declare all their results, since TensorFlow aborts if they do not."""
 
 from collections.abc import Iterable
 
@@ -20,12 +20,10 @@ def check_calls(
         if problem := _miscount(form_of(op).node, library):
             raise OpsmithValueError(f"{label_of(op)}: {problem}")
     for function in functions:
+        place = f"in function {function.signature.name!r}"
         for node in function.node_def:
             if problem := _miscount(node, library):
-                place = (
-                    f"{node.op} {node.name!r} in function {function.signature.name!r}"
-                )
-                raise OpsmithValueError(f"{place}: {problem}")
+                raise OpsmithValueError(f"{node.op} {node.name!r} {place}: {problem}")
 
 
 def _miscount(node: NodeDef, library: Library) -> str | None:
@@ -35,9 +33,7 @@ def _miscount(node: NodeDef, library: Library) -> str | None:
     if callee.name not in library or declared.placeholder:
         return None
     results = library[callee.name].signature.output_arg
-    if any(map(is_list, results)):
-        return None
-    if len(results) == len(declared.list.type):
+    if any(map(is_list, results)) or len(results) == len(declared.list.type):
         return None
     return (
         f"'Tout' has {len(declared.list.type)} dtypes, but function {callee.name!r} "

@@ -4,7 +4,7 @@ It is parsed at every start, so it lists only what is used. Enums are plain ints
 """
 
 _OPAQUE = """
-    TF_Status TF_Tensor TF_TString TF_Library TF_Graph TF_Operation TF_Function
+    TF_Status TF_Tensor TF_Library TF_Graph TF_Operation TF_Function
     TF_OperationDescription TF_ImportGraphDefOptions TF_Session TF_SessionOptions
     TF_Server TFE_ContextOptions TFE_Context TFE_Op TFE_TensorHandle
     TFE_CancellationManager

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opsmith.core.locations import format_location
+from opsmith.core.locations import op_label
 from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.engine.kernels import kernel_devices, kernel_dtypes
 from opsmith.engine.library import release
@@ -15,7 +15,6 @@ from opsmith.protos.messages import POOL
 
 PRIVATE_PREFIX = ".opsmith"
 """Nodes that only TensorFlow's copy of a graph has are named `.opsmith/7/...`."""
-
 
 _MAX_LINES = 6
 _MAX_LINE_LENGTH = 600
@@ -53,7 +52,9 @@ _REWRITES = [
 ]
 
 
-class _Inner(NamedTuple):
+class _InnerNode(NamedTuple):
+    """The node of a function that failed."""
+
     function: str
     label: str
 
@@ -82,7 +83,7 @@ def _first_error(text: str) -> str:
 
 def _blame(
     text: str, names: list[str], ops: Sequence[Operation], library: Library
-) -> tuple[Operation | None, _Inner | None]:
+) -> tuple[Operation | None, _InnerNode | None]:
     """The op that failed and, if it calls a function, the node in that which did."""
     by_name = {op.name: op for op in ops}
     # An inlined node is named after its caller, as `call/inner`.
@@ -92,12 +93,12 @@ def _blame(
             outer = outer.rpartition("/")[0]
         if outer and _could_be(by_name[outer], name, text):
             op = by_name[outer]
-            if names[0] == outer and len(names) == 1:
+            if names == [outer]:
                 return op, None
             inner = _find_inner(op, names[0], library)
             if inner is not None or name == names[0]:
                 return op, inner
-            if not re.search(r"/_\d+$", name):  # not just a transfer between devices
+            if not re.search(r"/_\d+$", name):  # `op/_3` only moves between devices.
                 return op, None
     unknown = _NO_OP.search(text)
     for op in ops:
@@ -114,7 +115,7 @@ def _could_be(op: Operation, name: str, text: str) -> bool:
     return name != op.name or stated is None or stated[1] == op.type
 
 
-def _find_inner(op: Operation, path: str, library: Library) -> _Inner | None:
+def _find_inner(op: Operation, path: str, library: Library) -> _InnerNode | None:
     matches = [
         (function.signature.name, node)
         for function in library.called_by_forms([form_of(op)])
@@ -127,12 +128,10 @@ def _find_inner(op: Operation, path: str, library: Library) -> _Inner | None:
     labels = {}
     for function, node in matches:
         if len(node.name) == longest:
-            line = format_location(
-                library.definitions[function].locations.get(node.name)
-            )
-            labels[function] = f"{line}: " * bool(line) + f"{node.op} {node.name!r}"
+            location = library.definitions[function].locations.get(node.name)
+            labels[function] = op_label(location, node.op, node.name)
     # TensorFlow does not always say which of an op's functions failed.
-    return _Inner(next(iter(labels)), " or ".join(dict.fromkeys(labels.values())))
+    return _InnerNode(next(iter(labels)), " or ".join(dict.fromkeys(labels.values())))
 
 
 def _cause(text: str) -> str:

@@ -28,13 +28,13 @@ class Initializer:
 
     def __init__(self, session: NativeSession) -> None:
         self.newest: Operation | None = None
-        """The graph's last init op at a time when none was pending."""
+        """The graph's last init op when all had run. If it still is, none is pending."""
         self._session = session
         self._init_ops = session.mirror.graph.init_ops
         self._done: set[Operation] = set()
         self._failed: set[Operation] = set()
         self._attempt: _Attempt | None = None
-        """A run whose ops are not yet counted, since it was cut short."""
+        """A run that was cut short, and whose finished ops are not yet marked done."""
         self._lock = threading.RLock()
 
     def pending(self, timeout: float | None = None) -> list[Operation]:
@@ -60,6 +60,7 @@ class Initializer:
             self._lock.release()
 
     def _run_in_batches(self, timeout: float | None) -> None:
+        """Halves each batch that fails, until only the ops at fault are left."""
         newest = self._init_ops[-1] if self._init_ops else None
         errors = []
         batches = [self.pending(timeout)]
@@ -83,7 +84,7 @@ class Initializer:
             raise errors[0]
 
     def _run(self, batch: list[Operation], timeout: float | None) -> bool:
-        """False if the ops cannot be put in order within one run."""
+        """Runs nothing and gives False if one run cannot keep these ops in order."""
         session, mirror = self._session, self._session.mirror
         controls = self._controls_of(batch)
         stages = _stages(controls)
@@ -109,7 +110,7 @@ class Initializer:
     def _controls_of(
         self, batch: list[Operation]
     ) -> dict[Operation, tuple[Operation, ...]]:
-        """The ops to run, in order, each with its controls but those that have run."""
+        """The ops to run, in order, each with its control inputs that have not run."""
 
         def controls(op: Operation) -> tuple[Operation, ...]:
             return tuple(x for x in op.control_inputs if x not in self._done)
@@ -136,7 +137,7 @@ class Initializer:
 
 
 def _stages(controls: Mapping[Operation, Sequence[Operation]]) -> list[Operation]:
-    """The ops whose turn matters, or whose failure no consumer would show."""
+    """The ops to run one at a time, as their order matters or nothing consumes them."""
     consumed = {output.op for op in controls for output in op.inputs}
     awaited = {op for waits_for in controls.values() for op in waits_for}
     return [
@@ -145,7 +146,7 @@ def _stages(controls: Mapping[Operation, Sequence[Operation]]) -> list[Operation
 
 
 def _has_effect(op: Operation) -> bool:
-    """An op with no inputs at most makes a handle."""
+    """Whether the op may change state. One with no inputs at most makes a handle."""
     return bool(op.inputs) and (
         schema_of(op).op_def.is_stateful
         or any(x.dtype is Resource or is_ref(x) for x in op.inputs)

@@ -2,17 +2,18 @@
 
 import functools
 
-from opsmith.engine.library import Pointer, lib, take_buffer
+from opsmith.engine.library import Pointer, lib, read_buffer
+from opsmith.engine.lifetimes import own
 from opsmith.engine.status import call
 from opsmith.errors import NotFoundError
 from opsmith.protos.data_types import DATA_TYPES
 from opsmith.protos.messages import KernelDef, KernelList, OpDef
 
 
-def kernel_dtypes(op_name: str, device: str = "CPU") -> dict[str, tuple[str, ...]]:
-    """The names of the dtypes that have a kernel, for each type attr that is limited.
+def kernel_dtypes(op_name: str) -> dict[str, tuple[str, ...]]:
+    """The names of the dtypes that have a CPU kernel, for each attr that is limited.
 
-    It is empty if any dtype will do, and also if `kernel_devices` lacks `device`.
+    It is empty if any dtype will do, and also if the op has no CPU kernel.
     """
     limits = [
         {
@@ -21,7 +22,7 @@ def kernel_dtypes(op_name: str, device: str = "CPU") -> dict[str, tuple[str, ...
             if constraint.allowed_values.list.type
         }
         for kernel in _kernels(op_name)
-        if kernel.device_type in (device, "DEFAULT" if device != "CPU" else device)
+        if kernel.device_type == "CPU"
     ]
     return {
         attr: tuple(
@@ -41,20 +42,20 @@ def kernel_devices(op_name: str) -> list[str]:
 
 
 def _kernels(op_name: str) -> list[KernelDef]:
-    listed = take_buffer(call(lib.TF_GetRegisteredKernelsForOp, op_name.encode()))
+    buffer = call(lib.TF_GetRegisteredKernelsForOp, op_name.encode())
+    listed = read_buffer(own(buffer, lib.TF_DeleteBuffer))
     # Only TensorFlow's own rewrites ask for a kernel that has a label.
     return [each for each in KernelList.FromString(listed).kernel if not each.label]
 
 
 def registered_op(op_name: str) -> OpDef | None:
     """TensorFlow's own definition, which may be of another release than a registry's."""
-    buffer = lib.TF_NewBuffer()
+    buffer = own(lib.TF_NewBuffer(), lib.TF_DeleteBuffer)
     try:
         call(lib.TF_GraphGetOpDef, _empty_graph(), op_name.encode(), buffer)
     except NotFoundError:
-        lib.TF_DeleteBuffer(buffer)
         return None
-    return OpDef.FromString(take_buffer(buffer))
+    return OpDef.FromString(read_buffer(buffer))
 
 
 @functools.cache

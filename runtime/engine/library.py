@@ -55,10 +55,11 @@ def _open(path: str) -> "tuple[FFI, Any]":
         raise TensorFlowMissingError(
             f"calling TensorFlow needs cffi, which is not installed; {_INSTALL}"
         ) from None
-    # Its warnings only repeat our exceptions. Releases differ in when they read this.
+    # TensorFlow's warnings only repeat our exceptions. The variable stays set, since
+    # releases differ in when they read it.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
-        # ctypes never closes a library. cffi would at exit, under running threads.
+        # This pins the library. cffi would close it at exit, while its threads run.
         ctypes.CDLL(path)
     except OSError as error:
         raise TensorFlowMissingError(
@@ -76,7 +77,7 @@ def _open(path: str) -> "tuple[FFI, Any]":
 
 
 class _Members:
-    pass
+    """Has no `__getattr__`, which would slow the lookup of every C function."""
 
 
 class _Unloaded(_Members):
@@ -94,9 +95,9 @@ lib: Any = _Unloaded()
 
 
 def _fill(holder: object, source: object, names: Iterable[str]) -> None:
-    # cffi closes the library along with `source`.
+    # The holder keeps `source`, since cffi closes the library once that is freed.
     vars(holder).update({name: getattr(source, name) for name in names}, _source=source)
-    holder.__class__ = _Members  # whose attributes are the quickest to get
+    holder.__class__ = _Members
 
 
 def release() -> str:
@@ -111,14 +112,6 @@ def read_text(text: Pointer) -> str:
 def read_buffer(buffer: Pointer) -> bytes:
     """A copy of what a `TF_Buffer` holds."""
     return bytes(ffi.buffer(buffer.data, buffer.length)) if buffer.length else b""
-
-
-def take_buffer(buffer: Pointer) -> bytes:
-    """Reads and deletes a `TF_Buffer` that TensorFlow handed over."""
-    try:
-        return read_buffer(buffer)
-    finally:
-        lib.TF_DeleteBuffer(buffer)
 
 
 def lend_buffer(content: bytes) -> Pointer:

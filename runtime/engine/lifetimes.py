@@ -9,6 +9,7 @@ from collections.abc import Callable
 from opsmith.engine.library import Pointer, ffi
 from opsmith.errors import FailedPreconditionError
 
+# A thread whose innermost frame is in one of these modules is inside TensorFlow.
 _RUNNERS = "opsmith.engine.run_calls", "opsmith.engine.eager_context"
 
 _has_threads = False
@@ -16,7 +17,9 @@ _lost_threads = False
 _may_delete = True
 
 
-class _Watch(weakref.ref[Pointer]):
+class _IdentityRef(weakref.ref[Pointer]):
+    """Equals only itself, since cffi finds two pointers to one address equal."""
+
     __slots__ = ()
     __hash__ = object.__hash__
     __eq__ = object.__eq__
@@ -41,7 +44,7 @@ def own(
     """
     if _may_delete:
         deleter = ffi.gc(argument or ffi.cast("void*", pointer), delete)
-        _owned[_Watch(pointer, _owned.pop)] = needs, deleter
+        _owned[_IdentityRef(pointer, _owned.pop)] = needs, deleter
     return pointer
 
 
@@ -65,12 +68,12 @@ def _prepare_exit() -> None:
         import ctypes
 
         libc = ctypes.CDLL(None)
-        if hasattr(libc, "on_exit"):  # which passes the exit status on
+        if hasattr(libc, "on_exit"):  # Unlike `atexit`, it passes the exit status on.
             libc.on_exit(libc._exit, None)
 
 
 def need_threads() -> None:
-    """Call before anything that uses TensorFlow's threads: a fork leaves them behind."""
+    """Call before using TensorFlow's threads. Raises in a fork, which has lost them."""
     global _has_threads
     if _lost_threads:
         raise FailedPreconditionError(

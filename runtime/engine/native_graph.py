@@ -19,7 +19,7 @@ EncodedAttrs: TypeAlias = list[tuple[bytes, bytes]]
 
 
 class NativeGraph:
-    """For one thread at a time. A call that raises adds no node."""
+    """Only one thread may use it at a time. A call that raises adds no node."""
 
     def __init__(self, versions: VersionDef) -> None:
         self.pointer = own(lib.TF_NewGraph(), lib.TF_DeleteGraph)
@@ -34,7 +34,7 @@ class NativeGraph:
 
     def operation(self, name: str) -> Pointer:
         operation = lib.TF_GraphOperationByName(self.pointer, name.encode())
-        if not operation:  # which TensorFlow would follow
+        if not operation:  # TensorFlow would crash on the null pointer.
             raise KeyError(name)
         return operation
 
@@ -58,26 +58,22 @@ class NativeGraph:
     def import_nodes(self, nodes: bytes, present: dict[Endpoint, str]) -> None:
         """Adds a GraphDef's nodes, in time that grows with the whole graph.
 
-        `present` gives, for each input from outside those, the node here to take it from.
+        `present` maps each input that is not among them to a node of this graph.
         """
         options = lib.TF_NewImportGraphDefOptions()
-        try:
-            lib.TF_ImportGraphDefOptionsSetValidateColocationConstraints(options, False)
-            for (name, index), source in present.items():
-                if index == CONTROL:
-                    lib.TF_ImportGraphDefOptionsRemapControlDependency(
-                        options, name.encode(), self.operation(source)
-                    )
-                else:
-                    lib.TF_ImportGraphDefOptionsAddInputMapping(
-                        options, name.encode(), index, self.output((source, index))
-                    )
-            encoded = nodes + self._header
-            call(
-                lib.TF_GraphImportGraphDef, self.pointer, lend_buffer(encoded), options
-            )
-        finally:
-            lib.TF_DeleteImportGraphDefOptions(options)
+        own(options, lib.TF_DeleteImportGraphDefOptions)
+        lib.TF_ImportGraphDefOptionsSetValidateColocationConstraints(options, False)
+        for (name, index), source in present.items():
+            if index == CONTROL:
+                lib.TF_ImportGraphDefOptionsRemapControlDependency(
+                    options, name.encode(), self.operation(source)
+                )
+            else:
+                lib.TF_ImportGraphDefOptionsAddInputMapping(
+                    options, name.encode(), index, self.output((source, index))
+                )
+        encoded = nodes + self._header
+        call(lib.TF_GraphImportGraphDef, self.pointer, lend_buffer(encoded), options)
 
     def add_node(
         self,
@@ -94,13 +90,9 @@ class NativeGraph:
         attrs = _attrs_of_form(form)
         if tensor_attrs:
             attrs = attrs + attrs_of(NodeDef.FromString(tensor_attrs))
-        status = self._status
-        node = lib.TF_NewOperation(
-            self.pointer, form.schema.name.encode(), name.encode()
-        )
-        for arg, span in zip(
-            form.schema.inputs, form.input_spans.values(), strict=True
-        ):
+        schema, status = form.schema, self._status
+        node = lib.TF_NewOperation(self.pointer, schema.name.encode(), name.encode())
+        for arg, span in zip(schema.inputs, form.input_spans.values(), strict=True):
             if arg.is_list:
                 lib.TF_AddInputList(node, sources[span], span.stop - span.start)
             else:

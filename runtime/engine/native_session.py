@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opsmith.core.operation import Operation, form_of, label_of
-from opsmith.engine import helper_nodes
 from opsmith.engine.diagnosis import explain
+from opsmith.engine.helper_nodes import cancelling_queue
 from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
@@ -32,14 +32,14 @@ _CALLING_THREAD = -1
 _LONGEST_TIMEOUT = 10**9  # seconds; TensorFlow's clock overflows on much more
 
 
-class _Tripwire(NamedTuple):
+class _Cancellable(NamedTuple):
+    """A form of a program's call that another call, `cancel`, can end."""
+
     run_call: RunCall
-    """A program's call in a form that can be cancelled."""
-    trip: RunCall
-    """The call that cancels it."""
-    trips: int
+    cancel: RunCall
+    cancellations: int
     """How many runs the session had cancelled when this was made. Cancelling closes a
-    queue for good, and programs may share one, so each then needs a new tripwire."""
+    queue for good, and programs may share one, so each then needs a new queue."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -47,18 +47,18 @@ class Program:
     """A run that is ready to be made."""
 
     ops: Sequence[Operation]
-    """The ops that it ends in."""
+    """The user's ops that it fetches or runs, which errors are traced from."""
     feeds: Sequence[Port]
     fetches: Sequence[Port]
     targets: Sequence[str]
     run_call: RunCall
     may_wait: bool
     pace: Pace = dataclasses.field(default_factory=Pace)
-    tripwire: _Tripwire | None = None
+    cancellable: _Cancellable | None = None
 
 
 class NativeSession:
-    """Threads may share one. Each run holds the pointer, so `close` frees it last."""
+    """Threads may share one. After `close`, it is freed once its last run has ended."""
 
     def __init__(
         self, mirror: GraphMirror, config: ConfigProto, target: str, inline: bool
@@ -67,10 +67,10 @@ class NativeSession:
         self.mirror = mirror
         self.waiter = Waiter()
         self._is_remote = bool(target)
-        # TensorFlow starts a timeout's clock only once the calling thread is free.
+        # A timeout rules out `inline`: its clock starts once the calling thread is free.
         inline = inline and not target and not config.operation_timeout_in_ms
         self._options = _inline_options() if inline else NO_OPTIONS
-        self._trips = 0
+        self._cancellations = 0
         options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
         encoded = config.SerializeToString()
         lib.TF_SetTarget(options, target.encode())
@@ -94,8 +94,7 @@ class NativeSession:
     ) -> Program:
         """Hold the mirror's lock from handing `ops` over until this returns."""
         forms = (form_of(op) for op in ancestors(ops))
-        functions = self.mirror.graph.library
-        waits = self._is_remote or may_wait(forms, functions)
+        waits = self._is_remote or may_wait(forms, self.mirror.graph.library)
         run_call = RunCall(self.mirror.native, feeds, fetches, targets)
         self._extend()
         return Program(ops, feeds, fetches, targets, run_call, waits)
@@ -134,14 +133,12 @@ class NativeSession:
 
     def _extend(self) -> None:
         """Shows the session the nodes that the mirror has gained."""
-        pointer = self.check_open()
+        extend = functools.partial(call, lib.TF_ExtendSession, self.check_open())
         try:
             if self._is_remote and hears_signals():
-                self.waiter.call_endless(
-                    lambda: call(lib.TF_ExtendSession, pointer), self.close
-                )
+                self.waiter.call_endless(extend, self.close)
             else:
-                call(lib.TF_ExtendSession, pointer)
+                extend()
         except EngineError as error:
             graph = self.mirror.graph
             raise explain(error, graph.ops, graph.library) from None
@@ -155,37 +152,36 @@ class NativeSession:
     ) -> list[NDArray[Any]]:
         options = NO_OPTIONS if timeout is None else _timed_options(timeout)
         if self._is_remote:
-            # The variables are on the servers, and so outlast the session.
+            # Ctrl-C may close a remote session, since its variables are on the servers.
             return self.waiter.call_endless(
                 lambda: program.run_call.run(pointer, options, arrays), self.close
             )
-        if program.tripwire is None or program.tripwire.trips != self._trips:
-            program.tripwire = self._new_tripwire(program)
-        run_call, trip, _ = program.tripwire
+        cancellable = program.cancellable
+        if cancellable is None or cancellable.cancellations != self._cancellations:
+            cancellable = program.cancellable = self._make_cancellable(program)
+        run_call, cancel_call, _ = cancellable
 
         def cancel() -> None:
-            self._trips += 1
-            trip.run(pointer, _inline_options())  # The run may hold every thread.
+            self._cancellations += 1
+            # This runs inline, since the run to cancel may hold every thread of the pool.
+            cancel_call.run(pointer, _inline_options())
 
         return self.waiter.call_endless(
             lambda: run_call.run(pointer, options, arrays), cancel
         )
 
-    def _new_tripwire(self, program: Program) -> _Tripwire:
-        mirror, graph, trips = self.mirror, self.mirror.native, self._trips
-        feeds, fetches, targets = program.feeds, program.fetches, program.targets
-        ends = (*[name for (name, _), _ in fetches], *targets)
+    def _make_cancellable(self, program: Program) -> _Cancellable:
+        mirror, count = self.mirror, self._cancellations
+        ends = (*[name for (name, _), _ in program.fetches], *program.targets)
         with mirror.lock:
             prefix = mirror.add_helpers(
-                (ends, trips), lambda prefix: helper_nodes.tripwire(prefix, ends)
+                (ends, count), lambda prefix: cancelling_queue(prefix, ends)
             )
             self._extend()
-            wired = [*targets, f"{prefix}wait", f"{prefix}release"]
-            return _Tripwire(
-                RunCall(graph, feeds, fetches, wired),
-                RunCall(graph, targets=[f"{prefix}trip"]),
-                trips,
-            )
+            targets = [*program.targets, f"{prefix}wait", f"{prefix}release"]
+            run_call = RunCall(mirror.native, program.feeds, program.fetches, targets)
+            cancel = RunCall(mirror.native, targets=[f"{prefix}cancel"])
+            return _Cancellable(run_call, cancel, count)
 
     def _explained(
         self, error: EngineError, program: Program, timeout: float | None
@@ -196,8 +192,7 @@ class NativeSession:
             )
         if isinstance(error, CancelledError) and self._pointer is None:
             return CancelledError("the session was closed during the run")
-        ops = ancestors(program.ops)
-        return explain(error, ops, self.mirror.graph.library)
+        return explain(error, ancestors(program.ops), self.mirror.graph.library)
 
 
 def check_timeout(timeout: object) -> None:
@@ -227,7 +222,7 @@ def _encode(options: RunOptions) -> Options:
 
 
 def _close(pointer: Pointer) -> None:
-    with contextlib.suppress(EngineError):  # from a server that has gone
+    with contextlib.suppress(EngineError):  # A remote session's server may be gone.
         call(lib.TF_CloseSession, pointer)
 
 

@@ -21,7 +21,6 @@ __all__ = ["load_op_library"]
 
 _lock = threading.Lock()
 _ops_of_file: dict[str, tuple[str, ...]] = {}
-_file_of_op: dict[str, str] = {}
 
 
 def load_op_library(path: StrPath) -> tuple[str, ...]:
@@ -58,7 +57,7 @@ def _load_library_of(op_name: str, file: str | None = None) -> None:
         if op_name not in library_ops:
             return
         file = library_ops[op_name].library
-    if _file_of_op.get(op_name) == file:
+    if op_name in _ops_of_file.get(file, ()):
         return
     if os.path.exists(file):
         if op_name not in load_op_library(file):
@@ -88,7 +87,6 @@ def _load(file: str) -> tuple[str, ...]:
             raise FileError(f"{file}: TensorFlow cannot load it: {error}") from None
         op_list = OpList.FromString(read_buffer(lib.TF_GetOpList(library)))
     for op_def in op_list.op:
-        _file_of_op[op_def.name] = file
         library_ops[op_def.name] = LibraryOp(op_def, file)
     return tuple(op_def.name for op_def in op_list.op)
 
@@ -105,7 +103,8 @@ def _is_in_process(file: str) -> bool:
 def _refuse_known_ops(file: str, op_list: OpList) -> None:
     for name in (op_def.name for op_def in op_list.op):
         if registered_op(name) is not None:
-            first = _file_of_op.get(name, "a library that is already loaded")
+            owners = (each for each, ops in _ops_of_file.items() if name in ops)
+            first = next(owners, "a library that is already loaded")
             raise FileError(
                 f"{file}: it defines the op {name}, and so does {first}; a process "
                 "can hold only one of them"

@@ -1,6 +1,7 @@
 """The ops that TensorFlow has not been given yet, and those that it has refused."""
 
 import contextlib
+import copy
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
@@ -22,9 +23,9 @@ class PendingOps:
         present: MutableMapping[Operation, Any],
         add: Callable[[list[Operation]], None],
     ) -> None:
-        """`add` puts ops in `present`, or raises. All that they need is present, or
-        among them."""
+        """`add` gets ops with all that they lack, and puts them in `present` or raises."""
         self.refusals: dict[Operation, EngineError] = {}
+        """Errors go in and out as copies, or their tracebacks would grow with each use."""
         self._present = present
         self._add = add
         self._batches: list[list[Operation]] = []
@@ -48,7 +49,9 @@ class PendingOps:
                 if op not in self._present and not self._refusal_of(op)
             ]
             if batch:
-                return self._try(batch)
+                with contextlib.suppress(OpsmithError):
+                    return self.require(batch)
+                return self._halve(batch)
 
     def require(self, ops: Sequence[Operation]) -> None:
         """Adds these ops and all that they need, or raises."""
@@ -57,13 +60,8 @@ class PendingOps:
                 self._add(missing)
         except EngineError as error:
             if len(ops) == 1:
-                self.refusals[ops[0]] = _copy(error)
+                self.refusals[ops[0]] = copy.copy(error)
             raise
-
-    def _try(self, batch: list[Operation]) -> None:
-        with contextlib.suppress(OpsmithError):
-            return self.require(batch)
-        self._halve(batch)
 
     def _halve(self, batch: list[Operation]) -> None:
         if half := len(batch) // 2:
@@ -75,18 +73,13 @@ class PendingOps:
         missing = ancestors(ops, ChainMap(self._present, self.refusals))
         for op in (*ops, *missing):
             if error := self._refusal_of(op):
-                raise _copy(error)
+                raise copy.copy(error)
         return missing
 
     def _refusal_of(self, op: Operation) -> EngineError | None:
-        """Its own, or else that of an op that it takes from or waits for."""
+        """The op's own error, or else that of one of its inputs or control inputs."""
         if self.refusals and op not in self._present:
             for each in (op, *sources_of(op)):
                 if each in self.refusals:
                     return self.refusals.setdefault(op, self.refusals[each])
         return None
-
-
-def _copy(error: EngineError) -> EngineError:
-    """Without the traceback, which would grow with each use and keep its frames."""
-    return type(error)(*error.args)

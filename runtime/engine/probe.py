@@ -3,28 +3,28 @@
 `probing.py` runs this as a child process, since loading a library runs its code.
 """
 
-import argparse
 import json
 import os
+import sys
 
 from opsmith.engine.kernels import kernel_devices, kernel_dtypes, registered_op
-from opsmith.engine.library import lib, read_buffer, release, take_buffer, wheel_folder
+from opsmith.engine.library import lib, read_buffer, release, wheel_folder
 from opsmith.engine.status import call
 from opsmith.errors import EngineError, FileError, TensorFlowMissingError
 from opsmith.protos.messages import VersionDef
 
 
-def _answer(library: str | None, op_name: str | None) -> dict[str, object]:
+def _answer(library: str, op_name: str) -> dict[str, object]:
     wheel = {"folder": wheel_folder(), "release": release()}
     op_list = _load(library) if library else None
-    if op_name is not None:
+    if op_name:
         known = registered_op(op_name) is not None
         runs = known and "CPU" in kernel_devices(op_name)
         dtypes = kernel_dtypes(op_name) if runs else None
         return {**wheel, "known": known, "dtypes": dtypes}
     if op_list is not None:
         return {"op_list": op_list.hex()}
-    op_list = take_buffer(lib.TF_GetAllOpList())
+    op_list = read_buffer(lib.TF_GetAllOpList())
     return {**wheel, "graph_def_version": _producer(), "op_list": op_list.hex()}
 
 
@@ -44,25 +44,21 @@ def _load(path: str) -> bytes:
 def _producer() -> int:
     versions = lib.TF_NewBuffer()
     call(lib.TF_GraphVersions, lib.TF_NewGraph(), versions)
-    return VersionDef.FromString(take_buffer(versions)).producer
+    return VersionDef.FromString(read_buffer(versions)).producer
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("answer_file")
-    parser.add_argument("--library", help="load this op library, and list its ops")
-    parser.add_argument("--kernels", metavar="OP", help="report this op's kernels")
-    arguments = parser.parse_args()
+def main(answer_file: str, library: str, op_name: str) -> None:
+    """Loads `library` and reports on the kernels of `op_name`. Either may be empty."""
     try:
-        answer = _answer(arguments.library, arguments.kernels)
+        answer = _answer(library, op_name)
     except TensorFlowMissingError as error:
         answer = {"missing": str(error)}
     except FileError as error:
         answer = {"error": str(error)}
-    with open(arguments.answer_file, "w", encoding="utf-8") as file:
+    with open(answer_file, "w", encoding="utf-8") as file:
         json.dump(answer, file)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
     os._exit(0)  # A library's threads and destructors must not hold us up.

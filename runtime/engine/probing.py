@@ -30,11 +30,11 @@ class Kernels:
     release: str
     is_registered: bool
     dtypes: dict[str, list[str]] | None
-    """For each attr that the op's CPU kernels constrain. None if it has none."""
+    """The dtypes that the CPU kernels take, by attr. None if there is no CPU kernel."""
 
 
 def probe_wheel() -> Wheel:
-    answer = _probe("TensorFlow", [])
+    answer = _probe()
     return Wheel(
         Path(answer["folder"]),
         answer["release"],
@@ -44,19 +44,18 @@ def probe_wheel() -> Wheel:
 
 
 def probe_library(path: Path) -> OpList:
-    answer = _probe(str(path), [f"--library={os.path.abspath(path)}"])
-    return OpList.FromString(bytes.fromhex(answer["op_list"]))
+    return OpList.FromString(bytes.fromhex(_probe(path)["op_list"]))
 
 
 def probe_kernels(op_name: str, library: Path | None = None) -> Kernels:
-    arguments = [f"--kernels={op_name}"] + [f"--library={library}"] * bool(library)
-    answer = _probe(str(library or "TensorFlow"), arguments)
+    answer = _probe(library, op_name)
     return Kernels(
         Path(answer["folder"]), answer["release"], answer["known"], answer["dtypes"]
     )
 
 
-def _probe(subject: str, arguments: list[str]) -> Any:
+def _probe(library: Path | None = None, op_name: str = "") -> Any:
+    subject = library or "TensorFlow"
     # The child must find the opsmith and the TensorFlow that this process would.
     search_path = os.pathsep.join(str(entry) for entry in sys.path if entry)
     # The answer comes in a file, since a library may print what it likes.
@@ -65,7 +64,7 @@ def _probe(subject: str, arguments: list[str]) -> Any:
         command = [sys.executable, "-P", "-m", "opsmith.engine.probe", str(reply)]
         try:
             status = subprocess.run(
-                command + arguments,
+                [*command, os.path.abspath(library) if library else "", op_name],
                 env=os.environ | {"PYTHONPATH": search_path},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

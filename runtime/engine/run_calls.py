@@ -32,7 +32,7 @@ class Feed:
         self._output = output
         self._shape = shape
         self._last_shape: tuple[int, ...] | None = None
-        # An array of objects needs a look at each, whatever its dtype says.
+        # Strings are always converted, since an array of objects may hold anything.
         self._ready_dtype = None if output.dtype is String else output.dtype.numpy_dtype
 
     def check(self, value: Any) -> NDArray[Any]:
@@ -58,7 +58,7 @@ class Feed:
 
 
 class RunCall:
-    """Threads may share one."""
+    """Threads may share one, since each run takes scratch space of its own."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class RunCall:
                 status,
             )
         finally:
-            # Before the results are read, so that one in a feed's memory can move.
+            # Feeds go first, so that a result that shares their memory needs no copy.
             for tensor in fed:
                 lib.TF_DeleteTensor(tensor)
         index = -1

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, cast
 from google.protobuf.message import Message
 from numpy.typing import NDArray
 
-from opsmith.core.operands import Operand, Output
+from opsmith.core.operands import Operand, Output, is_lazy, output_of
 from opsmith.core.operation import Operation, label_of
-from opsmith.engine.fetches import resolve_feed, resolve_fetch
 from opsmith.engine.initializer import Initializer
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.native_session import NativeSession, Program, milliseconds
@@ -27,7 +26,7 @@ class _Plan(NamedTuple):
     program: Program
     feeds: list[Feed]
     places: list[int | None]
-    """Where each fetch's value is among the results, then the feeds. An op has none."""
+    """Each fetch's index in the results followed by the feeds, or None for an op."""
     revision: int
 
 
@@ -103,10 +102,10 @@ class Runner:
 
     def _plan(self, leaves: Sequence[object], feeds: Iterable[object]) -> _Plan:
         self.native.check_open()
-        fetched = [resolve_fetch(self.graph, leaf) for leaf in leaves]
-        fed = [resolve_feed(self.graph, key) for key in feeds]
+        fetched = [_resolve_fetch(self.graph, leaf) for leaf in leaves]
+        fed = [_resolve_feed(self.graph, key) for key in feeds]
         self._check_request(fetched, fed)
-        # TensorFlow refuses to fetch what is fed.
+        # TensorFlow refuses to fetch a fed tensor, so its value comes from the feeds.
         given = set(fed)
         outputs = [x for x in fetched if isinstance(x, Output) and x not in given]
         outputs = list(dict.fromkeys(outputs))
@@ -152,6 +151,36 @@ class Runner:
             raise OpsmithValueError(f"{twice.name!r} is fed twice")
 
 
+def _resolve_fetch(graph: OpGraph, fetch: object) -> Output[Any] | Operation:
+    """A tensor to give the value of, or an op to run for its effect."""
+    if isinstance(fetch, Operand):
+        return output_of(fetch)
+    if isinstance(fetch, str):
+        op = graph.ops_by_name.get(fetch)
+        return op if op is not None and not op.outputs else graph.output(fetch)
+    target = getattr(fetch, "op", fetch)
+    if isinstance(target, Operation):
+        return target
+    raise OpsmithTypeError(
+        f"cannot fetch {fetch!r:.60}: expected an operand, an op or a name, or a list, "
+        "tuple or dict of them"
+    )
+
+
+def _resolve_feed(graph: OpGraph, key: object) -> Output[Any]:
+    if isinstance(key, str):
+        return graph.output(key)
+    if not isinstance(key, Operand):
+        raise OpsmithTypeError(
+            f"cannot feed {key!r:.60}: expected an operand or a name"
+        )
+    if is_lazy(key):
+        raise OpsmithTypeError(
+            f"cannot feed {key!r}, since each use reads it anew; assign to it instead"
+        )
+    return output_of(key)
+
+
 def _values(
     places: list[int | None], results: list[NDArray[Any]], feeds: list[NDArray[Any]]
 ) -> Iterator[object]:
@@ -173,11 +202,11 @@ def _full_config(
     given: Message | bytes | None, target: str, timeout: float | None
 ) -> ConfigProto:
     config = copy_of(as_message(b"" if given is None else given, ConfigProto))
-    # Otherwise one op that cannot be placed fails every run. Grappler needs the whole
-    # graph placed, though, and a cluster cannot do without.
+    # Placing only the ops of each run keeps one op with no device from failing them
+    # all. Grappler and clusters need the whole graph placed, so they go without.
     if not target and not config.graph_options.HasField("rewrite_options"):
         config.graph_options.place_pruned_graph = True
-    # Handing a graph to a cluster waits for every task, and is not part of any run.
+    # Handing a graph to a cluster waits for every task, and no run's timeout covers it.
     if target and timeout and not config.operation_timeout_in_ms:
         config.operation_timeout_in_ms = milliseconds(timeout)
     return config

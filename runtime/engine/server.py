@@ -67,7 +67,7 @@ class Server:
     def join(self) -> NoReturn:
         """Serves until Ctrl-C or a signal ends the process."""
         while True:
-            time.sleep(0.2)  # a signal that a C thread receives wakes no sleeper
+            time.sleep(0.2)  # A signal that a C thread gets would not end a long sleep.
 
     def __repr__(self) -> str:
         return f"<Server {self._target}>"
@@ -77,7 +77,7 @@ def _server_def(cluster: Mapping[str, Sequence[str]], job: str, task: int) -> Se
     expect(cluster, Mapping, "a cluster maps jobs to addresses")
     definition = ServerDef(protocol="grpc")
     for name, addresses in cluster.items():
-        DeviceSpec(job=name or "")
+        DeviceSpec(job=name or "")  # This raises if the job's name is not valid.
         if isinstance(addresses, str) or not isinstance(addresses, Sequence):
             raise OpsmithTypeError(f"job {name!r} takes a list of addresses")
         for address in addresses:

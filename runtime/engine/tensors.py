@@ -14,8 +14,8 @@ from opsmith.files.reading import MAX_MESSAGE_BYTES
 from opsmith.values.dtypes import DType, String
 from opsmith.values.tensors import tensor_to_proto
 
-_LARGE = 1 << 16  # bytes, from which a saved copy is worth the calls that save it
-_HUGE = 1 << 22
+_LARGE = 1 << 16  # From this many bytes, avoiding a copy is worth extra C calls.
+_HUGE = 1 << 22  # From this many bytes, a tensor asks for huge pages.
 _STRING_SIZE = 24  # sizeof(TF_TString)
 _STRING_OVERHEAD = 6  # at most, for each string in a TensorProto
 
@@ -45,6 +45,7 @@ class Refillable:
 
     __slots__ = ("_dtype", "_shape", "_tensor", "_memory")
     _tensor: Pointer
+    _memory: Any
 
     def __init__(self, dtype: type[DType]) -> None:
         self._dtype = dtype
@@ -52,15 +53,13 @@ class Refillable:
 
     def fill(self, array: NDArray[Any]) -> Pointer | None:
         """A tensor that this keeps and deletes, or None if `array` needs its own."""
-        # TensorFlow lets a tensor move only if nothing, a variable say, still shares it.
+        # `MaybeMove` fails if anything, such as a variable, still shares the memory.
         if array.shape == self._shape and lib.TF_TensorMaybeMove(self._tensor):
             self._memory[:] = array.tobytes()
         elif self._dtype is not String and 0 < array.nbytes < _LARGE:
             self._shape = None
             self._tensor = own(new_tensor(array, self._dtype), lib.TF_DeleteTensor)
-            self._memory: Any = ffi.buffer(
-                lib.TF_TensorData(self._tensor), array.nbytes
-            )
+            self._memory = ffi.buffer(lib.TF_TensorData(self._tensor), array.nbytes)
             self._shape = array.shape
         else:
             return None
@@ -68,7 +67,7 @@ class Refillable:
 
 
 def _ask_for_huge_pages(data: Pointer, size: int) -> None:
-    """As NumPy does: most of the time of a large copy goes to faults on small pages."""
+    """NumPy does this too, since a large copy spends most of its time on page faults."""
     if size >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
         start = int(ffi.cast("uintptr_t", data))
         skipped = -start % mmap.PAGESIZE
@@ -103,7 +102,7 @@ def take_array(tensor: Pointer, dtype: type[DType]) -> NDArray[Any]:
         # NumPy checks that `size` bytes are enough.
         memory: Any = ffi.buffer(data, size)
         view: NDArray[Any] = np.ndarray(shape, dtype.numpy_dtype, memory)
-        # TensorFlow lets a tensor move only if nothing else shares its memory.
+        # The array can keep the tensor's memory only if nothing else shares it.
         if size < _LARGE or not lib.TF_TensorMaybeMove(tensor):
             return view.copy()
         moved, tensor = tensor, ffi.NULL

@@ -21,9 +21,8 @@ T = TypeVar("T")
 
 _QUICK_SECONDS = 0.05  # Work that takes longer can afford a change of threads.
 _GRACE_SECONDS = 0.1  # Work that ends within this time is not cancelled.
-_CANCEL_SECONDS = 0.3
+_CANCEL_SECONDS = 0.3  # Ctrl-C waits this long for cancelled work to end.
 _POLL_SECONDS = 0.1  # A signal that reaches another thread does not end a wait.
-
 
 # Ops that loop, or wait for other steps, processes or input.
 _WAITS = re.compile(
@@ -34,7 +33,7 @@ _WAITS = re.compile(
 
 
 def may_wait(forms: Iterable[OpForm], library: Library) -> bool:
-    """Whether running these ops might never end. Arithmetic always does."""
+    """Whether running these ops might never end, so that Ctrl-C has to cancel them."""
     return any(
         _WAITS(name) or name in library_ops and library_ops[name].op_def.is_stateful
         for name in library.op_types(forms) - library.keys()
@@ -42,6 +41,8 @@ def may_wait(forms: Iterable[OpForm], library: Library) -> bool:
 
 
 class _Job(Generic[T]):
+    """Work that another thread runs, and its result or error."""
+
     result: T
 
     def __init__(self, work: Callable[[], T]) -> None:
@@ -60,7 +61,7 @@ class _Job(Generic[T]):
             self.error = error
 
     def withdraw(self) -> bool:
-        """Whether the work had not begun. If so, it never will."""
+        """Keeps the work from starting. Gives False if it has started already."""
         return self._claim.acquire(blocking=False)
 
     def finish(self) -> None:
@@ -80,11 +81,11 @@ class _Job(Generic[T]):
         try:
             raise self.error
         finally:
-            self.error = None  # or the traceback and the job keep each other
+            self.error = None  # Otherwise the job and the traceback form a cycle.
 
 
 class Pace:
-    """What its earlier runs say of one piece of finite work."""
+    """Remembers whether a piece of work is quick enough to run on the main thread."""
 
     __slots__ = ("quick_size", "has_ended")
 
@@ -94,7 +95,7 @@ class Pace:
         self.has_ended = False
 
     def check(self, start: float) -> None:
-        """Call after work that was expected to be quick, and so needed no `Waiter`."""
+        """Call after running without a `Waiter`. If it was slow, the next run uses one."""
         if monotonic() - start > _QUICK_SECONDS:
             self.quick_size = -1
 
@@ -108,7 +109,7 @@ class Waiter:
 
     def __init__(self) -> None:
         self.unfinished: _Job[Any] | None = None
-        """Finite work that was left. Call `catch_up` before any other."""
+        """Work that Ctrl-C left running. Call `catch_up` before starting any other."""
         self._cancelled: _Job[Any] | None = None
 
     def call_finite(self, work: Callable[[], T], pace: Pace, size: int = 0) -> T:
@@ -140,13 +141,13 @@ class Waiter:
         return job.outcome()
 
     def catch_up(self) -> None:
-        """Waits for the finite work that was left, so that effects keep their order."""
+        """Waits for the `unfinished` work, so that effects keep their order."""
         if (job := self.unfinished) is not None:
             job.join()
             self.unfinished = None
 
     def drain(self) -> None:
-        """Also waits for the last work that was cancelled, which may take no notice."""
+        """Catches up, and waits for the last cancelled work, which may still be running."""
         self.catch_up()
         if self._cancelled is not None:
             self._cancelled.join()

@@ -12,9 +12,9 @@ from opsmith.files.reading import StrPath, as_path
 
 
 def write_atomically(contents: Mapping[Any, bytes]) -> None:
-    """Takes each file's bytes by its path. A link is followed, not replaced.
+    """Writes the bytes for each path. A link is followed, not replaced.
 
-    All are on the disk before any takes the place of an earlier file.
+    Every new file is on the disk before the first old one is replaced.
     """
     drafts = {}
     try:
@@ -42,9 +42,9 @@ def write_atomically(contents: Mapping[Any, bytes]) -> None:
 
 @contextlib.contextmanager
 def draft_folder(target: str) -> Iterator[str]:
-    """An empty folder that goes when the block ends. An OSError there is a FileError.
+    """A temporary folder beside `target`. An OSError in the block becomes a FileError.
 
-    Writers of one target take turns, and each clears what a killed one left.
+    A lock makes writers of one target take turns, and each clears what a killed one left.
     """
     parent, name = os.path.split(target)
     folder = os.path.join(parent, f".{name[:200]}.opsmith-draft")
@@ -65,7 +65,7 @@ def draft_folder(target: str) -> Iterator[str]:
 
 def _lock(folder: str) -> int:
     try:
-        import fcntl  # Here, so that all that only reads works without it.
+        import fcntl  # Windows lacks it, and can still use the rest of this module.
     except ImportError:
         raise OSError("it takes POSIX file locks; on Windows, use WSL") from None
     while True:
@@ -75,7 +75,7 @@ def _lock(folder: str) -> int:
             cleanup.callback(os.close, lock)
             with contextlib.suppress(OSError):  # NFS cannot lock a folder.
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            # The writer before us has removed the folder that it locked.
+            # If the writer that we waited for has removed the folder, we start again.
             if os.path.samestat(os.fstat(lock), os.stat(folder)):
                 cleanup.pop_all()
                 return lock

@@ -7,10 +7,13 @@ from opsmith.errors import FileError
 from opsmith.files.reading import StrPath
 
 
+def stamp_of(content: bytes) -> str:
+    return f"Written by opsmith: {hashlib.sha256(content).hexdigest()[:16]}"
+
+
 def stamped(text: bytes, comment: str) -> bytes:
     """`comment` is the file's form of a comment, with `{}` for the words."""
-    digest = hashlib.sha256(text).hexdigest()[:16]
-    return text + comment.format(f"Written by opsmith: {digest}").encode() + b"\n"
+    return text + comment.format(stamp_of(text)).encode() + b"\n"
 
 
 def check_replaceable(path: StrPath, comment: str) -> None:
@@ -19,7 +22,7 @@ def check_replaceable(path: StrPath, comment: str) -> None:
         return
     if os.path.isfile(path):
         with open(path, "rb") as file:
-            content = file.read().replace(b"\r\n", b"\n")  # as git may have saved it
+            content = file.read().replace(b"\r\n", b"\n")  # Git may change line ends.
         text = content[: content.rfind(b"\n", 0, -1) + 1]
         if not content or content == stamped(text, comment):
             return

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from google.protobuf.message import DecodeError, Message
 
@@ -11,7 +11,7 @@ from opsmith.protos.messages import GraphDef, MetaGraphDef, OpList, SavedModel
 from opsmith.protos.parsing import is_text
 
 ModelKind = Literal["GraphDef", "MetaGraphDef", "SavedModel"]
-MODEL_KINDS: tuple[ModelKind, ...] = ("GraphDef", "MetaGraphDef", "SavedModel")
+_MODEL_KINDS: tuple[ModelKind, ...] = get_args(ModelKind)
 LIBRARY_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 _FOREIGN: dict[tuple[bytes, ...], str] = {
@@ -44,8 +44,8 @@ def describe(data: bytes) -> str | None:
         return f"a {kind}" if kind else None
     if model := parse_binary_model(data):
         return f"a {model[0]}"
-    op_list = OpList()
-    if _parses(op_list, data) and _has_named_ops(op_list):
+    ops = OpList()
+    if _parses(ops, data) and any(_TYPE_NAME.fullmatch(op.name) for op in ops.op):
         return "an OpList"
     return None
 
@@ -53,7 +53,7 @@ def describe(data: bytes) -> str | None:
 def text_model_kind(data: bytes) -> ModelKind | None:
     """The three kinds share no field name, so the first one in the text decides."""
     field = _first_field(data)
-    for kind in MODEL_KINDS:
+    for kind in _MODEL_KINDS:
         if field in getattr(messages, kind).DESCRIPTOR.fields_by_name:
             return kind
     return None
@@ -62,8 +62,8 @@ def text_model_kind(data: bytes) -> ModelKind | None:
 def parse_binary_model(data: bytes) -> tuple[ModelKind, Sequence[MetaGraphDef]] | None:
     """The kind of model that `data` is, and its meta graphs.
 
-    Bytes of one kind often parse as another. But then a serialised message, which
-    starts with a control character, stands where the name of an op should be.
+    Bytes of one kind often parse as another. A wrong reading shows in its op types,
+    which are then serialised messages and start with a control character.
     """
     without_nodes = None
     for kind, message, meta_graphs in _readings(data):
@@ -112,10 +112,6 @@ def _is_empty_model(message: Message, meta_graphs: Sequence[MetaGraphDef]) -> bo
     size = message.ByteSize()
     message.DiscardUnknownFields()
     return message.ByteSize() == size
-
-
-def _has_named_ops(op_list: OpList) -> bool:
-    return any(_TYPE_NAME.fullmatch(op.name) for op in op_list.op)
 
 
 def _first_field(data: bytes) -> str | None:

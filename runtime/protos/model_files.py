@@ -29,7 +29,7 @@ class ModelFile:
     """The file that was read: for a SavedModel, the one inside its folder."""
     kind: ModelKind
     meta_graphs: tuple[MetaGraphDef, ...]
-    """At least one. A bare GraphDef is wrapped in one that has no tags."""
+    """There is at least one. A bare GraphDef is wrapped in one that has no tags."""
 
     def select(self, tags: Iterable[str] | None = None) -> MetaGraphDef:
         """The meta graph with exactly these tags or, given none, the only one."""
@@ -84,7 +84,7 @@ def _parse_text_model(
         case "SavedModel":
             return kind, parse_text(text, SavedModel, file).meta_graphs
     if describe(data) is None:
-        parse_text(text, GraphDef, file)  # for an error that has the line
+        parse_text(text, GraphDef, file)  # If this fails, its error names the line.
         raise FileError(f"{file}: it holds no graph, only blank lines or comments")
     return None
 

@@ -13,7 +13,6 @@ from opsmith.protos.messages import POOL
 
 M = TypeVar("M", bound=Message)
 
-
 # Nearly every field tag is a control character; text holds none but white space.
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _TOO_DEEP = "messages nest more than 100 deep"
@@ -45,19 +44,11 @@ def is_text(data: bytes) -> bool:
     return utf16 or not _BINARY.search(data, 0, 4096)
 
 
-def parse_text(
-    text: str, message_class: type[M], source: StrPath, *, skip_unknown: bool = False
-) -> M:
+def parse_text(text: str, message_class: type[M], source: StrPath) -> M:
     problem = f"not a text {message_class.DESCRIPTOR.name}"
     try:
-        message = text_format.Parse(
-            text,
-            message_class(),
-            descriptor_pool=POOL,
-            allow_unknown_field=skip_unknown,
-        )
-        # The text parser has no limit on depth, but all that reads bytes has one.
-        return message_class.FromString(message.SerializeToString())
+        # Only the binary parser limits depth, so a copy through bytes checks that now.
+        return copy_of(text_format.Parse(text, message_class(), descriptor_pool=POOL))
     except text_format.ParseError as error:
         place = f"{source}:{error.GetLine() or text.count(chr(10)) + 1}"
         cause = re.sub(r"^\d+:\d+ : ", "", str(error))
@@ -85,12 +76,12 @@ def read_message(path: StrPath, message_class: type[M]) -> M:
 
 
 def copy_of(message: M) -> M:
-    """A copy that owns its memory. A part of a message keeps the whole alive."""
+    """A copy that owns its memory, whereas a part of a message keeps the whole alive."""
     return type(message).FromString(message.SerializeToString())
 
 
 def without_fields(message: M, *fields: str) -> M:
-    """A copy that lacks these fields, though it keeps their memory."""
+    """A copy that lacks these fields. Protobuf frees their memory only with the copy."""
     copy = type(message)()
     copy.CopyFrom(message)
     for field in fields:

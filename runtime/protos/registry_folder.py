@@ -41,14 +41,14 @@ def read_registry_folder(folder: StrPath) -> RegistryFolder:
 
 
 def digest_of(text: bytes, binary: bytes) -> str:
-    """Ties the two forms of a folder's ops together."""
-    import hashlib  # here, since a generated package has only the binary form
+    """The manifest keeps this, to show that the text and binary OpDefs still agree."""
+    import hashlib  # It is slow to load, and a generated package never needs it.
 
     return hashlib.sha256(text + binary).hexdigest()
 
 
 def _read_ops(folder: StrPath, digest: object) -> OpList:
-    """The text decides. The binary form stands in for it until either is edited."""
+    """Reads the binary form, which is quicker, unless it may differ from the text."""
     text_path = os.path.join(folder, TEXT_OPS)
     binary_path = os.path.join(folder, BINARY_OPS)
     if not os.path.exists(binary_path):

@@ -112,7 +112,7 @@ def _with_details(header: FunctionDef, details: Sequence[str]) -> FunctionDef:
         (signature.input_arg, len(header.signature.input_arg)),
         (signature.output_arg, len(header.signature.output_arg)),
     ):
-        if declared:  # Then what follows says more about the same arguments.
+        if declared:  # The merge appended the details of these same arguments.
             by_name = {arg.name: arg for arg in args[:declared]}
             for arg in args[declared:]:
                 if arg.name in by_name:
@@ -138,7 +138,6 @@ def _fill(
             f"function {function.name!r} declares {len(signature.output_arg)} outputs, "
             f"but its body gives {len(results)}"
         )
-    if body.ops or results:  # Otherwise its details may have all of it.
-        write_function(
-            proto, FunctionOps(body.ops, arguments, [*map(output_of, results)])
-        )
+    if body.ops or results:  # A function that was kept as text is all in its details.
+        outputs = list(map(output_of, results))
+        write_function(proto, FunctionOps(body.ops, arguments, outputs))

@@ -1,4 +1,4 @@
-"""A scope that can say all that a model's file can."""
+"""A scope that builds ops exactly as a model's file has them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
@@ -25,12 +25,14 @@ from opsmith.graphs.backend import backend_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.renaming import SHARING_ATTRS, prefix_state
 from opsmith.protos.messages import NodeDef
-from opsmith.protos.op_kinds import COLOCATION_PREFIX, SHAPES_ATTR
+from opsmith.protos.op_kinds import COLOCATION_ATTR, COLOCATION_PREFIX, SHAPES_ATTR
 from opsmith.rebuild.values import filled_tensor
 from opsmith.values.attrs import attr_to_proto
 from opsmith.values.devices import DeviceSpec
 from opsmith.values.literals import TensorLike, to_bytes
 from opsmith.values.shapes import ShapeLike
+
+_OutputShapes = Mapping[str, Mapping[str, Sequence[ShapeLike | None]]]
 
 
 class _Model(NamedTuple):
@@ -38,7 +40,7 @@ class _Model(NamedTuple):
 
     root: str
     """The prefix that the caller builds the model under."""
-    output_shapes: Mapping[str, Mapping[str, Sequence[ShapeLike | None]]]
+    output_shapes: _OutputShapes
     registries: tuple[Registry, ...]
     function: str = ""
 
@@ -56,9 +58,7 @@ class ExactScope(Scope):
         self,
         scope: Scope,
         *,
-        output_shapes: (
-            Mapping[str, Mapping[str, Sequence[ShapeLike | None]]] | None
-        ) = None,
+        output_shapes: _OutputShapes | None = None,
         packages: Iterable[ModuleType] = (),
         producer: int | None = None,
     ) -> None:
@@ -69,7 +69,7 @@ class ExactScope(Scope):
         super().__init__(beside(Scope(scope)))
         registries = tuple(map(as_registry, packages))
         self._model = _Model(prefix_of(self), output_shapes or {}, registries)
-        self._free_attrs: Mapping[str, Verbatim] = {}
+        self._free_attrs: dict[str, Verbatim] = {}
         if producer is not None and producer < backend_of(self.env).producer:
             _lower_version(backend_of(self.env).graph, producer)
 
@@ -94,16 +94,13 @@ class ExactScope(Scope):
     def with_attrs(self, attrs: Mapping[str, object]) -> Self:
         """Gives ops these attrs, which their OpDefs do not declare."""
         scope = altered(self)
-        scope._free_attrs = {
-            **self._free_attrs,
-            **{n: _verbatim(v) for n, v in attrs.items()},
-        }
+        scope._free_attrs = self._free_attrs | {n: _verbatim(attrs[n]) for n in attrs}
         return scope
 
     def with_colocation(self, *names: str) -> Self:
         """Places ops with those of these full names, which may be built later."""
         groups = [COLOCATION_PREFIX + self._model.root + name for name in names]
-        return self.with_attrs({"_class": groups})
+        return self.with_attrs({COLOCATION_ATTR: groups})
 
     def filled(
         self,
@@ -164,7 +161,7 @@ class ExactScope(Scope):
         return scope
 
     def _plain(self) -> Scope:
-        # Operators on the model's operands name their ops as anywhere else.
+        # An operator such as `+` needs an ordinary scope, which makes names unique.
         return altered(
             Scope(self.env), prefix=prefix_of(self), device=self.device_string
         )

@@ -18,7 +18,7 @@ from opsmith.values.shapes import shape_to_proto
 from opsmith.values.tensors import value_field
 
 STRING_BYTES = ".bytes"
-"""Ends the name of the entry that holds the strings whose lengths another has."""
+"""A string tensor is two entries: its lengths, and its bytes under this suffix."""
 
 
 def raw_attr(encoded: bytes) -> AttrValue:
@@ -57,7 +57,7 @@ def _decode(array: NDArray[Any], content: NDArray[Any] | None) -> NDArray[Any]:
 def filled_tensor(
     shape: Sequence[int], value: object, dtype: type[DType]
 ) -> TensorProto:
-    """Lists one value, which TensorFlow repeats."""
+    """A tensor that lists only one value, which TensorFlow repeats to fill the shape."""
     proto = TensorProto(dtype=dtype.number, tensor_shape=shape_to_proto(shape))
     array = to_array([value], dtype).reshape(1)
     field, _ = value_field(dtype)

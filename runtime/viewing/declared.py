@@ -11,10 +11,6 @@ def spell_sizes(sizes: list[int | None] | None) -> str:
     return "(unknown rank)" if sizes is None else repr(tuple(sizes))
 
 
-def declared_dtype(node: NodeDef) -> str | None:
-    return known_dtype(node.attr["dtype"].type) if "dtype" in node.attr else None
-
-
 def declared_sizes(node: NodeDef, producer: int) -> list[int | None] | None:
     """The attr `shape` of an input or a variable."""
     if "shape" not in node.attr:

@@ -23,7 +23,7 @@ from opsmith.viewing.folding import (
 from opsmith.viewing.nodes import Node, graph_nodes
 
 MAX_LAID_OUT = 3000
-"""Boxes and edges together. Past this, `dot` can take many minutes."""
+"""The most boxes and edges, together, to lay out. `dot` can take minutes over more."""
 
 _MAX_TEXT = 44
 _MAX_DETAILS = 4
@@ -53,6 +53,7 @@ class Picture:
             raise OpsmithValueError(f"depth cannot be {depth}")
         root = fold(nodes, depth)
         self._ids = {box: f"n{number}" for number, box in enumerate(root.visible())}
+        self.box_count = len(self._ids)
         self._clusters = itertools.count()
         self._bundles = bundle_edges(self._ids)
         self._dot = graphviz.Digraph(
@@ -83,19 +84,14 @@ class Picture:
             self._dot.graph_attr.update(rankdir="LR", ranksep="0.6", nodesep="0.15")
         self._add_children(self._dot, root, 0)
         self._add_edges()
-        self._size = len(self._ids) + len(self._bundles)
-
-    @property
-    def box_count(self) -> int:
-        return len(self._ids)
 
     def to_dot(self) -> str:
         return str(self._dot.source)
 
     def to_svg(self) -> str:
-        if self._size > MAX_LAID_OUT:
+        if (size := self.box_count + len(self._bundles)) > MAX_LAID_OUT:
             raise OpsmithValueError(
-                f"the picture has {self._size:,} boxes and edges, over the limit of "
+                f"the picture has {size:,} boxes and edges, over the limit of "
                 f"{MAX_LAID_OUT:,}; lower --depth, or write a .dot file"
             )
         try:
@@ -134,7 +130,7 @@ class Picture:
             dot.subgraph(cluster)
 
     def _add_edges(self) -> None:
-        """Those between the same two boxes become one."""
+        """Draws all the edges between the same two boxes as one."""
         bundles = self._bundles
         degrees = Counter(box for tail, head, _ in bundles for box in (tail, head))
         for (tail, head, is_control), dtypes in bundles.items():
@@ -156,9 +152,8 @@ def _look(box: Box) -> dict[str, str]:
         details = node.details
         if len(details) > _MAX_DETAILS:
             details = [*details[: _MAX_DETAILS - 1], "…"]
-        lines = (
-            details if box.label.rpartition("/")[2] == node.op else [node.op, *details]
-        )
+        is_named_for_op = box.label.rpartition("/")[2] == node.op
+        lines = details if is_named_for_op else [node.op, *details]
         look = {
             "fillcolor": _FILLS[node.role],
             "tooltip": _text(f"{node.name} {node.device}".strip(), 500),
@@ -188,7 +183,7 @@ def _about_variables(box: Box) -> str:
 
 
 def _text(text: str, limit: int = _MAX_TEXT) -> str:
-    """Graphviz reads markup, entities and backslashes in labels and tooltips."""
+    """Shortens and escapes text, since Graphviz reads markup and backslashes in it."""
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-limit // 2 :]}"
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -201,7 +196,7 @@ def picture_of(graph: OpGraph, depth: int | None) -> Picture:
 
 
 def notebook_svg(graph: OpGraph) -> str | None:
-    """None leaves a notebook to show the graph's repr."""
+    """Gives None without `dot`, so that a notebook shows the graph's repr instead."""
     try:
         return picture_of(graph, None).to_svg()
     except DotMissingError:

@@ -12,7 +12,7 @@ from opsmith.graphs.walking import walk
 from opsmith.viewing.nodes import Node
 
 MAX_BOXES = 40
-"""What a picture with no depth given holds at most."""
+"""The most boxes that a picture shows when no depth is given."""
 _MAX_EDGES = 48
 _MAX_CHILDREN = 30
 _MAX_LEVELS = 32  # Deeper parts stay in the op's name.
@@ -36,15 +36,12 @@ class Box:
 
     def visible(self) -> "Iterator[Box]":
         """The boxes that are drawn as boxes, not as clusters."""
-        if self.is_open:
-            for child in self.children:
-                yield from child.visible()
-        else:
-            yield self
+        boxes = walk([self], lambda box: box.children if box.is_open else ())
+        return (box for box in boxes if not box.is_open)
 
 
 def fold(nodes: Sequence[Node], depth: int | None) -> Box:
-    """`depth` levels of scopes are open; given None, as many as stay readable."""
+    """Opens `depth` levels of scopes or, given None, as many as stay readable."""
     root = _by_scope(nodes)
     root.children = list(map(_without_lone_scopes, root.children))
     if depth is None:
@@ -92,7 +89,7 @@ def _open_levels(box: Box, depth: int) -> None:
 
 
 def _open_what_fits(root: Box) -> None:
-    """Opens outer scopes before inner ones, and alike ones all or none."""
+    """Opens outer scopes first. A series such as `layer`, `layer_1` opens as a whole."""
     count, order = 1, itertools.count(1)
     queue = [(0, 0, 0, [root])]
     while queue:
@@ -141,7 +138,7 @@ def _by_stem(boxes: Sequence[Box]) -> dict[str, list[Box]]:
 
 
 def _condensed(boxes: list[Box]) -> list[Box]:
-    """Makes one box of the variables, then of `add`, `add_1`, ..., then of neighbours."""
+    """Merges the variables, then series such as `add`, `add_1`, and then neighbours."""
     variables = dict.fromkeys(filter(holds_only_variables, boxes))
     if len(variables) > 1 and len(boxes) > _MAX_CHILDREN:
         group = Box("variables", children=[*variables], is_scope=False)
@@ -149,7 +146,7 @@ def _condensed(boxes: list[Box]) -> list[Box]:
     series = _by_stem(boxes)
     count, merged = len(boxes), {}
     for stem, alike in sorted(series.items(), key=lambda item: -len(item[1])):
-        # Once it fits, only the longest series still merge, so that peers look alike.
+        # Long series merge even once the boxes fit, so that similar ones look the same.
         if len(alike) > 1 and (
             count > _MAX_CHILDREN or len(alike) > _MAX_CHILDREN // 3
         ):
@@ -183,16 +180,9 @@ def holds_only_variables(box: Box) -> bool:
     return bool(variable_of(box)) or all(map(holds_only_variables, box.children))
 
 
-def _outside_variables(box: Box) -> Iterator[Node]:
-    if box.node:
-        yield box.node
-    elif not variable_of(box):
-        for child in box.children:
-            yield from _outside_variables(child)
-
-
 def commonest_ops(box: Box) -> list[str]:
     """What a folded box mostly computes with. Initialisers do not count."""
-    counts = Counter(x.op for x in _outside_variables(box) if x.role != "constant")
+    boxes = walk([box], lambda each: () if variable_of(each) else each.children)
+    counts = Counter(x.node.op for x in boxes if x.node and x.node.role != "constant")
     ranked = [op for op, _ in counts.most_common()]
     return ([op for op in ranked if not _PLUMBING.match(op)] or ranked)[:3]

@@ -1,5 +1,6 @@
 """A graph's or a function's nodes, with just what a picture shows of them."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ _MAX_SHOWN_VALUES = 4
 class Edge(NamedTuple):
     source: "Node"
     dtype: str | None
-    """None if the op is unknown."""
+    """None for a control edge, and if the source's op is unknown."""
     is_control: bool
 
 
@@ -42,35 +43,27 @@ class Node:
     """How many ops it stands for: itself, and the constants and reads that it absorbed."""
 
 
-def graph_nodes(graph_def: GraphDef, op_defs: Mapping[str, OpDef]) -> list[Node]:
-    return _linked_nodes(graph_def, None, op_defs)
-
-
-def function_nodes(
-    graph_def: GraphDef, name: str, op_defs: Mapping[str, OpDef]
+def graph_nodes(
+    graph_def: GraphDef, op_defs: Mapping[str, OpDef], function: str | None = None
 ) -> list[Node]:
+    """The graph's nodes, or those of one function with its arguments and results."""
     functions = {each.signature.name: each for each in graph_def.library.function}
-    if name not in functions:
-        hint = did_you_mean(name, functions) or "; `opsmith inspect` lists them"
-        raise OpsmithLookupError(f"there is no function {name!r}{hint}")
-    return _linked_nodes(graph_def, functions[name], op_defs)
-
-
-def _linked_nodes(
-    graph_def: GraphDef, function: FunctionDef | None, op_defs: Mapping[str, OpDef]
-) -> list[Node]:
-    """Those of the function, with its arguments and results, or else of the graph."""
-    signatures = {f.signature.name: f.signature for f in graph_def.library.function}
-    op_defs, whole = {**op_defs, **signatures}, function or FunctionDef()
-    protos = {x.name: x for x in (function.node_def if function else graph_def.node)}
+    if function is not None and function not in functions:
+        hint = did_you_mean(function, functions) or "; `opsmith inspect` lists them"
+        raise OpsmithLookupError(f"there is no function {function!r}{hint}")
+    op_defs = {**op_defs, **{name: x.signature for name, x in functions.items()}}
+    body = FunctionDef() if function is None else functions[function]
+    protos = {
+        x.name: x for x in (graph_def.node if function is None else body.node_def)
+    }
     nodes = {name: _node(x, graph_def.versions.producer) for name, x in protos.items()}
     arguments = {}
-    for arg in whole.signature.input_arg:
+    for arg in body.signature.input_arg:
         dtype = declared.argument_dtype(arg)
         role: Role = "variable" if dtype == "resource" else "input"
         arguments[arg.name] = Node(arg.name, "argument", role, [], size=0), dtype
     inputs: dict[Node, Iterable[str]] = {nodes[n]: x.input for n, x in protos.items()}
-    for key, text in sorted(whole.ret.items()):
+    for key, text in sorted(body.ret.items()):
         inputs[Node(key, "result", "output", [], size=0)] = [text]
     for node, texts in inputs.items():
         for name in (parse_input(text, function is not None) for text in texts):
@@ -103,11 +96,8 @@ def _node(proto: NodeDef, producer: int) -> Node:
 def _value(tensor: TensorProto) -> str:
     sizes = sizes_of(tensor.tensor_shape)
     if math.prod(size or 1 for size in (sizes or [])[:64]) <= _MAX_SHOWN_VALUES:
-        try:
+        with contextlib.suppress(OpsmithError):
             array = tensor_from_proto(tensor)
-        except OpsmithError:
-            pass
-        else:
             return " ".join(np.array2string(array, precision=4, separator=", ").split())
     return f"shape {declared.spell_sizes(sizes)}"
 
@@ -147,11 +137,8 @@ def _absorb_constants(nodes: list[Node]) -> list[Node]:
     for node in nodes:
         for source, _, is_control in node.edges:
             is_own = _is_named_under(source, node) and len(users[source]) == 1
-            if (
-                is_own
-                and source.role == "constant"
-                and not (is_control or source.edges)
-            ):
+            is_literal = source.role == "constant" and not source.edges
+            if is_own and is_literal and not is_control:
                 absorbed.add(source)
                 name = source.name.rpartition("/")[2]
                 node.details.append(f"{name}: {source.details[0]}")

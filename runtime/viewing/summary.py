@@ -14,8 +14,6 @@ from opsmith.protos.messages import (
     FunctionDef,
     MetaGraphDef,
     NodeDef,
-    OpDef,
-    SavedObjectGraph,
     TensorInfo,
     VariableDef,
 )
@@ -76,7 +74,7 @@ class Summary:
     collections: dict[str, Collection]
     functions: dict[str, Function]
     ops: dict[str, int]
-    """Of the graph and its functions together, the commonest first."""
+    """How often the graph and its functions use each op type, the commonest first."""
     unknown_ops: list[str]
 
 
@@ -114,8 +112,8 @@ def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
 
 
 def _declared(node: NodeDef, producer: int) -> Tensor:
-    sizes = declared.declared_sizes(node, producer)
-    return Tensor(node.name, declared.declared_dtype(node), sizes)
+    dtype = known_dtype(node.attr["dtype"].type) if "dtype" in node.attr else None
+    return Tensor(node.name, dtype, declared.declared_sizes(node, producer))
 
 
 def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, Tensor]:
@@ -137,16 +135,15 @@ def _variables(meta_graph: MetaGraphDef) -> list[Variable]:
         if key in meta_graph.collection_def
         for name in _variable_nodes(meta_graph.collection_def[key])
     }
-    by_shared_name = _saved_variables(meta_graph.object_graph_def)
+    saved = (each.variable for each in meta_graph.object_graph_def.nodes)
+    by_shared_name = {x.name.encode(): x.trainable for x in saved if x.name}
     variables = []
     for node in meta_graph.graph_def.node:
         if node.op in VARIABLES:
             shared = node.attr["shared_name"].s if "shared_name" in node.attr else b""
             trainable = by_node.get(node.name, by_shared_name.get(shared))
             tensor = _declared(node, meta_graph.graph_def.versions.producer)
-            variables.append(
-                Variable(tensor.name, tensor.dtype, tensor.shape, trainable)
-            )
+            variables.append(Variable(node.name, tensor.dtype, tensor.shape, trainable))
     return variables
 
 
@@ -158,11 +155,6 @@ def _variable_nodes(collection: CollectionDef) -> Iterable[str]:
     return (parse_input(name).source for name in names)
 
 
-def _saved_variables(objects: SavedObjectGraph) -> dict[bytes, bool]:
-    variables = (each.variable for each in objects.nodes if each.variable.name)
-    return {each.name.encode(): each.trainable for each in variables}
-
-
 def _collection(collection: CollectionDef) -> Collection:
     kind = collection.WhichOneof("kind")
     if kind is None:
@@ -171,12 +163,8 @@ def _collection(collection: CollectionDef) -> Collection:
 
 
 def _function(function: FunctionDef) -> Function:
-    def dtypes(args: Iterable[OpDef.ArgDef]) -> dict[str, str | None]:
-        return {arg.name: declared.argument_dtype(arg) for arg in args}
-
-    signature = function.signature
-    return Function(
-        dtypes(signature.input_arg),
-        dtypes(signature.output_arg),
-        len(function.node_def),
+    inputs, outputs = (
+        {arg.name: declared.argument_dtype(arg) for arg in args}
+        for args in (function.signature.input_arg, function.signature.output_arg)
     )
+    return Function(inputs, outputs, len(function.node_def))
