@@ -68,5 +68,3 @@ from opsmith.values.dtypes import Variant as Variant
 from opsmith.values.literals import TensorLike as TensorLike
 from opsmith.values.shapes import UNKNOWN_RANK as UNKNOWN_RANK
 from opsmith.values.shapes import Shape as Shape
-
-__all__: list[str]

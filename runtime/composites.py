@@ -1,17 +1,19 @@
 """Hand-written ops, made of generated ones on the same `Scope`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from opsmith.core.constant import Constant
 from opsmith.core.operands import Composite, D, Operand, Output
 from opsmith.core.scope import Scope, named
 from opsmith.graphs.backend import transaction
 from opsmith.ops import Fill
-from opsmith.values.dtypes import Int32, Int64, String
+from opsmith.values.dtypes import DType, Int32, Int64, String
 from opsmith.values.literals import TensorLike
 
 __all__ = ["Ones", "Zeros"]
 
+# In a static method, pyright cannot solve the class's own `D`, and makes it Unknown.
+T = TypeVar("T", bound=DType)
 Dims = Operand[Int32] | Operand[Int64] | TensorLike
 
 
@@ -22,8 +24,8 @@ class Zeros(Composite[D]):
 
     @staticmethod
     def create(
-        scope: Scope, dims: Dims, dtype: type[D], *, name: str | None = None
-    ) -> "Zeros[D]":
+        scope: Scope, dims: Dims, dtype: type[T], *, name: str | None = None
+    ) -> "Zeros[T]":
         zero = b"" if dtype is String else 0
         return Zeros(_fill(scope, dims, zero, dtype, name, "Zeros"))
 
@@ -35,8 +37,8 @@ class Ones(Composite[D]):
 
     @staticmethod
     def create(
-        scope: Scope, dims: Dims, dtype: type[D], *, name: str | None = None
-    ) -> "Ones[D]":
+        scope: Scope, dims: Dims, dtype: type[T], *, name: str | None = None
+    ) -> "Ones[T]":
         return Ones(_fill(scope, dims, 1, dtype, name, "Ones"))
 
 

@@ -38,7 +38,7 @@ class _Of(Protocol[_D_co]):
     """Limits an operator to some dtypes: mypy ignores a bound on the type of `self`."""
 
     @property
-    def dtype(self) -> type[_D_co]: ...
+    def _element(self) -> _D_co: ...
 
 
 _Signed: TypeAlias = dt.Int8 | dt.Int16 | dt.Int32 | dt.Int64
@@ -92,8 +92,14 @@ class Operand(Generic[D]):
         """The value of an eager operand."""
         return self._output.numpy()
 
-    if not TYPE_CHECKING:
-        # If they saw this, type checkers would take `array + x` for an array.
+    if TYPE_CHECKING:
+        # `_Of` cannot match on `dtype`, since mypy finds that `type[T]` is none of
+        # `type[A] | type[B]`, even for a `T` that is bound to `A | B`.
+        @property
+        def _element(self) -> D: ...
+
+    else:
+        # If type checkers saw this, they would take `array + x` for an array.
         def __array__(self, dtype=None, copy=None):
             return self.numpy() if dtype is None else self.numpy().astype(dtype)
 

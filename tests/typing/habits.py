@@ -15,12 +15,14 @@ from opsmith import (
     Graph,
     Int32,
     Int64,
+    Ones,
     Operand,
     Output,
     Scope,
     Session,
     String,
     UInt8,
+    Zeros,
 )
 from opsmith.ops import AddN, Cast, MatMul, Ops, Placeholder, Shape, TopKV2
 
@@ -181,3 +183,22 @@ def operators(z: Operand[Complex64]) -> None:
     print(x + i)  # error
     print(text * 2)  # error
     print(~x)  # error
+
+
+Integer = TypeVar("Integer", bound=Int32 | Int64)
+
+
+def operators_on_a_type_variable(a: Operand[Real], n: Operand[Integer]) -> None:
+    assert_type(a + a - a * a / a // a % a**a @ a, Output[Real])
+    assert_type(1 + (2 - 3 * (4 / (5 // (6 % 7**a)))), Output[Real])
+    assert_type(abs(-a), Output[Real])
+    assert_type((a < a) & (a <= 1) & (a > a) & (a >= 1), Output[Bool])
+    assert_type(~n & n | n ^ 1, Output[Integer])
+    assert_type(n / n, Output[Float64])
+    print(a & a)  # error
+    print(a + n)  # error
+
+
+def composites_keep_their_dtype() -> None:
+    assert_type(Ones.create(ops, [2], Float32), Ones[Float32])
+    assert_type(Zeros.create(ops, [2], Int64), Zeros[Int64])
