@@ -1,16 +1,18 @@
 """`Graph`, and the higher layers that it hands to the lower ones."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType, ModuleType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar
 
 from google.protobuf.message import Message
 
 from opsmith.core.builder import Draft
 from opsmith.core.environment import Environment
 from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, location_of
 from opsmith.core.registry import Registry, as_registry
+from opsmith.errors import OpsmithTypeError
 from opsmith.files.reading import StrPath, as_path
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.exporting import to_graph_def
@@ -166,6 +168,27 @@ class Graph(Environment):
     def validate(self) -> None:
         """Raises if TensorFlow refuses any op or its inputs' shapes."""
         graph_of(self).mirror.hand_over(self.operations)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # A built op refers to the code that made it, which pickle cannot store.
+        if any(map(location_of, graph_of(self).ops)):
+            raise OpsmithTypeError(
+                "a Graph that has built ops cannot be pickled; pickle the bytes of "
+                "graph.to_meta_graph_def().SerializeToString(), give them to Graph.load, "
+                "and find tensors by name"
+            )
+        return super().__reduce_ex__(protocol)
+
+    # `copy` would otherwise go through `__reduce_ex__`, and be refused too.
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
 
 def register_proto_function(

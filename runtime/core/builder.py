@@ -18,12 +18,13 @@ from opsmith.core.inputs import (
 from opsmith.core.locations import Subject, user_location
 from opsmith.core.operands import D, Operand, OperandLike, Output
 from opsmith.core.operation import Operation, as_operation, is_ref
+from opsmith.core.resources import check_held_dtypes
 from opsmith.core.schema import CACHE_SIZE, OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.protos.op_defs import successor_of
 from opsmith.values.attrs import function_refs
 from opsmith.values.devices import DeviceSpec, merge_devices
-from opsmith.values.dtypes import DType
+from opsmith.values.dtypes import DType, Resource
 from opsmith.values.tensors import tensor_attr_entry
 from opsmith.wording import relabelled
 
@@ -245,6 +246,13 @@ class OperationBuilder:
         if self._schema.takes_refs and target.has_references:
             with Subject(self._schema.name, self._name).blamed():
                 check_references(form, inputs)
+        if (rule := self._schema.resource_rule) and rule.aborts:
+            try:
+                check_held_dtypes(rule, form, inputs)
+            except OpsmithError as error:
+                raise relabelled(error, self._label) from None
+        if target.pending_reads and any(x.dtype is Resource for x in inputs):
+            _settle_reads(target)
         op = target.add_op(
             (
                 form,
@@ -322,6 +330,14 @@ def check_references(form: OpForm, inputs: Sequence[Output[Any]]) -> None:
                 f"input {arg.name!r} must be a reference, such as the output of "
                 "VariableV2"
             )
+
+
+def _settle_reads(target: "BuildTarget") -> None:
+    waiting = target.pending_reads.copy()
+    target.pending_reads -= waiting
+    for reference in waiting:
+        if (comparison := reference()) is not None:
+            comparison._settle()
 
 
 def _own_outputs(values: list[Any], env: "Environment") -> list[Output[Any]] | None:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from opsmith.values.dtypes import DType
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 if TYPE_CHECKING:
+    from opsmith.core.comparison import Comparison
     from opsmith.core.scope import Scope
 
 Mark = tuple[int, ...]
@@ -73,6 +75,8 @@ class BuildTarget(abc.ABC):
         self.registry = with_stock_ops(registry)
         self.producer = registry.producer
         self.names = names
+        self.pending_reads: set[weakref.ref[Comparison]] = set()
+        """Comparisons of variables, to build before any op that could write to one."""
 
     @abc.abstractmethod
     def schema(self, op_type: str) -> OpSchema:
@@ -119,6 +123,10 @@ class BuildTarget(abc.ABC):
         raise OpsmithValueError(
             f"the placeholder {min(attr_names)!r} has a meaning only inside a function"
         )
+
+    def holds(self, op: Operation) -> bool:
+        """Whether one of its ops is still there. A failure may have rolled it back."""
+        return True
 
     def mark(self) -> Mark:
         return ()

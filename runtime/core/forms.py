@@ -11,7 +11,7 @@ from opsmith.protos.function_names import values_in
 from opsmith.protos.messages import AttrValue, NodeDef
 from opsmith.protos.op_defs import tensor_count
 from opsmith.values.attrs import AttrPlaceholder, attr_from_proto, attr_to_proto
-from opsmith.values.dtypes import DType, dtype_of_number
+from opsmith.values.dtypes import DType, Resource, String, dtype_of_number
 
 T = TypeVar("T")
 
@@ -169,8 +169,7 @@ def infer_attrs(schema: OpSchema, inputs: Sequence[ArgDTypes]) -> dict[str, _Inf
             )
         raise OpsmithTypeError(
             f"input {source} is {_describe(value)}, but {first.source} is "
-            f"{_describe(first.value)}"
-            + (handle_hint(value, first.value) or "; cast one of them")
+            f"{_describe(first.value)}{_how_to_match(value, first.value)}"
         )
 
     for arg, given in zip(schema.inputs, inputs, strict=True):
@@ -190,6 +189,12 @@ def infer_attrs(schema: OpSchema, inputs: Sequence[ArgDTypes]) -> dict[str, _Inf
                     + handle_hint(dtype)
                 )
     return inferred
+
+
+def _how_to_match(*found: object) -> str:
+    if String in found and Resource not in found:  # `Cast` builds, but has no kernel.
+        return "; convert one with StringToNumber or AsString"
+    return handle_hint(*found) or "; cast one of them"
 
 
 def _describe(value: Any) -> str:

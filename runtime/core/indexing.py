@@ -71,7 +71,8 @@ def _position(value: object, default: int) -> Any:
         return max(-_FAR, min(int(value), _FAR))
     raise OpsmithTypeError(
         f"cannot index with {value!r:.60}: use ints, int32 or int64 scalars, slices, "
-        "`...` and None; for a list of indices or a mask, use GatherV2 or Where"
+        "`...` and None; for a list of indices, use GatherV2, and for a mask, GatherNd "
+        "of its Where"
     )
 
 

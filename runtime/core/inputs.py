@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from opsmith.core.forms import check_arity
 from opsmith.core.operands import Operand
 from opsmith.core.operation import schema_of
+from opsmith.core.resources import held_dtypes
 from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.values import dtypes
@@ -59,11 +60,14 @@ def type_inputs(
             )
         else:
             literals.setdefault(slot, []).append(value)
+    rule = schema.resource_rule
+    held = dict(held_dtypes(rule, args[0])) if rule and literals else {}
     typed: dict[str, list[TypedInput]] = {arg.name: [] for arg in schema.inputs}
     for arg, slot, value in _slots(schema, groups):
         if not isinstance(value, Operand):
             try:
                 dtype = arg.dtype or decided.get(slot) or _given(slot, attrs)
+                dtype = dtype or held.get(slot)
                 if dtype is None and isinstance(value, ARRAY_TYPES):
                     dtype = dtypes.dtype_of_numpy(value.dtype)
                 if dtype is None:

@@ -57,7 +57,8 @@ _Index: TypeAlias = "_Position | slice | EllipsisType | None"
 class Operand(Generic[D]):
     """Anything that can be an op's input: an output, a one-output op, a variable.
 
-    `==` is identity, so that operands can be the keys of feeds.
+    `==` and `!=` give bool operands. As a Python condition, `==` between two operands
+    is identity, so that they can be the keys of feeds.
     """
 
     __slots__ = ("op", "dtype")
@@ -105,6 +106,17 @@ class Operand(Generic[D]):
 
     def __bool__(self) -> bool:
         return bool(self._output)
+
+    def _is(self, other: "Operand[Any]") -> bool:
+        return self is other
+
+    def __eq__(self, other: object) -> "Operand[dt.Bool]":  # type: ignore[override]
+        return _compare("==", self, other)
+
+    def __ne__(self, other: object) -> "Operand[dt.Bool]":  # type: ignore[override]
+        return _compare("!=", self, other)
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._output._describe()}>"
@@ -225,6 +237,12 @@ class Operand(Generic[D]):
         return operators.absolute(self)
 
 
+def _compare(symbol: str, left: Operand[Any], right: object) -> Operand[dt.Bool]:
+    from opsmith.core.comparison import compare
+
+    return compare(symbol, left, right)
+
+
 class Output(Operand[D]):
     """One tensor that an op gives."""
 
@@ -245,7 +263,8 @@ class Output(Operand[D]):
 
     def numpy(self) -> NDArray[Any]:
         raise OpsmithTypeError(
-            f"{self.name!r} has no value until its graph runs; fetch it with Session.run"
+            f"{self.name!r} has no value until its graph runs; fetch it with "
+            "Session.run or, in a traced body, return it from its function"
         )
 
     def __bool__(self) -> bool:

@@ -25,6 +25,8 @@ _OPS = {
     "|": "BitwiseOr",
     "^": "BitwiseXor",
     "~": "Invert",
+    "==": "Equal",
+    "!=": "NotEqual",
     "<": "Less",
     "<=": "LessEqual",
     ">": "Greater",

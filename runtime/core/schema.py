@@ -9,6 +9,7 @@ from opsmith.protos import wire
 from opsmith.protos.attr_kinds import disallowed_items, size_below_minimum, split_kind
 from opsmith.protos.messages import AttrValue, OpDef
 from opsmith.protos.op_defs import is_list, with_defaults
+from opsmith.protos.resource_rules import resource_rule
 from opsmith.values import dtypes
 from opsmith.values.attrs import attr_from_proto, attr_to_proto
 from opsmith.values.dtypes import DType, DTypeMeta
@@ -138,6 +139,8 @@ class OpSchema:
         is_removed = op_def.HasField("deprecation")
         self.removed_in = op_def.deprecation.version if is_removed else math.inf
         self.takes_refs = any(arg.is_ref for arg in self.inputs)
+        takes_handle = self.inputs and self.inputs[0].dtype is dtypes.Resource
+        self.resource_rule = resource_rule(self.name) if takes_handle else None
         self.function_attrs = [
             a.name for a in op_def.attr if split_kind(a.type)[0] == "func"
         ]
@@ -159,6 +162,10 @@ class OpSchema:
             return AttrSpec(OpDef.AttrDef(name=name))
         hint = did_you_mean(name, self.attrs)
         raise OpsmithValueError(f"there is no attr {name!r:.100}{hint}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle cannot find the classes of nested messages, such as `OpDef.AttrDef`."""
+        return OpSchema, (self.op_def, self.library)
 
     def __repr__(self) -> str:
         return f"<OpSchema {self.name}>"

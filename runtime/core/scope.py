@@ -62,7 +62,13 @@ class Scope:
 
     def make_op_name(self, default: str) -> str:
         """Reserves the prefix plus the `with_name` name, or else `default`, made unique."""
-        return self.env._names.claim(self._prefix, self._op_name or default)
+        name = default if self._op_name is None else self._name_over(default)
+        return self.env._names.claim(self._prefix, name)
+
+    def _name_over(self, default: str) -> str:
+        """A bad default is refused even if unused, or its op would work only when named."""
+        check_name(default)
+        return self._op_name or default
 
     def make_unique(self, id: str) -> str:
         """Reserves `id`, made unique, with no prefix."""
@@ -78,7 +84,7 @@ class Scope:
 
     def with_name_as_sub_scope(self, default: str) -> Self:
         """The sub-scope for a composite op: the `with_name` name, or else `default`."""
-        return self.with_sub_scope(self._op_name or default)
+        return self.with_sub_scope(self._name_over(default))
 
     def with_device(self, spec: DeviceSpec | str | None) -> Self:
         """Merges `spec` over the outer device. None clears it."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.operands import D, Output
+from opsmith.core.operands import D, Operand, Output
 from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.engine.library import Pointer, lib
 from opsmith.engine.status import call
@@ -72,16 +72,15 @@ class EagerOutput(Output[D]):
     def __bool__(self) -> bool:
         array = self.numpy()
         if array.size != 1:
+            first = "" if array.dtype == bool else "compare it, as in `x != 0`, and "
             raise OpsmithValueError(
-                f"a tensor of shape {array.shape} is neither true nor false; reduce it "
-                "with All or Any"
+                f"a tensor of shape {array.shape} is neither true nor false; {first}"
+                "reduce it with All or Any"
             )
         return bool(array.item())
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, EagerOutput):
-            return other._handle is self._handle
-        return NotImplemented
+    def _is(self, other: Operand[Any]) -> bool:
+        return isinstance(other, EagerOutput) and other._handle is self._handle
 
     def __hash__(self) -> int:
         return id(self._handle)

@@ -10,7 +10,8 @@ from opsmith.protos.messages import TensorInfo
 
 T = TypeVar("T")
 
-is_node_name = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*").fullmatch
+_PART = r"[A-Za-z0-9.][A-Za-z0-9_./-]*"
+is_node_name = re.compile(rf"{_PART}(?:>{_PART})*").fullmatch
 """What TensorFlow's importer takes as the whole name of a node."""
 
 

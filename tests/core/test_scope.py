@@ -149,3 +149,19 @@ def test_reprs(ops):
     assert repr(x.output) == "<Output 's/x:0' float32>"
     assert repr(x.op) == "<Operation 's/x' Placeholder>"
     assert "device='/job:a'" in repr(ops.with_device("/job:a"))
+
+
+@pytest.mark.parametrize("name", ["a>", "a>_b", "a>>b", "a>/b", "a/b>-c"])
+def test_a_name_that_tensorflow_refuses_never_enters_the_graph(graph, ops, name):
+    with pytest.raises(ValueError, match="not a valid name"):
+        graph.op_builder("NoOp", name)
+    graph.op_builder("NoOp", "a>b/c>.d").build()
+    graph.validate()
+
+
+@pytest.mark.parametrize("default", ["a b", "_a", "a/b", "", None])
+def test_a_bad_default_is_refused_under_a_name_too(ops, default):
+    for scope in ops, ops.with_name("fine"):
+        for use in scope.make_op_name, scope.with_name_as_sub_scope:
+            with pytest.raises(ValueError, match="not a valid name"):
+                use(default)

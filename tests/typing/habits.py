@@ -202,3 +202,9 @@ def operators_on_a_type_variable(a: Operand[Real], n: Operand[Integer]) -> None:
 def composites_keep_their_dtype() -> None:
     assert_type(Ones.create(ops, [2], Float32), Ones[Float32])
     assert_type(Zeros.create(ops, [2], Int64), Zeros[Int64])
+
+
+def equality_gives_an_operand() -> None:
+    assert_type(i != 0, Operand[Bool])
+    assert_type(ops.cast(i == i, Float32) * x, Output[Float32])
+    print(x + (i == 0))  # error
