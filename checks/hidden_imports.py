@@ -32,6 +32,13 @@ def _problems(node: ast.AST, package: str, levels: Mapping[str, int]) -> Iterato
         case ast.Constant(value=str(text)) if found := _MODULE_NAME.fullmatch(text):
             if found[1] != package and levels.get(found[1], -1) >= levels[package]:
                 yield f"the string {text!r} names a module that is not below {package}"
+        case ast.Subscript(value=ast.Attribute(attr="modules"), slice=key):
+            if _is_text(key, "opsmith"):
+                yield "the name `opsmith` reaches every layer; import from the one needed"
+        case ast.ImportFrom(names=names) if any(
+            x.asname and x.name in _IMPORTERS for x in names
+        ):
+            yield "an importing function must keep its name, so that its calls are checked"
         case ast.Import(names=names):
             if any(
                 (x.name if x.asname else x.name[:8]).strip(".") == "opsmith"
@@ -43,11 +50,17 @@ def _problems(node: ast.AST, package: str, levels: Mapping[str, int]) -> Iterato
         ):
             for name in (x.name for x in names if x.name not in levels):
                 yield f"{name} comes through the top of `opsmith`; import it from its module"
-        case ast.Call(
-            func=ast.Name(id=name) | ast.Attribute(attr=name), args=arguments
-        ):
-            if name in _IMPORTERS and not (arguments and _stays_inside(arguments[0])):
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            given = [*node.args, *[keyword.value for keyword in node.keywords]]
+            if name in _IMPORTERS and (
+                not (given and _stays_inside(given[0]))
+                or any(_is_text(each, "opsmith") for each in given)
+            ):
                 yield f"{name} may take only a name inside its package, such as '.x'"
+
+
+def _is_text(node: ast.expr, text: str) -> bool:
+    return isinstance(node, ast.Constant) and node.value == text
 
 
 def _stays_inside(name: ast.expr) -> bool:

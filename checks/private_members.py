@@ -1,6 +1,6 @@
 """Finds each use of a private member that another package owns.
 
-Importing it, reading it, naming it to `getattr`, overriding it and reaching it through
+Importing it, reading it, naming it in a string, overriding it and reaching it through
 `self` in a subclass all count. There are no types here, so ownership goes by name. Where
 a name is private both in the package that uses it and in a lower one, the use counts.
 """
@@ -12,8 +12,11 @@ from typing import NamedTuple
 
 from checks.sources import Finding, Source
 
-_BY_STRING = {"getattr", "hasattr", "setattr", "delattr", "attrgetter", "methodcaller"}
-_MUTATORS = {"append", "extend", "add", "update", "pop", "clear", "setdefault", "set"}
+_SETTERS = {"setattr", "delattr", "__setattr__", "__delattr__"}
+_MUTATORS = {
+    *["append", "extend", "insert", "remove", "pop", "sort", "reverse", "clear"],
+    *["add", "discard", "update", "setdefault", "popitem", "set"],
+}
 
 
 class Use(NamedTuple):
@@ -70,12 +73,21 @@ class _Owners:
                         is_imported or self._is_foreign(name, package)
                     ):
                         yield node, name
-                case ast.Call(func=ast.Name(id=function)) if function in _BY_STRING:
-                    for argument in node.args:
-                        if isinstance(argument, ast.Constant):
-                            for name in str(argument.value).split("."):
-                                if self._is_foreign(name, package):
-                                    yield node, name
+                case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+                    if "attr" in name or name == "methodcaller":
+                        yield from self._spelt(node, node.args, package)
+                case ast.Subscript(slice=key):
+                    yield from self._spelt(node, [key], package)
+
+    def _spelt(
+        self, node: ast.expr, arguments: Sequence[ast.expr], package: str
+    ) -> Iterator[tuple[ast.expr, str]]:
+        """Members named in strings, as for `getattr`, `attrgetter` or `vars(x)[...]`."""
+        for argument in arguments:
+            if isinstance(argument, ast.Constant):
+                for name in str(argument.value).split("."):
+                    if self._is_foreign(name, package):
+                        yield node, name
 
     def _is_foreign(self, name: str, package: str) -> bool:
         owners = self._packages.get(name, set())
@@ -120,13 +132,22 @@ def _written(tree: ast.Module) -> Iterator[ast.AST]:
             case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(
                 ctx=ast.Store() | ast.Del()
             ):
-                yield from (node, node.value)
+                yield from _holders(node)
             case ast.Call(func=ast.Attribute(value=value, attr=name)) if (
                 name in _MUTATORS
             ):
-                yield value
-            case ast.Call(func=ast.Name(id="setattr" | "delattr")):
+                yield from _holders(value)
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if (
+                name in _SETTERS
+            ):
                 yield node
+
+
+def _holders(node: ast.expr) -> Iterator[ast.expr]:
+    """`a.b[c]`, `a.b` and `a`: changing the first changes what the others hold."""
+    yield node
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        yield (node := node.value)
 
 
 def _is_private(name: str) -> bool:

@@ -181,9 +181,7 @@ class Graph(Environment):
 
     # `copy` would otherwise go through `__reduce_ex__`, and be refused too.
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        return self  # A shallow copy would share every op, so it is the same graph.
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))

@@ -1,10 +1,12 @@
 """A program that was written against a release keeps working. Never edit the pins."""
 
 import json
+import pickle
 from pathlib import Path
 
 import pytest
 
+import opsmith
 from opsmith.core import bindings
 from tests.released.surface import surface
 
@@ -71,6 +73,17 @@ def test_generated_packages_find_all_that_they_import():
     names = (FOLDER / "bindings_format_1.txt").read_text().split()
     assert len(names) > 50
     assert [name for name in names if not hasattr(bindings, name)] == []
+
+
+def test_values_that_a_release_pickled():
+    assert pickle.loads((FOLDER / "65940ac_values.pickle").read_bytes()) == [
+        opsmith.Int32,
+        opsmith.Shape((None, 2)),
+        opsmith.UNKNOWN_RANK,
+        opsmith.DeviceSpec(job="ps"),
+        opsmith.AttrPlaceholder("T"),
+        opsmith.TensorSpec(opsmith.Float32, (3,)),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,15 @@ def test_good_calls_pass_and_give_each_output_its_dtype(findings, lines):
     ] == []
 
 
+@pytest.mark.parametrize("check", [checkers.mypy, checkers.pyright])
+def test_a_star_import_gives_the_public_names(check, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("typing")
+    program = "from opsmith import *\nGraph().output('x').dtype is Float32\nOpGraph\n"
+    (folder / "star.py").write_text(program)
+    rules = {"name-defined", "reportUndefinedVariable"}
+    assert flagged(check(folder, "star.py"), "star.py", rules) == {3}
+
+
 def test_bad_calls_are_rejected(findings, lines):
     rejected = flagged(findings, "calls.py", WRONG_TYPE)
     assert [

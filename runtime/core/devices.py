@@ -1,0 +1,3 @@
+"""Pickles from the first release look for devices here."""
+
+from opsmith.values.devices import DeviceSpec  # noqa: F401

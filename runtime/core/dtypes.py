@@ -1,0 +1,3 @@
+"""Pickles from the first release look for the dtypes here."""
+
+from opsmith.values.dtypes import *  # noqa: F403
