@@ -29,6 +29,7 @@ from opsmith.functions.unrolling import MAX_DEPTH
 from opsmith.functions.xla import JIT_ATTR
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.library import Definition
+from opsmith.graphs.private_state import BRANCHES_AND_LOOPS
 from opsmith.graphs.walking import before_identities
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import SHAPES_ATTR, SWITCHES
@@ -50,7 +51,6 @@ _STALE_ATTRS = frozenset(
         "backward_function_name",
     ]
 )
-_is_control_flow = re.compile("(Stateless)?(If|Case|While)").fullmatch
 _DIGESTS = re.compile("(_[0-9a-f]{16})+$")
 
 _enclosing = ContextVar[tuple[str, ...]]("functions being differentiated", default=())
@@ -91,7 +91,7 @@ class Forward:
         self.body = body = FunctionBody(name, backend_of(op.env))
         self.scope = FixedScope(body.env)
         binding = bind_attrs(definition.schema, reference.attrs)
-        self.arguments, inlined = fill_body(body, definition, binding)
+        self.arguments, inlined = fill_body(body, definition, binding, op.type)
         body.must_run.update(inlined.effects)
         self.results = list(inlined.outputs)
         self.attrs: dict[str, object] = {
@@ -173,7 +173,7 @@ class Forward:
         if any(tensor.dtype is Variant for tensor in needs):
             return False
         nodes = (x for each in self._original.closure() for x in each.proto.node_def)
-        return not any(_is_control_flow(node.op) for node in nodes)
+        return not any(node.op in BRANCHES_AND_LOOPS for node in nodes)
 
 
 def definition_for(op: Operation, name: str) -> Definition:
@@ -182,7 +182,8 @@ def definition_for(op: Operation, name: str) -> Definition:
     if backend.graph is None:
         refuse(
             "once it has run eagerly; call a Function, cond or while_loop instead, "
-            f"at most {MAX_DEPTH} deep"
+            f"at most {MAX_DEPTH} deep, with no collective op, reference or TensorFlow 1 "
+            "control flow in it"
         )
     if form_of(op).placeholders:
         refuse(f"until the attr {min(form_of(op).placeholders)!r} is bound")

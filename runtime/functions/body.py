@@ -19,6 +19,7 @@ from opsmith.graphs.backend import Backend, HigherLayers, backend_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.known_values import known_sizes, stated_shape
 from opsmith.graphs.library import Library
+from opsmith.protos.messages import NodeDef
 from opsmith.values.shapes import Shape
 
 
@@ -120,6 +121,11 @@ class FunctionBody(OpGraph):
                 f"cannot add {fields[1]!r} to {self!r}; to use a value outside a "
                 "function, return it"
             )
+        if own_bytes := fields[5]:
+            # An op's form, which the builder has checked, leaves out its tensor attrs.
+            values = NodeDef.FromString(own_bytes).attr.values()
+            if names := frozenset(x.placeholder for x in values if x.placeholder):
+                self.check_placeholders(names)
         if controls := fields[3]:
             for op in controls:
                 if op.env is not self.env and not backend_of(op.env).is_eager:

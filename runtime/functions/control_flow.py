@@ -11,6 +11,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from opsmith.core.bindings import NoOutputOp
+from opsmith.core.builder import build_op
 from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
@@ -18,6 +19,7 @@ from opsmith.core.scope import FixedScope, Scope, beside, innermost, named
 from opsmith.datasets.elements import spec_of
 from opsmith.datasets.specs import Specs, TensorSpec, dtypes_of
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.functions.branching import build_branches, variant
 from opsmith.functions.calls import build_caller
 from opsmith.functions.results import Layout, as_output, unpack
 from opsmith.functions.tracing import (
@@ -27,9 +29,8 @@ from opsmith.functions.tracing import (
     check_results,
     finish_together,
     ops_for,
-    settle_branches,
-    trace_loop,
 )
+from opsmith.functions.widening import trace_loop
 from opsmith.functions.xla import LOWERING_ATTR
 from opsmith.graphs.backend import backend_of, transaction
 from opsmith.graphs.known_values import known_shape
@@ -316,43 +317,20 @@ def _selector(
     scope: Scope, subject: Subject, role: str, value: object, dtype: type[DType]
 ) -> Output[Any]:
     with subject.blamed(f"`{role}`"):
-        return _scalar(as_output(scope, value, dtype), dtype)
+        return _scalar(scope, as_output(scope, value, dtype), dtype)
 
 
-def _scalar(output: Output[Any], dtype: type[DType]) -> Output[Any]:
+def _scalar(scope: Scope, output: Output[Any], dtype: type[DType]) -> Output[Any]:
     if output.dtype is not dtype:
         raise OpsmithTypeError(f"expected {dtype.name}, not {output.dtype.name}")
     if (shape := known_shape(output)).rank:
         raise OpsmithValueError(f"expected a scalar, not shape {shape}")
+    if shape.rank is None and scope.env.registry.knows("EnsureShape"):
+        # Where TensorFlow runs a branch or loop as one op, as in a dataset's function,
+        # it takes any tensor that has elements for true, even `[False]`.
+        name = scope.make_op_name("scalar")
+        return build_op(scope, "EnsureShape", name, [output], {"shape": ()}).outputs[0]
     return output
-
-
-def build_branches(
-    scope: Scope,
-    subject: Subject,
-    op_type: str,
-    selector: Output[Any],
-    branches: Mapping[str, _Branch[Any]],
-) -> Any:
-    traces = [Trace(fn, (), scope, subject, role) for role, fn in branches.items()]
-    results = settle_branches(traces)
-    functions, captures, controls, is_stateful = finish_together(traces)
-    attrs: dict[str, object] = {"Tout": dtypes_of(results), LOWERING_ATTR: True}
-    if op_type == "If":
-        attrs["then_branch"], attrs["else_branch"] = functions
-    else:
-        attrs["branches"] = functions
-    op_type = _variant(scope, op_type, is_stateful)
-    inputs = [selector, captures]
-    op = build_caller(scope, op_type, subject.name, inputs, attrs, controls, results)
-    return traces[0].layout.pack(op.outputs, op)
-
-
-def _variant(scope: Scope, op_type: str, is_stateful: bool) -> str:
-    stateless = f"Stateless{op_type}"
-    return (
-        op_type if is_stateful or not scope.env.registry.knows(stateless) else stateless
-    )
 
 
 def _first_state(values: Sequence[Output[Any]], shapes: _Shapes) -> Specs:
@@ -385,13 +363,13 @@ def _build_loop(
     test = Trace(cond, state, scope, subject, "`cond`")
     test.settle_as([Bool])
     with subject.blamed("the result of `cond`"):
-        _scalar(test.results[0], Bool)
+        test.results[0] = _scalar(FixedScope(test.body.env), test.results[0], Bool)
     _add_counting(test, step)
     functions, captures, controls, is_stateful = finish_together(
-        [test, step], looping=step
+        [test, step], backend_of(scope.env), subject.name, looping=step
     )
     attrs = {"cond": functions[0], "body": functions[1], LOWERING_ATTR: True}
-    op_type = _variant(scope, "While", is_stateful)
+    op_type = variant(scope, "While", is_stateful)
     counting = [as_output(scope, start, Int32) for start in _COUNTING.values()]
     inputs = [*counting, *values, *captures]
     results = (*[_COUNT] * len(counting), *state, *map(spec_of, captures))
@@ -429,7 +407,7 @@ def _run_loop(
     while True:
         flag = call(cond, ops, values, subject, "`cond`")
         with subject.blamed("the result of `cond`"):
-            if not _scalar(as_output(scope, flag, Bool), Bool):
+            if not _scalar(scope, as_output(scope, flag, Bool), Bool):
                 return values
         returned, layout = unpack(call(body, ops, values, subject, "`body`"))
         with subject.blamed():

@@ -23,10 +23,11 @@ from opsmith.functions.results import Layout
 from opsmith.functions.signatures import argument_specs, bind_attrs, encode_attrs
 from opsmith.functions.specializing import specialize
 from opsmith.functions.tracing import Trace, function_name
-from opsmith.functions.unrolling import unroll
+from opsmith.functions.unrolling import can_unroll, unroll
 from opsmith.functions.xla import JIT_ATTRS, without_lowering
 from opsmith.graphs.backend import Backend, HigherLayers, backend_of, transaction
 from opsmith.graphs.library import Definition, with_unique_names
+from opsmith.graphs.private_state import with_named_state
 from opsmith.protos.attr_kinds import FIELDS, is_kind
 from opsmith.protos.messages import FunctionDef
 from opsmith.protos.parsing import copy_of
@@ -177,8 +178,12 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
                 instance = function._instance_in(backend)
                 name = scope.make_op_name(instance.op_type)
                 inputs = instance.inputs(beside(scope), args)
-                instance = function._add_to(backend, instance, inputs)
-            if instance.results and backend.is_recording():
+                instance = function._add_to(backend, instance, "", inputs)
+            if (
+                instance.results
+                and backend.is_recording()
+                and can_unroll(instance.definition)
+            ):
                 attrs = instance.reference.attrs
                 outputs = unroll(scope, instance.definition, attrs, inputs)
                 return self._layout.pack(outputs, None)
@@ -229,9 +234,16 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
         return instance
 
     def _add_to(
-        self, backend: Backend, instance: Instance, inputs: Sequence[Output[Any]] = ()
+        self,
+        backend: Backend,
+        instance: Instance,
+        state_prefix: str | None,
+        inputs: Sequence[Output[Any]] = (),
     ) -> Instance:
-        """Adds this function to the library, in the variant that suits these inputs."""
+        """Adds this function to the library, in the variant that suits these inputs.
+
+        `state_prefix` is for `with_named_state`, or None if no state outlasts a run.
+        """
         definition, form = self._definition, instance.form
         is_bound = bool(form.schema.attrs) and not form.placeholders
         key: tuple[object, ...] = ()
@@ -251,6 +263,8 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
             vary(groups, lambda each: calls.with_aliases(each, dict(groups)))
         if is_bound:
             vary(form.encoded, lambda each: specialize(each, form))
+        if state_prefix is not None and not backend.is_function:
+            vary(("state", state_prefix), lambda x: with_named_state(x, state_prefix))
         add_nested_functions(backend, self.attrs.values())
         backend.library.add(definition)
         return instance._replace(definition=definition)

@@ -24,8 +24,11 @@ from opsmith.datasets.specs import (
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.function import BaseFunction, add_nested_functions, with_attrs
 from opsmith.functions.results import Layout
-from opsmith.functions.tracing import Trace, check_results, finish_together, trace_loop
+from opsmith.functions.tracing import Trace, check_results, finish_together
+from opsmith.functions.widening import trace_loop
 from opsmith.graphs.backend import backend_of
+from opsmith.graphs.private_state import CALLERS
+from opsmith.protos.op_kinds import CALLS
 from opsmith.protos.op_rules import FunctionRule, OpRule, op_rules
 from opsmith.values.attrs import FunctionRef
 
@@ -56,6 +59,7 @@ class _Completion:
         self.scope = draft.scope or Scope(draft.env)
         self.subject = Subject(self.schema.name, draft.name)
         self.rule = op_rules().get(self.schema.name, OpRule())
+        self.owner = draft.name if self.schema.name in CALLERS else None
         with self.subject.blamed():
             self.ingredients = self._gather_ingredients()
 
@@ -131,7 +135,9 @@ class _Completion:
                 pass
         self._pass_captures(slot, instance.captures)
         self.draft.controls.extend(instance.controls)
-        self._set(slot, function._add_to(self.backend, instance).reference)
+        prefix = self.owner and f"{self.owner}/{slot.attr}{slot.position or ''}/"
+        prefix = "" if self.schema.name in CALLS else prefix
+        self._set(slot, function._add_to(self.backend, instance, prefix).reference)
         self._note_results(slot, instance.results)
 
     def _look_up(self, slot: _Slot) -> None:
@@ -148,7 +154,7 @@ class _Completion:
         ordered = sorted(slots, key=lambda slot: not (slot.rule and slot.rule.loops))
         traces = [self._trace(slot) for slot in ordered]
         looping = traces[0] if ordered[0].rule and ordered[0].rule.loops else None
-        finished = finish_together(traces, looping)
+        finished = finish_together(traces, self.backend, self.owner, looping)
         for slot, reference in zip(ordered, finished.references, strict=True):
             self._set(slot, reference)
         with self.subject.blamed(slots[0].role):

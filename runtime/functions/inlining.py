@@ -15,7 +15,7 @@ from opsmith.functions.signatures import argument_specs, bind_attrs, check_argum
 from opsmith.graphs.backend import backend_of, transaction
 from opsmith.graphs.checking import check_loaded
 from opsmith.graphs.copying import Copier
-from opsmith.graphs.function_defs import read_function
+from opsmith.graphs.function_defs import ops_that_run, read_function
 from opsmith.graphs.library import Definition
 from opsmith.wording import labelled
 
@@ -49,26 +49,36 @@ def inline(
 
 
 def fill_body(
-    body: FunctionBody, definition: Definition, binding: OpForm
+    body: FunctionBody, definition: Definition, binding: OpForm, caller: str = ""
 ) -> tuple[list[Output[Any]], Inlined]:
-    """Builds a function's arguments and nodes in an empty body."""
+    """Builds a function's arguments and nodes in an empty body.
+
+    Given the type of the op that calls it, this leaves out the nodes that never run.
+    """
     # Nodes keep their names, since errors and some resources go by those.
     for node in definition.proto.node_def:
         body.names.reserve(node.name)
     specs = argument_specs(definition.proto, binding)
     arguments = [body.add_stand_in("arg", spec) for spec in specs]
-    return arguments, _copy_body(FixedScope(body.env), definition, binding, arguments)
+    scope = FixedScope(body.env)
+    return arguments, _copy_body(scope, definition, binding, arguments, caller)
 
 
 def _copy_body(
-    scope: Scope, definition: Definition, binding: OpForm, inputs: Sequence[Output[Any]]
+    scope: Scope,
+    definition: Definition,
+    binding: OpForm,
+    inputs: Sequence[Output[Any]],
+    caller: str = "",
 ) -> Inlined:
     """Builds a function's nodes under their own names, in exactly this scope."""
     body = read_function(definition, backend_of(scope.env), binding)
     copier = Copier(
         scope, zip(body.arguments, inputs, strict=True), check_loaded(body.ops)
     )
-    copier.copy_all(body.ops)
+    copier.copy_all(
+        ops_that_run(body, definition.proto, caller) if caller else body.ops
+    )
     names = sorted(definition.proto.control_ret.values())
     if missing := [name for name in names if name not in copier.ops]:
         raise OpsmithValueError(f"no node is named {missing[0]!r:.200}")

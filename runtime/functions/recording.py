@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, form_of, label_of, location_of, schema_of
+from opsmith.core.operation import Operation, label_of, location_of
 from opsmith.datasets.specs import value_spec
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.body import FunctionBody
+from opsmith.functions.effects import Order
 from opsmith.graphs.function_defs import FunctionOps, argument_def, write_function
 from opsmith.graphs.library import Definition, name_by_content
-from opsmith.protos.function_names import functions_in
 from opsmith.protos.messages import FunctionDef
 from opsmith.protos.op_kinds import SHAPES_ATTR
 from opsmith.values.attrs import attr_to_proto
@@ -43,16 +43,16 @@ def record(
     for index, output in enumerate(outputs):
         name = body.names.claim("", f"output_{index}")
         signature.output_arg.append(argument_def(name, output.dtype))
-    controls, effects = _chain_effects(body)
+    controls, order = _ordered_ops(body)
     write_function(proto, FunctionOps([*controls], arguments, outputs), controls)
-    signature.is_stateful = bool(effects)
-    for op in effects:
+    signature.is_stateful = bool(order.effects)
+    for op in order.effects:
         signature.control_output.append(op.name)
         proto.control_ret[op.name] = op.name
     # TensorFlow may inline a call, and then drops the effects that no result waits for.
     for arg, output in zip(signature.output_arg, results, strict=False):
         node = proto.node_def.add(name=body.names.claim("", "Identity"), op="Identity")
-        node.input[:] = [proto.ret[arg.name], *(f"^{op.name}" for op in effects[-1:])]
+        node.input[:] = [proto.ret[arg.name], *(f"^{op.name}" for op in order.last)]
         node.attr["T"].CopyFrom(attr_to_proto(output.dtype))
         proto.ret[arg.name] = f"{node.name}:output:0"
     name_by_content(proto, body.name)
@@ -60,34 +60,20 @@ def record(
     return Definition(proto, list(body.library.definitions.values()), locations)
 
 
-def _chain_effects(
+def _ordered_ops(
     body: FunctionBody,
-) -> tuple[dict[Operation, Iterable[Operation]], list[Operation]]:
-    """The controls of each op that is written, and the stateful ops, in order.
-
-    Each of those waits for the one before it.
-    """
+) -> tuple[dict[Operation, Iterable[Operation]], Order]:
+    """The controls of each op that is written, and the order that they include."""
     stand_ins = {output.op for output in body.stand_ins}
+    ops = [op for op in body.ops if op not in stand_ins]
+    order = Order(body, ops)
     controls: dict[Operation, Iterable[Operation]] = {}
-    effects: list[Operation] = []
-    for op in (op for op in body.ops if op not in stand_ins):
+    for op in ops:
         if op.type == "Placeholder":
             raise OpsmithValueError(
                 f"{label_of(op)}: nothing can feed a placeholder inside a function; make "
                 "it outside, or make it an argument"
             )
-        waits_for = [each for each in op.control_inputs if each not in stand_ins]
-        if op in body.must_run or _is_stateful(op, body):
-            waits_for += effects[-1:]
-            effects.append(op)
-        controls[op] = dict.fromkeys(waits_for)
-    return controls, effects
-
-
-def _is_stateful(op: Operation, body: FunctionBody) -> bool:
-    schema = schema_of(op)
-    if schema.op_def.is_stateful or schema.takes_refs:
-        return True
-    named = functions_in(form_of(op).attrs) if schema.function_attrs else ()
-    callees = (body.library.find(function.name) for function in named)
-    return any(each and each.proto.signature.is_stateful for each in callees)
+        own = [each for each in op.control_inputs if each not in stand_ins]
+        controls[op] = dict.fromkeys([*own, *order.waits_for.get(op, ())])
+    return controls, order

@@ -2,30 +2,37 @@
 
 import inspect
 import re
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
 
-from opsmith.core.bindings import BaseOps
+from opsmith.core.bindings import BaseOps, NoOutputOp
 from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, as_operation
 from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
 from opsmith.datasets.elements import spec_of
 from opsmith.datasets.specs import Specs, TensorSpec, common_specs, describe, dtypes_of
-from opsmith.errors import OpsmithTypeError
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import FunctionBody, tracing
 from opsmith.functions.recording import record
 from opsmith.functions.results import Layout, as_output, unpack
-from opsmith.graphs.backend import backend_of
-from opsmith.graphs.known_values import infers_shapes
+from opsmith.graphs.backend import Backend, backend_of
 from opsmith.graphs.library import Definition
+from opsmith.graphs.private_state import with_named_state
 from opsmith.ops import Ops
 from opsmith.values.attrs import AttrPlaceholder, FunctionRef
 from opsmith.values.dtypes import DType
 from opsmith.values.literals import natural_dtype
 
 _is_arg_name = re.compile(r"[a-z][a-z0-9_]*").fullmatch
+_is_nested = ContextVar("inside a callable", default=False)
+
+# With fewer callables than this on a full stack, it is the user's own code that recurses.
+_DEEP = 20
 
 
 def ops_for(scope: Scope, like: Scope) -> Ops:
@@ -42,8 +49,21 @@ def call(
     subject: Subject,
     role: str,
 ) -> object:
+    is_outermost = not _is_nested.get()
+    token = _is_nested.set(True)
     try:
         return fn(ops, *arguments)
+    except RecursionError as error:
+        # Only the outermost call has the room on the stack to say what happened.
+        frames = traceback.walk_tb(error.__traceback__) if is_outermost else ()
+        depth = sum(frame.f_code is call.__code__ for frame, _ in frames)
+        if depth < _DEEP:
+            raise
+        raise OpsmithValueError(
+            f"{subject.label()}: branches, loops and functions reach Python's recursion "
+            f"limit of {sys.getrecursionlimit()} when nested {depth} deep; put many "
+            "branches in one switch_case, or raise the limit with sys.setrecursionlimit"
+        ) from None
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
@@ -52,6 +72,8 @@ def call(
                 f"{role} must be a callable that takes `ops` and then "
                 f"{len(arguments)} operands {describe(dtypes_of(arguments))}: {error}"
             ) from None
+    finally:
+        _is_nested.reset(token)
 
 
 def function_name(fn: object, default: str) -> str:
@@ -95,6 +117,19 @@ class Trace:
             returned = call(fn, ops, self.arguments, subject, role)
         self.values, self.layout = unpack(returned)
         self.results: list[Output[Any]] = []
+        if isinstance(returned, Operation | NoOutputOp):
+            self._run_on_each_call(as_operation(returned))
+
+    def _run_on_each_call(self, op: Operation) -> None:
+        if op.is_init or (op.type == "NoOp" and not op.control_inputs):
+            return
+        if op.env is not self.body.env:
+            raise OpsmithValueError(
+                f"{self.subject.label()}: {self.role} returns {op.type} {op.name!r}, "
+                "which was built outside it, so it cannot run that op; build the op "
+                "inside the callable"
+            )
+        self.body.must_run.add(op)
 
     def settle(self, dtypes: Sequence[type[DType] | None] = ()) -> Specs:
         """Makes a tensor of each result. Literals take `dtypes`, as far as they go."""
@@ -179,25 +214,6 @@ def settle_branches(traces: Sequence[Trace]) -> Specs:
     return common_specs([trace.settle(dtypes) for trace in traces])
 
 
-def trace_loop(
-    make_trace: Callable[[Specs], Trace], state: Specs, *, more: bool = False
-) -> tuple[Trace, Specs]:
-    """Traces a step whose first results are its next state, until their shapes hold.
-
-    Gives the last trace and its results, with the state as every step may find it.
-    """
-    if not infers_shapes():
-        state = tuple(TensorSpec(s.dtype, elements=s.elements) for s in state)
-    while True:
-        trace = make_trace(state)
-        results = trace.settle_as(dtypes_of(state), more=more)
-        widened = common_specs([state, results[: len(state)]])
-        if widened == state:
-            return trace, (*state, *results[len(state) :])
-        trace.body.close()
-        state = widened
-
-
 class Finished(NamedTuple):
     """Functions that one op runs, and what that op must add for them."""
 
@@ -207,13 +223,23 @@ class Finished(NamedTuple):
     is_stateful: bool
 
 
-def finish_together(traces: Sequence[Trace], looping: Trace | None = None) -> Finished:
-    """Adds, around the traces, functions that all take the same captures. `looping` returns them."""
+def finish_together(
+    traces: Sequence[Trace],
+    backend: Backend,
+    owner: str | None,
+    looping: Trace | None = None,
+) -> Finished:
+    """Adds functions that all take the same captures. `looping` returns them too.
+
+    `owner` is the name of the op that runs them, if their state lasts from run to run.
+    """
     captures = list(dict.fromkeys(x for trace in traces for x in trace.body.captures))
     references, is_stateful = [], False
-    for trace in traces:
+    for number, trace in enumerate(traces):
         definition = trace.finish(captures, returns_captures=trace is looping)
-        trace.body.outer.library.add(definition)
+        if owner is not None and not backend.is_function:
+            definition = with_named_state(definition, f"{owner}/{number}/")
+        backend.library.add(definition)
         references.append(FunctionRef(definition.name, trace.inherited_attrs()))
         is_stateful |= definition.proto.signature.is_stateful
     controls = [op for trace in traces for op in trace.body.outer_controls]

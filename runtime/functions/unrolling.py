@@ -1,27 +1,49 @@
 """Runs a function op by op, eagerly, so that a tape sees each op and its values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from numpy.typing import NDArray
+
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, form_of
+from opsmith.core.operation import Operation, form_of, label_of
+from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
 from opsmith.datasets.specs import dtypes_of
-from opsmith.errors import OpsmithLookupError
+from opsmith.errors import InvalidArgumentError, OpsmithLookupError
+from opsmith.functions.effects import MEETING_OPS
 from opsmith.functions.signatures import bind_attrs, check_arguments
+from opsmith.functions.xla import LOWERING_ATTR
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.checking import check_loaded
 from opsmith.graphs.copying import Copier
-from opsmith.graphs.function_defs import FunctionOps, read_function
+from opsmith.graphs.function_defs import FunctionOps, ops_that_run, read_function
 from opsmith.graphs.library import Definition
-from opsmith.protos.messages import NameAttrList
-from opsmith.protos.op_kinds import CALLS
+from opsmith.graphs.traits import Trait
+from opsmith.protos.messages import NameAttrList, NodeDef
+from opsmith.protos.op_kinds import CALLS, LOOP_OPS, MERGES, SWITCHES
 from opsmith.values.attrs import FunctionRef, attr_to_proto
 
 MAX_DEPTH = 50
 """The deepest nesting of functions, branches and loops that a gradient passes through."""
+
+
+def _needs_a_graph(node: NodeDef) -> bool:
+    """Whether the node cannot run eagerly, or not with the others one at a time."""
+    if node.op in MEETING_OPS or node.op in (*SWITCHES, *MERGES, *LOOP_OPS):
+        return True
+    registry = bundled_registry()
+    outputs = registry[node.op].outputs if registry.knows(node.op) else ()
+    return any(arg.is_ref for arg in outputs)
+
+
+_runs_only_whole = Trait(_needs_a_graph)
+
+
+def can_unroll(definition: Definition) -> bool:
+    return not _runs_only_whole(definition)
 
 
 def unroll(
@@ -32,7 +54,7 @@ def unroll(
 ) -> Sequence[Output[Any]]:
     """The function's results. It must be in the library of the scope's environment."""
     reference = attr_to_proto(FunctionRef(definition.name, attrs)).func
-    return _Unroller(scope).run(reference, inputs, 1)
+    return _Unroller(scope).run(reference, inputs, 1, CALLS[0])
 
 
 class _Unroller:
@@ -41,16 +63,21 @@ class _Unroller:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._backend = backend_of(scope.env)
-        self._bodies: dict[bytes, tuple[FunctionOps, dict[OpForm, OpForm]]] = {}
+        self._bodies: dict[Hashable, tuple[FunctionOps, dict[OpForm, OpForm]]] = {}
 
     def run(
-        self, function: NameAttrList, inputs: Sequence[Output[Any]], depth: int
+        self,
+        function: NameAttrList,
+        inputs: Sequence[Output[Any]],
+        depth: int,
+        caller: str,
     ) -> Sequence[Output[Any]]:
-        if (key := function.SerializeToString()) not in self._bodies:
+        if (key := (function.SerializeToString(), caller)) not in self._bodies:
             if (definition := self._backend.library.find(function.name)) is None:
                 raise OpsmithLookupError(f"there is no function {function.name!r}")
             binding = bind_attrs(definition.schema, function.attr)
             body = read_function(definition, self._backend, binding)
+            body = body._replace(ops=ops_that_run(body, definition.proto, caller))
             self._bodies[key] = body, check_loaded(body.ops)
         body, forms = self._bodies[key]
         check_arguments(inputs, dtypes_of(body.arguments))
@@ -63,27 +90,37 @@ class _Unroller:
         self, op: Operation, inputs: Sequence[Output[Any]], depth: int
     ) -> Sequence[Output[Any]] | None:
         kind, attrs = op.type.removeprefix("Stateless"), form_of(op).attrs
-        run = partial(self.run, depth=depth)
+        run, read = partial(self.run, depth=depth, caller=op.type), partial(
+            self._read, op
+        )
         if op.type in self._backend.library:
             return run(NameAttrList(name=op.type, attr=attrs), inputs)
         if kind in CALLS:
             return run(attrs["f"].func, inputs)
         if kind == "If":
-            chosen = "then_branch" if _is_true(inputs[0]) else "else_branch"
+            chosen = "then_branch" if _is_true(read(inputs[0])) else "else_branch"
             return run(attrs[chosen].func, inputs[1:])
         if kind == "Case":
-            branches, number = attrs["branches"].list.func, int(inputs[0].numpy())
+            branches, number = attrs["branches"].list.func, int(read(inputs[0]))
             return run(
                 branches[number if 0 <= number < len(branches) else -1], inputs[1:]
             )
         if kind != "While":
             return None
-        while _is_true(run(attrs["cond"].func, inputs)[0]):
+        while _is_true(read(run(attrs["cond"].func, inputs)[0])):
             inputs = run(attrs["body"].func, inputs)
         return inputs
 
+    def _read(self, op: Operation, selector: Output[Any]) -> NDArray[Any]:
+        """The value that steers `op`, which fails unless TensorFlow would take it."""
+        value, lowering = selector.numpy(), form_of(op).attrs.get(LOWERING_ATTR)
+        if value.ndim and (op.type.endswith("Case") or (lowering and lowering.b)):
+            raise InvalidArgumentError(
+                f"{label_of(op)}: expected a scalar, not shape {value.shape}"
+            )
+        return value
 
-def _is_true(flag: Output[Any]) -> bool:
+
+def _is_true(value: NDArray[Any]) -> bool:
     """Reads a condition as TensorFlow does: a scalar by value, any other by its size."""
-    value = flag.numpy()
     return bool(value.size if value.ndim else value.item())

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, encode_op, form_of
+from opsmith.core.operation import Operation, encode_op, form_of, schema_of
 from opsmith.core.registry import bundled_registry
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.backend import Backend
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.library import Definition, Library
 from opsmith.graphs.loading import load_nodes
-from opsmith.graphs.walking import build_order
+from opsmith.graphs.walking import ancestors, build_order
 from opsmith.protos.function_names import values_in
 from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
+from opsmith.protos.op_kinds import CALLS
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import TensorName, parse_input
 from opsmith.values.attrs import AttrPlaceholder, attr_to_proto
@@ -84,6 +85,22 @@ def read_function(
     results = [x for name in names for x in resolve(parse_input(name, True), ops)]
     flat = list(itertools.chain.from_iterable(arguments.values()))
     return FunctionOps(build_order(graph.ops, {x.op for x in flat}), flat, results)
+
+
+def ops_that_run(body: FunctionOps, proto: FunctionDef, caller: str) -> list[Operation]:
+    """Those of a function's ops that TensorFlow runs, for a caller of this type.
+
+    A partitioned call drops even a stateful op, unless `control_ret` leads to it.
+    """
+    listed = set(proto.control_ret.values())
+    roots = [x.op for x in body.results] + [
+        op
+        for op in body.ops
+        if op.name in listed
+        or (caller not in CALLS and schema_of(op).op_def.is_stateful)
+    ]
+    needed = set(ancestors(roots))
+    return [op for op in body.ops if op in needed]
 
 
 def write_function(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from opsmith import ops as o
 from opsmith.autodiff.bodies import AtHand, Backward, Forward, definition_for, stored
@@ -13,20 +13,25 @@ from opsmith.autodiff.rules.support import Tensor, refuse
 from opsmith.autodiff.shared_work import once
 from opsmith.core.bindings import Op
 from opsmith.core.locations import Subject
+from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, attr_of, schema_of
 from opsmith.datasets.specs import dtypes_of
+from opsmith.functions.branching import build_branches
 from opsmith.functions.calls import call_definition
-from opsmith.functions.control_flow import build_branches
 from opsmith.functions.inlining import inline
 from opsmith.functions.signatures import bind_attrs
 from opsmith.functions.xla import JIT_ATTR
 from opsmith.graphs.known_values import without_inference
+from opsmith.graphs.walking import consumers
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import CALLS
 from opsmith.values.attrs import FunctionRef
 from opsmith.values.dtypes import DType, Resource, String, Variant
 
 _IF_BRANCHES = ("then_branch", "else_branch")
+
+_Slot: TypeAlias = tuple[type[DType], int]
+"""A result that saves a value: its dtype, and its place among those of that dtype."""
 
 
 def incoming(grads: Any) -> dict[int, Tensor]:
@@ -121,23 +126,38 @@ def _branches_of(op: Operation) -> list[FunctionRef]:
 def _save_in_branches(
     op: Operation, forwards: Sequence[Forward], backwards: Sequence[Backward]
 ) -> list[AtHand]:
-    """All branches need the same results, so each gives fillers for what others save."""
-    at_hand = [forward.at_hand(op.inputs[1:], op.outputs) for forward in forwards]
-    missing = [x for each in map(Backward.missing, backwards, at_hand) for x in each]
-    if not missing:
-        return at_hand
+    """All branches need the same results, so each fills those that it has no use for.
 
-    def saving(forward: Forward) -> FunctionRef:
+    Only one branch runs, so they can all save values of one dtype in the same results.
+    """
+    at_hand = [forward.at_hand(op.inputs[1:], op.outputs) for forward in forwards]
+    wanted = [_by_slot(x) for x in map(Backward.missing, backwards, at_hand)]
+    slots = list(dict.fromkeys(slot for each in wanted for slot in each))
+    if not slots:
+        return at_hand
+    dtypes = [dtype for dtype, _ in slots]
+    if Resource in dtypes:
+        refuse("for a resource that a branch chooses or makes")
+
+    def saving(forward: Forward, own: Mapping[_Slot, Output[Any]]) -> FunctionRef:
         ops = Ops(forward.scope)
-        results = [x if x.op.env is ops.env else _filler(ops, x.dtype) for x in missing]
+        results = [own[x] if x in own else _filler(ops, x[0]) for x in slots]
         return stored(op.env, forward.finish(results))
 
-    new = list(map(saving, forwards))
+    new = list(map(saving, forwards, wanted))
     attrs: Mapping[str, object] = {"branches": new}
     if op.type.endswith("If"):
         attrs = dict(zip(_IF_BRANCHES, new, strict=True))
-    saved = dict(zip(missing, extend_op(op, attrs, dtypes_of(missing)), strict=True))
-    return [each | saved for each in at_hand]
+    saved = dict(zip(slots, extend_op(op, attrs, dtypes), strict=True))
+    return [
+        each | {x: saved[slot] for slot, x in own.items()}
+        for each, own in zip(at_hand, wanted, strict=True)
+    ]
+
+
+def _by_slot(tensors: Sequence[Output[Any]]) -> dict[_Slot, Output[Any]]:
+    groups = consumers(tensors, lambda x: [x.dtype]).values()
+    return {(x.dtype, number): x for each in groups for number, x in enumerate(each)}
 
 
 def _differentiate(
@@ -148,8 +168,6 @@ def _differentiate(
 
 
 def _filler(ops: Ops, dtype: type[DType]) -> Tensor:
-    if dtype is Resource:
-        refuse("for a resource that a branch chooses or makes")
     if dtype is Variant:
         return ops.optional_none()
     return ops.constant(b"" if dtype is String else 0, dtype)
