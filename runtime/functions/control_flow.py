@@ -326,8 +326,8 @@ def _scalar(scope: Scope, output: Output[Any], dtype: type[DType]) -> Output[Any
     if (shape := known_shape(output)).rank:
         raise OpsmithValueError(f"expected a scalar, not shape {shape}")
     if shape.rank is None and scope.env.registry.knows("EnsureShape"):
-        # Where TensorFlow runs a branch or loop as one op, as in a dataset's function,
-        # it takes any tensor that has elements for true, even `[False]`.
+        # Where TensorFlow runs a branch or loop as one op, it takes any tensor that
+        # has elements for true, even `[False]`.
         name = scope.make_op_name("scalar")
         return build_op(scope, "EnsureShape", name, [output], {"shape": ()}).outputs[0]
     return output

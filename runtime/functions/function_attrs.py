@@ -26,6 +26,7 @@ from opsmith.functions.function import BaseFunction, add_nested_functions, with_
 from opsmith.functions.results import Layout
 from opsmith.functions.tracing import Trace, check_results, finish_together
 from opsmith.functions.widening import trace_loop
+from opsmith.functions.xla import without_lowering
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.private_state import CALLERS
 from opsmith.protos.op_kinds import CALLS
@@ -73,8 +74,19 @@ class _Completion:
             self._complete_group(slots)
         with self.subject.blamed():
             self._infer_elements()
+        if self.attrs.get("use_inter_op_parallelism") is False:
+            self._keep_control_flow_whole()
         if self.schema.function_attrs:
             add_nested_functions(self.backend, self.attrs.values())
+
+    def _keep_control_flow_whole(self) -> None:
+        """TensorFlow's one-thread executor cannot run a lowered branch or loop."""
+        library = self.backend.library
+        for slot in self._slots():
+            is_named = isinstance(slot.value, FunctionRef)
+            if is_named and (definition := library.find(slot.value.name)):
+                library.add(whole := without_lowering(definition))
+                self._set(slot, FunctionRef(whole.name, slot.value.attrs))
 
     def _gather_ingredients(self) -> Ingredients:
         schema, inputs = self.schema, self.draft.inputs
@@ -105,7 +117,8 @@ class _Completion:
             if isinstance(slot.value, BaseFunction)
         }
         # Functions that share captures need one signature, so each gets a wrapper.
-        is_shared = len(slots) > 1 or bool(slots[0].rule and slots[0].rule.loops)
+        rule = slots[0].rule
+        is_shared = rule is not None and (len(slots) > 1 or rule.loops)
         if any(_is_python(slot.value) for slot in slots) or (
             is_shared and any(each._captures for each in functions.values())
         ):
@@ -176,9 +189,7 @@ class _Completion:
             try:
                 specs = self._arguments(rule)
             except UnknownElements as error:
-                raise OpsmithValueError(
-                    f"{error}; trace the callable with Function.trace"
-                ) from None
+                raise OpsmithValueError(f"{error}; {self._remedy()}") from None
             returns = (
                 dtypes_of(ingredients.follow(rule.returns)) if rule.returns else None
             )
@@ -204,6 +215,15 @@ class _Completion:
             self._note_results(slot, results)
         return trace
 
+    def _remedy(self) -> str:
+        """All that the op needs when the elements of its input are not known."""
+        count = sum(_is_python(slot.value) for slot in self._slots())
+        advice = f"trace {'each' if count > 1 else 'the'} callable with Function.trace"
+        steps = {name for name, *_ in self.rule.yields or ()}
+        if (wanted := self._wanted_attrs()) and "elements" in steps:
+            advice += f", and give {' and '.join(wanted)}"
+        return advice
+
     def _arguments(self, rule: FunctionRule) -> Specs:
         recipes = [*rule.takes, *([[["tensors", rule.extra]]] if rule.extra else [])]
         return tuple(
@@ -214,9 +234,16 @@ class _Completion:
         if not captures:
             return
         if slot.rule is None or slot.rule.extra is None:
+            # An init op goes to the outer graph, wherever it is built.
+            inits = [x for x in captures if x.op.is_init]
             raise OpsmithValueError(
-                f"it uses the outer operand {captures[0].name!r}, but this op can pass "
-                "it none; make that operand inside the function"
+                f"it uses the outer operand {(inits or captures)[0].name!r}, but this "
+                "op can pass it none"
+                + (
+                    ", so it can use no variable or init op"
+                    if inits
+                    else "; make that operand inside the function"
+                )
             )
         index = [arg.name for arg in self.schema.inputs].index(slot.rule.extra)
         inputs = self.draft.inputs

@@ -23,14 +23,17 @@ def bind_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> OpForm:
     """Gives every attr its value, or else its default."""
     # TensorFlow hands a function the attrs of its caller too.
     node = encode_attrs(schema, {n: v for n, v in attrs.items() if n in schema.attrs})
+    unbound = []
     for name, spec in schema.attrs.items():
-        if name not in node.attr:
-            if spec.default is None:
-                raise OpsmithTypeError(
-                    f"attr {name!r} ({spec.kind}) is not bound; call "
-                    f"instantiate({name}=...) first"
-                )
+        if name not in node.attr and spec.default is None:
+            unbound.append(spec)
+        elif name not in node.attr and spec.default is not None:
             node.attr[name].CopyFrom(spec.default)
+    if unbound:
+        raise OpsmithTypeError(
+            f"attr {unbound[0].name!r} ({unbound[0].kind}) is not bound; call "
+            f"instantiate({', '.join(f'{x.name}=...' for x in unbound)}) first"
+        )
     return OpForm(schema, node)
 
 

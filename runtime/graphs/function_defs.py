@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opsmith.core.forms import OpForm
+from opsmith.core.inputs import check_constant_dtype
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, encode_op, form_of, schema_of
 from opsmith.core.registry import bundled_registry
@@ -21,6 +22,7 @@ from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import TensorName, parse_input
 from opsmith.values.attrs import AttrPlaceholder, attr_to_proto
 from opsmith.values.dtypes import DType, dtype_of_number
+from opsmith.wording import labelled, node_label
 
 
 class FunctionGraph(OpGraph):
@@ -132,6 +134,11 @@ def bind_node(node: NodeDef, binding: OpForm) -> NodeDef:
     for value in values_in(node.attr):
         if value.placeholder:
             value.CopyFrom(binding.attr(value.placeholder))
+    if node.op == "Const" and "value" in node.attr and "dtype" in node.attr:
+        # TensorFlow aborts if it optimises a constant whose value has another dtype.
+        with labelled(node_label(node.name, node.op)):
+            if number := node.attr["dtype"].type:
+                check_constant_dtype(node.attr["value"], dtype_of_number(number))
     return node
 
 

@@ -231,3 +231,16 @@ def test_xla_takes_branches_and_loops_with_grappler_on():
     x = ops.placeholder(Float32, shape=())
     with Session(ops.env, config=config) as session:
         assert session.run(compiled(ops, x), {x: 6}) == 0.75
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_branches_and_loops_in_a_map_on_one_thread(either, is_traced):
+    def halve(ops, x):
+        x = while_loop(ops, lambda _, x: x > 9, lambda _, x: x // 2, x)
+        return cond(ops, x > 0, lambda _: -x, lambda _: x)
+
+    ops = either.ops
+    f = Function.trace(halve, TensorSpec(Int32, ())) if is_traced else halve
+    source = ops.tensor_dataset([ops.constant(24)])
+    mapped = ops.map_dataset(source, [], f, use_inter_op_parallelism=False)
+    assert either(ops.dataset_to_single_element(mapped)[0]) == -6

@@ -402,3 +402,15 @@ def test_nor_do_they_with_those_of_a_raw_call(by_name):
         ops.env, config=ConfigProto(graph_options={"rewrite_options": {}})
     ) as session:
         assert session.run(result) == 7
+
+
+def test_a_placeholder_for_a_tensor_attr(either):
+    function = Function.trace(
+        lambda o: o.const(AttrPlaceholder("v").value, T.dtype),
+        attrs={"v": "tensor", "T": "type"},
+    )
+    y = function.instantiate(v=[1.0, 2.0], T=Float32)(either.ops)
+    assert (y.shape, either(y)) == ((2,), [1, 2])
+    # TensorFlow would abort on this one.
+    with pytest.raises(TypeError, match="'value' is int32, but 'dtype' is float32"):
+        function.instantiate(v=[1, 2], T=Float32)(either.ops)
