@@ -7,7 +7,7 @@ _OPAQUE = """
     TF_Status TF_Tensor TF_Library TF_Graph TF_Operation TF_Function
     TF_OperationDescription TF_ImportGraphDefOptions TF_Session TF_SessionOptions
     TF_Server TFE_ContextOptions TFE_Context TFE_Op TFE_TensorHandle
-    TFE_CancellationManager
+    TFE_CancellationManager TF_DeviceList
 """
 
 DECLARATIONS = "".join(f"typedef struct {n} {n};" for n in _OPAQUE.split()) + """
@@ -28,6 +28,7 @@ void TF_DeleteBuffer(TF_Buffer*);
 TF_Buffer* TF_GetAllOpList(void);
 TF_Buffer* TF_GetRegisteredKernelsForOp(const char*, TF_Status*);
 TF_Library* TF_LoadLibrary(const char*, TF_Status*);
+TF_Library* TF_LoadPluggableDeviceLibrary(const char*, TF_Status*);
 TF_Buffer TF_GetOpList(TF_Library*);
 
 size_t TF_DataTypeSize(int);
@@ -81,6 +82,10 @@ TF_Session* TF_NewSession(TF_Graph*, TF_SessionOptions*, TF_Status*);
 void TF_ExtendSession(TF_Session*, TF_Status*);
 void TF_CloseSession(TF_Session*, TF_Status*);
 void TF_DeleteSession(TF_Session*, TF_Status*);
+TF_DeviceList* TF_SessionListDevices(TF_Session*, TF_Status*);
+int TF_DeviceListCount(TF_DeviceList*);
+const char* TF_DeviceListName(TF_DeviceList*, int, TF_Status*);
+void TF_DeleteDeviceList(TF_DeviceList*);
 void TF_SessionRun(
     TF_Session*, TF_Buffer*, TF_Output*, TF_Tensor**, int, TF_Output*, TF_Tensor**,
     int, TF_Operation**, int, TF_Buffer*, TF_Status*);
@@ -95,6 +100,7 @@ void TFE_ContextOptionsSetConfig(TFE_ContextOptions*, const char*, size_t, TF_St
 TFE_Context* TFE_NewContext(TFE_ContextOptions*, TF_Status*);
 void TFE_DeleteContext(TFE_Context*);
 void TFE_ContextAddFunctionDef(TFE_Context*, const char*, size_t, TF_Status*);
+void TFE_ContextRemoveFunction(TFE_Context*, const char*, TF_Status*);
 TFE_TensorHandle* TFE_NewTensorHandle(TF_Tensor*, TF_Status*);
 void TFE_DeleteTensorHandle(TFE_TensorHandle*);
 int TFE_TensorHandleDataType(TFE_TensorHandle*);

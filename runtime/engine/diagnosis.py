@@ -20,9 +20,14 @@ _MAX_LINES = 6
 _MAX_LINE_LENGTH = 600
 
 _PRIVATE = re.compile(rf"{re.escape(PRIVATE_PREFIX)}/\d+/(copy/)?")
-_FIRST_OF_MANY = re.compile(r"\(0\) [A-Z_]+: (.*?)\n *(?:\(1\) |\d+ successful)", re.S)
+_ONE_OF_MANY = re.compile(
+    r"\(\d+\) ([A-Z_]+): (.*?)\n *(?=\(\d+\) |\d+ successful)", re.S
+)
 # Lines that trace an error outwards, from the node that failed to the graph's own.
-_TRAIL = re.compile(r"\n\t \[\[(?:\{\{node )?([^\s{}\]]+)(?:\}\})?\]\]")
+_TRAIL = re.compile(
+    r"\n\t \[\[(?:\{\{function_node [^}]*\}\})?(?:\{\{node )?([^\s{}\]]+)(?:\}\})?\]\]"
+)
+_PRIVATE_TRAIL = re.compile(rf"\n\t \[\[{re.escape(PRIVATE_PREFIX)}/\d+/ended/\S*")
 _MENTION = re.compile(r"\{\{node ([^}]+)\}\}|\bNode '([^']+)'|\bof node (\S+) was")
 _NO_KERNEL = re.compile(
     r"No OpKernel was registered to support Op '(\S+)'.*"
@@ -77,8 +82,10 @@ def explain(
 
 
 def _first_error(text: str) -> str:
-    first = _FIRST_OF_MANY.search(text) if "root error(s) found" in text else None
-    return _PRIVATE.sub("", first[1] if first else text)
+    """Of several errors, the first that is more than the result of another."""
+    errors = _ONE_OF_MANY.findall(text) if "root error(s) found" in text else []
+    errors.sort(key=lambda error: error[0] == "CANCELLED")
+    return _PRIVATE.sub("", _PRIVATE_TRAIL.sub("", errors[0][1] if errors else text))
 
 
 def _blame(
@@ -128,7 +135,8 @@ def _find_inner(op: Operation, path: str, library: Library) -> _InnerNode | None
     labels = {}
     for function, node in matches:
         if len(node.name) == longest:
-            location = library.definitions[function].locations.get(node.name)
+            definition = library.find(function)
+            location = definition.locations.get(node.name) if definition else None
             labels[function] = op_label(location, node.op, node.name)
     # TensorFlow does not always say which of an op's functions failed.
     return _InnerNode(next(iter(labels)), " or ".join(dict.fromkeys(labels.values())))

@@ -1,5 +1,6 @@
 """Runs each op at once, as it is built."""
 
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable
@@ -19,15 +20,21 @@ from opsmith.core.schema import CACHE_SIZE, OpSchema
 from opsmith.core.scope import Scope, controls_of, plain
 from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import explain
-from opsmith.engine.eager_context import EagerContext, Kernel
+from opsmith.engine.eager_context import EagerContext, Kernel, kernel_for
+from opsmith.engine.eager_library import EagerLibrary
+from opsmith.engine.eager_resources import (
+    EagerResources,
+    makes_resource,
+    may_keep_handles,
+)
 from opsmith.engine.eager_values import EagerOperation
 from opsmith.engine.library import Pointer
+from opsmith.engine.lifetimes import hold
 from opsmith.engine.op_libraries import load_libraries_of
 from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import Backend, HigherLayers
-from opsmith.graphs.library import Library
 from opsmith.protos.messages import ConfigProto, NodeDef
-from opsmith.values.dtypes import DType
+from opsmith.values.dtypes import DType, kind_of
 from opsmith.values.tensors import tensor_from_proto
 
 _FEED = "a placeholder is fed by a session; use a constant"
@@ -46,6 +53,19 @@ recorders = ContextVar[tuple[Callable[[Operation], None], ...]]("recorders", def
 """Each is called with every op that this thread runs, its `inputs` included."""
 
 
+@dataclasses.dataclass(slots=True)
+class _Plan:
+    """How to run the ops of one form."""
+
+    kernel: Kernel
+    functions: list[str]
+    handle_outputs: list[int]
+    makes_resource: bool
+    keeps_handles: bool
+    is_plain: bool
+    """Whether it is a matter of the kernel alone."""
+
+
 class EagerBackend(Backend):
     """The backend of an `Eager`."""
 
@@ -60,9 +80,10 @@ class EagerBackend(Backend):
     ) -> None:
         self._env = cast(Callable[[], Environment], weakref.ref(env))
         self._context = EagerContext(config)
-        library = Library(on_add=self._context.add_function)
-        super().__init__(registry, layers, _RepeatableNames(), library)
-        self._kernels: dict[OpForm, Kernel] = {}
+        self._library = EagerLibrary(self._context)
+        super().__init__(registry, layers, _RepeatableNames(), self._library)
+        self._resources = EagerResources(self._context)
+        self._plans: dict[OpForm, _Plan] = {}
 
     @property
     def env(self) -> Environment:  # type: ignore[override]
@@ -87,8 +108,11 @@ class EagerBackend(Backend):
         if own_bytes and form.schema.name == "Const":
             return self._add_const_op(form, name, own_bytes, scope)
         try:
-            kernel = self._kernels.get(form) or self._prepare(self._twin(fields, []))
-            handles = self._context.execute(kernel, inputs, device, own_bytes)
+            plan = self._plans.get(form) or self._prepare(self._twin(fields, []))
+            if plan.is_plain and not self._resources.dropped:
+                handles = self._context.execute(plan.kernel, inputs, device, own_bytes)
+            else:
+                handles = self._execute_with_care(plan, fields)
         except EngineError as error:
             raise explain(error, [self._twin(fields, [])], self.library) from None
         if watching := recorders.get():
@@ -97,6 +121,26 @@ class EagerBackend(Backend):
                 record(twin)
         fields = form, name, (), (), device, own_bytes, scope, None
         return self._new_op(fields, handles)
+
+    def _execute_with_care(self, plan: _Plan, fields: OpFields) -> list[Pointer]:
+        """Runs an op, and keeps track of the resources and functions that are in use."""
+        form, _, inputs, _, device, own_bytes, _, _ = fields
+        resources = self._resources
+        resources.free_dropped()
+        if plan.keeps_handles:
+            resources.keep(form, inputs)
+        if plan.makes_resource:
+            handles = resources.make(form, inputs, device, own_bytes)
+        else:
+            handles = self._context.execute(plan.kernel, inputs, device, own_bytes)
+        for place in plan.handle_outputs:
+            resources.pass_on(inputs, handles[place])
+        if plan.functions and (plan.handle_outputs or self.is_recording()):
+            # A tape needs an op's functions later, and a function owns its resources.
+            definitions = list(map(self.library.find, plan.functions))
+            for handle in handles:
+                hold(handle, definitions)
+        return handles
 
     def _new_op(self, fields: OpFields, handles: list[Pointer]) -> Operation:
         if (scope := fields[6]) is not None and controls_of(scope):
@@ -120,7 +164,7 @@ class EagerBackend(Backend):
             raise OpsmithTypeError(f"Const {name!r}: its value is not {dtype.name}")
         return self.add_constant(tensor_from_proto(tensor), dtype, name, scope).op
 
-    def _prepare(self, op: Operation) -> Kernel:
+    def _prepare(self, op: Operation) -> _Plan:
         form, schema = form_of(op), schema_of(op)
         reason = _GRAPH_ONLY.get(schema.name)
         if any(arg.is_ref for arg in (*schema.inputs, *schema.outputs)):
@@ -130,10 +174,22 @@ class EagerBackend(Backend):
         functions = self.library.called_by_forms([form])
         check_calls([op], functions, self.library)
         load_libraries_of([form], functions)
-        if len(self._kernels) >= CACHE_SIZE:
-            self._kernels.clear()
-        kernel = self._kernels[form] = Kernel(form, self.library)
-        return kernel
+        if functions:
+            self._library.note_new_op()
+        if len(self._plans) >= CACHE_SIZE:
+            self._plans.clear()
+        names = [function.signature.name for function in functions]
+        places = [i for i, x in enumerate(form.output_dtypes) if kind_of(x) == "handle"]
+        keeps = may_keep_handles(form, self.library, self.registry)
+        plan = self._plans[form] = _Plan(
+            kernel_for(form, self.library),
+            names,
+            places,
+            makes_resource(form),
+            keeps,
+            not (names or places or keeps),
+        )
+        return plan
 
     def __repr__(self) -> str:
         return f"<Eager at {id(self.env):#x}>"

@@ -1,5 +1,6 @@
 """A `TFE_Context`, and the calls that run one op in it."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -10,46 +11,60 @@ from numpy.typing import NDArray
 
 from opsmith.core.forms import OpForm
 from opsmith.engine.library import Pointer, ffi, lib, release
-from opsmith.engine.lifetimes import need_threads, own
-from opsmith.engine.native_graph import attrs_of
+from opsmith.engine.lifetimes import is_forked, need_threads, own
+from opsmith.engine.native_graph import EncodedAttrs, attrs_of
 from opsmith.engine.status import call, error_of, new_status
 from opsmith.engine.tensors import new_tensor
 from opsmith.engine.waiting import Pace, Waiter, hears_signals, may_wait
 from opsmith.errors import InternalError, OpsmithTypeError
 from opsmith.graphs.library import Library
-from opsmith.protos.messages import AttrValue, ConfigProto, FunctionDef, NodeDef
-from opsmith.values.dtypes import DType, Resource, String
+from opsmith.protos.messages import ConfigProto, FunctionDef, NodeDef
+from opsmith.protos.op_kinds import CALLS
+from opsmith.values.dtypes import DType, String
+
+_CALL_ATTRS = b"f", b"Tin", b"Tout", b"config"
 
 _Scratch = tuple[Pointer, Pointer, Pointer, Pointer]
 """An op, a status, and room for the outputs and their count, for one run at a time."""
 
-_resource_numbers = itertools.count()
 
-
+@dataclasses.dataclass(slots=True)
 class Kernel:
     """What all the runs of one form of op share."""
 
-    def __init__(self, form: OpForm, library: Library) -> None:
-        schema = form.schema
-        is_op = schema.name not in library
-        self.op_type = schema.name.encode()
-        self.output_count = len(form.output_dtypes)
-        self.may_wait = may_wait([form], library)
-        self.pace = Pace() if library.called_by_forms([form]) else None
+    name: str
+    """An op type, or a function."""
+    attrs: EncodedAttrs
+    output_count: int
+    may_wait: bool = False
+    pace: Pace | None = None
+    """Only an op that runs functions has one."""
+    spare_scratch: list[_Scratch] = dataclasses.field(default_factory=list)
+    op_type: bytes = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self.op_type = self.name.encode()
+
+
+def kernel_for(form: OpForm, library: Library) -> Kernel:
+    schema, node = form.schema, form.node
+    name, attrs = schema.name, attrs_of(node)
+    if (
+        name in CALLS
+        and (callee := node.attr["f"].func).name in library
+        and not form.attr("config").s
+    ):
+        # TensorFlow frees a function's kernel with the function, but never a call's.
+        name = callee.name
+        attrs = [pair for pair in attrs if pair[0] not in _CALL_ATTRS]
+        attrs += attrs_of(NodeDef(attr=callee.attr))
+    elif name not in library:
         # TensorFlow takes type attrs from the inputs, up to the first list.
         singles = itertools.takewhile(lambda arg: not arg.is_list, schema.inputs)
-        inferred = {arg.type_attr.encode() for arg in singles} if is_op else set()
-        # Ops alike share a kernel, and so would share the table or queue that it owns.
-        self.needs_name = (
-            Resource in form.output_dtypes
-            and "shared_name" in schema.attrs
-            and not form.attr("shared_name").s
-            # Variables with no name are one variable, as in a graph.
-            and schema.name != "VarHandleOp"
-        )
-        inferred |= {b"shared_name"} if self.needs_name else set()
-        self.attrs = [pair for pair in attrs_of(form.node) if pair[0] not in inferred]
-        self.spare_scratch: list[_Scratch] = []
+        inferred = {arg.type_attr.encode() for arg in singles}
+        attrs = [pair for pair in attrs if pair[0] not in inferred]
+    pace = Pace() if library.called_by_forms([form]) else None
+    return Kernel(name, attrs, len(form.output_dtypes), may_wait([form], library), pace)
 
 
 class EagerContext:
@@ -66,6 +81,10 @@ class EagerContext:
     def add_function(self, function: FunctionDef) -> None:
         encoded = function.SerializeToString()
         call(lib.TFE_ContextAddFunctionDef, self._pointer, encoded, len(encoded))
+
+    def remove_function(self, name: str) -> None:
+        if not is_forked():
+            call(lib.TFE_ContextRemoveFunction, self._pointer, name.encode())
 
     def new_handle(self, array: NDArray[Any], dtype: type[DType]) -> Pointer:
         # An older release would abort on a dtype that it does not know.
@@ -136,9 +155,6 @@ class EagerContext:
         attrs = kernel.attrs
         if tensor_attrs:
             attrs = attrs + attrs_of(NodeDef.FromString(tensor_attrs))
-        if kernel.needs_name:
-            name = AttrValue(s=b"unnamed_%d" % next(_resource_numbers))
-            attrs = [*attrs, (b"shared_name", name.SerializeToString())]
         lib.TFE_OpReset(op, kernel.op_type, b"", status)
         if device:
             call(lib.TFE_OpSetDevice, op, device.encode())

@@ -1,33 +1,59 @@
 """Nodes that a session adds to TensorFlow's copy of a graph, to control its runs."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from opsmith.core.operation import Operation, schema_of
+from opsmith.core.operands import Output
+from opsmith.core.operation import Operation, is_ref, schema_of
 from opsmith.engine.mirror import GraphMirror
+from opsmith.engine.placement import colocation_groups
 from opsmith.protos.messages import NodeDef
+from opsmith.protos.op_kinds import COLOCATION_ATTR
 from opsmith.values.attrs import attr_to_proto
-from opsmith.values.dtypes import Int64
+from opsmith.values.dtypes import Float32, Float64, Int32, Int64
+
+_LARGE = 1 << 20  # elements
+_PLAIN = Int32, Int64, Float32, Float64
 
 
-def cancelling_queue(prefix: str, ends: Sequence[str]) -> list[NodeDef]:
+def cancelling_queue(prefix: str, ends: Sequence[str], device: str) -> list[NodeDef]:
     """Closing this queue cancels one run; the C API can only close the whole session.
 
     The run also has the targets `wait` and `release`, so it waits on the queue until its
     `ends` are done. Running `cancel` closes the queue, so `wait` and its whole run fail.
+
+    A function that fails cancels the run before it reports why, which fails `wait` too.
+    TensorFlow keeps only the first error of each device, so a run that has functions
+    needs the queue on a `device` of its own.
     """
     queue, token, ended = f"{prefix}queue", f"{prefix}token", f"{prefix}ended"
     types, enqueued = [Int64], (queue, token, f"^{ended}")
-    return [
+    nodes = [
         new_node(queue, "FIFOQueueV2", component_types=types, shared_name=queue),
         new_node(f"{prefix}wait", "QueueDequeueV2", queue, component_types=types),
         _number(token, 0),
-        # Unlike a NoOp, this runs even after an op on a branch that was not taken.
-        new_node(ended, "ControlTrigger", *_after(ends)),
         new_node(f"{prefix}release", "QueueEnqueueV2", *enqueued, Tcomponents=types),
         new_node(f"{prefix}cancel", "QueueCloseV2", queue),
     ]
+    for node in nodes:
+        node.device = device
+    # Unlike a NoOp, this runs even after an op on a branch that was not taken.
+    return [*nodes, new_node(ended, "ControlTrigger", *_after(ends))]
+
+
+def pinning(
+    prefix: str, mirror: GraphMirror, pins: Mapping[Operation, str]
+) -> list[NodeDef]:
+    """A run with the target `all` puts each of these ops on its device."""
+    nodes = []
+    for op, device in pins.items():
+        groups = {COLOCATION_ATTR: colocation_groups(op, mirror.name(op))}
+        nodes.append(new_node(f"{prefix}pin{len(nodes)}", "NoOp", **groups))
+        nodes[-1].device = device
+    return [*nodes, new_node(f"{prefix}all", "NoOp", *_after([x.name for x in nodes]))]
 
 
 def in_sequence(
@@ -60,11 +86,22 @@ def in_sequence(
         # A stateful op with no inputs owns a resource, which a copy would not share.
         if op.inputs or not schema_of(op).op_def.is_stateful:
             sources = (*[x.op for x in op.inputs], *waits_for)
+            seed = _seed_of_expansion(op, mirror)
             is_changed = len(waits_for) != len(op.control_inputs) or bool(after)
-            if is_changed or any(source in copies for source in sources):
+            if (
+                is_changed
+                or seed is not None
+                or any(source in copies for source in sources)
+            ):
                 copies[op] = f"{prefix}copy/{op.name}"
                 names = [*map(name_of, waits_for), *after]
-                nodes.append(mirror.renamed(op, copies, names))
+                nodes.append(node := mirror.renamed(op, copies, names))
+                if seed is not None:
+                    # TensorFlow would fold the op, and copy its result to do so. It
+                    # folds nothing that follows a stateful op.
+                    name, dtype = f"{prefix}unfolded{len(nodes)}", op.inputs[seed].dtype
+                    nodes.append(new_node(name, "DeepCopy", node.input[seed], T=dtype))
+                    node.input[seed] = name
         if op in positions:
             key, entry = f"{prefix}key{positions[op]}", f"{prefix}entry{positions[op]}"
             inputs = log, key, key, *_after([name_of(op), *last])
@@ -75,6 +112,22 @@ def in_sequence(
             last = [entry]
     ends = [*map(name_of, targets), *last]
     return [*nodes, new_node(f"{prefix}all", "NoOp", *_after(ends))]
+
+
+def _seed_of_expansion(op: Operation, mirror: GraphMirror) -> int | None:
+    """The place of a plain input, if the op makes a large tensor of small ones alone."""
+
+    def is_large(tensor: Output[Any]) -> bool:
+        shape = mirror.shape_of(tensor)
+        return (
+            shape.rank is None or math.prod(size or _LARGE for size in shape) >= _LARGE
+        )
+
+    plain = [i for i, x in enumerate(op.inputs) if x.dtype in _PLAIN and not is_ref(x)]
+    if not plain or schema_of(op).op_def.is_stateful:
+        return None
+    expands = any(map(is_large, op.outputs)) and not any(map(is_large, op.inputs))
+    return plain[0] if expands else None
 
 
 def _after(names: Sequence[str]) -> list[str]:

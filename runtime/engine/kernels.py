@@ -2,8 +2,9 @@
 
 import functools
 
+from opsmith.core.forms import OpForm
 from opsmith.engine.library import Pointer, lib, read_buffer
-from opsmith.engine.lifetimes import own
+from opsmith.engine.lifetimes import new_graph, own
 from opsmith.engine.status import call
 from opsmith.errors import NotFoundError
 from opsmith.protos.data_types import DATA_TYPES
@@ -41,6 +42,24 @@ def kernel_devices(op_name: str) -> list[str]:
     return sorted(name for name in devices if not name.startswith(("XLA_", "DEFAULT")))
 
 
+@functools.lru_cache(maxsize=4096)
+def has_kernel(form: OpForm, device_type: str | None) -> bool:
+    """Whether that type of device can run ops of this form, with their dtypes."""
+
+    def takes_dtypes(kernel: KernelDef) -> bool:
+        for constraint in kernel.constraint:
+            allowed = set(constraint.allowed_values.list.type)
+            if allowed and (value := form.attrs.get(constraint.name)):
+                if not allowed.issuperset(filter(None, [value.type, *value.list.type])):
+                    return False
+        return True
+
+    return any(
+        kernel.device_type in (device_type, "DEFAULT") and takes_dtypes(kernel)
+        for kernel in _kernels(form.schema.name)
+    )
+
+
 def _kernels(op_name: str) -> list[KernelDef]:
     buffer = call(lib.TF_GetRegisteredKernelsForOp, op_name.encode())
     listed = read_buffer(own(buffer, lib.TF_DeleteBuffer))
@@ -60,4 +79,4 @@ def registered_op(op_name: str) -> OpDef | None:
 
 @functools.cache
 def _empty_graph() -> Pointer:
-    return lib.TF_NewGraph()
+    return new_graph()

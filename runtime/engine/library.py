@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from opsmith.engine.declarations import DECLARATIONS
+from opsmith.engine.plugins import load_plugins
 from opsmith.errors import TensorFlowMissingError
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def load() -> None:
     with _lock:
         if isinstance(lib, _Unloaded):
             interface, functions = _open(os.path.join(wheel_folder(), _FILE))
+            load_plugins(interface, functions, wheel_folder())
             _fill(ffi, interface, [n for n in dir(interface) if n[0] != "_"])
             _fill(lib, functions, dir(functions))
 

@@ -4,14 +4,20 @@ import atexit
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
-from opsmith.engine.library import Pointer, ffi
+from opsmith.engine.library import Pointer, ffi, lib
+from opsmith.engine.threads import list_threads, wait_until_asleep
 from opsmith.errors import FailedPreconditionError
 
 # A thread whose innermost frame is in one of these modules is inside TensorFlow.
 _RUNNERS = "opsmith.engine.run_calls", "opsmith.engine.eager_context"
 
+# The start of the names of the threads that all of a process's runs share.
+_POOLS = "tf_Compute", "tf_numa_"
+
+_has_graph = False
+_is_starting = False
 _has_threads = False
 _lost_threads = False
 _may_delete = True
@@ -48,6 +54,26 @@ def own(
     return pointer
 
 
+class _Hold(_IdentityRef):
+    __slots__ = ("things",)
+    things: Collection[object]
+
+
+_holds: set[weakref.ref[Pointer]] = set()
+
+
+def hold(pointer: Pointer, things: Collection[object]) -> None:
+    """Keeps `things` for as long as something holds `pointer`."""
+    reference = _Hold(pointer, _holds.discard)
+    reference.things = things
+    _holds.add(reference)
+
+
+def held_by(pointer: Pointer) -> list[object]:
+    references = weakref.getweakrefs(pointer)
+    return [x for each in references if type(each) is _Hold for x in each.things]
+
+
 def _stop_deleting() -> None:
     """TensorFlow's threads are gone after a fork, and may still be at work at exit."""
     global _may_delete
@@ -72,6 +98,22 @@ def _prepare_exit() -> None:
             libc.on_exit(libc._exit, None)
 
 
+def new_graph() -> Pointer:
+    """A `TF_Graph`, which the caller deletes.
+
+    The first starts a thread that a fork can do without. But the thread takes a lock as
+    it starts, and a child forked at that moment could never start a thread of its own.
+    """
+    global _has_graph, _is_starting
+    if _has_graph:
+        return lib.TF_NewGraph()
+    create = lib.TF_NewGraph
+    _is_starting, earlier = True, list_threads()
+    graph = create()
+    _is_starting, _has_graph = not wait_until_asleep(earlier), True
+    return graph
+
+
 def need_threads() -> None:
     """Call before using TensorFlow's threads. Raises in a fork, which has lost them."""
     global _has_threads
@@ -88,12 +130,19 @@ def is_forked() -> bool:
     return _lost_threads
 
 
+def _prepare_fork() -> None:
+    """TensorFlow's Python may have started the threads, without a word to us."""
+    global _has_threads
+    if not _has_threads and "tensorflow" in sys.modules:
+        _has_threads = any(x.name.startswith(_POOLS) for x in list_threads().values())
+
+
 def _note_fork() -> None:
     global _lost_threads
-    _lost_threads = _has_threads
+    _lost_threads = _has_threads or _is_starting
     if _lost_threads:
         _stop_deleting()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+    os.register_at_fork(before=_prepare_fork, after_in_child=_note_fork)

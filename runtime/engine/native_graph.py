@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from opsmith.core.forms import OpForm
 from opsmith.engine.library import Pointer, ffi, lend_buffer, lib
-from opsmith.engine.lifetimes import own
+from opsmith.engine.lifetimes import new_graph, own
 from opsmith.engine.status import call, error_of, new_status
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, VersionDef
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
@@ -22,7 +22,7 @@ class NativeGraph:
     """Only one thread may use it at a time. A call that raises adds no node."""
 
     def __init__(self, versions: VersionDef) -> None:
-        self.pointer = own(lib.TF_NewGraph(), lib.TF_DeleteGraph)
+        self.pointer = own(new_graph(), lib.TF_DeleteGraph)
         self._status = new_status()
         self._header = GraphDef(versions=versions).SerializeToString()
         # An op with no shape function then has outputs of unknown shape.

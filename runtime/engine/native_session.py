@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.engine.diagnosis import explain
-from opsmith.engine.helper_nodes import cancelling_queue
+from opsmith.engine.helper_nodes import cancelling_queue, pinning
 from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
+from opsmith.engine.placement import Placement, add_spare_cpu
 from opsmith.engine.run_calls import NO_OPTIONS, Options, Port, RunCall
 from opsmith.engine.status import call
 from opsmith.engine.waiting import Pace, Waiter, hears_signals, may_wait
@@ -25,7 +26,7 @@ from opsmith.errors import (
     EngineError,
     OpsmithValueError,
 )
-from opsmith.graphs.walking import ancestors
+from opsmith.graphs.walking import ancestors, walk
 from opsmith.protos.messages import ConfigProto, RunOptions
 
 _CALLING_THREAD = -1
@@ -53,6 +54,7 @@ class Program:
     targets: Sequence[str]
     run_call: RunCall
     may_wait: bool
+    has_functions: bool
     pace: Pace = dataclasses.field(default_factory=Pace)
     cancellable: _Cancellable | None = None
 
@@ -72,11 +74,16 @@ class NativeSession:
         self._options = _inline_options() if inline else NO_OPTIONS
         self._cancellations = 0
         options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
+        if not target:
+            add_spare_cpu(config)
         encoded = config.SerializeToString()
         lib.TF_SetTarget(options, target.encode())
         call(lib.TF_SetConfig, options, encoded, len(encoded))
         graph = mirror.native.pointer
         self._pointer = own(call(lib.TF_NewSession, graph, options), _delete, graph)
+        self._placement = (
+            None if target else Placement(mirror.graph, self._pointer, config)
+        )
 
     def check_open(self) -> Pointer:
         pointer = self._pointer
@@ -93,11 +100,15 @@ class NativeSession:
         targets: Sequence[str] = (),
     ) -> Program:
         """Hold the mirror's lock from handing `ops` over until this returns."""
-        forms = (form_of(op) for op in ancestors(ops))
-        waits = self._is_remote or may_wait(forms, self.mirror.graph.library)
-        run_call = RunCall(self.mirror.native, feeds, fetches, targets)
+        mirror, needed = self.mirror, ancestors(ops)
+        forms, library = set(map(form_of, needed)), mirror.graph.library
+        waits = self._is_remote or may_wait(forms, library)
+        has_functions = bool(library.called_by_forms(forms))
+        if self._placement is not None:
+            targets = [*targets, *self._place(self._placement, ops, feeds)]
+        run_call = RunCall(mirror.native, feeds, fetches, targets)
         self._extend()
-        return Program(ops, feeds, fetches, targets, run_call, waits)
+        return Program(ops, feeds, fetches, targets, run_call, waits, has_functions)
 
     def run(
         self, program: Program, arrays: Sequence[NDArray[Any]], timeout: float | None
@@ -130,6 +141,25 @@ class NativeSession:
         pointer, self._pointer = self._pointer, None
         if pointer is not None and not is_forked():
             _close(pointer)
+
+    def _place(
+        self, placement: Placement, ops: Sequence[Operation], feeds: Sequence[Port]
+    ) -> list[str]:
+        """The targets that a run needs to have its ops on the right devices."""
+        mirror, fed = self.mirror, {endpoint for endpoint, _ in feeds}
+
+        def needs(op: Operation) -> list[Operation]:
+            inputs = [x.op for x in op.inputs if mirror.endpoint(x) not in fed]
+            return [*inputs, *op.control_inputs]
+
+        running = walk(ops, needs)
+        placement.check(running)
+        if not (pins := placement.pins(running)):
+            return []
+        prefix = mirror.add_helpers(
+            tuple(pins.items()), lambda prefix: pinning(prefix, mirror, pins)
+        )
+        return [f"{prefix}all"]
 
     def _extend(self) -> None:
         """Shows the session the nodes that the mirror has gained."""
@@ -173,9 +203,12 @@ class NativeSession:
     def _make_cancellable(self, program: Program) -> _Cancellable:
         mirror, count = self.mirror, self._cancellations
         ends = (*[name for (name, _), _ in program.fetches], *program.targets)
+        placement = self._placement
+        device = placement.spare_device if placement and program.has_functions else ""
         with mirror.lock:
             prefix = mirror.add_helpers(
-                (ends, count), lambda prefix: cancelling_queue(prefix, ends)
+                (ends, count, device),
+                lambda prefix: cancelling_queue(prefix, ends, device),
             )
             self._extend()
             targets = [*program.targets, f"{prefix}wait", f"{prefix}release"]
@@ -192,7 +225,16 @@ class NativeSession:
             )
         if isinstance(error, CancelledError) and self._pointer is None:
             return CancelledError("the session was closed during the run")
-        return explain(error, ancestors(program.ops), self.mirror.graph.library)
+        if self._placement is not None:  # TensorFlow may list the devices.
+            spare = self._placement.spare_device
+            error = type(error)(str(error).replace(f", {spare}", ""))
+        error = explain(error, ancestors(program.ops), self.mirror.graph.library)
+        if isinstance(error, CancelledError) and program.has_functions:
+            return CancelledError(
+                f"{error}\n  if a function failed in this run, TensorFlow has dropped "
+                "its error; to see it, set graph_options.rewrite_options in the config"
+            )
+        return error
 
 
 def check_timeout(timeout: object) -> None:

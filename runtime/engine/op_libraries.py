@@ -36,7 +36,7 @@ def load_op_library(path: StrPath) -> tuple[str, ...]:
     file = os.path.realpath(path)
     with _lock:
         if file not in _ops_of_file:
-            _ops_of_file[file] = _load(file)
+            _ops_of_file[file] = _load(file, os.fsdecode(path))
         return _ops_of_file[file]
 
 
@@ -71,7 +71,8 @@ def _load_library_of(op_name: str, file: str | None = None) -> None:
         )
 
 
-def _load(file: str) -> tuple[str, ...]:
+def _load(file: str, given: str) -> tuple[str, ...]:
+    """`file` is the real path of the one that was `given`."""
     # Imported here, since `subprocess` would slow every start.
     from opsmith.engine.probing import probe_library
 
@@ -81,8 +82,13 @@ def _load(file: str) -> tuple[str, ...]:
     op_list = probe_library(Path(file))
     if not _is_in_process(file):
         _refuse_known_ops(file, op_list)
+        # `tf.load_op_library` finds the ops only under the text that first loaded them.
+        # A bare name would be searched for, and a used one would give its earlier file.
+        is_usable = os.sep in given and not _is_in_process(given)
         try:
-            library = call(lib.TF_LoadLibrary, os.fsencode(file))
+            library = call(
+                lib.TF_LoadLibrary, os.fsencode(given if is_usable else file)
+            )
         except EngineError as error:
             raise FileError(f"{file}: TensorFlow cannot load it: {error}") from None
         op_list = OpList.FromString(read_buffer(lib.TF_GetOpList(library)))

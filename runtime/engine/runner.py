@@ -1,5 +1,6 @@
 """Runs a graph on TensorFlow: plans each set of fetches and feeds once, then repeats it."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -209,4 +210,13 @@ def _full_config(
     # Handing a graph to a cluster waits for every task, and no run's timeout covers it.
     if target and timeout and not config.operation_timeout_in_ms:
         config.operation_timeout_in_ms = milliseconds(timeout)
+    # An endless loop would hold the only thread, and Ctrl-C needs another to reach it.
+    if not target and not config.inter_op_parallelism_threads and _has_one_cpu():
+        config.inter_op_parallelism_threads = 2
     return config
+
+
+def _has_one_cpu() -> bool:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0)) == 1
+    return os.cpu_count() == 1

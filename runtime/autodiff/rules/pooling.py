@@ -9,8 +9,10 @@ from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import (
     Tensor,
     cast,
+    flatten,
     grad_op,
     refuse,
+    reshape_like,
     shape_of,
     unless_empty,
 )
@@ -39,7 +41,62 @@ def avg_pool3d_grad(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
     return None, ops.avg_pool3d(grad, **attrs)
 
 
-@rule(o.MaxPool, o.MaxPool3D)
+def _sparing(ops: Ops, grad: Tensor, result: Tensor) -> Tensor:
+    """`result`, made to need `grad` once more.
+
+    The kernels of the second derivative put their result in the memory of `grad` if it
+    fits and has no other user, and they clear that memory before they read it.
+    """
+    both = ops.concat_v2([flatten(ops, result), flatten(ops, grad)], 0)
+    return reshape_like(ops, both[: ops.size(result, out_type=Int64)], result)
+
+
+def _to_maxima_3d(
+    ops: Ops,
+    x: Tensor,
+    grad: Tensor,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Any,
+    data_format: str,
+) -> Tensor:
+    """`MaxPool3DGrad`, whose own kernel takes all within 1e-5 of a maximum for it.
+
+    A box's maximum is that of the maxima of its planes, so two 2D pools give it.
+    """
+    is_channels_first = data_format == "NCDHW"
+    if is_channels_first:
+        order = [0, 2, 3, 4, 1]
+        x, grad = ops.transpose(x, order), ops.transpose(grad, order)
+        ksize, strides = [ksize[i] for i in order], [strides[i] for i in order]
+    batch, depth, height, width, channels = ops.unpack(shape_of(ops, x), 5)
+    _, _, rows, columns, _ = ops.unpack(shape_of(ops, grad), 5)
+    flat: dict[str, Any] = {"ksize": [1, *ksize[2:]], "strides": [1, *strides[2:]]}
+    deep: dict[str, Any] = {
+        "ksize": [*ksize[:2], 1, 1],
+        "strides": [*strides[:2], 1, 1],
+    }
+    planes = ops.reshape(x, ops.pack([batch * depth, height, width, channels]))
+    maxima = ops.max_pool(planes, padding=padding, **flat)
+    stacks = ops.reshape(maxima, ops.pack([batch, depth, rows * columns, channels]))
+    y = ops.max_pool(stacks, padding=padding, **deep)
+    dx = ops.max_pool_grad(
+        stacks, y, reshape_like(ops, grad, y), padding=padding, **deep
+    )
+    dx = reshape_like(ops, dx, maxima)
+    dx = reshape_like(
+        ops, ops.max_pool_grad(planes, maxima, dx, padding=padding, **flat), x
+    )
+    return ops.transpose(dx, [0, 4, 1, 2, 3]) if is_channels_first else dx
+
+
+@rule(o.MaxPool3D)
+def max_pool3d(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
+    return _checked(ops, y, grad, _to_maxima_3d(ops, x, grad, **attrs))
+
+
+@rule(o.MaxPool)
 def max_pool(ops: Ops, y: Tensor, grad: Tensor, x: Tensor, **attrs: Any) -> Gradients:
     return _checked(ops, y, grad, grad_op(ops, y, x, y, grad, **attrs))
 
@@ -51,7 +108,11 @@ def max_pool_grad(
     attrs.pop("explicit_paddings", None)
     if attrs["padding"] == "EXPLICIT":
         refuse("with explicit padding; pad the input instead")
-    return None, None, lambda: grad_op(ops, op, x, y, grad, **attrs)
+    return (
+        None,
+        None,
+        lambda: _sparing(ops, grad, grad_op(ops, op, x, y, grad, **attrs)),
+    )
 
 
 @rule(o.MaxPoolGradGrad)
@@ -74,7 +135,9 @@ def max_pool_grad_v2(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Gradients:
     return (
         None,
         None,
-        lambda: ops.max_pool_grad_grad_v2(x, y, grad, ksize, strides, **attrs),
+        lambda: _sparing(
+            ops, grad, ops.max_pool_grad_grad_v2(x, y, grad, ksize, strides, **attrs)
+        ),
     )
 
 
@@ -91,7 +154,7 @@ def max_pool_with_argmax(
 def max_pool3d_grad_grad(
     ops: Ops, op: Op, grad: Tensor, x: Tensor, y: Tensor, **attrs: Any
 ) -> Gradients:
-    return None, None, lambda: ops.max_pool3d_grad(x, y, grad, **attrs)
+    return None, None, lambda: _to_maxima_3d(ops, x, grad, **attrs)
 
 
 @rule(o.FractionalAvgPool)
