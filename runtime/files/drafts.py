@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,34 +11,68 @@ from typing import Any
 from opsmith.errors import FileError
 from opsmith.files.reading import StrPath, as_path
 
+_is_draft_file = re.compile(r"\.[0-9a-f]{12}\.opsmith-draft-file").fullmatch
+
 
 def write_atomically(contents: Mapping[Any, bytes]) -> None:
     """Writes the bytes for each path. A link is followed, not replaced.
 
-    Every new file is on the disk before the first old one is replaced.
+    Every new file is on the disk before the first old one is replaced. The drafts that
+    killed writers left in the same folders are cleared.
     """
     drafts = {}
     try:
-        for path, data in contents.items():
-            target = os.path.realpath(text := as_path(path))
-            is_special = os.path.exists(target) and not os.path.isfile(target)
-            if text.endswith(os.sep) or is_special:
-                raise OSError(0, "it is not a regular file")
-            name = f".{os.urandom(6).hex()}.draft"
-            drafts[path] = draft = os.path.join(os.path.dirname(target), name)
-            with open(draft, "xb") as file:
-                file.write(data)
-            sync(draft)
-            if os.path.exists(target):
-                shutil.copymode(target, draft)
-        for path, draft in drafts.items():
-            os.replace(draft, os.path.realpath(path))
+        with contextlib.ExitStack() as cleanup:
+            for path, data in contents.items():
+                target = os.path.realpath(text := as_path(path))
+                is_special = os.path.exists(target) and not os.path.isfile(target)
+                if text.endswith(os.sep) or is_special:
+                    raise OSError(0, "it is not a regular file")
+                _clear_dead_drafts(folder := os.path.dirname(target))
+                drafts[path] = draft = _write_draft(folder, data, cleanup)
+                sync(draft)
+                if os.path.exists(target):
+                    shutil.copymode(target, draft)
+            for path, draft in drafts.items():
+                os.replace(draft, os.path.realpath(path))
     except OSError as error:
         raise FileError(f"{path}: cannot write: {error.strerror}") from None
-    finally:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
+
+
+def _write_draft(folder: str, data: bytes, cleanup: contextlib.ExitStack) -> str:
+    """A new file. Until `cleanup` removes it, a lock shows that its writer is alive."""
+    while True:
+        draft = os.path.join(folder, f".{os.urandom(6).hex()}.opsmith-draft-file")
+        with open(draft, "xb") as file:
+            cleanup.callback(_remove, draft)
+            with contextlib.suppress(ImportError, OSError):  # Not all systems lock.
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX)
+                cleanup.callback(os.close, os.dup(file.fileno()))
+            # Before it was locked, another writer may have taken it for a dead one.
+            if os.path.exists(draft):
+                file.write(data)
+                return draft
+
+
+def _clear_dead_drafts(folder: str) -> None:
+    """Removes each draft that nobody has locked. Without locks, all of them stay."""
+    with contextlib.suppress(ImportError, OSError):
+        import fcntl
+
+        for name in filter(_is_draft_file, os.listdir(folder)):
+            draft = os.path.join(folder, name)
+            with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
+                lock = os.open(draft, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                cleanup.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 os.unlink(draft)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
 @contextlib.contextmanager
