@@ -1,6 +1,7 @@
 """Adds a GraphDef's nodes and functions to a graph."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from opsmith.core.names import check_name
@@ -12,10 +13,12 @@ from opsmith.graphs.graph import OpGraph, output_at
 from opsmith.graphs.library import Definition
 from opsmith.graphs.loading import load_nodes
 from opsmith.graphs.renaming import add_prefix, rename_clashing_functions
+from opsmith.protos.function_names import all_nodes
 from opsmith.protos.messages import GraphDef, NodeDef
 from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
 from opsmith.protos.parsing import copy_of, without_fields
 from opsmith.protos.tensor_names import TensorName, parse_input
+from opsmith.protos.versions import merge_versions, version_refusals
 from opsmith.wording import expect
 
 
@@ -33,6 +36,8 @@ def import_graph_def(
 ) -> dict[str, Operation]:
     expect(prefix, str, "a prefix is a str")
     _check_input_map(graph, source, input_map)
+    for refusal in version_refusals(source.versions, graph.registry.producer):
+        raise OpsmithValueError(f"cannot import the GraphDef: {refusal}")
     graph_def = without_fields(source)
     if source.versions.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS < graph.producer:
         upgrade_placeholders(graph_def.node)
@@ -41,14 +46,56 @@ def import_graph_def(
         prefix = graph.names.claim("".join(f"{part}/" for part in outer), last) + "/"
         add_prefix(graph_def, prefix)
     rename_clashing_functions(graph_def, graph.library)
-    with graph.transaction(), graph.checking_at_the_end():
+    with transaction_of_import(graph), graph.checking_at_the_end():
+        if _has_ops_removed_since(source, graph):
+            run_at_version(graph, source.versions.producer)
         replacements = {}
         for name, operand in input_map.items():
             node, _, index, _ = parse_input(prefix + name)
             replacements[node, index or 0] = read(operand, Scope(graph.env))
         ops = _add_all(graph, graph_def, replacements)
     graph.add_gradient_functions(graph_def.library)
+    merge_versions(graph.header.versions, source.versions)
     return {name.removeprefix(prefix): op for name, op in ops.items()}
+
+
+@contextlib.contextmanager
+def transaction_of_import(graph: OpGraph) -> Iterator[None]:
+    """Adds nothing if the block raises, and leaves the graph's versions as they were."""
+    versions, producer = copy_of(graph.header.versions), graph.producer
+    try:
+        with graph.transaction():
+            yield
+    except BaseException:
+        if graph.header.versions != versions:
+            graph.header.versions.CopyFrom(versions)
+        if graph.producer != producer:
+            run_at_version(graph, producer)
+        raise
+
+
+def _has_ops_removed_since(source: GraphDef, graph: OpGraph) -> bool:
+    """Whether `source` has ops that its own version allows, and the graph's does not."""
+    producer, registry = source.versions.producer, graph.registry
+    return producer < graph.producer and any(
+        producer < registry[name].removed_in <= graph.producer
+        for name in filter(registry.knows, {node.op for _, node in all_nodes(source)})
+    )
+
+
+def run_at_version(graph: OpGraph, producer: int) -> None:
+    """Sets the GraphDef version that decides which ops the graph can build and run.
+
+    Only removed ops are worth it, since an old version has no scalar placeholders.
+    """
+    if graph.sessions:
+        raise OpsmithValueError(
+            f"the model has ops that were removed after GraphDef version {producer}, "
+            "and an open session cannot change its version; close the graph's "
+            "sessions first"
+        )
+    graph.producer = producer
+    graph.drop_mirror()
 
 
 def _check_input_map(
@@ -98,7 +145,9 @@ def _add_all(
     graph.library.add_all(
         Definition(copy_of(each), functions) for each in graph_def.library.function
     )
-    ops = load_nodes(graph, graph_def.node, resolve)
+    ops = load_nodes(
+        graph, graph_def.node, resolve, producer=graph_def.versions.producer
+    )
     for (name, index), new in replacements.items():
         old = output_at(ops[name], index)
         if old.dtype is not new.dtype:

@@ -13,6 +13,7 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.library import Definition
 from opsmith.protos.function_names import values_in
 from opsmith.protos.messages import AttrValue, NodeDef
+from opsmith.protos.op_defs import removal_of
 from opsmith.protos.op_kinds import INIT_ATTR
 from opsmith.protos.parsing import without_fields
 from opsmith.protos.tensor_names import TensorName, parse_input
@@ -46,11 +47,16 @@ def load_nodes(
     nodes: Sequence[NodeDef],
     resolve: Resolver,
     function: Definition | None = None,
+    producer: int | None = None,
 ) -> dict[str, Operation]:
-    """Adds the nodes, which are those of `function` if given, or raises and adds none."""
+    """Adds the nodes, which are those of `function` if given, or raises and adds none.
+
+    `producer` is the GraphDef version that they were written in, if not the graph's.
+    """
     ops: dict[str, Operation] = {}
     inputs: list[list[TensorName]] = []
-    forms, in_function = _Forms(graph), function is not None
+    forms = _Forms(graph, graph.producer if producer is None else producer)
+    in_function = function is not None
     locations = function.locations if function else {}
     spare_outputs = MAX_UNUSED_OUTPUTS
     try:
@@ -98,8 +104,9 @@ def load_nodes(
 class _Forms:
     """Most nodes differ from an earlier one only in name, inputs and device."""
 
-    def __init__(self, graph: OpGraph) -> None:
+    def __init__(self, graph: OpGraph, producer: int) -> None:
         self._graph = graph
+        self._producer = producer
         self._schema = functools.cache(graph.schema)
         self._forms: dict[Hashable, OpForm] = {}
         self._parts: dict[Hashable, tuple[OpForm, bytes, bool]] = {}
@@ -120,11 +127,9 @@ class _Forms:
         graph, (attrs, own_bytes) = self._graph, split_node(node, schema)
         key = schema, zeros, *attrs, *[x.SerializeToString() for x in attrs.values()]
         if key not in self._forms:
-            if schema.removed_in <= graph.producer:
+            if schema.removed_in <= self._producer:
                 raise OpsmithValueError(
-                    f"the op was removed in GraphDef version {schema.removed_in}, and "
-                    f"this graph has version {graph.producer}; Graph.load keeps a "
-                    "file's version"
+                    removal_of(schema.op_def, self._producer, graph.registry.op_defs)
                 )
             form = OpForm(schema, NodeDef(op=node.op, attr=attrs), True, zeros)
             # A placeholder in an attr that the op does not have is TensorFlow's to judge.

@@ -16,6 +16,16 @@ def successor_of(op_def: OpDef, op_names: Container[str]) -> str | None:
     return None
 
 
+def removal_of(op_def: OpDef, producer: int, op_names: Container[str]) -> str:
+    """The complaint about a removed op in a graph of the GraphDef version `producer`."""
+    successor = successor_of(op_def, op_names)
+    return (
+        f"{op_def.name} was removed in GraphDef version {op_def.deprecation.version}, "
+        f"and the graph has version {producer}"
+        + (f"; use {successor}" if successor else "")
+    )
+
+
 def without_prose(op_def: OpDef, op_names: Container[str] = ()) -> OpDef:
     """A copy that has the facts alone. A successor among `op_names` is one of them."""
     facts = without_fields(op_def, "summary", "description")

@@ -71,7 +71,7 @@ def read_manifest(folder: StrPath) -> dict[str, object]:
     if found != FORMAT:
         raise FileError(
             f"{path}: this opsmith reads format {FORMAT}, not {found}; upgrade "
-            "opsmith, or pull or generate the folder again"
+            "opsmith, or pull or generate into another folder"
         )
     return manifest
 

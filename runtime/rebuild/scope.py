@@ -23,6 +23,7 @@ from opsmith.core.scope import (
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.importing import run_at_version
 from opsmith.graphs.renaming import SHARING_ATTRS, prefix_state
 from opsmith.protos.messages import NodeDef
 from opsmith.protos.op_kinds import COLOCATION_ATTR, COLOCATION_PREFIX, SHAPES_ATTR
@@ -182,4 +183,5 @@ def _lower_version(graph: OpGraph | None, producer: int) -> None:
             f"this model has ops that were removed after GraphDef version {producer}; "
             "build it in an empty Graph, which then takes that version"
         )
-    graph.producer = graph.header.versions.producer = producer
+    run_at_version(graph, producer)
+    graph.header.versions.producer = producer
