@@ -1,16 +1,18 @@
 """`opsmith check`."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, get_args
 
 import typer
 
-from opsmith.cli.models import ModelArgument
+from opsmith.cli.check_report import print_problems, summary_of
+from opsmith.cli.models import ModelArgument, chosen_graphs
 from opsmith.cli.registries import RegistryOption, op_defs, title
-from opsmith.cli.terminal import JsonOption, count, print_json, say
+from opsmith.cli.terminal import JsonOption, print_json, say
+from opsmith.compat.problems import Problem, ProblemKind, Target
+from opsmith.errors import OpsmithValueError
 
-if TYPE_CHECKING:
-    from opsmith.compat.check import Problem
+_KINDS = get_args(ProblemKind)
 
 
 def check(
@@ -19,61 +21,66 @@ def check(
     tag: Annotated[
         list[str] | None,
         typer.Option(
-            help="Check only the meta graph with these tags. May be repeated."
+            help='Check only the meta graph with these tags, or for "" the one with '
+            "none. May be repeated."
         ),
     ] = None,
     as_json: JsonOption = False,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help="Leave out the problems of this kind. May be repeated. The kinds: "
+            f"{', '.join(_KINDS)}.",
+        ),
+    ] = None,
 ) -> None:
     """Tell whether a model will load on a release. Exits 1 if it has problems."""
-    from opsmith.compat.check import Target, check_meta_graph
+    from opsmith.compat.check import check_meta_graph
     from opsmith.generator.sources import read_sources
     from opsmith.generator.sources.catalog import merge_catalogs
     from opsmith.protos.model_files import read_model
 
+    ignore = ignore or []
+    for kind in ignore:
+        if kind not in _KINDS:
+            raise OpsmithValueError(
+                f"--ignore: there is no kind {kind!r}; the kinds: {', '.join(_KINDS)}"
+            )
     file = read_model(model)
     bundled = read_sources([])
     catalog = read_sources(registry) if registry else bundled
     if all(op.library for op in catalog.ops):  # libraries add to a release
         catalog = merge_catalogs([catalog, bundled])
     target = Target(op_defs(catalog), catalog.graph_def_version, catalog.dtypes)
-    found = [
-        (list(meta_graph.meta_info_def.tags), problem)
-        for meta_graph in ([file.select(tag)] if tag else file.meta_graphs)
-        for problem in check_meta_graph(meta_graph, target, op_defs(bundled))
-    ]
+    by_graph, ignored = [], 0
+    for meta_graph in chosen_graphs(file, tag):
+        problems = check_meta_graph(meta_graph, target, op_defs(bundled))
+        kept = [problem for problem in problems if problem.kind not in ignore]
+        by_graph.append((list(meta_graph.meta_info_def.tags), kept))
+        ignored += len(problems) - len(kept)
+    found = [(tags, problem) for tags, kept in by_graph for problem in kept]
     if as_json:
-        problems = [dataclasses.asdict(each) | {"tags": tags} for tags, each in found]
         print_json(
             {
                 "model": str(model),
                 "kind": file.kind,
                 "release": catalog.release,
                 "ok": not found,
-                "problems": problems,
+                "problems": [_as_json(problem, tags) for tags, problem in found],
             }
         )
     else:
-        for tags, problem in found:
+        for tags, kept in by_graph:
             where = f"[{', '.join(tags)}] " if len(file.meta_graphs) > 1 else ""
-            say(where + _line(problem))
-        summary = _summary([each for _, each in found], title(catalog, registry or []))
-        say(f"{model}: {summary}")
+            print_problems(kept, where)
+        release = title(catalog, registry or [])
+        say(f"{model}: {summary_of([x for _, x in found], ignored, release)}")
     if found:
         raise typer.Exit(1)
 
 
-def _line(problem: "Problem") -> str:
-    if problem.node is None:
-        return problem.message
-    function = f" in function {problem.function!r}" if problem.function else ""
-    note = " (a default: stripping removes it)" if problem.strippable else ""
-    return f"{problem.op} {problem.node!r}{function}: {problem.message}{note}"
-
-
-def _summary(problems: "list[Problem]", release: str) -> str:
-    if not problems:
-        return f"no problems on {release}"
-    text = f"{count(len(problems), 'problem')} on {release}"
-    if strippable := sum(problem.strippable for problem in problems):
-        text += f"; stripping default attrs removes {strippable:,}"
-    return text
+def _as_json(problem: Problem, tags: list[str]) -> dict[str, object]:
+    fields = dataclasses.asdict(problem)
+    del fields["pattern"]
+    return fields | {"tags": tags}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opsmith.cli.models import ModelArgument, PackageOption, TagOption
+from opsmith.cli.models import ModelArgument, PackageOption, TagOption, chosen_graph
 from opsmith.cli.terminal import count, progress_bar, say, warn
 
 
@@ -28,7 +28,7 @@ def decompile(
 
     writing.check_target(out)
     file = read_model(model)
-    meta_graph, packages = file.select(tag or None), Packages(package or [])
+    meta_graph, packages = chosen_graph(file, tag), Packages(package or [])
     try:
         with progress_bar() as progress:
             decompiled = module.decompile(meta_graph, packages, progress)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opsmith.cli.models import ModelArgument, PackageOption, TagOption
+from opsmith.cli.models import ModelArgument, PackageOption, TagOption, chosen_graph
 from opsmith.cli.terminal import count, say
 from opsmith.errors import FileError
 
@@ -44,7 +44,7 @@ def draw(
             "from a .dot file, as in `dot -Tpng`"
         )
     check_replaceable(out, _COMMENTS[suffix])
-    graph_def = read_model(model).select(tag or None).graph_def
+    graph_def = chosen_graph(read_model(model), tag).graph_def
     nodes = graph_nodes(graph_def, Packages(package or []).registry.op_defs, function)
     picture = Picture(nodes, depth)
     text = picture.to_svg() if suffix == ".svg" else picture.to_dot()

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from opsmith.cli.models import ModelArgument, PackageOption, TagOption
+from opsmith.cli.models import ModelArgument, PackageOption, TagOption, chosen_graphs
 from opsmith.cli.terminal import JsonOption, count, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -25,8 +25,7 @@ def inspect(
     from opsmith.viewing.summary import summarize
 
     file, known = read_model(model), Packages(package or []).registry.op_defs
-    chosen = [file.select(tag)] if tag else file.meta_graphs
-    summaries = [summarize(meta_graph, known) for meta_graph in chosen]
+    summaries = [summarize(each, known) for each in chosen_graphs(file, tag)]
     if as_json:
         meta_graphs = list(map(dataclasses.asdict, summaries))
         print_json({"model": str(model), "kind": file.kind, "meta_graphs": meta_graphs})

@@ -1,16 +1,25 @@
 """The arguments of the commands that read a model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from opsmith.errors import OpsmithLookupError
+
+if TYPE_CHECKING:
+    from opsmith.protos.messages import MetaGraphDef
+    from opsmith.protos.model_files import ModelFile
 
 ModelArgument = Annotated[
     Path, typer.Argument(help="A GraphDef, a MetaGraphDef or a SavedModel.")
 ]
 TagOption = Annotated[
     list[str] | None,
-    typer.Option(help="Take the meta graph with these tags. May be repeated."),
+    typer.Option(
+        help='Take the meta graph with these tags, or for "" the one with none. '
+        "May be repeated."
+    ),
 ]
 PackageOption = Annotated[
     list[str] | None,
@@ -19,3 +28,18 @@ PackageOption = Annotated[
         "imports it. May be repeated."
     ),
 ]
+
+
+def chosen_graph(file: "ModelFile", tags: list[str] | None) -> "MetaGraphDef":
+    """The one that the `--tag` options choose or, given none, the only one."""
+    try:
+        return file.select([tag for tag in tags if tag] if tags else None)
+    except OpsmithLookupError as error:
+        if all(each.meta_info_def.tags for each in file.meta_graphs):
+            raise
+        raise OpsmithLookupError(f'{error}; --tag "" chooses []') from None
+
+
+def chosen_graphs(file: "ModelFile", tags: list[str] | None) -> "list[MetaGraphDef]":
+    """The one that the `--tag` options choose or, given none, all."""
+    return [chosen_graph(file, tags)] if tags else list(file.meta_graphs)

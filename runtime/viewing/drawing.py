@@ -92,7 +92,7 @@ class Picture:
         if (size := self.box_count + len(self._bundles)) > MAX_LAID_OUT:
             raise OpsmithValueError(
                 f"the picture has {size:,} boxes and edges, over the limit of "
-                f"{MAX_LAID_OUT:,}; lower --depth, or write a .dot file"
+                f"{MAX_LAID_OUT:,}; leave out --depth, or write a .dot file"
             )
         try:
             return str(self._dot.pipe(format="svg", encoding="utf-8", quiet=True))

@@ -4,7 +4,8 @@ import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 
-from opsmith.compat.check import Target, check_meta_graph
+from opsmith.compat.check import check_meta_graph
+from opsmith.compat.problems import Target
 from opsmith.generator.sources import read_sources
 from opsmith.protos.messages import MetaGraphDef, OpDef
 from opsmith.protos.model_files import read_model
