@@ -140,11 +140,23 @@ class Session:
 
         return save(self._runner, prefix)
 
-    def restore(self, prefix: StrPath) -> None:
-        """Sets the variables from a TensorFlow checkpoint."""
+    def restore(
+        self,
+        prefix: StrPath,
+        *,
+        under: str = "",
+        keys: Mapping[Any, str] | None = None,
+        partial: bool = False,
+    ) -> None:
+        """Sets the variables from a TensorFlow checkpoint.
+
+        `under`, the prefix of an import, restores only that import, from its own file.
+        `keys` maps variables to the file's keys, for those that are not found without.
+        With `partial`, variables that the file lacks are left alone.
+        """
         from opsmith.state.checkpoints.restoring import restore
 
-        restore(self._runner, prefix)
+        restore(self._runner, prefix, under, keys, partial)
 
     def close(self) -> None:
         """Cancels the runs that are under way, and frees the variables."""

@@ -4,12 +4,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from opsmith.autodiff.registry import is_flat, rule_for, rule_key
+from opsmith.autodiff.registry import is_flat, rule_for, rule_key, user_rule_for
 from opsmith.autodiff.rule import Rule
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of, label_of, schema_of
 from opsmith.errors import NoGradientError
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.renaming import OVERRIDE_ATTR
 from opsmith.graphs.walking import walk
 from opsmith.protos.op_kinds import LOOP_OPS
 from opsmith.values.dtypes import kind_of
@@ -18,7 +20,6 @@ Producer: TypeAlias = Callable[[Output[Any]], Operation | None]
 """The op that made a tensor, or None where differentiation does not look further."""
 
 _SMOOTH_KINDS = frozenset({"float", "complex", "handle", "placeholder"})
-_OVERRIDE_ATTR = "_gradient_op_type"
 
 
 class Step(NamedTuple):
@@ -54,7 +55,11 @@ def steps_between(
         rule = rules.get(form := form_of(op))
         if rule is None:
             rule = rules[form] = rule_for(rule_key(op))
-        if rule is None or (_OVERRIDE_ATTR in form.attrs and _override_of(op)):
+        if OVERRIDE_ATTR in form.attrs and (override := _override_of(op)):
+            from opsmith.autodiff.saved_gradients import saved_rule
+
+            rule = saved_rule(op, override) or user_rule_for(op.type)
+        if rule is None:
             missing.append(op)
         else:
             steps.append(Step(op, rule, needed))
@@ -84,7 +89,7 @@ def _ancestors(
             op
             for x in reversed(tensors)
             if kind_of(x.dtype) in _SMOOTH_KINDS and (op := producer(x))
-            if op.inputs and not is_flat(schema_of(op).name)
+            if op.inputs and (not is_flat(schema_of(op).name) or _override_of(op))
         ]
 
     in_cycles: set[Operation] = set()
@@ -95,9 +100,9 @@ def _ancestors(
 def _override_of(op: Operation) -> str:
     """The name of a rule that TensorFlow's Python put in place of the op's own."""
     attrs = form_of(op).attrs
-    if _OVERRIDE_ATTR not in attrs:
+    if OVERRIDE_ATTR not in attrs:
         return ""
-    name = attrs[_OVERRIDE_ATTR].s.decode(errors="replace")
+    name = attrs[OVERRIDE_ATTR].s.decode(errors="replace")
     # TensorFlow marks every tf.function call so, but its gradient is just its body's.
     return "" if name.startswith("PartitionedCall") or name == op.type else name
 
@@ -109,7 +114,19 @@ def _describe_missing(ops: Sequence[Operation]) -> str:
         if op.type in LOOP_OPS:
             note = " (a TensorFlow 1 loop; build it with while_loop)"
         elif override := _override_of(op):
-            note = f" (its gradient, {override!r}, was Python code that no file holds)"
+            note = f" (its gradient, {override!r}, {_why_lost(op, override)})"
         lines.append(f"  {label_of(op)}{note}")
-    lines.append("add rules with register_gradient, or cut the path with StopGradient")
-    return "\n".join(lines)
+    advice = "cut the path with StopGradient"
+    if others := [op for op in ops if op.type not in LOOP_OPS]:
+        has_rule = any(is_flat(op.type) or rule_for(op.type) for op in others)
+        how = "register_gradient" + "(..., replace=True)" * has_rule
+        advice = f"add rules with {how}, or {advice}"
+    return "\n".join([*lines, advice])
+
+
+def _why_lost(op: Operation, override: str) -> str:
+    graph = backend_of(backend_of(op.env).init_env()).graph
+    entries = graph.header.library.registered_gradients if graph else ()
+    if any(entry.registered_op_type == override for entry in entries):
+        return "is a saved function whose inputs or results cannot be connected here"
+    return "was Python code that no file holds"

@@ -81,6 +81,10 @@ def rule_for(op_type: str) -> Rule | None:
     return found
 
 
+def user_rule_for(op_type: str) -> Rule | None:
+    return _user_rules.get(op_type)
+
+
 def is_flat(op_type: str) -> bool:
     """Whether no gradient passes through such an op."""
     return op_type in FLAT_OPS and op_type not in _user_rules

@@ -95,12 +95,18 @@ class Collections:
         self._graph = graph
         self._by_key: dict[str, _Collection] = {}
         self._imported_bytes: set[tuple[str, bytes]] = set()
+        self.imported_headers: list[tuple[str, messages.MetaGraphDef]] = []
+        """Each import's prefix, and the saver and objects that list its variables."""
+        self._retagged: dict[Operation, Any] = {}
+        """The variables whose `trainable` has been set since the lists were made."""
 
     def __iter__(self) -> Iterator[str]:
+        self._follow_flags()
         return iter(self._by_key)
 
     def add(self, key: str, value: object) -> None:
         _check_key(key)
+        self._follow_flags()
         with labelled(f"collection {key!r}"):
             kind, entry = self._entry_for(key, value)
             self._check_kind(key, kind)
@@ -108,6 +114,7 @@ class Collections:
 
     def get(self, key: str) -> list[Any]:
         _check_key(key)
+        self._follow_flags()
         collection = self._by_key.get(key) or _Collection(None)
         with labelled(f"collection {key!r:.200}"):
             values = [self._value_of(key, collection, x) for x in collection.entries]
@@ -115,10 +122,15 @@ class Collections:
 
     def stored(self, key: str, kind: str) -> list[Any]:
         """The entries as a file holds them, if they are of that kind."""
+        self._follow_flags()
         collection = self._by_key.get(key)
         if collection is None or collection.kind != kind:
             return []
         return [entry.stored for entry in collection.entries]
+
+    def retag(self, variable: Any) -> None:
+        """Notes that a variable's `trainable` has been set."""
+        self._retagged[variable.op] = variable
 
     def holds(self, key: str, stored: bytes) -> bool:
         """Whether a file gave the collection this entry."""
@@ -144,6 +156,7 @@ class Collections:
             self._by_key[key].unknown_fields += rest.SerializeToString()
 
     def write(self, meta_graph: "messages.MetaGraphDef") -> None:
+        self._follow_flags()
         for key, collection in self._by_key.items():
             definition = meta_graph.collection_def[key]
             definition.MergeFromString(collection.unknown_fields)
@@ -167,10 +180,36 @@ class Collections:
                     break
                 entries.pop()
 
+    def _follow_flags(self) -> None:
+        """Brings the lists up to date in one pass, however many flags have been set."""
+        if not self._retagged:
+            return
+        changed, self._retagged = self._retagged, {}
+        changed = {op: x for op, x in changed.items() if self._graph.holds(op)}
+        # Implied variables are listed too, so that a saved graph keeps their flags.
+        lists = {key: self.get(key) for key in VARIABLE_KEYS}
+        trainable = {_op_of(x): x for x in lists["trainable_variables"]} | changed
+        lists["trainable_variables"] = [
+            x for op, x in trainable.items() if op not in changed or x.trainable
+        ]
+        for key, values in lists.items():
+            held = self._by_key.get(key)
+            if held and held.kind == "node_list":  # The oldest files list only tensors.
+                held.entries = [_Entry(x.name, x) for x in values]
+            elif held or values:
+                entries = [self._entry_for(key, x)[1] for x in values]
+                self._extend(key, "bytes_list", [])
+                self._by_key[key].entries = entries
+
     def _implied(self, key: str, values: list[object]) -> list[Any]:
         """The variables that a TensorFlow 2 file lists elsewhere."""
-        if not self._graph.meta_header or key not in VARIABLE_KEYS[:2]:
+        has_files = self._graph.meta_header or self.imported_headers
+        if not has_files or key not in VARIABLE_KEYS[:2]:
             return []
+        if key != "variables" and (everything := self._by_key.get("variables")):
+            # A VariableDef is newer than a saved object, so its flag is read first.
+            for entry in everything.entries:
+                self._value_of("variables", everything, entry)
         listed = set(map(_op_of, values))
         return [
             variable

@@ -12,6 +12,7 @@ from opsmith.files.reading import StrPath
 from opsmith.graphs import exporting, importing
 from opsmith.graphs.collections import VARIABLE_KEYS
 from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.saved_gradients import note_wirings
 from opsmith.protos import messages
 from opsmith.protos.messages import AssetFileDef, CollectionDef, GraphDef, MetaGraphDef
 from opsmith.protos.model_files import parse_model, read_model
@@ -54,6 +55,12 @@ def file_header(graph: OpGraph) -> MetaGraphDef:
     return MetaGraphDef.FromString(graph.meta_header)
 
 
+def file_headers(graph: OpGraph) -> list[tuple[str, MetaGraphDef]]:
+    """That header, and those of the graph's imports, each with the prefix of its ops."""
+    own = [("", file_header(graph))] if graph.meta_header else []
+    return own + graph.collections.imported_headers
+
+
 def to_meta_graph_def(graph: OpGraph, strip_default_attrs: bool) -> MetaGraphDef:
     meta_graph = file_header(graph)
     meta_graph.graph_def.CopyFrom(exporting.to_graph_def(graph, strip_default_attrs))
@@ -78,8 +85,12 @@ def import_meta_graph(
     input_map: Mapping[str, Operand[Any]],
 ) -> dict[str, Operation]:
     graph.collections.check_merge(meta_graph.collection_def)
+    graph_def = meta_graph.graph_def
+    if graph_def.library.registered_gradients:
+        graph_def = copy_of(graph_def)
+        note_wirings(graph_def.library, meta_graph.object_graph_def, graph)
     with graph.transaction():
-        ops = importing.import_graph_def(graph, meta_graph.graph_def, prefix, input_map)
+        ops = importing.import_graph_def(graph, graph_def, prefix, input_map)
         # The import may have added a suffix, to make the prefix unique.
         prefix = next((op.name.removesuffix(name) for name, op in ops.items()), "")
         collections = {
@@ -87,6 +98,10 @@ def import_meta_graph(
             for key, collection in meta_graph.collection_def.items()
         }
         graph.collections.merge(collections, prefix)
+    header = MetaGraphDef(
+        saver_def=meta_graph.saver_def, object_graph_def=meta_graph.object_graph_def
+    )
+    graph.collections.imported_headers.append((prefix, header))
     return ops
 
 

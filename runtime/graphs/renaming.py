@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 from opsmith.graphs.library import Library
 from opsmith.protos.function_names import all_nodes, rename_functions
-from opsmith.protos.messages import GraphDef, NodeDef
+from opsmith.protos.messages import FunctionDefLibrary, GraphDef, NodeDef
 from opsmith.protos.op_kinds import ANONYMOUS, COLOCATION_ATTR, COLOCATION_PREFIX
 from opsmith.protos.tensor_names import free_name, with_prefix
 
+OVERRIDE_ATTR = "_gradient_op_type"
+"""Names the gradient that TensorFlow's Python put in place of an op's own."""
 SHARING_ATTRS = ("shared_name", "frame_name")
 """Stateful ops find their resource by these attrs, and loops their frame."""
 
@@ -63,3 +65,22 @@ def rename_clashing_functions(graph_def: GraphDef, present: Library) -> None:
         entry.gradient_func = names.get(entry.gradient_func, entry.gradient_func)
     for custom in library.registered_gradients:
         custom.gradient_func = names.get(custom.gradient_func, custom.gradient_func)
+
+
+def rename_clashing_gradients(graph_def: GraphDef, present: FunctionDefLibrary) -> None:
+    """Two files may have different custom gradients under one name."""
+    known = {
+        x.registered_op_type: x.gradient_func for x in present.registered_gradients
+    }
+    incoming = graph_def.library.registered_gradients
+    own = {x.registered_op_type: x.gradient_func for x in incoming}
+    taken, names = {*known, *own}, dict[str, str]()
+    for _, node in all_nodes(graph_def) if known else ():
+        if OVERRIDE_ATTR in node.attr:
+            name = node.attr[OVERRIDE_ATTR].s.decode(errors="replace")
+            if name in known and known[name] != own.get(name):
+                taken.add(names.setdefault(name, free_name(name, taken)))
+                node.attr[OVERRIDE_ATTR].s = names[name].encode()
+    for entry in incoming:
+        name = entry.registered_op_type
+        entry.registered_op_type = names.get(name, name)

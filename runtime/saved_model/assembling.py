@@ -7,8 +7,8 @@ from opsmith.core.operation import Operation
 from opsmith.engine.helper_nodes import new_node
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.meta_graphs import ASSETS_KEY, to_meta_graph_def
-from opsmith.protos.function_names import all_nodes
-from opsmith.protos.messages import GraphDef, MetaGraphDef, SignatureDef
+from opsmith.graphs.saved_gradients import note_wirings
+from opsmith.protos.messages import MetaGraphDef, SignatureDef
 from opsmith.protos.tensor_names import free_name
 from opsmith.saved_model import assets, init_ops, layout
 from opsmith.saved_model.assets import Asset
@@ -16,7 +16,6 @@ from opsmith.state.checkpoints.nodes import SaverNodes
 from opsmith.state.holders import Holder
 from opsmith.state.resource_variable import variable_def
 from opsmith.state.variable_defs import variable_definitions
-from opsmith.values.devices import DeviceSpec
 
 
 def assemble(
@@ -56,23 +55,14 @@ def _free_prefix(graph: OpGraph) -> str:
 def _bare_meta_graph(graph: OpGraph) -> MetaGraphDef:
     """The graph's MetaGraphDef, without the stale parts of a file it was loaded from."""
     meta_graph = to_meta_graph_def(graph, strip_default_attrs=True)
+    note_wirings(meta_graph.graph_def.library, meta_graph.object_graph_def, graph)
     for field in ("object_graph_def", "signature_def", "asset_file_def", "saver_def"):
         meta_graph.ClearField(field)
     for key in (*layout.INIT_COLLECTIONS, ASSETS_KEY, "savers"):
         meta_graph.collection_def.pop(key, None)
     meta_graph.meta_info_def.ClearField("stripped_op_list")
-    _leave_cluster(meta_graph.graph_def)
+    layout.leave_cluster(meta_graph.graph_def)
     return meta_graph
-
-
-def _leave_cluster(graph_def: GraphDef) -> None:
-    """A model is loaded into one process, whatever tasks it was trained on."""
-    for _, node in all_nodes(graph_def):
-        if node.device:
-            spec = DeviceSpec.from_string(node.device)
-            node.device = str(
-                DeviceSpec(device_type=spec.device_type, device_index=spec.device_index)
-            )
 
 
 def _add_output_nodes(

@@ -12,6 +12,7 @@ from opsmith.errors import OpsmithValueError
 from opsmith.files.drafts import draft_folder
 from opsmith.files.reading import StrPath, local_path
 from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.meta_graphs import file_header
 from opsmith.protos import messages
 from opsmith.saved_model import (
     assembling,
@@ -24,7 +25,7 @@ from opsmith.saved_model import (
 from opsmith.saved_model.assets import Asset
 from opsmith.state.checkpoints import running
 from opsmith.state.checkpoints.saving import holders_to_save
-from opsmith.state.file_savers import restored_by_file
+from opsmith.state.file_savers import FileSaver
 from opsmith.state.holders import Holder
 from opsmith.wording import expect, labelled
 
@@ -50,11 +51,13 @@ def export(
     saved = {holder.op for holder in holders}
     _check_all_saved(graph, saved)
     init = init_ops.plan(graph, saved)
-    init_ops.check_tables(graph, serving, init, saved)
+    holders += init_ops.tables_filled_by_hand(runner, serving, init, saved)
     files = assets.find_in_graph(graph, given_assets, init.ops | serving)
     with labelled("the model's init op"):
         fed = {asset.tensor.op for asset in files}
         signature_defs.check_fed(init.ops - fed, "no loader feeds")
+    for definition in definitions.values():
+        signature_defs.add_defaults(definition, runner, fed)
 
     meta_graph = assembling.assemble(graph, definitions, serving, init, holders, files)
     info = meta_graph.meta_info_def
@@ -70,7 +73,7 @@ def export(
 
 
 def _check_all_saved(graph: OpGraph, saved: set[Operation]) -> None:
-    for op in restored_by_file(graph):
+    for op in FileSaver(graph, "", file_header(graph)).resources:
         if op not in saved:
             raise OpsmithValueError(
                 f"{label_of(op)}: the loaded model restores this resource, but only "

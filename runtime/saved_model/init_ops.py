@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opsmith.core.operation import Operation, label_of, position_of, schema_of
+from opsmith.core.operation import Operation, label_of, schema_of
+from opsmith.engine.runner import Runner
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.walking import ancestors, in_graph_order
 from opsmith.protos.messages import GraphDef
-from opsmith.protos.tensor_names import parse_input
 from opsmith.saved_model import layout
 from opsmith.saved_model.assets import TEXT_TABLES
-from opsmith.state.holders import STATIC_TABLE, Holder, table_holder
-from opsmith.state.variable_defs import variable_definitions
+from opsmith.state.checkpoints.running import have_values
+from opsmith.state.holders import STATIC_TABLES, Holder, table_holder
 from opsmith.state.writes import replaced_by_restore, sets_more, written_by
 from opsmith.values.dtypes import Resource
 
@@ -39,18 +39,20 @@ def tables_to_save(graph: OpGraph, holders: Iterable[Holder]) -> list[Holder]:
         is_varying = any(x.op in varying for x in op.inputs if x.dtype is not Resource)
         if op.type in TEXT_TABLES:
             is_varying = op.inputs[1].op.type not in ("Const", "Placeholder")
-        elif op.type != "LookupTableImportV2":
+        elif op.type not in ("LookupTableImport", "LookupTableImportV2"):
             is_varying |= schema_of(op).op_def.is_stateful
         if is_varying:
             varying.add(op)
             unsaved = [x for x in written if x not in saved]
-            if op.is_init and all(x.type == STATIC_TABLE for x in unsaved):
+            if op.is_init and all(x.type in STATIC_TABLES for x in unsaved):
                 tables += unsaved
     return list(map(table_holder, dict.fromkeys(tables)))
 
 
 def plan(graph: OpGraph, saved: set[Operation]) -> InitPlan:
-    inherited = layout.init_ops_of(graph) or _tensorflow_1_initializers(graph)
+    inherited = layout.init_ops_of(graph) or [
+        op for op in layout.listed_initializers(graph) if not op.is_init
+    ]
     covered = set(ancestors(inherited))
     fresh = [op for op in graph.init_ops if op not in covered]
     dropped = replaced_by_restore(fresh, saved, graph)
@@ -91,26 +93,21 @@ def wire(graph_def: GraphDef, init: InitPlan) -> None:
         last = op
 
 
-def check_tables(
-    graph: OpGraph, serving: set[Operation], init: InitPlan, saved: set[Operation]
-) -> None:
-    tables = {op for op in serving if op.type == STATIC_TABLE} - saved
+def tables_filled_by_hand(
+    runner: Runner, serving: set[Operation], init: InitPlan, saved: set[Operation]
+) -> list[Holder]:
+    """The static tables that the signatures use and no init op fills. None is empty."""
+    tables = {op for op in serving if op.type in STATIC_TABLES} - saved
     for op in (init.ops | serving) if tables else ():
-        tables.difference_update(written_by(op, graph))
-    if tables:
-        raise OpsmithValueError(
-            f"{label_of(min(tables, key=position_of))}: no init op fills this "
-            "table, so it would be empty in the loaded model; fill it under "
-            "with_init_scope()"
-        )
-
-
-def _tensorflow_1_initializers(graph: OpGraph) -> list[Operation]:
-    local = variable_definitions(graph, "local_variables").values()
-    names = graph.collections.stored("table_initializer", "node_list")
-    names += [definition.initializer_name for definition in local]
-    ops = (graph.operation(parse_input(name).source) for name in names)
-    return [op for op in ops if not op.is_init]
+        tables.difference_update(written_by(op, runner.graph))
+    holders = list(map(table_holder, in_graph_order(tables)))
+    for holder, is_filled in zip(holders, have_values(runner, holders), strict=True):
+        if not is_filled:
+            raise OpsmithValueError(
+                f"{label_of(holder.op)}: no init op fills this table, and it is empty "
+                "in the session; fill it there first, or under with_init_scope()"
+            )
+    return holders
 
 
 def _entangled(op: Operation) -> OpsmithValueError:

@@ -1,6 +1,7 @@
 """The names that TensorFlow gives to the parts of a SavedModel."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,9 +9,11 @@ from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.meta_graphs import ASSETS_KEY, file_header
-from opsmith.protos.messages import AssetFileDef, MetaGraphDef
+from opsmith.protos.function_names import all_nodes
+from opsmith.protos.messages import AssetFileDef, GraphDef, MetaGraphDef
 from opsmith.protos.parsing import as_message
 from opsmith.protos.tensor_names import parse_input
+from opsmith.state.variable_defs import variable_definitions
 
 GRAPH_FILE = "saved_model.pb"
 ASSETS = "assets"
@@ -19,6 +22,9 @@ CHECKPOINT = os.path.join("variables", "variables")
 INIT_SIGNATURE = "__saved_model_init_op"
 RESERVED_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+_TASK_PART = re.compile(r"(?:^|/)((?:job|replica|task):[^/]*)")
+_LOCAL_TASK = {"job:localhost", "replica:0", "task:0"}
 
 
 def is_name(value: object) -> bool:
@@ -37,6 +43,18 @@ def tag_list(tags: object) -> list[str]:
     return sorted(set(map(str, listed)))
 
 
+def needs_cluster(graph_def: GraphDef) -> bool:
+    devices = {node.device for _, node in all_nodes(graph_def)}
+    return any(set(_TASK_PART.findall(x)) - _LOCAL_TASK for x in devices)
+
+
+def leave_cluster(graph_def: GraphDef) -> None:
+    """A model is loaded into one process, whatever tasks it was trained on."""
+    for _, node in all_nodes(graph_def):
+        if node.device:
+            node.device = _TASK_PART.sub("", node.device)
+
+
 def init_ops_of(graph: OpGraph) -> list[Operation]:
     """The op that a loader runs after the restore, and those of imported models."""
     signatures = file_header(graph).signature_def
@@ -44,6 +62,14 @@ def init_ops_of(graph: OpGraph) -> list[Operation]:
     main, legacy = (graph.collections.stored(x, "node_list") for x in INIT_COLLECTIONS)
     ops = (graph.operation(parse_input(x).source) for x in names + (main or legacy))
     return list(dict.fromkeys(ops))
+
+
+def listed_initializers(graph: OpGraph) -> list[Operation]:
+    """What fills the tables and local variables of a model that names no init op."""
+    local = variable_definitions(graph, "local_variables").values()
+    names = graph.collections.stored("table_initializer", "node_list")
+    names += [definition.initializer_name for definition in local]
+    return [graph.operation(parse_input(name).source) for name in names if name]
 
 
 def assets_of(meta_graph: MetaGraphDef) -> list[AssetFileDef]:

@@ -1,24 +1,34 @@
 """Checks the signatures of an export, and makes their `SignatureDef`s."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from opsmith.core.operands import Operand, Output, is_lazy, output_of
-from opsmith.core.operation import Operation, is_ref, label_of, position_of
-from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.core.operation import Operation, is_ref, label_of, position_of, schema_of
+from opsmith.engine.runner import Runner
+from opsmith.errors import InvalidArgumentError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.graph import OpGraph
-from opsmith.graphs.walking import walk
+from opsmith.graphs.walking import ancestors, sources_of, walk
 from opsmith.protos.data_types import REF_OFFSET
 from opsmith.protos.messages import SignatureDef, TensorInfo
 from opsmith.protos.op_kinds import PLACEHOLDERS
+from opsmith.protos.parsing import copy_of
+from opsmith.protos.tensor_names import components
 from opsmith.saved_model import layout
 from opsmith.saved_model.signatures import Signature
 from opsmith.values.dtypes import kind_of
+from opsmith.values.literals import to_array
 from opsmith.values.shapes import shape_to_proto
+from opsmith.values.tensors import tensor_to_proto
 from opsmith.wording import expect, labelled
 
 Operands: TypeAlias = Mapping[str, Operand[Any]]
 SignatureLike: TypeAlias = Signature | tuple[Operands, Operands]
+
+_MAX_DEFAULT_SIZE = 1_000_000
+# These are not stateful, yet they may give another value where the model is loaded.
+_READS_FILES = ("ReadFile", "MatchingFiles", "ImmutableConst")
 
 
 def define_all(
@@ -43,7 +53,7 @@ def _define(
             if given._op_graph is not graph:
                 raise OpsmithValueError("it belongs to another model")
             ends = [*[x.op for x in given.outputs.values()], *given._effects]
-            return given._message, _needed_ops(ends, given.inputs.values())
+            return copy_of(given._message), _needed_ops(ends, given.inputs.values())
         if not (isinstance(given, tuple | list) and len(given) == 2):
             raise OpsmithTypeError(
                 f"expected a pair of dicts, (inputs, outputs), not {given!r:.60}"
@@ -62,6 +72,31 @@ def _define(
             method_name="tensorflow/serving/predict",
         )
     return definition, ops
+
+
+def add_defaults(
+    definition: SignatureDef, runner: Runner, assets: Container[Operation]
+) -> None:
+    """States the default of each input that has one, if it is the same in every call."""
+    graph = runner.graph
+    inputs = {k: graph.output(x.name) for k, x in components(definition.inputs.items())}
+    fed = {tensor.op for tensor in inputs.values()}
+
+    def varies(op: Operation) -> bool:
+        is_given = op in fed or op in assets or op.type in PLACEHOLDERS
+        return is_given or op.type in _READS_FILES or schema_of(op).op_def.is_stateful
+
+    for key in definition.inputs.keys() & inputs.keys() - definition.defaults.keys():
+        tensor = inputs[key]
+        if tensor.op.type != "PlaceholderWithDefault":
+            continue
+        if not any(map(varies, ancestors(sources_of(tensor.op)))):
+            # A default that cannot be computed harms no call that gives the input.
+            with contextlib.suppress(InvalidArgumentError):
+                value = to_array(runner.run(tensor), tensor.dtype)
+                if value.size <= _MAX_DEFAULT_SIZE:
+                    proto = tensor_to_proto(value, tensor.dtype)
+                    definition.defaults[key].CopyFrom(proto)
 
 
 def _needed_ops(

@@ -1,6 +1,7 @@
 """What the saver of a loaded MetaGraphDef restores, and under which keys."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +11,19 @@ from opsmith.errors import OpsmithError
 from opsmith.graphs.function_defs import read_function
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.known_values import constant_value
-from opsmith.graphs.meta_graphs import file_header
+from opsmith.graphs.meta_graphs import file_headers
 from opsmith.graphs.walking import ancestors, before_identities, in_graph_order
+from opsmith.protos.messages import MetaGraphDef
+from opsmith.protos.saved_objects import ObjectPaths, split_key
 from opsmith.protos.tensor_names import parse_input
 from opsmith.values.dtypes import Resource
 
-_ASSIGNMENTS = ("Assign", "AssignVariableOp", "LookupTableImportV2")
+_ASSIGNMENTS = (
+    "Assign",
+    "AssignVariableOp",
+    "LookupTableImport",
+    "LookupTableImportV2",
+)
 
 
 class Source(NamedTuple):
@@ -23,37 +31,82 @@ class Source(NamedTuple):
     part: str
 
 
-def restored_by_file(graph: OpGraph) -> list[Operation]:
-    """The variables and other resources that the file's saver restores."""
-    return [
-        op
-        for op in _restoring_ops(graph)
-        if any(map(_is_handle, op.outputs)) and not any(map(_is_handle, op.inputs))
-    ]
+class FileSaver:
+    """The saver of a file that the graph was loaded from, or imported under `prefix`."""
+
+    def __init__(self, graph: OpGraph, prefix: str, header: MetaGraphDef) -> None:
+        self.prefix = prefix
+        self.objects = header.object_graph_def
+        self._graph = graph
+        name = parse_input(header.saver_def.restore_op_name).source
+        op = graph.ops_by_name.get(prefix + name)
+        self._ops = in_graph_order(ancestors([op])) if op else []
+        handles = [
+            op
+            for op in self._ops
+            if any(map(_is_handle, op.outputs)) and not any(map(_is_handle, op.inputs))
+        ]
+        self.doubles = _doubles(graph, set(handles)) if self.objects.nodes else {}
+        """Variables that only the saver uses, each with the one that it stands for."""
+        self.resources = list(dict.fromkeys(self.doubles.get(x, x) for x in handles))
+        """The variables and other resources that the checkpoint is for."""
+
+    @functools.cached_property
+    def sources(self) -> dict[Operation, list[Source]]:
+        """The checkpoint entries from which each resource is restored."""
+        graph, ops = self._graph, self._ops
+        found = {handle.op: sources for handle, sources in _assignments(ops)}
+        # A TensorFlow 2 saver has these ops inside a function that it calls.
+        for op in (op for op in ops if op.type == "StatefulPartitionedCall"):
+            if function := graph.library.find(attr_of(op, "f").func.name):
+                # A function that cannot be read could not run either, so it is skipped.
+                with contextlib.suppress(OpsmithError):
+                    body = read_function(function, graph)
+                    outer = dict(zip(body.arguments, op.inputs, strict=False))
+                    for handle, sources in _assignments(body.ops):
+                        if handle in outer:
+                            found[outer[handle].op] = sources
+        for double, original in self.doubles.items():
+            if double in found:
+                found[original] = found.pop(double)
+        return {op: sources for op, sources in found.items() if sources}
+
+    @functools.cached_property
+    def object_of(self) -> dict[Operation, int]:
+        """Each resource's saved object. Its key is its path, whereas names may repeat."""
+        if not self.objects.nodes:
+            return {}
+        paths, count = ObjectPaths(self.objects), len(self.objects.nodes)
+        found = {
+            op: paths.find(split_key(x[0].key)[0]) for op, x in self.sources.items()
+        }
+        return {op: number for op, number in found.items() if 0 <= number < count}
+
+    def names(self) -> dict[Operation, str]:
+        """What each variable was called in Python. Its op may have a suffix."""
+        nodes = self.objects.nodes
+        return {
+            op: x for op, n in self.object_of.items() if (x := nodes[n].variable.name)
+        }
 
 
-def sources_in_file(graph: OpGraph) -> dict[Operation, list[Source]]:
-    """The checkpoint entries from which the file's saver restores each resource."""
-    ops = _restoring_ops(graph)
-    found = {handle.op: sources for handle, sources in _assignments(ops)}
-    # A TensorFlow 2 saver has these ops inside a function that it calls.
-    for op in ops:
-        is_call = op.type == "StatefulPartitionedCall"
-        if is_call and (function := graph.library.find(attr_of(op, "f").func.name)):
-            # A function that cannot be read could not run either, so it is skipped.
-            with contextlib.suppress(OpsmithError):
-                body = read_function(function, graph)
-                outer = dict(zip(body.arguments, op.inputs, strict=False))
-                for handle, sources in _assignments(body.ops):
-                    if handle in outer:
-                        found[outer[handle].op] = sources
-    return found
+def file_savers(graph: OpGraph) -> list[FileSaver]:
+    return [FileSaver(graph, *each) for each in file_headers(graph)]
 
 
-def _restoring_ops(graph: OpGraph) -> list[Operation]:
-    name = parse_input(file_header(graph).saver_def.restore_op_name).source
-    op = graph.ops_by_name.get(name)
-    return in_graph_order(ancestors([op])) if op else []
+def _doubles(graph: OpGraph, restored: set[Operation]) -> dict[Operation, Operation]:
+    """Keras 3 hands the saver a copy of each weight, which no signature reads.
+
+    The graph has the op that would set the copy from the weight, though nothing runs it.
+    """
+    return {
+        op.inputs[0].op: read.inputs[0].op
+        for op in graph.ops
+        if op.type == "AssignVariableOp" and op.inputs[0].op in restored
+        if (read := op.inputs[1].op).type == "ReadVariableOp"
+        and read.name.endswith("/Initializer/ReadVariableOp")
+        and read.inputs[0].op.type == "VarHandleOp"
+    }
 
 
 def _is_handle(output: Output[Any]) -> bool:

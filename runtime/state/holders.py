@@ -6,17 +6,18 @@ from opsmith.core.operation import Operation, form_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.protos.messages import SaveSliceInfoDef, VariableDef
 from opsmith.protos.op_kinds import VARIABLES
-from opsmith.state.file_savers import restored_by_file
+from opsmith.state.file_savers import file_savers
 from opsmith.state.variable_defs import declared_value, variable_definitions
 from opsmith.values.dtypes import DType
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
-STATIC_TABLE = "HashTableV2"
-_MUTABLE_TABLES = (
-    "MutableHashTableV2",
-    "MutableHashTableOfTensorsV2",
-    "MutableDenseHashTableV2",
+STATIC_TABLES = ("HashTableV2", "HashTable")
+_OLD_MUTABLE_TABLES = (
+    "MutableHashTable",
+    "MutableHashTableOfTensors",
+    "MutableDenseHashTable",
 )
+_MUTABLE_TABLES = tuple(f"{name}V2" for name in _OLD_MUTABLE_TABLES)
 
 
 class SavedTensor(NamedTuple):
@@ -40,25 +41,35 @@ class Holder(NamedTuple):
     def is_table(self) -> bool:
         return self.op.type not in VARIABLES
 
+    def table_op(self, action: str) -> str:
+        """The type of a `LookupTable` op, in the version that takes this table."""
+        return f"LookupTable{action}{'V2' * self.op.type.endswith('V2')}"
+
 
 def holders_of(graph: OpGraph) -> list[Holder]:
     """Every variable that is not a local one, and every table that can change."""
     definitions = variable_definitions(graph, "variables")
     local = variable_definitions(graph, "local_variables")
-    restored = set(restored_by_file(graph))
+    savers = file_savers(graph)
+    restored = {op for saver in savers for op in saver.resources}
+    doubles = {op for saver in savers for op in saver.doubles}
     listed = {op for op in graph.ops if op.name in definitions or op in restored}
     # If a file lists what to save, its other variables are scratch space, and optional.
     file_has_list = any(form_of(op).is_loaded for op in listed)
     holders = []
     for op in graph.ops:
         is_foreign = form_of(op).is_loaded and not op.is_init
-        if op.type in VARIABLES and op.name not in local:
+        if op.type in VARIABLES and op.name not in local and op not in doubles:
             tensor = _variable_tensor(op, definitions.get(op.name))
             is_scratch = is_foreign and file_has_list and op not in listed
             holders.append(Holder(op, (tensor,), is_scratch))
-        elif op.type in _MUTABLE_TABLES or (op.type == STATIC_TABLE and op in restored):
+        elif op.type in _MUTABLE_TABLES or (
+            op.type in STATIC_TABLES and op in restored
+        ):
             is_scratch = is_foreign and bool(restored) and op not in restored
             holders.append(table_holder(op, is_scratch))
+        elif op.type in _OLD_MUTABLE_TABLES:
+            holders.append(table_holder(op, op not in restored))
     return holders
 
 

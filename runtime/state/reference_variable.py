@@ -4,24 +4,33 @@ from opsmith.core import operators
 from opsmith.core.operands import D, Operand, OperandLike, Output
 from opsmith.core.scope import Scope
 from opsmith.protos.messages import VariableDef
-from opsmith.state.resource_variable import at_variable
+from opsmith.state.resource_variable import at_variable, retag
 
 
 class ReferenceVariable(Operand[D]):
     """Has the methods of a `ResourceVariable`, but no handle."""
 
-    __slots__ = ("trainable", "_snapshot", "_definition")
+    __slots__ = ("_trainable", "_snapshot", "_definition")
 
     def __init__(self, reference: Output[D], trainable: bool) -> None:
         self.op = reference.op
         self.dtype = reference.dtype
-        self.trainable = trainable
+        self._trainable = trainable
         self._snapshot = reference
         self._definition: VariableDef | None = None
 
     @property
     def _output(self) -> Output[D]:
         return self._snapshot
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value)
+        retag(self)
 
     def read(self, scope: Scope) -> Output[D]:
         return self._apply(scope, "Identity")

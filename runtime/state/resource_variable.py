@@ -220,7 +220,7 @@ class ResourceVariable(Operand[D]):
 
     __slots__ = (
         "handle",
-        "trainable",
+        "_trainable",
         "_shape",
         "_snapshot",
         "_definition",
@@ -236,7 +236,7 @@ class ResourceVariable(Operand[D]):
         self.op = handle.op
         self.dtype = dtype
         self.handle = handle
-        self.trainable = trainable
+        self._trainable = trainable
         self._shape = shape
         self._snapshot: Output[D] | None = None
         self._definition: VariableDef | None = None
@@ -245,6 +245,16 @@ class ResourceVariable(Operand[D]):
     def shape(self) -> Shape:
         """The declared shape, which needs no inference."""
         return self._shape
+
+    @property
+    def trainable(self) -> bool:
+        """Whether `minimize` trains it by default. Setting it affects only later calls."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value)
+        retag(self)
 
     def read(self, scope: Scope) -> Output[D]:
         """The value once the scope's control dependencies have run."""
@@ -292,6 +302,14 @@ class ResourceVariable(Operand[D]):
 
     def __repr__(self) -> str:
         return f"<ResourceVariable {self.op.name!r} {self.dtype.name} {self._shape}>"
+
+
+def retag(variable: Any) -> None:
+    """Makes a variable's definition, and its graph's collections, follow its flag."""
+    if variable._definition is not None:
+        variable._definition.trainable = variable.trainable
+    if graph := backend_of(variable.op.env).graph:
+        graph.collections.retag(variable)
 
 
 def at_variable(scope: Scope, variable: Operand[Any]) -> Scope:

@@ -62,7 +62,7 @@ def from_proto(definition: VariableDef, env: Environment, prefix: str) -> Variab
     )
     variable = wrap_variable(op, trainable)
     if variable._definition is None:
-        variable._definition = definition
+        variable._definition, definition.trainable = definition, variable.trainable
         if snapshot.dtype is variable.dtype:
             variable._snapshot = snapshot
     return variable

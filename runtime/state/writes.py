@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Sequence
 
-from opsmith.core.operation import Operation, form_of, schema_of
+from opsmith.core.operation import Operation, form_of, is_ref, schema_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.walking import ancestors, before_identities
 from opsmith.protos.op_kinds import VARIABLES
@@ -18,6 +18,8 @@ _WRITES = re.compile(
 
 def written_by(op: Operation, graph: OpGraph) -> list[Operation]:
     """The resources that `op`, or a function that it calls, may change."""
+    if op.type.startswith(("LookupTable", "InitializeTable")) and is_ref(op.inputs[0]):
+        return [op.inputs[0].op] if _WRITES(op.type) else []
     handles = (x for x in op.inputs if x.dtype is Resource or x.op.type in VARIABLES)
     resources = [before_identities(handle).op for handle in handles]
     if not resources or schema_of(op).takes_refs:

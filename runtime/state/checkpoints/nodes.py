@@ -7,9 +7,10 @@ import numpy as np
 from opsmith.core.operation import Operation
 from opsmith.engine.helper_nodes import new_node
 from opsmith.protos.messages import NodeDef, SaverDef
-from opsmith.state.holders import Holder
+from opsmith.state.holders import Holder, SavedTensor
 from opsmith.values.devices import DeviceSpec
-from opsmith.values.dtypes import Bool, String
+from opsmith.values.dtypes import Bool, Int64, String
+from opsmith.values.shapes import Shape
 
 
 class SaverNodes:
@@ -53,18 +54,23 @@ class SaverNodes:
         return f"{self._prefix}assign/{holder.op.name}"
 
     def add_check(self) -> "SaverNodes":
-        """Adds `ready`, a flag for each holder that has a value. All must be variables."""
+        """Adds `ready`, a flag for each holder that has a value, or any entries."""
         flags = []
         for number, holder in enumerate(self._holders):
             name = f"{self._prefix}ready{number}"
-            if holder.op.type == "VarHandleOp":
+            if holder.is_table:
+                size = self._on(holder, f"{name}_size", holder.table_op("Size"), ())
+                attrs = {"SrcT": Int64, "DstT": Bool}
+                flags.append(self._add(f"ready{number}", "Cast", "", size, **attrs))
+            elif holder.op.type == "VarHandleOp":
                 flags.append(self._on(holder, name, "VarIsInitializedOp", ()))
             else:
                 flags.append(self._on(holder, name, "IsVariableInitialized", ["dtype"]))
         self._add("ready", "Pack", "", *flags, N=len(flags), T=Bool)
         return self
 
-    def add_save(self) -> "SaverNodes":
+    def add_save(self, mark: str = "") -> "SaverNodes":
+        """`mark`, if given, is the key of one more entry, an empty string."""
         writes, parts, device = [], [], ""
         for shard, (device, holders) in enumerate(self._by_task.items()):
             path = self._filename
@@ -73,8 +79,12 @@ class SaverNodes:
                 path = self._add(f"part{shard}", "StringJoin", device, *pieces, N=2)
                 parts.append(path)
             values = [value for holder in holders for value in self._read(holder)]
+            tensors = [tensor for holder in holders for tensor in holder.tensors]
+            if mark and not shard:
+                values.append(self._strings("mark", "", device))
+                tensors.append(SavedTensor(mark, String, Shape()))
             writes.append(
-                self._io(f"save{shard}", "SaveV2", device, holders, path, values)
+                self._io(f"save{shard}", "SaveV2", device, tensors, path, values)
             )
         controls = [f"^{name}" for name in writes]
         if parts:
@@ -94,12 +104,11 @@ class SaverNodes:
         return self
 
     def add_restore(self) -> "SaverNodes":
-        reads = [
-            self._io(
-                f"restore{shard}", "RestoreV2", device, holders, self._filename, []
-            )
-            for shard, (device, holders) in enumerate(self._by_task.items())
-        ]
+        reads = []
+        for shard, (device, holders) in enumerate(self._by_task.items()):
+            tensors = [tensor for holder in holders for tensor in holder.tensors]
+            name, path = f"restore{shard}", self._filename
+            reads.append(self._io(name, "RestoreV2", device, tensors, path, []))
         # Nothing is assigned unless everything could be read.
         all_read = self._add("all_read", "NoOp", "", *[f"^{name}" for name in reads])
         assigns = []
@@ -115,7 +124,7 @@ class SaverNodes:
     def _read(self, holder: Holder) -> list[str]:
         name = self.read_name(holder)
         if holder.is_table:
-            self._on(holder, name, "LookupTableExportV2", ["Tkeys", "Tvalues"])
+            self._on(holder, name, holder.table_op("Export"), ["Tkeys", "Tvalues"])
             return [name, f"{name}:1"]
         if holder.op.type == "VarHandleOp":
             return [self._on(holder, name, "ReadVariableOp", ["dtype"])]
@@ -124,7 +133,7 @@ class SaverNodes:
     def _assign(self, holder: Holder, *inputs: str) -> str:
         name = self.assign_name(holder)
         if holder.is_table:
-            self._on(holder, name, "LookupTableImportV2", ["Tin", "Tout"], inputs)
+            self._on(holder, name, holder.table_op("Import"), ["Tin", "Tout"], inputs)
         elif holder.op.type == "VarHandleOp":
             self._on(holder, name, "AssignVariableOp", ["dtype"], inputs)
         else:
@@ -137,11 +146,10 @@ class SaverNodes:
         name: str,
         op_type: str,
         device: str,
-        holders: list[Holder],
+        tensors: list[SavedTensor],
         path: str,
         values: list[str],
     ) -> str:
-        tensors = [tensor for holder in holders for tensor in holder.tensors]
         keys = self._strings(f"{name}_keys", [x.key for x in tensors], device)
         parts = self._strings(f"{name}_parts", [x.part for x in tensors], device)
         dtypes = [x.dtype for x in tensors]

@@ -1,12 +1,13 @@
-"""`Session.restore`: finds the entry of each variable and table, and reads it."""
+"""`Session.restore`."""
 
-import collections
 import contextlib
+import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from opsmith.core.builder import build_op
-from opsmith.core.operation import Operation, label_of
+from opsmith.core.operands import Operand
+from opsmith.core.operation import Operation
 from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
 from opsmith.engine.runner import Runner
@@ -14,39 +15,64 @@ from opsmith.errors import FileError, OpsmithError, OpsmithValueError
 from opsmith.files.reading import StrPath, local_path
 from opsmith.graphs.backend import HigherLayers
 from opsmith.graphs.graph import OpGraph
-from opsmith.protos.messages import BundleEntryProto, TrackableObjectGraph
+from opsmith.protos.messages import TrackableObjectGraph
 from opsmith.protos.parsing import as_message
 from opsmith.state.checkpoints import files, running
-from opsmith.state.file_savers import Source, sources_in_file
-from opsmith.state.holders import Holder, SavedTensor, holders_of
+from opsmith.state.checkpoints.matching import OBJECT_GRAPH, Matcher
+from opsmith.state.file_savers import file_savers
+from opsmith.state.holders import Holder, holders_of
 from opsmith.state.writes import replaced_by_restore, sets_more
-from opsmith.values.dtypes import String, dtype_of_number
-from opsmith.values.shapes import UNKNOWN_RANK, shape_from_proto
-from opsmith.wording import listing
-
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
-"""TensorFlow 2 keys a variable by its path among Python objects, and lists those here."""
-
-Entries = Mapping[str, BundleEntryProto]
+from opsmith.values.dtypes import String
+from opsmith.wording import expect, listing
 
 
-def restore(runner: Runner, prefix: StrPath) -> None:
+def restore(
+    runner: Runner, prefix: StrPath, under: str, keys: object, partial: bool
+) -> None:
     source, graph = local_path(prefix), runner.graph
-    holders = holders_of(graph)
-    if not holders:
+    expect(under, str, "under is the prefix of an import")
+    expect(partial, bool, "partial is a bool")
+    if not (everything := holders_of(graph)):
         raise OpsmithValueError(f"{prefix}: the graph has no variables to restore")
-    index = files.open_checkpoint(source)
-    if index is None:
-        holders = [holder for holder in holders if not holder.is_optional]
-    else:
+    under = under and f"{under.removesuffix('/')}/"
+    if not (holders := [x for x in everything if x.op.name.startswith(under)]):
+        raise OpsmithValueError(
+            f"{prefix}: the graph has no variables under {under!r:.200}; it has "
+            f"{listing(x.op.name for x in everything)}"
+        )
+    matcher = Matcher(holders, file_savers(graph), under, _keys_by_op(keys, holders))
+    if (index := files.open_checkpoint(source)) is not None:
+        objects = functools.partial(_read_objects, source, graph.layers)
         try:
-            holders = _match(graph, holders, index.entries, source)
+            holders = matcher.match(index.entries, objects, partial)
         except OpsmithError as error:
             raise FileError(f"{prefix}: cannot restore: {error}") from None
+    elif partial:
+        raise FileError(
+            f"{prefix}: cannot restore a part of it: the keys of TensorFlow's old "
+            "formats cannot be listed"
+        )
+    else:
+        holders = matcher.unlisted()
     initializers = _pending_initializers(runner, {holder.op for holder in holders})
     with running.as_file_errors(f"{prefix}: cannot restore"):
         running.read(runner, holders, source)
     runner.initializer.mark_done(initializers)
+
+
+def _keys_by_op(keys: object, holders: Sequence[Holder]) -> dict[Operation, str]:
+    expect(keys, Mapping | None, "keys is a dict of variable: key")
+    ops, found = {holder.op for holder in holders}, {}
+    for variable, key in keys.items() if isinstance(keys, Mapping) else ():
+        expect(variable, Operand, "keys maps variables and tables to strings")
+        expect(key, str, "a checkpoint's key is a str")
+        if variable.op not in ops:
+            raise OpsmithValueError(
+                f"keys: {variable!r:.200} is not among the session's variables and "
+                f"tables to restore, which are {listing(op.name for op in ops)}"
+            )
+        found[variable.op] = key
+    return found
 
 
 def _pending_initializers(runner: Runner, restored: set[Operation]) -> set[Operation]:
@@ -62,79 +88,14 @@ def _pending_initializers(runner: Runner, restored: set[Operation]) -> set[Opera
     return replaced
 
 
-def _match(
-    graph: OpGraph, holders: Sequence[Holder], entries: Entries, prefix: str
-) -> list[Holder]:
-    """The holders that the checkpoint has values for, under its keys."""
-    by_name = _keys_by_name(prefix, graph.layers) if _OBJECT_GRAPH in entries else {}
-    shortfalls = []
-    for keyed in _keyings(graph, holders, by_name):
-        found = [x for x in keyed if all(each.key in entries for each in x.tensors)]
-        present = {x.op for x in found}
-        missing = [
-            x.op.name for x in keyed if not x.is_optional and x.op not in present
-        ]
-        if found and not missing:
-            for holder in found:
-                _check_fit(holder, entries)
-            return found
-        shortfalls.append(missing or [x.op.name for x in holders])
-    fewest = min(shortfalls, key=len)
-    held = by_name or [key for key in entries if not key.startswith("\0")]
-    raise OpsmithValueError(
-        f"the checkpoint has no value for {listing(fewest)}; it has {listing(held)}"
-    )
-
-
-def _keyings(
-    graph: OpGraph, holders: Sequence[Holder], by_name: Mapping[str, str]
-) -> Iterator[Sequence[Holder]]:
-    """The holders under each set of keys to try: their ops' names, those of the
-    graph's own saver, and those of TensorFlow 2 objects that have the ops' names."""
-    yield holders
-    sources = sources_in_file(graph)
-    yield [_with_sources(x, sources.get(x.op, [])) for x in holders]
-    yield [
-        _with_sources(x, [Source(by_name.get(y.key, y.key), y.part) for y in x.tensors])
-        for x in holders
-    ]
-
-
-def _with_sources(holder: Holder, sources: Sequence[Source]) -> Holder:
-    if len(sources) != len(holder.tensors):
-        return holder
-    # If only the saver says that this is a part, TensorFlow is left to check its shape.
-    tensors = (
-        SavedTensor(key, x.dtype, x.shape if part == x.part else UNKNOWN_RANK, part)
-        for x, (key, part) in zip(holder.tensors, sources, strict=True)
-    )
-    return holder._replace(tensors=tuple(tensors))
-
-
-def _keys_by_name(prefix: str, layers: HigherLayers) -> dict[str, str]:
+def _read_objects(prefix: str, layers: HigherLayers) -> TrackableObjectGraph:
     graph = OpGraph(bundled_registry(), layers)
     with (
         files.literal_prefix(prefix) as path,
         contextlib.closing(Runner(graph)) as runner,
     ):
-        inputs = os.fsencode(path), [_OBJECT_GRAPH], [""]
+        inputs = os.fsencode(path), [OBJECT_GRAPH], [""]
         op = build_op(
             Scope(graph.env), "RestoreV2", "objects", inputs, {"dtypes": [String]}
         )
-        objects = as_message(runner.run(op.outputs[0]), TrackableObjectGraph)
-    attributes = [each for node in objects.nodes for each in node.attributes]
-    counts = collections.Counter(each.full_name for each in attributes)
-    return {
-        x.full_name: x.checkpoint_key for x in attributes if counts[x.full_name] == 1
-    }
-
-
-def _check_fit(holder: Holder, entries: Entries) -> None:
-    for tensor in holder.tensors:
-        entry = entries[tensor.key]
-        dtype, shape = dtype_of_number(entry.dtype), shape_from_proto(entry.shape)
-        if dtype is not tensor.dtype or not tensor.shape.is_compatible_with(shape):
-            raise OpsmithValueError(
-                f"{label_of(holder.op)}: it is {tensor.dtype.name} {tensor.shape}, but "
-                f"the checkpoint has {dtype.name} {shape}"
-            )
+        return as_message(runner.run(op.outputs[0]), TrackableObjectGraph)

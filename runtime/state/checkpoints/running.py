@@ -13,20 +13,34 @@ from opsmith.core.operation import label_of
 from opsmith.engine.runner import Runner
 from opsmith.engine.status import TRANSIENT_ERRORS
 from opsmith.state.checkpoints.files import literal_prefix
+from opsmith.state.checkpoints.matching import BY_OP_NAMES, needs_mark
 from opsmith.state.checkpoints.nodes import SaverNodes
+from opsmith.state.file_savers import file_savers
 from opsmith.state.holders import Holder
 from opsmith.values.dtypes import Bool, Resource, String
 
 
-def have_values(runner: Runner, variables: Sequence[Holder]) -> list[bool]:
-    if not variables:
+def have_values(runner: Runner, holders: Sequence[Holder]) -> list[bool]:
+    """Whether each variable has a value, and each table any entries."""
+    if not holders:
         return []
-    (ready,) = _run(runner, variables, SaverNodes.add_check, "ready", None)
+    (ready,) = _run(runner, holders, SaverNodes.add_check, "ready", None)
     return list(map(bool, ready))
 
 
 def write(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
-    _run(runner, holders, SaverNodes.add_save, "saved", prefix)
+    is_marked = needs_mark(holders, file_savers(runner.graph))
+    _run(
+        runner,
+        holders,
+        _add_marked_save if is_marked else SaverNodes.add_save,
+        "saved",
+        prefix,
+    )
+
+
+def _add_marked_save(nodes: SaverNodes) -> SaverNodes:
+    return nodes.add_save(BY_OP_NAMES)
 
 
 def read(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
@@ -63,7 +77,7 @@ def _run(
     with mirror.lock:
         mirror.hand_over(ops)
         prefix = mirror.add_helpers(
-            (end, *holders),
+            (add, *holders),
             lambda prefix: add(
                 SaverNodes(prefix, holders, mirror.name, placed=True)
             ).nodes,
