@@ -55,7 +55,7 @@ def steps_between(
         rule = rules.get(form := form_of(op))
         if rule is None:
             rule = rules[form] = rule_for(rule_key(op))
-        if OVERRIDE_ATTR in form.attrs and (override := _override_of(op)):
+        if OVERRIDE_ATTR in form.attrs and (override := override_of(op)):
             from opsmith.autodiff.saved_gradients import saved_rule
 
             rule = saved_rule(op, override) or user_rule_for(op.type)
@@ -89,7 +89,7 @@ def _ancestors(
             op
             for x in reversed(tensors)
             if kind_of(x.dtype) in _SMOOTH_KINDS and (op := producer(x))
-            if op.inputs and (not is_flat(schema_of(op).name) or _override_of(op))
+            if op.inputs and (not is_flat(schema_of(op).name) or override_of(op))
         ]
 
     in_cycles: set[Operation] = set()
@@ -97,7 +97,7 @@ def _ancestors(
     return order, in_cycles
 
 
-def _override_of(op: Operation) -> str:
+def override_of(op: Operation) -> str:
     """The name of a rule that TensorFlow's Python put in place of the op's own."""
     attrs = form_of(op).attrs
     if OVERRIDE_ATTR not in attrs:
@@ -113,7 +113,7 @@ def _describe_missing(ops: Sequence[Operation]) -> str:
         note = ""
         if op.type in LOOP_OPS:
             note = " (a TensorFlow 1 loop; build it with while_loop)"
-        elif override := _override_of(op):
+        elif override := override_of(op):
             note = f" (its gradient, {override!r}, {_why_lost(op, override)})"
         lines.append(f"  {label_of(op)}{note}")
     advice = "cut the path with StopGradient"

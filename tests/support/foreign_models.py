@@ -100,7 +100,10 @@ class InControlFlow(Plain):
         def branch(a):
             return tf.cond(tf.reduce_sum(a) > -99, lambda: bent(a), lambda: a)
 
-        return tf.function(branch, autograph=False)(y * 2)
+        call = (
+            branch if tf.executing_eagerly() else tf.function(branch, autograph=False)
+        )
+        return call(y * 2)
 
 
 class InLoop(Plain):

@@ -38,6 +38,6 @@ def holders_to_save(runner: Runner) -> list[Holder]:
     if names := [holder.op.name for holder in empty if not holder.is_optional]:
         raise FailedPreconditionError(
             f"cannot save variables that have no value: {listing(names)}; "
-            "initialise or restore them first"
+            "first restore them, or run the ops that assign their initial values"
         )
     return [holder for holder in holders if holder not in empty]
