@@ -117,7 +117,9 @@ EMPTY_RESULTS = """
 
 def test_an_empty_result_gives_zeros_and_not_stale_memory():
     # glibc then fills each new block, which would otherwise often be zeros by luck.
-    run_python(EMPTY_RESULTS, env={**os.environ, "MALLOC_PERTURB_": "165"})
+    # oneDNN, which some CPUs turn on, refuses a convolution that has no results.
+    settings = {"MALLOC_PERTURB_": "165", "TF_ENABLE_ONEDNN_OPTS": "0"}
+    run_python(EMPTY_RESULTS, env={**os.environ, **settings})
 
 
 def test_a_mean_of_more_elements_than_float16_can_count():

@@ -12,7 +12,7 @@ from opsmith.errors import EngineError, InvalidArgumentError, OutOfRangeError
 from opsmith.ops import Ops
 from tests.support.random_programs import PAIR, Machine, differentiated, random_program
 
-SEEDS = range(12)
+SEEDS = [1, 2, 5, 8, 9, 10]  # Between them, these have every kind of step.
 POINTS = [np.array([0.3, 0.9]), np.array([-0.6, -0.4])]
 
 

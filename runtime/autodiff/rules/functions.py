@@ -156,7 +156,7 @@ def _save_in_branches(
 
 
 def _by_slot(tensors: Sequence[Output[Any]]) -> dict[_Slot, Output[Any]]:
-    groups = consumers(tensors, lambda x: [x.dtype]).values()
+    groups = consumers(tensors, lambda x: [x.dtype.name]).values()
     return {(x.dtype, number): x for each in groups for number, x in enumerate(each)}
 
 
