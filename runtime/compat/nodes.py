@@ -45,10 +45,9 @@ class NodeChecker:
         if not _is_device(node.device):
             yield "device", None, f"its device {node.device!r:.200} is malformed"
         groups = node.attr.get(COLOCATION_ATTR)
-        if groups and not has_kind(groups, "list(string)"):
-            yield "colocation", COLOCATION_ATTR, (
-                f"attr {COLOCATION_ATTR!r} is not a list of strings"
-            )
+        if groups and items_of(groups) and not groups.list.s:
+            message = f"attr {COLOCATION_ATTR!r} is not a list of strings"
+            yield "colocation", COLOCATION_ATTR, message
         op_def = self._ops.get(node.op)
         if op_def is None:
             yield "unknown_op", None, f"unknown op {node.op!r}"
@@ -63,9 +62,15 @@ class NodeChecker:
             elif attr.name not in values:
                 yield "missing_attr", attr.name, f"attr {attr.name!r} is missing"
         declared = {attr.name for attr in op_def.attr}
+        singles = {attr.name for attr in op_def.attr if not split_kind(attr.type)[1]}
         for name in sorted(node.attr):
             if name not in declared and not name.startswith("_"):
                 yield "unknown_attr", name, f"unknown attr {name!r}"
+            elif (
+                in_function and name not in singles and not node.attr[name].ListFields()
+            ):
+                # Only outside a function does no value pass for an empty list.
+                yield "disallowed_value", name, f"attr {name!r} has no value"
         for arg in (*op_def.input_arg, *op_def.output_arg):
             if (name := arg.number_attr) in values and values[name].i > _MOST_TENSORS:
                 yield "disallowed_value", name, f"attr {name!r} counts too many tensors"
@@ -103,7 +108,7 @@ class NodeChecker:
             elif item_kind == "shape" and not _is_shape(item):
                 causes["a shape"] = "whose sizes no tensor can have"
             elif item_kind == "tensor" and not _is_shape(item.tensor_shape, True):
-                causes["a tensor"] = "whose shape is unknown or impossible"
+                causes["a tensor"] = "whose sizes are not all known and possible"
             elif item_kind == "func" and item.name and item.name not in self._ops:
                 yield "unknown_op", name, (
                     f"attr {name!r} names {item.name!r}, which is neither "
@@ -134,7 +139,7 @@ def _check_output_shapes(value: AttrValue, outputs: Arguments) -> Iterator[Findi
 def _is_shape(shape: TensorShapeProto, must_be_known: bool = False) -> bool:
     sizes = [dim.size for dim in shape.dim]
     if shape.unknown_rank:
-        return not (sizes or must_be_known)
+        return not sizes
     if len(sizes) > _MOST_DIMENSIONS or min(sizes, default=0) < must_be_known - 1:
         return False
     return -1 in sizes or math.prod(sizes) <= _MOST_ELEMENTS
