@@ -36,9 +36,10 @@ class Wiring(abc.ABC):
         self._node: NodeDef | None = None  # the one that is being checked
 
     def check(self) -> list[Problem]:
-        for self._node in self._listed:
-            self.check_node(self._node)
-            self._check_inputs(self._node)
+        for node in self._listed:
+            self._node = node
+            self.check_node(node)
+            self._check_inputs(node)
         self._check_cycles()
         self._node = None
         return self.problems

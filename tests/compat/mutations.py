@@ -26,7 +26,7 @@ DEVICES = [
 ]
 OPS = [
     *["Identity", "RefIdentity", "Neg", "NoOp", "Merge", "RefMerge", "NextIteration"],
-    *["Assign", "AddV2", "Less", "Switch", "RefSwitch", "Inv", "Missing", ""],
+    *["Assign", "AddV2", "Less", "Switch", "RefSwitch", "BatchFFT", "Missing", ""],
 ]
 
 

@@ -10,6 +10,8 @@ from google.protobuf import text_format
 
 import opsmith
 from opsmith import DeviceSpec, Float32, Function, Graph, ResourceVariable, TensorSpec
+from opsmith.compat.check import check_meta_graph
+from opsmith.compat.problems import Target
 from opsmith.core.registry import bundled_registry
 from opsmith.generator.pipeline import unformatted_texts
 from opsmith.generator.sources import read_sources
@@ -126,6 +128,11 @@ def _read_model(data):
     _use(graph)
 
 
+def _check(data):
+    ops = bundled_registry().op_defs
+    check_meta_graph(as_message(data, messages.MetaGraphDef), Target(ops, 2000), ops)
+
+
 def _read_function(data):
     function = Function.from_function_def(data, _library())
     function.to_function_def()
@@ -158,6 +165,7 @@ READERS = {
     "meta_graph_def": Reader(
         _read_model, lambda: _with_text(_graph().to_meta_graph_def())
     ),
+    "check": Reader(_check, lambda: [_graph().to_meta_graph_def()]),
     "tensor": Reader(
         lambda data: tensor_from_proto(as_message(data, messages.TensorProto)), _tensors
     ),
