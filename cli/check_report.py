@@ -71,8 +71,8 @@ def _stripping(group: Sequence[Problem]) -> str:
 
 def _places(group: Sequence[Problem]) -> list[str]:
     if group[0].node is None:
-        names = [each.function for each in group if each.function is not None]
-        return [_some(names)] if names else []
+        functions = [each.function for each in group if each.function is not None]
+        return [_some(functions)] if functions else []
     lines, places = [], _grouped(group, attrgetter("function"))
     for place in places[:_MOST_PLACES]:
         function, names = place[0].function, {each.node: None for each in place}

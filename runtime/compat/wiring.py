@@ -31,7 +31,7 @@ class Wiring(abc.ABC):
         self.nodes = {node.name: node for node in nodes}
         self._listed = nodes
         self._op_defs = op_defs
-        self._outputs: dict[str, Arguments | None] = {}
+        self._outputs: dict[str, Arguments] = {}
         self.problems: list[Problem] = []
         self._node: NodeDef | None = None  # the one that is being checked
 
@@ -80,10 +80,10 @@ class Wiring(abc.ABC):
     def outputs_of(self, name: str) -> Arguments | None:
         if name not in self._outputs:
             node = self.nodes[name]
-            op_def = self._op_defs.get(node.op)
-            self._outputs[name] = op_def and Arguments(
-                op_def.output_arg, with_defaults(op_def, node.attr)
-            )
+            if (op_def := self._op_defs.get(node.op)) is None:
+                return None
+            attrs = with_defaults(op_def, node.attr)
+            self._outputs[name] = Arguments(op_def.output_arg, attrs)
         return self._outputs[name]
 
     def check_edges(

@@ -1,7 +1,7 @@
 """`check` and TensorFlow judge the same damaged graphs, and must agree both ways."""
 
-import random
 from collections import Counter
+from random import Random
 from typing import get_args
 
 import pytest
@@ -35,7 +35,7 @@ def test_seeded_mutations_get_the_same_verdict():
     for name in GRAPHS:
         assert not problems_of(valid_graph(name)) and not refusal_of(valid_graph(name))
         for seed in range(400):
-            graph_def, change = mutated(valid_graph(name), random.Random(seed))
+            graph_def, change = mutated(valid_graph(name), Random(f"{name} {seed}"))
             found = [each for each in problems_of(graph_def) if not is_stricter(each)]
             if any(each.message.startswith("a Merge must") for each in found):
                 continue  # TensorFlow would abort on some of these.
