@@ -25,6 +25,9 @@ INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 _TASK_PART = re.compile(r"(?:^|/)((?:job|replica|task):[^/]*)")
 _LOCAL_TASK = {"job:localhost", "replica:0", "task:0"}
+_ANONYMOUS_TABLE = re.compile(
+    "Anonymous((Mutable(Dense)?)?HashTable|MutableHashTableOfTensors)"
+).fullmatch
 
 
 def is_name(value: object) -> bool:
@@ -43,9 +46,16 @@ def tag_list(tags: object) -> list[str]:
     return sorted(set(map(str, listed)))
 
 
-def needs_cluster(graph_def: GraphDef) -> bool:
+def fit_for_session(meta_graph: MetaGraphDef) -> None:
+    """Changes what `tf.saved_model.load` can serve, but a local session cannot."""
+    graph_def = meta_graph.graph_def
     devices = {node.device for _, node in all_nodes(graph_def)}
-    return any(set(_TASK_PART.findall(x)) - _LOCAL_TASK for x in devices)
+    if any(set(_TASK_PART.findall(x)) - _LOCAL_TASK for x in devices):
+        leave_cluster(graph_def)
+    # TensorFlow 2 makes each table once. A session would make these anew in every run.
+    for node in graph_def.node if meta_graph.object_graph_def.nodes else ():
+        if match := _ANONYMOUS_TABLE(node.op):
+            node.op = f"{match[1]}V2"
 
 
 def leave_cluster(graph_def: GraphDef) -> None:

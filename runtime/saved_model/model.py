@@ -106,8 +106,7 @@ class SavedModel:
             )
         meta_graph = file.select(None if tags is None else layout.tag_list(tags))
         folder = os.path.realpath(os.path.dirname(local_path(file.path)))
-        if layout.needs_cluster(meta_graph.graph_def):
-            layout.leave_cluster(meta_graph.graph_def)
+        layout.fit_for_session(meta_graph)
         graph = Graph(registry=registry)
         try:
             meta_graphs.load_meta_graph(graph_of(graph), meta_graph)

@@ -18,7 +18,7 @@ from tests.support.foreign_models import NAME, X
 v1 = tf.compat.v1
 IN_ANY_VERSION = [models.Frozen, models.Tables, models.Assets]
 IN_FUNCTIONS = [models.CustomGradients, models.InControlFlow, models.InLoop]
-HOLDING = [models.HoldsKeras, models.HoldsExport]
+HOLDING = [models.HoldsKeras, models.HoldsExport, models.HoldsVersion1]
 
 
 class Behaviour(NamedTuple):
@@ -97,6 +97,7 @@ def builder(kind, folder, path):
 CASES = [
     (keras_export, None),
     (keras_saved, None),
+    (module_saved, models.AnonymousTables),
     *[(module_saved, x) for x in IN_ANY_VERSION + IN_FUNCTIONS + HOLDING],
     *[(write, x) for write in (simple_save, builder) for x in IN_ANY_VERSION],
 ]

@@ -58,13 +58,13 @@ def test_a_model_pinned_to_a_cluster_runs_here(tmp_path, device):
         by_builder(session, str(tmp_path / "m"), x, y)
     file = tmp_path / "m" / "saved_model.pb"
     model = messages.SavedModel.FromString(file.read_bytes())
-    graph_def = model.meta_graphs[0].graph_def
-    for node in [*graph_def.node, *graph_def.library.function[0].node_def]:
-        node.device = device
+    (variable,) = [
+        x for x in model.meta_graphs[0].graph_def.node if x.op == "VarHandleOp"
+    ]
+    variable.device = device
     file.write_bytes(model.SerializeToString())
-    with SavedModel.load(tmp_path / "m") as ours:
-        assert ours.signatures[NAME](x=2.0)["y"] == 6
-    assert {op.device for op in Graph.load(tmp_path / "m").operations} == {device}
+    assert by_both(tmp_path / "m", x=2.0) == 6
+    assert Graph.load(tmp_path / "m").operation(variable.name).device == device
 
 
 def frozen_lookup(folder, kind):

@@ -49,15 +49,24 @@ class Frozen(Plain):
 
 
 class Tables(Plain):
+    is_anonymous = False
+
     def add_more(self, folder, seed):
         pairs = tf.lookup.KeyValueTensorInitializer(["a", "b"], [2.0, 3.0])
-        self.static = tf.lookup.StaticHashTable(pairs, -1.0)
-        self.counts = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, 0)
+        how = {"experimental_is_anonymous": self.is_anonymous}
+        self.static = tf.lookup.StaticHashTable(pairs, -1.0, **how)
+        self.counts = tf.lookup.experimental.MutableHashTable(
+            tf.string, tf.float32, 0, **how
+        )
         self.fill = self.counts.insert("b", 4.0 + seed)
 
     def more(self, y):
         key = tf.constant("b")
         return y * self.static.lookup(key) + self.counts.lookup(key)
+
+
+class AnonymousTables(Tables):
+    is_anonymous = True
 
 
 class Assets(Plain):
@@ -129,6 +138,17 @@ class HoldsExport(Plain):
 
     def more(self, y):
         return self.model.serve(y)
+
+
+class HoldsVersion1(Plain):
+    def add_more(self, folder, seed):
+        save_in_session(Assets, folder, folder / "inner", by_builder)
+        self.model = tf.saved_model.load(str(folder / "inner"))
+        for variable in self.model.variables:
+            variable.assign_add([1.0, 1.0])
+
+    def more(self, y):
+        return self.model.signatures[NAME](y)["y"]
 
 
 def keras_model(seed=0):
