@@ -10,10 +10,9 @@ refuses a function with an attr that it does not know.
 import contextlib
 import functools
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of
 from opsmith.errors import OpsmithError
 from opsmith.graphs.backend import Backend
@@ -31,8 +30,8 @@ from opsmith.protos.messages import (
 
 _NOTE = "opsmith wiring: "
 
-_Slot = tuple[str, Output[Any]]
-"""A function's name, and one of its tensors."""
+_Origin = int | tuple[str, str]
+"""What a function captured: a saved object, or a function's name and its tensor's."""
 
 
 class Wiring(NamedTuple):
@@ -81,7 +80,9 @@ class WiringFinder:
         self._around = around
         self._callers = consumers(definitions.values(), lambda x: x.callees)
         self._read = functools.cache(self._read_function)
+        self._places = functools.cache(self._places_of_origins)
         self._calls = functools.cache(self._calls_in)
+        self._origins: dict[Definition, list[set[_Origin]]] = {}
         self._uses: dict[bytes, list[tuple[str, str]]] = {}
         for name, definition in definitions.items():
             for node in definition.proto.node_def:
@@ -105,50 +106,54 @@ class WiringFinder:
                 return Wiring(op_name, captures, results)
         return None
 
-    def _read_function(self, name: str) -> FunctionOps:
-        return read_function(self._definitions[name], self._around)
+    def _read_function(self, definition: Definition) -> FunctionOps:
+        return read_function(definition, self._around)
 
     def _capture(self, function: str, number: int) -> tuple[str, int]:
         """Where the function has the object `number`. Raises if it does not."""
         captured = self._objects.nodes[number].captured_tensor
-        arguments = self._read(function).arguments
-
-        def is_captured(slot: _Slot) -> bool:
-            name, tensor = slot
-            if captured.name:
-                return (captured.concrete_function, captured.name) == (
-                    name,
-                    tensor.name,
-                )
-            saved = self._objects.concrete_functions.get(name)
-            bound = reversed(saved.bound_inputs if saved else ())
-            pairs = zip(reversed(self._read(name).arguments), bound, strict=False)
-            return any(x is tensor and each == number for x, each in pairs)
-
-        # A function's captures are its last arguments.
-        for place in reversed(range(len(arguments))):
-            slots = walk([(function, arguments[place])], lambda x: [*self._passed(x)])
-            if any(map(is_captured, slots)):
-                return "", place
-        if captured.concrete_function != function:
-            raise LookupError
+        tensor = captured.concrete_function, captured.name
+        place = self._places(function).get(tensor if captured.name else number)
+        if place is not None:
+            return "", place
         op_name, _, index = captured.name.rpartition(":")
-        if not (op_name and index.isdecimal()):
+        if captured.concrete_function != function or not (
+            op_name and index.isdecimal()
+        ):
             raise LookupError
         return op_name, int(index[:9])
 
-    def _passed(self, slot: _Slot) -> Iterator[_Slot]:
-        """If the tensor is an argument, what each caller passes for it."""
-        name, tensor = slot
-        arguments = self._read(name).arguments
-        if tensor in arguments:
-            # A branch's op has its selector in front, so inputs are counted from the end.
-            place = arguments.index(tensor) - len(arguments)
-            for caller in self._callers[self._definitions[name]]:
-                for op in self._calls(caller.name).get(name, ()):
-                    yield caller.name, op.inputs[place]
+    def _places_of_origins(self, function: str) -> dict[_Origin, int]:
+        """If two arguments have one origin, the later is the capture."""
+        definition = self._definitions[function]
+        for each in walk([definition], self._callers.__getitem__, self._origins):
+            self._origins[each] = self._origins_of_arguments(each)
+        found = enumerate(self._origins[definition])
+        return {origin: place for place, origins in found for origin in origins}
 
-    def _calls_in(self, caller: str) -> Mapping[str, list[Operation]]:
+    def _origins_of_arguments(self, function: Definition) -> list[set[_Origin]]:
+        """Captures are the last arguments, and a branch's op has a selector in front.
+
+        So everything here is paired from the end.
+        """
+        arguments = self._read(function).arguments
+        found: list[set[_Origin]] = [{(function.name, x.name)} for x in arguments]
+        if saved := self._objects.concrete_functions.get(function.name):
+            for origins, number in zip(
+                found[::-1], saved.bound_inputs[::-1], strict=False
+            ):
+                origins.add(number)
+        for caller in self._callers[function]:
+            body = self._read(caller)
+            outer = dict(
+                zip(body.arguments, self._origins.get(caller, ()), strict=False)
+            )
+            for op in self._calls(caller)[function.name]:
+                for origins, x in zip(found[::-1], op.inputs[::-1], strict=False):
+                    origins |= outer.get(x) or {(caller.name, x.name)}
+        return found
+
+    def _calls_in(self, caller: Definition) -> Mapping[str, list[Operation]]:
         def callees(op: Operation) -> list[str]:
             return [op.type, *[x.name for x in functions_in(form_of(op).attrs)]]
 

@@ -1,5 +1,9 @@
 """Custom gradients that a SavedModel keeps, beyond what the matrix of models covers."""
 
+import cProfile
+import functools
+import pstats
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -112,3 +116,24 @@ def test_two_imports_never_get_each_others_gradient(tmp_path):
     first, second = imported_side_by_side(tmp_path, [5, 7])
     with pytest.raises(NoGradientError, match="cannot be connected"):
         derivatives(*second, 2)
+
+
+def test_finding_the_captures_costs_the_same_for_each_layer(tmp_path):
+    def calls(layers):
+        module = tf.Module()
+        module.weights = [tf.Variable(1.0) for _ in range(layers)]
+        module.f = tf.function(
+            lambda x: functools.reduce(
+                lambda y, w: tf.nn.silu(y * w), module.weights, x
+            ),
+            [tf.TensorSpec([])],
+            autograph=False,
+        )
+        tf.saved_model.save(module, path := str(tmp_path / str(layers)), module.f)
+        meta_graph, graph = Graph.load(path).to_meta_graph_def(), Graph()
+        with cProfile.Profile() as profile:
+            graph.import_meta_graph_def(meta_graph)
+        return pstats.Stats(profile).total_calls
+
+    many, few = calls(32), calls(8)
+    assert many < 5 * few
