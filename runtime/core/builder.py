@@ -251,8 +251,8 @@ class OperationBuilder:
                 check_held_dtypes(rule, form, inputs)
             except OpsmithError as error:
                 raise relabelled(error, self._label) from None
-        if target.pending_reads and any(x.dtype is Resource for x in inputs):
-            _settle_reads(target)
+        if target.pending_reads:
+            settle_reads(target, inputs)
         op = target.add_op(
             (
                 form,
@@ -332,12 +332,29 @@ def check_references(form: OpForm, inputs: Sequence[Output[Any]]) -> None:
             )
 
 
-def _settle_reads(target: "BuildTarget") -> None:
-    waiting = target.pending_reads.copy()
-    target.pending_reads -= waiting
-    for reference in waiting:
-        if (comparison := reference()) is not None:
-            comparison._settle()
+def settle_reads(target: "BuildTarget", inputs: Sequence[Output[Any]]) -> None:
+    """Builds the pending comparisons, if an op on these inputs could write a variable."""
+    if target.pending_reads and any(x.dtype is Resource for x in inputs):
+        waiting = target.pending_reads.copy()
+        target.pending_reads -= waiting
+        for reference in waiting:
+            if (comparison := reference()) is not None:
+                comparison._settle()
+
+
+def placed_by(
+    scope: "Scope",
+    schema: OpSchema,
+    name: str,
+    device: str,
+    controls: Iterable[Operation],
+) -> tuple[str, tuple[Operation, ...]]:
+    """The device and controls that a copy of an op gets from `Scope.apply`."""
+    builder = OperationBuilder(scope.env, schema, name, scope).set_device(device)
+    builder._controls += controls
+    scope.apply(builder)
+    target = scope.env._target
+    return builder._device, checked_controls(target, builder._controls, scope.is_init)
 
 
 def _own_outputs(values: list[Any], env: "Environment") -> list[Output[Any]] | None:

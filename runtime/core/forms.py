@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from opsmith.core.schema import ArgSpec, OpSchema, handle_hint
+from opsmith.core.schema import CACHE_SIZE, ArgSpec, OpSchema, handle_hint
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.attr_kinds import held_kind
 from opsmith.protos.function_names import values_in
@@ -102,6 +102,14 @@ class OpForm:
         if count < 0:
             raise OpsmithValueError(f"attr {name!r} cannot be {count}")
         return count
+
+
+def shared_form(form: OpForm) -> OpForm:
+    """One object for all equal forms, since eager execution keeps a kernel for each."""
+    forms = form.schema.forms
+    if len(forms) >= CACHE_SIZE:
+        forms.clear()
+    return forms.setdefault((form.encoded, form.is_loaded), form)
 
 
 def _dtype_in(value: AttrValue) -> type[DType]:

@@ -99,8 +99,7 @@ class FunctionBody(OpGraph):
 
     def check_placeholders(self, attr_names: frozenset[str]) -> None:
         for name in sorted(attr_names - self.attr_kinds.keys()):
-            around = (x for x in self.enclosing() if isinstance(x, FunctionBody))
-            owner = next((x for x in around if name in x.attr_kinds), None)
+            owner = next((x for x in self.enclosing() if name in x.attr_kinds), None)
             if owner is None:
                 raise OpsmithValueError(
                     f"the function has no attr {name!r}; declare it in "

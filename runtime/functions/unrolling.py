@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from numpy.typing import NDArray
 
@@ -20,6 +21,7 @@ from opsmith.graphs.backend import backend_of
 from opsmith.graphs.checking import check_loaded
 from opsmith.graphs.copying import Copier
 from opsmith.graphs.function_defs import FunctionOps, ops_that_run, read_function
+from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.library import Definition
 from opsmith.graphs.traits import Trait
 from opsmith.protos.messages import NameAttrList, NodeDef
@@ -40,6 +42,10 @@ def _needs_a_graph(node: NodeDef) -> bool:
 
 
 _runs_only_whole = Trait(_needs_a_graph)
+
+_Body = tuple[FunctionOps, dict[OpForm, OpForm]]
+_bodies = WeakKeyDictionary[Definition, dict[Hashable, _Body]]()
+"""Each function is read once. Its ops then keep their forms, and so their kernels."""
 
 
 def can_unroll(definition: Definition) -> bool:
@@ -63,7 +69,6 @@ class _Unroller:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._backend = backend_of(scope.env)
-        self._bodies: dict[Hashable, tuple[FunctionOps, dict[OpForm, OpForm]]] = {}
 
     def run(
         self,
@@ -72,27 +77,34 @@ class _Unroller:
         depth: int,
         caller: str,
     ) -> Sequence[Output[Any]]:
-        if (key := (function.SerializeToString(), caller)) not in self._bodies:
-            if (definition := self._backend.library.find(function.name)) is None:
-                raise OpsmithLookupError(f"there is no function {function.name!r}")
-            binding = bind_attrs(definition.schema, function.attr)
-            body = read_function(definition, self._backend, binding)
-            body = body._replace(ops=ops_that_run(body, definition.proto, caller))
-            self._bodies[key] = body, check_loaded(body.ops)
-        body, forms = self._bodies[key]
+        body, forms = self._body(function, caller)
         check_arguments(inputs, dtypes_of(body.arguments))
         copier = Copier(self._scope, zip(body.arguments, inputs, strict=True), forms)
         follow = partial(self._follow, depth=depth + 1) if depth < MAX_DEPTH else None
         copier.copy_all(body.ops, follow)
         return [copier.tensors[x] for x in body.results]
 
+    def _body(self, function: NameAttrList, caller: str) -> _Body:
+        backend = self._backend
+        if (definition := backend.library.find(function.name)) is None:
+            raise OpsmithLookupError(f"there is no function {function.name!r}")
+        known = _bodies.setdefault(definition, {})
+        key = function.SerializeToString(deterministic=True), caller, backend.producer
+        if key not in known:
+            binding = bind_attrs(definition.schema, function.attr)
+            # The ops are read beside an empty graph, so that they keep no `Eager` alive.
+            around = OpGraph(backend.registry, backend.layers)
+            body = read_function(definition, around, binding)
+            body = body._replace(ops=ops_that_run(body, definition.proto, caller))
+            known[key] = body, check_loaded(body.ops)
+        return known[key]
+
     def _follow(
         self, op: Operation, inputs: Sequence[Output[Any]], depth: int
     ) -> Sequence[Output[Any]] | None:
         kind, attrs = op.type.removeprefix("Stateless"), form_of(op).attrs
-        run, read = partial(self.run, depth=depth, caller=op.type), partial(
-            self._read, op
-        )
+        run = partial(self.run, depth=depth, caller=op.type)
+        read = partial(self._read, op)
         if op.type in self._backend.library:
             return run(NameAttrList(name=op.type, attr=attrs), inputs)
         if kind in CALLS:

@@ -1,8 +1,9 @@
 """The whole contract of an environment, and the way from a public one to its backend."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from operator import attrgetter
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from opsmith.core.builder import Draft
@@ -47,6 +48,8 @@ class Backend(BuildTarget):
     """The environment whose operands it captures."""
     is_function = False
     """Whether its ops become the body of a function."""
+    attr_kinds: Mapping[str, str] = MappingProxyType({})
+    """For a function's body, the attrs that placeholders in it may stand for."""
     checks_shapes = False
 
     def __init__(
@@ -81,10 +84,6 @@ class Backend(BuildTarget):
 
     def complete(self, draft: Draft) -> None:
         self.layers.complete(draft)
-
-    def holds(self, op: Operation) -> bool:
-        """Whether one of its ops is still there. A failure may have rolled it back."""
-        return True
 
     def captured_by(self, op: Operation) -> Output[Any] | None:
         """The outer tensor that `op` stands for. Raises for a function's argument."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from opsmith.core.builder import checked_controls, tensor_in
-from opsmith.core.forms import OpForm
+from opsmith.core.builder import placed_by, settle_reads, tensor_in
+from opsmith.core.forms import OpForm, shared_form
 from opsmith.core.names import check_path
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of, location_of, own_bytes_of
-from opsmith.core.scope import Scope, controls_of, prefix_of
+from opsmith.core.scope import Scope, prefix_of
 from opsmith.graphs.backend import backend_of, graph_of
 from opsmith.graphs.renaming import move_colocation
 from opsmith.graphs.walking import back_edges, first_inputs
@@ -16,7 +16,6 @@ from opsmith.protos.function_names import names_used
 from opsmith.protos.messages import NodeDef
 from opsmith.protos.op_kinds import COLOCATION_ATTR
 from opsmith.protos.parsing import copy_of
-from opsmith.values.devices import merge_devices
 
 CopyRule: TypeAlias = Callable[
     [Operation, Sequence[Output[Any]]], Sequence[Output[Any]] | None
@@ -39,25 +38,17 @@ def copy_op(
     backend, form = backend_of(scope.env), form or form_of(op)
     source = backend_of(op.env)
     if source.runs_functions(form.schema):
-        for definition in filter(
-            None, map(source.library.find, names_used([form.node]))
-        ):
+        callees = map(source.library.find, names_used([form.node]))
+        for definition in filter(None, callees):
             backend.library.add(definition)
     if form.placeholders:
         backend.check_placeholders(form.placeholders)
     backend.names.reserve(check_path(name))
-    copy = backend.add_op(
-        (
-            form,
-            name,
-            tuple([tensor_in(scope.env, x, lambda: scope) for x in inputs]),
-            checked_controls(backend, (*controls_of(scope), *controls), scope.is_init),
-            merge_devices(scope.device_string, op.device),
-            own_bytes_of(op),
-            scope,
-            location_of(op),
-        )
-    )
+    tensors = tuple([tensor_in(scope.env, x, lambda: scope) for x in inputs])
+    device, waits_for = placed_by(scope, form.schema, name, op.device, controls)
+    settle_reads(backend, tensors)
+    own = own_bytes_of(op), scope, location_of(op)
+    copy = backend.add_op((form, name, tensors, waits_for, device, *own))
     scope.on_op_created(copy)
     return copy
 
@@ -110,10 +101,9 @@ class Copier:
         if COLOCATION_ATTR in form.attrs or "frame_name" in form.attrs:
             node = copy_of(form.node)
             move_colocation(node, lambda x: prefix + x if x in self.ops else None)
-            if (
-                "frame_name" in node.attr
-            ):  # Two copies of a loop must not share a frame.
+            # Two copies of a loop must not share a frame.
+            if "frame_name" in node.attr:
                 node.attr["frame_name"].s = prefix.encode() + node.attr["frame_name"].s
-            form = OpForm(form.schema, node, form.is_loaded)
+            form = shared_form(OpForm(form.schema, node, form.is_loaded))
         copy = copy_op(self._scope, op, prefix + op.name, inputs, controls, form)
         return self.ops.setdefault(op.name, copy)

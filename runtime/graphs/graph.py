@@ -70,7 +70,7 @@ class OpGraph(Backend):
         """`env` is the `Graph` that this is for. With none, it gets a new one."""
         library = Library() if library is None else library
         super().__init__(registry, layers, NameTable(), library)
-        self.env = env or layers.public_graph(self)
+        self.env = layers.public_graph(self) if env is None else env
         self.graph = self
         self.ops: list[Operation] = []
         self.ops_by_name: dict[str, Operation] = {}
@@ -141,15 +141,11 @@ class OpGraph(Backend):
             self.ops.append(op)
             self.ops_by_name[op.name] = op
             self.names.reserve(op.name)
-            if (
-                op.type
-                == "VarHandleOp"
-                # A variable built later takes its op's name as its shared_name, so no later
-                # op may have the shared_name of this one.
-            ):
-                self.names.reserve(
-                    attr_of(op, "shared_name").s.decode(errors="replace")
-                )
+            # A variable built later takes its op's name as its shared_name, so no later
+            # op may have the shared_name of this one.
+            if op.type == "VarHandleOp":
+                shared_name = attr_of(op, "shared_name").s
+                self.names.reserve(shared_name.decode(errors="replace"))
             if op.is_init:
                 self.init_ops.append(op)
 
@@ -237,6 +233,10 @@ class OpGraph(Backend):
             self._collections.forget_removed_ops()
         if removed and self._mirror is not None:
             self._mirror.forget(removed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle leaves out TensorFlow's objects, and makes its own later."""
+        return vars(self) | {"_mirror": None}
 
     def __repr__(self) -> str:
         env = self.env

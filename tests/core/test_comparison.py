@@ -211,6 +211,15 @@ def test_a_variable_is_compared_as_it_was(eager, mode, write):
     assert (result.numpy(), v.numpy()) == (1, 1)
 
 
+def test_a_variable_is_compared_as_it_was_before_a_taped_call(eager):
+    v = ResourceVariable.create(eager, 0.0)
+    step = Function.trace(lambda ops: v.assign_add(ops, 1.0), scope=eager)
+    with GradientTape():
+        was_zero = v == 0
+        step(eager)
+    assert was_zero.numpy() and v.numpy() == 1
+
+
 def test_the_truth_about_a_variable_is_as_it_was(eager):
     v, w = ResourceVariable.create(eager, 0), ResourceVariable.create(eager, 0.0)
     was_zero, is_same = v == 0, v == w
