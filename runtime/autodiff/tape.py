@@ -12,7 +12,7 @@ from opsmith.autodiff.differentiate import (
     gathering_point,
     refusal,
 )
-from opsmith.autodiff.paths import is_differentiable
+from opsmith.autodiff.paths import is_differentiable, override_of
 from opsmith.autodiff.registry import is_flat
 from opsmith.core.operands import D, Operand, Output, read
 from opsmith.core.operation import Operation
@@ -91,7 +91,9 @@ class GradientTape:
         return [next(found) if wanted else None for wanted in is_followed]
 
     def _record(self, op: Operation) -> None:
-        if self._is_spent or not self._is_recording or is_flat(op.type):
+        if self._is_spent or not self._is_recording:
+            return
+        if is_flat(op.type) and not override_of(op):
             return
         producers = self._producers
         if any(_is_followed(x, producers) for x in op.inputs):

@@ -12,7 +12,11 @@ from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueErr
 from opsmith.graphs.graph import OpGraph, output_at
 from opsmith.graphs.library import Definition
 from opsmith.graphs.loading import load_nodes
-from opsmith.graphs.renaming import add_prefix, rename_clashing_functions
+from opsmith.graphs.renaming import (
+    add_prefix,
+    rename_clashing_functions,
+    rename_clashing_gradients,
+)
 from opsmith.protos.function_names import all_nodes
 from opsmith.protos.messages import GraphDef, NodeDef
 from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
@@ -46,6 +50,7 @@ def import_graph_def(
         prefix = graph.names.claim("".join(f"{part}/" for part in outer), last) + "/"
         add_prefix(graph_def, prefix)
     rename_clashing_functions(graph_def, graph.library)
+    rename_clashing_gradients(graph_def, graph.header.library)
     with transaction_of_import(graph), graph.checking_at_the_end():
         if _has_ops_removed_since(source, graph):
             run_at_version(graph, source.versions.producer)

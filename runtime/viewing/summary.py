@@ -18,6 +18,7 @@ from opsmith.protos.messages import (
     VariableDef,
 )
 from opsmith.protos.op_kinds import INPUTS, VARIABLES
+from opsmith.protos.saved_objects import trainable_objects
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.viewing import declared
 
@@ -135,8 +136,12 @@ def _variables(meta_graph: MetaGraphDef) -> list[Variable]:
         if key in meta_graph.collection_def
         for name in _variable_nodes(meta_graph.collection_def[key])
     }
-    saved = (each.variable for each in meta_graph.object_graph_def.nodes)
-    by_shared_name = {x.name.encode(): x.trainable for x in saved if x.name}
+    objects = meta_graph.object_graph_def
+    trained = trainable_objects(objects)
+    by_shared_name: dict[bytes, bool] = {}
+    for number, each in enumerate(objects.nodes):
+        if each.variable.name:
+            by_shared_name.setdefault(each.variable.name.encode(), number in trained)
     variables = []
     for node in meta_graph.graph_def.node:
         if node.op in VARIABLES:

@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from opsmith import Graph, SavedModel, Session, gradients, register_gradient
+from opsmith import (
+    Eager,
+    Function,
+    GradientTape,
+    Graph,
+    SavedModel,
+    Session,
+    gradients,
+    register_gradient,
+)
 from opsmith.autodiff import registry
 from opsmith.errors import NoGradientError
 from opsmith.ops import IdentityN, Ops, Round
@@ -114,8 +123,19 @@ def imported_side_by_side(folder, slopes):
 
 def test_two_imports_never_get_each_others_gradient(tmp_path):
     first, second = imported_side_by_side(tmp_path, [5, 7])
-    with pytest.raises(NoGradientError, match="cannot be connected"):
-        derivatives(*second, 2)
+    assert derivatives(*first, 2) + derivatives(*second, 2) == [10, 14]
+
+
+def test_a_tape_does_not_pass_over_an_override():
+    traced = tf.function(straight_through, autograph=False)
+    theirs = traced.get_concrete_function(tf.TensorSpec([])).function_def
+    ops = Ops(Eager())
+    x = ops.constant(0.2)
+    with GradientTape() as tape:
+        tape.watch(x)
+        (y,) = Function.from_function_def(theirs)(ops, x)
+    with pytest.raises(NoGradientError, match="no file holds"):
+        tape.gradient(y, x)
 
 
 def test_finding_the_captures_costs_the_same_for_each_layer(tmp_path):

@@ -37,6 +37,16 @@ def test_a_saved_model(tmp_path):
     assert summary["functions"] and all(name in text for name in summary["functions"])
 
 
+def test_a_models_own_list_says_what_is_trainable(tmp_path):
+    model = tf.__internal__.tracking.AutoTrackable()
+    model.variables = [tf.Variable(1.0, name="w"), tf.Variable(1.0, name="frozen")]
+    model.trainable_variables = model.variables[:1]
+    tf.saved_model.save(model, str(tmp_path))
+    (summary,) = opsmith_json("inspect", tmp_path)["meta_graphs"]
+    trainable = {each["name"]: each["trainable"] for each in summary["variables"]}
+    assert trainable == {"w": True, "frozen": False}
+
+
 def test_a_meta_graph_says_what_is_trainable(tmp_path):
     with tf.Graph().as_default():
         tf.compat.v1.Variable(1.0, name="w", use_resource=False)
