@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -28,9 +29,11 @@ from opsmith.errors import EngineError, NotFoundError, OpsmithValueError
 from opsmith.graphs.copying import renamed_node
 from opsmith.graphs.exporting import encode_nodes
 from opsmith.graphs.graph import OpGraph
-from opsmith.graphs.walking import consumers, sources_of, walk
+from opsmith.graphs.private_state import has_private_state, name_state
+from opsmith.graphs.walking import back_edges, consumers, sources_of, walk
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef
 from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import parse_input
 from opsmith.values.shapes import Shape
 
@@ -47,7 +50,9 @@ class GraphMirror:
 
     def __init__(self, graph: OpGraph) -> None:
         self.graph = graph
-        self.native = NativeGraph(graph.header.versions)
+        versions = copy_of(graph.header.versions)
+        versions.producer = graph.producer
+        self.native = NativeGraph(versions)
         self.lock = threading.RLock()
         self.revision = 0
         """Grows whenever a node is replaced, so that sessions make their plans again."""
@@ -60,6 +65,8 @@ class GraphMirror:
         self._known_types = 0
         self._prefixes = (f"{PRIVATE_PREFIX}/{n}/" for n in itertools.count())
         self._helpers: dict[Hashable, str] = {}
+        # A cluster keeps named resources for all its clients, so ours must not clash.
+        self._owner = os.urandom(8).hex()
 
     def shape_of(self, output: Output[Any]) -> Shape:
         with self.lock:
@@ -125,7 +132,10 @@ class GraphMirror:
         inputs = [
             f"{new_names.get(x.op) or self._names[x.op]}:{x.index}" for x in op.inputs
         ] + [f"^{name}" for name in dict.fromkeys(controls)]
-        return renamed_node(op, new_names[op], inputs)
+        node = renamed_node(op, new_names[op], inputs)
+        if _could_lose_state(op):
+            name_state(node, self._owner, op.name)
+        return node
 
     def _note_new_types(self) -> None:
         """A new function or op library may be what a refused op lacked."""
@@ -164,6 +174,12 @@ class GraphMirror:
             raise OpsmithValueError(
                 f"{label_of(op)} is not in the graph: the call that made it failed"
             )
+        for op in filter(back_edges, ops):  # TensorFlow's importer aborts on these.
+            if len(op.inputs) - len(back_edges(op)) > 1:
+                raise OpsmithValueError(
+                    f"{label_of(op)}: it closes a loop, so it can have only one input "
+                    "that is not from a NextIteration"
+                )
         try:
             self._add_requirements(ops)
             if self._is_batch(ops) or not all(map(self._can_add_alone, ops)):
@@ -204,7 +220,7 @@ class GraphMirror:
 
     def _import(self, ops: list[Operation]) -> None:
         try:
-            if self._spent_names and any(op.name in self._spent_names for op in ops):
+            if any(op.name in self._spent_names or _could_lose_state(op) for op in ops):
                 self._import_renamed(ops)
             else:
                 self._import_as_named(ops)
@@ -269,6 +285,7 @@ class GraphMirror:
         return (
             not form_of(op).is_loaded
             and op.name not in self._spent_names
+            and not _could_lose_state(op)
             and all(position_of(x.op) < position_of(op) for x in op.inputs)
             and (op.type in self.graph.library or _matches_runtime(schema_of(op)))
         )
@@ -290,6 +307,15 @@ class GraphMirror:
                 if isinstance(shape, Shape):
                     self.native.narrow_shape((op.name, output.index), shape)
         self._names[op] = op.name
+
+
+def _could_lose_state(op: Operation) -> bool:
+    """Whether the op owns a resource, and gets a new node if an op before it changes."""
+    return (
+        "shared_name" in schema_of(op).attrs
+        and bool(op.inputs or op.control_inputs)
+        and has_private_state(form_of(op).node)
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -54,6 +54,8 @@ class Program:
     targets: Sequence[str]
     run_call: RunCall
     may_wait: bool
+    hides_collectives: bool
+    """Whether its functions have collective ops, which TensorFlow would not set up."""
     has_functions: bool
     pace: Pace = dataclasses.field(default_factory=Pace)
     cancellable: _Cancellable | None = None
@@ -84,6 +86,7 @@ class NativeSession:
         self._placement = (
             None if target else Placement(mirror.graph, self._pointer, config)
         )
+        mirror.graph.sessions.add(self)
 
     def check_open(self) -> Pointer:
         pointer = self._pointer
@@ -103,12 +106,17 @@ class NativeSession:
         mirror, needed = self.mirror, ancestors(ops)
         forms, library = set(map(form_of, needed)), mirror.graph.library
         waits = self._is_remote or may_wait(forms, library)
-        has_functions = bool(library.called_by_forms(forms))
+        functions = library.called_by_forms(forms)
+        hides = not self._is_remote and any(
+            x.op.startswith("Collective") for each in functions for x in each.node_def
+        )
         if self._placement is not None:
             targets = [*targets, *self._place(self._placement, ops, feeds)]
         run_call = RunCall(mirror.native, feeds, fetches, targets)
         self._extend()
-        return Program(ops, feeds, fetches, targets, run_call, waits, has_functions)
+        return Program(
+            ops, feeds, fetches, targets, run_call, waits, hides, bool(functions)
+        )
 
     def run(
         self, program: Program, arrays: Sequence[NDArray[Any]], timeout: float | None
@@ -123,6 +131,8 @@ class NativeSession:
             if program.may_wait and hears_signals():
                 return self._run_interruptibly(pointer, program, arrays, timeout)
             options = self._options if timeout is None else _timed_options(timeout)
+            if program.hides_collectives:
+                options = _with_collectives(options[1])
             size = 0
             for array in arrays:
                 size += array.size
@@ -139,6 +149,7 @@ class NativeSession:
     def close(self) -> None:
         """Cancels the runs that are under way."""
         pointer, self._pointer = self._pointer, None
+        self.mirror.graph.sessions.discard(self)
         if pointer is not None and not is_forked():
             _close(pointer)
 
@@ -181,6 +192,8 @@ class NativeSession:
         timeout: float | None,
     ) -> list[NDArray[Any]]:
         options = NO_OPTIONS if timeout is None else _timed_options(timeout)
+        if program.hides_collectives:
+            options = _with_collectives(options[1])
         if self._is_remote:
             # Ctrl-C may close a remote session, since its variables are on the servers.
             return self.waiter.call_endless(
@@ -256,6 +269,13 @@ def _inline_options() -> Options:
 @functools.lru_cache(maxsize=64)
 def _timed_options(timeout: float) -> Options:
     return _encode(RunOptions(timeout_in_ms=milliseconds(timeout)))
+
+
+@functools.lru_cache(maxsize=64)
+def _with_collectives(encoded: bytes) -> Options:
+    options = RunOptions.FromString(encoded)
+    options.experimental.collective_graph_key = 1  # Any key but 0 turns them on.
+    return _encode(options)
 
 
 def _encode(options: RunOptions) -> Options:

@@ -1,6 +1,7 @@
 """The ops of a graph, and every way in which they change."""
 
 import contextlib
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -76,7 +77,10 @@ class OpGraph(Backend):
         self.ops_by_name: dict[str, Operation] = {}
         self.init_ops: list[Operation] = []
         self.header = GraphDef(versions=VersionDef(producer=self.producer))
-        """All of the GraphDef but its nodes and functions."""
+        """All of the GraphDef but its nodes and functions. After an import, its version
+        may be older than `producer`, at which ops are built and run."""
+        self.sessions: weakref.WeakSet[object] = weakref.WeakSet()
+        """Those that are open on it."""
         self.meta_header = b""
         """All of a loaded MetaGraphDef but its graph and collections."""
         self.variables: dict[Operation, Any] = {}
@@ -236,7 +240,10 @@ class OpGraph(Backend):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle leaves out TensorFlow's objects, and makes its own later."""
-        return vars(self) | {"_mirror": None}
+        return vars(self) | {"_mirror": None, "sessions": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, sessions=weakref.WeakSet())
 
     def __repr__(self) -> str:
         env = self.env

@@ -89,7 +89,7 @@ def import_meta_graph(
     if graph_def.library.registered_gradients:
         graph_def = copy_of(graph_def)
         note_wirings(graph_def.library, meta_graph.object_graph_def, graph)
-    with graph.transaction():
+    with importing.transaction_of_import(graph):
         ops = importing.import_graph_def(graph, graph_def, prefix, input_map)
         # The import may have added a suffix, to make the prefix unique.
         prefix = next((op.name.removesuffix(name) for name, op in ops.items()), "")

@@ -59,7 +59,8 @@ def plan(graph: OpGraph, saved: set[Operation]) -> InitPlan:
     for op in fresh:
         if op in dropped and sets_more(op, saved, graph):
             raise _entangled(op)
-    # An op whose result another init op uses is no step: it runs only if that one does.
+    # An op that feeds another init op is not listed on its own, so that it runs only if
+    # that other op does.
     used = {x.op for op in fresh for x in op.inputs}
     steps = [
         op
