@@ -55,7 +55,8 @@ def _open(path: str) -> "tuple[FFI, Any]":
         from cffi import FFI
     except ImportError:
         raise TensorFlowMissingError(
-            f"calling TensorFlow needs cffi, which is not installed; {_INSTALL}"
+            # The extra `run` would put another TensorFlow over the one that is there.
+            "calling TensorFlow needs cffi, which is not installed: pip install cffi"
         ) from None
     # TensorFlow's warnings only repeat our exceptions. The variable stays set, since
     # releases differ in when they read it.

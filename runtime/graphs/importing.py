@@ -110,7 +110,8 @@ def _check_input_map(
     names = {node.name for node in source.node} if input_map else set()
     for name, operand in input_map.items():
         expect(name, str, "input_map's keys are names")
-        if (node := parse_input(name).source) not in names:
+        tensor = parse_input(name)
+        if (node := name if tensor.is_control else tensor.source) not in names:
             raise OpsmithLookupError(f"input_map: the GraphDef has no node {node!r}")
         if not isinstance(operand, Operand):
             raise OpsmithTypeError(f"input_map[{name!r}] is not an operand")
@@ -142,7 +143,8 @@ def _add_all(
             return [replacements[source, index or 0]]
         return [output_at(ops[source], index or 0)]
 
-    # How the file spelt a tensor says nothing of the one that replaces it.
+    # An op remembers which inputs the file wrote as `x:0` and not as `x`, so that saving
+    # gives the same text. That must not carry over to a tensor that replaces `x`.
     spelt = {f"{name}:0": name for name, index in replacements if index == 0}
     for node in graph_def.node if spelt else ():
         node.input[:] = [spelt.get(text, text) for text in node.input]

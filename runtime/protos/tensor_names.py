@@ -44,9 +44,8 @@ class TensorName(NamedTuple):
 
 def parse_input(text: str, in_function: bool = False) -> TensorName:
     """Takes any text. What is malformed gives a name that no node or output has."""
-    if (
-        ":" not in text and "^" not in text
-    ):  # This commonest case skips the slow `__new__`.
+    # This commonest case skips the slow `__new__`.
+    if ":" not in text and "^" not in text:
         return tuple.__new__(TensorName, (text, None, None, False))
     is_control = text.startswith("^")
     source, position = text[is_control:], None

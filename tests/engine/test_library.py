@@ -24,7 +24,8 @@ def test_a_missing_package_says_what_to_install(module):
     result = run_python(f"import sys; sys.modules[{module!r}] = None" + TRY_EVERYTHING)
     lines = result.stdout.splitlines()
     assert len(lines) == 4
-    assert all(line.endswith("pip install cffi tensorflow-cpu") for line in lines)
+    missing = "cffi" if module == "cffi" else "cffi tensorflow-cpu"
+    assert all(line.endswith(f"pip install {missing}") for line in lines)
     assert module in lines[0].partition(";")[0].lower()
 
 
