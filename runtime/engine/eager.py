@@ -135,11 +135,8 @@ class EagerBackend(Backend):
             handles = self._context.execute(plan.kernel, inputs, device, own_bytes)
         for place in plan.handle_outputs:
             resources.pass_on(inputs, handles[place])
-        if plan.functions and (plan.handle_outputs or self.is_recording()):
-            # A tape needs an op's functions later, and a function owns its resources.
-            definitions = list(map(self.library.find, plan.functions))
-            for handle in handles:
-                hold(handle, definitions)
+            if plan.functions:  # A function owns the resources that its body makes.
+                hold(handles[place], list(map(self.library.find, plan.functions)))
         return handles
 
     def _new_op(self, fields: OpFields, handles: list[Pointer]) -> Operation:
@@ -187,7 +184,7 @@ class EagerBackend(Backend):
             places,
             makes_resource(form),
             keeps,
-            not (names or places or keeps),
+            not (places or keeps),
         )
         return plan
 

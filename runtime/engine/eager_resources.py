@@ -15,7 +15,7 @@ from opsmith.engine.library import Pointer, ffi
 from opsmith.engine.lifetimes import held_by, hold
 from opsmith.errors import EngineError
 from opsmith.graphs.library import Library
-from opsmith.protos.messages import FunctionDef, NodeDef
+from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
 from opsmith.values.dtypes import Resource, Variant
 
 # Ops that keep a handle, or its name, where we cannot follow it.
@@ -132,7 +132,7 @@ def _function_of(
     form: OpForm, name: str, shared_name: str, inputs: Sequence[Any]
 ) -> FunctionDef:
     """A function of just this op."""
-    function = FunctionDef(signature={"name": name, "is_stateful": True})
+    function = FunctionDef(signature=OpDef(name=name, is_stateful=True))
     node = function.node_def.add()
     node.CopyFrom(form.node)
     node.name, node.attr["shared_name"].s = shared_name, shared_name.encode()

@@ -48,7 +48,7 @@ def pinning(
     prefix: str, mirror: GraphMirror, pins: Mapping[Operation, str]
 ) -> list[NodeDef]:
     """A run with the target `all` puts each of these ops on its device."""
-    nodes = []
+    nodes: list[NodeDef] = []
     for op, device in pins.items():
         groups = {COLOCATION_ATTR: colocation_groups(op, mirror.name(op))}
         nodes.append(new_node(f"{prefix}pin{len(nodes)}", "NoOp", **groups))

@@ -1,6 +1,7 @@
 """Which ops and kernels the loaded TensorFlow has."""
 
 import functools
+from collections.abc import Sequence
 
 from opsmith.core.forms import OpForm
 from opsmith.engine.library import Pointer, lib, read_buffer
@@ -25,6 +26,12 @@ def kernel_dtypes(op_name: str) -> dict[str, tuple[str, ...]]:
         for kernel in _kernels(op_name)
         if kernel.device_type == "CPU"
     ]
+    op_def = registered_op(op_name) if limits else None
+    # Some kernels are for dtypes that their op refuses.
+    for attr in op_def.attr if op_def else ():
+        for limit in limits:
+            if attr.name in limit and attr.allowed_values.list.type:
+                limit[attr.name] &= set(attr.allowed_values.list.type)
     return {
         attr: tuple(
             name
@@ -46,16 +53,14 @@ def kernel_devices(op_name: str) -> list[str]:
 def has_kernel(form: OpForm, device_type: str | None) -> bool:
     """Whether that type of device can run ops of this form, with their dtypes."""
 
-    def takes_dtypes(kernel: KernelDef) -> bool:
-        for constraint in kernel.constraint:
-            allowed = set(constraint.allowed_values.list.type)
-            if allowed and (value := form.attrs.get(constraint.name)):
-                if not allowed.issuperset(filter(None, [value.type, *value.list.type])):
-                    return False
-        return True
+    def allows(attr: str, numbers: Sequence[int]) -> bool:
+        if not numbers or (value := form.attrs.get(attr)) is None:
+            return True
+        return set(numbers).issuperset(filter(None, [value.type, *value.list.type]))
 
     return any(
-        kernel.device_type in (device_type, "DEFAULT") and takes_dtypes(kernel)
+        kernel.device_type in (device_type, "DEFAULT")
+        and all(allows(x.name, x.allowed_values.list.type) for x in kernel.constraint)
         for kernel in _kernels(form.schema.name)
     )
 

@@ -101,8 +101,12 @@ class NativeSession:
         feeds: Sequence[Port] = (),
         fetches: Sequence[Port] = (),
         targets: Sequence[str] = (),
+        uses: Sequence[Operation] = (),
     ) -> Program:
-        """Hold the mirror's lock from handing `ops` over until this returns."""
+        """Hold the mirror's lock from handing `ops` over until this returns.
+
+        `uses` are ops that only helper nodes need, and that errors should not blame.
+        """
         mirror, needed = self.mirror, ancestors(ops)
         forms, library = set(map(form_of, needed)), mirror.graph.library
         waits = self._is_remote or may_wait(forms, library)
@@ -111,7 +115,7 @@ class NativeSession:
             x.op.startswith("Collective") for each in functions for x in each.node_def
         )
         if self._placement is not None:
-            targets = [*targets, *self._place(self._placement, ops, feeds)]
+            targets = [*targets, *self._place(self._placement, [*ops, *uses], feeds)]
         run_call = RunCall(mirror.native, feeds, fetches, targets)
         self._extend()
         return Program(

@@ -111,7 +111,7 @@ def _groups(
 
     for root in roots:
         if root not in seen:
-            found = walk([root], neighbours)
+            found: list[Hashable] = walk([root], neighbours)
             seen.update(found)
             yield in_graph_order(x for x in found if isinstance(x, Operation))
 

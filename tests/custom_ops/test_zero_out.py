@@ -47,6 +47,25 @@ def test_a_library_that_moved_alone_is_missed_until_it_is_loaded(moved):
     assert "zero_out.so" in error and "load_op_library" in error
     load = "import opsmith; opsmith.load_op_library('renamed.so')\n"
     assert run_python(load + PROGRAM, cwd=moved).stdout == RESULT
+    (moved / "renamed.so").rename(moved / "zero_out.so")
+    assert run_python(PROGRAM, cwd=moved).stdout == RESULT
+
+
+def test_a_package_that_outlived_its_op_works_once_regenerated(moved):
+    library = moved / "zero_out.so"
+    library.write_bytes(library.read_bytes().replace(b"ZeroOut\0", b"ZeroOff\0"))
+    error = run_python(PROGRAM, cwd=moved, check=False).stderr.splitlines()[-1]
+    assert error.endswith("regenerate its package")
+    opsmith("generate", "--registry", library, "--out", moved / "my_ops")
+    assert run_python(PROGRAM.replace("ZeroOut", "ZeroOff"), cwd=moved).stdout == RESULT
+
+
+def test_tensorflow_loads_the_library_after_its_op_ran(built):
+    program = PROGRAM + f"""
+import tensorflow as tf
+print(tf.load_op_library({str(built / "zero_out.so")!r}).zero_out([5, 6]).numpy())
+"""
+    assert run_python(program, cwd=built).stdout == RESULT + "[5 0]\n"
 
 
 def test_a_second_library_with_the_op_is_refused_and_the_first_still_works(moved):

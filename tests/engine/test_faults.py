@@ -306,6 +306,63 @@ def test_a_fork():
     """)
 
 
+def test_a_fork_straight_after_the_first_shape():
+    # Each round has a first graph of its own, and forks while its thread would start.
+    survives("""
+        from opsmith.engine.library import lib
+        from opsmith.engine.lifetimes import new_graph
+        from opsmith.engine.threads import list_threads
+
+        def in_child(action):
+            if (pid := os.fork()) == 0:
+                signal.alarm(60)
+                os._exit(0 if action() else 1)
+            return os.waitpid(pid, 0)[1] == 0
+
+        def start_and_fork():
+            new_graph()
+            threads = list_threads()
+            del threads[str(os.getpid())]
+            assert [x.is_asleep for x in threads.values()] == [True], threads
+            return x.shape == () and in_child(lambda: Session(graph).run(x) == 2)
+
+        x = ops.constant(1) + 1
+        lib.TF_GetAllOpList()
+        assert all(in_child(start_and_fork) for _ in range(10))
+    """)
+
+
+def test_a_fork_after_tensorflows_python_ran_is_refused_and_spawning_works():
+    survives("""
+        import multiprocessing
+        import tensorflow as tf
+        from tests.support.running import run_loaded
+
+        ops.add_v2(1, 1, name="two")
+        task = run_loaded, (graph.to_graph_def().SerializeToString(), "two")
+
+        def in_worker(method):
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                return pool.apply_async(*task).get(120)
+
+        assert in_worker("fork") == 2
+        tf.function(lambda x: x @ x)(tf.ones([300, 300]))
+        raises(FailedPreconditionError, in_worker, "fork", saying='"spawn"')
+        assert in_worker("spawn") == 2
+    """)
+
+
+def test_ctrl_c_ends_a_loop_on_a_machine_with_one_cpu():
+    survives("""
+        del os.environ["TF_NUM_INTEROP_THREADS"]
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        session = Session(graph)
+        for fetch in endless(ops), endless_in_frames(ops):
+            interrupt(session.run, fetch)
+            assert session.run(ops.neg(1), timeout=60) == -1
+    """)
+
+
 @pytest.mark.parametrize("inline", [False, True])
 def test_ctrl_c_ends_the_run_and_keeps_the_session(inline):
     survives(f"""
@@ -313,7 +370,8 @@ def test_ctrl_c_ends_the_run_and_keeps_the_session(inline):
         variable = ops.variable_v2((), Int32)
         session.run(ops.assign(variable, 7))
         item = blocked(ops)
-        for fetch in item, item, endless(ops), endless_in_frames(ops):
+        calls = [Function.trace(body)(ops) for body in (blocked, endless)]
+        for fetch in item, item, endless(ops), endless_in_frames(ops), *calls:
             interrupt(session.run, fetch)
             assert_idle()
             assert session.run(variable) == 7
@@ -457,6 +515,52 @@ def test_eager_ops_leave_memory_flat():
         assert x.numpy() == 1_000_001
         assert_flat(lambda: eager.with_sub_scope("s").neg(float(time.time())), 10_000, 1)
         assert_flat(lambda: Ops(Eager()).fill([25_000], 1), 300, megabytes=10)
+    """)
+
+
+def test_an_eager_frees_the_tables_queues_and_functions_that_are_dropped():
+    survives("""
+        import itertools
+
+        eager, keys, numbers = Ops(Eager()), np.arange(20_000), itertools.count()
+
+        def table():
+            handle = eager.identity(eager.mutable_hash_table_v2(Int64, Int64))
+            eager.lookup_table_insert_v2(handle, keys, keys)
+
+        def queue():
+            eager.queue_enqueue_v2(eager.fifo_queue_v2([Int64]), [np.tile(keys, 4)])
+
+        def iterator():
+            dataset = eager.tensor_slice_dataset([np.tile(keys, 4)])
+            eager.make_iterator(dataset, eager.iterator_v2("", "", [Int64], [()]))
+
+        def function():
+            shifted = keys + next(numbers)
+            add = Function.trace(lambda ops, x: x + shifted, TensorSpec(Int64, None))
+            assert add(eager, keys).numpy()[0] == shifted[0]
+            gc.collect()
+
+        gc.freeze()
+        for action in table, queue, iterator, function:
+            for _ in range(20):
+                action()
+            assert_flat(action, 60, megabytes=8)  # Each round has 0.6 MB or more.
+    """)
+
+
+def test_a_large_initial_value_is_never_copied():
+    survives("""
+        def peak():
+            with open("/proc/self/status") as file:
+                return int(file.read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+        size, session = 50_000_000, Session(graph)
+        session.run(ResourceVariable.create(ops, 0.0))
+        for make in lambda: ops.fill([size], 2.0), lambda: ops.tile([1.0], [size]) * 2:
+            variable, before = ResourceVariable.create(ops, make()), resident()
+            assert session.run(ops.resource_gather(variable.handle, 7, Float32)) == 2
+            assert 150 < peak() - before < 300, peak() - before
     """)
 
 

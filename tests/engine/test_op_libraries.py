@@ -36,12 +36,15 @@ static bool registered = [] {
       "Echo", TF_NewKernelBuilder("Echo", "CPU", nullptr, Compute, nullptr), status);
   return true;
 }();
+
+// A file among the plugins must have this, or else a device.
+extern "C" void TF_InitKernel() {}
 """
 PRELUDE = """
 import shutil, sys
 from opsmith import *
 from opsmith.ops import Ops
-from tests.support.text_functions import TextFunction
+from tests.support.text_functions import TextFunction, one_op_function
 
 graph = Graph()
 ops, session = Ops(graph), Session(graph)
@@ -118,6 +121,78 @@ def test_it_is_loaded_when_a_function_first_needs_it(library, use):
         """,
     )
     assert printed == ["-1 None 2.0"]
+
+
+def test_tensorflow_finds_its_ops_under_the_same_path(library, tmp_path):
+    (tmp_path / "link.so").symlink_to(library)
+    printed = run(
+        library,
+        f"""
+        import os
+        os.chdir({str(tmp_path)!r})
+        load_op_library("./link.so")
+        print(session.run(echo(ops)))
+        import tensorflow as tf
+        print(tf.load_op_library("./link.so").echo([3.0]).numpy())
+        """,
+    )
+    assert printed == ["[2.]", "[3.]"]
+
+
+def test_a_path_that_names_another_file_by_now_loads_that_file(library, tmp_path):
+    for folder in "a", "b":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "a" / "ops.so").write_bytes(library.read_bytes())
+    (tmp_path / "b" / "ops.so").write_bytes(
+        library.read_bytes().replace(b"Echo\0", b"Ohce\0")
+    )
+    printed = run(
+        library,
+        f"""
+        import os
+        for folder in "a", "b":
+            os.chdir(os.path.join({str(tmp_path)!r}, folder))
+            print(load_op_library("./ops.so"))
+        """,
+    )
+    assert printed == ["('Echo',)", "('Ohce',)"]
+
+
+def test_a_graph_that_lacked_the_op_runs_once_it_is_loaded(library):
+    printed = run(
+        library,
+        """
+        function = one_op_function("f", "Echo", "y")
+        del function._definition.proto.node_def[0].attr["T"]
+        (y,) = ops.partitioned_call([2.0], [Float32], function)
+        try:
+            session.run(y)
+        except OpsmithError as error:
+            print(str(error).splitlines()[0].split("; ")[1])
+        load_op_library(library)
+        print(session.run(y))
+        """,
+    )
+    assert printed == ["if it is a custom op, call load_op_library", "2.0"]
+
+
+@pytest.mark.parametrize("place", ["tensorflow/core/kernels", "tensorflow-plugins"])
+def test_the_kernels_beside_the_wheels_library_are_loaded(library, tmp_path, place):
+    """The installed release has none, so its libraries go into a folder with ours."""
+    (tmp_path / "tensorflow").mkdir()
+    (tmp_path / "tensorflow" / "__init__.py").touch()
+    for file in Path(wheel_folder()).glob("libtensorflow_*"):
+        (tmp_path / "tensorflow" / file.name).symlink_to(file)
+    (tmp_path / place).mkdir(parents=True)
+    (tmp_path / place / "broken.so").write_text("not a library\n" * 100)
+    (tmp_path / place / "libtfkernel_echo.so").symlink_to(library)
+    program = """
+        from opsmith.engine.kernels import kernel_devices
+        print(kernel_devices("Echo"))
+    """
+    result = run_python(program, cwd=tmp_path)
+    assert result.stdout == "['CPU']\n"
+    assert "broken.so: TensorFlow cannot load it" in result.stderr
 
 
 def test_what_is_not_a_library_is_refused(library, tmp_path):

@@ -73,3 +73,9 @@ def test_graph_only_ops_are_refused_eagerly():
             call = way(eager, op_name, arguments, constant)
             with pytest.raises(OpsmithError, match=message):
                 call()
+
+
+def test_onednn_is_off_whichever_test_loaded_tensorflow():
+    from tensorflow.python.util import _pywrap_util_port
+
+    assert not _pywrap_util_port.IsMklEnabled()

@@ -29,9 +29,7 @@ MOST_DIRECTIONS = 12
 
 def plain_config():
     """No Grappler, which is slow and could hide a fault by pruning it."""
-    config = ConfigProto(
-        inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1
-    )
+    config = ConfigProto(inter_op_parallelism_threads=-1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = -1
     return config
@@ -123,12 +121,20 @@ class Check:
         # Nothing is known of the first model's inputs, not even the axes that it takes.
         self.unknown = Model(ops, case, lambda value: self._fed(value, None))
         self.known = Model(ops, case, self._with_shape)
+        # A kernel may write over an input that has no other user, but never over a feed.
+        self.unshared = Model(ops, case, self._copied)
         self.weights = [ops.placeholder(y.dtype) for y in self.known.ys]
         self.loss = weighted_sum(ops, self.unknown.ys, self.weights)
         self.forward = self.graph.to_graph_def().SerializeToString()
         self.grads = gradients(ops, self.loss, self.unknown.sources)
         self.known_grads = gradients(
             ops, self.known.ys, self.known.sources, self.weights
+        )
+        self.unshared_grads = gradients(
+            ops,
+            self.unshared.ys,
+            self.unshared.sources,
+            list(map(ops.deep_copy, self.weights)),
         )
         self.is_single = any(
             tensor.dtype not in (Float64, Complex128)
@@ -146,6 +152,10 @@ class Check:
             return self._fed(value, value.shape)
         return self.ops.constant(value)
 
+    def _copied(self, value):
+        operand = self._with_shape(value)
+        return self.ops.deep_copy(operand) if is_inexact(value) else operand
+
     def run(self):
         case = self.case
         second = self._build_second()
@@ -155,6 +165,9 @@ class Check:
                 self.feeds[weight] = random_like(self.random, np.asarray(y))
             found = self._fetch(self.grads, self.unknown.xs)
             self._agree(self._fetch(self.known_grads, self.known.xs), found, "known")
+            self._agree(
+                self._fetch(self.unshared_grads, self.known.xs), found, "unshared"
+            )
             if case.smooth:
                 self._differences(self.loss, self.unknown.xs, found, "first")
             if second and case.smooth:

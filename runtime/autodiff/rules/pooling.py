@@ -81,7 +81,7 @@ def _to_maxima_3d(
     maxima = ops.max_pool(planes, padding=padding, **flat)
     stacks = ops.reshape(maxima, ops.pack([batch, depth, rows * columns, channels]))
     y = ops.max_pool(stacks, padding=padding, **deep)
-    dx = ops.max_pool_grad(
+    dx: Tensor = ops.max_pool_grad(
         stacks, y, reshape_like(ops, grad, y), padding=padding, **deep
     )
     dx = reshape_like(ops, dx, maxima)
@@ -107,7 +107,7 @@ def max_pool_grad(
 ) -> Gradients:
     attrs.pop("explicit_paddings", None)
     if attrs["padding"] == "EXPLICIT":
-        refuse("with explicit padding; pad the input instead")
+        refuse("with explicit padding; pad the input with -inf instead")
     return (
         None,
         None,

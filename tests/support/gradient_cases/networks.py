@@ -81,6 +81,34 @@ for padding in "SAME", "VALID":
     case("MaxPoolV2", r(1, 4, 3, 2), *WINDOW.values(), padding=padding)
 case("MaxPool", r(1, 4, 3, 2), **WINDOW, **EXPLICIT)
 case("MaxPool", np.ones((1, 4, 3, 1)), padding="SAME", **WINDOW).but(smooth=False)
+# Results as large as the input, whose memory a kernel may then take for them.
+DENSE = {"ksize": [1, 2, 2, 1], "strides": [1] * 4}
+DENSE_BOX = {"ksize": [1, 2, 2, 2, 1], "strides": [1] * 5}
+grid = np.float64([3, 8, 1, 6, 2, 9, 4, 7, 5]).reshape(1, 3, 3, 1) / 4
+cube = np.float32([3, 8, 1, 6, 2, 9, 4, 7]).reshape(1, 2, 2, 2, 1) / 4
+for name in "AvgPool", "MaxPool":
+    case(name, grid, padding="SAME", **DENSE)
+    case(f"{name}3D", cube, padding="SAME", **DENSE_BOX)
+case("MaxPoolV2", grid, *DENSE.values(), padding="SAME")
+case("MaxPoolWithArgmax", grid, padding="SAME", **DENSE)
+case(
+    "Dilation2D",
+    grid,
+    np.zeros((2, 2, 1)),
+    strides=[1] * 4,
+    rates=[1] * 4,
+    padding="SAME",
+)
+for name in "Conv2D", "DepthwiseConv2dNative":
+    case(name, grid, grid.reshape(3, 3, 1, 1), strides=[1] * 4, padding="SAME")
+case(
+    "FractionalAvgPool",
+    grid,
+    pooling_ratio=[1] * 4,
+    seed=1,
+    seed2=2,
+    deterministic=True,
+)
 for batched in False, True:
     case(
         "MaxPoolWithArgmax",
@@ -111,6 +139,9 @@ at_maxima("MaxPool3DGrad", "max_pool3d_grad", "max_pool3d", volume, pooled, BOX)
 at_maxima(
     "MaxPool3DGradGrad", "max_pool3d_grad_grad", "max_pool3d", volume, volume, BOX
 )
+at_maxima("MaxPoolGrad", "max_pool_grad", "max_pool", grid, -grid, DENSE)
+at_maxima("MaxPoolGradV2", "max_pool_grad_v2", "max_pool", grid, -grid, DENSE)
+at_maxima("MaxPool3DGrad", "max_pool3d_grad", "max_pool3d", cube, -cube, DENSE_BOX)
 for name, overlapping in itertools.product(["Avg", "Max"], [False, True]):
     case(
         f"Fractional{name}Pool",
