@@ -27,7 +27,7 @@ def record(
     """`passed_on` are arguments that a loop returns as they are, after its results."""
     proto = FunctionDef()
     signature = proto.signature
-    for name, kind in (body.attr_kinds | body.inherited_attrs).items():
+    for name, kind in {**body.attr_kinds, **body.inherited_attrs}.items():
         signature.attr.add(name=name, type=kind)
     for name, value in attrs.items():
         proto.attr[name].CopyFrom(attr_to_proto(value))
