@@ -17,6 +17,7 @@ from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.placement import Placement, add_spare_cpu
+from opsmith.engine.repeating import changes_nothing, dropped_error
 from opsmith.engine.run_calls import NO_OPTIONS, Options, Port, RunCall
 from opsmith.engine.status import call
 from opsmith.engine.waiting import Pace, Waiter, hears_signals, may_wait
@@ -148,7 +149,8 @@ class NativeSession:
             program.pace.check(start)
             return results
         except EngineError as error:
-            raise self._explained(error, program, timeout) from None
+            cause = self._cause_of(error, program, arrays, timeout)
+            raise self._explained(cause, program, timeout) from None
 
     def close(self) -> None:
         """Cancels the runs that are under way."""
@@ -232,6 +234,28 @@ class NativeSession:
             run_call = RunCall(mirror.native, program.feeds, program.fetches, targets)
             cancel = RunCall(mirror.native, targets=[f"{prefix}cancel"])
             return _Cancellable(run_call, cancel, count)
+
+    def _cause_of(
+        self,
+        error: EngineError,
+        program: Program,
+        arrays: Sequence[NDArray[Any]],
+        timeout: float | None,
+    ) -> EngineError:
+        pointer = self._pointer
+        may_hide = isinstance(error, CancelledError) and program.has_functions
+        if not may_hide or pointer is None or self._is_remote:
+            return error
+        if not changes_nothing(program.ops, self.mirror.graph):
+            return error
+
+        def run() -> object:
+            if hears_signals():
+                return self._run_interruptibly(pointer, program, arrays, timeout)
+            options = NO_OPTIONS if timeout is None else _timed_options(timeout)
+            return program.run_call.run(pointer, options, arrays)
+
+        return dropped_error(run) or error
 
     def _explained(
         self, error: EngineError, program: Program, timeout: float | None

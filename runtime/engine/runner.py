@@ -211,7 +211,10 @@ def _full_config(
     if target and timeout and not config.operation_timeout_in_ms:
         config.operation_timeout_in_ms = milliseconds(timeout)
     # An endless loop would hold the only thread, and Ctrl-C needs another to reach it.
-    if not target and not config.inter_op_parallelism_threads and _has_one_cpu():
+    is_chosen = config.inter_op_parallelism_threads or os.getenv(
+        "TF_NUM_INTEROP_THREADS"
+    )
+    if not target and not is_chosen and _has_one_cpu():
         config.inter_op_parallelism_threads = 2
     return config
 

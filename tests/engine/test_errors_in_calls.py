@@ -12,6 +12,7 @@ from opsmith import (
     Int32,
     Int64,
     OpsmithError,
+    ResourceVariable,
     SavedModel,
     Session,
     TensorSpec,
@@ -72,6 +73,11 @@ PROGRAMS = {
         lambda ops, n: (count_to(ops, n), if_negative(ops, n)), NUMBER
     )(ops, n),
     "bare": lambda ops, n: (count_to(ops, n), if_negative(ops, n)),
+    "a call beside a loop": lambda ops, n: (count_to(ops, n), checked(ops, n)),
+    "two calls": lambda ops, n: (
+        Function.trace(count_to, NUMBER)(ops, n),
+        checked(ops, n),
+    ),
     "after a loop": lambda ops, n: checked(ops, count_to(ops, n % 2) + n),
     "in a loop": lambda ops, n: while_loop(
         ops, lambda ops, i: i < n, lambda ops, i: [checked(ops, i) + 1], [0]
@@ -91,6 +97,14 @@ def test_a_failed_assertion(ops, session, program):
         (InvalidArgumentError, "Assert 'Assert': assertion failed: [no]"): RUNS
     }
     session.run(fetches, {n: -2})
+
+
+def test_a_run_that_changes_something_is_never_repeated(ops, session):
+    n, runs = ops.placeholder(Int32, shape=()), ResourceVariable.create(ops, 0)
+    counted = ops.with_control_dependencies([runs.assign_add(ops, 1)]).identity(n)
+    fetches = PROGRAMS["a call beside a loop"](ops, counted)
+    errors_of(lambda: session.run(fetches, {n: 10**9}))
+    assert session.run(runs) == RUNS
 
 
 def test_an_id_that_a_keras_model_lacks(tmp_path):
