@@ -3,7 +3,7 @@
 
 from opsmith.core import bindings as _bindings
 
-_bindings.require_format(1, __name__)
+_bindings.require_format(2, __name__)
 
 # Each module is loaded when one of its ops is first used. `__init__.pyi` gives
 # type checkers and editors the whole package.

@@ -3,12 +3,17 @@
 
 from __future__ import annotations
 
+from builtins import type as _type
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Array,
+    Attr,
     Bool,
     Float32,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -28,6 +33,7 @@ from opsmith.core.bindings import (
     output_property,
     registry_beside,
 )
+from opsmith.core.bindings import Shape as _Shape
 
 from ._type_vars import (
     D2,
@@ -79,6 +85,11 @@ class BatchMatrixBandPart(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixBandPart"
+    __match_args__ = ("input", "num_lower", "num_upper")
+
+    input: Input[D] = Input("input")
+    num_lower: Input[Int64] = Input("num_lower")
+    num_upper: Input[Int64] = Input("num_upper")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 14; use MatrixBandPart.", category=None)
@@ -127,6 +138,9 @@ class BatchMatrixDiag(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDiag"
+    __match_args__ = ("diagonal",)
+
+    diagonal: Input[D] = Input("diagonal")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 14; use MatrixDiag.", category=None)
@@ -166,6 +180,9 @@ class BatchMatrixDiagPart(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDiagPart"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 14; use MatrixDiagPart.", category=None)
@@ -205,6 +222,10 @@ class BatchMatrixSetDiag(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSetDiag"
+    __match_args__ = ("input", "diagonal")
+
+    input: Input[D] = Input("input")
+    diagonal: Input[D] = Input("diagonal")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 14; use MatrixSetDiag.", category=None)
@@ -250,6 +271,11 @@ class BatchToSpace(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchToSpace"
+    __match_args__ = ("input", "crops")
+
+    input: Input[D] = Input("input")
+    crops: Input[Any] = Input("crops")
+    block_size: Attr[int] = Attr("block_size")
 
     @staticmethod
     def create(
@@ -296,6 +322,11 @@ class BatchToSpaceND(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchToSpaceND"
+    __match_args__ = ("input", "block_shape", "crops")
+
+    input: Input[D] = Input("input")
+    block_shape: Input[Any] = Input("block_shape")
+    crops: Input[Any] = Input("crops")
 
     @staticmethod
     def create(
@@ -343,12 +374,16 @@ class Bitcast(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Bitcast"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    type: Attr[_type[D]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         input: OperandLike[T_Number],
-        type: type[Type_Number],
+        type: _type[Type_Number],
         *,
         name: str | None = None,
     ) -> Bitcast[Type_Number]:
@@ -389,6 +424,10 @@ class BroadcastArgs(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BroadcastArgs"
+    __match_args__ = ("s0", "s1")
+
+    s0: Input[D] = Input("s0")
+    s1: Input[D] = Input("s1")
 
     @staticmethod
     def create(
@@ -430,6 +469,10 @@ class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
     """The op `BroadcastGradientArgs`."""
 
     OP_NAME = "BroadcastGradientArgs"
+    __match_args__ = ("s0", "s1")
+
+    s0: Input[D] = Input("s0")
+    s1: Input[D] = Input("s1")
 
     @staticmethod
     def create(
@@ -478,6 +521,10 @@ class BroadcastTo(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BroadcastTo"
+    __match_args__ = ("input", "shape_")
+
+    input: Input[D] = Input("input")
+    shape_: Input[Any] = Input("shape")
 
     @staticmethod
     def create(
@@ -521,6 +568,10 @@ class CheckNumerics(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CheckNumerics"
+    __match_args__ = ("tensor",)
+
+    tensor: Input[D] = Input("tensor")
+    message: Attr[str | bytes] = Attr("message")
 
     @staticmethod
     def create(
@@ -563,6 +614,10 @@ class CheckNumericsV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CheckNumericsV2"
+    __match_args__ = ("tensor",)
+
+    tensor: Input[D] = Input("tensor")
+    message: Attr[str | bytes] = Attr("message")
 
     @staticmethod
     def create(
@@ -605,6 +660,10 @@ class Concat(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Concat"
+    __match_args__ = ("concat_dim", "values")
+
+    concat_dim: Input[Int32] = Input("concat_dim")
+    values: Inputs[D] = Inputs("values")
 
     @staticmethod
     def create(
@@ -646,6 +705,10 @@ class ConcatOffset(ListOp[D]):
     """The op `ConcatOffset`."""
 
     OP_NAME = "ConcatOffset"
+    __match_args__ = ("concat_dim", "shape")
+
+    concat_dim: Input[Int32] = Input("concat_dim")
+    shape: Inputs[D] = Inputs("shape")
 
     @staticmethod
     def create(
@@ -688,6 +751,10 @@ class ConcatV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ConcatV2"
+    __match_args__ = ("values", "axis")
+
+    values: Inputs[D] = Inputs("values")
+    axis: Input[Any] = Input("axis")
 
     @staticmethod
     def create(
@@ -731,6 +798,10 @@ class ConjugateTranspose(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ConjugateTranspose"
+    __match_args__ = ("x", "perm")
+
+    x: Input[D] = Input("x")
+    perm: Input[Any] = Input("perm")
 
     @staticmethod
     def create(
@@ -774,12 +845,16 @@ class Const(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Const"
+    __match_args__ = ()
+
+    value: Attr[Array] = Attr("value")
+    dtype_: Attr[_type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
         scope: Scope,
         value: TensorLike,
-        dtype: type[Dtype_Any],
+        dtype: _type[Dtype_Any],
         *,
         name: str | None = None,
     ) -> Const[Dtype_Any]:
@@ -813,6 +888,9 @@ class DebugGradientIdentity(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DebugGradientIdentity"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -849,6 +927,9 @@ class DebugGradientRefIdentity(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DebugGradientRefIdentity"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -887,6 +968,9 @@ class DeepCopy(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DeepCopy"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -923,6 +1007,11 @@ class DepthToSpace(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DepthToSpace"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    block_size: Attr[int] = Attr("block_size")
+    data_format: Attr[Literal["NHWC", "NCHW", "NCHW_VECT_C"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -968,6 +1057,15 @@ class Dequantize(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Dequantize"
+    __match_args__ = ("input", "min_range", "max_range")
+
+    input: Input[Any] = Input("input")
+    min_range: Input[Float32] = Input("min_range")
+    max_range: Input[Float32] = Input("max_range")
+    mode: Attr[Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"]] = Attr("mode")
+    narrow_range: Attr[bool] = Attr("narrow_range")
+    axis: Attr[int] = Attr("axis")
+    dtype_: Attr[_type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -979,7 +1077,7 @@ class Dequantize(OperandOp[D]):
         mode: Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"] = "MIN_COMBINED",
         narrow_range: bool = False,
         axis: int = -1,
-        dtype: type[Dtype_Float6 | Float32] = Float32,
+        dtype: _type[Dtype_Float6 | Float32] = Float32,
         name: str | None = None,
     ) -> Dequantize[Dtype_Float6]:
         """Builds the op `Dequantize`.
@@ -1027,6 +1125,9 @@ class Diag(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Diag"
+    __match_args__ = ("diagonal",)
+
+    diagonal: Input[D] = Input("diagonal")
 
     @staticmethod
     def create(
@@ -1063,6 +1164,9 @@ class DiagPart(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DiagPart"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -1099,6 +1203,22 @@ class EditDistance(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "EditDistance"
+    __match_args__ = (
+        "hypothesis_indices",
+        "hypothesis_values",
+        "hypothesis_shape",
+        "truth_indices",
+        "truth_values",
+        "truth_shape",
+    )
+
+    hypothesis_indices: Input[Int64] = Input("hypothesis_indices")
+    hypothesis_values: Input[Any] = Input("hypothesis_values")
+    hypothesis_shape: Input[Int64] = Input("hypothesis_shape")
+    truth_indices: Input[Int64] = Input("truth_indices")
+    truth_values: Input[Any] = Input("truth_values")
+    truth_shape: Input[Int64] = Input("truth_shape")
+    normalize: Attr[bool] = Attr("normalize")
 
     @staticmethod
     def create(
@@ -1157,12 +1277,17 @@ class Empty(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Empty"
+    __match_args__ = ("shape_",)
+
+    shape_: Input[Int32] = Input("shape")
+    dtype_: Attr[_type[D]] = Attr("dtype")
+    init: Attr[bool] = Attr("init")
 
     @staticmethod
     def create(
         scope: Scope,
         shape: OperandLike[Int32],
-        dtype: type[Dtype_Any],
+        dtype: _type[Dtype_Any],
         *,
         init: bool = False,
         name: str | None = None,
@@ -1200,6 +1325,10 @@ class EnsureShape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "EnsureShape"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    shape_: Attr[_Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -1242,6 +1371,10 @@ class ExpandDims(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ExpandDims"
+    __match_args__ = ("input", "dim")
+
+    input: Input[D] = Input("input")
+    dim: Input[Any] = Input("dim")
 
     @staticmethod
     def create(
@@ -1285,6 +1418,13 @@ class ExtractImagePatches(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ExtractImagePatches"
+    __match_args__ = ("images",)
+
+    images: Input[D] = Input("images")
+    ksizes: Attr[tuple[int, ...]] = Attr("ksizes")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    rates: Attr[tuple[int, ...]] = Attr("rates")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -1337,6 +1477,12 @@ class ExtractVolumePatches(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ExtractVolumePatches"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    ksizes: Attr[tuple[int, ...]] = Attr("ksizes")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -1386,6 +1532,13 @@ class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxArgs"
+    __match_args__ = ("inputs",)
+
+    inputs: Input[Float32] = Input("inputs")
+    min: Attr[float] = Attr("min")
+    max: Attr[float] = Attr("max")
+    num_bits: Attr[int] = Attr("num_bits")
+    narrow_range: Attr[bool] = Attr("narrow_range")
 
     @staticmethod
     def create(
@@ -1435,6 +1588,14 @@ class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxArgsGradient"
+    __match_args__ = ("gradients", "inputs")
+
+    gradients: Input[Float32] = Input("gradients")
+    inputs: Input[Float32] = Input("inputs")
+    min: Attr[float] = Attr("min")
+    max: Attr[float] = Attr("max")
+    num_bits: Attr[int] = Attr("num_bits")
+    narrow_range: Attr[bool] = Attr("narrow_range")
 
     @staticmethod
     def create(
@@ -1489,6 +1650,13 @@ class FakeQuantWithMinMaxVars(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxVars"
+    __match_args__ = ("inputs", "min", "max")
+
+    inputs: Input[Float32] = Input("inputs")
+    min: Input[Float32] = Input("min")
+    max: Input[Float32] = Input("max")
+    num_bits: Attr[int] = Attr("num_bits")
+    narrow_range: Attr[bool] = Attr("narrow_range")
 
     @staticmethod
     def create(
@@ -1539,6 +1707,14 @@ class FakeQuantWithMinMaxVarsGradient(
     """The op `FakeQuantWithMinMaxVarsGradient`."""
 
     OP_NAME = "FakeQuantWithMinMaxVarsGradient"
+    __match_args__ = ("gradients", "inputs", "min", "max")
+
+    gradients: Input[Float32] = Input("gradients")
+    inputs: Input[Float32] = Input("inputs")
+    min: Input[Float32] = Input("min")
+    max: Input[Float32] = Input("max")
+    num_bits: Attr[int] = Attr("num_bits")
+    narrow_range: Attr[bool] = Attr("narrow_range")
 
     @staticmethod
     def create(
@@ -1605,6 +1781,13 @@ class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxVarsPerChannel"
+    __match_args__ = ("inputs", "min", "max")
+
+    inputs: Input[Float32] = Input("inputs")
+    min: Input[Float32] = Input("min")
+    max: Input[Float32] = Input("max")
+    num_bits: Attr[int] = Attr("num_bits")
+    narrow_range: Attr[bool] = Attr("narrow_range")
 
     @staticmethod
     def create(
@@ -1657,6 +1840,14 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(
     """The op `FakeQuantWithMinMaxVarsPerChannelGradient`."""
 
     OP_NAME = "FakeQuantWithMinMaxVarsPerChannelGradient"
+    __match_args__ = ("gradients", "inputs", "min", "max")
+
+    gradients: Input[Float32] = Input("gradients")
+    inputs: Input[Float32] = Input("inputs")
+    min: Input[Float32] = Input("min")
+    max: Input[Float32] = Input("max")
+    num_bits: Attr[int] = Attr("num_bits")
+    narrow_range: Attr[bool] = Attr("narrow_range")
 
     @staticmethod
     def create(
@@ -1723,6 +1914,10 @@ class Fill(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Fill"
+    __match_args__ = ("dims", "value")
+
+    dims: Input[Any] = Input("dims")
+    value: Input[D] = Input("value")
 
     @staticmethod
     def create(
@@ -1766,6 +1961,10 @@ class Fingerprint(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "Fingerprint"
+    __match_args__ = ("data", "method")
+
+    data: Input[Any] = Input("data")
+    method: Input[String] = Input("method")
 
     @staticmethod
     def create(
@@ -1808,6 +2007,11 @@ class Gather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Gather"
+    __match_args__ = ("params", "indices")
+
+    params: Input[D] = Input("params")
+    indices: Input[Any] = Input("indices")
+    validate_indices: Attr[bool] = Attr("validate_indices")
 
     @staticmethod
     def create(
@@ -1855,6 +2059,11 @@ class GatherNd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "GatherNd"
+    __match_args__ = ("params", "indices")
+
+    params: Input[D] = Input("params")
+    indices: Input[Any] = Input("indices")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -1901,6 +2110,12 @@ class GatherV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "GatherV2"
+    __match_args__ = ("params", "indices", "axis")
+
+    params: Input[D] = Input("params")
+    indices: Input[Any] = Input("indices")
+    axis: Input[Any] = Input("axis")
+    batch_dims: Attr[int] = Attr("batch_dims")
 
     @staticmethod
     def create(
@@ -1951,6 +2166,9 @@ class GuaranteeConst(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "GuaranteeConst"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -1987,12 +2205,16 @@ class HostConst(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "HostConst"
+    __match_args__ = ()
+
+    value: Attr[Array] = Attr("value")
+    dtype_: Attr[_type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
         scope: Scope,
         value: TensorLike,
-        dtype: type[Dtype_Any],
+        dtype: _type[Dtype_Any],
         *,
         name: str | None = None,
     ) -> HostConst[Dtype_Any]:
@@ -2024,6 +2246,9 @@ class Identity(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Identity"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -2059,6 +2284,9 @@ class IdentityN(ListOp[Any]):
     """The op `IdentityN`."""
 
     OP_NAME = "IdentityN"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
 
     @staticmethod
     def create(
@@ -2098,11 +2326,16 @@ class ImmutableConst(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ImmutableConst"
+    __match_args__ = ()
+
+    dtype_: Attr[_type[D]] = Attr("dtype")
+    shape_: Attr[_Shape] = Attr("shape")
+    memory_region_name: Attr[str | bytes] = Attr("memory_region_name")
 
     @staticmethod
     def create(
         scope: Scope,
-        dtype: type[Dtype_Any],
+        dtype: _type[Dtype_Any],
         shape: ShapeLike | None,
         memory_region_name: str | bytes,
         *,
@@ -2140,6 +2373,11 @@ class InplaceAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "InplaceAdd"
+    __match_args__ = ("x", "i", "v")
+
+    x: Input[D] = Input("x")
+    i: Input[Int32] = Input("i")
+    v: Input[D] = Input("v")
 
     @staticmethod
     def create(
@@ -2185,6 +2423,11 @@ class InplaceSub(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "InplaceSub"
+    __match_args__ = ("x", "i", "v")
+
+    x: Input[D] = Input("x")
+    i: Input[Int32] = Input("i")
+    v: Input[D] = Input("v")
 
     @staticmethod
     def create(
@@ -2230,6 +2473,11 @@ class InplaceUpdate(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "InplaceUpdate"
+    __match_args__ = ("x", "i", "v")
+
+    x: Input[D] = Input("x")
+    i: Input[Int32] = Input("i")
+    v: Input[D] = Input("v")
 
     @staticmethod
     def create(
@@ -2275,6 +2523,9 @@ class InvertPermutation(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "InvertPermutation"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2310,6 +2561,11 @@ class ListDiff(TupleOp[Output[D], Output[D2]]):
     """The op `ListDiff`."""
 
     OP_NAME = "ListDiff"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
+    out_idx: Attr[_type[D2]] = Attr("out_idx")
 
     @staticmethod
     def create(
@@ -2317,7 +2573,7 @@ class ListDiff(TupleOp[Output[D], Output[D2]]):
         x: OperandLike[T_Any],
         y: OperandLike[T_Any],
         *,
-        out_idx: type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> ListDiff[T_Any, Out_idx_Int]:
         """Builds the op `ListDiff`.
@@ -2361,6 +2617,11 @@ class LowerBound(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LowerBound"
+    __match_args__ = ("sorted_inputs", "values")
+
+    sorted_inputs: Input[Any] = Input("sorted_inputs")
+    values: Input[Any] = Input("values")
+    out_type: Attr[_type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -2368,7 +2629,7 @@ class LowerBound(OperandOp[D]):
         sorted_inputs: OperandLike[T_Any],
         values: OperandLike[T_Any],
         *,
-        out_type: type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> LowerBound[Out_type_Int]:
         """Builds the op `LowerBound`.
@@ -2406,6 +2667,11 @@ class MatrixBandPart(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixBandPart"
+    __match_args__ = ("input", "num_lower", "num_upper")
+
+    input: Input[D] = Input("input")
+    num_lower: Input[Any] = Input("num_lower")
+    num_upper: Input[Any] = Input("num_upper")
 
     @staticmethod
     def create(
@@ -2452,6 +2718,9 @@ class MatrixDiag(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixDiag"
+    __match_args__ = ("diagonal",)
+
+    diagonal: Input[D] = Input("diagonal")
 
     @staticmethod
     def create(
@@ -2488,6 +2757,9 @@ class MatrixDiagPart(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPart"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -2524,6 +2796,11 @@ class MatrixDiagPartV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPartV2"
+    __match_args__ = ("input", "k", "padding_value")
+
+    input: Input[D] = Input("input")
+    k: Input[Int32] = Input("k")
+    padding_value: Input[D] = Input("padding_value")
 
     @staticmethod
     def create(
@@ -2569,6 +2846,14 @@ class MatrixDiagPartV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPartV3"
+    __match_args__ = ("input", "k", "padding_value")
+
+    input: Input[D] = Input("input")
+    k: Input[Int32] = Input("k")
+    padding_value: Input[D] = Input("padding_value")
+    align: Attr[Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]] = Attr(
+        "align"
+    )
 
     @staticmethod
     def create(
@@ -2620,6 +2905,13 @@ class MatrixDiagV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixDiagV2"
+    __match_args__ = ("diagonal", "k", "num_rows", "num_cols", "padding_value")
+
+    diagonal: Input[D] = Input("diagonal")
+    k: Input[Int32] = Input("k")
+    num_rows: Input[Int32] = Input("num_rows")
+    num_cols: Input[Int32] = Input("num_cols")
+    padding_value: Input[D] = Input("padding_value")
 
     @staticmethod
     def create(
@@ -2671,6 +2963,16 @@ class MatrixDiagV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixDiagV3"
+    __match_args__ = ("diagonal", "k", "num_rows", "num_cols", "padding_value")
+
+    diagonal: Input[D] = Input("diagonal")
+    k: Input[Int32] = Input("k")
+    num_rows: Input[Int32] = Input("num_rows")
+    num_cols: Input[Int32] = Input("num_cols")
+    padding_value: Input[D] = Input("padding_value")
+    align: Attr[Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]] = Attr(
+        "align"
+    )
 
     @staticmethod
     def create(
@@ -2728,6 +3030,10 @@ class MatrixSetDiag(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiag"
+    __match_args__ = ("input", "diagonal")
+
+    input: Input[D] = Input("input")
+    diagonal: Input[D] = Input("diagonal")
 
     @staticmethod
     def create(
@@ -2770,6 +3076,11 @@ class MatrixSetDiagV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiagV2"
+    __match_args__ = ("input", "diagonal", "k")
+
+    input: Input[D] = Input("input")
+    diagonal: Input[D] = Input("diagonal")
+    k: Input[Int32] = Input("k")
 
     @staticmethod
     def create(
@@ -2815,6 +3126,14 @@ class MatrixSetDiagV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiagV3"
+    __match_args__ = ("input", "diagonal", "k")
+
+    input: Input[D] = Input("input")
+    diagonal: Input[D] = Input("diagonal")
+    k: Input[Int32] = Input("k")
+    align: Attr[Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]] = Attr(
+        "align"
+    )
 
     @staticmethod
     def create(
@@ -2866,6 +3185,11 @@ class MirrorPad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MirrorPad"
+    __match_args__ = ("input", "paddings")
+
+    input: Input[D] = Input("input")
+    paddings: Input[Any] = Input("paddings")
+    mode: Attr[Literal["REFLECT", "SYMMETRIC"]] = Attr("mode")
 
     @staticmethod
     def create(
@@ -2912,6 +3236,11 @@ class MirrorPadGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MirrorPadGrad"
+    __match_args__ = ("input", "paddings")
+
+    input: Input[D] = Input("input")
+    paddings: Input[Any] = Input("paddings")
+    mode: Attr[Literal["REFLECT", "SYMMETRIC"]] = Attr("mode")
 
     @staticmethod
     def create(
@@ -2958,6 +3287,13 @@ class OneHot(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "OneHot"
+    __match_args__ = ("indices", "depth", "on_value", "off_value")
+
+    indices: Input[Any] = Input("indices")
+    depth: Input[Int32] = Input("depth")
+    on_value: Input[D] = Input("on_value")
+    off_value: Input[D] = Input("off_value")
+    axis: Attr[int] = Attr("axis")
 
     @staticmethod
     def create(
@@ -3010,6 +3346,9 @@ class OnesLike(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "OnesLike"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -3047,6 +3386,10 @@ class Pack(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Pack"
+    __match_args__ = ("values",)
+
+    values: Inputs[D] = Inputs("values")
+    axis: Attr[int] = Attr("axis")
 
     @staticmethod
     def create(
@@ -3089,6 +3432,10 @@ class Pad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Pad"
+    __match_args__ = ("input", "paddings")
+
+    input: Input[D] = Input("input")
+    paddings: Input[Any] = Input("paddings")
 
     @staticmethod
     def create(
@@ -3132,6 +3479,11 @@ class PadV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "PadV2"
+    __match_args__ = ("input", "paddings", "constant_values")
+
+    input: Input[D] = Input("input")
+    paddings: Input[Any] = Input("paddings")
+    constant_values: Input[D] = Input("constant_values")
 
     @staticmethod
     def create(
@@ -3178,6 +3530,10 @@ class ParallelConcat(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ParallelConcat"
+    __match_args__ = ("values",)
+
+    values: Inputs[D] = Inputs("values")
+    shape_: Attr[_Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -3220,11 +3576,15 @@ class Placeholder(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Placeholder"
+    __match_args__ = ()
+
+    dtype_: Attr[_type[D]] = Attr("dtype")
+    shape_: Attr[_Shape] = Attr("shape")
 
     @staticmethod
     def create(
         scope: Scope,
-        dtype: type[Dtype_Any],
+        dtype: _type[Dtype_Any],
         *,
         shape: ShapeLike | None = None,
         name: str | None = None,
@@ -3259,12 +3619,16 @@ class PlaceholderV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "PlaceholderV2"
+    __match_args__ = ()
+
+    dtype_: Attr[_type[D]] = Attr("dtype")
+    shape_: Attr[_Shape] = Attr("shape")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 23; use Placeholder.", category=None)
     def create(
         scope: Scope,
-        dtype: type[Dtype_Any],
+        dtype: _type[Dtype_Any],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
@@ -3301,6 +3665,10 @@ class PlaceholderWithDefault(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "PlaceholderWithDefault"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    shape_: Attr[_Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -3343,6 +3711,10 @@ class PreventGradient(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "PreventGradient"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    message: Attr[str | bytes] = Attr("message")
 
     @staticmethod
     def create(
@@ -3385,6 +3757,14 @@ class QuantizeAndDequantize(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantize"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    signed_input: Attr[bool] = Attr("signed_input")
+    num_bits: Attr[int] = Attr("num_bits")
+    range_given: Attr[bool] = Attr("range_given")
+    input_min: Attr[float] = Attr("input_min")
+    input_max: Attr[float] = Attr("input_max")
 
     @staticmethod
     @deprecated(
@@ -3446,6 +3826,17 @@ class QuantizeAndDequantizeV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV2"
+    __match_args__ = ("input", "input_min", "input_max")
+
+    input: Input[D] = Input("input")
+    input_min: Input[D] = Input("input_min")
+    input_max: Input[D] = Input("input_max")
+    signed_input: Attr[bool] = Attr("signed_input")
+    num_bits: Attr[int] = Attr("num_bits")
+    range_given: Attr[bool] = Attr("range_given")
+    round_mode: Attr[Literal["HALF_TO_EVEN", "HALF_UP"]] = Attr("round_mode")
+    narrow_range: Attr[bool] = Attr("narrow_range")
+    axis: Attr[int] = Attr("axis")
 
     @staticmethod
     def create(
@@ -3512,6 +3903,16 @@ class QuantizeAndDequantizeV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV3"
+    __match_args__ = ("input", "input_min", "input_max", "num_bits")
+
+    input: Input[D] = Input("input")
+    input_min: Input[D] = Input("input_min")
+    input_max: Input[D] = Input("input_max")
+    num_bits: Input[Int32] = Input("num_bits")
+    signed_input: Attr[bool] = Attr("signed_input")
+    range_given: Attr[bool] = Attr("range_given")
+    narrow_range: Attr[bool] = Attr("narrow_range")
+    axis: Attr[int] = Attr("axis")
 
     @staticmethod
     def create(
@@ -3575,6 +3976,17 @@ class QuantizeAndDequantizeV4(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV4"
+    __match_args__ = ("input", "input_min", "input_max")
+
+    input: Input[D] = Input("input")
+    input_min: Input[D] = Input("input_min")
+    input_max: Input[D] = Input("input_max")
+    signed_input: Attr[bool] = Attr("signed_input")
+    num_bits: Attr[int] = Attr("num_bits")
+    range_given: Attr[bool] = Attr("range_given")
+    round_mode: Attr[Literal["HALF_TO_EVEN", "HALF_UP"]] = Attr("round_mode")
+    narrow_range: Attr[bool] = Attr("narrow_range")
+    axis: Attr[int] = Attr("axis")
 
     @staticmethod
     def create(
@@ -3640,6 +4052,13 @@ class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
     """The op `QuantizeAndDequantizeV4Grad`."""
 
     OP_NAME = "QuantizeAndDequantizeV4Grad"
+    __match_args__ = ("gradients", "input", "input_min", "input_max")
+
+    gradients: Input[D] = Input("gradients")
+    input: Input[D] = Input("input")
+    input_min: Input[D] = Input("input_min")
+    input_max: Input[D] = Input("input_max")
+    axis: Attr[int] = Attr("axis")
 
     @staticmethod
     def create(
@@ -3704,6 +4123,19 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizeV2`."""
 
     OP_NAME = "QuantizeV2"
+    __match_args__ = ("input", "min_range", "max_range")
+
+    input: Input[Float32] = Input("input")
+    min_range: Input[Float32] = Input("min_range")
+    max_range: Input[Float32] = Input("max_range")
+    T: Attr[_type[D]] = Attr("T")
+    mode: Attr[Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"]] = Attr("mode")
+    round_mode: Attr[Literal["HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"]] = Attr(
+        "round_mode"
+    )
+    narrow_range: Attr[bool] = Attr("narrow_range")
+    axis: Attr[int] = Attr("axis")
+    ensure_minimum_range: Attr[float] = Attr("ensure_minimum_range")
 
     @staticmethod
     def create(
@@ -3711,7 +4143,7 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         input: OperandLike[Float32],
         min_range: OperandLike[Float32],
         max_range: OperandLike[Float32],
-        T: type[T_Quantized],
+        T: _type[T_Quantized],
         *,
         mode: Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"] = "MIN_COMBINED",
         round_mode: Literal[
@@ -3780,6 +4212,12 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedConcat`."""
 
     OP_NAME = "QuantizedConcat"
+    __match_args__ = ("concat_dim", "values", "input_mins", "input_maxes")
+
+    concat_dim: Input[Int32] = Input("concat_dim")
+    values: Inputs[D] = Inputs("values")
+    input_mins: Inputs[Float32] = Inputs("input_mins")
+    input_maxes: Inputs[Float32] = Inputs("input_maxes")
 
     @staticmethod
     def create(
@@ -3839,6 +4277,16 @@ class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]
     """The op `QuantizedInstanceNorm`."""
 
     OP_NAME = "QuantizedInstanceNorm"
+    __match_args__ = ("x", "x_min", "x_max")
+
+    x: Input[D] = Input("x")
+    x_min: Input[Float32] = Input("x_min")
+    x_max: Input[Float32] = Input("x_max")
+    output_range_given: Attr[bool] = Attr("output_range_given")
+    given_y_min: Attr[float] = Attr("given_y_min")
+    given_y_max: Attr[float] = Attr("given_y_max")
+    variance_epsilon: Attr[float] = Attr("variance_epsilon")
+    min_separation: Attr[float] = Attr("min_separation")
 
     @staticmethod
     def create(
@@ -3911,6 +4359,12 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedReshape`."""
 
     OP_NAME = "QuantizedReshape"
+    __match_args__ = ("tensor", "shape", "input_min", "input_max")
+
+    tensor: Input[D] = Input("tensor")
+    shape: Input[Any] = Input("shape")
+    input_min: Input[Float32] = Input("input_min")
+    input_max: Input[Float32] = Input("input_max")
 
     @staticmethod
     def create(
@@ -3972,6 +4426,9 @@ class Rank(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "Rank"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
 
     @staticmethod
     def create(
@@ -4008,6 +4465,9 @@ class RefIdentity(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RefIdentity"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -4044,6 +4504,10 @@ class Reshape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Reshape"
+    __match_args__ = ("tensor", "shape_")
+
+    tensor: Input[D] = Input("tensor")
+    shape_: Input[Any] = Input("shape")
 
     @staticmethod
     def create(
@@ -4087,6 +4551,18 @@ class ResourceStridedSliceAssign(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceStridedSliceAssign"
+    __match_args__ = ("ref", "begin", "end", "strides", "value")
+
+    ref: Input[Resource] = Input("ref")
+    begin: Input[Any] = Input("begin")
+    end: Input[Any] = Input("end")
+    strides: Input[Any] = Input("strides")
+    value: Input[Any] = Input("value")
+    begin_mask: Attr[int] = Attr("begin_mask")
+    end_mask: Attr[int] = Attr("end_mask")
+    ellipsis_mask: Attr[int] = Attr("ellipsis_mask")
+    new_axis_mask: Attr[int] = Attr("new_axis_mask")
+    shrink_axis_mask: Attr[int] = Attr("shrink_axis_mask")
 
     @staticmethod
     def create(
@@ -4148,6 +4624,10 @@ class Reverse(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Reverse"
+    __match_args__ = ("tensor", "dims")
+
+    tensor: Input[D] = Input("tensor")
+    dims: Input[Bool] = Input("dims")
 
     @staticmethod
     def create(
@@ -4191,6 +4671,12 @@ class ReverseSequence(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ReverseSequence"
+    __match_args__ = ("input", "seq_lengths")
+
+    input: Input[D] = Input("input")
+    seq_lengths: Input[Any] = Input("seq_lengths")
+    seq_dim: Attr[int] = Attr("seq_dim")
+    batch_dim: Attr[int] = Attr("batch_dim")
 
     @staticmethod
     def create(
@@ -4240,6 +4726,10 @@ class ReverseV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ReverseV2"
+    __match_args__ = ("tensor", "axis")
+
+    tensor: Input[D] = Input("tensor")
+    axis: Input[Any] = Input("axis")
 
     @staticmethod
     def create(
@@ -4284,6 +4774,11 @@ class Roll(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Roll"
+    __match_args__ = ("input", "shift", "axis")
+
+    input: Input[D] = Input("input")
+    shift: Input[Any] = Input("shift")
+    axis: Input[Any] = Input("axis")
 
     @staticmethod
     def create(
@@ -4331,6 +4826,12 @@ class ScatterNd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterNd"
+    __match_args__ = ("indices", "updates", "shape_")
+
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    shape_: Input[Any] = Input("shape")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -4380,6 +4881,12 @@ class ScatterNdNonAliasingAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterNdNonAliasingAdd"
+    __match_args__ = ("input", "indices", "updates")
+
+    input: Input[D] = Input("input")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -4431,13 +4938,17 @@ class Shape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Shape"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    out_type: Attr[_type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
         *,
-        out_type: type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Shape[Out_type_Int]:
         """Builds the op `Shape`.
@@ -4472,13 +4983,17 @@ class ShapeN(ListOp[D]):
     """The op `ShapeN`."""
 
     OP_NAME = "ShapeN"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    out_type: Attr[_type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
         scope: Scope,
         input: Sequence[Operand[T_Any] | TensorLike],
         *,
-        out_type: type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> ShapeN[Out_type_Int]:
         """Builds the op `ShapeN`.
@@ -4514,13 +5029,17 @@ class Size(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Size"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    out_type: Attr[_type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
         *,
-        out_type: type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Size[Out_type_Int]:
         """Builds the op `Size`.
@@ -4556,6 +5075,11 @@ class Slice(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Slice"
+    __match_args__ = ("input", "begin", "size")
+
+    input: Input[D] = Input("input")
+    begin: Input[Any] = Input("begin")
+    size: Input[Any] = Input("size")
 
     @staticmethod
     def create(
@@ -4602,6 +5126,9 @@ class Snapshot(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Snapshot"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -4638,6 +5165,11 @@ class SpaceToBatch(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SpaceToBatch"
+    __match_args__ = ("input", "paddings")
+
+    input: Input[D] = Input("input")
+    paddings: Input[Any] = Input("paddings")
+    block_size: Attr[int] = Attr("block_size")
 
     @staticmethod
     def create(
@@ -4684,6 +5216,11 @@ class SpaceToBatchND(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SpaceToBatchND"
+    __match_args__ = ("input", "block_shape", "paddings")
+
+    input: Input[D] = Input("input")
+    block_shape: Input[Any] = Input("block_shape")
+    paddings: Input[Any] = Input("paddings")
 
     @staticmethod
     def create(
@@ -4731,6 +5268,11 @@ class SpaceToDepth(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SpaceToDepth"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    block_size: Attr[int] = Attr("block_size")
+    data_format: Attr[Literal["NHWC", "NCHW", "NCHW_VECT_C"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -4775,6 +5317,11 @@ class Split(ListOp[D]):
     """The op `Split`."""
 
     OP_NAME = "Split"
+    __match_args__ = ("split_dim", "value")
+
+    split_dim: Input[Int32] = Input("split_dim")
+    value: Input[D] = Input("value")
+    num_split: Attr[int] = Attr("num_split")
 
     @staticmethod
     def create(
@@ -4819,6 +5366,12 @@ class SplitV(ListOp[D]):
     """The op `SplitV`."""
 
     OP_NAME = "SplitV"
+    __match_args__ = ("value", "size_splits", "split_dim")
+
+    value: Input[D] = Input("value")
+    size_splits: Input[Any] = Input("size_splits")
+    split_dim: Input[Int32] = Input("split_dim")
+    num_split: Attr[int] = Attr("num_split")
 
     @staticmethod
     def create(
@@ -4868,6 +5421,10 @@ class Squeeze(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Squeeze"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    squeeze_dims: Attr[tuple[int, ...]] = Attr("squeeze_dims")
 
     @staticmethod
     def create(
@@ -4910,6 +5467,9 @@ class StopGradient(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StopGradient"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -4946,6 +5506,17 @@ class StridedSlice(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StridedSlice"
+    __match_args__ = ("input", "begin", "end", "strides")
+
+    input: Input[D] = Input("input")
+    begin: Input[Any] = Input("begin")
+    end: Input[Any] = Input("end")
+    strides: Input[Any] = Input("strides")
+    begin_mask: Attr[int] = Attr("begin_mask")
+    end_mask: Attr[int] = Attr("end_mask")
+    ellipsis_mask: Attr[int] = Attr("ellipsis_mask")
+    new_axis_mask: Attr[int] = Attr("new_axis_mask")
+    shrink_axis_mask: Attr[int] = Attr("shrink_axis_mask")
 
     @staticmethod
     def create(
@@ -5010,6 +5581,18 @@ class StridedSliceAssign(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StridedSliceAssign"
+    __match_args__ = ("ref", "begin", "end", "strides", "value")
+
+    ref: Input[D] = Input("ref")
+    begin: Input[Any] = Input("begin")
+    end: Input[Any] = Input("end")
+    strides: Input[Any] = Input("strides")
+    value: Input[D] = Input("value")
+    begin_mask: Attr[int] = Attr("begin_mask")
+    end_mask: Attr[int] = Attr("end_mask")
+    ellipsis_mask: Attr[int] = Attr("ellipsis_mask")
+    new_axis_mask: Attr[int] = Attr("new_axis_mask")
+    shrink_axis_mask: Attr[int] = Attr("shrink_axis_mask")
 
     @staticmethod
     def create(
@@ -5077,6 +5660,18 @@ class StridedSliceGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StridedSliceGrad"
+    __match_args__ = ("shape_", "begin", "end", "strides", "dy")
+
+    shape_: Input[Any] = Input("shape")
+    begin: Input[Any] = Input("begin")
+    end: Input[Any] = Input("end")
+    strides: Input[Any] = Input("strides")
+    dy: Input[D] = Input("dy")
+    begin_mask: Attr[int] = Attr("begin_mask")
+    end_mask: Attr[int] = Attr("end_mask")
+    ellipsis_mask: Attr[int] = Attr("ellipsis_mask")
+    new_axis_mask: Attr[int] = Attr("new_axis_mask")
+    shrink_axis_mask: Attr[int] = Attr("shrink_axis_mask")
 
     @staticmethod
     def create(
@@ -5144,6 +5739,12 @@ class TensorScatterAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorScatterAdd"
+    __match_args__ = ("tensor", "indices", "updates")
+
+    tensor: Input[D] = Input("tensor")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -5193,6 +5794,12 @@ class TensorScatterMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorScatterMax"
+    __match_args__ = ("tensor", "indices", "updates")
+
+    tensor: Input[D] = Input("tensor")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -5242,6 +5849,12 @@ class TensorScatterMin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorScatterMin"
+    __match_args__ = ("tensor", "indices", "updates")
+
+    tensor: Input[D] = Input("tensor")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -5291,6 +5904,12 @@ class TensorScatterSub(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorScatterSub"
+    __match_args__ = ("tensor", "indices", "updates")
+
+    tensor: Input[D] = Input("tensor")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -5340,6 +5959,12 @@ class TensorScatterUpdate(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorScatterUpdate"
+    __match_args__ = ("tensor", "indices", "updates")
+
+    tensor: Input[D] = Input("tensor")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -5389,6 +6014,18 @@ class TensorStridedSliceUpdate(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorStridedSliceUpdate"
+    __match_args__ = ("input", "begin", "end", "strides", "value")
+
+    input: Input[D] = Input("input")
+    begin: Input[Any] = Input("begin")
+    end: Input[Any] = Input("end")
+    strides: Input[Any] = Input("strides")
+    value: Input[D] = Input("value")
+    begin_mask: Attr[int] = Attr("begin_mask")
+    end_mask: Attr[int] = Attr("end_mask")
+    ellipsis_mask: Attr[int] = Attr("ellipsis_mask")
+    new_axis_mask: Attr[int] = Attr("new_axis_mask")
+    shrink_axis_mask: Attr[int] = Attr("shrink_axis_mask")
 
     @staticmethod
     def create(
@@ -5458,6 +6095,10 @@ class Tile(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Tile"
+    __match_args__ = ("input", "multiples")
+
+    input: Input[D] = Input("input")
+    multiples: Input[Any] = Input("multiples")
 
     @staticmethod
     def create(
@@ -5501,6 +6142,10 @@ class TileGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TileGrad"
+    __match_args__ = ("input", "multiples")
+
+    input: Input[D] = Input("input")
+    multiples: Input[Int32] = Input("multiples")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 3.", category=None)
@@ -5546,6 +6191,10 @@ class Transpose(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Transpose"
+    __match_args__ = ("x", "perm")
+
+    x: Input[D] = Input("x")
+    perm: Input[Any] = Input("perm")
 
     @staticmethod
     def create(
@@ -5588,13 +6237,17 @@ class Unique(TupleOp[Output[D], Output[D2]]):
     """The op `Unique`."""
 
     OP_NAME = "Unique"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
+    out_idx: Attr[_type[D2]] = Attr("out_idx")
 
     @staticmethod
     def create(
         scope: Scope,
         x: OperandLike[T_Any],
         *,
-        out_idx: type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> Unique[T_Any, Out_idx_Int]:
         """Builds the op `Unique`.
@@ -5635,6 +6288,11 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
     """The op `UniqueV2`."""
 
     OP_NAME = "UniqueV2"
+    __match_args__ = ("x", "axis")
+
+    x: Input[D] = Input("x")
+    axis: Input[Any] = Input("axis")
+    out_idx: Attr[_type[D2]] = Attr("out_idx")
 
     @staticmethod
     def create(
@@ -5642,7 +6300,7 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
         x: OperandLike[T_Any],
         axis: OperandLike[Taxis_Int],
         *,
-        out_idx: type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueV2[T_Any, Out_idx_Int]:
         """Builds the op `UniqueV2`.
@@ -5686,13 +6344,17 @@ class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
     """The op `UniqueWithCounts`."""
 
     OP_NAME = "UniqueWithCounts"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
+    out_idx: Attr[_type[D2]] = Attr("out_idx")
 
     @staticmethod
     def create(
         scope: Scope,
         x: OperandLike[T_Any],
         *,
-        out_idx: type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCounts[T_Any, Out_idx_Int]:
         """Builds the op `UniqueWithCounts`.
@@ -5737,6 +6399,11 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
     """The op `UniqueWithCountsV2`."""
 
     OP_NAME = "UniqueWithCountsV2"
+    __match_args__ = ("x", "axis")
+
+    x: Input[D] = Input("x")
+    axis: Input[Any] = Input("axis")
+    out_idx: Attr[_type[D2]] = Attr("out_idx")
 
     @staticmethod
     def create(
@@ -5744,7 +6411,7 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
         x: OperandLike[T_Any],
         axis: OperandLike[Taxis_Int],
         *,
-        out_idx: type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCountsV2[T_Any, Out_idx_Int]:
         """Builds the op `UniqueWithCountsV2`.
@@ -5792,6 +6459,11 @@ class Unpack(ListOp[D]):
     """The op `Unpack`."""
 
     OP_NAME = "Unpack"
+    __match_args__ = ("value",)
+
+    value: Input[D] = Input("value")
+    num: Attr[int] = Attr("num")
+    axis: Attr[int] = Attr("axis")
 
     @staticmethod
     def create(
@@ -5837,6 +6509,10 @@ class UnravelIndex(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UnravelIndex"
+    __match_args__ = ("indices", "dims")
+
+    indices: Input[D] = Input("indices")
+    dims: Input[D] = Input("dims")
 
     @staticmethod
     def create(
@@ -5879,6 +6555,11 @@ class UpperBound(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UpperBound"
+    __match_args__ = ("sorted_inputs", "values")
+
+    sorted_inputs: Input[Any] = Input("sorted_inputs")
+    values: Input[Any] = Input("values")
+    out_type: Attr[_type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -5886,7 +6567,7 @@ class UpperBound(OperandOp[D]):
         sorted_inputs: OperandLike[T_Any],
         values: OperandLike[T_Any],
         *,
-        out_type: type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int | Int32] = Int32,
         name: str | None = None,
     ) -> UpperBound[Out_type_Int]:
         """Builds the op `UpperBound`.
@@ -5924,6 +6605,9 @@ class Where(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "Where"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
 
     @staticmethod
     def create(
@@ -5962,6 +6646,9 @@ class ZerosLike(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ZerosLike"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(

@@ -4,7 +4,9 @@
 from __future__ import annotations
 
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
     Int32,
     OperandLike,
     OperandOp,
@@ -23,6 +25,12 @@ class AudioSpectrogram(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "AudioSpectrogram"
+    __match_args__ = ("input",)
+
+    input: Input[Float32] = Input("input")
+    window_size: Attr[int] = Attr("window_size")
+    stride: Attr[int] = Attr("stride")
+    magnitude_squared: Attr[bool] = Attr("magnitude_squared")
 
     @staticmethod
     def create(
@@ -68,6 +76,11 @@ class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
     """The op `DecodeWav`."""
 
     OP_NAME = "DecodeWav"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    desired_channels: Attr[int] = Attr("desired_channels")
+    desired_samples: Attr[int] = Attr("desired_samples")
 
     @staticmethod
     def create(
@@ -116,6 +129,10 @@ class EncodeWav(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "EncodeWav"
+    __match_args__ = ("audio", "sample_rate")
+
+    audio: Input[Float32] = Input("audio")
+    sample_rate: Input[Int32] = Input("sample_rate")
 
     @staticmethod
     def create(
@@ -155,6 +172,14 @@ class Mfcc(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "Mfcc"
+    __match_args__ = ("spectrogram", "sample_rate")
+
+    spectrogram: Input[Float32] = Input("spectrogram")
+    sample_rate: Input[Int32] = Input("sample_rate")
+    upper_frequency_limit: Attr[float] = Attr("upper_frequency_limit")
+    lower_frequency_limit: Attr[float] = Attr("lower_frequency_limit")
+    filterbank_channel_count: Attr[int] = Attr("filterbank_channel_count")
+    dct_coefficient_count: Attr[int] = Attr("dct_coefficient_count")
 
     @staticmethod
     def create(

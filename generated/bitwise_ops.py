@@ -3,7 +3,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Input,
     OperandLike,
     OperandOp,
     Output,
@@ -22,6 +25,10 @@ class BitwiseAnd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BitwiseAnd"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -64,6 +71,10 @@ class BitwiseOr(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BitwiseOr"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -106,6 +117,10 @@ class BitwiseXor(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BitwiseXor"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -148,6 +163,9 @@ class Invert(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Invert"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -184,6 +202,10 @@ class LeftShift(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LeftShift"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -226,6 +248,9 @@ class PopulationCount(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "PopulationCount"
+    __match_args__ = ("x",)
+
+    x: Input[Any] = Input("x")
 
     @staticmethod
     def create(
@@ -262,6 +287,10 @@ class RightShift(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RightShift"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(

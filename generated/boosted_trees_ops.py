@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     Float32,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -34,6 +37,14 @@ class BoostedTreesAggregateStats(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesAggregateStats"
+    __match_args__ = ("node_ids", "gradients", "hessians", "feature")
+
+    node_ids: Input[Int32] = Input("node_ids")
+    gradients: Input[Float32] = Input("gradients")
+    hessians: Input[Float32] = Input("hessians")
+    feature: Input[Int32] = Input("feature")
+    max_splits: Attr[int] = Attr("max_splits")
+    num_buckets: Attr[int] = Attr("num_buckets")
 
     @staticmethod
     def create(
@@ -86,6 +97,10 @@ class BoostedTreesBucketize(ListOp[Int32]):
     """The op `BoostedTreesBucketize`."""
 
     OP_NAME = "BoostedTreesBucketize"
+    __match_args__ = ("float_values", "bucket_boundaries")
+
+    float_values: Inputs[Float32] = Inputs("float_values")
+    bucket_boundaries: Inputs[Float32] = Inputs("bucket_boundaries")
 
     @staticmethod
     def create(
@@ -134,6 +149,23 @@ class BoostedTreesCalculateBestFeatureSplit(
     """The op `BoostedTreesCalculateBestFeatureSplit`."""
 
     OP_NAME = "BoostedTreesCalculateBestFeatureSplit"
+    __match_args__ = (
+        "node_id_range",
+        "stats_summary",
+        "l1",
+        "l2",
+        "tree_complexity",
+        "min_node_weight",
+    )
+
+    node_id_range: Input[Int32] = Input("node_id_range")
+    stats_summary: Input[Float32] = Input("stats_summary")
+    l1: Input[Float32] = Input("l1")
+    l2: Input[Float32] = Input("l2")
+    tree_complexity: Input[Float32] = Input("tree_complexity")
+    min_node_weight: Input[Float32] = Input("min_node_weight")
+    logits_dimension: Attr[int] = Attr("logits_dimension")
+    split_type: Attr[Literal["inequality", "equality"]] = Attr("split_type")
 
     @staticmethod
     def create(
@@ -239,6 +271,26 @@ class BoostedTreesCalculateBestFeatureSplitV2(
     """The op `BoostedTreesCalculateBestFeatureSplitV2`."""
 
     OP_NAME = "BoostedTreesCalculateBestFeatureSplitV2"
+    __match_args__ = (
+        "node_id_range",
+        "stats_summaries_list",
+        "split_types",
+        "candidate_feature_ids",
+        "l1",
+        "l2",
+        "tree_complexity",
+        "min_node_weight",
+    )
+
+    node_id_range: Input[Int32] = Input("node_id_range")
+    stats_summaries_list: Inputs[Float32] = Inputs("stats_summaries_list")
+    split_types: Input[String] = Input("split_types")
+    candidate_feature_ids: Input[Int32] = Input("candidate_feature_ids")
+    l1: Input[Float32] = Input("l1")
+    l2: Input[Float32] = Input("l2")
+    tree_complexity: Input[Float32] = Input("tree_complexity")
+    min_node_weight: Input[Float32] = Input("min_node_weight")
+    logits_dimension: Attr[int] = Attr("logits_dimension")
 
     @staticmethod
     def create(
@@ -351,6 +403,22 @@ class BoostedTreesCalculateBestGainsPerFeature(
     """The op `BoostedTreesCalculateBestGainsPerFeature`."""
 
     OP_NAME = "BoostedTreesCalculateBestGainsPerFeature"
+    __match_args__ = (
+        "node_id_range",
+        "stats_summary_list",
+        "l1",
+        "l2",
+        "tree_complexity",
+        "min_node_weight",
+    )
+
+    node_id_range: Input[Int32] = Input("node_id_range")
+    stats_summary_list: Inputs[Float32] = Inputs("stats_summary_list")
+    l1: Input[Float32] = Input("l1")
+    l2: Input[Float32] = Input("l2")
+    tree_complexity: Input[Float32] = Input("tree_complexity")
+    min_node_weight: Input[Float32] = Input("min_node_weight")
+    max_splits: Attr[int] = Attr("max_splits")
 
     @staticmethod
     def create(
@@ -433,6 +501,19 @@ class BoostedTreesCenterBias(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCenterBias"
+    __match_args__ = (
+        "tree_ensemble_handle",
+        "mean_gradients",
+        "mean_hessians",
+        "l1",
+        "l2",
+    )
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    mean_gradients: Input[Float32] = Input("mean_gradients")
+    mean_hessians: Input[Float32] = Input("mean_hessians")
+    l1: Input[Float32] = Input("l1")
+    l2: Input[Float32] = Input("l2")
 
     @staticmethod
     def create(
@@ -481,6 +562,11 @@ class BoostedTreesCreateEnsemble(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCreateEnsemble"
+    __match_args__ = ("tree_ensemble_handle", "stamp_token", "tree_ensemble_serialized")
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    stamp_token: Input[Int64] = Input("stamp_token")
+    tree_ensemble_serialized: Input[String] = Input("tree_ensemble_serialized")
 
     @staticmethod
     def create(
@@ -517,6 +603,14 @@ class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCreateQuantileStreamResource"
+    __match_args__ = ("quantile_stream_resource_handle", "epsilon", "num_streams")
+
+    quantile_stream_resource_handle: Input[Resource] = Input(
+        "quantile_stream_resource_handle"
+    )
+    epsilon: Input[Float32] = Input("epsilon")
+    num_streams: Input[Int64] = Input("num_streams")
+    max_elements: Attr[int] = Attr("max_elements")
 
     @staticmethod
     def create(
@@ -556,6 +650,11 @@ class BoostedTreesDeserializeEnsemble(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesDeserializeEnsemble"
+    __match_args__ = ("tree_ensemble_handle", "stamp_token", "tree_ensemble_serialized")
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    stamp_token: Input[Int64] = Input("stamp_token")
+    tree_ensemble_serialized: Input[String] = Input("tree_ensemble_serialized")
 
     @staticmethod
     def create(
@@ -592,6 +691,10 @@ class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesEnsembleResourceHandleOp"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -633,6 +736,11 @@ class BoostedTreesExampleDebugOutputs(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesExampleDebugOutputs"
+    __match_args__ = ("tree_ensemble_handle", "bucketized_features")
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    bucketized_features: Inputs[Int32] = Inputs("bucketized_features")
+    logits_dimension: Attr[int] = Attr("logits_dimension")
 
     @staticmethod
     def create(
@@ -677,6 +785,12 @@ class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
     """The op `BoostedTreesFlushQuantileSummaries`."""
 
     OP_NAME = "BoostedTreesFlushQuantileSummaries"
+    __match_args__ = ("quantile_stream_resource_handle",)
+
+    quantile_stream_resource_handle: Input[Resource] = Input(
+        "quantile_stream_resource_handle"
+    )
+    num_features: Attr[int] = Attr("num_features")
 
     @staticmethod
     def create(
@@ -719,6 +833,9 @@ class BoostedTreesGetEnsembleStates(
     """The op `BoostedTreesGetEnsembleStates`."""
 
     OP_NAME = "BoostedTreesGetEnsembleStates"
+    __match_args__ = ("tree_ensemble_handle",)
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
 
     @staticmethod
     def create(
@@ -780,6 +897,11 @@ class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
     """The op `BoostedTreesMakeQuantileSummaries`."""
 
     OP_NAME = "BoostedTreesMakeQuantileSummaries"
+    __match_args__ = ("float_values", "example_weights", "epsilon")
+
+    float_values: Inputs[Float32] = Inputs("float_values")
+    example_weights: Input[Float32] = Input("example_weights")
+    epsilon: Input[Float32] = Input("epsilon")
 
     @staticmethod
     def create(
@@ -824,6 +946,14 @@ class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesMakeStatsSummary"
+    __match_args__ = ("node_ids", "gradients", "hessians", "bucketized_features_list")
+
+    node_ids: Input[Int32] = Input("node_ids")
+    gradients: Input[Float32] = Input("gradients")
+    hessians: Input[Float32] = Input("hessians")
+    bucketized_features_list: Inputs[Int32] = Inputs("bucketized_features_list")
+    max_splits: Attr[int] = Attr("max_splits")
+    num_buckets: Attr[int] = Attr("num_buckets")
 
     @staticmethod
     def create(
@@ -878,6 +1008,11 @@ class BoostedTreesPredict(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesPredict"
+    __match_args__ = ("tree_ensemble_handle", "bucketized_features")
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    bucketized_features: Inputs[Int32] = Inputs("bucketized_features")
+    logits_dimension: Attr[int] = Attr("logits_dimension")
 
     @staticmethod
     def create(
@@ -921,6 +1056,12 @@ class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceAddSummaries"
+    __match_args__ = ("quantile_stream_resource_handle", "summaries")
+
+    quantile_stream_resource_handle: Input[Resource] = Input(
+        "quantile_stream_resource_handle"
+    )
+    summaries: Inputs[Float32] = Inputs("summaries")
 
     @staticmethod
     def create(
@@ -954,6 +1095,12 @@ class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceDeserialize"
+    __match_args__ = ("quantile_stream_resource_handle", "bucket_boundaries")
+
+    quantile_stream_resource_handle: Input[Resource] = Input(
+        "quantile_stream_resource_handle"
+    )
+    bucket_boundaries: Inputs[Float32] = Inputs("bucket_boundaries")
 
     @staticmethod
     def create(
@@ -987,6 +1134,13 @@ class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceFlush"
+    __match_args__ = ("quantile_stream_resource_handle", "num_buckets")
+
+    quantile_stream_resource_handle: Input[Resource] = Input(
+        "quantile_stream_resource_handle"
+    )
+    num_buckets: Input[Int64] = Input("num_buckets")
+    generate_quantiles: Attr[bool] = Attr("generate_quantiles")
 
     @staticmethod
     def create(
@@ -1023,6 +1177,12 @@ class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
     """The op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`."""
 
     OP_NAME = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
+    __match_args__ = ("quantile_stream_resource_handle",)
+
+    quantile_stream_resource_handle: Input[Resource] = Input(
+        "quantile_stream_resource_handle"
+    )
+    num_features: Attr[int] = Attr("num_features")
 
     @staticmethod
     def create(
@@ -1068,6 +1228,10 @@ class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceHandleOp"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1108,6 +1272,9 @@ class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
     """The op `BoostedTreesSerializeEnsemble`."""
 
     OP_NAME = "BoostedTreesSerializeEnsemble"
+    __match_args__ = ("tree_ensemble_handle",)
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
 
     @staticmethod
     def create(
@@ -1153,6 +1320,23 @@ class BoostedTreesSparseAggregateStats(
     """The op `BoostedTreesSparseAggregateStats`."""
 
     OP_NAME = "BoostedTreesSparseAggregateStats"
+    __match_args__ = (
+        "node_ids",
+        "gradients",
+        "hessians",
+        "feature_indices",
+        "feature_values",
+        "feature_shape",
+    )
+
+    node_ids: Input[Int32] = Input("node_ids")
+    gradients: Input[Float32] = Input("gradients")
+    hessians: Input[Float32] = Input("hessians")
+    feature_indices: Input[Int32] = Input("feature_indices")
+    feature_values: Input[Int32] = Input("feature_values")
+    feature_shape: Input[Int32] = Input("feature_shape")
+    max_splits: Attr[int] = Attr("max_splits")
+    num_buckets: Attr[int] = Attr("num_buckets")
 
     @staticmethod
     def create(
@@ -1233,6 +1417,27 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
     """The op `BoostedTreesSparseCalculateBestFeatureSplit`."""
 
     OP_NAME = "BoostedTreesSparseCalculateBestFeatureSplit"
+    __match_args__ = (
+        "node_id_range",
+        "stats_summary_indices",
+        "stats_summary_values",
+        "stats_summary_shape",
+        "l1",
+        "l2",
+        "tree_complexity",
+        "min_node_weight",
+    )
+
+    node_id_range: Input[Int32] = Input("node_id_range")
+    stats_summary_indices: Input[Int32] = Input("stats_summary_indices")
+    stats_summary_values: Input[Float32] = Input("stats_summary_values")
+    stats_summary_shape: Input[Int32] = Input("stats_summary_shape")
+    l1: Input[Float32] = Input("l1")
+    l2: Input[Float32] = Input("l2")
+    tree_complexity: Input[Float32] = Input("tree_complexity")
+    min_node_weight: Input[Float32] = Input("min_node_weight")
+    logits_dimension: Attr[int] = Attr("logits_dimension")
+    split_type: Attr[Literal["inequality"]] = Attr("split_type")
 
     @staticmethod
     def create(
@@ -1335,6 +1540,18 @@ class BoostedTreesTrainingPredict(
     """The op `BoostedTreesTrainingPredict`."""
 
     OP_NAME = "BoostedTreesTrainingPredict"
+    __match_args__ = (
+        "tree_ensemble_handle",
+        "cached_tree_ids",
+        "cached_node_ids",
+        "bucketized_features",
+    )
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    cached_tree_ids: Input[Int32] = Input("cached_tree_ids")
+    cached_node_ids: Input[Int32] = Input("cached_node_ids")
+    bucketized_features: Inputs[Int32] = Inputs("bucketized_features")
+    logits_dimension: Attr[int] = Attr("logits_dimension")
 
     @staticmethod
     def create(
@@ -1398,6 +1615,28 @@ class BoostedTreesUpdateEnsemble(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesUpdateEnsemble"
+    __match_args__ = (
+        "tree_ensemble_handle",
+        "feature_ids",
+        "node_ids",
+        "gains",
+        "thresholds",
+        "left_node_contribs",
+        "right_node_contribs",
+        "max_depth",
+        "learning_rate",
+    )
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    feature_ids: Input[Int32] = Input("feature_ids")
+    node_ids: Inputs[Int32] = Inputs("node_ids")
+    gains: Inputs[Float32] = Inputs("gains")
+    thresholds: Inputs[Int32] = Inputs("thresholds")
+    left_node_contribs: Inputs[Float32] = Inputs("left_node_contribs")
+    right_node_contribs: Inputs[Float32] = Inputs("right_node_contribs")
+    max_depth: Input[Int32] = Input("max_depth")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    pruning_mode: Attr[int] = Attr("pruning_mode")
 
     @staticmethod
     def create(
@@ -1455,6 +1694,34 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BoostedTreesUpdateEnsembleV2"
+    __match_args__ = (
+        "tree_ensemble_handle",
+        "feature_ids",
+        "dimension_ids",
+        "node_ids",
+        "gains",
+        "thresholds",
+        "left_node_contribs",
+        "right_node_contribs",
+        "split_types",
+        "max_depth",
+        "learning_rate",
+        "pruning_mode",
+    )
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
+    feature_ids: Inputs[Int32] = Inputs("feature_ids")
+    dimension_ids: Inputs[Int32] = Inputs("dimension_ids")
+    node_ids: Inputs[Int32] = Inputs("node_ids")
+    gains: Inputs[Float32] = Inputs("gains")
+    thresholds: Inputs[Int32] = Inputs("thresholds")
+    left_node_contribs: Inputs[Float32] = Inputs("left_node_contribs")
+    right_node_contribs: Inputs[Float32] = Inputs("right_node_contribs")
+    split_types: Inputs[String] = Inputs("split_types")
+    max_depth: Input[Int32] = Input("max_depth")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    pruning_mode: Input[Int32] = Input("pruning_mode")
+    logits_dimension: Attr[int] = Attr("logits_dimension")
 
     @staticmethod
     def create(
@@ -1521,6 +1788,9 @@ class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "IsBoostedTreesEnsembleInitialized"
+    __match_args__ = ("tree_ensemble_handle",)
+
+    tree_ensemble_handle: Input[Resource] = Input("tree_ensemble_handle")
 
     @staticmethod
     def create(
@@ -1559,6 +1829,11 @@ class IsBoostedTreesQuantileStreamResourceInitialized(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "IsBoostedTreesQuantileStreamResourceInitialized"
+    __match_args__ = ("quantile_stream_resource_handle",)
+
+    quantile_stream_resource_handle: Input[Resource] = Input(
+        "quantile_stream_resource_handle"
+    )
 
     @staticmethod
     def create(

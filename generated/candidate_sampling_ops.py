@@ -6,7 +6,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
     Int32,
     Int64,
     OperandLike,
@@ -23,6 +25,14 @@ class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32
     """The op `AllCandidateSampler`."""
 
     OP_NAME = "AllCandidateSampler"
+    __match_args__ = ("true_classes",)
+
+    true_classes: Input[Int64] = Input("true_classes")
+    num_true: Attr[int] = Attr("num_true")
+    num_sampled: Attr[int] = Attr("num_sampled")
+    unique: Attr[bool] = Attr("unique")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -85,6 +95,13 @@ class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32
     """The op `ComputeAccidentalHits`."""
 
     OP_NAME = "ComputeAccidentalHits"
+    __match_args__ = ("true_classes", "sampled_candidates")
+
+    true_classes: Input[Int64] = Input("true_classes")
+    sampled_candidates: Input[Int64] = Input("sampled_candidates")
+    num_true: Attr[int] = Attr("num_true")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -146,6 +163,21 @@ class FixedUnigramCandidateSampler(
     """The op `FixedUnigramCandidateSampler`."""
 
     OP_NAME = "FixedUnigramCandidateSampler"
+    __match_args__ = ("true_classes",)
+
+    true_classes: Input[Int64] = Input("true_classes")
+    num_true: Attr[int] = Attr("num_true")
+    num_sampled: Attr[int] = Attr("num_sampled")
+    unique: Attr[bool] = Attr("unique")
+    range_max: Attr[int] = Attr("range_max")
+    vocab_file: Attr[str | bytes] = Attr("vocab_file")
+    distortion: Attr[float] = Attr("distortion")
+    num_reserved_ids: Attr[int] = Attr("num_reserved_ids")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard: Attr[int] = Attr("shard")
+    unigrams: Attr[tuple[float, ...]] = Attr("unigrams")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -233,6 +265,15 @@ class LearnedUnigramCandidateSampler(
     """The op `LearnedUnigramCandidateSampler`."""
 
     OP_NAME = "LearnedUnigramCandidateSampler"
+    __match_args__ = ("true_classes",)
+
+    true_classes: Input[Int64] = Input("true_classes")
+    num_true: Attr[int] = Attr("num_true")
+    num_sampled: Attr[int] = Attr("num_sampled")
+    unique: Attr[bool] = Attr("unique")
+    range_max: Attr[int] = Attr("range_max")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -302,6 +343,15 @@ class LogUniformCandidateSampler(
     """The op `LogUniformCandidateSampler`."""
 
     OP_NAME = "LogUniformCandidateSampler"
+    __match_args__ = ("true_classes",)
+
+    true_classes: Input[Int64] = Input("true_classes")
+    num_true: Attr[int] = Attr("num_true")
+    num_sampled: Attr[int] = Attr("num_sampled")
+    unique: Attr[bool] = Attr("unique")
+    range_max: Attr[int] = Attr("range_max")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -371,6 +421,15 @@ class ThreadUnsafeUnigramCandidateSampler(
     """The op `ThreadUnsafeUnigramCandidateSampler`."""
 
     OP_NAME = "ThreadUnsafeUnigramCandidateSampler"
+    __match_args__ = ("true_classes",)
+
+    true_classes: Input[Int64] = Input("true_classes")
+    num_true: Attr[int] = Attr("num_true")
+    num_sampled: Attr[int] = Attr("num_sampled")
+    unique: Attr[bool] = Attr("unique")
+    range_max: Attr[int] = Attr("range_max")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -438,6 +497,15 @@ class UniformCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Flo
     """The op `UniformCandidateSampler`."""
 
     OP_NAME = "UniformCandidateSampler"
+    __match_args__ = ("true_classes",)
+
+    true_classes: Input[Int64] = Input("true_classes")
+    num_true: Attr[int] = Attr("num_true")
+    num_sampled: Attr[int] = Attr("num_sampled")
+    unique: Attr[bool] = Attr("unique")
+    range_max: Attr[int] = Attr("range_max")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(

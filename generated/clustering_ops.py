@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from opsmith.core.bindings import (
     Float32,
+    Input,
     Int64,
     OperandLike,
     OperandOp,
@@ -22,6 +23,10 @@ class KMC2ChainInitialization(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "KMC2ChainInitialization"
+    __match_args__ = ("distances", "seed")
+
+    distances: Input[Float32] = Input("distances")
+    seed: Input[Int64] = Input("seed")
 
     @staticmethod
     def create(
@@ -61,6 +66,12 @@ class KmeansPlusPlusInitialization(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "KmeansPlusPlusInitialization"
+    __match_args__ = ("points", "num_to_sample", "seed", "num_retries_per_sample")
+
+    points: Input[Float32] = Input("points")
+    num_to_sample: Input[Int64] = Input("num_to_sample")
+    seed: Input[Int64] = Input("seed")
+    num_retries_per_sample: Input[Int64] = Input("num_retries_per_sample")
 
     @staticmethod
     def create(
@@ -107,6 +118,11 @@ class NearestNeighbors(TupleOp[Output[Int64], Output[Float32]]):
     """The op `NearestNeighbors`."""
 
     OP_NAME = "NearestNeighbors"
+    __match_args__ = ("points", "centers", "k")
+
+    points: Input[Float32] = Input("points")
+    centers: Input[Float32] = Input("centers")
+    k: Input[Int64] = Input("k")
 
     @staticmethod
     def create(

@@ -4,9 +4,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
+    Input,
+    Inputs,
     Int32,
     Operand,
     OperandLike,
@@ -14,6 +17,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     TensorLike,
     TupleOp,
@@ -30,6 +34,22 @@ class CollectiveAllToAllV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveAllToAllV2"
+    __match_args__ = (
+        "input",
+        "group_size",
+        "group_key",
+        "instance_key",
+        "ordering_token",
+    )
+
+    input: Input[D] = Input("input")
+    group_size: Input[Int32] = Input("group_size")
+    group_key: Input[Int32] = Input("group_key")
+    instance_key: Input[Int32] = Input("instance_key")
+    ordering_token: Inputs[Resource] = Inputs("ordering_token")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
+    is_stateless: Attr[bool] = Attr("is_stateless")
 
     @staticmethod
     def create(
@@ -91,6 +111,12 @@ class CollectiveAllToAllV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveAllToAllV3"
+    __match_args__ = ("input", "communicator", "group_assignment")
+
+    input: Input[D] = Input("input")
+    communicator: Input[Resource] = Input("communicator")
+    group_assignment: Input[Int32] = Input("group_assignment")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -138,6 +164,11 @@ class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
     """The op `CollectiveAssignGroupV2`."""
 
     OP_NAME = "CollectiveAssignGroupV2"
+    __match_args__ = ("group_assignment", "device_index", "base_key")
+
+    group_assignment: Input[Int32] = Input("group_assignment")
+    device_index: Input[Int32] = Input("device_index")
+    base_key: Input[Int32] = Input("base_key")
 
     @staticmethod
     def create(
@@ -186,6 +217,15 @@ class CollectiveBcastRecv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastRecv"
+    __match_args__ = ()
+
+    T: Attr[type[D]] = Attr("T")
+    group_size: Attr[int] = Attr("group_size")
+    group_key: Attr[int] = Attr("group_key")
+    instance_key: Attr[int] = Attr("instance_key")
+    shape_: Attr[Shape] = Attr("shape")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -240,6 +280,15 @@ class CollectiveBcastRecvV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastRecvV2"
+    __match_args__ = ("group_size", "group_key", "instance_key", "shape_")
+
+    group_size: Input[Int32] = Input("group_size")
+    group_key: Input[Int32] = Input("group_key")
+    instance_key: Input[Int32] = Input("instance_key")
+    shape_: Input[Any] = Input("shape")
+    T: Attr[type[D]] = Attr("T")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -297,6 +346,15 @@ class CollectiveBcastSend(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastSend"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    group_size: Attr[int] = Attr("group_size")
+    group_key: Attr[int] = Attr("group_key")
+    instance_key: Attr[int] = Attr("instance_key")
+    shape_: Attr[Shape] = Attr("shape")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -354,6 +412,14 @@ class CollectiveBcastSendV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastSendV2"
+    __match_args__ = ("input", "group_size", "group_key", "instance_key")
+
+    input: Input[D] = Input("input")
+    group_size: Input[Int32] = Input("group_size")
+    group_key: Input[Int32] = Input("group_key")
+    instance_key: Input[Int32] = Input("instance_key")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -408,6 +474,15 @@ class CollectiveGather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveGather"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    group_size: Attr[int] = Attr("group_size")
+    group_key: Attr[int] = Attr("group_key")
+    instance_key: Attr[int] = Attr("instance_key")
+    shape_: Attr[Shape] = Attr("shape")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -465,6 +540,22 @@ class CollectiveGatherV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveGatherV2"
+    __match_args__ = (
+        "input",
+        "group_size",
+        "group_key",
+        "instance_key",
+        "ordering_token",
+    )
+
+    input: Input[D] = Input("input")
+    group_size: Input[Int32] = Input("group_size")
+    group_key: Input[Int32] = Input("group_key")
+    instance_key: Input[Int32] = Input("instance_key")
+    ordering_token: Inputs[Resource] = Inputs("ordering_token")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
+    is_stateless: Attr[bool] = Attr("is_stateless")
 
     @staticmethod
     def create(
@@ -526,6 +617,13 @@ class CollectiveInitializeCommunicator(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "CollectiveInitializeCommunicator"
+    __match_args__ = ("group_key", "rank", "group_size")
+
+    group_key: Input[Int32] = Input("group_key")
+    rank: Input[Int32] = Input("rank")
+    group_size: Input[Int32] = Input("group_size")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -576,6 +674,18 @@ class CollectiveReduce(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveReduce"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    group_size: Attr[int] = Attr("group_size")
+    group_key: Attr[int] = Attr("group_key")
+    instance_key: Attr[int] = Attr("instance_key")
+    merge_op: Attr[Literal["Min", "Max", "Mul", "Add"]] = Attr("merge_op")
+    final_op: Attr[Literal["Id", "Div"]] = Attr("final_op")
+    subdiv_offsets: Attr[tuple[int, ...]] = Attr("subdiv_offsets")
+    wait_for: Attr[tuple[int, ...]] = Attr("wait_for")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -642,6 +752,25 @@ class CollectiveReduceScatterV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceScatterV2"
+    __match_args__ = (
+        "input",
+        "group_size",
+        "group_key",
+        "instance_key",
+        "ordering_token",
+    )
+
+    input: Input[D] = Input("input")
+    group_size: Input[Int32] = Input("group_size")
+    group_key: Input[Int32] = Input("group_key")
+    instance_key: Input[Int32] = Input("instance_key")
+    ordering_token: Inputs[Resource] = Inputs("ordering_token")
+    merge_op: Attr[Literal["Min", "Max", "Mul", "Add"]] = Attr("merge_op")
+    final_op: Attr[Literal["Id", "Div"]] = Attr("final_op")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
+    is_stateless: Attr[bool] = Attr("is_stateless")
+    max_subdivs_per_device: Attr[int] = Attr("max_subdivs_per_device")
 
     @staticmethod
     def create(
@@ -714,6 +843,25 @@ class CollectiveReduceV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceV2"
+    __match_args__ = (
+        "input",
+        "group_size",
+        "group_key",
+        "instance_key",
+        "ordering_token",
+    )
+
+    input: Input[D] = Input("input")
+    group_size: Input[Int32] = Input("group_size")
+    group_key: Input[Int32] = Input("group_key")
+    instance_key: Input[Int32] = Input("instance_key")
+    ordering_token: Inputs[Resource] = Inputs("ordering_token")
+    merge_op: Attr[Literal["Min", "Max", "Mul", "Add"]] = Attr("merge_op")
+    final_op: Attr[Literal["Id", "Div"]] = Attr("final_op")
+    communication_hint: Attr[str | bytes] = Attr("communication_hint")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
+    is_stateless: Attr[bool] = Attr("is_stateless")
+    max_subdivs_per_device: Attr[int] = Attr("max_subdivs_per_device")
 
     @staticmethod
     def create(
@@ -784,6 +932,13 @@ class CollectiveReduceV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceV3"
+    __match_args__ = ("input", "communicator", "group_assignment")
+
+    input: Input[D] = Input("input")
+    communicator: Input[Resource] = Input("communicator")
+    group_assignment: Input[Int32] = Input("group_assignment")
+    reduction: Attr[Literal["Min", "Max", "Mul", "Add"]] = Attr("reduction")
+    timeout_seconds: Attr[float] = Attr("timeout_seconds")
 
     @staticmethod
     def create(
@@ -835,6 +990,12 @@ class NcclAllReduce(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "NcclAllReduce"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    reduction: Attr[Literal["min", "max", "prod", "sum"]] = Attr("reduction")
+    num_devices: Attr[int] = Attr("num_devices")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -883,6 +1044,10 @@ class NcclBroadcast(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "NcclBroadcast"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -925,6 +1090,10 @@ class NcclReduce(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "NcclReduce"
+    __match_args__ = ("input",)
+
+    input: Inputs[D] = Inputs("input")
+    reduction: Attr[Literal["min", "max", "prod", "sum"]] = Attr("reduction")
 
     @staticmethod
     def create(

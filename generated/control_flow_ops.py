@@ -4,9 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
+    Input,
+    Inputs,
     Int32,
     NoOutputOp,
     Operand,
@@ -29,6 +33,10 @@ class Abort(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "Abort"
+    __match_args__ = ()
+
+    error_msg: Attr[str | bytes] = Attr("error_msg")
+    exit_without_error: Attr[bool] = Attr("exit_without_error")
 
     @staticmethod
     def create(
@@ -61,6 +69,7 @@ class ControlTrigger(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ControlTrigger"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ControlTrigger:
@@ -80,6 +89,12 @@ class Enter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Enter"
+    __match_args__ = ("data",)
+
+    data: Input[D] = Input("data")
+    frame_name: Attr[str | bytes] = Attr("frame_name")
+    is_constant: Attr[bool] = Attr("is_constant")
+    parallel_iterations: Attr[int] = Attr("parallel_iterations")
 
     @staticmethod
     def create(
@@ -129,6 +144,9 @@ class Exit(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Exit"
+    __match_args__ = ("data",)
+
+    data: Input[D] = Input("data")
 
     @staticmethod
     def create(
@@ -165,6 +183,9 @@ class LoopCond(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "LoopCond"
+    __match_args__ = ("input",)
+
+    input: Input[Bool] = Input("input")
 
     @staticmethod
     def create(
@@ -197,6 +218,9 @@ class Merge(TupleOp[Output[D], Output[Int32]]):
     """The op `Merge`."""
 
     OP_NAME = "Merge"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
 
     @staticmethod
     def create(
@@ -242,6 +266,9 @@ class NextIteration(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "NextIteration"
+    __match_args__ = ("data",)
+
+    data: Input[D] = Input("data")
 
     @staticmethod
     def create(
@@ -278,6 +305,7 @@ class NoOp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "NoOp"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> NoOp:
@@ -297,6 +325,14 @@ class Recv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Recv"
+    __match_args__ = ()
+
+    tensor_type: Attr[type[D]] = Attr("tensor_type")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    send_device: Attr[str | bytes] = Attr("send_device")
+    send_device_incarnation: Attr[int] = Attr("send_device_incarnation")
+    recv_device: Attr[str | bytes] = Attr("recv_device")
+    client_terminated: Attr[bool] = Attr("client_terminated")
 
     @staticmethod
     def create(
@@ -349,6 +385,12 @@ class RefEnter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RefEnter"
+    __match_args__ = ("data",)
+
+    data: Input[D] = Input("data")
+    frame_name: Attr[str | bytes] = Attr("frame_name")
+    is_constant: Attr[bool] = Attr("is_constant")
+    parallel_iterations: Attr[int] = Attr("parallel_iterations")
 
     @staticmethod
     def create(
@@ -398,6 +440,9 @@ class RefExit(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RefExit"
+    __match_args__ = ("data",)
+
+    data: Input[D] = Input("data")
 
     @staticmethod
     def create(
@@ -433,6 +478,9 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
     """The op `RefMerge`."""
 
     OP_NAME = "RefMerge"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
 
     @staticmethod
     def create(
@@ -478,6 +526,9 @@ class RefNextIteration(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RefNextIteration"
+    __match_args__ = ("data",)
+
+    data: Input[D] = Input("data")
 
     @staticmethod
     def create(
@@ -514,6 +565,10 @@ class RefSelect(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RefSelect"
+    __match_args__ = ("index", "inputs")
+
+    index: Input[Int32] = Input("index")
+    inputs: Inputs[D] = Inputs("inputs")
 
     @staticmethod
     def create(
@@ -555,6 +610,10 @@ class RefSwitch(TupleOp[Output[D], Output[D]]):
     """The op `RefSwitch`."""
 
     OP_NAME = "RefSwitch"
+    __match_args__ = ("data", "pred")
+
+    data: Input[D] = Input("data")
+    pred: Input[Bool] = Input("pred")
 
     @staticmethod
     def create(
@@ -603,6 +662,14 @@ class Send(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "Send"
+    __match_args__ = ("tensor",)
+
+    tensor: Input[Any] = Input("tensor")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    send_device: Attr[str | bytes] = Attr("send_device")
+    send_device_incarnation: Attr[int] = Attr("send_device_incarnation")
+    recv_device: Attr[str | bytes] = Attr("recv_device")
+    client_terminated: Attr[bool] = Attr("client_terminated")
 
     @staticmethod
     def create(
@@ -649,6 +716,10 @@ class Switch(TupleOp[Output[D], Output[D]]):
     """The op `Switch`."""
 
     OP_NAME = "Switch"
+    __match_args__ = ("data", "pred")
+
+    data: Input[D] = Input("data")
+    pred: Input[Bool] = Input("pred")
 
     @staticmethod
     def create(
@@ -697,6 +768,7 @@ class SyncDevice(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "SyncDevice"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> SyncDevice:

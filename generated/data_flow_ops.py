@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     BFloat16,
     Bool,
     Complex64,
@@ -15,6 +16,8 @@ from opsmith.core.bindings import (
     Float16,
     Float32,
     Float64,
+    Input,
+    Inputs,
     Int8,
     Int16,
     Int32,
@@ -33,6 +36,7 @@ from opsmith.core.bindings import (
     QUInt16,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TensorLike,
@@ -55,6 +59,11 @@ class AccumulatorApplyGradient(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "AccumulatorApplyGradient"
+    __match_args__ = ("handle", "local_step", "gradient")
+
+    handle: Input[String] = Input("handle")
+    local_step: Input[Int64] = Input("local_step")
+    gradient: Input[Any] = Input("gradient")
 
     @staticmethod
     def create(
@@ -96,6 +105,9 @@ class AccumulatorNumAccumulated(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "AccumulatorNumAccumulated"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     def create(
@@ -131,6 +143,10 @@ class AccumulatorSetGlobalStep(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "AccumulatorSetGlobalStep"
+    __match_args__ = ("handle", "new_global_step")
+
+    handle: Input[String] = Input("handle")
+    new_global_step: Input[Int64] = Input("new_global_step")
 
     @staticmethod
     def create(
@@ -164,6 +180,11 @@ class AccumulatorTakeGradient(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AccumulatorTakeGradient"
+    __match_args__ = ("handle", "num_required")
+
+    handle: Input[String] = Input("handle")
+    num_required: Input[Int32] = Input("num_required")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -208,6 +229,13 @@ class Barrier(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "Barrier"
+    __match_args__ = ()
+
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    capacity: Attr[int] = Attr("capacity")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -256,6 +284,10 @@ class BarrierClose(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BarrierClose"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
+    cancel_pending_enqueues: Attr[bool] = Attr("cancel_pending_enqueues")
 
     @staticmethod
     def create(
@@ -288,6 +320,9 @@ class BarrierIncompleteSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "BarrierIncompleteSize"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     def create(
@@ -321,6 +356,12 @@ class BarrierInsertMany(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "BarrierInsertMany"
+    __match_args__ = ("handle", "keys", "values")
+
+    handle: Input[String] = Input("handle")
+    keys: Input[String] = Input("keys")
+    values: Input[Any] = Input("values")
+    component_index: Attr[int] = Attr("component_index")
 
     @staticmethod
     def create(
@@ -361,6 +402,9 @@ class BarrierReadySize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "BarrierReadySize"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     def create(
@@ -395,6 +439,14 @@ class BarrierTakeMany(
     """The op `BarrierTakeMany`."""
 
     OP_NAME = "BarrierTakeMany"
+    __match_args__ = ("handle", "num_elements")
+
+    handle: Input[String] = Input("handle")
+    num_elements: Input[Int32] = Input("num_elements")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    allow_small_batch: Attr[bool] = Attr("allow_small_batch")
+    wait_for_incomplete: Attr[bool] = Attr("wait_for_incomplete")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -460,6 +512,13 @@ class ConditionalAccumulator(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ConditionalAccumulator"
+    __match_args__ = ()
+
+    dtype_: Attr[type[Any]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    reduction_type: Attr[Literal["MEAN", "SUM"]] = Attr("reduction_type")
 
     @staticmethod
     def create(
@@ -530,6 +589,9 @@ class DeleteSessionTensor(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeleteSessionTensor"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     def create(
@@ -554,6 +616,11 @@ class DynamicPartition(ListOp[D]):
     """The op `DynamicPartition`."""
 
     OP_NAME = "DynamicPartition"
+    __match_args__ = ("data", "partitions")
+
+    data: Input[D] = Input("data")
+    partitions: Input[Int32] = Input("partitions")
+    num_partitions: Attr[int] = Attr("num_partitions")
 
     @staticmethod
     def create(
@@ -599,6 +666,10 @@ class DynamicStitch(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DynamicStitch"
+    __match_args__ = ("indices", "data")
+
+    indices: Inputs[Int32] = Inputs("indices")
+    data: Inputs[D] = Inputs("data")
 
     @staticmethod
     def create(
@@ -641,6 +712,13 @@ class FIFOQueue(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "FIFOQueue"
+    __match_args__ = ()
+
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    capacity: Attr[int] = Attr("capacity")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -689,6 +767,13 @@ class FIFOQueueV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "FIFOQueueV2"
+    __match_args__ = ()
+
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    capacity: Attr[int] = Attr("capacity")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -737,6 +822,9 @@ class FakeQueue(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "FakeQueue"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
 
     @staticmethod
     def create(
@@ -770,6 +858,9 @@ class GetSessionHandle(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "GetSessionHandle"
+    __match_args__ = ("value",)
+
+    value: Input[Any] = Input("value")
 
     @staticmethod
     def create(
@@ -806,6 +897,9 @@ class GetSessionHandleV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "GetSessionHandleV2"
+    __match_args__ = ("value",)
+
+    value: Input[Any] = Input("value")
 
     @staticmethod
     def create(
@@ -842,6 +936,10 @@ class GetSessionTensor(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "GetSessionTensor"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -881,6 +979,13 @@ class MapClear(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "MapClear"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -921,6 +1026,13 @@ class MapIncompleteSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "MapIncompleteSize"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -968,6 +1080,15 @@ class MapPeek(ListOp[Any]):
     """The op `MapPeek`."""
 
     OP_NAME = "MapPeek"
+    __match_args__ = ("key", "indices")
+
+    key: Input[Int64] = Input("key")
+    indices: Input[Int32] = Input("indices")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1022,6 +1143,13 @@ class MapSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "MapSize"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1070,6 +1198,16 @@ class MapStage(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "MapStage"
+    __match_args__ = ("key", "indices", "values")
+
+    key: Input[Int64] = Input("key")
+    indices: Input[Int32] = Input("indices")
+    values: Inputs[Any] = Inputs("values")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1121,6 +1259,15 @@ class MapUnstage(ListOp[Any]):
     """The op `MapUnstage`."""
 
     OP_NAME = "MapUnstage"
+    __match_args__ = ("key", "indices")
+
+    key: Input[Int64] = Input("key")
+    indices: Input[Int32] = Input("indices")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1174,6 +1321,14 @@ class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
     """The op `MapUnstageNoKey`."""
 
     OP_NAME = "MapUnstageNoKey"
+    __match_args__ = ("indices",)
+
+    indices: Input[Int32] = Input("indices")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1231,6 +1386,13 @@ class OrderedMapClear(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "OrderedMapClear"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1271,6 +1433,13 @@ class OrderedMapIncompleteSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "OrderedMapIncompleteSize"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1320,6 +1489,15 @@ class OrderedMapPeek(ListOp[Any]):
     """The op `OrderedMapPeek`."""
 
     OP_NAME = "OrderedMapPeek"
+    __match_args__ = ("key", "indices")
+
+    key: Input[Int64] = Input("key")
+    indices: Input[Int32] = Input("indices")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1374,6 +1552,13 @@ class OrderedMapSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "OrderedMapSize"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1422,6 +1607,16 @@ class OrderedMapStage(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "OrderedMapStage"
+    __match_args__ = ("key", "indices", "values")
+
+    key: Input[Int64] = Input("key")
+    indices: Input[Int32] = Input("indices")
+    values: Inputs[Any] = Inputs("values")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1473,6 +1668,15 @@ class OrderedMapUnstage(ListOp[Any]):
     """The op `OrderedMapUnstage`."""
 
     OP_NAME = "OrderedMapUnstage"
+    __match_args__ = ("key", "indices")
+
+    key: Input[Int64] = Input("key")
+    indices: Input[Int32] = Input("indices")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1526,6 +1730,14 @@ class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...
     """The op `OrderedMapUnstageNoKey`."""
 
     OP_NAME = "OrderedMapUnstageNoKey"
+    __match_args__ = ("indices",)
+
+    indices: Input[Int32] = Input("indices")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1583,6 +1795,13 @@ class PaddingFIFOQueue(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "PaddingFIFOQueue"
+    __match_args__ = ()
+
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    capacity: Attr[int] = Attr("capacity")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1631,6 +1850,13 @@ class PaddingFIFOQueueV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "PaddingFIFOQueueV2"
+    __match_args__ = ()
+
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    capacity: Attr[int] = Attr("capacity")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1679,6 +1905,10 @@ class ParallelDynamicStitch(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ParallelDynamicStitch"
+    __match_args__ = ("indices", "data")
+
+    indices: Inputs[Int32] = Inputs("indices")
+    data: Inputs[D] = Inputs("data")
 
     @staticmethod
     def create(
@@ -1721,6 +1951,13 @@ class PriorityQueue(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "PriorityQueue"
+    __match_args__ = ()
+
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    capacity: Attr[int] = Attr("capacity")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1769,6 +2006,13 @@ class PriorityQueueV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "PriorityQueueV2"
+    __match_args__ = ()
+
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    capacity: Attr[int] = Attr("capacity")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1817,6 +2061,10 @@ class QueueClose(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "QueueClose"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
+    cancel_pending_enqueues: Attr[bool] = Attr("cancel_pending_enqueues")
 
     @staticmethod
     def create(
@@ -1849,6 +2097,10 @@ class QueueCloseV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "QueueCloseV2"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
+    cancel_pending_enqueues: Attr[bool] = Attr("cancel_pending_enqueues")
 
     @staticmethod
     def create(
@@ -1880,6 +2132,11 @@ class QueueDequeue(ListOp[Any]):
     """The op `QueueDequeue`."""
 
     OP_NAME = "QueueDequeue"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -1921,6 +2178,12 @@ class QueueDequeueMany(ListOp[Any]):
     """The op `QueueDequeueMany`."""
 
     OP_NAME = "QueueDequeueMany"
+    __match_args__ = ("handle", "n")
+
+    handle: Input[String] = Input("handle")
+    n: Input[Int32] = Input("n")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -1965,6 +2228,12 @@ class QueueDequeueManyV2(ListOp[Any]):
     """The op `QueueDequeueManyV2`."""
 
     OP_NAME = "QueueDequeueManyV2"
+    __match_args__ = ("handle", "n")
+
+    handle: Input[Resource] = Input("handle")
+    n: Input[Int32] = Input("n")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2009,6 +2278,12 @@ class QueueDequeueUpTo(ListOp[Any]):
     """The op `QueueDequeueUpTo`."""
 
     OP_NAME = "QueueDequeueUpTo"
+    __match_args__ = ("handle", "n")
+
+    handle: Input[String] = Input("handle")
+    n: Input[Int32] = Input("n")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2053,6 +2328,12 @@ class QueueDequeueUpToV2(ListOp[Any]):
     """The op `QueueDequeueUpToV2`."""
 
     OP_NAME = "QueueDequeueUpToV2"
+    __match_args__ = ("handle", "n")
+
+    handle: Input[Resource] = Input("handle")
+    n: Input[Int32] = Input("n")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2097,6 +2378,11 @@ class QueueDequeueV2(ListOp[Any]):
     """The op `QueueDequeueV2`."""
 
     OP_NAME = "QueueDequeueV2"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2139,6 +2425,11 @@ class QueueEnqueue(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "QueueEnqueue"
+    __match_args__ = ("handle", "components")
+
+    handle: Input[String] = Input("handle")
+    components: Inputs[Any] = Inputs("components")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2176,6 +2467,11 @@ class QueueEnqueueMany(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueMany"
+    __match_args__ = ("handle", "components")
+
+    handle: Input[String] = Input("handle")
+    components: Inputs[Any] = Inputs("components")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2213,6 +2509,11 @@ class QueueEnqueueManyV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueManyV2"
+    __match_args__ = ("handle", "components")
+
+    handle: Input[Resource] = Input("handle")
+    components: Inputs[Any] = Inputs("components")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2250,6 +2551,11 @@ class QueueEnqueueV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueV2"
+    __match_args__ = ("handle", "components")
+
+    handle: Input[Resource] = Input("handle")
+    components: Inputs[Any] = Inputs("components")
+    timeout_ms: Attr[int] = Attr("timeout_ms")
 
     @staticmethod
     def create(
@@ -2287,6 +2593,9 @@ class QueueIsClosed(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "QueueIsClosed"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     def create(
@@ -2320,6 +2629,9 @@ class QueueIsClosedV2(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "QueueIsClosedV2"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
 
     @staticmethod
     def create(
@@ -2353,6 +2665,9 @@ class QueueSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "QueueSize"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     def create(
@@ -2386,6 +2701,9 @@ class QueueSizeV2(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "QueueSizeV2"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
 
     @staticmethod
     def create(
@@ -2419,6 +2737,16 @@ class RandomShuffleQueue(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "RandomShuffleQueue"
+    __match_args__ = ()
+
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    capacity: Attr[int] = Attr("capacity")
+    min_after_dequeue: Attr[int] = Attr("min_after_dequeue")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -2476,6 +2804,16 @@ class RandomShuffleQueueV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "RandomShuffleQueueV2"
+    __match_args__ = ()
+
+    component_types: Attr[tuple[type[Any], ...]] = Attr("component_types")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    capacity: Attr[int] = Attr("capacity")
+    min_after_dequeue: Attr[int] = Attr("min_after_dequeue")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -2533,6 +2871,15 @@ class RecordInput(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "RecordInput"
+    __match_args__ = ()
+
+    file_pattern: Attr[str | bytes] = Attr("file_pattern")
+    file_random_seed: Attr[int] = Attr("file_random_seed")
+    file_shuffle_shift_ratio: Attr[float] = Attr("file_shuffle_shift_ratio")
+    file_buffer_size: Attr[int] = Attr("file_buffer_size")
+    file_parallelism: Attr[int] = Attr("file_parallelism")
+    batch_size: Attr[int] = Attr("batch_size")
+    compression_type: Attr[str | bytes] = Attr("compression_type")
 
     @staticmethod
     def create(
@@ -2587,6 +2934,11 @@ class ResourceAccumulatorApplyGradient(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorApplyGradient"
+    __match_args__ = ("handle", "local_step", "gradient")
+
+    handle: Input[Resource] = Input("handle")
+    local_step: Input[Int64] = Input("local_step")
+    gradient: Input[Any] = Input("gradient")
 
     @staticmethod
     def create(
@@ -2628,6 +2980,9 @@ class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorNumAccumulated"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
 
     @staticmethod
     def create(
@@ -2663,6 +3018,10 @@ class ResourceAccumulatorSetGlobalStep(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorSetGlobalStep"
+    __match_args__ = ("handle", "new_global_step")
+
+    handle: Input[Resource] = Input("handle")
+    new_global_step: Input[Int64] = Input("new_global_step")
 
     @staticmethod
     def create(
@@ -2696,6 +3055,11 @@ class ResourceAccumulatorTakeGradient(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorTakeGradient"
+    __match_args__ = ("handle", "num_required")
+
+    handle: Input[Resource] = Input("handle")
+    num_required: Input[Int32] = Input("num_required")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -2742,6 +3106,13 @@ class ResourceConditionalAccumulator(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "ResourceConditionalAccumulator"
+    __match_args__ = ()
+
+    dtype_: Attr[type[Any]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    reduction_type: Attr[Literal["MEAN", "SUM"]] = Attr("reduction_type")
 
     @staticmethod
     def create(
@@ -2814,6 +3185,20 @@ class SparseAccumulatorApplyGradient(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "SparseAccumulatorApplyGradient"
+    __match_args__ = (
+        "handle",
+        "local_step",
+        "gradient_indices",
+        "gradient_values",
+        "gradient_shape",
+    )
+
+    handle: Input[String] = Input("handle")
+    local_step: Input[Int64] = Input("local_step")
+    gradient_indices: Input[Int64] = Input("gradient_indices")
+    gradient_values: Input[Any] = Input("gradient_values")
+    gradient_shape: Input[Int64] = Input("gradient_shape")
+    has_known_shape: Attr[bool] = Attr("has_known_shape")
 
     @staticmethod
     def create(
@@ -2863,6 +3248,11 @@ class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int
     """The op `SparseAccumulatorTakeGradient`."""
 
     OP_NAME = "SparseAccumulatorTakeGradient"
+    __match_args__ = ("handle", "num_required")
+
+    handle: Input[String] = Input("handle")
+    num_required: Input[Int32] = Input("num_required")
+    dtype: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -2921,6 +3311,13 @@ class SparseConditionalAccumulator(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "SparseConditionalAccumulator"
+    __match_args__ = ()
+
+    dtype_: Attr[type[Any]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    reduction_type: Attr[Literal["MEAN", "SUM"]] = Attr("reduction_type")
 
     @staticmethod
     def create(
@@ -2993,6 +3390,10 @@ class Stack(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "Stack"
+    __match_args__ = ()
+
+    elem_type: Attr[type[Any]] = Attr("elem_type")
+    stack_name: Attr[str | bytes] = Attr("stack_name")
 
     @staticmethod
     def create(
@@ -3032,6 +3433,9 @@ class StackClose(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "StackClose"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     def create(
@@ -3057,6 +3461,9 @@ class StackCloseV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "StackCloseV2"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
 
     @staticmethod
     def create(
@@ -3082,6 +3489,10 @@ class StackPop(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StackPop"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
+    elem_type: Attr[type[D]] = Attr("elem_type")
 
     @staticmethod
     def create(
@@ -3121,6 +3532,10 @@ class StackPopV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StackPopV2"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
+    elem_type: Attr[type[D]] = Attr("elem_type")
 
     @staticmethod
     def create(
@@ -3160,6 +3575,11 @@ class StackPush(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StackPush"
+    __match_args__ = ("handle", "elem")
+
+    handle: Input[String] = Input("handle")
+    elem: Input[D] = Input("elem")
+    swap_memory: Attr[bool] = Attr("swap_memory")
 
     @staticmethod
     def create(
@@ -3206,6 +3626,11 @@ class StackPushV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StackPushV2"
+    __match_args__ = ("handle", "elem")
+
+    handle: Input[Resource] = Input("handle")
+    elem: Input[D] = Input("elem")
+    swap_memory: Attr[bool] = Attr("swap_memory")
 
     @staticmethod
     def create(
@@ -3252,6 +3677,11 @@ class StackV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "StackV2"
+    __match_args__ = ("max_size",)
+
+    max_size: Input[Int32] = Input("max_size")
+    elem_type: Attr[type[Any]] = Attr("elem_type")
+    stack_name: Attr[str | bytes] = Attr("stack_name")
 
     @staticmethod
     def create(
@@ -3294,6 +3724,13 @@ class Stage(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "Stage"
+    __match_args__ = ("values",)
+
+    values: Inputs[Any] = Inputs("values")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -3337,6 +3774,13 @@ class StageClear(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "StageClear"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -3376,6 +3820,14 @@ class StagePeek(ListOp[Any]):
     """The op `StagePeek`."""
 
     OP_NAME = "StagePeek"
+    __match_args__ = ("index_",)
+
+    index_: Input[Int32] = Input("index")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -3427,6 +3879,13 @@ class StageSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "StageSize"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -3475,6 +3934,14 @@ class TensorArray(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TensorArray"
+    __match_args__ = ("size",)
+
+    size: Input[Int32] = Input("size")
+    dtype_: Attr[type[Any]] = Attr("dtype")
+    dynamic_size: Attr[bool] = Attr("dynamic_size")
+    clear_after_read: Attr[bool] = Attr("clear_after_read")
+    tensor_array_name: Attr[str | bytes] = Attr("tensor_array_name")
+    element_shape: Attr[Shape] = Attr("element_shape")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 16; use TensorArrayV3.", category=None)
@@ -3531,6 +3998,9 @@ class TensorArrayClose(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "TensorArrayClose"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     @deprecated(
@@ -3561,6 +4031,9 @@ class TensorArrayCloseV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "TensorArrayCloseV2"
+    __match_args__ = ("handle",)
+
+    handle: Input[String] = Input("handle")
 
     @staticmethod
     @deprecated(
@@ -3591,6 +4064,9 @@ class TensorArrayCloseV3(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "TensorArrayCloseV3"
+    __match_args__ = ("handle",)
+
+    handle: Input[Resource] = Input("handle")
 
     @staticmethod
     def create(
@@ -3615,6 +4091,12 @@ class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
     """The op `TensorArrayConcat`."""
 
     OP_NAME = "TensorArrayConcat"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype: Attr[type[D]] = Attr("dtype")
+    element_shape_except0: Attr[Shape] = Attr("element_shape_except0")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 16; use TensorArrayGradV3.", category=None)
@@ -3668,6 +4150,12 @@ class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
     """The op `TensorArrayConcatV2`."""
 
     OP_NAME = "TensorArrayConcatV2"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype: Attr[type[D]] = Attr("dtype")
+    element_shape_except0: Attr[Shape] = Attr("element_shape_except0")
 
     @staticmethod
     def create(
@@ -3718,6 +4206,12 @@ class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
     """The op `TensorArrayConcatV3`."""
 
     OP_NAME = "TensorArrayConcatV3"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype: Attr[type[D]] = Attr("dtype")
+    element_shape_except0: Attr[Shape] = Attr("element_shape_except0")
 
     @staticmethod
     def create(
@@ -3769,6 +4263,13 @@ class TensorArrayGather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayGather"
+    __match_args__ = ("handle", "indices", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    indices: Input[Int32] = Input("indices")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    element_shape: Attr[Shape] = Attr("element_shape")
 
     @staticmethod
     @deprecated(
@@ -3822,6 +4323,13 @@ class TensorArrayGatherV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayGatherV2"
+    __match_args__ = ("handle", "indices", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    indices: Input[Int32] = Input("indices")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    element_shape: Attr[Shape] = Attr("element_shape")
 
     @staticmethod
     @deprecated(
@@ -3875,6 +4383,13 @@ class TensorArrayGatherV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayGatherV3"
+    __match_args__ = ("handle", "indices", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    indices: Input[Int32] = Input("indices")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    element_shape: Attr[Shape] = Attr("element_shape")
 
     @staticmethod
     def create(
@@ -3923,6 +4438,11 @@ class TensorArrayGrad(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayGrad"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    source: Attr[str | bytes] = Attr("source")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 16; use TensorArrayGradV3.", category=None)
@@ -3968,6 +4488,11 @@ class TensorArrayGradV2(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayGradV2"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    source: Attr[str | bytes] = Attr("source")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 26; use TensorArrayGradV3.", category=None)
@@ -4012,6 +4537,11 @@ class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
     """The op `TensorArrayGradV3`."""
 
     OP_NAME = "TensorArrayGradV3"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    source: Attr[str | bytes] = Attr("source")
 
     @staticmethod
     def create(
@@ -4059,6 +4589,12 @@ class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
     """The op `TensorArrayGradWithShape`."""
 
     OP_NAME = "TensorArrayGradWithShape"
+    __match_args__ = ("handle", "flow_in", "shape_to_prepend")
+
+    handle: Input[Resource] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    shape_to_prepend: Input[Int32] = Input("shape_to_prepend")
+    source: Attr[str | bytes] = Attr("source")
 
     @staticmethod
     def create(
@@ -4112,6 +4648,12 @@ class TensorArrayPack(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayPack"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    element_shape: Attr[Shape] = Attr("element_shape")
 
     @staticmethod
     @deprecated(
@@ -4162,6 +4704,12 @@ class TensorArrayRead(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayRead"
+    __match_args__ = ("handle", "index", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    index: Input[Int32] = Input("index")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 16; use TensorArrayReadV3.", category=None)
@@ -4210,6 +4758,12 @@ class TensorArrayReadV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayReadV2"
+    __match_args__ = ("handle", "index", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    index: Input[Int32] = Input("index")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 26; use TensorArrayReadV3.", category=None)
@@ -4258,6 +4812,12 @@ class TensorArrayReadV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayReadV3"
+    __match_args__ = ("handle", "index", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    index: Input[Int32] = Input("index")
+    flow_in: Input[Float32] = Input("flow_in")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -4303,6 +4863,12 @@ class TensorArrayScatter(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatter"
+    __match_args__ = ("handle", "indices", "value", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    indices: Input[Int32] = Input("indices")
+    value: Input[Any] = Input("value")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 19; use TensorArrayGradV3.", category=None)
@@ -4354,6 +4920,12 @@ class TensorArrayScatterV2(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatterV2"
+    __match_args__ = ("handle", "indices", "value", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    indices: Input[Int32] = Input("indices")
+    value: Input[Any] = Input("value")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated(
@@ -4407,6 +4979,12 @@ class TensorArrayScatterV3(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatterV3"
+    __match_args__ = ("handle", "indices", "value", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    indices: Input[Int32] = Input("indices")
+    value: Input[Any] = Input("value")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     def create(
@@ -4455,6 +5033,10 @@ class TensorArraySize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "TensorArraySize"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 16; use TensorArraySizeV3.", category=None)
@@ -4497,6 +5079,10 @@ class TensorArraySizeV2(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "TensorArraySizeV2"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 26; use TensorArraySizeV3.", category=None)
@@ -4539,6 +5125,10 @@ class TensorArraySizeV3(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "TensorArraySizeV3"
+    __match_args__ = ("handle", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     def create(
@@ -4578,6 +5168,12 @@ class TensorArraySplit(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArraySplit"
+    __match_args__ = ("handle", "value", "lengths", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    value: Input[Any] = Input("value")
+    lengths: Input[Int64] = Input("lengths")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated(
@@ -4631,6 +5227,12 @@ class TensorArraySplitV2(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArraySplitV2"
+    __match_args__ = ("handle", "value", "lengths", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    value: Input[Any] = Input("value")
+    lengths: Input[Int64] = Input("lengths")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated(
@@ -4684,6 +5286,12 @@ class TensorArraySplitV3(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArraySplitV3"
+    __match_args__ = ("handle", "value", "lengths", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    value: Input[Any] = Input("value")
+    lengths: Input[Int64] = Input("lengths")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     def create(
@@ -4732,6 +5340,11 @@ class TensorArrayUnpack(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayUnpack"
+    __match_args__ = ("handle", "value", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    value: Input[Any] = Input("value")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated(
@@ -4782,6 +5395,14 @@ class TensorArrayV2(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayV2"
+    __match_args__ = ("size",)
+
+    size: Input[Int32] = Input("size")
+    dtype_: Attr[type[Any]] = Attr("dtype")
+    element_shape: Attr[Shape] = Attr("element_shape")
+    dynamic_size: Attr[bool] = Attr("dynamic_size")
+    clear_after_read: Attr[bool] = Attr("clear_after_read")
+    tensor_array_name: Attr[str | bytes] = Attr("tensor_array_name")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 26; use TensorArrayV3.", category=None)
@@ -4837,6 +5458,15 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
     """The op `TensorArrayV3`."""
 
     OP_NAME = "TensorArrayV3"
+    __match_args__ = ("size",)
+
+    size: Input[Int32] = Input("size")
+    dtype: Attr[type[Any]] = Attr("dtype")
+    element_shape: Attr[Shape] = Attr("element_shape")
+    dynamic_size: Attr[bool] = Attr("dynamic_size")
+    clear_after_read: Attr[bool] = Attr("clear_after_read")
+    identical_element_shapes: Attr[bool] = Attr("identical_element_shapes")
+    tensor_array_name: Attr[str | bytes] = Attr("tensor_array_name")
 
     @staticmethod
     def create(
@@ -4900,6 +5530,12 @@ class TensorArrayWrite(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayWrite"
+    __match_args__ = ("handle", "index", "value", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    index: Input[Int32] = Input("index")
+    value: Input[Any] = Input("value")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated(
@@ -4953,6 +5589,12 @@ class TensorArrayWriteV2(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayWriteV2"
+    __match_args__ = ("handle", "index", "value", "flow_in")
+
+    handle: Input[String] = Input("handle")
+    index: Input[Int32] = Input("index")
+    value: Input[Any] = Input("value")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     @deprecated(
@@ -5006,6 +5648,12 @@ class TensorArrayWriteV3(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TensorArrayWriteV3"
+    __match_args__ = ("handle", "index", "value", "flow_in")
+
+    handle: Input[Resource] = Input("handle")
+    index: Input[Int32] = Input("index")
+    value: Input[Any] = Input("value")
+    flow_in: Input[Float32] = Input("flow_in")
 
     @staticmethod
     def create(
@@ -5053,6 +5701,13 @@ class Unstage(ListOp[Any]):
     """The op `Unstage`."""
 
     OP_NAME = "Unstage"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    capacity: Attr[int] = Attr("capacity")
+    memory_limit: Attr[int] = Attr("memory_limit")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(

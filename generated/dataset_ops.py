@@ -7,9 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
     FunctionRef,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -20,6 +23,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TensorLike,
@@ -39,6 +43,10 @@ class AnonymousIterator(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "AnonymousIterator"
+    __match_args__ = ()
+
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -77,6 +85,10 @@ class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
     """The op `AnonymousIteratorV2`."""
 
     OP_NAME = "AnonymousIteratorV2"
+    __match_args__ = ()
+
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -122,6 +134,10 @@ class AnonymousIteratorV3(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "AnonymousIteratorV3"
+    __match_args__ = ()
+
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -160,6 +176,7 @@ class AnonymousMemoryCache(TupleOp[Output[Resource], Output[Variant]]):
     """The op `AnonymousMemoryCache`."""
 
     OP_NAME = "AnonymousMemoryCache"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> AnonymousMemoryCache:
@@ -192,6 +209,11 @@ class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
     """The op `AnonymousMultiDeviceIterator`."""
 
     OP_NAME = "AnonymousMultiDeviceIterator"
+    __match_args__ = ()
+
+    devices: Attr[tuple[str | bytes, ...]] = Attr("devices")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -242,6 +264,11 @@ class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "AnonymousMultiDeviceIteratorV3"
+    __match_args__ = ()
+
+    devices: Attr[tuple[str | bytes, ...]] = Attr("devices")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -285,6 +312,10 @@ class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
     """The op `AnonymousRandomSeedGenerator`."""
 
     OP_NAME = "AnonymousRandomSeedGenerator"
+    __match_args__ = ("seed", "seed2")
+
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
 
     @staticmethod
     def create(
@@ -331,6 +362,11 @@ class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
     """The op `AnonymousSeedGenerator`."""
 
     OP_NAME = "AnonymousSeedGenerator"
+    __match_args__ = ("seed", "seed2", "reshuffle")
+
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    reshuffle: Input[Bool] = Input("reshuffle")
 
     @staticmethod
     def create(
@@ -379,6 +415,13 @@ class BatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "BatchDataset"
+    __match_args__ = ("input_dataset", "batch_size")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_size: Input[Int64] = Input("batch_size")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -429,6 +472,15 @@ class BatchDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "BatchDatasetV2"
+    __match_args__ = ("input_dataset", "batch_size", "drop_remainder")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_size: Input[Int64] = Input("batch_size")
+    drop_remainder: Input[Bool] = Input("drop_remainder")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    parallel_copy: Attr[bool] = Attr("parallel_copy")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -486,6 +538,13 @@ class CacheDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "CacheDataset"
+    __match_args__ = ("input_dataset", "filename")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    filename: Input[String] = Input("filename")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -536,6 +595,14 @@ class CacheDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "CacheDatasetV2"
+    __match_args__ = ("input_dataset", "filename", "cache")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    filename: Input[String] = Input("filename")
+    cache: Input[Resource] = Input("cache")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -589,6 +656,13 @@ class ConcatenateDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ConcatenateDataset"
+    __match_args__ = ("input_dataset", "another_dataset")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    another_dataset: Input[Variant] = Input("another_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -639,6 +713,10 @@ class DatasetCardinality(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "DatasetCardinality"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    cardinality_options: Attr[str | bytes] = Attr("cardinality_options")
 
     @staticmethod
     def create(
@@ -678,6 +756,9 @@ class DatasetFingerprint(OperandOp[UInt64]):
 
     __slots__ = ()
     OP_NAME = "DatasetFingerprint"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
 
     @staticmethod
     def create(
@@ -711,6 +792,12 @@ class DatasetToGraph(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "DatasetToGraph"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    stateful_whitelist: Attr[tuple[str | bytes, ...]] = Attr("stateful_whitelist")
+    allow_stateful: Attr[bool] = Attr("allow_stateful")
+    strip_device_assignment: Attr[bool] = Attr("strip_device_assignment")
 
     @staticmethod
     def create(
@@ -758,6 +845,11 @@ class DatasetToGraphV2(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "DatasetToGraphV2"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    external_state_policy: Attr[int] = Attr("external_state_policy")
+    strip_device_assignment: Attr[bool] = Attr("strip_device_assignment")
 
     @staticmethod
     def create(
@@ -800,6 +892,12 @@ class DatasetToSingleElement(ListOp[Any]):
     """The op `DatasetToSingleElement`."""
 
     OP_NAME = "DatasetToSingleElement"
+    __match_args__ = ("dataset",)
+
+    dataset: Input[Variant] = Input("dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -847,6 +945,10 @@ class DeleteIterator(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeleteIterator"
+    __match_args__ = ("handle", "deleter")
+
+    handle: Input[Resource] = Input("handle")
+    deleter: Input[Variant] = Input("deleter")
 
     @staticmethod
     def create(
@@ -878,6 +980,10 @@ class DeleteMemoryCache(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeleteMemoryCache"
+    __match_args__ = ("handle", "deleter")
+
+    handle: Input[Resource] = Input("handle")
+    deleter: Input[Variant] = Input("deleter")
 
     @staticmethod
     def create(
@@ -909,6 +1015,11 @@ class DeleteMultiDeviceIterator(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeleteMultiDeviceIterator"
+    __match_args__ = ("multi_device_iterator", "iterators", "deleter")
+
+    multi_device_iterator: Input[Resource] = Input("multi_device_iterator")
+    iterators: Inputs[Resource] = Inputs("iterators")
+    deleter: Input[Variant] = Input("deleter")
 
     @staticmethod
     def create(
@@ -945,6 +1056,10 @@ class DeleteRandomSeedGenerator(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeleteRandomSeedGenerator"
+    __match_args__ = ("handle", "deleter")
+
+    handle: Input[Resource] = Input("handle")
+    deleter: Input[Variant] = Input("deleter")
 
     @staticmethod
     def create(
@@ -978,6 +1093,10 @@ class DeleteSeedGenerator(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeleteSeedGenerator"
+    __match_args__ = ("handle", "deleter")
+
+    handle: Input[Resource] = Input("handle")
+    deleter: Input[Variant] = Input("deleter")
 
     @staticmethod
     def create(
@@ -1009,6 +1128,10 @@ class DeserializeIterator(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeserializeIterator"
+    __match_args__ = ("resource_handle", "serialized")
+
+    resource_handle: Input[Resource] = Input("resource_handle")
+    serialized: Input[Variant] = Input("serialized")
 
     @staticmethod
     def create(
@@ -1040,6 +1163,7 @@ class DummyMemoryCache(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "DummyMemoryCache"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummyMemoryCache:
@@ -1067,6 +1191,7 @@ class DummySeedGenerator(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "DummySeedGenerator"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummySeedGenerator:
@@ -1094,6 +1219,11 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "FilterByLastComponentDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1140,6 +1270,14 @@ class FilterDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "FilterDataset"
+    __match_args__ = ("input_dataset", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    predicate: Attr[FunctionRef] = Attr("predicate")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -1196,6 +1334,12 @@ class FinalizeDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "FinalizeDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    has_captured_ref: Attr[bool] = Attr("has_captured_ref")
 
     @staticmethod
     def create(
@@ -1244,6 +1388,20 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordDataset"
+    __match_args__ = (
+        "filenames",
+        "header_bytes",
+        "record_bytes",
+        "footer_bytes",
+        "buffer_size",
+    )
+
+    filenames: Input[String] = Input("filenames")
+    header_bytes: Input[Int64] = Input("header_bytes")
+    record_bytes: Input[Int64] = Input("record_bytes")
+    footer_bytes: Input[Int64] = Input("footer_bytes")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -1297,6 +1455,22 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordDatasetV2"
+    __match_args__ = (
+        "filenames",
+        "header_bytes",
+        "record_bytes",
+        "footer_bytes",
+        "buffer_size",
+        "compression_type",
+    )
+
+    filenames: Input[String] = Input("filenames")
+    header_bytes: Input[Int64] = Input("header_bytes")
+    record_bytes: Input[Int64] = Input("record_bytes")
+    footer_bytes: Input[Int64] = Input("footer_bytes")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    compression_type: Input[String] = Input("compression_type")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -1353,6 +1527,14 @@ class FlatMapDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "FlatMapDataset"
+    __match_args__ = ("input_dataset", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -1409,6 +1591,21 @@ class GeneratorDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "GeneratorDataset"
+    __match_args__ = (
+        "init_func_other_args",
+        "next_func_other_args",
+        "finalize_func_other_args",
+    )
+
+    init_func_other_args: Inputs[Any] = Inputs("init_func_other_args")
+    next_func_other_args: Inputs[Any] = Inputs("next_func_other_args")
+    finalize_func_other_args: Inputs[Any] = Inputs("finalize_func_other_args")
+    init_func: Attr[FunctionRef] = Attr("init_func")
+    next_func: Attr[FunctionRef] = Attr("next_func")
+    finalize_func: Attr[FunctionRef] = Attr("finalize_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -1476,6 +1673,9 @@ class GetOptions(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "GetOptions"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
 
     @staticmethod
     def create(
@@ -1509,6 +1709,21 @@ class InterleaveDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "InterleaveDataset"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "cycle_length",
+        "block_length",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    cycle_length: Input[Int64] = Input("cycle_length")
+    block_length: Input[Int64] = Input("block_length")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -1571,6 +1786,12 @@ class Iterator(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "Iterator"
+    __match_args__ = ()
+
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    container: Attr[str | bytes] = Attr("container")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1616,6 +1837,11 @@ class IteratorFromStringHandle(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "IteratorFromStringHandle"
+    __match_args__ = ("string_handle",)
+
+    string_handle: Input[String] = Input("string_handle")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1660,6 +1886,11 @@ class IteratorFromStringHandleV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "IteratorFromStringHandleV2"
+    __match_args__ = ("string_handle",)
+
+    string_handle: Input[String] = Input("string_handle")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1703,6 +1934,11 @@ class IteratorGetNext(ListOp[Any]):
     """The op `IteratorGetNext`."""
 
     OP_NAME = "IteratorGetNext"
+    __match_args__ = ("iterator",)
+
+    iterator: Input[Resource] = Input("iterator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1747,6 +1983,11 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "IteratorGetNextAsOptional"
+    __match_args__ = ("iterator",)
+
+    iterator: Input[Resource] = Input("iterator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1792,6 +2033,11 @@ class IteratorGetNextSync(ListOp[Any]):
     """The op `IteratorGetNextSync`."""
 
     OP_NAME = "IteratorGetNextSync"
+    __match_args__ = ("iterator",)
+
+    iterator: Input[Resource] = Input("iterator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1836,6 +2082,9 @@ class IteratorToStringHandle(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "IteratorToStringHandle"
+    __match_args__ = ("resource_handle",)
+
+    resource_handle: Input[Resource] = Input("resource_handle")
 
     @staticmethod
     def create(
@@ -1869,6 +2118,12 @@ class IteratorV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "IteratorV2"
+    __match_args__ = ()
+
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    container: Attr[str | bytes] = Attr("container")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1914,6 +2169,10 @@ class MakeIterator(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "MakeIterator"
+    __match_args__ = ("dataset", "iterator")
+
+    dataset: Input[Variant] = Input("dataset")
+    iterator: Input[Resource] = Input("iterator")
 
     @staticmethod
     def create(
@@ -1945,6 +2204,17 @@ class MapDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "MapDataset"
+    __match_args__ = ("input_dataset", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    use_inter_op_parallelism: Attr[bool] = Attr("use_inter_op_parallelism")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
+    force_synchronous: Attr[bool] = Attr("force_synchronous")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -2012,6 +2282,14 @@ class MapDefun(ListOp[Any]):
     """The op `MapDefun`."""
 
     OP_NAME = "MapDefun"
+    __match_args__ = ("arguments", "captured_inputs")
+
+    arguments: Inputs[Any] = Inputs("arguments")
+    captured_inputs: Inputs[Any] = Inputs("captured_inputs")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    max_intra_op_parallelism: Attr[int] = Attr("max_intra_op_parallelism")
 
     @staticmethod
     def create(
@@ -2069,6 +2347,14 @@ class ModelDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ModelDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    algorithm: Attr[int] = Attr("algorithm")
+    cpu_budget: Attr[int] = Attr("cpu_budget")
+    ram_budget: Attr[int] = Attr("ram_budget")
 
     @staticmethod
     def create(
@@ -2122,6 +2408,13 @@ class MultiDeviceIterator(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIterator"
+    __match_args__ = ()
+
+    devices: Attr[tuple[str | bytes, ...]] = Attr("devices")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    container: Attr[str | bytes] = Attr("container")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2170,6 +2463,11 @@ class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorFromStringHandle"
+    __match_args__ = ("string_handle",)
+
+    string_handle: Input[String] = Input("string_handle")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2213,6 +2511,13 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
     """The op `MultiDeviceIteratorGetNextFromShard`."""
 
     OP_NAME = "MultiDeviceIteratorGetNextFromShard"
+    __match_args__ = ("multi_device_iterator", "shard_num", "incarnation_id")
+
+    multi_device_iterator: Input[Resource] = Input("multi_device_iterator")
+    shard_num: Input[Int32] = Input("shard_num")
+    incarnation_id: Input[Int64] = Input("incarnation_id")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2265,6 +2570,11 @@ class MultiDeviceIteratorInit(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorInit"
+    __match_args__ = ("dataset", "multi_device_iterator", "max_buffer_size")
+
+    dataset: Input[Variant] = Input("dataset")
+    multi_device_iterator: Input[Resource] = Input("multi_device_iterator")
+    max_buffer_size: Input[Int64] = Input("max_buffer_size")
 
     @staticmethod
     def create(
@@ -2307,6 +2617,9 @@ class MultiDeviceIteratorToStringHandle(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorToStringHandle"
+    __match_args__ = ("multi_device_iterator",)
+
+    multi_device_iterator: Input[Resource] = Input("multi_device_iterator")
 
     @staticmethod
     def create(
@@ -2345,6 +2658,13 @@ class OneShotIterator(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "OneShotIterator"
+    __match_args__ = ()
+
+    dataset_factory: Attr[FunctionRef] = Attr("dataset_factory")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -2395,6 +2715,13 @@ class OptimizeDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "OptimizeDataset"
+    __match_args__ = ("input_dataset", "optimizations")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    optimizations: Input[String] = Input("optimizations")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    optimization_configs: Attr[tuple[str | bytes, ...]] = Attr("optimization_configs")
 
     @staticmethod
     def create(
@@ -2445,6 +2772,20 @@ class OptimizeDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "OptimizeDatasetV2"
+    __match_args__ = (
+        "input_dataset",
+        "optimizations_enabled",
+        "optimizations_disabled",
+        "optimizations_default",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    optimizations_enabled: Input[String] = Input("optimizations_enabled")
+    optimizations_disabled: Input[String] = Input("optimizations_disabled")
+    optimizations_default: Input[String] = Input("optimizations_default")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    optimization_configs: Attr[tuple[str | bytes, ...]] = Attr("optimization_configs")
 
     @staticmethod
     def create(
@@ -2501,6 +2842,9 @@ class OptionalFromValue(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "OptionalFromValue"
+    __match_args__ = ("components",)
+
+    components: Inputs[Any] = Inputs("components")
 
     @staticmethod
     def create(
@@ -2539,6 +2883,11 @@ class OptionalGetValue(ListOp[Any]):
     """The op `OptionalGetValue`."""
 
     OP_NAME = "OptionalGetValue"
+    __match_args__ = ("optional",)
+
+    optional: Input[Variant] = Input("optional")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2583,6 +2932,9 @@ class OptionalHasValue(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "OptionalHasValue"
+    __match_args__ = ("optional",)
+
+    optional: Input[Variant] = Input("optional")
 
     @staticmethod
     def create(
@@ -2616,6 +2968,7 @@ class OptionalNone(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "OptionalNone"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> OptionalNone:
@@ -2643,6 +2996,13 @@ class OptionsDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "OptionsDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    serialized_options: Attr[str | bytes] = Attr("serialized_options")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -2693,6 +3053,14 @@ class PaddedBatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "PaddedBatchDataset"
+    __match_args__ = ("input_dataset", "batch_size", "padded_shapes", "padding_values")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_size: Input[Int64] = Input("batch_size")
+    padded_shapes: Inputs[Int64] = Inputs("padded_shapes")
+    padding_values: Inputs[Any] = Inputs("padding_values")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -2748,6 +3116,22 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "PaddedBatchDatasetV2"
+    __match_args__ = (
+        "input_dataset",
+        "batch_size",
+        "padded_shapes",
+        "padding_values",
+        "drop_remainder",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_size: Input[Int64] = Input("batch_size")
+    padded_shapes: Inputs[Int64] = Inputs("padded_shapes")
+    padding_values: Inputs[Any] = Inputs("padding_values")
+    drop_remainder: Input[Bool] = Input("drop_remainder")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    parallel_copy: Attr[bool] = Attr("parallel_copy")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -2810,6 +3194,22 @@ class ParallelBatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelBatchDataset"
+    __match_args__ = (
+        "input_dataset",
+        "batch_size",
+        "num_parallel_calls",
+        "drop_remainder",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_size: Input[Int64] = Input("batch_size")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    drop_remainder: Input[Bool] = Input("drop_remainder")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    parallel_copy: Attr[bool] = Attr("parallel_copy")
+    deterministic: Attr[str | bytes] = Attr("deterministic")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -2873,6 +3273,16 @@ class ParallelFilterDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelFilterDataset"
+    __match_args__ = ("input_dataset", "other_arguments", "num_parallel_calls")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    predicate: Attr[FunctionRef] = Attr("predicate")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    deterministic: Attr[str | bytes] = Attr("deterministic")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -2935,6 +3345,24 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV2"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "cycle_length",
+        "block_length",
+        "num_parallel_calls",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    cycle_length: Input[Int64] = Input("cycle_length")
+    block_length: Input[Int64] = Input("block_length")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    sloppy: Attr[bool] = Attr("sloppy")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3006,6 +3434,24 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV3"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "cycle_length",
+        "block_length",
+        "num_parallel_calls",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    cycle_length: Input[Int64] = Input("cycle_length")
+    block_length: Input[Int64] = Input("block_length")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    deterministic: Attr[str | bytes] = Attr("deterministic")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3076,6 +3522,28 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV4"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "cycle_length",
+        "block_length",
+        "buffer_output_elements",
+        "prefetch_input_elements",
+        "num_parallel_calls",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    cycle_length: Input[Int64] = Input("cycle_length")
+    block_length: Input[Int64] = Input("block_length")
+    buffer_output_elements: Input[Int64] = Input("buffer_output_elements")
+    prefetch_input_elements: Input[Int64] = Input("prefetch_input_elements")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    deterministic: Attr[str | bytes] = Attr("deterministic")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3152,6 +3620,18 @@ class ParallelMapDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelMapDataset"
+    __match_args__ = ("input_dataset", "other_arguments", "num_parallel_calls")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    num_parallel_calls: Input[Int32] = Input("num_parallel_calls")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    use_inter_op_parallelism: Attr[bool] = Attr("use_inter_op_parallelism")
+    sloppy: Attr[bool] = Attr("sloppy")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3223,6 +3703,19 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelMapDatasetV2"
+    __match_args__ = ("input_dataset", "other_arguments", "num_parallel_calls")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    use_inter_op_parallelism: Attr[bool] = Attr("use_inter_op_parallelism")
+    deterministic: Attr[str | bytes] = Attr("deterministic")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
+    use_unbounded_threadpool: Attr[bool] = Attr("use_unbounded_threadpool")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3297,6 +3790,16 @@ class PrefetchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "PrefetchDataset"
+    __match_args__ = ("input_dataset", "buffer_size")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    slack_period: Attr[int] = Attr("slack_period")
+    legacy_autotune: Attr[bool] = Attr("legacy_autotune")
+    buffer_size_min: Attr[int] = Attr("buffer_size_min")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3357,6 +3860,15 @@ class RangeDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RangeDataset"
+    __match_args__ = ("start", "stop", "step")
+
+    start: Input[Int64] = Input("start")
+    stop: Input[Int64] = Input("stop")
+    step: Input[Int64] = Input("step")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
+    replicate_on_split: Attr[bool] = Attr("replicate_on_split")
 
     @staticmethod
     def create(
@@ -3413,6 +3925,16 @@ class ReduceDataset(ListOp[Any]):
     """The op `ReduceDataset`."""
 
     OP_NAME = "ReduceDataset"
+    __match_args__ = ("input_dataset", "initial_state", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    initial_state: Inputs[Any] = Inputs("initial_state")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    use_inter_op_parallelism: Attr[bool] = Attr("use_inter_op_parallelism")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3477,6 +3999,13 @@ class RepeatDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RepeatDataset"
+    __match_args__ = ("input_dataset", "count")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    count: Input[Int64] = Input("count")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3527,6 +4056,12 @@ class RewriteDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RewriteDataset"
+    __match_args__ = ("input_dataset", "rewrite_name")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    rewrite_name: Input[String] = Input("rewrite_name")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3574,6 +4109,10 @@ class SerializeIterator(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SerializeIterator"
+    __match_args__ = ("resource_handle",)
+
+    resource_handle: Input[Resource] = Input("resource_handle")
+    external_state_policy: Attr[int] = Attr("external_state_policy")
 
     @staticmethod
     def create(
@@ -3613,6 +4152,15 @@ class ShardDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ShardDataset"
+    __match_args__ = ("input_dataset", "num_shards", "index")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_shards: Input[Int64] = Input("num_shards")
+    index: Input[Int64] = Input("index")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    require_non_empty: Attr[bool] = Attr("require_non_empty")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3670,6 +4218,17 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ShuffleAndRepeatDataset"
+    __match_args__ = ("input_dataset", "buffer_size", "seed", "seed2", "count")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    count: Input[Int64] = Input("count")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    reshuffle_each_iteration: Attr[bool] = Attr("reshuffle_each_iteration")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3733,6 +4292,25 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ShuffleAndRepeatDatasetV2"
+    __match_args__ = (
+        "input_dataset",
+        "buffer_size",
+        "seed",
+        "seed2",
+        "count",
+        "seed_generator",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    count: Input[Int64] = Input("count")
+    seed_generator: Input[Resource] = Input("seed_generator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    reshuffle_each_iteration: Attr[bool] = Attr("reshuffle_each_iteration")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3801,6 +4379,16 @@ class ShuffleDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ShuffleDataset"
+    __match_args__ = ("input_dataset", "buffer_size", "seed", "seed2")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    reshuffle_each_iteration: Attr[bool] = Attr("reshuffle_each_iteration")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3861,6 +4449,14 @@ class ShuffleDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ShuffleDatasetV2"
+    __match_args__ = ("input_dataset", "buffer_size", "seed_generator")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    seed_generator: Input[Resource] = Input("seed_generator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3914,6 +4510,17 @@ class ShuffleDatasetV3(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ShuffleDatasetV3"
+    __match_args__ = ("input_dataset", "buffer_size", "seed", "seed2", "seed_generator")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    seed_generator: Input[Resource] = Input("seed_generator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    reshuffle_each_iteration: Attr[bool] = Attr("reshuffle_each_iteration")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3977,6 +4584,13 @@ class SkipDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SkipDataset"
+    __match_args__ = ("input_dataset", "count")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    count: Input[Int64] = Input("count")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4027,6 +4641,11 @@ class SparseTensorSliceDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseTensorSliceDataset"
+    __match_args__ = ("indices", "values", "dense_shape")
+
+    indices: Input[Int64] = Input("indices")
+    values: Input[Any] = Input("values")
+    dense_shape: Input[Int64] = Input("dense_shape")
 
     @staticmethod
     def create(
@@ -4074,6 +4693,12 @@ class TFRecordDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TFRecordDataset"
+    __match_args__ = ("filenames", "compression_type", "buffer_size")
+
+    filenames: Input[String] = Input("filenames")
+    compression_type: Input[String] = Input("compression_type")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4119,6 +4744,13 @@ class TFRecordDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TFRecordDatasetV2"
+    __match_args__ = ("filenames", "compression_type", "buffer_size", "byte_offsets")
+
+    filenames: Input[String] = Input("filenames")
+    compression_type: Input[String] = Input("compression_type")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    byte_offsets: Input[Int64] = Input("byte_offsets")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4167,6 +4799,13 @@ class TakeDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TakeDataset"
+    __match_args__ = ("input_dataset", "count")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    count: Input[Int64] = Input("count")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4217,6 +4856,11 @@ class TensorDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorDataset"
+    __match_args__ = ("components",)
+
+    components: Inputs[Any] = Inputs("components")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4263,6 +4907,13 @@ class TensorSliceDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorSliceDataset"
+    __match_args__ = ("components",)
+
+    components: Inputs[Any] = Inputs("components")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    is_files: Attr[bool] = Attr("is_files")
+    metadata: Attr[str | bytes] = Attr("metadata")
+    replicate_on_split: Attr[bool] = Attr("replicate_on_split")
 
     @staticmethod
     def create(
@@ -4317,6 +4968,12 @@ class TextLineDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TextLineDataset"
+    __match_args__ = ("filenames", "compression_type", "buffer_size")
+
+    filenames: Input[String] = Input("filenames")
+    compression_type: Input[String] = Input("compression_type")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4362,6 +5019,9 @@ class UnwrapDatasetVariant(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "UnwrapDatasetVariant"
+    __match_args__ = ("input_handle",)
+
+    input_handle: Input[Variant] = Input("input_handle")
 
     @staticmethod
     def create(
@@ -4395,6 +5055,16 @@ class WindowDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "WindowDataset"
+    __match_args__ = ("input_dataset", "size", "shift", "stride", "drop_remainder")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    size: Input[Int64] = Input("size")
+    shift: Input[Int64] = Input("shift")
+    stride: Input[Int64] = Input("stride")
+    drop_remainder: Input[Bool] = Input("drop_remainder")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4454,6 +5124,11 @@ class WindowOp(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "WindowOp"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -4499,6 +5174,9 @@ class WrapDatasetVariant(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "WrapDatasetVariant"
+    __match_args__ = ("input_handle",)
+
+    input_handle: Input[Variant] = Input("input_handle")
 
     @staticmethod
     def create(
@@ -4532,6 +5210,12 @@ class ZipDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ZipDataset"
+    __match_args__ = ("input_datasets",)
+
+    input_datasets: Inputs[Variant] = Inputs("input_datasets")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(

@@ -5,10 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import inf
+from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Float32,
     Float64,
+    Input,
     Int64,
     NoOutputOp,
     OperandLike,
@@ -28,6 +31,11 @@ class Copy(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Copy"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    debug_ops_spec: Attr[tuple[str | bytes, ...]] = Attr("debug_ops_spec")
 
     @staticmethod
     def create(
@@ -73,6 +81,11 @@ class CopyHost(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CopyHost"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    debug_ops_spec: Attr[tuple[str | bytes, ...]] = Attr("debug_ops_spec")
 
     @staticmethod
     def create(
@@ -118,6 +131,13 @@ class DebugIdentity(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DebugIdentity"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    device_name: Attr[str | bytes] = Attr("device_name")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    debug_urls: Attr[tuple[str | bytes, ...]] = Attr("debug_urls")
+    gated_grpc: Attr[bool] = Attr("gated_grpc")
 
     @staticmethod
     def create(
@@ -170,6 +190,16 @@ class DebugIdentityV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DebugIdentityV2"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    tfdbg_context_id: Attr[str | bytes] = Attr("tfdbg_context_id")
+    op_name: Attr[str | bytes] = Attr("op_name")
+    output_slot: Attr[int] = Attr("output_slot")
+    tensor_debug_mode: Attr[int] = Attr("tensor_debug_mode")
+    debug_urls: Attr[tuple[str | bytes, ...]] = Attr("debug_urls")
+    circular_buffer_size: Attr[int] = Attr("circular_buffer_size")
+    tfdbg_run_id: Attr[str | bytes] = Attr("tfdbg_run_id")
 
     @staticmethod
     def create(
@@ -230,6 +260,16 @@ class DebugIdentityV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DebugIdentityV3"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    device_name: Attr[str | bytes] = Attr("device_name")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    io_of_node: Attr[str | bytes] = Attr("io_of_node")
+    is_input: Attr[bool] = Attr("is_input")
+    io_index: Attr[int] = Attr("io_index")
+    debug_urls: Attr[tuple[str | bytes, ...]] = Attr("debug_urls")
+    gated_grpc: Attr[bool] = Attr("gated_grpc")
 
     @staticmethod
     def create(
@@ -292,6 +332,13 @@ class DebugNanCount(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "DebugNanCount"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    device_name: Attr[str | bytes] = Attr("device_name")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    debug_urls: Attr[tuple[str | bytes, ...]] = Attr("debug_urls")
+    gated_grpc: Attr[bool] = Attr("gated_grpc")
 
     @staticmethod
     def create(
@@ -344,6 +391,16 @@ class DebugNumericSummary(OperandOp[Float64]):
 
     __slots__ = ()
     OP_NAME = "DebugNumericSummary"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    device_name: Attr[str | bytes] = Attr("device_name")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    debug_urls: Attr[tuple[str | bytes, ...]] = Attr("debug_urls")
+    lower_bound: Attr[float] = Attr("lower_bound")
+    upper_bound: Attr[float] = Attr("upper_bound")
+    mute_if_healthy: Attr[bool] = Attr("mute_if_healthy")
+    gated_grpc: Attr[bool] = Attr("gated_grpc")
 
     @staticmethod
     def create(
@@ -406,6 +463,12 @@ class DebugNumericSummaryV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DebugNumericSummaryV2"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    output_dtype: Attr[type[D]] = Attr("output_dtype")
+    tensor_debug_mode: Attr[int] = Attr("tensor_debug_mode")
+    tensor_id: Attr[int] = Attr("tensor_id")
 
     @staticmethod
     def create(
@@ -454,6 +517,14 @@ class DumpTensor(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DumpTensor"
+    __match_args__ = ("tensor_data",)
+
+    tensor_data: Input[Any] = Input("tensor_data")
+    log_dir_path: Attr[str | bytes] = Attr("log_dir_path")
+    file_name: Attr[str | bytes] = Attr("file_name")
+    enabled: Attr[bool] = Attr("enabled")
+    func_name: Attr[str | bytes] = Attr("func_name")
+    node_name: Attr[str | bytes] = Attr("node_name")
 
     @staticmethod
     def create(

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
+    Input,
     Int32,
     ListOp,
     NoOutputOp,
@@ -16,6 +18,7 @@ from opsmith.core.bindings import (
     OperandOp,
     Output,
     Scope,
+    Shape,
     ShapeLike,
     String,
     registry_beside,
@@ -39,6 +42,9 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "ConfigureAndInitializeGlobalTPU"
+    __match_args__ = ()
+
+    use_tfrt_host_runtime: Attr[bool] = Attr("use_tfrt_host_runtime")
 
     @staticmethod
     def create(
@@ -73,6 +79,10 @@ class CopyToMesh(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CopyToMesh"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    mesh: Attr[str | bytes] = Attr("mesh")
 
     @staticmethod
     def create(
@@ -113,6 +123,10 @@ class CopyToMeshGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CopyToMeshGrad"
+    __match_args__ = ("input", "forward_input")
+
+    input: Input[D] = Input("input")
+    forward_input: Input[D] = Input("forward_input")
 
     @staticmethod
     def create(
@@ -153,6 +167,11 @@ class DTensorAllGather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DTensorAllGather"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    input_layout: Attr[str | bytes] = Attr("input_layout")
+    output_layout: Attr[str | bytes] = Attr("output_layout")
 
     @staticmethod
     def create(
@@ -197,6 +216,14 @@ class DTensorAllReduce(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DTensorAllReduce"
+    __match_args__ = ("input", "group_assignment")
+
+    input: Input[D] = Input("input")
+    group_assignment: Input[Int32] = Input("group_assignment")
+    reduce_op: Attr[Literal["Min", "Max", "Mul", "Add", "Mean", "Any", "All"]] = Attr(
+        "reduce_op"
+    )
+    device_type: Attr[str | bytes] = Attr("device_type")
 
     @staticmethod
     def create(
@@ -244,6 +271,11 @@ class DTensorAllScatter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DTensorAllScatter"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    input_layout: Attr[str | bytes] = Attr("input_layout")
+    output_layout: Attr[str | bytes] = Attr("output_layout")
 
     @staticmethod
     def create(
@@ -288,6 +320,11 @@ class DTensorAllToAll(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DTensorAllToAll"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    input_layout: Attr[str | bytes] = Attr("input_layout")
+    output_layout: Attr[str | bytes] = Attr("output_layout")
 
     @staticmethod
     def create(
@@ -331,6 +368,15 @@ class DTensorReduceScatter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DTensorReduceScatter"
+    __match_args__ = ("input", "group_assignment", "scatter_dimension")
+
+    input: Input[D] = Input("input")
+    group_assignment: Input[Int32] = Input("group_assignment")
+    scatter_dimension: Input[Int32] = Input("scatter_dimension")
+    reduce_op: Attr[Literal["Min", "Max", "Mul", "Add", "Mean", "Any", "All"]] = Attr(
+        "reduce_op"
+    )
+    device_type: Attr[str | bytes] = Attr("device_type")
 
     @staticmethod
     def create(
@@ -379,6 +425,14 @@ class DTensorRestoreV2(ListOp[Any]):
     """The op `DTensorRestoreV2`."""
 
     OP_NAME = "DTensorRestoreV2"
+    __match_args__ = ("prefix", "tensor_names", "shape_and_slices")
+
+    prefix: Input[String] = Input("prefix")
+    tensor_names: Input[String] = Input("tensor_names")
+    shape_and_slices: Input[String] = Input("shape_and_slices")
+    input_shapes: Attr[tuple[Shape, ...]] = Attr("input_shapes")
+    input_layouts: Attr[tuple[str | bytes, ...]] = Attr("input_layouts")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
 
     @staticmethod
     def create(
@@ -428,6 +482,9 @@ class DTensorSetGlobalTPUArray(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DTensorSetGlobalTPUArray"
+    __match_args__ = ("topology",)
+
+    topology: Input[String] = Input("topology")
 
     @staticmethod
     def create(
@@ -453,6 +510,10 @@ class Relayout(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Relayout"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    layout: Attr[str | bytes] = Attr("layout")
 
     @staticmethod
     def create(
@@ -493,6 +554,10 @@ class RelayoutLike(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RelayoutLike"
+    __match_args__ = ("input", "layout_input")
+
+    input: Input[D] = Input("input")
+    layout_input: Input[Any] = Input("layout_input")
 
     @staticmethod
     def create(
@@ -534,6 +599,7 @@ class ShutdownTPUSystem(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "ShutdownTPUSystem"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ShutdownTPUSystem:

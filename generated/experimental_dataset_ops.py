@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
     Float32,
     Float64,
     FunctionRef,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -22,6 +25,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TensorLike,
@@ -39,6 +43,12 @@ class AssertCardinalityDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "AssertCardinalityDataset"
+    __match_args__ = ("input_dataset", "cardinality")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    cardinality: Input[Int64] = Input("cardinality")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -88,6 +98,12 @@ class AssertNextDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "AssertNextDataset"
+    __match_args__ = ("input_dataset", "transformations")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    transformations: Input[String] = Input("transformations")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -135,6 +151,12 @@ class AssertPrevDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "AssertPrevDataset"
+    __match_args__ = ("input_dataset", "transformations")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    transformations: Input[String] = Input("transformations")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -182,6 +204,15 @@ class AutoShardDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "AutoShardDataset"
+    __match_args__ = ("input_dataset", "num_workers", "index")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_workers: Input[Int64] = Input("num_workers")
+    index: Input[Int64] = Input("index")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    auto_shard_policy: Attr[int] = Attr("auto_shard_policy")
+    num_replicas: Attr[int] = Attr("num_replicas")
 
     @staticmethod
     def create(
@@ -238,6 +269,12 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "BytesProducedStatsDataset"
+    __match_args__ = ("input_dataset", "tag")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    tag: Input[String] = Input("tag")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -287,6 +324,28 @@ class CSVDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "CSVDataset"
+    __match_args__ = (
+        "filenames",
+        "compression_type",
+        "buffer_size",
+        "header",
+        "field_delim",
+        "use_quote_delim",
+        "na_value",
+        "select_cols",
+        "record_defaults",
+    )
+
+    filenames: Input[String] = Input("filenames")
+    compression_type: Input[String] = Input("compression_type")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    header: Input[Bool] = Input("header")
+    field_delim: Input[String] = Input("field_delim")
+    use_quote_delim: Input[Bool] = Input("use_quote_delim")
+    na_value: Input[String] = Input("na_value")
+    select_cols: Input[Int64] = Input("select_cols")
+    record_defaults: Inputs[Any] = Inputs("record_defaults")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -361,6 +420,30 @@ class CSVDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "CSVDatasetV2"
+    __match_args__ = (
+        "filenames",
+        "compression_type",
+        "buffer_size",
+        "header",
+        "field_delim",
+        "use_quote_delim",
+        "na_value",
+        "select_cols",
+        "record_defaults",
+        "exclude_cols",
+    )
+
+    filenames: Input[String] = Input("filenames")
+    compression_type: Input[String] = Input("compression_type")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    header: Input[Bool] = Input("header")
+    field_delim: Input[String] = Input("field_delim")
+    use_quote_delim: Input[Bool] = Input("use_quote_delim")
+    na_value: Input[String] = Input("na_value")
+    select_cols: Input[Int64] = Input("select_cols")
+    record_defaults: Inputs[Any] = Inputs("record_defaults")
+    exclude_cols: Input[Int64] = Input("exclude_cols")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -438,6 +521,9 @@ class CheckPinned(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CheckPinned"
+    __match_args__ = ("tensor",)
+
+    tensor: Input[D] = Input("tensor")
 
     @staticmethod
     def create(
@@ -474,6 +560,22 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ChooseFastestBranchDataset"
+    __match_args__ = (
+        "input_dataset",
+        "ratio_numerator",
+        "ratio_denominator",
+        "other_arguments",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    ratio_numerator: Input[Int64] = Input("ratio_numerator")
+    ratio_denominator: Input[Int64] = Input("ratio_denominator")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    num_elements_per_branch: Attr[int] = Attr("num_elements_per_branch")
+    branches: Attr[tuple[FunctionRef, ...]] = Attr("branches")
+    other_arguments_lengths: Attr[tuple[int, ...]] = Attr("other_arguments_lengths")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -541,6 +643,12 @@ class ChooseFastestDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ChooseFastestDataset"
+    __match_args__ = ("input_datasets",)
+
+    input_datasets: Inputs[Variant] = Inputs("input_datasets")
+    num_experiments: Attr[int] = Attr("num_experiments")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -588,6 +696,9 @@ class CompressElement(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "CompressElement"
+    __match_args__ = ("components",)
+
+    components: Inputs[Any] = Inputs("components")
 
     @staticmethod
     def create(
@@ -627,6 +738,9 @@ class ComputeBatchSize(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "ComputeBatchSize"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
 
     @staticmethod
     def create(
@@ -660,6 +774,29 @@ class DataServiceDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DataServiceDataset"
+    __match_args__ = (
+        "dataset_id",
+        "processing_mode",
+        "address",
+        "protocol",
+        "job_name",
+        "max_outstanding_requests",
+        "iteration_counter",
+    )
+
+    dataset_id: Input[Int64] = Input("dataset_id")
+    processing_mode: Input[String] = Input("processing_mode")
+    address: Input[String] = Input("address")
+    protocol: Input[String] = Input("protocol")
+    job_name: Input[String] = Input("job_name")
+    max_outstanding_requests: Input[Int64] = Input("max_outstanding_requests")
+    iteration_counter: Input[Resource] = Input("iteration_counter")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    task_refresh_interval_hint_ms: Attr[int] = Attr("task_refresh_interval_hint_ms")
+    data_transfer_protocol: Attr[str | bytes] = Attr("data_transfer_protocol")
+    target_workers: Attr[str | bytes] = Attr("target_workers")
+    cross_trainer_cache_options: Attr[str | bytes] = Attr("cross_trainer_cache_options")
 
     @staticmethod
     def create(
@@ -732,6 +869,33 @@ class DataServiceDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV2"
+    __match_args__ = (
+        "dataset_id",
+        "processing_mode",
+        "address",
+        "protocol",
+        "job_name",
+        "consumer_index",
+        "num_consumers",
+        "max_outstanding_requests",
+        "iteration_counter",
+    )
+
+    dataset_id: Input[Int64] = Input("dataset_id")
+    processing_mode: Input[String] = Input("processing_mode")
+    address: Input[String] = Input("address")
+    protocol: Input[String] = Input("protocol")
+    job_name: Input[String] = Input("job_name")
+    consumer_index: Input[Int64] = Input("consumer_index")
+    num_consumers: Input[Int64] = Input("num_consumers")
+    max_outstanding_requests: Input[Int64] = Input("max_outstanding_requests")
+    iteration_counter: Input[Resource] = Input("iteration_counter")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    task_refresh_interval_hint_ms: Attr[int] = Attr("task_refresh_interval_hint_ms")
+    data_transfer_protocol: Attr[str | bytes] = Attr("data_transfer_protocol")
+    target_workers: Attr[str | bytes] = Attr("target_workers")
+    cross_trainer_cache_options: Attr[str | bytes] = Attr("cross_trainer_cache_options")
 
     @staticmethod
     def create(
@@ -810,6 +974,35 @@ class DataServiceDatasetV3(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV3"
+    __match_args__ = (
+        "dataset_id",
+        "processing_mode",
+        "address",
+        "protocol",
+        "job_name",
+        "consumer_index",
+        "num_consumers",
+        "max_outstanding_requests",
+        "iteration_counter",
+    )
+
+    dataset_id: Input[Int64] = Input("dataset_id")
+    processing_mode: Input[String] = Input("processing_mode")
+    address: Input[String] = Input("address")
+    protocol: Input[String] = Input("protocol")
+    job_name: Input[String] = Input("job_name")
+    consumer_index: Input[Int64] = Input("consumer_index")
+    num_consumers: Input[Int64] = Input("num_consumers")
+    max_outstanding_requests: Input[Int64] = Input("max_outstanding_requests")
+    iteration_counter: Input[Resource] = Input("iteration_counter")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    uncompress_fn: Attr[FunctionRef] = Attr("uncompress_fn")
+    task_refresh_interval_hint_ms: Attr[int] = Attr("task_refresh_interval_hint_ms")
+    data_transfer_protocol: Attr[str | bytes] = Attr("data_transfer_protocol")
+    target_workers: Attr[str | bytes] = Attr("target_workers")
+    uncompress: Attr[bool] = Attr("uncompress")
+    cross_trainer_cache_options: Attr[str | bytes] = Attr("cross_trainer_cache_options")
 
     @staticmethod
     def create(
@@ -895,6 +1088,35 @@ class DataServiceDatasetV4(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV4"
+    __match_args__ = (
+        "dataset_id",
+        "processing_mode",
+        "address",
+        "protocol",
+        "job_name",
+        "consumer_index",
+        "num_consumers",
+        "max_outstanding_requests",
+        "iteration_counter",
+    )
+
+    dataset_id: Input[String] = Input("dataset_id")
+    processing_mode: Input[String] = Input("processing_mode")
+    address: Input[String] = Input("address")
+    protocol: Input[String] = Input("protocol")
+    job_name: Input[String] = Input("job_name")
+    consumer_index: Input[Int64] = Input("consumer_index")
+    num_consumers: Input[Int64] = Input("num_consumers")
+    max_outstanding_requests: Input[Int64] = Input("max_outstanding_requests")
+    iteration_counter: Input[Resource] = Input("iteration_counter")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    uncompress_fn: Attr[FunctionRef] = Attr("uncompress_fn")
+    task_refresh_interval_hint_ms: Attr[int] = Attr("task_refresh_interval_hint_ms")
+    data_transfer_protocol: Attr[str | bytes] = Attr("data_transfer_protocol")
+    target_workers: Attr[str | bytes] = Attr("target_workers")
+    uncompress: Attr[bool] = Attr("uncompress")
+    cross_trainer_cache_options: Attr[str | bytes] = Attr("cross_trainer_cache_options")
 
     @staticmethod
     def create(
@@ -980,6 +1202,9 @@ class DatasetFromGraph(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DatasetFromGraph"
+    __match_args__ = ("graph_def",)
+
+    graph_def: Input[String] = Input("graph_def")
 
     @staticmethod
     def create(
@@ -1013,6 +1238,11 @@ class DatasetToTFRecord(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DatasetToTFRecord"
+    __match_args__ = ("input_dataset", "filename", "compression_type")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    filename: Input[String] = Input("filename")
+    compression_type: Input[String] = Input("compression_type")
 
     @staticmethod
     def create(
@@ -1047,6 +1277,13 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DenseToSparseBatchDataset"
+    __match_args__ = ("input_dataset", "batch_size", "row_shape")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_size: Input[Int64] = Input("batch_size")
+    row_shape: Input[Int64] = Input("row_shape")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1099,6 +1336,13 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DirectedInterleaveDataset"
+    __match_args__ = ("selector_input_dataset", "data_input_datasets")
+
+    selector_input_dataset: Input[Variant] = Input("selector_input_dataset")
+    data_input_datasets: Inputs[Variant] = Inputs("data_input_datasets")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    stop_on_empty_dataset: Attr[bool] = Attr("stop_on_empty_dataset")
 
     @staticmethod
     def create(
@@ -1152,6 +1396,12 @@ class DistributedSave(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DistributedSave"
+    __match_args__ = ("dataset", "directory", "address")
+
+    dataset: Input[Variant] = Input("dataset")
+    directory: Input[String] = Input("directory")
+    address: Input[String] = Input("address")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -1189,6 +1439,7 @@ class DummyIterationCounter(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "DummyIterationCounter"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummyIterationCounter:
@@ -1216,6 +1467,12 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalAssertNextDataset"
+    __match_args__ = ("input_dataset", "transformations")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    transformations: Input[String] = Input("transformations")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1265,6 +1522,14 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalAutoShardDataset"
+    __match_args__ = ("input_dataset", "num_workers", "index")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_workers: Input[Int64] = Input("num_workers")
+    index: Input[Int64] = Input("index")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    auto_shard_policy: Attr[int] = Attr("auto_shard_policy")
 
     @staticmethod
     def create(
@@ -1320,6 +1585,12 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalBytesProducedStatsDataset"
+    __match_args__ = ("input_dataset", "tag")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    tag: Input[String] = Input("tag")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1369,6 +1640,28 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalCSVDataset"
+    __match_args__ = (
+        "filenames",
+        "compression_type",
+        "buffer_size",
+        "header",
+        "field_delim",
+        "use_quote_delim",
+        "na_value",
+        "select_cols",
+        "record_defaults",
+    )
+
+    filenames: Input[String] = Input("filenames")
+    compression_type: Input[String] = Input("compression_type")
+    buffer_size: Input[Int64] = Input("buffer_size")
+    header: Input[Bool] = Input("header")
+    field_delim: Input[String] = Input("field_delim")
+    use_quote_delim: Input[Bool] = Input("use_quote_delim")
+    na_value: Input[String] = Input("na_value")
+    select_cols: Input[Int64] = Input("select_cols")
+    record_defaults: Inputs[Any] = Inputs("record_defaults")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1443,6 +1736,12 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalChooseFastestDataset"
+    __match_args__ = ("input_datasets",)
+
+    input_datasets: Inputs[Variant] = Inputs("input_datasets")
+    num_experiments: Attr[int] = Attr("num_experiments")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1492,6 +1791,9 @@ class ExperimentalDatasetCardinality(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalDatasetCardinality"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
 
     @staticmethod
     def create(
@@ -1527,6 +1829,11 @@ class ExperimentalDatasetToTFRecord(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ExperimentalDatasetToTFRecord"
+    __match_args__ = ("input_dataset", "filename", "compression_type")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    filename: Input[String] = Input("filename")
+    compression_type: Input[String] = Input("compression_type")
 
     @staticmethod
     def create(
@@ -1563,6 +1870,13 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalDenseToSparseBatchDataset"
+    __match_args__ = ("input_dataset", "batch_size", "row_shape")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_size: Input[Int64] = Input("batch_size")
+    row_shape: Input[Int64] = Input("row_shape")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1615,6 +1929,12 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalDirectedInterleaveDataset"
+    __match_args__ = ("selector_input_dataset", "data_input_datasets")
+
+    selector_input_dataset: Input[Variant] = Input("selector_input_dataset")
+    data_input_datasets: Inputs[Variant] = Inputs("data_input_datasets")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1664,6 +1984,25 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalGroupByReducerDataset"
+    __match_args__ = (
+        "input_dataset",
+        "key_func_other_arguments",
+        "init_func_other_arguments",
+        "reduce_func_other_arguments",
+        "finalize_func_other_arguments",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    key_func_other_arguments: Inputs[Any] = Inputs("key_func_other_arguments")
+    init_func_other_arguments: Inputs[Any] = Inputs("init_func_other_arguments")
+    reduce_func_other_arguments: Inputs[Any] = Inputs("reduce_func_other_arguments")
+    finalize_func_other_arguments: Inputs[Any] = Inputs("finalize_func_other_arguments")
+    key_func: Attr[FunctionRef] = Attr("key_func")
+    init_func: Attr[FunctionRef] = Attr("init_func")
+    reduce_func: Attr[FunctionRef] = Attr("reduce_func")
+    finalize_func: Attr[FunctionRef] = Attr("finalize_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1744,6 +2083,24 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalGroupByWindowDataset"
+    __match_args__ = (
+        "input_dataset",
+        "key_func_other_arguments",
+        "reduce_func_other_arguments",
+        "window_size_func_other_arguments",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    key_func_other_arguments: Inputs[Any] = Inputs("key_func_other_arguments")
+    reduce_func_other_arguments: Inputs[Any] = Inputs("reduce_func_other_arguments")
+    window_size_func_other_arguments: Inputs[Any] = Inputs(
+        "window_size_func_other_arguments"
+    )
+    key_func: Attr[FunctionRef] = Attr("key_func")
+    reduce_func: Attr[FunctionRef] = Attr("reduce_func")
+    window_size_func: Attr[FunctionRef] = Attr("window_size_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1816,6 +2173,12 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalIgnoreErrorsDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    log_warning: Attr[bool] = Attr("log_warning")
 
     @staticmethod
     def create(
@@ -1866,6 +2229,9 @@ class ExperimentalIteratorGetDevice(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalIteratorGetDevice"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
 
     @staticmethod
     def create(
@@ -1901,6 +2267,11 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalLMDBDataset"
+    __match_args__ = ("filenames",)
+
+    filenames: Input[String] = Input("filenames")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1945,6 +2316,12 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalLatencyStatsDataset"
+    __match_args__ = ("input_dataset", "tag")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    tag: Input[String] = Input("tag")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1994,6 +2371,23 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalMapAndBatchDataset"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "batch_size",
+        "num_parallel_calls",
+        "drop_remainder",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    batch_size: Input[Int64] = Input("batch_size")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    drop_remainder: Input[Bool] = Input("drop_remainder")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
 
     @staticmethod
     def create(
@@ -2062,6 +2456,16 @@ class ExperimentalMapDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalMapDataset"
+    __match_args__ = ("input_dataset", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    use_inter_op_parallelism: Attr[bool] = Attr("use_inter_op_parallelism")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
+    force_synchronous: Attr[bool] = Attr("force_synchronous")
 
     @staticmethod
     def create(
@@ -2127,6 +2531,9 @@ class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalMatchingFilesDataset"
+    __match_args__ = ("patterns",)
+
+    patterns: Input[String] = Input("patterns")
 
     @staticmethod
     def create(
@@ -2162,6 +2569,12 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalMaxIntraOpParallelismDataset"
+    __match_args__ = ("input_dataset", "max_intra_op_parallelism")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    max_intra_op_parallelism: Input[Int64] = Input("max_intra_op_parallelism")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2211,6 +2624,11 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalNonSerializableDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2257,6 +2675,26 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalParallelInterleaveDataset"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "cycle_length",
+        "block_length",
+        "sloppy",
+        "buffer_output_elements",
+        "prefetch_input_elements",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    cycle_length: Input[Int64] = Input("cycle_length")
+    block_length: Input[Int64] = Input("block_length")
+    sloppy: Input[Bool] = Input("sloppy")
+    buffer_output_elements: Input[Int64] = Input("buffer_output_elements")
+    prefetch_input_elements: Input[Int64] = Input("prefetch_input_elements")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2327,6 +2765,18 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalParseExampleDataset"
+    __match_args__ = ("input_dataset", "num_parallel_calls", "dense_defaults")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    dense_defaults: Inputs[Any] = Inputs("dense_defaults")
+    sparse_keys: Attr[tuple[str | bytes, ...]] = Attr("sparse_keys")
+    dense_keys: Attr[tuple[str | bytes, ...]] = Attr("dense_keys")
+    sparse_types: Attr[tuple[type[Any], ...]] = Attr("sparse_types")
+    dense_shapes: Attr[tuple[Shape, ...]] = Attr("dense_shapes")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    sloppy: Attr[bool] = Attr("sloppy")
 
     @staticmethod
     def create(
@@ -2400,6 +2850,12 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalPrivateThreadPoolDataset"
+    __match_args__ = ("input_dataset", "num_threads")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_threads: Input[Int64] = Input("num_threads")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2449,6 +2905,12 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalRandomDataset"
+    __match_args__ = ("seed", "seed2")
+
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2498,6 +2960,13 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalRebatchDataset"
+    __match_args__ = ("input_dataset", "num_replicas")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_replicas: Input[Int64] = Input("num_replicas")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    use_fallback: Attr[bool] = Attr("use_fallback")
 
     @staticmethod
     def create(
@@ -2551,6 +3020,15 @@ class ExperimentalScanDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalScanDataset"
+    __match_args__ = ("input_dataset", "initial_state", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    initial_state: Inputs[Any] = Inputs("initial_state")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
 
     @staticmethod
     def create(
@@ -2612,6 +3090,14 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalSetStatsAggregatorDataset"
+    __match_args__ = ("input_dataset", "stats_aggregator", "tag", "counter_prefix")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    stats_aggregator: Input[Resource] = Input("stats_aggregator")
+    tag: Input[String] = Input("tag")
+    counter_prefix: Input[String] = Input("counter_prefix")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2667,6 +3153,12 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalSleepDataset"
+    __match_args__ = ("input_dataset", "sleep_microseconds")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    sleep_microseconds: Input[Int64] = Input("sleep_microseconds")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2716,6 +3208,14 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalSlidingWindowDataset"
+    __match_args__ = ("input_dataset", "window_size", "window_shift", "window_stride")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    window_size: Input[Int64] = Input("window_size")
+    window_shift: Input[Int64] = Input("window_shift")
+    window_stride: Input[Int64] = Input("window_stride")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2771,6 +3271,13 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalSqlDataset"
+    __match_args__ = ("driver_name", "data_source_name", "query")
+
+    driver_name: Input[String] = Input("driver_name")
+    data_source_name: Input[String] = Input("data_source_name")
+    query: Input[String] = Input("query")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2821,6 +3328,10 @@ class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalStatsAggregatorHandle"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -2862,6 +3373,9 @@ class ExperimentalStatsAggregatorSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalStatsAggregatorSummary"
+    __match_args__ = ("iterator",)
+
+    iterator: Input[Resource] = Input("iterator")
 
     @staticmethod
     def create(
@@ -2897,6 +3411,13 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalTakeWhileDataset"
+    __match_args__ = ("input_dataset", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    predicate: Attr[FunctionRef] = Attr("predicate")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -2952,6 +3473,12 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalThreadPoolDataset"
+    __match_args__ = ("input_dataset", "thread_pool")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    thread_pool: Input[Resource] = Input("thread_pool")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3001,6 +3528,13 @@ class ExperimentalThreadPoolHandle(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalThreadPoolHandle"
+    __match_args__ = ()
+
+    num_threads: Attr[int] = Attr("num_threads")
+    display_name: Attr[str | bytes] = Attr("display_name")
+    max_intra_op_parallelism: Attr[int] = Attr("max_intra_op_parallelism")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -3051,6 +3585,11 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalUnbatchDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3097,6 +3636,11 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ExperimentalUniqueDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3142,6 +3686,12 @@ class GetElementAtIndex(ListOp[Any]):
     """The op `GetElementAtIndex`."""
 
     OP_NAME = "GetElementAtIndex"
+    __match_args__ = ("dataset", "index_")
+
+    dataset: Input[Variant] = Input("dataset")
+    index_: Input[Int64] = Input("index")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3189,6 +3739,16 @@ class GlobalShuffleDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "GlobalShuffleDataset"
+    __match_args__ = ("input_dataset", "seed", "seed2", "seed_generator")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    seed_generator: Input[Resource] = Input("seed_generator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    reshuffle_each_iteration: Attr[bool] = Attr("reshuffle_each_iteration")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3249,6 +3809,25 @@ class GroupByReducerDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "GroupByReducerDataset"
+    __match_args__ = (
+        "input_dataset",
+        "key_func_other_arguments",
+        "init_func_other_arguments",
+        "reduce_func_other_arguments",
+        "finalize_func_other_arguments",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    key_func_other_arguments: Inputs[Any] = Inputs("key_func_other_arguments")
+    init_func_other_arguments: Inputs[Any] = Inputs("init_func_other_arguments")
+    reduce_func_other_arguments: Inputs[Any] = Inputs("reduce_func_other_arguments")
+    finalize_func_other_arguments: Inputs[Any] = Inputs("finalize_func_other_arguments")
+    key_func: Attr[FunctionRef] = Attr("key_func")
+    init_func: Attr[FunctionRef] = Attr("init_func")
+    reduce_func: Attr[FunctionRef] = Attr("reduce_func")
+    finalize_func: Attr[FunctionRef] = Attr("finalize_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3327,6 +3906,25 @@ class GroupByWindowDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "GroupByWindowDataset"
+    __match_args__ = (
+        "input_dataset",
+        "key_func_other_arguments",
+        "reduce_func_other_arguments",
+        "window_size_func_other_arguments",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    key_func_other_arguments: Inputs[Any] = Inputs("key_func_other_arguments")
+    reduce_func_other_arguments: Inputs[Any] = Inputs("reduce_func_other_arguments")
+    window_size_func_other_arguments: Inputs[Any] = Inputs(
+        "window_size_func_other_arguments"
+    )
+    key_func: Attr[FunctionRef] = Attr("key_func")
+    reduce_func: Attr[FunctionRef] = Attr("reduce_func")
+    window_size_func: Attr[FunctionRef] = Attr("window_size_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3400,6 +3998,12 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "IgnoreErrorsDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    log_warning: Attr[bool] = Attr("log_warning")
 
     @staticmethod
     def create(
@@ -3448,6 +4052,22 @@ class IndexFlatMapDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "IndexFlatMapDataset"
+    __match_args__ = (
+        "input_dataset",
+        "map_func_other_args",
+        "index_map_func_other_args",
+        "output_cardinality",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    map_func_other_args: Inputs[Any] = Inputs("map_func_other_args")
+    index_map_func_other_args: Inputs[Any] = Inputs("index_map_func_other_args")
+    output_cardinality: Input[Int64] = Input("output_cardinality")
+    map_func: Attr[FunctionRef] = Attr("map_func")
+    index_map_func: Attr[FunctionRef] = Attr("index_map_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3515,6 +4135,10 @@ class InitializeTableFromDataset(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromDataset"
+    __match_args__ = ("table_handle", "dataset")
+
+    table_handle: Input[Resource] = Input("table_handle")
+    dataset: Input[Variant] = Input("dataset")
 
     @staticmethod
     def create(
@@ -3548,6 +4172,9 @@ class IteratorGetDevice(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "IteratorGetDevice"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
 
     @staticmethod
     def create(
@@ -3581,6 +4208,9 @@ class IteratorGetModelProto(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "IteratorGetModelProto"
+    __match_args__ = ("iterator",)
+
+    iterator: Input[Resource] = Input("iterator")
 
     @staticmethod
     def create(
@@ -3614,6 +4244,11 @@ class LMDBDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "LMDBDataset"
+    __match_args__ = ("filenames",)
+
+    filenames: Input[String] = Input("filenames")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3658,6 +4293,12 @@ class LatencyStatsDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "LatencyStatsDataset"
+    __match_args__ = ("input_dataset", "tag")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    tag: Input[String] = Input("tag")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3705,6 +4346,26 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "LegacyParallelInterleaveDatasetV2"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "cycle_length",
+        "block_length",
+        "buffer_output_elements",
+        "prefetch_input_elements",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    cycle_length: Input[Int64] = Input("cycle_length")
+    block_length: Input[Int64] = Input("block_length")
+    buffer_output_elements: Input[Int64] = Input("buffer_output_elements")
+    prefetch_input_elements: Input[Int64] = Input("prefetch_input_elements")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    deterministic: Attr[str | bytes] = Attr("deterministic")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3778,6 +4439,12 @@ class ListDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ListDataset"
+    __match_args__ = ("tensors",)
+
+    tensors: Inputs[Any] = Inputs("tensors")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3826,6 +4493,11 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ListSnapshotChunksDataset"
+    __match_args__ = ("snapshot_path",)
+
+    snapshot_path: Input[String] = Input("snapshot_path")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -3872,6 +4544,14 @@ class LoadDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "LoadDataset"
+    __match_args__ = ("path", "reader_func_other_args")
+
+    path: Input[String] = Input("path")
+    reader_func_other_args: Inputs[Any] = Inputs("reader_func_other_args")
+    reader_func: Attr[FunctionRef] = Attr("reader_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    compression: Attr[str | bytes] = Attr("compression")
 
     @staticmethod
     def create(
@@ -3928,6 +4608,24 @@ class MapAndBatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "MapAndBatchDataset"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "batch_size",
+        "num_parallel_calls",
+        "drop_remainder",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    batch_size: Input[Int64] = Input("batch_size")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    drop_remainder: Input[Bool] = Input("drop_remainder")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3997,6 +4695,9 @@ class MatchingFilesDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "MatchingFilesDataset"
+    __match_args__ = ("patterns",)
+
+    patterns: Input[String] = Input("patterns")
 
     @staticmethod
     def create(
@@ -4030,6 +4731,12 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "MaxIntraOpParallelismDataset"
+    __match_args__ = ("input_dataset", "max_intra_op_parallelism")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    max_intra_op_parallelism: Input[Int64] = Input("max_intra_op_parallelism")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -4079,6 +4786,11 @@ class NonSerializableDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "NonSerializableDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -4123,6 +4835,27 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDataset"
+    __match_args__ = (
+        "input_dataset",
+        "other_arguments",
+        "cycle_length",
+        "block_length",
+        "sloppy",
+        "buffer_output_elements",
+        "prefetch_input_elements",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    cycle_length: Input[Int64] = Input("cycle_length")
+    block_length: Input[Int64] = Input("block_length")
+    sloppy: Input[Bool] = Input("sloppy")
+    buffer_output_elements: Input[Int64] = Input("buffer_output_elements")
+    prefetch_input_elements: Input[Int64] = Input("prefetch_input_elements")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4196,6 +4929,21 @@ class ParseExampleDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParseExampleDataset"
+    __match_args__ = ("input_dataset", "num_parallel_calls", "dense_defaults")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    dense_defaults: Inputs[Any] = Inputs("dense_defaults")
+    sparse_keys: Attr[tuple[str | bytes, ...]] = Attr("sparse_keys")
+    dense_keys: Attr[tuple[str | bytes, ...]] = Attr("dense_keys")
+    sparse_types: Attr[tuple[type[Any], ...]] = Attr("sparse_types")
+    dense_shapes: Attr[tuple[Shape, ...]] = Attr("dense_shapes")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    sloppy: Attr[bool] = Attr("sloppy")
+    ragged_keys: Attr[tuple[str | bytes, ...]] = Attr("ragged_keys")
+    ragged_value_types: Attr[tuple[type[Any], ...]] = Attr("ragged_value_types")
+    ragged_split_types: Attr[tuple[type[Any], ...]] = Attr("ragged_split_types")
 
     @staticmethod
     def create(
@@ -4276,6 +5024,21 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ParseExampleDatasetV2"
+    __match_args__ = ("input_dataset", "num_parallel_calls", "dense_defaults")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_parallel_calls: Input[Int64] = Input("num_parallel_calls")
+    dense_defaults: Inputs[Any] = Inputs("dense_defaults")
+    sparse_keys: Attr[tuple[str | bytes, ...]] = Attr("sparse_keys")
+    dense_keys: Attr[tuple[str | bytes, ...]] = Attr("dense_keys")
+    sparse_types: Attr[tuple[type[Any], ...]] = Attr("sparse_types")
+    dense_shapes: Attr[tuple[Shape, ...]] = Attr("dense_shapes")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    deterministic: Attr[str | bytes] = Attr("deterministic")
+    ragged_keys: Attr[tuple[str | bytes, ...]] = Attr("ragged_keys")
+    ragged_value_types: Attr[tuple[type[Any], ...]] = Attr("ragged_value_types")
+    ragged_split_types: Attr[tuple[type[Any], ...]] = Attr("ragged_split_types")
 
     @staticmethod
     def create(
@@ -4355,6 +5118,12 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "PrivateThreadPoolDataset"
+    __match_args__ = ("input_dataset", "num_threads")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_threads: Input[Int64] = Input("num_threads")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -4404,6 +5173,13 @@ class RandomDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RandomDataset"
+    __match_args__ = ("seed", "seed2")
+
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4454,6 +5230,15 @@ class RandomDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RandomDatasetV2"
+    __match_args__ = ("seed", "seed2", "seed_generator")
+
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    seed_generator: Input[Resource] = Input("seed_generator")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    rerandomize_each_iteration: Attr[bool] = Attr("rerandomize_each_iteration")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4511,6 +5296,13 @@ class RebatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RebatchDataset"
+    __match_args__ = ("input_dataset", "num_replicas")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    num_replicas: Input[Int64] = Input("num_replicas")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    use_fallback: Attr[bool] = Attr("use_fallback")
 
     @staticmethod
     def create(
@@ -4562,6 +5354,13 @@ class RebatchDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RebatchDatasetV2"
+    __match_args__ = ("input_dataset", "batch_sizes", "drop_remainder")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    batch_sizes: Input[Int64] = Input("batch_sizes")
+    drop_remainder: Input[Bool] = Input("drop_remainder")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -4612,6 +5411,14 @@ class RegisterDataset(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "RegisterDataset"
+    __match_args__ = ("dataset", "address", "protocol")
+
+    dataset: Input[Variant] = Input("dataset")
+    address: Input[String] = Input("address")
+    protocol: Input[String] = Input("protocol")
+    external_state_policy: Attr[int] = Attr("external_state_policy")
+    element_spec: Attr[str | bytes] = Attr("element_spec")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4663,6 +5470,15 @@ class RegisterDatasetV2(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "RegisterDatasetV2"
+    __match_args__ = ("dataset", "address", "protocol")
+
+    dataset: Input[Variant] = Input("dataset")
+    address: Input[String] = Input("address")
+    protocol: Input[String] = Input("protocol")
+    external_state_policy: Attr[int] = Attr("external_state_policy")
+    element_spec: Attr[str | bytes] = Attr("element_spec")
+    requested_dataset_id: Attr[str | bytes] = Attr("requested_dataset_id")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4717,6 +5533,14 @@ class SamplingDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SamplingDataset"
+    __match_args__ = ("input_dataset", "rate", "seed", "seed2")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    rate: Input[Float32] = Input("rate")
+    seed: Input[Int64] = Input("seed")
+    seed2: Input[Int64] = Input("seed2")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -4770,6 +5594,14 @@ class SaveDataset(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "SaveDataset"
+    __match_args__ = ("input_dataset", "path", "shard_func_other_args")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    path: Input[String] = Input("path")
+    shard_func_other_args: Inputs[Any] = Inputs("shard_func_other_args")
+    shard_func: Attr[FunctionRef] = Attr("shard_func")
+    compression: Attr[str | bytes] = Attr("compression")
+    use_shard_func: Attr[bool] = Attr("use_shard_func")
 
     @staticmethod
     def create(
@@ -4817,6 +5649,16 @@ class SaveDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SaveDatasetV2"
+    __match_args__ = ("input_dataset", "path", "shard_func_other_args")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    path: Input[String] = Input("path")
+    shard_func_other_args: Inputs[Any] = Inputs("shard_func_other_args")
+    shard_func: Attr[FunctionRef] = Attr("shard_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    compression: Attr[str | bytes] = Attr("compression")
+    use_shard_func: Attr[bool] = Attr("use_shard_func")
 
     @staticmethod
     def create(
@@ -4880,6 +5722,17 @@ class ScanDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ScanDataset"
+    __match_args__ = ("input_dataset", "initial_state", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    initial_state: Inputs[Any] = Inputs("initial_state")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    f: Attr[FunctionRef] = Attr("f")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    preserve_cardinality: Attr[bool] = Attr("preserve_cardinality")
+    use_default_device: Attr[bool] = Attr("use_default_device")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -4948,6 +5801,14 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SetStatsAggregatorDataset"
+    __match_args__ = ("input_dataset", "stats_aggregator", "tag", "counter_prefix")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    stats_aggregator: Input[Resource] = Input("stats_aggregator")
+    tag: Input[String] = Input("tag")
+    counter_prefix: Input[String] = Input("counter_prefix")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -5003,6 +5864,12 @@ class SleepDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SleepDataset"
+    __match_args__ = ("input_dataset", "sleep_microseconds")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    sleep_microseconds: Input[Int64] = Input("sleep_microseconds")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -5050,6 +5917,15 @@ class SlidingWindowDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SlidingWindowDataset"
+    __match_args__ = ("input_dataset", "window_size", "window_shift", "window_stride")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    window_size: Input[Int64] = Input("window_size")
+    window_shift: Input[Int64] = Input("window_shift")
+    window_stride: Input[Int64] = Input("window_stride")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    drop_remainder: Attr[bool] = Attr("drop_remainder")
 
     @staticmethod
     def create(
@@ -5107,6 +5983,12 @@ class SnapshotChunkDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SnapshotChunkDataset"
+    __match_args__ = ("chunk_file",)
+
+    chunk_file: Input[String] = Input("chunk_file")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    compression: Attr[str | bytes] = Attr("compression")
 
     @staticmethod
     def create(
@@ -5152,6 +6034,26 @@ class SnapshotDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SnapshotDataset"
+    __match_args__ = ("input_dataset", "path")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    path: Input[String] = Input("path")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    compression: Attr[str | bytes] = Attr("compression")
+    reader_path_prefix: Attr[str | bytes] = Attr("reader_path_prefix")
+    writer_path_prefix: Attr[str | bytes] = Attr("writer_path_prefix")
+    shard_size_bytes: Attr[int] = Attr("shard_size_bytes")
+    pending_snapshot_expiry_seconds: Attr[int] = Attr("pending_snapshot_expiry_seconds")
+    num_reader_threads: Attr[int] = Attr("num_reader_threads")
+    reader_buffer_size: Attr[int] = Attr("reader_buffer_size")
+    num_writer_threads: Attr[int] = Attr("num_writer_threads")
+    writer_buffer_size: Attr[int] = Attr("writer_buffer_size")
+    shuffle_on_read: Attr[bool] = Attr("shuffle_on_read")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    mode: Attr[str | bytes] = Attr("mode")
+    snapshot_name: Attr[str | bytes] = Attr("snapshot_name")
 
     @staticmethod
     def create(
@@ -5244,6 +6146,14 @@ class SnapshotDatasetReader(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SnapshotDatasetReader"
+    __match_args__ = ("shard_dir", "start_index")
+
+    shard_dir: Input[String] = Input("shard_dir")
+    start_index: Input[Int64] = Input("start_index")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    version: Attr[int] = Attr("version")
+    compression: Attr[str | bytes] = Attr("compression")
 
     @staticmethod
     def create(
@@ -5295,6 +6205,27 @@ class SnapshotDatasetV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SnapshotDatasetV2"
+    __match_args__ = (
+        "input_dataset",
+        "path",
+        "reader_func_other_args",
+        "shard_func_other_args",
+    )
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    path: Input[String] = Input("path")
+    reader_func_other_args: Inputs[Any] = Inputs("reader_func_other_args")
+    shard_func_other_args: Inputs[Any] = Inputs("shard_func_other_args")
+    reader_func: Attr[FunctionRef] = Attr("reader_func")
+    shard_func: Attr[FunctionRef] = Attr("shard_func")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    compression: Attr[str | bytes] = Attr("compression")
+    reader_prefix: Attr[str | bytes] = Attr("reader_prefix")
+    writer_prefix: Attr[str | bytes] = Attr("writer_prefix")
+    hash_valid: Attr[bool] = Attr("hash_valid")
+    hash: Attr[int] = Attr("hash")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -5377,6 +6308,11 @@ class SnapshotNestedDatasetReader(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SnapshotNestedDatasetReader"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Variant] = Inputs("inputs")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -5421,6 +6357,13 @@ class SqlDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SqlDataset"
+    __match_args__ = ("driver_name", "data_source_name", "query")
+
+    driver_name: Input[String] = Input("driver_name")
+    data_source_name: Input[String] = Input("data_source_name")
+    query: Input[String] = Input("query")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -5471,6 +6414,10 @@ class StatsAggregatorHandle(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorHandle"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -5510,6 +6457,10 @@ class StatsAggregatorHandleV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorHandleV2"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -5549,6 +6500,10 @@ class StatsAggregatorSetSummaryWriter(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorSetSummaryWriter"
+    __match_args__ = ("stats_aggregator", "summary")
+
+    stats_aggregator: Input[Resource] = Input("stats_aggregator")
+    summary: Input[Resource] = Input("summary")
 
     @staticmethod
     def create(
@@ -5582,6 +6537,9 @@ class StatsAggregatorSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorSummary"
+    __match_args__ = ("iterator",)
+
+    iterator: Input[Resource] = Input("iterator")
 
     @staticmethod
     def create(
@@ -5615,6 +6573,14 @@ class TakeWhileDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TakeWhileDataset"
+    __match_args__ = ("input_dataset", "other_arguments")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    other_arguments: Inputs[Any] = Inputs("other_arguments")
+    predicate: Attr[FunctionRef] = Attr("predicate")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -5671,6 +6637,12 @@ class ThreadPoolDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "ThreadPoolDataset"
+    __match_args__ = ("input_dataset", "thread_pool")
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    thread_pool: Input[Resource] = Input("thread_pool")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -5718,6 +6690,13 @@ class ThreadPoolHandle(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "ThreadPoolHandle"
+    __match_args__ = ()
+
+    num_threads: Attr[int] = Attr("num_threads")
+    display_name: Attr[str | bytes] = Attr("display_name")
+    max_intra_op_parallelism: Attr[int] = Attr("max_intra_op_parallelism")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -5766,6 +6745,12 @@ class UnbatchDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "UnbatchDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -5812,6 +6797,11 @@ class UncompressElement(ListOp[Any]):
     """The op `UncompressElement`."""
 
     OP_NAME = "UncompressElement"
+    __match_args__ = ("compressed",)
+
+    compressed: Input[Variant] = Input("compressed")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -5854,6 +6844,12 @@ class UniqueDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "UniqueDataset"
+    __match_args__ = ("input_dataset",)
+
+    input_dataset: Input[Variant] = Input("input_dataset")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -5901,6 +6897,13 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "WeightedFlatMapDataset"
+    __match_args__ = ("input_datasets", "weights")
+
+    input_datasets: Inputs[Variant] = Inputs("input_datasets")
+    weights: Inputs[Float64] = Inputs("weights")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(

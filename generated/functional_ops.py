@@ -7,9 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
     FunctionRef,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -19,6 +22,7 @@ from opsmith.core.bindings import (
     OperandOp,
     Output,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TensorLike,
@@ -35,6 +39,18 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
     """The op `Batch`."""
 
     OP_NAME = "Batch"
+    __match_args__ = ("in_tensors",)
+
+    in_tensors: Inputs[Any] = Inputs("in_tensors")
+    num_batch_threads: Attr[int] = Attr("num_batch_threads")
+    max_batch_size: Attr[int] = Attr("max_batch_size")
+    batch_timeout_micros: Attr[int] = Attr("batch_timeout_micros")
+    grad_timeout_micros: Attr[int] = Attr("grad_timeout_micros")
+    max_enqueued_batches: Attr[int] = Attr("max_enqueued_batches")
+    allowed_batch_sizes: Attr[tuple[int, ...]] = Attr("allowed_batch_sizes")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    batching_queue: Attr[str | bytes] = Attr("batching_queue")
 
     @staticmethod
     def create(
@@ -112,6 +128,55 @@ class BatchFunction(ListOp[Any]):
     """The op `BatchFunction`."""
 
     OP_NAME = "BatchFunction"
+    __match_args__ = ("in_tensors", "captured_tensors")
+
+    in_tensors: Inputs[Any] = Inputs("in_tensors")
+    captured_tensors: Inputs[Any] = Inputs("captured_tensors")
+    f: Attr[FunctionRef] = Attr("f")
+    num_batch_threads: Attr[int] = Attr("num_batch_threads")
+    max_batch_size: Attr[int] = Attr("max_batch_size")
+    batch_timeout_micros: Attr[int] = Attr("batch_timeout_micros")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    max_enqueued_batches: Attr[int] = Attr("max_enqueued_batches")
+    allowed_batch_sizes: Attr[tuple[int, ...]] = Attr("allowed_batch_sizes")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    batching_queue: Attr[str | bytes] = Attr("batching_queue")
+    low_priority_max_batch_size: Attr[int] = Attr("low_priority_max_batch_size")
+    low_priority_batch_timeout_micros: Attr[int] = Attr(
+        "low_priority_batch_timeout_micros"
+    )
+    low_priority_allowed_batch_sizes: Attr[tuple[int, ...]] = Attr(
+        "low_priority_allowed_batch_sizes"
+    )
+    low_priority_max_enqueued_batches: Attr[int] = Attr(
+        "low_priority_max_enqueued_batches"
+    )
+    mixed_priority_policy: Attr[
+        Literal[
+            "low_priority_padding_with_max_batch_size",
+            "low_priority_padding_with_next_allowed_batch_size",
+            "priority_isolation",
+            "priority_merge",
+        ]
+    ] = Attr("mixed_priority_policy")
+    batch_padding_policy: Attr[
+        Literal["PAD_UP", "BATCH_DOWN", "MINIMIZE_TPU_COST_PER_REQUEST"]
+    ] = Attr("batch_padding_policy")
+    enable_large_batch_splitting: Attr[bool] = Attr("enable_large_batch_splitting")
+    enable_priority_aware_batch_scheduler: Attr[bool] = Attr(
+        "enable_priority_aware_batch_scheduler"
+    )
+    enable_priority_aware_batch_scheduler_resplit: Attr[bool] = Attr(
+        "enable_priority_aware_batch_scheduler_resplit"
+    )
+    per_criticality_batch_timeout_micros: Attr[tuple[int, ...]] = Attr(
+        "per_criticality_batch_timeout_micros"
+    )
+    enable_batching_task_lazy_cancellation: Attr[bool] = Attr(
+        "enable_batching_task_lazy_cancellation"
+    )
+    num_warmup_batch_threads: Attr[int] = Attr("num_warmup_batch_threads")
 
     @staticmethod
     def create(
@@ -254,6 +319,13 @@ class Case(ListOp[Any]):
     """The op `Case`."""
 
     OP_NAME = "Case"
+    __match_args__ = ("branch_index", "input")
+
+    branch_index: Input[Int32] = Input("branch_index")
+    input: Inputs[Any] = Inputs("input")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    branches: Attr[tuple[FunctionRef, ...]] = Attr("branches")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -305,6 +377,10 @@ class CompositeTensorVariantFromComponents(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "CompositeTensorVariantFromComponents"
+    __match_args__ = ("components",)
+
+    components: Inputs[Any] = Inputs("components")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -348,6 +424,11 @@ class CompositeTensorVariantToComponents(ListOp[Any]):
     """The op `CompositeTensorVariantToComponents`."""
 
     OP_NAME = "CompositeTensorVariantToComponents"
+    __match_args__ = ("encoded",)
+
+    encoded: Input[Variant] = Input("encoded")
+    metadata: Attr[str | bytes] = Attr("metadata")
+    Tcomponents: Attr[tuple[type[Any], ...]] = Attr("Tcomponents")
 
     @staticmethod
     def create(
@@ -392,6 +473,9 @@ class DeviceIndex(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "DeviceIndex"
+    __match_args__ = ()
+
+    device_names: Attr[tuple[str | bytes, ...]] = Attr("device_names")
 
     @staticmethod
     def create(
@@ -424,6 +508,12 @@ class EagerPyFunc(ListOp[Any]):
     """The op `EagerPyFunc`."""
 
     OP_NAME = "EagerPyFunc"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    token: Attr[str | bytes] = Attr("token")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    is_async: Attr[bool] = Attr("is_async")
 
     @staticmethod
     def create(
@@ -473,6 +563,10 @@ class FakeParam(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FakeParam"
+    __match_args__ = ()
+
+    dtype_: Attr[type[D]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -511,6 +605,13 @@ class For(ListOp[Any]):
     """The op `For`."""
 
     OP_NAME = "For"
+    __match_args__ = ("start", "limit", "delta", "input")
+
+    start: Input[Int32] = Input("start")
+    limit: Input[Int32] = Input("limit")
+    delta: Input[Int32] = Input("delta")
+    input: Inputs[Any] = Inputs("input")
+    body: Attr[FunctionRef] = Attr("body")
 
     @staticmethod
     def create(
@@ -561,6 +662,14 @@ class If(ListOp[Any]):
     """The op `If`."""
 
     OP_NAME = "If"
+    __match_args__ = ("cond", "input")
+
+    cond: Input[Any] = Input("cond")
+    input: Inputs[Any] = Inputs("input")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    then_branch: Attr[FunctionRef] = Attr("then_branch")
+    else_branch: Attr[FunctionRef] = Attr("else_branch")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -615,6 +724,11 @@ class MlirPassthroughOp(ListOp[Any]):
     """The op `MlirPassthroughOp`."""
 
     OP_NAME = "MlirPassthroughOp"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    mlir_module: Attr[str | bytes] = Attr("mlir_module")
+    Toutputs: Attr[tuple[type[Any], ...]] = Attr("Toutputs")
 
     @staticmethod
     def create(
@@ -657,6 +771,14 @@ class PartitionedCall(ListOp[Any]):
     """The op `PartitionedCall`."""
 
     OP_NAME = "PartitionedCall"
+    __match_args__ = ("args",)
+
+    args: Inputs[Any] = Inputs("args")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    f: Attr[FunctionRef] = Attr("f")
+    config: Attr[str | bytes] = Attr("config")
+    config_proto: Attr[str | bytes] = Attr("config_proto")
+    executor_type: Attr[str | bytes] = Attr("executor_type")
 
     @staticmethod
     def create(
@@ -710,6 +832,11 @@ class PyFunc(ListOp[Any]):
     """The op `PyFunc`."""
 
     OP_NAME = "PyFunc"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    token: Attr[str | bytes] = Attr("token")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -754,6 +881,11 @@ class PyFuncStateless(ListOp[Any]):
     """The op `PyFuncStateless`."""
 
     OP_NAME = "PyFuncStateless"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    token: Attr[str | bytes] = Attr("token")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -798,6 +930,12 @@ class RemoteCall(ListOp[Any]):
     """The op `RemoteCall`."""
 
     OP_NAME = "RemoteCall"
+    __match_args__ = ("target", "args")
+
+    target: Input[String] = Input("target")
+    args: Inputs[Any] = Inputs("args")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    f: Attr[FunctionRef] = Attr("f")
 
     @staticmethod
     def create(
@@ -845,6 +983,14 @@ class StatefulPartitionedCall(ListOp[Any]):
     """The op `StatefulPartitionedCall`."""
 
     OP_NAME = "StatefulPartitionedCall"
+    __match_args__ = ("args",)
+
+    args: Inputs[Any] = Inputs("args")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    f: Attr[FunctionRef] = Attr("f")
+    config: Attr[str | bytes] = Attr("config")
+    config_proto: Attr[str | bytes] = Attr("config_proto")
+    executor_type: Attr[str | bytes] = Attr("executor_type")
 
     @staticmethod
     def create(
@@ -898,6 +1044,13 @@ class StatelessCase(ListOp[Any]):
     """The op `StatelessCase`."""
 
     OP_NAME = "StatelessCase"
+    __match_args__ = ("branch_index", "input")
+
+    branch_index: Input[Int32] = Input("branch_index")
+    input: Inputs[Any] = Inputs("input")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    branches: Attr[tuple[FunctionRef, ...]] = Attr("branches")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -948,6 +1101,14 @@ class StatelessIf(ListOp[Any]):
     """The op `StatelessIf`."""
 
     OP_NAME = "StatelessIf"
+    __match_args__ = ("cond", "input")
+
+    cond: Input[Any] = Input("cond")
+    input: Inputs[Any] = Inputs("input")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    then_branch: Attr[FunctionRef] = Attr("then_branch")
+    else_branch: Attr[FunctionRef] = Attr("else_branch")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
 
     @staticmethod
     def create(
@@ -1002,6 +1163,13 @@ class StatelessWhile(ListOp[Any]):
     """The op `StatelessWhile`."""
 
     OP_NAME = "StatelessWhile"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    cond: Attr[FunctionRef] = Attr("cond")
+    body: Attr[FunctionRef] = Attr("body")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    parallel_iterations: Attr[int] = Attr("parallel_iterations")
 
     @staticmethod
     def create(
@@ -1052,6 +1220,11 @@ class SymbolicGradient(ListOp[Any]):
     """The op `SymbolicGradient`."""
 
     OP_NAME = "SymbolicGradient"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    f: Attr[FunctionRef] = Attr("f")
 
     @staticmethod
     def create(
@@ -1097,6 +1270,9 @@ class ToBool(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "ToBool"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
 
     @staticmethod
     def create(
@@ -1133,6 +1309,14 @@ class Unbatch(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Unbatch"
+    __match_args__ = ("batched_tensor", "batch_index", "id")
+
+    batched_tensor: Input[D] = Input("batched_tensor")
+    batch_index: Input[Int64] = Input("batch_index")
+    id: Input[Int64] = Input("id")
+    timeout_micros: Attr[int] = Attr("timeout_micros")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1187,6 +1371,14 @@ class UnbatchGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UnbatchGrad"
+    __match_args__ = ("original_input", "batch_index", "grad", "id")
+
+    original_input: Input[D] = Input("original_input")
+    batch_index: Input[Int64] = Input("batch_index")
+    grad: Input[D] = Input("grad")
+    id: Input[Int64] = Input("id")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1240,6 +1432,13 @@ class While(ListOp[Any]):
     """The op `While`."""
 
     OP_NAME = "While"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    cond: Attr[FunctionRef] = Attr("cond")
+    body: Attr[FunctionRef] = Attr("body")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    parallel_iterations: Attr[int] = Attr("parallel_iterations")
 
     @staticmethod
     def create(

@@ -4,10 +4,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
     Int32,
     Int64,
     OperandLike,
@@ -50,6 +52,12 @@ class AdjustContrast(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "AdjustContrast"
+    __match_args__ = ("images", "contrast_factor", "min_value", "max_value")
+
+    images: Input[Any] = Input("images")
+    contrast_factor: Input[Float32] = Input("contrast_factor")
+    min_value: Input[Float32] = Input("min_value")
+    max_value: Input[Float32] = Input("max_value")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 2; use AdjustContrastv2.", category=None)
@@ -101,6 +109,10 @@ class AdjustContrastv2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AdjustContrastv2"
+    __match_args__ = ("images", "contrast_factor")
+
+    images: Input[D] = Input("images")
+    contrast_factor: Input[Float32] = Input("contrast_factor")
 
     @staticmethod
     def create(
@@ -143,6 +155,10 @@ class AdjustHue(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AdjustHue"
+    __match_args__ = ("images", "delta")
+
+    images: Input[D] = Input("images")
+    delta: Input[Float32] = Input("delta")
 
     @staticmethod
     def create(
@@ -185,6 +201,10 @@ class AdjustSaturation(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AdjustSaturation"
+    __match_args__ = ("images", "scale")
+
+    images: Input[D] = Input("images")
+    scale: Input[Float32] = Input("scale")
 
     @staticmethod
     def create(
@@ -228,6 +248,23 @@ class CombinedNonMaxSuppression(
     """The op `CombinedNonMaxSuppression`."""
 
     OP_NAME = "CombinedNonMaxSuppression"
+    __match_args__ = (
+        "boxes",
+        "scores",
+        "max_output_size_per_class",
+        "max_total_size",
+        "iou_threshold",
+        "score_threshold",
+    )
+
+    boxes: Input[Float32] = Input("boxes")
+    scores: Input[Float32] = Input("scores")
+    max_output_size_per_class: Input[Int32] = Input("max_output_size_per_class")
+    max_total_size: Input[Int32] = Input("max_total_size")
+    iou_threshold: Input[Float32] = Input("iou_threshold")
+    score_threshold: Input[Float32] = Input("score_threshold")
+    pad_per_class: Attr[bool] = Attr("pad_per_class")
+    clip_boxes: Attr[bool] = Attr("clip_boxes")
 
     @staticmethod
     def create(
@@ -307,6 +344,14 @@ class CropAndResize(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "CropAndResize"
+    __match_args__ = ("image", "boxes", "box_ind", "crop_size")
+
+    image: Input[Any] = Input("image")
+    boxes: Input[Float32] = Input("boxes")
+    box_ind: Input[Int32] = Input("box_ind")
+    crop_size: Input[Int32] = Input("crop_size")
+    method: Attr[Literal["bilinear", "nearest"]] = Attr("method")
+    extrapolation_value: Attr[float] = Attr("extrapolation_value")
 
     @staticmethod
     def create(
@@ -361,6 +406,13 @@ class CropAndResizeGradBoxes(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "CropAndResizeGradBoxes"
+    __match_args__ = ("grads", "image", "boxes", "box_ind")
+
+    grads: Input[Float32] = Input("grads")
+    image: Input[Any] = Input("image")
+    boxes: Input[Float32] = Input("boxes")
+    box_ind: Input[Int32] = Input("box_ind")
+    method: Attr[Literal["bilinear"]] = Attr("method")
 
     @staticmethod
     def create(
@@ -412,6 +464,14 @@ class CropAndResizeGradImage(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CropAndResizeGradImage"
+    __match_args__ = ("grads", "boxes", "box_ind", "image_size")
+
+    grads: Input[Float32] = Input("grads")
+    boxes: Input[Float32] = Input("boxes")
+    box_ind: Input[Int32] = Input("box_ind")
+    image_size: Input[Int32] = Input("image_size")
+    T: Attr[type[D]] = Attr("T")
+    method: Attr[Literal["bilinear", "nearest"]] = Attr("method")
 
     @staticmethod
     def create(
@@ -463,6 +523,16 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "DecodeAndCropJpeg"
+    __match_args__ = ("contents", "crop_window")
+
+    contents: Input[String] = Input("contents")
+    crop_window: Input[Int32] = Input("crop_window")
+    channels: Attr[int] = Attr("channels")
+    ratio: Attr[int] = Attr("ratio")
+    fancy_upscaling: Attr[bool] = Attr("fancy_upscaling")
+    try_recover_truncated: Attr[bool] = Attr("try_recover_truncated")
+    acceptable_fraction: Attr[float] = Attr("acceptable_fraction")
+    dct_method: Attr[str | bytes] = Attr("dct_method")
 
     @staticmethod
     def create(
@@ -522,6 +592,10 @@ class DecodeBmp(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "DecodeBmp"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    channels: Attr[int] = Attr("channels")
 
     @staticmethod
     def create(
@@ -561,6 +635,9 @@ class DecodeGif(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "DecodeGif"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
 
     @staticmethod
     def create(
@@ -594,6 +671,12 @@ class DecodeImage(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DecodeImage"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    channels: Attr[int] = Attr("channels")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    expand_animations: Attr[bool] = Attr("expand_animations")
 
     @staticmethod
     def create(
@@ -640,6 +723,15 @@ class DecodeJpeg(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "DecodeJpeg"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    channels: Attr[int] = Attr("channels")
+    ratio: Attr[int] = Attr("ratio")
+    fancy_upscaling: Attr[bool] = Attr("fancy_upscaling")
+    try_recover_truncated: Attr[bool] = Attr("try_recover_truncated")
+    acceptable_fraction: Attr[float] = Attr("acceptable_fraction")
+    dct_method: Attr[str | bytes] = Attr("dct_method")
 
     @staticmethod
     def create(
@@ -696,6 +788,11 @@ class DecodeJxl(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "DecodeJxl"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    channels: Attr[int] = Attr("channels")
+    dtype_: Attr[type[Any]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -738,6 +835,11 @@ class DecodePng(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DecodePng"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    channels: Attr[int] = Attr("channels")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -780,6 +882,11 @@ class DecodeWebP(OperandOp[UInt8]):
 
     __slots__ = ()
     OP_NAME = "DecodeWebP"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    channels: Attr[int] = Attr("channels")
+    dtype_: Attr[type[Any]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -822,6 +929,10 @@ class DrawBoundingBoxes(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DrawBoundingBoxes"
+    __match_args__ = ("images", "boxes")
+
+    images: Input[D] = Input("images")
+    boxes: Input[Float32] = Input("boxes")
 
     @staticmethod
     def create(
@@ -864,6 +975,11 @@ class DrawBoundingBoxesV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DrawBoundingBoxesV2"
+    __match_args__ = ("images", "boxes", "colors")
+
+    images: Input[D] = Input("images")
+    boxes: Input[Float32] = Input("boxes")
+    colors: Input[Float32] = Input("colors")
 
     @staticmethod
     def create(
@@ -909,6 +1025,18 @@ class EncodeJpeg(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "EncodeJpeg"
+    __match_args__ = ("image",)
+
+    image: Input[UInt8] = Input("image")
+    format: Attr[Literal["", "grayscale", "rgb"]] = Attr("format")
+    quality: Attr[int] = Attr("quality")
+    progressive: Attr[bool] = Attr("progressive")
+    optimize_size: Attr[bool] = Attr("optimize_size")
+    chroma_downsampling: Attr[bool] = Attr("chroma_downsampling")
+    density_unit: Attr[Literal["in", "cm"]] = Attr("density_unit")
+    x_density: Attr[int] = Attr("x_density")
+    y_density: Attr[int] = Attr("y_density")
+    xmp_metadata: Attr[str | bytes] = Attr("xmp_metadata")
 
     @staticmethod
     def create(
@@ -975,6 +1103,10 @@ class EncodeJpegVariableQuality(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "EncodeJpegVariableQuality"
+    __match_args__ = ("images", "quality")
+
+    images: Input[UInt8] = Input("images")
+    quality: Input[Int32] = Input("quality")
 
     @staticmethod
     def create(
@@ -1016,6 +1148,10 @@ class EncodePng(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "EncodePng"
+    __match_args__ = ("image",)
+
+    image: Input[Any] = Input("image")
+    compression: Attr[int] = Attr("compression")
 
     @staticmethod
     def create(
@@ -1058,6 +1194,15 @@ class ExtractGlimpse(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "ExtractGlimpse"
+    __match_args__ = ("input", "size", "offsets")
+
+    input: Input[Float32] = Input("input")
+    size: Input[Int32] = Input("size")
+    offsets: Input[Float32] = Input("offsets")
+    centered: Attr[bool] = Attr("centered")
+    normalized: Attr[bool] = Attr("normalized")
+    uniform_noise: Attr[bool] = Attr("uniform_noise")
+    noise: Attr[str | bytes] = Attr("noise")
 
     @staticmethod
     def create(
@@ -1115,6 +1260,15 @@ class ExtractGlimpseV2(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "ExtractGlimpseV2"
+    __match_args__ = ("input", "size", "offsets")
+
+    input: Input[Float32] = Input("input")
+    size: Input[Int32] = Input("size")
+    offsets: Input[Float32] = Input("offsets")
+    centered: Attr[bool] = Attr("centered")
+    normalized: Attr[bool] = Attr("normalized")
+    uniform_noise: Attr[bool] = Attr("uniform_noise")
+    noise: Attr[str | bytes] = Attr("noise")
 
     @staticmethod
     def create(
@@ -1172,6 +1326,10 @@ class ExtractJpegShape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ExtractJpegShape"
+    __match_args__ = ("contents",)
+
+    contents: Input[String] = Input("contents")
+    output_type: Attr[type[D]] = Attr("output_type")
 
     @staticmethod
     def create(
@@ -1210,6 +1368,24 @@ class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
     """The op `GenerateBoundingBoxProposals`."""
 
     OP_NAME = "GenerateBoundingBoxProposals"
+    __match_args__ = (
+        "scores",
+        "bbox_deltas",
+        "image_info",
+        "anchors",
+        "nms_threshold",
+        "pre_nms_topn",
+        "min_size",
+    )
+
+    scores: Input[Float32] = Input("scores")
+    bbox_deltas: Input[Float32] = Input("bbox_deltas")
+    image_info: Input[Float32] = Input("image_info")
+    anchors: Input[Float32] = Input("anchors")
+    nms_threshold: Input[Float32] = Input("nms_threshold")
+    pre_nms_topn: Input[Int32] = Input("pre_nms_topn")
+    min_size: Input[Float32] = Input("min_size")
+    post_nms_topn: Attr[int] = Attr("post_nms_topn")
 
     @staticmethod
     def create(
@@ -1275,6 +1451,9 @@ class HSVToRGB(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "HSVToRGB"
+    __match_args__ = ("images",)
+
+    images: Input[D] = Input("images")
 
     @staticmethod
     def create(
@@ -1311,6 +1490,13 @@ class ImageProjectiveTransformV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ImageProjectiveTransformV2"
+    __match_args__ = ("images", "transforms", "output_shape")
+
+    images: Input[D] = Input("images")
+    transforms: Input[Float32] = Input("transforms")
+    output_shape: Input[Int32] = Input("output_shape")
+    interpolation: Attr[str | bytes] = Attr("interpolation")
+    fill_mode: Attr[str | bytes] = Attr("fill_mode")
 
     @staticmethod
     def create(
@@ -1364,6 +1550,14 @@ class ImageProjectiveTransformV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ImageProjectiveTransformV3"
+    __match_args__ = ("images", "transforms", "output_shape", "fill_value")
+
+    images: Input[D] = Input("images")
+    transforms: Input[Float32] = Input("transforms")
+    output_shape: Input[Int32] = Input("output_shape")
+    fill_value: Input[Float32] = Input("fill_value")
+    interpolation: Attr[str | bytes] = Attr("interpolation")
+    fill_mode: Attr[str | bytes] = Attr("fill_mode")
 
     @staticmethod
     def create(
@@ -1420,6 +1614,12 @@ class NonMaxSuppression(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppression"
+    __match_args__ = ("boxes", "scores", "max_output_size")
+
+    boxes: Input[Float32] = Input("boxes")
+    scores: Input[Float32] = Input("scores")
+    max_output_size: Input[Int32] = Input("max_output_size")
+    iou_threshold: Attr[float] = Attr("iou_threshold")
 
     @staticmethod
     def create(
@@ -1465,6 +1665,12 @@ class NonMaxSuppressionV2(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionV2"
+    __match_args__ = ("boxes", "scores", "max_output_size", "iou_threshold")
+
+    boxes: Input[Any] = Input("boxes")
+    scores: Input[Any] = Input("scores")
+    max_output_size: Input[Int32] = Input("max_output_size")
+    iou_threshold: Input[Any] = Input("iou_threshold")
 
     @staticmethod
     def create(
@@ -1514,6 +1720,19 @@ class NonMaxSuppressionV3(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionV3"
+    __match_args__ = (
+        "boxes",
+        "scores",
+        "max_output_size",
+        "iou_threshold",
+        "score_threshold",
+    )
+
+    boxes: Input[Any] = Input("boxes")
+    scores: Input[Any] = Input("scores")
+    max_output_size: Input[Int32] = Input("max_output_size")
+    iou_threshold: Input[Any] = Input("iou_threshold")
+    score_threshold: Input[Any] = Input("score_threshold")
 
     @staticmethod
     def create(
@@ -1565,6 +1784,20 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
     """The op `NonMaxSuppressionV4`."""
 
     OP_NAME = "NonMaxSuppressionV4"
+    __match_args__ = (
+        "boxes",
+        "scores",
+        "max_output_size",
+        "iou_threshold",
+        "score_threshold",
+    )
+
+    boxes: Input[Any] = Input("boxes")
+    scores: Input[Any] = Input("scores")
+    max_output_size: Input[Int32] = Input("max_output_size")
+    iou_threshold: Input[Any] = Input("iou_threshold")
+    score_threshold: Input[Any] = Input("score_threshold")
+    pad_to_max_output_size: Attr[bool] = Attr("pad_to_max_output_size")
 
     @staticmethod
     def create(
@@ -1626,6 +1859,22 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
     """The op `NonMaxSuppressionV5`."""
 
     OP_NAME = "NonMaxSuppressionV5"
+    __match_args__ = (
+        "boxes",
+        "scores",
+        "max_output_size",
+        "iou_threshold",
+        "score_threshold",
+        "soft_nms_sigma",
+    )
+
+    boxes: Input[D] = Input("boxes")
+    scores: Input[D] = Input("scores")
+    max_output_size: Input[Int32] = Input("max_output_size")
+    iou_threshold: Input[D] = Input("iou_threshold")
+    score_threshold: Input[D] = Input("score_threshold")
+    soft_nms_sigma: Input[D] = Input("soft_nms_sigma")
+    pad_to_max_output_size: Attr[bool] = Attr("pad_to_max_output_size")
 
     @staticmethod
     def create(
@@ -1696,6 +1945,19 @@ class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionWithOverlaps"
+    __match_args__ = (
+        "overlaps",
+        "scores",
+        "max_output_size",
+        "overlap_threshold",
+        "score_threshold",
+    )
+
+    overlaps: Input[Float32] = Input("overlaps")
+    scores: Input[Float32] = Input("scores")
+    max_output_size: Input[Int32] = Input("max_output_size")
+    overlap_threshold: Input[Float32] = Input("overlap_threshold")
+    score_threshold: Input[Float32] = Input("score_threshold")
 
     @staticmethod
     def create(
@@ -1745,6 +2007,14 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
     """The op `QuantizedResizeBilinear`."""
 
     OP_NAME = "QuantizedResizeBilinear"
+    __match_args__ = ("images", "size", "min", "max")
+
+    images: Input[D] = Input("images")
+    size: Input[Int32] = Input("size")
+    min: Input[Float32] = Input("min")
+    max: Input[Float32] = Input("max")
+    align_corners: Attr[bool] = Attr("align_corners")
+    half_pixel_centers: Attr[bool] = Attr("half_pixel_centers")
 
     @staticmethod
     def create(
@@ -1813,6 +2083,9 @@ class RGBToHSV(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RGBToHSV"
+    __match_args__ = ("images",)
+
+    images: Input[D] = Input("images")
 
     @staticmethod
     def create(
@@ -1849,6 +2122,12 @@ class RandomCrop(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomCrop"
+    __match_args__ = ("image", "size")
+
+    image: Input[D] = Input("image")
+    size: Input[Int64] = Input("size")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 8.", category=None)
@@ -1900,6 +2179,11 @@ class ResizeArea(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "ResizeArea"
+    __match_args__ = ("images", "size")
+
+    images: Input[Any] = Input("images")
+    size: Input[Int32] = Input("size")
+    align_corners: Attr[bool] = Attr("align_corners")
 
     @staticmethod
     def create(
@@ -1947,6 +2231,12 @@ class ResizeBicubic(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "ResizeBicubic"
+    __match_args__ = ("images", "size")
+
+    images: Input[Any] = Input("images")
+    size: Input[Int32] = Input("size")
+    align_corners: Attr[bool] = Attr("align_corners")
+    half_pixel_centers: Attr[bool] = Attr("half_pixel_centers")
 
     @staticmethod
     def create(
@@ -1998,6 +2288,12 @@ class ResizeBicubicGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResizeBicubicGrad"
+    __match_args__ = ("grads", "original_image")
+
+    grads: Input[Float32] = Input("grads")
+    original_image: Input[D] = Input("original_image")
+    align_corners: Attr[bool] = Attr("align_corners")
+    half_pixel_centers: Attr[bool] = Attr("half_pixel_centers")
 
     @staticmethod
     def create(
@@ -2048,6 +2344,12 @@ class ResizeBilinear(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "ResizeBilinear"
+    __match_args__ = ("images", "size")
+
+    images: Input[Any] = Input("images")
+    size: Input[Int32] = Input("size")
+    align_corners: Attr[bool] = Attr("align_corners")
+    half_pixel_centers: Attr[bool] = Attr("half_pixel_centers")
 
     @staticmethod
     def create(
@@ -2099,6 +2401,12 @@ class ResizeBilinearGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResizeBilinearGrad"
+    __match_args__ = ("grads", "original_image")
+
+    grads: Input[Float32] = Input("grads")
+    original_image: Input[D] = Input("original_image")
+    align_corners: Attr[bool] = Attr("align_corners")
+    half_pixel_centers: Attr[bool] = Attr("half_pixel_centers")
 
     @staticmethod
     def create(
@@ -2149,6 +2457,12 @@ class ResizeNearestNeighbor(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResizeNearestNeighbor"
+    __match_args__ = ("images", "size")
+
+    images: Input[D] = Input("images")
+    size: Input[Int32] = Input("size")
+    align_corners: Attr[bool] = Attr("align_corners")
+    half_pixel_centers: Attr[bool] = Attr("half_pixel_centers")
 
     @staticmethod
     def create(
@@ -2200,6 +2514,12 @@ class ResizeNearestNeighborGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResizeNearestNeighborGrad"
+    __match_args__ = ("grads", "size")
+
+    grads: Input[D] = Input("grads")
+    size: Input[Int32] = Input("size")
+    align_corners: Attr[bool] = Attr("align_corners")
+    half_pixel_centers: Attr[bool] = Attr("half_pixel_centers")
 
     @staticmethod
     def create(
@@ -2251,6 +2571,17 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
     """The op `SampleDistortedBoundingBox`."""
 
     OP_NAME = "SampleDistortedBoundingBox"
+    __match_args__ = ("image_size", "bounding_boxes")
+
+    image_size: Input[D] = Input("image_size")
+    bounding_boxes: Input[Float32] = Input("bounding_boxes")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    min_object_covered: Attr[float] = Attr("min_object_covered")
+    aspect_ratio_range: Attr[tuple[float, ...]] = Attr("aspect_ratio_range")
+    area_range: Attr[tuple[float, ...]] = Attr("area_range")
+    max_attempts: Attr[int] = Attr("max_attempts")
+    use_image_if_no_bounding_boxes: Attr[bool] = Attr("use_image_if_no_bounding_boxes")
 
     @staticmethod
     def create(
@@ -2330,6 +2661,17 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
     """The op `SampleDistortedBoundingBoxV2`."""
 
     OP_NAME = "SampleDistortedBoundingBoxV2"
+    __match_args__ = ("image_size", "bounding_boxes", "min_object_covered")
+
+    image_size: Input[D] = Input("image_size")
+    bounding_boxes: Input[Float32] = Input("bounding_boxes")
+    min_object_covered: Input[Float32] = Input("min_object_covered")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    aspect_ratio_range: Attr[tuple[float, ...]] = Attr("aspect_ratio_range")
+    area_range: Attr[tuple[float, ...]] = Attr("area_range")
+    max_attempts: Attr[int] = Attr("max_attempts")
+    use_image_if_no_bounding_boxes: Attr[bool] = Attr("use_image_if_no_bounding_boxes")
 
     @staticmethod
     def create(
@@ -2410,6 +2752,14 @@ class ScaleAndTranslate(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "ScaleAndTranslate"
+    __match_args__ = ("images", "size", "scale", "translation")
+
+    images: Input[Any] = Input("images")
+    size: Input[Int32] = Input("size")
+    scale: Input[Float32] = Input("scale")
+    translation: Input[Float32] = Input("translation")
+    kernel_type: Attr[str | bytes] = Attr("kernel_type")
+    antialias: Attr[bool] = Attr("antialias")
 
     @staticmethod
     def create(
@@ -2466,6 +2816,14 @@ class ScaleAndTranslateGrad(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "ScaleAndTranslateGrad"
+    __match_args__ = ("grads", "original_image", "scale", "translation")
+
+    grads: Input[Float32] = Input("grads")
+    original_image: Input[Float32] = Input("original_image")
+    scale: Input[Float32] = Input("scale")
+    translation: Input[Float32] = Input("translation")
+    kernel_type: Attr[str | bytes] = Attr("kernel_type")
+    antialias: Attr[bool] = Attr("antialias")
 
     @staticmethod
     def create(
@@ -2522,6 +2880,16 @@ class StatelessSampleDistortedBoundingBox(
     """The op `StatelessSampleDistortedBoundingBox`."""
 
     OP_NAME = "StatelessSampleDistortedBoundingBox"
+    __match_args__ = ("image_size", "bounding_boxes", "min_object_covered", "seed")
+
+    image_size: Input[D] = Input("image_size")
+    bounding_boxes: Input[Float32] = Input("bounding_boxes")
+    min_object_covered: Input[Float32] = Input("min_object_covered")
+    seed: Input[Any] = Input("seed")
+    aspect_ratio_range: Attr[tuple[float, ...]] = Attr("aspect_ratio_range")
+    area_range: Attr[tuple[float, ...]] = Attr("area_range")
+    max_attempts: Attr[int] = Attr("max_attempts")
+    use_image_if_no_bounding_boxes: Attr[bool] = Attr("use_image_if_no_bounding_boxes")
 
     @staticmethod
     def create(

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     DType,
     Float32,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -36,6 +39,11 @@ class FileSystemSetConfiguration(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "FileSystemSetConfiguration"
+    __match_args__ = ("scheme", "key", "value")
+
+    scheme: Input[String] = Input("scheme")
+    key: Input[String] = Input("key")
+    value: Input[String] = Input("value")
 
     @staticmethod
     def create(
@@ -72,6 +80,14 @@ class FixedLengthRecordReader(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordReader"
+    __match_args__ = ()
+
+    record_bytes: Attr[int] = Attr("record_bytes")
+    header_bytes: Attr[int] = Attr("header_bytes")
+    footer_bytes: Attr[int] = Attr("footer_bytes")
+    hop_bytes: Attr[int] = Attr("hop_bytes")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     @deprecated(
@@ -128,6 +144,15 @@ class FixedLengthRecordReaderV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordReaderV2"
+    __match_args__ = ()
+
+    record_bytes: Attr[int] = Attr("record_bytes")
+    header_bytes: Attr[int] = Attr("header_bytes")
+    footer_bytes: Attr[int] = Attr("footer_bytes")
+    hop_bytes: Attr[int] = Attr("hop_bytes")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    encoding: Attr[str | bytes] = Attr("encoding")
 
     @staticmethod
     def create(
@@ -183,6 +208,13 @@ class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
     """The op `GenerateVocabRemapping`."""
 
     OP_NAME = "GenerateVocabRemapping"
+    __match_args__ = ("new_vocab_file", "old_vocab_file")
+
+    new_vocab_file: Input[String] = Input("new_vocab_file")
+    old_vocab_file: Input[String] = Input("old_vocab_file")
+    new_vocab_offset: Attr[int] = Attr("new_vocab_offset")
+    num_new_vocab: Attr[int] = Attr("num_new_vocab")
+    old_vocab_size: Attr[int] = Attr("old_vocab_size")
 
     @staticmethod
     def create(
@@ -237,6 +269,10 @@ class IdentityReader(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "IdentityReader"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 26; use IdentityReaderV2.", category=None)
@@ -279,6 +315,10 @@ class IdentityReaderV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "IdentityReaderV2"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -318,6 +358,10 @@ class LMDBReader(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "LMDBReader"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -357,6 +401,22 @@ class LoadAndRemapMatrix(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "LoadAndRemapMatrix"
+    __match_args__ = (
+        "ckpt_path",
+        "old_tensor_name",
+        "row_remapping",
+        "col_remapping",
+        "initializing_values",
+    )
+
+    ckpt_path: Input[String] = Input("ckpt_path")
+    old_tensor_name: Input[String] = Input("old_tensor_name")
+    row_remapping: Input[Int64] = Input("row_remapping")
+    col_remapping: Input[Int64] = Input("col_remapping")
+    initializing_values: Input[Float32] = Input("initializing_values")
+    num_rows: Attr[int] = Attr("num_rows")
+    num_cols: Attr[int] = Attr("num_cols")
+    max_rows_in_memory: Attr[int] = Attr("max_rows_in_memory")
 
     @staticmethod
     def create(
@@ -414,6 +474,9 @@ class MatchingFiles(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "MatchingFiles"
+    __match_args__ = ("pattern",)
+
+    pattern: Input[String] = Input("pattern")
 
     @staticmethod
     def create(
@@ -447,6 +510,12 @@ class MergeV2Checkpoints(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "MergeV2Checkpoints"
+    __match_args__ = ("checkpoint_prefixes", "destination_prefix")
+
+    checkpoint_prefixes: Input[String] = Input("checkpoint_prefixes")
+    destination_prefix: Input[String] = Input("destination_prefix")
+    delete_old_dirs: Attr[bool] = Attr("delete_old_dirs")
+    allow_missing_files: Attr[bool] = Attr("allow_missing_files")
 
     @staticmethod
     def create(
@@ -486,6 +555,9 @@ class ReadFile(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ReadFile"
+    __match_args__ = ("filename",)
+
+    filename: Input[String] = Input("filename")
 
     @staticmethod
     def create(
@@ -519,6 +591,9 @@ class ReaderNumRecordsProduced(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "ReaderNumRecordsProduced"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[String] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -554,6 +629,9 @@ class ReaderNumRecordsProducedV2(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "ReaderNumRecordsProducedV2"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[Resource] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -589,6 +667,9 @@ class ReaderNumWorkUnitsCompleted(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "ReaderNumWorkUnitsCompleted"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[String] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -624,6 +705,9 @@ class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "ReaderNumWorkUnitsCompletedV2"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[Resource] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -658,6 +742,10 @@ class ReaderRead(TupleOp[Output[String], Output[String]]):
     """The op `ReaderRead`."""
 
     OP_NAME = "ReaderRead"
+    __match_args__ = ("reader_handle", "queue_handle")
+
+    reader_handle: Input[String] = Input("reader_handle")
+    queue_handle: Input[String] = Input("queue_handle")
 
     @staticmethod
     def create(
@@ -702,6 +790,11 @@ class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
     """The op `ReaderReadUpTo`."""
 
     OP_NAME = "ReaderReadUpTo"
+    __match_args__ = ("reader_handle", "queue_handle", "num_records")
+
+    reader_handle: Input[String] = Input("reader_handle")
+    queue_handle: Input[String] = Input("queue_handle")
+    num_records: Input[Int64] = Input("num_records")
 
     @staticmethod
     def create(
@@ -749,6 +842,11 @@ class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
     """The op `ReaderReadUpToV2`."""
 
     OP_NAME = "ReaderReadUpToV2"
+    __match_args__ = ("reader_handle", "queue_handle", "num_records")
+
+    reader_handle: Input[Resource] = Input("reader_handle")
+    queue_handle: Input[Resource] = Input("queue_handle")
+    num_records: Input[Int64] = Input("num_records")
 
     @staticmethod
     def create(
@@ -796,6 +894,10 @@ class ReaderReadV2(TupleOp[Output[String], Output[String]]):
     """The op `ReaderReadV2`."""
 
     OP_NAME = "ReaderReadV2"
+    __match_args__ = ("reader_handle", "queue_handle")
+
+    reader_handle: Input[Resource] = Input("reader_handle")
+    queue_handle: Input[Resource] = Input("queue_handle")
 
     @staticmethod
     def create(
@@ -841,6 +943,9 @@ class ReaderReset(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ReaderReset"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[String] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -866,6 +971,9 @@ class ReaderResetV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ReaderResetV2"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[Resource] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -891,6 +999,10 @@ class ReaderRestoreState(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ReaderRestoreState"
+    __match_args__ = ("reader_handle", "state")
+
+    reader_handle: Input[String] = Input("reader_handle")
+    state: Input[String] = Input("state")
 
     @staticmethod
     def create(
@@ -922,6 +1034,10 @@ class ReaderRestoreStateV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ReaderRestoreStateV2"
+    __match_args__ = ("reader_handle", "state")
+
+    reader_handle: Input[Resource] = Input("reader_handle")
+    state: Input[String] = Input("state")
 
     @staticmethod
     def create(
@@ -953,6 +1069,9 @@ class ReaderSerializeState(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ReaderSerializeState"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[String] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -986,6 +1105,9 @@ class ReaderSerializeStateV2(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ReaderSerializeStateV2"
+    __match_args__ = ("reader_handle",)
+
+    reader_handle: Input[Resource] = Input("reader_handle")
 
     @staticmethod
     def create(
@@ -1019,6 +1141,12 @@ class Restore(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Restore"
+    __match_args__ = ("file_pattern", "tensor_name")
+
+    file_pattern: Input[String] = Input("file_pattern")
+    tensor_name: Input[String] = Input("tensor_name")
+    dt: Attr[type[D]] = Attr("dt")
+    preferred_shard: Attr[int] = Attr("preferred_shard")
 
     @staticmethod
     def create(
@@ -1064,6 +1192,13 @@ class RestoreSlice(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RestoreSlice"
+    __match_args__ = ("file_pattern", "tensor_name", "shape_and_slice")
+
+    file_pattern: Input[String] = Input("file_pattern")
+    tensor_name: Input[String] = Input("tensor_name")
+    shape_and_slice: Input[String] = Input("shape_and_slice")
+    dt: Attr[type[D]] = Attr("dt")
+    preferred_shard: Attr[int] = Attr("preferred_shard")
 
     @staticmethod
     def create(
@@ -1111,6 +1246,12 @@ class RestoreV2(ListOp[Any]):
     """The op `RestoreV2`."""
 
     OP_NAME = "RestoreV2"
+    __match_args__ = ("prefix", "tensor_names", "shape_and_slices")
+
+    prefix: Input[String] = Input("prefix")
+    tensor_names: Input[String] = Input("tensor_names")
+    shape_and_slices: Input[String] = Input("shape_and_slices")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
 
     @staticmethod
     def create(
@@ -1156,6 +1297,11 @@ class Save(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "Save"
+    __match_args__ = ("filename", "tensor_names", "data")
+
+    filename: Input[String] = Input("filename")
+    tensor_names: Input[String] = Input("tensor_names")
+    data: Inputs[Any] = Inputs("data")
 
     @staticmethod
     def create(
@@ -1193,6 +1339,12 @@ class SaveSlices(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "SaveSlices"
+    __match_args__ = ("filename", "tensor_names", "shapes_and_slices", "data")
+
+    filename: Input[String] = Input("filename")
+    tensor_names: Input[String] = Input("tensor_names")
+    shapes_and_slices: Input[String] = Input("shapes_and_slices")
+    data: Inputs[Any] = Inputs("data")
 
     @staticmethod
     def create(
@@ -1233,6 +1385,12 @@ class SaveV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "SaveV2"
+    __match_args__ = ("prefix", "tensor_names", "shape_and_slices", "tensors")
+
+    prefix: Input[String] = Input("prefix")
+    tensor_names: Input[String] = Input("tensor_names")
+    shape_and_slices: Input[String] = Input("shape_and_slices")
+    tensors: Inputs[Any] = Inputs("tensors")
 
     @staticmethod
     def create(
@@ -1273,6 +1431,11 @@ class ShardedFilename(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ShardedFilename"
+    __match_args__ = ("basename", "shard", "num_shards")
+
+    basename: Input[String] = Input("basename")
+    shard: Input[Int32] = Input("shard")
+    num_shards: Input[Int32] = Input("num_shards")
 
     @staticmethod
     def create(
@@ -1315,6 +1478,10 @@ class ShardedFilespec(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ShardedFilespec"
+    __match_args__ = ("basename", "num_shards")
+
+    basename: Input[String] = Input("basename")
+    num_shards: Input[Int32] = Input("num_shards")
 
     @staticmethod
     def create(
@@ -1354,6 +1521,11 @@ class TFRecordReader(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TFRecordReader"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    compression_type: Attr[str | bytes] = Attr("compression_type")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 26; use TFRecordReaderV2.", category=None)
@@ -1399,6 +1571,11 @@ class TFRecordReaderV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "TFRecordReaderV2"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    compression_type: Attr[str | bytes] = Attr("compression_type")
 
     @staticmethod
     def create(
@@ -1441,6 +1618,11 @@ class TextLineReader(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TextLineReader"
+    __match_args__ = ()
+
+    skip_header_lines: Attr[int] = Attr("skip_header_lines")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 26; use TextLineReaderV2.", category=None)
@@ -1486,6 +1668,11 @@ class TextLineReaderV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "TextLineReaderV2"
+    __match_args__ = ()
+
+    skip_header_lines: Attr[int] = Attr("skip_header_lines")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1528,6 +1715,10 @@ class WholeFileReader(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "WholeFileReader"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1567,6 +1758,10 @@ class WholeFileReaderV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "WholeFileReaderV2"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1606,6 +1801,10 @@ class WriteFile(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteFile"
+    __match_args__ = ("filename", "contents")
+
+    filename: Input[String] = Input("filename")
+    contents: Input[String] = Input("contents")
 
     @staticmethod
     def create(

@@ -5,9 +5,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Float64,
+    Input,
+    Inputs,
     Int32,
     Operand,
     OperandLike,
@@ -42,6 +46,12 @@ class BandedTriangularSolve(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BandedTriangularSolve"
+    __match_args__ = ("matrix", "rhs")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    lower: Attr[bool] = Attr("lower")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     def create(
@@ -92,6 +102,9 @@ class BatchCholesky(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchCholesky"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use Cholesky.", category=None)
@@ -131,6 +144,10 @@ class BatchCholeskyGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchCholeskyGrad"
+    __match_args__ = ("l", "grad")
+
+    l: Input[D] = Input("l")
+    grad: Input[D] = Input("grad")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use CholeskyGrad.", category=None)
@@ -176,6 +193,9 @@ class BatchMatrixDeterminant(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDeterminant"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use MatrixDeterminant.", category=None)
@@ -215,6 +235,10 @@ class BatchMatrixInverse(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixInverse"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use MatrixInverse.", category=None)
@@ -261,6 +285,11 @@ class BatchMatrixSolve(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSolve"
+    __match_args__ = ("matrix", "rhs")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use MatrixSolve.", category=None)
@@ -310,6 +339,12 @@ class BatchMatrixSolveLs(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSolveLs"
+    __match_args__ = ("matrix", "rhs", "l2_regularizer")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    l2_regularizer: Input[Float64] = Input("l2_regularizer")
+    fast: Attr[bool] = Attr("fast")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use MatrixSolveLs.", category=None)
@@ -362,6 +397,12 @@ class BatchMatrixTriangularSolve(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatrixTriangularSolve"
+    __match_args__ = ("matrix", "rhs")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    lower: Attr[bool] = Attr("lower")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     @deprecated(
@@ -419,6 +460,9 @@ class BatchSelfAdjointEig(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchSelfAdjointEig"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 11; use SelfAdjointEigV2.", category=None)
@@ -457,6 +501,10 @@ class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
     """The op `BatchSelfAdjointEigV2`."""
 
     OP_NAME = "BatchSelfAdjointEigV2"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    compute_v: Attr[bool] = Attr("compute_v")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use SelfAdjointEigV2.", category=None)
@@ -508,6 +556,11 @@ class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
     """The op `BatchSvd`."""
 
     OP_NAME = "BatchSvd"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    compute_uv: Attr[bool] = Attr("compute_uv")
+    full_matrices: Attr[bool] = Attr("full_matrices")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use Svd.", category=None)
@@ -570,6 +623,9 @@ class Cholesky(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Cholesky"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -606,6 +662,10 @@ class CholeskyGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CholeskyGrad"
+    __match_args__ = ("l", "grad")
+
+    l: Input[D] = Input("l")
+    grad: Input[D] = Input("grad")
 
     @staticmethod
     def create(
@@ -647,6 +707,11 @@ class Eig(TupleOp[Output[D], Output[D]]):
     """The op `Eig`."""
 
     OP_NAME = "Eig"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    Tout: Attr[type[D]] = Attr("Tout")
+    compute_v: Attr[bool] = Attr("compute_v")
 
     @staticmethod
     def create(
@@ -699,6 +764,10 @@ class Einsum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Einsum"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
+    equation: Attr[str | bytes] = Attr("equation")
 
     @staticmethod
     def create(
@@ -740,6 +809,9 @@ class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
     """The op `LogMatrixDeterminant`."""
 
     OP_NAME = "LogMatrixDeterminant"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -781,6 +853,10 @@ class Lu(TupleOp[Output[D], Output[D2]]):
     """The op `Lu`."""
 
     OP_NAME = "Lu"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    output_idx_type: Attr[type[D2]] = Attr("output_idx_type")
 
     @staticmethod
     def create(
@@ -829,6 +905,9 @@ class MatrixDeterminant(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixDeterminant"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -865,6 +944,9 @@ class MatrixExponential(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixExponential"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 27.", category=None)
@@ -904,6 +986,10 @@ class MatrixInverse(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixInverse"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     def create(
@@ -947,6 +1033,9 @@ class MatrixLogarithm(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixLogarithm"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -983,6 +1072,11 @@ class MatrixSolve(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixSolve"
+    __match_args__ = ("matrix", "rhs")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     def create(
@@ -1029,6 +1123,12 @@ class MatrixSolveLs(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixSolveLs"
+    __match_args__ = ("matrix", "rhs", "l2_regularizer")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    l2_regularizer: Input[Float64] = Input("l2_regularizer")
+    fast: Attr[bool] = Attr("fast")
 
     @staticmethod
     def create(
@@ -1078,6 +1178,9 @@ class MatrixSquareRoot(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixSquareRoot"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -1114,6 +1217,12 @@ class MatrixTriangularSolve(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatrixTriangularSolve"
+    __match_args__ = ("matrix", "rhs")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    lower: Attr[bool] = Attr("lower")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     def create(
@@ -1163,6 +1272,10 @@ class Qr(TupleOp[Output[D], Output[D]]):
     """The op `Qr`."""
 
     OP_NAME = "Qr"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    full_matrices: Attr[bool] = Attr("full_matrices")
 
     @staticmethod
     def create(
@@ -1212,6 +1325,9 @@ class SelfAdjointEig(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SelfAdjointEig"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 11; use SelfAdjointEigV2.", category=None)
@@ -1250,6 +1366,10 @@ class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
     """The op `SelfAdjointEigV2`."""
 
     OP_NAME = "SelfAdjointEigV2"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    compute_v: Attr[bool] = Attr("compute_v")
 
     @staticmethod
     def create(
@@ -1298,6 +1418,11 @@ class Svd(TupleOp[Output[D], Output[D], Output[D]]):
     """The op `Svd`."""
 
     OP_NAME = "Svd"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    compute_uv: Attr[bool] = Attr("compute_uv")
+    full_matrices: Attr[bool] = Attr("full_matrices")
 
     @staticmethod
     def create(
@@ -1357,6 +1482,12 @@ class TridiagonalMatMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TridiagonalMatMul"
+    __match_args__ = ("superdiag", "maindiag", "subdiag", "rhs")
+
+    superdiag: Input[D] = Input("superdiag")
+    maindiag: Input[D] = Input("maindiag")
+    subdiag: Input[D] = Input("subdiag")
+    rhs: Input[D] = Input("rhs")
 
     @staticmethod
     def create(
@@ -1405,6 +1536,12 @@ class TridiagonalSolve(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TridiagonalSolve"
+    __match_args__ = ("diagonals", "rhs")
+
+    diagonals: Input[D] = Input("diagonals")
+    rhs: Input[D] = Input("rhs")
+    partial_pivoting: Attr[bool] = Attr("partial_pivoting")
+    perturb_singular: Attr[bool] = Attr("perturb_singular")
 
     @staticmethod
     def create(

@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Array,
+    Attr,
     Bool,
     Float32,
     Float64,
+    Input,
+    Inputs,
     NoOutputOp,
     Operand,
     OperandLike,
@@ -32,6 +36,11 @@ class Assert(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "Assert"
+    __match_args__ = ("condition", "data")
+
+    condition: Input[Bool] = Input("condition")
+    data: Inputs[Any] = Inputs("data")
+    summarize: Attr[int] = Attr("summarize")
 
     @staticmethod
     def create(
@@ -69,6 +78,12 @@ class AudioSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "AudioSummary"
+    __match_args__ = ("tag", "tensor")
+
+    tag: Input[String] = Input("tag")
+    tensor: Input[Float32] = Input("tensor")
+    sample_rate: Attr[float] = Attr("sample_rate")
+    max_outputs: Attr[int] = Attr("max_outputs")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 15; use AudioSummaryV2.", category=None)
@@ -117,6 +132,12 @@ class AudioSummaryV2(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "AudioSummaryV2"
+    __match_args__ = ("tag", "tensor", "sample_rate")
+
+    tag: Input[String] = Input("tag")
+    tensor: Input[Float32] = Input("tensor")
+    sample_rate: Input[Float32] = Input("sample_rate")
+    max_outputs: Attr[int] = Attr("max_outputs")
 
     @staticmethod
     def create(
@@ -162,6 +183,10 @@ class HistogramSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "HistogramSummary"
+    __match_args__ = ("tag", "values")
+
+    tag: Input[String] = Input("tag")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -205,6 +230,12 @@ class ImageSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ImageSummary"
+    __match_args__ = ("tag", "tensor")
+
+    tag: Input[String] = Input("tag")
+    tensor: Input[Any] = Input("tensor")
+    max_images: Attr[int] = Attr("max_images")
+    bad_color: Attr[Array] = Attr("bad_color")
 
     @staticmethod
     def create(
@@ -253,6 +284,9 @@ class MergeSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "MergeSummary"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[String] = Inputs("inputs")
 
     @staticmethod
     def create(
@@ -289,6 +323,13 @@ class Print(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Print"
+    __match_args__ = ("input", "data")
+
+    input: Input[D] = Input("input")
+    data: Inputs[Any] = Inputs("data")
+    message: Attr[str | bytes] = Attr("message")
+    first_n: Attr[int] = Attr("first_n")
+    summarize: Attr[int] = Attr("summarize")
 
     @staticmethod
     def create(
@@ -341,6 +382,11 @@ class PrintV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "PrintV2"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    output_stream: Attr[str | bytes] = Attr("output_stream")
+    end: Attr[str | bytes] = Attr("end")
 
     @staticmethod
     def create(
@@ -375,6 +421,10 @@ class ScalarSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ScalarSummary"
+    __match_args__ = ("tags", "values")
+
+    tags: Input[String] = Input("tags")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -418,6 +468,12 @@ class TensorSummary(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TensorSummary"
+    __match_args__ = ("tensor",)
+
+    tensor: Input[Any] = Input("tensor")
+    description: Attr[str | bytes] = Attr("description")
+    labels: Attr[tuple[str | bytes, ...]] = Attr("labels")
+    display_name: Attr[str | bytes] = Attr("display_name")
 
     @staticmethod
     def create(
@@ -466,6 +522,11 @@ class TensorSummaryV2(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TensorSummaryV2"
+    __match_args__ = ("tag", "tensor", "serialized_summary_metadata")
+
+    tag: Input[String] = Input("tag")
+    tensor: Input[Any] = Input("tensor")
+    serialized_summary_metadata: Input[String] = Input("serialized_summary_metadata")
 
     @staticmethod
     def create(
@@ -511,6 +572,7 @@ class Timestamp(OperandOp[Float64]):
 
     __slots__ = ()
     OP_NAME = "Timestamp"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> Timestamp:

@@ -3,8 +3,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     DType,
+    Input,
     Int64,
     NoOutputOp,
     Operand,
@@ -13,6 +17,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TupleOp,
@@ -39,6 +44,10 @@ class AnonymousHashTable(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "AnonymousHashTable"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
 
     @staticmethod
     def create(
@@ -78,6 +87,14 @@ class AnonymousMutableDenseHashTable(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableDenseHashTable"
+    __match_args__ = ("empty_key", "deleted_key")
+
+    empty_key: Input[Any] = Input("empty_key")
+    deleted_key: Input[Any] = Input("deleted_key")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    value_shape: Attr[Shape] = Attr("value_shape")
+    initial_num_buckets: Attr[int] = Attr("initial_num_buckets")
+    max_load_factor: Attr[float] = Attr("max_load_factor")
 
     @staticmethod
     def create(
@@ -134,6 +151,10 @@ class AnonymousMutableHashTable(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableHashTable"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
 
     @staticmethod
     def create(
@@ -175,6 +196,11 @@ class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableHashTableOfTensors"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    value_shape: Attr[Shape] = Attr("value_shape")
 
     @staticmethod
     def create(
@@ -219,6 +245,13 @@ class HashTable(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "HashTable"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
 
     @staticmethod
     def create(
@@ -268,6 +301,13 @@ class HashTableV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "HashTableV2"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
 
     @staticmethod
     def create(
@@ -317,6 +357,11 @@ class InitializeTable(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InitializeTable"
+    __match_args__ = ("table_handle", "keys", "values")
+
+    table_handle: Input[String] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -355,6 +400,15 @@ class InitializeTableFromTextFile(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromTextFile"
+    __match_args__ = ("table_handle", "filename")
+
+    table_handle: Input[String] = Input("table_handle")
+    filename: Input[String] = Input("filename")
+    key_index: Attr[int] = Attr("key_index")
+    value_index: Attr[int] = Attr("value_index")
+    vocab_size: Attr[int] = Attr("vocab_size")
+    delimiter: Attr[str | bytes] = Attr("delimiter")
+    offset: Attr[int] = Attr("offset")
 
     @staticmethod
     def create(
@@ -403,6 +457,15 @@ class InitializeTableFromTextFileV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromTextFileV2"
+    __match_args__ = ("table_handle", "filename")
+
+    table_handle: Input[Resource] = Input("table_handle")
+    filename: Input[String] = Input("filename")
+    key_index: Attr[int] = Attr("key_index")
+    value_index: Attr[int] = Attr("value_index")
+    vocab_size: Attr[int] = Attr("vocab_size")
+    delimiter: Attr[str | bytes] = Attr("delimiter")
+    offset: Attr[int] = Attr("offset")
 
     @staticmethod
     def create(
@@ -451,6 +514,11 @@ class InitializeTableV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InitializeTableV2"
+    __match_args__ = ("table_handle", "keys", "values")
+
+    table_handle: Input[Resource] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -488,6 +556,11 @@ class LookupTableExport(TupleOp[Output[D], Output[D2]]):
     """The op `LookupTableExport`."""
 
     OP_NAME = "LookupTableExport"
+    __match_args__ = ("table_handle",)
+
+    table_handle: Input[String] = Input("table_handle")
+    Tkeys: Attr[type[D]] = Attr("Tkeys")
+    Tvalues: Attr[type[D2]] = Attr("Tvalues")
 
     @staticmethod
     def create(
@@ -535,6 +608,11 @@ class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
     """The op `LookupTableExportV2`."""
 
     OP_NAME = "LookupTableExportV2"
+    __match_args__ = ("table_handle",)
+
+    table_handle: Input[Resource] = Input("table_handle")
+    Tkeys: Attr[type[D]] = Attr("Tkeys")
+    Tvalues: Attr[type[D2]] = Attr("Tvalues")
 
     @staticmethod
     def create(
@@ -583,6 +661,11 @@ class LookupTableFind(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LookupTableFind"
+    __match_args__ = ("table_handle", "keys", "default_value")
+
+    table_handle: Input[String] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    default_value: Input[D] = Input("default_value")
 
     @staticmethod
     def create(
@@ -629,6 +712,11 @@ class LookupTableFindV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LookupTableFindV2"
+    __match_args__ = ("table_handle", "keys", "default_value")
+
+    table_handle: Input[Resource] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    default_value: Input[D] = Input("default_value")
 
     @staticmethod
     def create(
@@ -675,6 +763,11 @@ class LookupTableImport(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LookupTableImport"
+    __match_args__ = ("table_handle", "keys", "values")
+
+    table_handle: Input[String] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -713,6 +806,11 @@ class LookupTableImportV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LookupTableImportV2"
+    __match_args__ = ("table_handle", "keys", "values")
+
+    table_handle: Input[Resource] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -751,6 +849,11 @@ class LookupTableInsert(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LookupTableInsert"
+    __match_args__ = ("table_handle", "keys", "values")
+
+    table_handle: Input[String] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -789,6 +892,11 @@ class LookupTableInsertV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LookupTableInsertV2"
+    __match_args__ = ("table_handle", "keys", "values")
+
+    table_handle: Input[Resource] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -827,6 +935,10 @@ class LookupTableRemoveV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LookupTableRemoveV2"
+    __match_args__ = ("table_handle", "keys")
+
+    table_handle: Input[Resource] = Input("table_handle")
+    keys: Input[Any] = Input("keys")
 
     @staticmethod
     def create(
@@ -861,6 +973,9 @@ class LookupTableSize(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "LookupTableSize"
+    __match_args__ = ("table_handle",)
+
+    table_handle: Input[String] = Input("table_handle")
 
     @staticmethod
     def create(
@@ -894,6 +1009,9 @@ class LookupTableSizeV2(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "LookupTableSizeV2"
+    __match_args__ = ("table_handle",)
+
+    table_handle: Input[Resource] = Input("table_handle")
 
     @staticmethod
     def create(
@@ -927,6 +1045,16 @@ class MutableDenseHashTable(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "MutableDenseHashTable"
+    __match_args__ = ("empty_key",)
+
+    empty_key: Input[Any] = Input("empty_key")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
+    value_shape: Attr[Shape] = Attr("value_shape")
+    initial_num_buckets: Attr[int] = Attr("initial_num_buckets")
+    max_load_factor: Attr[float] = Attr("max_load_factor")
 
     @staticmethod
     def create(
@@ -988,6 +1116,17 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "MutableDenseHashTableV2"
+    __match_args__ = ("empty_key", "deleted_key")
+
+    empty_key: Input[Any] = Input("empty_key")
+    deleted_key: Input[Any] = Input("deleted_key")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
+    value_shape: Attr[Shape] = Attr("value_shape")
+    initial_num_buckets: Attr[int] = Attr("initial_num_buckets")
+    max_load_factor: Attr[float] = Attr("max_load_factor")
 
     @staticmethod
     def create(
@@ -1052,6 +1191,13 @@ class MutableHashTable(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "MutableHashTable"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
 
     @staticmethod
     def create(
@@ -1101,6 +1247,14 @@ class MutableHashTableOfTensors(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "MutableHashTableOfTensors"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
+    value_shape: Attr[Shape] = Attr("value_shape")
 
     @staticmethod
     def create(
@@ -1155,6 +1309,14 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "MutableHashTableOfTensorsV2"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
+    value_shape: Attr[Shape] = Attr("value_shape")
 
     @staticmethod
     def create(
@@ -1209,6 +1371,13 @@ class MutableHashTableV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "MutableHashTableV2"
+    __match_args__ = ()
+
+    key_dtype: Attr[type[Any]] = Attr("key_dtype")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    use_node_name_sharing: Attr[bool] = Attr("use_node_name_sharing")
 
     @staticmethod
     def create(

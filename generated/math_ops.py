@@ -4,11 +4,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any as _Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     Complex64,
     Float32,
+    Input,
+    Inputs,
     Int32,
     Int64,
     Operand,
@@ -21,6 +25,7 @@ from opsmith.core.bindings import (
     QUInt8,
     QUInt16,
     Scope,
+    Shape,
     ShapeLike,
     TensorLike,
     TupleOp,
@@ -87,6 +92,9 @@ class Abs(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Abs"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -123,6 +131,10 @@ class AccumulateNV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AccumulateNV2"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -167,6 +179,9 @@ class Acos(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Acos"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -203,6 +218,9 @@ class Acosh(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Acosh"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -239,6 +257,10 @@ class Add(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Add"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -282,6 +304,9 @@ class AddN(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AddN"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
 
     @staticmethod
     def create(
@@ -323,6 +348,10 @@ class AddV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AddV2"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -366,6 +395,11 @@ class All(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "All"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[Bool] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -412,6 +446,10 @@ class Angle(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Angle"
+    __match_args__ = ("input",)
+
+    input: Input[_Any] = Input("input")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -454,6 +492,11 @@ class Any(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "Any"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[Bool] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -500,6 +543,11 @@ class ApproximateEqual(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "ApproximateEqual"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
+    tolerance: Attr[float] = Attr("tolerance")
 
     @staticmethod
     def create(
@@ -547,6 +595,11 @@ class ArgMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ArgMax"
+    __match_args__ = ("input", "dimension")
+
+    input: Input[_Any] = Input("input")
+    dimension: Input[_Any] = Input("dimension")
+    output_type: Attr[type[D]] = Attr("output_type")
 
     @staticmethod
     def create(
@@ -594,6 +647,11 @@ class ArgMin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ArgMin"
+    __match_args__ = ("input", "dimension")
+
+    input: Input[_Any] = Input("input")
+    dimension: Input[_Any] = Input("dimension")
+    output_type: Attr[type[D]] = Attr("output_type")
 
     @staticmethod
     def create(
@@ -641,6 +699,9 @@ class Asin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Asin"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -677,6 +738,9 @@ class Asinh(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Asinh"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -713,6 +777,9 @@ class Atan(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Atan"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -749,6 +816,10 @@ class Atan2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Atan2"
+    __match_args__ = ("y", "x")
+
+    y: Input[D] = Input("y")
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -791,6 +862,9 @@ class Atanh(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Atanh"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -827,6 +901,14 @@ class BatchMatMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatMul"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
+    adj_x: Attr[bool] = Attr("adj_x")
+    adj_y: Attr[bool] = Attr("adj_y")
+    grad_x: Attr[bool] = Attr("grad_x")
+    grad_y: Attr[bool] = Attr("grad_y")
 
     @staticmethod
     def create(
@@ -885,6 +967,14 @@ class BatchMatMulV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatMulV2"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
+    adj_x: Attr[bool] = Attr("adj_x")
+    adj_y: Attr[bool] = Attr("adj_y")
+    grad_x: Attr[bool] = Attr("grad_x")
+    grad_y: Attr[bool] = Attr("grad_y")
 
     @staticmethod
     def create(
@@ -944,6 +1034,15 @@ class BatchMatMulV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchMatMulV3"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
+    Tout: Attr[type[D]] = Attr("Tout")
+    adj_x: Attr[bool] = Attr("adj_x")
+    adj_y: Attr[bool] = Attr("adj_y")
+    grad_x: Attr[bool] = Attr("grad_x")
+    grad_y: Attr[bool] = Attr("grad_y")
 
     @staticmethod
     def create(
@@ -1009,6 +1108,11 @@ class Betainc(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Betainc"
+    __match_args__ = ("a", "b", "x")
+
+    a: Input[D] = Input("a")
+    b: Input[D] = Input("b")
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1054,6 +1158,11 @@ class Bincount(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Bincount"
+    __match_args__ = ("arr", "size", "weights")
+
+    arr: Input[Int32] = Input("arr")
+    size: Input[Int32] = Input("size")
+    weights: Input[D] = Input("weights")
 
     @staticmethod
     def create(
@@ -1099,6 +1208,10 @@ class Bucketize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "Bucketize"
+    __match_args__ = ("input",)
+
+    input: Input[_Any] = Input("input")
+    boundaries: Attr[tuple[float, ...]] = Attr("boundaries")
 
     @staticmethod
     def create(
@@ -1141,6 +1254,11 @@ class Cast(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Cast"
+    __match_args__ = ("x",)
+
+    x: Input[_Any] = Input("x")
+    DstT: Attr[type[D]] = Attr("DstT")
+    Truncate: Attr[bool] = Attr("Truncate")
 
     @staticmethod
     def create(
@@ -1187,6 +1305,9 @@ class Ceil(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Ceil"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1223,6 +1344,11 @@ class ClipByValue(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ClipByValue"
+    __match_args__ = ("t", "clip_value_min", "clip_value_max")
+
+    t: Input[D] = Input("t")
+    clip_value_min: Input[D] = Input("clip_value_min")
+    clip_value_max: Input[D] = Input("clip_value_max")
 
     @staticmethod
     def create(
@@ -1270,6 +1396,11 @@ class Complex(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Complex"
+    __match_args__ = ("real", "imag")
+
+    real: Input[_Any] = Input("real")
+    imag: Input[_Any] = Input("imag")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -1315,6 +1446,10 @@ class ComplexAbs(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ComplexAbs"
+    __match_args__ = ("x",)
+
+    x: Input[_Any] = Input("x")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -1357,6 +1492,9 @@ class Conj(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conj"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -1393,6 +1531,9 @@ class Cos(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Cos"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1429,6 +1570,9 @@ class Cosh(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Cosh"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1465,6 +1609,10 @@ class Cross(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Cross"
+    __match_args__ = ("a", "b")
+
+    a: Input[D] = Input("a")
+    b: Input[D] = Input("b")
 
     @staticmethod
     def create(
@@ -1508,6 +1656,12 @@ class Cumprod(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Cumprod"
+    __match_args__ = ("x", "axis")
+
+    x: Input[D] = Input("x")
+    axis: Input[_Any] = Input("axis")
+    exclusive: Attr[bool] = Attr("exclusive")
+    reverse: Attr[bool] = Attr("reverse")
 
     @staticmethod
     def create(
@@ -1561,6 +1715,12 @@ class Cumsum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Cumsum"
+    __match_args__ = ("x", "axis")
+
+    x: Input[D] = Input("x")
+    axis: Input[_Any] = Input("axis")
+    exclusive: Attr[bool] = Attr("exclusive")
+    reverse: Attr[bool] = Attr("reverse")
 
     @staticmethod
     def create(
@@ -1614,6 +1774,12 @@ class CumulativeLogsumexp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CumulativeLogsumexp"
+    __match_args__ = ("x", "axis")
+
+    x: Input[D] = Input("x")
+    axis: Input[_Any] = Input("axis")
+    exclusive: Attr[bool] = Attr("exclusive")
+    reverse: Attr[bool] = Attr("reverse")
 
     @staticmethod
     def create(
@@ -1665,6 +1831,12 @@ class DenseBincount(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DenseBincount"
+    __match_args__ = ("input", "size", "weights")
+
+    input: Input[_Any] = Input("input")
+    size: Input[_Any] = Input("size")
+    weights: Input[D] = Input("weights")
+    binary_output: Attr[bool] = Attr("binary_output")
 
     @staticmethod
     def create(
@@ -1715,6 +1887,9 @@ class Digamma(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Digamma"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1751,6 +1926,10 @@ class Div(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Div"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1794,6 +1973,10 @@ class DivNoNan(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DivNoNan"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1836,6 +2019,11 @@ class Equal(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "Equal"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
+    incompatible_shape_error: Attr[bool] = Attr("incompatible_shape_error")
 
     @staticmethod
     def create(
@@ -1882,6 +2070,9 @@ class Erf(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Erf"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1918,6 +2109,9 @@ class Erfc(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Erfc"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1954,6 +2148,9 @@ class Erfinv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Erfinv"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1990,6 +2187,11 @@ class EuclideanNorm(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "EuclideanNorm"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[D] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -2039,6 +2241,9 @@ class Exp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Exp"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2075,6 +2280,9 @@ class Expm1(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Expm1"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2111,6 +2319,9 @@ class Floor(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Floor"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2147,6 +2358,10 @@ class FloorDiv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FloorDiv"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -2190,6 +2405,10 @@ class FloorMod(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FloorMod"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -2233,6 +2452,10 @@ class Greater(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "Greater"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
 
     @staticmethod
     def create(
@@ -2276,6 +2499,10 @@ class GreaterEqual(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "GreaterEqual"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
 
     @staticmethod
     def create(
@@ -2319,6 +2546,12 @@ class HistogramFixedWidth(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "HistogramFixedWidth"
+    __match_args__ = ("values", "value_range", "nbins")
+
+    values: Input[_Any] = Input("values")
+    value_range: Input[_Any] = Input("value_range")
+    nbins: Input[Int32] = Input("nbins")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -2367,6 +2600,10 @@ class Igamma(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Igamma"
+    __match_args__ = ("a", "x")
+
+    a: Input[D] = Input("a")
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2409,6 +2646,10 @@ class IgammaGradA(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IgammaGradA"
+    __match_args__ = ("a", "x")
+
+    a: Input[D] = Input("a")
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2451,6 +2692,10 @@ class Igammac(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Igammac"
+    __match_args__ = ("a", "x")
+
+    a: Input[D] = Input("a")
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2493,6 +2738,10 @@ class Imag(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Imag"
+    __match_args__ = ("input",)
+
+    input: Input[_Any] = Input("input")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -2535,6 +2784,9 @@ class Inv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Inv"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2572,6 +2824,10 @@ class InvGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "InvGrad"
+    __match_args__ = ("y", "dy")
+
+    y: Input[D] = Input("y")
+    dy: Input[D] = Input("dy")
 
     @staticmethod
     def create(
@@ -2614,6 +2870,9 @@ class IsFinite(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "IsFinite"
+    __match_args__ = ("x",)
+
+    x: Input[_Any] = Input("x")
 
     @staticmethod
     def create(
@@ -2650,6 +2909,9 @@ class IsInf(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "IsInf"
+    __match_args__ = ("x",)
+
+    x: Input[_Any] = Input("x")
 
     @staticmethod
     def create(
@@ -2686,6 +2948,9 @@ class IsNan(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "IsNan"
+    __match_args__ = ("x",)
+
+    x: Input[_Any] = Input("x")
 
     @staticmethod
     def create(
@@ -2722,6 +2987,10 @@ class Less(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "Less"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
 
     @staticmethod
     def create(
@@ -2765,6 +3034,10 @@ class LessEqual(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "LessEqual"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
 
     @staticmethod
     def create(
@@ -2808,6 +3081,9 @@ class Lgamma(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Lgamma"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2844,6 +3120,11 @@ class LinSpace(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LinSpace"
+    __match_args__ = ("start", "stop", "num")
+
+    start: Input[D] = Input("start")
+    stop: Input[D] = Input("stop")
+    num: Input[_Any] = Input("num")
 
     @staticmethod
     def create(
@@ -2890,6 +3171,9 @@ class Log(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Log"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2926,6 +3210,9 @@ class Log1p(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Log1p"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -2962,6 +3249,10 @@ class LogicalAnd(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "LogicalAnd"
+    __match_args__ = ("x", "y")
+
+    x: Input[Bool] = Input("x")
+    y: Input[Bool] = Input("y")
 
     @staticmethod
     def create(
@@ -3001,6 +3292,9 @@ class LogicalNot(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "LogicalNot"
+    __match_args__ = ("x",)
+
+    x: Input[Bool] = Input("x")
 
     @staticmethod
     def create(
@@ -3034,6 +3328,10 @@ class LogicalOr(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "LogicalOr"
+    __match_args__ = ("x", "y")
+
+    x: Input[Bool] = Input("x")
+    y: Input[Bool] = Input("y")
 
     @staticmethod
     def create(
@@ -3073,6 +3371,14 @@ class MatMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MatMul"
+    __match_args__ = ("a", "b")
+
+    a: Input[D] = Input("a")
+    b: Input[D] = Input("b")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    grad_a: Attr[bool] = Attr("grad_a")
+    grad_b: Attr[bool] = Attr("grad_b")
 
     @staticmethod
     def create(
@@ -3132,6 +3438,11 @@ class Max(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Max"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[D] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -3180,6 +3491,10 @@ class Maximum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Maximum"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -3223,6 +3538,11 @@ class Mean(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Mean"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[D] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -3272,6 +3592,11 @@ class Min(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Min"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[D] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -3320,6 +3645,10 @@ class Minimum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Minimum"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -3363,6 +3692,10 @@ class Mod(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Mod"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -3405,6 +3738,10 @@ class Mul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Mul"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -3448,6 +3785,10 @@ class MulNoNan(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MulNoNan"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -3490,6 +3831,9 @@ class Ndtri(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Ndtri"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -3526,6 +3870,9 @@ class Neg(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Neg"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -3563,6 +3910,10 @@ class NextAfter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "NextAfter"
+    __match_args__ = ("x1", "x2")
+
+    x1: Input[D] = Input("x1")
+    x2: Input[D] = Input("x2")
 
     @staticmethod
     def create(
@@ -3605,6 +3956,11 @@ class NotEqual(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "NotEqual"
+    __match_args__ = ("x", "y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
+    incompatible_shape_error: Attr[bool] = Attr("incompatible_shape_error")
 
     @staticmethod
     def create(
@@ -3651,6 +4007,10 @@ class Polygamma(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Polygamma"
+    __match_args__ = ("a", "x")
+
+    a: Input[D] = Input("a")
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -3693,6 +4053,10 @@ class Pow(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Pow"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -3736,6 +4100,11 @@ class Prod(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Prod"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[D] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -3784,6 +4153,12 @@ class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Floa
     """The op `QuantizeDownAndShrinkRange`."""
 
     OP_NAME = "QuantizeDownAndShrinkRange"
+    __match_args__ = ("input", "input_min", "input_max")
+
+    input: Input[_Any] = Input("input")
+    input_min: Input[Float32] = Input("input_min")
+    input_max: Input[Float32] = Input("input_max")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -3845,6 +4220,15 @@ class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedAdd`."""
 
     OP_NAME = "QuantizedAdd"
+    __match_args__ = ("x", "y", "min_x", "max_x", "min_y", "max_y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
+    min_x: Input[Float32] = Input("min_x")
+    max_x: Input[Float32] = Input("max_x")
+    min_y: Input[Float32] = Input("min_y")
+    max_y: Input[Float32] = Input("max_y")
+    Toutput: Attr[type[D]] = Attr("Toutput")
 
     @staticmethod
     def create(
@@ -3914,6 +4298,18 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedMatMul`."""
 
     OP_NAME = "QuantizedMatMul"
+    __match_args__ = ("a", "b", "min_a", "max_a", "min_b", "max_b")
+
+    a: Input[_Any] = Input("a")
+    b: Input[_Any] = Input("b")
+    min_a: Input[Float32] = Input("min_a")
+    max_a: Input[Float32] = Input("max_a")
+    min_b: Input[Float32] = Input("min_b")
+    max_b: Input[Float32] = Input("max_b")
+    Toutput: Attr[type[D]] = Attr("Toutput")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    Tactivation: Attr[type[_Any]] = Attr("Tactivation")
 
     @staticmethod
     def create(
@@ -3995,6 +4391,15 @@ class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedMul`."""
 
     OP_NAME = "QuantizedMul"
+    __match_args__ = ("x", "y", "min_x", "max_x", "min_y", "max_y")
+
+    x: Input[_Any] = Input("x")
+    y: Input[_Any] = Input("y")
+    min_x: Input[Float32] = Input("min_x")
+    max_x: Input[Float32] = Input("max_x")
+    min_y: Input[Float32] = Input("min_y")
+    max_y: Input[Float32] = Input("max_y")
+    Toutput: Attr[type[D]] = Attr("Toutput")
 
     @staticmethod
     def create(
@@ -4065,6 +4470,13 @@ class RaggedBincount(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RaggedBincount"
+    __match_args__ = ("splits", "values", "size", "weights")
+
+    splits: Input[Int64] = Input("splits")
+    values: Input[_Any] = Input("values")
+    size: Input[_Any] = Input("size")
+    weights: Input[D] = Input("weights")
+    binary_output: Attr[bool] = Attr("binary_output")
 
     @staticmethod
     def create(
@@ -4118,6 +4530,11 @@ class Range(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Range"
+    __match_args__ = ("start", "limit", "delta")
+
+    start: Input[D] = Input("start")
+    limit: Input[D] = Input("limit")
+    delta: Input[D] = Input("delta")
 
     @staticmethod
     def create(
@@ -4164,6 +4581,10 @@ class Real(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Real"
+    __match_args__ = ("input",)
+
+    input: Input[_Any] = Input("input")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -4206,6 +4627,10 @@ class RealDiv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RealDiv"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -4249,6 +4674,9 @@ class Reciprocal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Reciprocal"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -4286,6 +4714,10 @@ class ReciprocalGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ReciprocalGrad"
+    __match_args__ = ("y", "dy")
+
+    y: Input[D] = Input("y")
+    dy: Input[D] = Input("dy")
 
     @staticmethod
     def create(
@@ -4327,6 +4759,11 @@ class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
     """The op `RequantizationRange`."""
 
     OP_NAME = "RequantizationRange"
+    __match_args__ = ("input", "input_min", "input_max")
+
+    input: Input[_Any] = Input("input")
+    input_min: Input[Float32] = Input("input_min")
+    input_max: Input[Float32] = Input("input_max")
 
     @staticmethod
     def create(
@@ -4377,6 +4814,12 @@ class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
     """The op `RequantizationRangePerChannel`."""
 
     OP_NAME = "RequantizationRangePerChannel"
+    __match_args__ = ("input", "input_min", "input_max")
+
+    input: Input[_Any] = Input("input")
+    input_min: Input[Float32] = Input("input_min")
+    input_max: Input[Float32] = Input("input_max")
+    clip_value_max: Attr[float] = Attr("clip_value_max")
 
     @staticmethod
     def create(
@@ -4432,6 +4875,20 @@ class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `Requantize`."""
 
     OP_NAME = "Requantize"
+    __match_args__ = (
+        "input",
+        "input_min",
+        "input_max",
+        "requested_output_min",
+        "requested_output_max",
+    )
+
+    input: Input[_Any] = Input("input")
+    input_min: Input[Float32] = Input("input_min")
+    input_max: Input[Float32] = Input("input_max")
+    requested_output_min: Input[Float32] = Input("requested_output_min")
+    requested_output_max: Input[Float32] = Input("requested_output_max")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -4497,6 +4954,20 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
     """The op `RequantizePerChannel`."""
 
     OP_NAME = "RequantizePerChannel"
+    __match_args__ = (
+        "input",
+        "input_min",
+        "input_max",
+        "requested_output_min",
+        "requested_output_max",
+    )
+
+    input: Input[_Any] = Input("input")
+    input_min: Input[Float32] = Input("input_min")
+    input_max: Input[Float32] = Input("input_max")
+    requested_output_min: Input[Float32] = Input("requested_output_min")
+    requested_output_max: Input[Float32] = Input("requested_output_max")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -4563,6 +5034,9 @@ class Rint(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Rint"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -4599,6 +5073,9 @@ class Round(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Round"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -4636,6 +5113,9 @@ class Rsqrt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Rsqrt"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -4672,6 +5152,10 @@ class RsqrtGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RsqrtGrad"
+    __match_args__ = ("y", "dy")
+
+    y: Input[D] = Input("y")
+    dy: Input[D] = Input("dy")
 
     @staticmethod
     def create(
@@ -4714,6 +5198,10 @@ class SegmentMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentMax"
+    __match_args__ = ("data", "segment_ids")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
 
     @staticmethod
     def create(
@@ -4758,6 +5246,11 @@ class SegmentMaxV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentMaxV2"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -4806,6 +5299,10 @@ class SegmentMean(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentMean"
+    __match_args__ = ("data", "segment_ids")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
 
     @staticmethod
     def create(
@@ -4851,6 +5348,10 @@ class SegmentMin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentMin"
+    __match_args__ = ("data", "segment_ids")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
 
     @staticmethod
     def create(
@@ -4895,6 +5396,11 @@ class SegmentMinV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentMinV2"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -4943,6 +5449,10 @@ class SegmentProd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentProd"
+    __match_args__ = ("data", "segment_ids")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
 
     @staticmethod
     def create(
@@ -4988,6 +5498,11 @@ class SegmentProdV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentProdV2"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -5037,6 +5552,10 @@ class SegmentSum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentSum"
+    __match_args__ = ("data", "segment_ids")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
 
     @staticmethod
     def create(
@@ -5082,6 +5601,11 @@ class SegmentSumV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SegmentSumV2"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -5131,6 +5655,11 @@ class Select(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Select"
+    __match_args__ = ("condition", "t", "e")
+
+    condition: Input[Bool] = Input("condition")
+    t: Input[D] = Input("t")
+    e: Input[D] = Input("e")
 
     @staticmethod
     def create(
@@ -5176,6 +5705,11 @@ class SelectV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SelectV2"
+    __match_args__ = ("condition", "t", "e")
+
+    condition: Input[Bool] = Input("condition")
+    t: Input[D] = Input("t")
+    e: Input[D] = Input("e")
 
     @staticmethod
     def create(
@@ -5221,6 +5755,9 @@ class Sigmoid(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Sigmoid"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -5257,6 +5794,10 @@ class SigmoidGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SigmoidGrad"
+    __match_args__ = ("y", "dy")
+
+    y: Input[D] = Input("y")
+    dy: Input[D] = Input("dy")
 
     @staticmethod
     def create(
@@ -5299,6 +5840,9 @@ class Sign(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Sign"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -5336,6 +5880,9 @@ class Sin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Sin"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -5372,6 +5919,9 @@ class Sinh(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Sinh"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -5408,6 +5958,12 @@ class SobolSample(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SobolSample"
+    __match_args__ = ("dim", "num_results", "skip")
+
+    dim: Input[Int32] = Input("dim")
+    num_results: Input[Int32] = Input("num_results")
+    skip: Input[Int32] = Input("skip")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -5453,6 +6009,14 @@ class SparseBincount(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseBincount"
+    __match_args__ = ("indices", "values", "dense_shape", "size", "weights")
+
+    indices: Input[Int64] = Input("indices")
+    values: Input[_Any] = Input("values")
+    dense_shape: Input[Int64] = Input("dense_shape")
+    size: Input[_Any] = Input("size")
+    weights: Input[D] = Input("weights")
+    binary_output: Attr[bool] = Attr("binary_output")
 
     @staticmethod
     def create(
@@ -5509,6 +6073,14 @@ class SparseMatMul(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "SparseMatMul"
+    __match_args__ = ("a", "b")
+
+    a: Input[_Any] = Input("a")
+    b: Input[_Any] = Input("b")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    a_is_sparse: Attr[bool] = Attr("a_is_sparse")
+    b_is_sparse: Attr[bool] = Attr("b_is_sparse")
 
     @staticmethod
     def create(
@@ -5568,6 +6140,12 @@ class SparseSegmentMean(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMean"
+    __match_args__ = ("data", "indices", "segment_ids")
+
+    data: Input[D] = Input("data")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    sparse_gradient: Attr[bool] = Attr("sparse_gradient")
 
     @staticmethod
     def create(
@@ -5619,6 +6197,12 @@ class SparseSegmentMeanGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMeanGrad"
+    __match_args__ = ("grad", "indices", "segment_ids", "output_dim0")
+
+    grad: Input[D] = Input("grad")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    output_dim0: Input[Int32] = Input("output_dim0")
 
     @staticmethod
     def create(
@@ -5668,6 +6252,12 @@ class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
     """The op `SparseSegmentMeanGradV2`."""
 
     OP_NAME = "SparseSegmentMeanGradV2"
+    __match_args__ = ("grad", "indices", "segment_ids", "dense_output_dim0")
+
+    grad: Input[D] = Input("grad")
+    indices: Input[D2] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    dense_output_dim0: Input[Int32] = Input("dense_output_dim0")
 
     @staticmethod
     def create(
@@ -5724,6 +6314,13 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMeanWithNumSegments"
+    __match_args__ = ("data", "indices", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
+    sparse_gradient: Attr[bool] = Attr("sparse_gradient")
 
     @staticmethod
     def create(
@@ -5781,6 +6378,12 @@ class SparseSegmentSqrtN(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtN"
+    __match_args__ = ("data", "indices", "segment_ids")
+
+    data: Input[D] = Input("data")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    sparse_gradient: Attr[bool] = Attr("sparse_gradient")
 
     @staticmethod
     def create(
@@ -5832,6 +6435,12 @@ class SparseSegmentSqrtNGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtNGrad"
+    __match_args__ = ("grad", "indices", "segment_ids", "output_dim0")
+
+    grad: Input[D] = Input("grad")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    output_dim0: Input[Int32] = Input("output_dim0")
 
     @staticmethod
     def create(
@@ -5881,6 +6490,12 @@ class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
     """The op `SparseSegmentSqrtNGradV2`."""
 
     OP_NAME = "SparseSegmentSqrtNGradV2"
+    __match_args__ = ("grad", "indices", "segment_ids", "dense_output_dim0")
+
+    grad: Input[D] = Input("grad")
+    indices: Input[D2] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    dense_output_dim0: Input[Int32] = Input("dense_output_dim0")
 
     @staticmethod
     def create(
@@ -5939,6 +6554,13 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtNWithNumSegments"
+    __match_args__ = ("data", "indices", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
+    sparse_gradient: Attr[bool] = Attr("sparse_gradient")
 
     @staticmethod
     def create(
@@ -5996,6 +6618,12 @@ class SparseSegmentSum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSum"
+    __match_args__ = ("data", "indices", "segment_ids")
+
+    data: Input[D] = Input("data")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    sparse_gradient: Attr[bool] = Attr("sparse_gradient")
 
     @staticmethod
     def create(
@@ -6048,6 +6676,12 @@ class SparseSegmentSumGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSumGrad"
+    __match_args__ = ("grad", "indices", "segment_ids", "output_dim0")
+
+    grad: Input[D] = Input("grad")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    output_dim0: Input[Int32] = Input("output_dim0")
 
     @staticmethod
     def create(
@@ -6097,6 +6731,12 @@ class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
     """The op `SparseSegmentSumGradV2`."""
 
     OP_NAME = "SparseSegmentSumGradV2"
+    __match_args__ = ("grad", "indices", "segment_ids", "dense_output_dim0")
+
+    grad: Input[D] = Input("grad")
+    indices: Input[D2] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    dense_output_dim0: Input[Int32] = Input("dense_output_dim0")
 
     @staticmethod
     def create(
@@ -6153,6 +6793,13 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSumWithNumSegments"
+    __match_args__ = ("data", "indices", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    indices: Input[_Any] = Input("indices")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
+    sparse_gradient: Attr[bool] = Attr("sparse_gradient")
 
     @staticmethod
     def create(
@@ -6211,6 +6858,9 @@ class Sqrt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Sqrt"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -6247,6 +6897,10 @@ class SqrtGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SqrtGrad"
+    __match_args__ = ("y", "dy")
+
+    y: Input[D] = Input("y")
+    dy: Input[D] = Input("dy")
 
     @staticmethod
     def create(
@@ -6289,6 +6943,9 @@ class Square(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Square"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -6326,6 +6983,10 @@ class SquaredDifference(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SquaredDifference"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -6368,6 +7029,10 @@ class Sub(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Sub"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -6411,6 +7076,11 @@ class Sum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Sum"
+    __match_args__ = ("input", "reduction_indices")
+
+    input: Input[D] = Input("input")
+    reduction_indices: Input[_Any] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -6460,6 +7130,9 @@ class Tan(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Tan"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -6496,6 +7169,9 @@ class Tanh(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Tanh"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -6532,6 +7208,10 @@ class TanhGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TanhGrad"
+    __match_args__ = ("y", "dy")
+
+    y: Input[D] = Input("y")
+    dy: Input[D] = Input("dy")
 
     @staticmethod
     def create(
@@ -6574,6 +7254,10 @@ class TruncateDiv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TruncateDiv"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -6617,6 +7301,10 @@ class TruncateMod(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TruncateMod"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -6659,6 +7347,11 @@ class UnsortedSegmentMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentMax"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -6707,6 +7400,11 @@ class UnsortedSegmentMin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentMin"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -6755,6 +7453,11 @@ class UnsortedSegmentProd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentProd"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -6804,6 +7507,11 @@ class UnsortedSegmentSum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentSum"
+    __match_args__ = ("data", "segment_ids", "num_segments")
+
+    data: Input[D] = Input("data")
+    segment_ids: Input[_Any] = Input("segment_ids")
+    num_segments: Input[_Any] = Input("num_segments")
 
     @staticmethod
     def create(
@@ -6853,6 +7561,10 @@ class Xdivy(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Xdivy"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -6895,6 +7607,10 @@ class Xlog1py(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Xlog1py"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -6937,6 +7653,10 @@ class Xlogy(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Xlogy"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -6979,6 +7699,10 @@ class Zeta(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Zeta"
+    __match_args__ = ("x", "q")
+
+    x: Input[D] = Input("x")
+    q: Input[D] = Input("q")
 
     @staticmethod
     def create(

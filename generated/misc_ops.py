@@ -13,6 +13,7 @@ class Fact(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "Fact"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> Fact:

@@ -4,11 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     Float32,
+    Input,
     Int32,
     Int64,
     OperandLike,
@@ -67,6 +69,15 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
     """The op `ApproxTopK`."""
 
     OP_NAME = "ApproxTopK"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    k: Attr[int] = Attr("k")
+    reduction_dimension: Attr[int] = Attr("reduction_dimension")
+    recall_target: Attr[float] = Attr("recall_target")
+    is_max_k: Attr[bool] = Attr("is_max_k")
+    reduction_input_size_override: Attr[int] = Attr("reduction_input_size_override")
+    aggregate_to_topk: Attr[bool] = Attr("aggregate_to_topk")
 
     @staticmethod
     def create(
@@ -132,6 +143,13 @@ class AvgPool(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AvgPool"
+    __match_args__ = ("value",)
+
+    value: Input[D] = Input("value")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -183,6 +201,13 @@ class AvgPool3D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AvgPool3D"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -234,6 +259,14 @@ class AvgPool3DGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AvgPool3DGrad"
+    __match_args__ = ("orig_input_shape", "grad")
+
+    orig_input_shape: Input[Int32] = Input("orig_input_shape")
+    grad: Input[D] = Input("grad")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -288,6 +321,14 @@ class AvgPoolGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AvgPoolGrad"
+    __match_args__ = ("orig_input_shape", "grad")
+
+    orig_input_shape: Input[Int32] = Input("orig_input_shape")
+    grad: Input[D] = Input("grad")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -342,6 +383,15 @@ class BatchNormWithGlobalNormalization(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BatchNormWithGlobalNormalization"
+    __match_args__ = ("t", "m", "v", "beta", "gamma")
+
+    t: Input[D] = Input("t")
+    m: Input[D] = Input("m")
+    v: Input[D] = Input("v")
+    beta: Input[D] = Input("beta")
+    gamma: Input[D] = Input("gamma")
+    variance_epsilon: Attr[float] = Attr("variance_epsilon")
+    scale_after_normalization: Attr[bool] = Attr("scale_after_normalization")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 9.", category=None)
@@ -407,6 +457,15 @@ class BatchNormWithGlobalNormalizationGrad(
     """The op `BatchNormWithGlobalNormalizationGrad`."""
 
     OP_NAME = "BatchNormWithGlobalNormalizationGrad"
+    __match_args__ = ("t", "m", "v", "gamma", "backprop")
+
+    t: Input[D] = Input("t")
+    m: Input[D] = Input("m")
+    v: Input[D] = Input("v")
+    gamma: Input[D] = Input("gamma")
+    backprop: Input[D] = Input("backprop")
+    variance_epsilon: Attr[float] = Attr("variance_epsilon")
+    scale_after_normalization: Attr[bool] = Attr("scale_after_normalization")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 9.", category=None)
@@ -495,6 +554,11 @@ class BiasAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BiasAdd"
+    __match_args__ = ("value", "bias")
+
+    value: Input[D] = Input("value")
+    bias: Input[D] = Input("bias")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -542,6 +606,10 @@ class BiasAddGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BiasAddGrad"
+    __match_args__ = ("out_backprop",)
+
+    out_backprop: Input[D] = Input("out_backprop")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -586,6 +654,10 @@ class BiasAddV1(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BiasAddV1"
+    __match_args__ = ("value", "bias")
+
+    value: Input[D] = Input("value")
+    bias: Input[D] = Input("bias")
 
     @staticmethod
     def create(
@@ -630,6 +702,17 @@ class Conv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv"
+    __match_args__ = ("input", "filter")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["CHANNELS_FIRST", "CHANNELS_LAST"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    batch_dims: Attr[int] = Attr("batch_dims")
+    groups: Attr[int] = Attr("groups")
 
     @staticmethod
     def create(
@@ -694,6 +777,16 @@ class Conv2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv2D"
+    __match_args__ = ("input", "filter")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    use_cudnn_on_gpu: Attr[bool] = Attr("use_cudnn_on_gpu")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -755,6 +848,17 @@ class Conv2DBackpropFilter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropFilter"
+    __match_args__ = ("input", "filter_sizes", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter_sizes: Input[Int32] = Input("filter_sizes")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    use_cudnn_on_gpu: Attr[bool] = Attr("use_cudnn_on_gpu")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -819,6 +923,17 @@ class Conv2DBackpropFilterV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropFilterV2"
+    __match_args__ = ("input", "filter", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    use_cudnn_on_gpu: Attr[bool] = Attr("use_cudnn_on_gpu")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -883,6 +998,17 @@ class Conv2DBackpropInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropInput"
+    __match_args__ = ("input_sizes", "filter", "out_backprop")
+
+    input_sizes: Input[Int32] = Input("input_sizes")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    use_cudnn_on_gpu: Attr[bool] = Attr("use_cudnn_on_gpu")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -947,6 +1073,17 @@ class Conv2DBackpropInputV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropInputV2"
+    __match_args__ = ("input", "filter", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    use_cudnn_on_gpu: Attr[bool] = Attr("use_cudnn_on_gpu")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -1011,6 +1148,14 @@ class Conv3D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv3D"
+    __match_args__ = ("input", "filter")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -1065,6 +1210,14 @@ class Conv3DBackpropFilter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropFilter"
+    __match_args__ = ("input", "filter", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     @deprecated(
@@ -1124,6 +1277,15 @@ class Conv3DBackpropFilterV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropFilterV2"
+    __match_args__ = ("input", "filter_sizes", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter_sizes: Input[Int32] = Input("filter_sizes")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -1181,6 +1343,14 @@ class Conv3DBackpropInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropInput"
+    __match_args__ = ("input", "filter", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     @deprecated(
@@ -1240,6 +1410,15 @@ class Conv3DBackpropInputV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropInputV2"
+    __match_args__ = ("input_sizes", "filter", "out_backprop")
+
+    input_sizes: Input[Any] = Input("input_sizes")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -1298,6 +1477,11 @@ class DataFormatDimMap(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DataFormatDimMap"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
+    src_format: Attr[str | bytes] = Attr("src_format")
+    dst_format: Attr[str | bytes] = Attr("dst_format")
 
     @staticmethod
     def create(
@@ -1343,6 +1527,11 @@ class DataFormatVecPermute(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DataFormatVecPermute"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
+    src_format: Attr[str | bytes] = Attr("src_format")
+    dst_format: Attr[str | bytes] = Attr("dst_format")
 
     @staticmethod
     def create(
@@ -1388,6 +1577,15 @@ class DepthwiseConv2dNative(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNative"
+    __match_args__ = ("input", "filter")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -1445,6 +1643,16 @@ class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNativeBackpropFilter"
+    __match_args__ = ("input", "filter_sizes", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter_sizes: Input[Int32] = Input("filter_sizes")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -1507,6 +1715,16 @@ class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNativeBackpropInput"
+    __match_args__ = ("input_sizes", "filter", "out_backprop")
+
+    input_sizes: Input[Int32] = Input("input_sizes")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -1569,6 +1787,13 @@ class Dilation2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Dilation2D"
+    __match_args__ = ("input", "filter")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    rates: Attr[tuple[int, ...]] = Attr("rates")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -1621,6 +1846,14 @@ class Dilation2DBackpropFilter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Dilation2DBackpropFilter"
+    __match_args__ = ("input", "filter", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    rates: Attr[tuple[int, ...]] = Attr("rates")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -1678,6 +1911,14 @@ class Dilation2DBackpropInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Dilation2DBackpropInput"
+    __match_args__ = ("input", "filter", "out_backprop")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    out_backprop: Input[D] = Input("out_backprop")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    rates: Attr[tuple[int, ...]] = Attr("rates")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -1733,6 +1974,9 @@ class Elu(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Elu"
+    __match_args__ = ("features",)
+
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -1769,6 +2013,10 @@ class EluGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "EluGrad"
+    __match_args__ = ("gradients", "outputs")
+
+    gradients: Input[D] = Input("gradients")
+    outputs: Input[D] = Input("outputs")
 
     @staticmethod
     def create(
@@ -1810,6 +2058,15 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
     """The op `FractionalAvgPool`."""
 
     OP_NAME = "FractionalAvgPool"
+    __match_args__ = ("value",)
+
+    value: Input[D] = Input("value")
+    pooling_ratio: Attr[tuple[float, ...]] = Attr("pooling_ratio")
+    pseudo_random: Attr[bool] = Attr("pseudo_random")
+    overlapping: Attr[bool] = Attr("overlapping")
+    deterministic: Attr[bool] = Attr("deterministic")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -1882,6 +2139,18 @@ class FractionalAvgPoolGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FractionalAvgPoolGrad"
+    __match_args__ = (
+        "orig_input_tensor_shape",
+        "out_backprop",
+        "row_pooling_sequence",
+        "col_pooling_sequence",
+    )
+
+    orig_input_tensor_shape: Input[Int64] = Input("orig_input_tensor_shape")
+    out_backprop: Input[D] = Input("out_backprop")
+    row_pooling_sequence: Input[Int64] = Input("row_pooling_sequence")
+    col_pooling_sequence: Input[Int64] = Input("col_pooling_sequence")
+    overlapping: Attr[bool] = Attr("overlapping")
 
     @staticmethod
     def create(
@@ -1933,6 +2202,15 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
     """The op `FractionalMaxPool`."""
 
     OP_NAME = "FractionalMaxPool"
+    __match_args__ = ("value",)
+
+    value: Input[D] = Input("value")
+    pooling_ratio: Attr[tuple[float, ...]] = Attr("pooling_ratio")
+    pseudo_random: Attr[bool] = Attr("pseudo_random")
+    overlapping: Attr[bool] = Attr("overlapping")
+    deterministic: Attr[bool] = Attr("deterministic")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -2005,6 +2283,20 @@ class FractionalMaxPoolGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FractionalMaxPoolGrad"
+    __match_args__ = (
+        "orig_input",
+        "orig_output",
+        "out_backprop",
+        "row_pooling_sequence",
+        "col_pooling_sequence",
+    )
+
+    orig_input: Input[D] = Input("orig_input")
+    orig_output: Input[D] = Input("orig_output")
+    out_backprop: Input[D] = Input("out_backprop")
+    row_pooling_sequence: Input[Int64] = Input("row_pooling_sequence")
+    col_pooling_sequence: Input[Int64] = Input("col_pooling_sequence")
+    overlapping: Attr[bool] = Attr("overlapping")
 
     @staticmethod
     def create(
@@ -2067,6 +2359,17 @@ class FusedBatchNorm(
     """The op `FusedBatchNorm`."""
 
     OP_NAME = "FusedBatchNorm"
+    __match_args__ = ("x", "scale", "offset", "mean", "variance")
+
+    x: Input[Float32] = Input("x")
+    scale: Input[Float32] = Input("scale")
+    offset: Input[Float32] = Input("offset")
+    mean: Input[Float32] = Input("mean")
+    variance: Input[Float32] = Input("variance")
+    epsilon: Attr[float] = Attr("epsilon")
+    exponential_avg_factor: Attr[float] = Attr("exponential_avg_factor")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -2162,6 +2465,16 @@ class FusedBatchNormGrad(
     """The op `FusedBatchNormGrad`."""
 
     OP_NAME = "FusedBatchNormGrad"
+    __match_args__ = ("y_backprop", "x", "scale", "reserve_space_1", "reserve_space_2")
+
+    y_backprop: Input[Float32] = Input("y_backprop")
+    x: Input[Float32] = Input("x")
+    scale: Input[Float32] = Input("scale")
+    reserve_space_1: Input[Float32] = Input("reserve_space_1")
+    reserve_space_2: Input[Float32] = Input("reserve_space_2")
+    epsilon: Attr[float] = Attr("epsilon")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -2250,6 +2563,16 @@ class FusedBatchNormGradV2(
     """The op `FusedBatchNormGradV2`."""
 
     OP_NAME = "FusedBatchNormGradV2"
+    __match_args__ = ("y_backprop", "x", "scale", "reserve_space_1", "reserve_space_2")
+
+    y_backprop: Input[D] = Input("y_backprop")
+    x: Input[D] = Input("x")
+    scale: Input[Float32] = Input("scale")
+    reserve_space_1: Input[Float32] = Input("reserve_space_1")
+    reserve_space_2: Input[Float32] = Input("reserve_space_2")
+    epsilon: Attr[float] = Attr("epsilon")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -2339,6 +2662,24 @@ class FusedBatchNormGradV3(
     """The op `FusedBatchNormGradV3`."""
 
     OP_NAME = "FusedBatchNormGradV3"
+    __match_args__ = (
+        "y_backprop",
+        "x",
+        "scale",
+        "reserve_space_1",
+        "reserve_space_2",
+        "reserve_space_3",
+    )
+
+    y_backprop: Input[D] = Input("y_backprop")
+    x: Input[D] = Input("x")
+    scale: Input[Float32] = Input("scale")
+    reserve_space_1: Input[Float32] = Input("reserve_space_1")
+    reserve_space_2: Input[Float32] = Input("reserve_space_2")
+    reserve_space_3: Input[Float32] = Input("reserve_space_3")
+    epsilon: Attr[float] = Attr("epsilon")
+    data_format: Attr[Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]] = Attr("data_format")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -2431,6 +2772,17 @@ class FusedBatchNormV2(
     """The op `FusedBatchNormV2`."""
 
     OP_NAME = "FusedBatchNormV2"
+    __match_args__ = ("x", "scale", "offset", "mean", "variance")
+
+    x: Input[D] = Input("x")
+    scale: Input[Float32] = Input("scale")
+    offset: Input[Float32] = Input("offset")
+    mean: Input[Float32] = Input("mean")
+    variance: Input[Float32] = Input("variance")
+    epsilon: Attr[float] = Attr("epsilon")
+    exponential_avg_factor: Attr[float] = Attr("exponential_avg_factor")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -2521,6 +2873,17 @@ class FusedBatchNormV3(
     """The op `FusedBatchNormV3`."""
 
     OP_NAME = "FusedBatchNormV3"
+    __match_args__ = ("x", "scale", "offset", "mean", "variance")
+
+    x: Input[D] = Input("x")
+    scale: Input[D2] = Input("scale")
+    offset: Input[D2] = Input("offset")
+    mean: Input[D2] = Input("mean")
+    variance: Input[D2] = Input("variance")
+    epsilon: Attr[float] = Attr("epsilon")
+    exponential_avg_factor: Attr[float] = Attr("exponential_avg_factor")
+    data_format: Attr[Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]] = Attr("data_format")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -2616,6 +2979,14 @@ class FusedPadConv2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FusedPadConv2D"
+    __match_args__ = ("input", "paddings", "filter")
+
+    input: Input[D] = Input("input")
+    paddings: Input[Int32] = Input("paddings")
+    filter: Input[D] = Input("filter")
+    mode: Attr[Literal["REFLECT", "SYMMETRIC"]] = Attr("mode")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -2670,6 +3041,16 @@ class FusedResizeAndPadConv2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FusedResizeAndPadConv2D"
+    __match_args__ = ("input", "size", "paddings", "filter")
+
+    input: Input[D] = Input("input")
+    size: Input[Int32] = Input("size")
+    paddings: Input[Int32] = Input("paddings")
+    filter: Input[D] = Input("filter")
+    mode: Attr[Literal["REFLECT", "SYMMETRIC"]] = Attr("mode")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    resize_align_corners: Attr[bool] = Attr("resize_align_corners")
 
     @staticmethod
     def create(
@@ -2731,6 +3112,11 @@ class InTopK(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "InTopK"
+    __match_args__ = ("predictions", "targets")
+
+    predictions: Input[Float32] = Input("predictions")
+    targets: Input[Any] = Input("targets")
+    k: Attr[int] = Attr("k")
 
     @staticmethod
     def create(
@@ -2776,6 +3162,11 @@ class InTopKV2(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "InTopKV2"
+    __match_args__ = ("predictions", "targets", "k")
+
+    predictions: Input[Float32] = Input("predictions")
+    targets: Input[Any] = Input("targets")
+    k: Input[Any] = Input("k")
 
     @staticmethod
     def create(
@@ -2820,6 +3211,10 @@ class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
     """The op `IsotonicRegression`."""
 
     OP_NAME = "IsotonicRegression"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    output_dtype: Attr[type[D]] = Attr("output_dtype")
 
     @staticmethod
     def create(
@@ -2870,6 +3265,9 @@ class L2Loss(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "L2Loss"
+    __match_args__ = ("t",)
+
+    t: Input[D] = Input("t")
 
     @staticmethod
     def create(
@@ -2906,6 +3304,13 @@ class LRN(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LRN"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    depth_radius: Attr[int] = Attr("depth_radius")
+    bias: Attr[float] = Attr("bias")
+    alpha: Attr[float] = Attr("alpha")
+    beta: Attr[float] = Attr("beta")
 
     @staticmethod
     def create(
@@ -2957,6 +3362,15 @@ class LRNGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LRNGrad"
+    __match_args__ = ("input_grads", "input_image", "output_image")
+
+    input_grads: Input[D] = Input("input_grads")
+    input_image: Input[D] = Input("input_image")
+    output_image: Input[D] = Input("output_image")
+    depth_radius: Attr[int] = Attr("depth_radius")
+    bias: Attr[float] = Attr("bias")
+    alpha: Attr[float] = Attr("alpha")
+    beta: Attr[float] = Attr("beta")
 
     @staticmethod
     def create(
@@ -3014,6 +3428,10 @@ class LeakyRelu(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LeakyRelu"
+    __match_args__ = ("features",)
+
+    features: Input[D] = Input("features")
+    alpha: Attr[float] = Attr("alpha")
 
     @staticmethod
     def create(
@@ -3056,6 +3474,11 @@ class LeakyReluGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LeakyReluGrad"
+    __match_args__ = ("gradients", "features")
+
+    gradients: Input[D] = Input("gradients")
+    features: Input[D] = Input("features")
+    alpha: Attr[float] = Attr("alpha")
 
     @staticmethod
     def create(
@@ -3101,6 +3524,9 @@ class LogSoftmax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "LogSoftmax"
+    __match_args__ = ("logits",)
+
+    logits: Input[D] = Input("logits")
 
     @staticmethod
     def create(
@@ -3137,6 +3563,14 @@ class MaxPool(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPool"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW", "NCHW_VECT_C"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3192,6 +3626,13 @@ class MaxPool3D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPool3D"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3243,6 +3684,15 @@ class MaxPool3DGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPool3DGrad"
+    __match_args__ = ("orig_input", "orig_output", "grad")
+
+    orig_input: Input[Any] = Input("orig_input")
+    orig_output: Input[Any] = Input("orig_output")
+    grad: Input[D] = Input("grad")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3301,6 +3751,15 @@ class MaxPool3DGradGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPool3DGradGrad"
+    __match_args__ = ("orig_input", "orig_output", "grad")
+
+    orig_input: Input[D] = Input("orig_input")
+    orig_output: Input[D] = Input("orig_output")
+    grad: Input[D] = Input("grad")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NDHWC", "NCDHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3359,6 +3818,16 @@ class MaxPoolGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPoolGrad"
+    __match_args__ = ("orig_input", "orig_output", "grad")
+
+    orig_input: Input[D] = Input("orig_input")
+    orig_output: Input[D] = Input("orig_output")
+    grad: Input[D] = Input("grad")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID", "EXPLICIT"]] = Attr("padding")
+    explicit_paddings: Attr[tuple[int, ...]] = Attr("explicit_paddings")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3420,6 +3889,15 @@ class MaxPoolGradGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGrad"
+    __match_args__ = ("orig_input", "orig_output", "grad")
+
+    orig_input: Input[D] = Input("orig_input")
+    orig_output: Input[D] = Input("orig_output")
+    grad: Input[D] = Input("grad")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3478,6 +3956,15 @@ class MaxPoolGradGradV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGradV2"
+    __match_args__ = ("orig_input", "orig_output", "grad", "ksize", "strides")
+
+    orig_input: Input[D] = Input("orig_input")
+    orig_output: Input[D] = Input("orig_output")
+    grad: Input[D] = Input("grad")
+    ksize: Input[Int32] = Input("ksize")
+    strides: Input[Int32] = Input("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3536,6 +4023,15 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGradWithArgmax"
+    __match_args__ = ("input", "grad", "argmax")
+
+    input: Input[D] = Input("input")
+    grad: Input[D] = Input("grad")
+    argmax: Input[Any] = Input("argmax")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    include_batch_in_index: Attr[bool] = Attr("include_batch_in_index")
 
     @staticmethod
     def create(
@@ -3598,6 +4094,15 @@ class MaxPoolGradV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradV2"
+    __match_args__ = ("orig_input", "orig_output", "grad", "ksize", "strides")
+
+    orig_input: Input[D] = Input("orig_input")
+    orig_output: Input[D] = Input("orig_output")
+    grad: Input[D] = Input("grad")
+    ksize: Input[Int32] = Input("ksize")
+    strides: Input[Int32] = Input("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3656,6 +4161,15 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradWithArgmax"
+    __match_args__ = ("input", "grad", "argmax")
+
+    input: Input[D] = Input("input")
+    grad: Input[D] = Input("grad")
+    argmax: Input[Any] = Input("argmax")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    include_batch_in_index: Attr[bool] = Attr("include_batch_in_index")
 
     @staticmethod
     def create(
@@ -3716,6 +4230,13 @@ class MaxPoolV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "MaxPoolV2"
+    __match_args__ = ("input", "ksize", "strides")
+
+    input: Input[D] = Input("input")
+    ksize: Input[Int32] = Input("ksize")
+    strides: Input[Int32] = Input("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    data_format: Attr[Literal["NHWC", "NCHW", "NCHW_VECT_C"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -3767,6 +4288,14 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
     """The op `MaxPoolWithArgmax`."""
 
     OP_NAME = "MaxPoolWithArgmax"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    Targmax: Attr[type[D2]] = Attr("Targmax")
+    include_batch_in_index: Attr[bool] = Attr("include_batch_in_index")
 
     @staticmethod
     def create(
@@ -3829,6 +4358,11 @@ class NthElement(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "NthElement"
+    __match_args__ = ("input", "n")
+
+    input: Input[D] = Input("input")
+    n: Input[Int32] = Input("n")
+    reverse: Attr[bool] = Attr("reverse")
 
     @staticmethod
     def create(
@@ -3875,6 +4409,14 @@ class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedAvgPool`."""
 
     OP_NAME = "QuantizedAvgPool"
+    __match_args__ = ("input", "min_input", "max_input")
+
+    input: Input[D] = Input("input")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -3942,6 +4484,42 @@ class QuantizedBatchNormWithGlobalNormalization(
     """The op `QuantizedBatchNormWithGlobalNormalization`."""
 
     OP_NAME = "QuantizedBatchNormWithGlobalNormalization"
+    __match_args__ = (
+        "t",
+        "t_min",
+        "t_max",
+        "m",
+        "m_min",
+        "m_max",
+        "v",
+        "v_min",
+        "v_max",
+        "beta",
+        "beta_min",
+        "beta_max",
+        "gamma",
+        "gamma_min",
+        "gamma_max",
+    )
+
+    t: Input[Any] = Input("t")
+    t_min: Input[Float32] = Input("t_min")
+    t_max: Input[Float32] = Input("t_max")
+    m: Input[Any] = Input("m")
+    m_min: Input[Float32] = Input("m_min")
+    m_max: Input[Float32] = Input("m_max")
+    v: Input[Any] = Input("v")
+    v_min: Input[Float32] = Input("v_min")
+    v_max: Input[Float32] = Input("v_max")
+    beta: Input[Any] = Input("beta")
+    beta_min: Input[Float32] = Input("beta_min")
+    beta_max: Input[Float32] = Input("beta_max")
+    gamma: Input[Any] = Input("gamma")
+    gamma_min: Input[Float32] = Input("gamma_min")
+    gamma_max: Input[Float32] = Input("gamma_max")
+    out_type: Attr[type[D]] = Attr("out_type")
+    variance_epsilon: Attr[float] = Attr("variance_epsilon")
+    scale_after_normalization: Attr[bool] = Attr("scale_after_normalization")
 
     @staticmethod
     def create(
@@ -4045,6 +4623,15 @@ class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedBiasAdd`."""
 
     OP_NAME = "QuantizedBiasAdd"
+    __match_args__ = ("input", "bias", "min_input", "max_input", "min_bias", "max_bias")
+
+    input: Input[Any] = Input("input")
+    bias: Input[Any] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_bias: Input[Float32] = Input("min_bias")
+    max_bias: Input[Float32] = Input("max_bias")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -4114,6 +4701,25 @@ class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedConv2D`."""
 
     OP_NAME = "QuantizedConv2D"
+    __match_args__ = (
+        "input",
+        "filter",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -4192,6 +4798,26 @@ class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]
     """The op `QuantizedConv2DAndRelu`."""
 
     OP_NAME = "QuantizedConv2DAndRelu"
+    __match_args__ = (
+        "input",
+        "filter",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -4275,6 +4901,30 @@ class QuantizedConv2DAndReluAndRequantize(
     """The op `QuantizedConv2DAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DAndReluAndRequantize"
+    __match_args__ = (
+        "input",
+        "filter",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -4366,6 +5016,30 @@ class QuantizedConv2DAndRequantize(
     """The op `QuantizedConv2DAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DAndRequantize"
+    __match_args__ = (
+        "input",
+        "filter",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -4455,6 +5129,25 @@ class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float
     """The op `QuantizedConv2DPerChannel`."""
 
     OP_NAME = "QuantizedConv2DPerChannel"
+    __match_args__ = (
+        "input",
+        "filter",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -4535,6 +5228,28 @@ class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
     """The op `QuantizedConv2DWithBias`."""
 
     OP_NAME = "QuantizedConv2DWithBias"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Float32] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -4621,6 +5336,28 @@ class QuantizedConv2DWithBiasAndRelu(
     """The op `QuantizedConv2DWithBiasAndRelu`."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndRelu"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Float32] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -4709,6 +5446,32 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
     """The op `QuantizedConv2DWithBiasAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndReluAndRequantize"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Any] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -4804,6 +5567,32 @@ class QuantizedConv2DWithBiasAndRequantize(
     """The op `QuantizedConv2DWithBiasAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndRequantize"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Any] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -4899,6 +5688,38 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
     """The op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "min_freezed_output",
+        "max_freezed_output",
+        "summand",
+        "min_summand",
+        "max_summand",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Any] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    summand: Input[Any] = Input("summand")
+    min_summand: Input[Float32] = Input("min_summand")
+    max_summand: Input[Float32] = Input("max_summand")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -5008,6 +5829,30 @@ class QuantizedConv2DWithBiasSumAndRelu(
     """The op `QuantizedConv2DWithBiasSumAndRelu`."""
 
     OP_NAME = "QuantizedConv2DWithBiasSumAndRelu"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "summand",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Float32] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    summand: Input[Float32] = Input("summand")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -5099,6 +5944,38 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
     """The op `QuantizedConv2DWithBiasSumAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedConv2DWithBiasSumAndReluAndRequantize"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "min_freezed_output",
+        "max_freezed_output",
+        "summand",
+        "min_summand",
+        "max_summand",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Any] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    summand: Input[Any] = Input("summand")
+    min_summand: Input[Float32] = Input("min_summand")
+    max_summand: Input[Float32] = Input("max_summand")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -5202,6 +6079,25 @@ class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float3
     """The op `QuantizedDepthwiseConv2D`."""
 
     OP_NAME = "QuantizedDepthwiseConv2D"
+    __match_args__ = (
+        "input",
+        "filter",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -5284,6 +6180,27 @@ class QuantizedDepthwiseConv2DWithBias(
     """The op `QuantizedDepthwiseConv2DWithBias`."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBias"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Float32] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -5369,6 +6286,28 @@ class QuantizedDepthwiseConv2DWithBiasAndRelu(
     """The op `QuantizedDepthwiseConv2DWithBiasAndRelu`."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBiasAndRelu"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Float32] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -5457,6 +6396,32 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
     """The op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize"
+    __match_args__ = (
+        "input",
+        "filter",
+        "bias",
+        "min_input",
+        "max_input",
+        "min_filter",
+        "max_filter",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    input: Input[Any] = Input("input")
+    filter: Input[Any] = Input("filter")
+    bias: Input[Any] = Input("bias")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    min_filter: Input[Float32] = Input("min_filter")
+    max_filter: Input[Float32] = Input("max_filter")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
+    out_type: Attr[type[D]] = Attr("out_type")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
+    padding_list: Attr[tuple[int, ...]] = Attr("padding_list")
 
     @staticmethod
     def create(
@@ -5554,6 +6519,19 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
     """The op `QuantizedMatMulWithBias`."""
 
     OP_NAME = "QuantizedMatMulWithBias"
+    __match_args__ = ("a", "b", "bias", "min_a", "max_a", "min_b", "max_b")
+
+    a: Input[Any] = Input("a")
+    b: Input[Any] = Input("b")
+    bias: Input[Any] = Input("bias")
+    min_a: Input[Float32] = Input("min_a")
+    max_a: Input[Float32] = Input("max_a")
+    min_b: Input[Float32] = Input("min_b")
+    max_b: Input[Float32] = Input("max_b")
+    Toutput: Attr[type[D]] = Attr("Toutput")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    input_quant_mode: Attr[Literal["MIN_FIRST", "SCALED"]] = Attr("input_quant_mode")
 
     @staticmethod
     def create(
@@ -5639,6 +6617,31 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "QuantizedMatMulWithBiasAndDequantize"
+    __match_args__ = (
+        "a",
+        "b",
+        "bias",
+        "min_a",
+        "max_a",
+        "min_b",
+        "max_b",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    a: Input[Any] = Input("a")
+    b: Input[Any] = Input("b")
+    bias: Input[Any] = Input("bias")
+    min_a: Input[Float32] = Input("min_a")
+    max_a: Input[Float32] = Input("max_a")
+    min_b: Input[Float32] = Input("min_b")
+    max_b: Input[Float32] = Input("max_b")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    Toutput: Attr[type[Any]] = Attr("Toutput")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    input_quant_mode: Attr[Literal["MIN_FIRST", "SCALED"]] = Attr("input_quant_mode")
 
     @staticmethod
     def create(
@@ -5721,6 +6724,19 @@ class QuantizedMatMulWithBiasAndRelu(
     """The op `QuantizedMatMulWithBiasAndRelu`."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndRelu"
+    __match_args__ = ("a", "b", "bias", "min_a", "max_a", "min_b", "max_b")
+
+    a: Input[Any] = Input("a")
+    b: Input[Any] = Input("b")
+    bias: Input[Float32] = Input("bias")
+    min_a: Input[Float32] = Input("min_a")
+    max_a: Input[Float32] = Input("max_a")
+    min_b: Input[Float32] = Input("min_b")
+    max_b: Input[Float32] = Input("max_b")
+    Toutput: Attr[type[D]] = Attr("Toutput")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    input_quant_mode: Attr[Literal["MIN_FIRST", "SCALED"]] = Attr("input_quant_mode")
 
     @staticmethod
     def create(
@@ -5808,6 +6824,31 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
     """The op `QuantizedMatMulWithBiasAndReluAndRequantize`."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndReluAndRequantize"
+    __match_args__ = (
+        "a",
+        "b",
+        "bias",
+        "min_a",
+        "max_a",
+        "min_b",
+        "max_b",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    a: Input[Any] = Input("a")
+    b: Input[Any] = Input("b")
+    bias: Input[Any] = Input("bias")
+    min_a: Input[Float32] = Input("min_a")
+    max_a: Input[Float32] = Input("max_a")
+    min_b: Input[Float32] = Input("min_b")
+    max_b: Input[Float32] = Input("max_b")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    Toutput: Attr[type[D]] = Attr("Toutput")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    input_quant_mode: Attr[Literal["MIN_FIRST", "SCALED"]] = Attr("input_quant_mode")
 
     @staticmethod
     def create(
@@ -5902,6 +6943,31 @@ class QuantizedMatMulWithBiasAndRequantize(
     """The op `QuantizedMatMulWithBiasAndRequantize`."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndRequantize"
+    __match_args__ = (
+        "a",
+        "b",
+        "bias",
+        "min_a",
+        "max_a",
+        "min_b",
+        "max_b",
+        "min_freezed_output",
+        "max_freezed_output",
+    )
+
+    a: Input[Any] = Input("a")
+    b: Input[Any] = Input("b")
+    bias: Input[Any] = Input("bias")
+    min_a: Input[Float32] = Input("min_a")
+    max_a: Input[Float32] = Input("max_a")
+    min_b: Input[Float32] = Input("min_b")
+    max_b: Input[Float32] = Input("max_b")
+    min_freezed_output: Input[Float32] = Input("min_freezed_output")
+    max_freezed_output: Input[Float32] = Input("max_freezed_output")
+    Toutput: Attr[type[D]] = Attr("Toutput")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    input_quant_mode: Attr[Literal["MIN_FIRST", "SCALED"]] = Attr("input_quant_mode")
 
     @staticmethod
     def create(
@@ -5994,6 +7060,14 @@ class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedMaxPool`."""
 
     OP_NAME = "QuantizedMaxPool"
+    __match_args__ = ("input", "min_input", "max_input")
+
+    input: Input[D] = Input("input")
+    min_input: Input[Float32] = Input("min_input")
+    max_input: Input[Float32] = Input("max_input")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    padding: Attr[Literal["SAME", "VALID"]] = Attr("padding")
 
     @staticmethod
     def create(
@@ -6059,6 +7133,12 @@ class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedRelu`."""
 
     OP_NAME = "QuantizedRelu"
+    __match_args__ = ("features", "min_features", "max_features")
+
+    features: Input[Any] = Input("features")
+    min_features: Input[Float32] = Input("min_features")
+    max_features: Input[Float32] = Input("max_features")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -6118,6 +7198,12 @@ class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedRelu6`."""
 
     OP_NAME = "QuantizedRelu6"
+    __match_args__ = ("features", "min_features", "max_features")
+
+    features: Input[Any] = Input("features")
+    min_features: Input[Float32] = Input("min_features")
+    max_features: Input[Float32] = Input("max_features")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -6177,6 +7263,13 @@ class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedReluX`."""
 
     OP_NAME = "QuantizedReluX"
+    __match_args__ = ("features", "max_value", "min_features", "max_features")
+
+    features: Input[Any] = Input("features")
+    max_value: Input[Float32] = Input("max_value")
+    min_features: Input[Float32] = Input("min_features")
+    max_features: Input[Float32] = Input("max_features")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -6240,6 +7333,9 @@ class Relu(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Relu"
+    __match_args__ = ("features",)
+
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6277,6 +7373,9 @@ class Relu6(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Relu6"
+    __match_args__ = ("features",)
+
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6314,6 +7413,10 @@ class Relu6Grad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Relu6Grad"
+    __match_args__ = ("gradients", "features")
+
+    gradients: Input[D] = Input("gradients")
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6357,6 +7460,10 @@ class ReluGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ReluGrad"
+    __match_args__ = ("gradients", "features")
+
+    gradients: Input[D] = Input("gradients")
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6400,6 +7507,9 @@ class Selu(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Selu"
+    __match_args__ = ("features",)
+
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6436,6 +7546,10 @@ class SeluGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SeluGrad"
+    __match_args__ = ("gradients", "outputs")
+
+    gradients: Input[D] = Input("gradients")
+    outputs: Input[D] = Input("outputs")
 
     @staticmethod
     def create(
@@ -6478,6 +7592,9 @@ class Softmax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Softmax"
+    __match_args__ = ("logits",)
+
+    logits: Input[D] = Input("logits")
 
     @staticmethod
     def create(
@@ -6513,6 +7630,10 @@ class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
     """The op `SoftmaxCrossEntropyWithLogits`."""
 
     OP_NAME = "SoftmaxCrossEntropyWithLogits"
+    __match_args__ = ("features", "labels")
+
+    features: Input[D] = Input("features")
+    labels: Input[D] = Input("labels")
 
     @staticmethod
     def create(
@@ -6563,6 +7684,9 @@ class Softplus(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Softplus"
+    __match_args__ = ("features",)
+
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6599,6 +7723,10 @@ class SoftplusGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SoftplusGrad"
+    __match_args__ = ("gradients", "features")
+
+    gradients: Input[D] = Input("gradients")
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6641,6 +7769,9 @@ class Softsign(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Softsign"
+    __match_args__ = ("features",)
+
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6677,6 +7808,10 @@ class SoftsignGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SoftsignGrad"
+    __match_args__ = ("gradients", "features")
+
+    gradients: Input[D] = Input("gradients")
+    features: Input[D] = Input("features")
 
     @staticmethod
     def create(
@@ -6718,6 +7853,10 @@ class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
     """The op `SparseSoftmaxCrossEntropyWithLogits`."""
 
     OP_NAME = "SparseSoftmaxCrossEntropyWithLogits"
+    __match_args__ = ("features", "labels")
+
+    features: Input[D] = Input("features")
+    labels: Input[Any] = Input("labels")
 
     @staticmethod
     def create(
@@ -6768,6 +7907,11 @@ class TopK(TupleOp[Output[D], Output[Int32]]):
     """The op `TopK`."""
 
     OP_NAME = "TopK"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    k: Attr[int] = Attr("k")
+    sorted: Attr[bool] = Attr("sorted")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 7; use TopKV2.", category=None)
@@ -6823,6 +7967,12 @@ class TopKV2(TupleOp[Output[D], Output[D2]]):
     """The op `TopKV2`."""
 
     OP_NAME = "TopKV2"
+    __match_args__ = ("input", "k")
+
+    input: Input[D] = Input("input")
+    k: Input[Any] = Input("k")
+    sorted: Attr[bool] = Attr("sorted")
+    index_type: Attr[type[D2]] = Attr("index_type")
 
     @staticmethod
     def create(

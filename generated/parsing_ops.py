@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
     Float32,
     Float64,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -21,6 +24,7 @@ from opsmith.core.bindings import (
     OperandOp,
     Output,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TensorLike,
@@ -43,6 +47,14 @@ class DecodeCSV(ListOp[Any]):
     """The op `DecodeCSV`."""
 
     OP_NAME = "DecodeCSV"
+    __match_args__ = ("records", "record_defaults")
+
+    records: Input[String] = Input("records")
+    record_defaults: Inputs[Any] = Inputs("record_defaults")
+    field_delim: Attr[str | _bytes] = Attr("field_delim")
+    use_quote_delim: Attr[bool] = Attr("use_quote_delim")
+    na_value: Attr[str | _bytes] = Attr("na_value")
+    select_cols: Attr[tuple[int, ...]] = Attr("select_cols")
 
     @staticmethod
     def create(
@@ -105,6 +117,10 @@ class DecodeCompressed(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "DecodeCompressed"
+    __match_args__ = ("bytes",)
+
+    bytes: Input[String] = Input("bytes")
+    compression_type: Attr[str | _bytes] = Attr("compression_type")
 
     @staticmethod
     def create(
@@ -144,6 +160,9 @@ class DecodeJSONExample(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "DecodeJSONExample"
+    __match_args__ = ("json_examples",)
+
+    json_examples: Input[String] = Input("json_examples")
 
     @staticmethod
     def create(
@@ -177,6 +196,12 @@ class DecodePaddedRaw(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DecodePaddedRaw"
+    __match_args__ = ("input_bytes", "fixed_length")
+
+    input_bytes: Input[String] = Input("input_bytes")
+    fixed_length: Input[Int32] = Input("fixed_length")
+    out_type: Attr[type[D]] = Attr("out_type")
+    little_endian: Attr[bool] = Attr("little_endian")
 
     @staticmethod
     def create(
@@ -223,6 +248,15 @@ class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
     """The op `DecodeProtoV2`."""
 
     OP_NAME = "DecodeProtoV2"
+    __match_args__ = ("bytes",)
+
+    bytes: Input[String] = Input("bytes")
+    message_type: Attr[str | _bytes] = Attr("message_type")
+    field_names: Attr[tuple[str | _bytes, ...]] = Attr("field_names")
+    output_types: Attr[tuple[type[Any], ...]] = Attr("output_types")
+    descriptor_source: Attr[str | _bytes] = Attr("descriptor_source")
+    message_format: Attr[str | _bytes] = Attr("message_format")
+    sanitize: Attr[bool] = Attr("sanitize")
 
     @staticmethod
     def create(
@@ -284,6 +318,11 @@ class DecodeRaw(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DecodeRaw"
+    __match_args__ = ("bytes",)
+
+    bytes: Input[String] = Input("bytes")
+    out_type: Attr[type[D]] = Attr("out_type")
+    little_endian: Attr[bool] = Attr("little_endian")
 
     @staticmethod
     def create(
@@ -328,6 +367,13 @@ class EncodeProto(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "EncodeProto"
+    __match_args__ = ("sizes", "values")
+
+    sizes: Input[Int32] = Input("sizes")
+    values: Inputs[Any] = Inputs("values")
+    field_names: Attr[tuple[str | _bytes, ...]] = Attr("field_names")
+    message_type: Attr[str | _bytes] = Attr("message_type")
+    descriptor_source: Attr[str | _bytes] = Attr("descriptor_source")
 
     @staticmethod
     def create(
@@ -385,6 +431,21 @@ class ParseExample(
     """The op `ParseExample`."""
 
     OP_NAME = "ParseExample"
+    __match_args__ = (
+        "serialized",
+        "names",
+        "sparse_keys",
+        "dense_keys",
+        "dense_defaults",
+    )
+
+    serialized: Input[String] = Input("serialized")
+    names: Input[String] = Input("names")
+    sparse_keys: Inputs[String] = Inputs("sparse_keys")
+    dense_keys: Inputs[String] = Inputs("dense_keys")
+    dense_defaults: Inputs[Any] = Inputs("dense_defaults")
+    sparse_types: Attr[tuple[type[Any], ...]] = Attr("sparse_types")
+    dense_shapes: Attr[tuple[Shape, ...]] = Attr("dense_shapes")
 
     @staticmethod
     def create(
@@ -470,6 +531,26 @@ class ParseExampleV2(
     """The op `ParseExampleV2`."""
 
     OP_NAME = "ParseExampleV2"
+    __match_args__ = (
+        "serialized",
+        "names",
+        "sparse_keys",
+        "dense_keys",
+        "ragged_keys",
+        "dense_defaults",
+    )
+
+    serialized: Input[String] = Input("serialized")
+    names: Input[String] = Input("names")
+    sparse_keys: Input[String] = Input("sparse_keys")
+    dense_keys: Input[String] = Input("dense_keys")
+    ragged_keys: Input[String] = Input("ragged_keys")
+    dense_defaults: Inputs[Any] = Inputs("dense_defaults")
+    num_sparse: Attr[int] = Attr("num_sparse")
+    sparse_types: Attr[tuple[type[Any], ...]] = Attr("sparse_types")
+    ragged_value_types: Attr[tuple[type[Any], ...]] = Attr("ragged_value_types")
+    ragged_split_types: Attr[tuple[type[Any], ...]] = Attr("ragged_split_types")
+    dense_shapes: Attr[tuple[Shape, ...]] = Attr("dense_shapes")
 
     @staticmethod
     def create(
@@ -582,6 +663,37 @@ class ParseSequenceExample(
     """The op `ParseSequenceExample`."""
 
     OP_NAME = "ParseSequenceExample"
+    __match_args__ = ("serialized", "debug_name", "context_dense_defaults")
+
+    serialized: Input[String] = Input("serialized")
+    debug_name: Input[String] = Input("debug_name")
+    context_dense_defaults: Inputs[Any] = Inputs("context_dense_defaults")
+    feature_list_dense_missing_assumed_empty: Attr[tuple[str | _bytes, ...]] = Attr(
+        "feature_list_dense_missing_assumed_empty"
+    )
+    context_sparse_keys: Attr[tuple[str | _bytes, ...]] = Attr("context_sparse_keys")
+    context_dense_keys: Attr[tuple[str | _bytes, ...]] = Attr("context_dense_keys")
+    feature_list_sparse_keys: Attr[tuple[str | _bytes, ...]] = Attr(
+        "feature_list_sparse_keys"
+    )
+    feature_list_dense_keys: Attr[tuple[str | _bytes, ...]] = Attr(
+        "feature_list_dense_keys"
+    )
+    Ncontext_sparse: Attr[int] = Attr("Ncontext_sparse")
+    Ncontext_dense: Attr[int] = Attr("Ncontext_dense")
+    Nfeature_list_sparse: Attr[int] = Attr("Nfeature_list_sparse")
+    Nfeature_list_dense: Attr[int] = Attr("Nfeature_list_dense")
+    context_sparse_types: Attr[tuple[type[Any], ...]] = Attr("context_sparse_types")
+    feature_list_dense_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_dense_types"
+    )
+    context_dense_shapes: Attr[tuple[Shape, ...]] = Attr("context_dense_shapes")
+    feature_list_sparse_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_sparse_types"
+    )
+    feature_list_dense_shapes: Attr[tuple[Shape, ...]] = Attr(
+        "feature_list_dense_shapes"
+    )
 
     @staticmethod
     def create(
@@ -745,6 +857,57 @@ class ParseSequenceExampleV2(
     """The op `ParseSequenceExampleV2`."""
 
     OP_NAME = "ParseSequenceExampleV2"
+    __match_args__ = (
+        "serialized",
+        "debug_name",
+        "context_sparse_keys",
+        "context_dense_keys",
+        "context_ragged_keys",
+        "feature_list_sparse_keys",
+        "feature_list_dense_keys",
+        "feature_list_ragged_keys",
+        "feature_list_dense_missing_assumed_empty",
+        "context_dense_defaults",
+    )
+
+    serialized: Input[String] = Input("serialized")
+    debug_name: Input[String] = Input("debug_name")
+    context_sparse_keys: Input[String] = Input("context_sparse_keys")
+    context_dense_keys: Input[String] = Input("context_dense_keys")
+    context_ragged_keys: Input[String] = Input("context_ragged_keys")
+    feature_list_sparse_keys: Input[String] = Input("feature_list_sparse_keys")
+    feature_list_dense_keys: Input[String] = Input("feature_list_dense_keys")
+    feature_list_ragged_keys: Input[String] = Input("feature_list_ragged_keys")
+    feature_list_dense_missing_assumed_empty: Input[Bool] = Input(
+        "feature_list_dense_missing_assumed_empty"
+    )
+    context_dense_defaults: Inputs[Any] = Inputs("context_dense_defaults")
+    Ncontext_sparse: Attr[int] = Attr("Ncontext_sparse")
+    context_sparse_types: Attr[tuple[type[Any], ...]] = Attr("context_sparse_types")
+    context_ragged_value_types: Attr[tuple[type[Any], ...]] = Attr(
+        "context_ragged_value_types"
+    )
+    context_ragged_split_types: Attr[tuple[type[Any], ...]] = Attr(
+        "context_ragged_split_types"
+    )
+    context_dense_shapes: Attr[tuple[Shape, ...]] = Attr("context_dense_shapes")
+    Nfeature_list_sparse: Attr[int] = Attr("Nfeature_list_sparse")
+    Nfeature_list_dense: Attr[int] = Attr("Nfeature_list_dense")
+    feature_list_dense_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_dense_types"
+    )
+    feature_list_sparse_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_sparse_types"
+    )
+    feature_list_ragged_value_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_ragged_value_types"
+    )
+    feature_list_ragged_split_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_ragged_split_types"
+    )
+    feature_list_dense_shapes: Attr[tuple[Shape, ...]] = Attr(
+        "feature_list_dense_shapes"
+    )
 
     @staticmethod
     def create(
@@ -952,6 +1115,15 @@ class ParseSingleExample(
     """The op `ParseSingleExample`."""
 
     OP_NAME = "ParseSingleExample"
+    __match_args__ = ("serialized", "dense_defaults")
+
+    serialized: Input[String] = Input("serialized")
+    dense_defaults: Inputs[Any] = Inputs("dense_defaults")
+    num_sparse: Attr[int] = Attr("num_sparse")
+    sparse_keys: Attr[tuple[str | _bytes, ...]] = Attr("sparse_keys")
+    dense_keys: Attr[tuple[str | _bytes, ...]] = Attr("dense_keys")
+    sparse_types: Attr[tuple[type[Any], ...]] = Attr("sparse_types")
+    dense_shapes: Attr[tuple[Shape, ...]] = Attr("dense_shapes")
 
     @staticmethod
     def create(
@@ -1039,6 +1211,38 @@ class ParseSingleSequenceExample(
     """The op `ParseSingleSequenceExample`."""
 
     OP_NAME = "ParseSingleSequenceExample"
+    __match_args__ = (
+        "serialized",
+        "feature_list_dense_missing_assumed_empty",
+        "context_sparse_keys",
+        "context_dense_keys",
+        "feature_list_sparse_keys",
+        "feature_list_dense_keys",
+        "context_dense_defaults",
+        "debug_name",
+    )
+
+    serialized: Input[String] = Input("serialized")
+    feature_list_dense_missing_assumed_empty: Input[String] = Input(
+        "feature_list_dense_missing_assumed_empty"
+    )
+    context_sparse_keys: Inputs[String] = Inputs("context_sparse_keys")
+    context_dense_keys: Inputs[String] = Inputs("context_dense_keys")
+    feature_list_sparse_keys: Inputs[String] = Inputs("feature_list_sparse_keys")
+    feature_list_dense_keys: Inputs[String] = Inputs("feature_list_dense_keys")
+    context_dense_defaults: Inputs[Any] = Inputs("context_dense_defaults")
+    debug_name: Input[String] = Input("debug_name")
+    context_sparse_types: Attr[tuple[type[Any], ...]] = Attr("context_sparse_types")
+    feature_list_dense_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_dense_types"
+    )
+    context_dense_shapes: Attr[tuple[Shape, ...]] = Attr("context_dense_shapes")
+    feature_list_sparse_types: Attr[tuple[type[Any], ...]] = Attr(
+        "feature_list_sparse_types"
+    )
+    feature_list_dense_shapes: Attr[tuple[Shape, ...]] = Attr(
+        "feature_list_dense_shapes"
+    )
 
     @staticmethod
     def create(
@@ -1167,6 +1371,10 @@ class ParseTensor(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ParseTensor"
+    __match_args__ = ("serialized",)
+
+    serialized: Input[String] = Input("serialized")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -1206,6 +1414,9 @@ class SerializeTensor(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "SerializeTensor"
+    __match_args__ = ("tensor",)
+
+    tensor: Input[Any] = Input("tensor")
 
     @staticmethod
     def create(
@@ -1242,6 +1453,10 @@ class StringToNumber(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StringToNumber"
+    __match_args__ = ("string_tensor",)
+
+    string_tensor: Input[String] = Input("string_tensor")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
+    Inputs,
     Int32,
     Int64,
     NoOutputOp,
@@ -44,6 +47,12 @@ class CalibrationStatisticsSaver(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "CalibrationStatisticsSaver"
+    __match_args__ = ("args",)
+
+    args: Inputs[Any] = Inputs("args")
+    ids: Attr[tuple[str | bytes, ...]] = Attr("ids")
+    calibration_methods: Attr[tuple[int, ...]] = Attr("calibration_methods")
+    output_file_path: Attr[str | bytes] = Attr("output_file_path")
 
     @staticmethod
     def create(
@@ -85,6 +94,14 @@ class CustomAggregator(
     """The op `CustomAggregator`."""
 
     OP_NAME = "CustomAggregator"
+    __match_args__ = ("input",)
+
+    input: Input[Float32] = Input("input")
+    id: Attr[str | bytes] = Attr("id")
+    calibration_method: Attr[int] = Attr("calibration_method")
+    num_bins: Attr[int] = Attr("num_bins")
+    min_percentile: Attr[float] = Attr("min_percentile")
+    max_percentile: Attr[float] = Attr("max_percentile")
 
     @staticmethod
     def create(
@@ -151,6 +168,12 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     """The op `QuantizedConcatV2`."""
 
     OP_NAME = "QuantizedConcatV2"
+    __match_args__ = ("values", "axis", "input_mins", "input_maxes")
+
+    values: Inputs[D] = Inputs("values")
+    axis: Input[Any] = Input("axis")
+    input_mins: Inputs[Float32] = Inputs("input_mins")
+    input_maxes: Inputs[Float32] = Inputs("input_maxes")
 
     @staticmethod
     def create(
@@ -210,6 +233,13 @@ class StochasticCastToInt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StochasticCastToInt"
+    __match_args__ = ("input", "key", "counter", "alg")
+
+    input: Input[Any] = Input("input")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -259,6 +289,15 @@ class UniformDequantize(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "UniformDequantize"
+    __match_args__ = ("input", "scales", "zero_points")
+
+    input: Input[Any] = Input("input")
+    scales: Input[Float32] = Input("scales")
+    zero_points: Input[Int32] = Input("zero_points")
+    Tout: Attr[type[Any]] = Attr("Tout")
+    quantization_min_val: Attr[int] = Attr("quantization_min_val")
+    quantization_max_val: Attr[int] = Attr("quantization_max_val")
+    quantization_axis: Attr[int] = Attr("quantization_axis")
 
     @staticmethod
     def create(
@@ -316,6 +355,15 @@ class UniformQuantize(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UniformQuantize"
+    __match_args__ = ("input", "scales", "zero_points")
+
+    input: Input[Float32] = Input("input")
+    scales: Input[Float32] = Input("scales")
+    zero_points: Input[Int32] = Input("zero_points")
+    Tout: Attr[type[D]] = Attr("Tout")
+    quantization_min_val: Attr[int] = Attr("quantization_min_val")
+    quantization_max_val: Attr[int] = Attr("quantization_max_val")
+    quantization_axis: Attr[int] = Attr("quantization_axis")
 
     @staticmethod
     def create(
@@ -373,6 +421,34 @@ class UniformQuantizedAdd(OperandOp[QInt32]):
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedAdd"
+    __match_args__ = (
+        "lhs",
+        "rhs",
+        "lhs_scales",
+        "lhs_zero_points",
+        "rhs_scales",
+        "rhs_zero_points",
+        "output_scales",
+        "output_zero_points",
+    )
+
+    lhs: Input[QInt32] = Input("lhs")
+    rhs: Input[QInt32] = Input("rhs")
+    lhs_scales: Input[Float32] = Input("lhs_scales")
+    lhs_zero_points: Input[Int32] = Input("lhs_zero_points")
+    rhs_scales: Input[Float32] = Input("rhs_scales")
+    rhs_zero_points: Input[Int32] = Input("rhs_zero_points")
+    output_scales: Input[Float32] = Input("output_scales")
+    output_zero_points: Input[Int32] = Input("output_zero_points")
+    lhs_quantization_min_val: Attr[int] = Attr("lhs_quantization_min_val")
+    lhs_quantization_max_val: Attr[int] = Attr("lhs_quantization_max_val")
+    rhs_quantization_min_val: Attr[int] = Attr("rhs_quantization_min_val")
+    rhs_quantization_max_val: Attr[int] = Attr("rhs_quantization_max_val")
+    output_quantization_min_val: Attr[int] = Attr("output_quantization_min_val")
+    output_quantization_max_val: Attr[int] = Attr("output_quantization_max_val")
+    lhs_quantization_axis: Attr[int] = Attr("lhs_quantization_axis")
+    rhs_quantization_axis: Attr[int] = Attr("rhs_quantization_axis")
+    output_quantization_axis: Attr[int] = Attr("output_quantization_axis")
 
     @staticmethod
     def create(
@@ -460,6 +536,16 @@ class UniformQuantizedClipByValue(OperandOp[QInt32]):
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedClipByValue"
+    __match_args__ = ("operand", "min", "max", "scales", "zero_points")
+
+    operand: Input[QInt32] = Input("operand")
+    min: Input[QInt32] = Input("min")
+    max: Input[QInt32] = Input("max")
+    scales: Input[Float32] = Input("scales")
+    zero_points: Input[Int32] = Input("zero_points")
+    quantization_min_val: Attr[int] = Attr("quantization_min_val")
+    quantization_max_val: Attr[int] = Attr("quantization_max_val")
+    quantization_axis: Attr[int] = Attr("quantization_axis")
 
     @staticmethod
     def create(
@@ -522,6 +608,43 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedConvolution"
+    __match_args__ = (
+        "lhs",
+        "rhs",
+        "lhs_scales",
+        "lhs_zero_points",
+        "rhs_scales",
+        "rhs_zero_points",
+        "output_scales",
+        "output_zero_points",
+    )
+
+    lhs: Input[QInt8] = Input("lhs")
+    rhs: Input[QInt8] = Input("rhs")
+    lhs_scales: Input[Float32] = Input("lhs_scales")
+    lhs_zero_points: Input[Int32] = Input("lhs_zero_points")
+    rhs_scales: Input[Float32] = Input("rhs_scales")
+    rhs_zero_points: Input[Int32] = Input("rhs_zero_points")
+    output_scales: Input[Float32] = Input("output_scales")
+    output_zero_points: Input[Int32] = Input("output_zero_points")
+    Tout: Attr[type[Any]] = Attr("Tout")
+    padding: Attr[str | bytes] = Attr("padding")
+    lhs_quantization_min_val: Attr[int] = Attr("lhs_quantization_min_val")
+    lhs_quantization_max_val: Attr[int] = Attr("lhs_quantization_max_val")
+    rhs_quantization_min_val: Attr[int] = Attr("rhs_quantization_min_val")
+    rhs_quantization_max_val: Attr[int] = Attr("rhs_quantization_max_val")
+    output_quantization_min_val: Attr[int] = Attr("output_quantization_min_val")
+    output_quantization_max_val: Attr[int] = Attr("output_quantization_max_val")
+    window_strides: Attr[tuple[int, ...]] = Attr("window_strides")
+    explicit_padding: Attr[tuple[int, ...]] = Attr("explicit_padding")
+    lhs_dilation: Attr[tuple[int, ...]] = Attr("lhs_dilation")
+    rhs_dilation: Attr[tuple[int, ...]] = Attr("rhs_dilation")
+    batch_group_count: Attr[int] = Attr("batch_group_count")
+    feature_group_count: Attr[int] = Attr("feature_group_count")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    lhs_quantization_axis: Attr[int] = Attr("lhs_quantization_axis")
+    rhs_quantization_axis: Attr[int] = Attr("rhs_quantization_axis")
+    output_quantization_axis: Attr[int] = Attr("output_quantization_axis")
 
     @staticmethod
     def create(
@@ -638,6 +761,24 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedConvolutionHybrid"
+    __match_args__ = ("lhs", "rhs", "rhs_scales", "rhs_zero_points")
+
+    lhs: Input[Float32] = Input("lhs")
+    rhs: Input[QInt8] = Input("rhs")
+    rhs_scales: Input[Float32] = Input("rhs_scales")
+    rhs_zero_points: Input[Int32] = Input("rhs_zero_points")
+    Tout: Attr[type[Any]] = Attr("Tout")
+    padding: Attr[str | bytes] = Attr("padding")
+    rhs_quantization_min_val: Attr[int] = Attr("rhs_quantization_min_val")
+    rhs_quantization_max_val: Attr[int] = Attr("rhs_quantization_max_val")
+    window_strides: Attr[tuple[int, ...]] = Attr("window_strides")
+    explicit_padding: Attr[tuple[int, ...]] = Attr("explicit_padding")
+    lhs_dilation: Attr[tuple[int, ...]] = Attr("lhs_dilation")
+    rhs_dilation: Attr[tuple[int, ...]] = Attr("rhs_dilation")
+    batch_group_count: Attr[int] = Attr("batch_group_count")
+    feature_group_count: Attr[int] = Attr("feature_group_count")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    rhs_quantization_axis: Attr[int] = Attr("rhs_quantization_axis")
 
     @staticmethod
     def create(
@@ -725,6 +866,35 @@ class UniformQuantizedDot(OperandOp[QInt32]):
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedDot"
+    __match_args__ = (
+        "lhs",
+        "rhs",
+        "lhs_scales",
+        "lhs_zero_points",
+        "rhs_scales",
+        "rhs_zero_points",
+        "output_scales",
+        "output_zero_points",
+    )
+
+    lhs: Input[QInt8] = Input("lhs")
+    rhs: Input[QInt8] = Input("rhs")
+    lhs_scales: Input[Float32] = Input("lhs_scales")
+    lhs_zero_points: Input[Int32] = Input("lhs_zero_points")
+    rhs_scales: Input[Float32] = Input("rhs_scales")
+    rhs_zero_points: Input[Int32] = Input("rhs_zero_points")
+    output_scales: Input[Float32] = Input("output_scales")
+    output_zero_points: Input[Int32] = Input("output_zero_points")
+    Tout: Attr[type[Any]] = Attr("Tout")
+    lhs_quantization_min_val: Attr[int] = Attr("lhs_quantization_min_val")
+    lhs_quantization_max_val: Attr[int] = Attr("lhs_quantization_max_val")
+    rhs_quantization_min_val: Attr[int] = Attr("rhs_quantization_min_val")
+    rhs_quantization_max_val: Attr[int] = Attr("rhs_quantization_max_val")
+    output_quantization_min_val: Attr[int] = Attr("output_quantization_min_val")
+    output_quantization_max_val: Attr[int] = Attr("output_quantization_max_val")
+    lhs_quantization_axis: Attr[int] = Attr("lhs_quantization_axis")
+    rhs_quantization_axis: Attr[int] = Attr("rhs_quantization_axis")
+    output_quantization_axis: Attr[int] = Attr("output_quantization_axis")
 
     @staticmethod
     def create(
@@ -815,6 +985,16 @@ class UniformQuantizedDotHybrid(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedDotHybrid"
+    __match_args__ = ("lhs", "rhs", "rhs_scales", "rhs_zero_points")
+
+    lhs: Input[Float32] = Input("lhs")
+    rhs: Input[QInt8] = Input("rhs")
+    rhs_scales: Input[Float32] = Input("rhs_scales")
+    rhs_zero_points: Input[Int32] = Input("rhs_zero_points")
+    Tout: Attr[type[Any]] = Attr("Tout")
+    rhs_quantization_min_val: Attr[int] = Attr("rhs_quantization_min_val")
+    rhs_quantization_max_val: Attr[int] = Attr("rhs_quantization_max_val")
+    rhs_quantization_axis: Attr[int] = Attr("rhs_quantization_axis")
 
     @staticmethod
     def create(
@@ -878,6 +1058,26 @@ class UniformRequantize(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "UniformRequantize"
+    __match_args__ = (
+        "input",
+        "input_scales",
+        "input_zero_points",
+        "output_scales",
+        "output_zero_points",
+    )
+
+    input: Input[Any] = Input("input")
+    input_scales: Input[Float32] = Input("input_scales")
+    input_zero_points: Input[Int32] = Input("input_zero_points")
+    output_scales: Input[Float32] = Input("output_scales")
+    output_zero_points: Input[Int32] = Input("output_zero_points")
+    Tout: Attr[type[D]] = Attr("Tout")
+    input_quantization_min_val: Attr[int] = Attr("input_quantization_min_val")
+    input_quantization_max_val: Attr[int] = Attr("input_quantization_max_val")
+    output_quantization_min_val: Attr[int] = Attr("output_quantization_min_val")
+    output_quantization_max_val: Attr[int] = Attr("output_quantization_max_val")
+    input_quantization_axis: Attr[int] = Attr("input_quantization_axis")
+    output_quantization_axis: Attr[int] = Attr("output_quantization_axis")
 
     @staticmethod
     def create(

@@ -4,9 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
+    Input,
+    Inputs,
     Int32,
     Int64,
     NestedTupleOp,
@@ -44,6 +48,27 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
     """The op `RaggedCross`."""
 
     OP_NAME = "RaggedCross"
+    __match_args__ = (
+        "ragged_values",
+        "ragged_row_splits",
+        "sparse_indices",
+        "sparse_values",
+        "sparse_shape",
+        "dense_inputs",
+    )
+
+    ragged_values: Inputs[Any] = Inputs("ragged_values")
+    ragged_row_splits: Inputs[Any] = Inputs("ragged_row_splits")
+    sparse_indices: Inputs[Int64] = Inputs("sparse_indices")
+    sparse_values: Inputs[Any] = Inputs("sparse_values")
+    sparse_shape: Inputs[Int64] = Inputs("sparse_shape")
+    dense_inputs: Inputs[Any] = Inputs("dense_inputs")
+    input_order: Attr[str | bytes] = Attr("input_order")
+    hashed_output: Attr[bool] = Attr("hashed_output")
+    num_buckets: Attr[int] = Attr("num_buckets")
+    hash_key: Attr[int] = Attr("hash_key")
+    out_values_type: Attr[type[D]] = Attr("out_values_type")
+    out_row_splits_type: Attr[type[D2]] = Attr("out_row_splits_type")
 
     @staticmethod
     def create(
@@ -126,6 +151,12 @@ class RaggedFillEmptyRows(
     """The op `RaggedFillEmptyRows`."""
 
     OP_NAME = "RaggedFillEmptyRows"
+    __match_args__ = ("value_rowids", "values", "nrows", "default_value")
+
+    value_rowids: Input[Int64] = Input("value_rowids")
+    values: Input[D] = Input("values")
+    nrows: Input[Int64] = Input("nrows")
+    default_value: Input[D] = Input("default_value")
 
     @staticmethod
     def create(
@@ -191,6 +222,10 @@ class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
     """The op `RaggedFillEmptyRowsGrad`."""
 
     OP_NAME = "RaggedFillEmptyRowsGrad"
+    __match_args__ = ("reverse_index_map", "grad_values")
+
+    reverse_index_map: Input[Int64] = Input("reverse_index_map")
+    grad_values: Input[D] = Input("grad_values")
 
     @staticmethod
     def create(
@@ -238,6 +273,12 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
     """The op `RaggedGather`."""
 
     OP_NAME = "RaggedGather"
+    __match_args__ = ("params_nested_splits", "params_dense_values", "indices")
+
+    params_nested_splits: Inputs[D] = Inputs("params_nested_splits")
+    params_dense_values: Input[D2] = Input("params_dense_values")
+    indices: Input[Any] = Input("indices")
+    OUTPUT_RAGGED_RANK: Attr[int] = Attr("OUTPUT_RAGGED_RANK")
 
     @staticmethod
     def create(
@@ -295,6 +336,12 @@ class RaggedRange(TupleOp[Output[D], Output[D2]]):
     """The op `RaggedRange`."""
 
     OP_NAME = "RaggedRange"
+    __match_args__ = ("starts", "limits", "deltas")
+
+    starts: Input[D2] = Input("starts")
+    limits: Input[D2] = Input("limits")
+    deltas: Input[D2] = Input("deltas")
+    Tsplits: Attr[type[D]] = Attr("Tsplits")
 
     @staticmethod
     def create(
@@ -348,6 +395,13 @@ class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
     """The op `RaggedTensorFromVariant`."""
 
     OP_NAME = "RaggedTensorFromVariant"
+    __match_args__ = ("encoded_ragged",)
+
+    encoded_ragged: Input[Variant] = Input("encoded_ragged")
+    input_ragged_rank: Attr[int] = Attr("input_ragged_rank")
+    output_ragged_rank: Attr[int] = Attr("output_ragged_rank")
+    Tvalues: Attr[type[D2]] = Attr("Tvalues")
+    Tsplits: Attr[type[D]] = Attr("Tsplits")
 
     @staticmethod
     def create(
@@ -402,6 +456,10 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `RaggedTensorToSparse`."""
 
     OP_NAME = "RaggedTensorToSparse"
+    __match_args__ = ("rt_nested_splits", "rt_dense_values")
+
+    rt_nested_splits: Inputs[Any] = Inputs("rt_nested_splits")
+    rt_dense_values: Input[D] = Input("rt_dense_values")
 
     @staticmethod
     def create(
@@ -458,6 +516,13 @@ class RaggedTensorToTensor(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToTensor"
+    __match_args__ = ("shape_", "values", "default_value", "row_partition_tensors")
+
+    shape_: Input[Any] = Input("shape")
+    values: Input[D] = Input("values")
+    default_value: Input[D] = Input("default_value")
+    row_partition_tensors: Inputs[Any] = Inputs("row_partition_tensors")
+    row_partition_types: Attr[tuple[str | bytes, ...]] = Attr("row_partition_types")
 
     @staticmethod
     def create(
@@ -512,6 +577,11 @@ class RaggedTensorToVariant(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToVariant"
+    __match_args__ = ("rt_nested_splits", "rt_dense_values")
+
+    rt_nested_splits: Inputs[Any] = Inputs("rt_nested_splits")
+    rt_dense_values: Input[Any] = Input("rt_dense_values")
+    batched_input: Attr[bool] = Attr("batched_input")
 
     @staticmethod
     def create(
@@ -558,6 +628,12 @@ class RaggedTensorToVariantGradient(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToVariantGradient"
+    __match_args__ = ("encoded_ragged_grad", "row_splits", "dense_values_shape")
+
+    encoded_ragged_grad: Input[Variant] = Input("encoded_ragged_grad")
+    row_splits: Input[Any] = Input("row_splits")
+    dense_values_shape: Input[Int32] = Input("dense_values_shape")
+    Tvalues: Attr[type[D]] = Attr("Tvalues")
 
     @staticmethod
     def create(

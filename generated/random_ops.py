@@ -3,7 +3,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
+    Input,
     Int32,
     Int64,
     OperandLike,
@@ -38,6 +42,13 @@ class Multinomial(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Multinomial"
+    __match_args__ = ("logits", "num_samples")
+
+    logits: Input[Any] = Input("logits")
+    num_samples: Input[Int32] = Input("num_samples")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    output_dtype: Attr[type[D]] = Attr("output_dtype")
 
     @staticmethod
     def create(
@@ -90,6 +101,15 @@ class ParameterizedTruncatedNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ParameterizedTruncatedNormal"
+    __match_args__ = ("shape_", "means", "stdevs", "minvals", "maxvals")
+
+    shape_: Input[Any] = Input("shape")
+    means: Input[D] = Input("means")
+    stdevs: Input[D] = Input("stdevs")
+    minvals: Input[D] = Input("minvals")
+    maxvals: Input[D] = Input("maxvals")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -150,6 +170,12 @@ class RandomGamma(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomGamma"
+    __match_args__ = ("shape_", "alpha")
+
+    shape_: Input[Any] = Input("shape")
+    alpha: Input[D] = Input("alpha")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -199,6 +225,10 @@ class RandomGammaGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomGammaGrad"
+    __match_args__ = ("alpha", "sample")
+
+    alpha: Input[D] = Input("alpha")
+    sample: Input[D] = Input("sample")
 
     @staticmethod
     def create(
@@ -241,6 +271,12 @@ class RandomPoisson(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomPoisson"
+    __match_args__ = ("shape_", "rate")
+
+    shape_: Input[Any] = Input("shape")
+    rate: Input[D] = Input("rate")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 25; use RandomPoissonV2.", category=None)
@@ -293,6 +329,13 @@ class RandomPoissonV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomPoissonV2"
+    __match_args__ = ("shape_", "rate")
+
+    shape_: Input[Any] = Input("shape")
+    rate: Input[Any] = Input("rate")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -346,6 +389,11 @@ class RandomShuffle(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomShuffle"
+    __match_args__ = ("value",)
+
+    value: Input[D] = Input("value")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -391,6 +439,12 @@ class RandomStandardNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomStandardNormal"
+    __match_args__ = ("shape_",)
+
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -439,6 +493,12 @@ class RandomUniform(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomUniform"
+    __match_args__ = ("shape_",)
+
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -487,6 +547,13 @@ class RandomUniformInt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomUniformInt"
+    __match_args__ = ("shape_", "minval", "maxval")
+
+    shape_: Input[Any] = Input("shape")
+    minval: Input[D] = Input("minval")
+    maxval: Input[D] = Input("maxval")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -539,6 +606,12 @@ class TruncatedNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TruncatedNormal"
+    __match_args__ = ("shape_",)
+
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(

@@ -4,10 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
+    Input,
     Int32,
     NoOutputOp,
     Operand,
@@ -16,6 +19,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     Variant,
     registry_beside,
@@ -31,6 +35,10 @@ class AssignAddVariableOp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "AssignAddVariableOp"
+    __match_args__ = ("resource", "value")
+
+    resource: Input[Resource] = Input("resource")
+    value: Input[Any] = Input("value")
 
     @staticmethod
     def create(
@@ -65,6 +73,10 @@ class AssignSubVariableOp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "AssignSubVariableOp"
+    __match_args__ = ("resource", "value")
+
+    resource: Input[Resource] = Input("resource")
+    value: Input[Any] = Input("value")
 
     @staticmethod
     def create(
@@ -99,6 +111,11 @@ class AssignVariableOp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "AssignVariableOp"
+    __match_args__ = ("resource", "value")
+
+    resource: Input[Resource] = Input("resource")
+    value: Input[Any] = Input("value")
+    validate_shape: Attr[bool] = Attr("validate_shape")
 
     @staticmethod
     def create(
@@ -137,6 +154,9 @@ class ConsumeMutexLock(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ConsumeMutexLock"
+    __match_args__ = ("mutex_lock",)
+
+    mutex_lock: Input[Variant] = Input("mutex_lock")
 
     @staticmethod
     def create(
@@ -162,6 +182,10 @@ class DestroyResourceOp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DestroyResourceOp"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
+    ignore_lookup_error: Attr[bool] = Attr("ignore_lookup_error")
 
     @staticmethod
     def create(
@@ -194,6 +218,9 @@ class DisableCopyOnRead(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DisableCopyOnRead"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
 
     @staticmethod
     def create(
@@ -219,6 +246,9 @@ class MutexLock(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "MutexLock"
+    __match_args__ = ("mutex",)
+
+    mutex: Input[Resource] = Input("mutex")
 
     @staticmethod
     def create(
@@ -252,6 +282,10 @@ class MutexV2(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "MutexV2"
+    __match_args__ = ()
+
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -291,6 +325,10 @@ class ReadVariableOp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ReadVariableOp"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -330,6 +368,13 @@ class ResourceGather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResourceGather"
+    __match_args__ = ("resource", "indices")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    batch_dims: Attr[int] = Attr("batch_dims")
+    validate_indices: Attr[bool] = Attr("validate_indices")
 
     @staticmethod
     def create(
@@ -382,6 +427,11 @@ class ResourceGatherNd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResourceGatherNd"
+    __match_args__ = ("resource", "indices")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -427,6 +477,11 @@ class ResourceScatterAdd(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterAdd"
+    __match_args__ = ("resource", "indices", "updates")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
 
     @staticmethod
     def create(
@@ -467,6 +522,11 @@ class ResourceScatterDiv(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterDiv"
+    __match_args__ = ("resource", "indices", "updates")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
 
     @staticmethod
     def create(
@@ -507,6 +567,11 @@ class ResourceScatterMax(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMax"
+    __match_args__ = ("resource", "indices", "updates")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
 
     @staticmethod
     def create(
@@ -547,6 +612,11 @@ class ResourceScatterMin(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMin"
+    __match_args__ = ("resource", "indices", "updates")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
 
     @staticmethod
     def create(
@@ -587,6 +657,11 @@ class ResourceScatterMul(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMul"
+    __match_args__ = ("resource", "indices", "updates")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
 
     @staticmethod
     def create(
@@ -627,6 +702,11 @@ class ResourceScatterSub(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterSub"
+    __match_args__ = ("resource", "indices", "updates")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
 
     @staticmethod
     def create(
@@ -667,6 +747,11 @@ class ResourceScatterUpdate(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterUpdate"
+    __match_args__ = ("resource", "indices", "updates")
+
+    resource: Input[Resource] = Input("resource")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
 
     @staticmethod
     def create(
@@ -705,6 +790,14 @@ class VarHandleOp(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "VarHandleOp"
+    __match_args__ = ()
+
+    dtype_: Attr[type[Any]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    debug_name: Attr[str | bytes] = Attr("debug_name")
+    allowed_devices: Attr[tuple[str | bytes, ...]] = Attr("allowed_devices")
 
     @staticmethod
     def create(
@@ -756,6 +849,9 @@ class VarIsInitializedOp(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "VarIsInitializedOp"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
 
     @staticmethod
     def create(
@@ -789,6 +885,10 @@ class VariableShape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "VariableShape"
+    __match_args__ = ("input",)
+
+    input: Input[Resource] = Input("input")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(

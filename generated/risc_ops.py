@@ -7,9 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     Float32,
     FunctionRef,
+    Input,
+    Inputs,
     Int32,
     ListOp,
     Operand,
@@ -17,6 +20,7 @@ from opsmith.core.bindings import (
     OperandOp,
     Output,
     Scope,
+    Shape,
     ShapeLike,
     TensorLike,
     registry_beside,
@@ -53,6 +57,9 @@ class RiscAbs(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscAbs"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -87,6 +94,10 @@ class RiscAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscAdd"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -127,6 +138,13 @@ class RiscBinaryArithmetic(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscBinaryArithmetic"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
+    op_type: Attr[Literal["ADD", "SUB", "MUL", "DIV", "REM", "MIN", "POW"]] = Attr(
+        "op_type"
+    )
 
     @staticmethod
     def create(
@@ -170,6 +188,11 @@ class RiscBinaryComparison(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "RiscBinaryComparison"
+    __match_args__ = ("x", "y")
+
+    x: Input[Any] = Input("x")
+    y: Input[Any] = Input("y")
+    op_type: Attr[Literal["EQ", "NE", "GE", "GT", "LE", "LT"]] = Attr("op_type")
 
     @staticmethod
     def create(
@@ -213,6 +236,10 @@ class RiscBitcast(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscBitcast"
+    __match_args__ = ("x",)
+
+    x: Input[Any] = Input("x")
+    DstT: Attr[type[D]] = Attr("DstT")
 
     @staticmethod
     def create(
@@ -253,6 +280,10 @@ class RiscBroadcast(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscBroadcast"
+    __match_args__ = ("input", "shape_")
+
+    input: Input[D] = Input("input")
+    shape_: Input[Any] = Input("shape")
 
     @staticmethod
     def create(
@@ -294,6 +325,10 @@ class RiscCast(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscCast"
+    __match_args__ = ("x",)
+
+    x: Input[Any] = Input("x")
+    DstT: Attr[type[D]] = Attr("DstT")
 
     @staticmethod
     def create(
@@ -334,6 +369,9 @@ class RiscCeil(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscCeil"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -368,6 +406,9 @@ class RiscCholesky(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscCholesky"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -402,6 +443,10 @@ class RiscConcat(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscConcat"
+    __match_args__ = ("values", "axis")
+
+    values: Inputs[D] = Inputs("values")
+    axis: Input[Any] = Input("axis")
 
     @staticmethod
     def create(
@@ -443,6 +488,14 @@ class RiscCondition(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscCondition"
+    __match_args__ = ("pred", "input_true", "input_false")
+
+    pred: Input[Bool] = Input("pred")
+    input_true: Input[Any] = Input("input_true")
+    input_false: Input[Any] = Input("input_false")
+    func_true: Attr[FunctionRef] = Attr("func_true")
+    func_false: Attr[FunctionRef] = Attr("func_false")
+    DstT: Attr[type[D]] = Attr("DstT")
 
     @staticmethod
     def create(
@@ -495,6 +548,13 @@ class RiscConv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscConv"
+    __match_args__ = ("input", "filter")
+
+    input: Input[D] = Input("input")
+    filter: Input[D] = Input("filter")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
+    dilations: Attr[tuple[int, ...]] = Attr("dilations")
 
     @staticmethod
     def create(
@@ -544,6 +604,9 @@ class RiscCos(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscCos"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -578,6 +641,10 @@ class RiscDiv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscDiv"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -618,6 +685,12 @@ class RiscDot(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscDot"
+    __match_args__ = ("a", "b")
+
+    a: Input[D] = Input("a")
+    b: Input[D] = Input("b")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
 
     @staticmethod
     def create(
@@ -666,6 +739,9 @@ class RiscExp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscExp"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -700,6 +776,9 @@ class RiscFft(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscFft"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -734,6 +813,9 @@ class RiscFloor(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscFloor"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -768,6 +850,12 @@ class RiscGather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscGather"
+    __match_args__ = ("params", "indices", "axis")
+
+    params: Input[D] = Input("params")
+    indices: Input[Any] = Input("indices")
+    axis: Input[Any] = Input("axis")
+    batch_dims: Attr[int] = Attr("batch_dims")
 
     @staticmethod
     def create(
@@ -816,6 +904,10 @@ class RiscImag(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscImag"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -856,6 +948,9 @@ class RiscIsFinite(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "RiscIsFinite"
+    __match_args__ = ("x",)
+
+    x: Input[Any] = Input("x")
 
     @staticmethod
     def create(
@@ -890,6 +985,9 @@ class RiscLog(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscLog"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -924,6 +1022,10 @@ class RiscLogicalAnd(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "RiscLogicalAnd"
+    __match_args__ = ("x", "y")
+
+    x: Input[Bool] = Input("x")
+    y: Input[Bool] = Input("y")
 
     @staticmethod
     def create(
@@ -961,6 +1063,9 @@ class RiscLogicalNot(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "RiscLogicalNot"
+    __match_args__ = ("x",)
+
+    x: Input[Bool] = Input("x")
 
     @staticmethod
     def create(
@@ -992,6 +1097,10 @@ class RiscLogicalOr(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "RiscLogicalOr"
+    __match_args__ = ("x", "y")
+
+    x: Input[Bool] = Input("x")
+    y: Input[Bool] = Input("y")
 
     @staticmethod
     def create(
@@ -1029,6 +1138,10 @@ class RiscMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscMax"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1069,6 +1182,10 @@ class RiscMin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscMin"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1109,6 +1226,10 @@ class RiscMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscMul"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1149,6 +1270,9 @@ class RiscNeg(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscNeg"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1183,6 +1307,11 @@ class RiscPad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscPad"
+    __match_args__ = ("input", "paddings", "constant_values")
+
+    input: Input[D] = Input("input")
+    paddings: Input[Any] = Input("paddings")
+    constant_values: Input[D] = Input("constant_values")
 
     @staticmethod
     def create(
@@ -1227,6 +1356,13 @@ class RiscPool(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscPool"
+    __match_args__ = ("value",)
+
+    value: Input[D] = Input("value")
+    ksize: Attr[tuple[int, ...]] = Attr("ksize")
+    strides: Attr[tuple[int, ...]] = Attr("strides")
+    pooling_type: Attr[Literal["AVG", "MAX"]] = Attr("pooling_type")
+    data_format: Attr[Literal["NHWC", "NCHW"]] = Attr("data_format")
 
     @staticmethod
     def create(
@@ -1276,6 +1412,10 @@ class RiscPow(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscPow"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1316,6 +1456,10 @@ class RiscRandomUniform(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "RiscRandomUniform"
+    __match_args__ = ("shape_",)
+
+    shape_: Input[Any] = Input("shape")
+    seed: Attr[int] = Attr("seed")
 
     @staticmethod
     def create(
@@ -1356,6 +1500,10 @@ class RiscReal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscReal"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    Tout: Attr[type[D]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -1396,6 +1544,11 @@ class RiscReduce(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscReduce"
+    __match_args__ = ("tensor", "axis")
+
+    tensor: Input[D] = Input("tensor")
+    axis: Input[Any] = Input("axis")
+    reduce_type: Attr[Literal["MEAN", "SUM"]] = Attr("reduce_type")
 
     @staticmethod
     def create(
@@ -1440,6 +1593,10 @@ class RiscRem(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscRem"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1480,6 +1637,10 @@ class RiscReshape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscReshape"
+    __match_args__ = ("tensor", "shape_")
+
+    tensor: Input[D] = Input("tensor")
+    shape_: Input[Any] = Input("shape")
 
     @staticmethod
     def create(
@@ -1521,6 +1682,10 @@ class RiscReverse(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscReverse"
+    __match_args__ = ("tensor", "axis")
+
+    tensor: Input[D] = Input("tensor")
+    axis: Input[Any] = Input("axis")
 
     @staticmethod
     def create(
@@ -1562,6 +1727,11 @@ class RiscScatter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscScatter"
+    __match_args__ = ("indices", "updates", "shape_")
+
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    shape_: Input[Any] = Input("shape")
 
     @staticmethod
     def create(
@@ -1606,6 +1776,10 @@ class RiscShape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscShape"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -1646,6 +1820,9 @@ class RiscSign(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscSign"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -1680,6 +1857,11 @@ class RiscSlice(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscSlice"
+    __match_args__ = ("input", "begin", "size")
+
+    input: Input[D] = Input("input")
+    begin: Input[Any] = Input("begin")
+    size: Input[Any] = Input("size")
 
     @staticmethod
     def create(
@@ -1724,6 +1906,11 @@ class RiscSort(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscSort"
+    __match_args__ = ("input", "axis")
+
+    input: Input[D] = Input("input")
+    axis: Input[Any] = Input("axis")
+    direction: Attr[Literal["ASCENDING", "DESCENDING"]] = Attr("direction")
 
     @staticmethod
     def create(
@@ -1768,6 +1955,10 @@ class RiscSqueeze(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscSqueeze"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    squeeze_dims: Attr[tuple[int, ...]] = Attr("squeeze_dims")
 
     @staticmethod
     def create(
@@ -1808,6 +1999,10 @@ class RiscSub(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscSub"
+    __match_args__ = ("x", "y")
+
+    x: Input[D] = Input("x")
+    y: Input[D] = Input("y")
 
     @staticmethod
     def create(
@@ -1848,6 +2043,10 @@ class RiscTranspose(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscTranspose"
+    __match_args__ = ("x", "perm")
+
+    x: Input[D] = Input("x")
+    perm: Input[Any] = Input("perm")
 
     @staticmethod
     def create(
@@ -1889,6 +2088,12 @@ class RiscTriangularSolve(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscTriangularSolve"
+    __match_args__ = ("matrix", "rhs")
+
+    matrix: Input[D] = Input("matrix")
+    rhs: Input[D] = Input("rhs")
+    lower: Attr[bool] = Attr("lower")
+    adjoint: Attr[bool] = Attr("adjoint")
 
     @staticmethod
     def create(
@@ -1937,6 +2142,14 @@ class RiscUnary(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RiscUnary"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
+    op_type: Attr[
+        Literal[
+            "ABL", "CEIL", "COS", "EXP", "FLOOR", "IMAG", "LOG", "NEG", "REAL", "SIGN"
+        ]
+    ] = Attr("op_type")
 
     @staticmethod
     def create(
@@ -1979,6 +2192,13 @@ class RiscWhile(ListOp[Any]):
     """The op `RiscWhile`."""
 
     OP_NAME = "RiscWhile"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    cond: Attr[FunctionRef] = Attr("cond")
+    body: Attr[FunctionRef] = Attr("body")
+    output_shapes: Attr[tuple[Shape, ...]] = Attr("output_shapes")
+    parallel_iterations: Attr[int] = Attr("parallel_iterations")
 
     @staticmethod
     def create(

@@ -4,13 +4,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     BFloat16,
     Float16,
     Float32,
     Float64,
+    Input,
+    Inputs,
     Int8,
     Int32,
     Int64,
@@ -36,6 +39,30 @@ class BlockLSTM(
     """The op `BlockLSTM`."""
 
     OP_NAME = "BlockLSTM"
+    __match_args__ = (
+        "seq_len_max",
+        "x",
+        "cs_prev",
+        "h_prev",
+        "w",
+        "wci",
+        "wcf",
+        "wco",
+        "b",
+    )
+
+    seq_len_max: Input[Int64] = Input("seq_len_max")
+    x: Input[D] = Input("x")
+    cs_prev: Input[D] = Input("cs_prev")
+    h_prev: Input[D] = Input("h_prev")
+    w: Input[D] = Input("w")
+    wci: Input[D] = Input("wci")
+    wcf: Input[D] = Input("wcf")
+    wco: Input[D] = Input("wco")
+    b: Input[D] = Input("b")
+    forget_bias: Attr[float] = Attr("forget_bias")
+    cell_clip: Attr[float] = Attr("cell_clip")
+    use_peephole: Attr[bool] = Attr("use_peephole")
 
     @staticmethod
     def create(
@@ -155,6 +182,46 @@ class BlockLSTMGrad(
     """The op `BlockLSTMGrad`."""
 
     OP_NAME = "BlockLSTMGrad"
+    __match_args__ = (
+        "seq_len_max",
+        "x",
+        "cs_prev",
+        "h_prev",
+        "w",
+        "wci",
+        "wcf",
+        "wco",
+        "b",
+        "i",
+        "cs",
+        "f",
+        "o",
+        "ci",
+        "co",
+        "h",
+        "cs_grad",
+        "h_grad",
+    )
+
+    seq_len_max: Input[Int64] = Input("seq_len_max")
+    x: Input[D] = Input("x")
+    cs_prev: Input[D] = Input("cs_prev")
+    h_prev: Input[D] = Input("h_prev")
+    w: Input[D] = Input("w")
+    wci: Input[D] = Input("wci")
+    wcf: Input[D] = Input("wcf")
+    wco: Input[D] = Input("wco")
+    b: Input[D] = Input("b")
+    i: Input[D] = Input("i")
+    cs: Input[D] = Input("cs")
+    f: Input[D] = Input("f")
+    o: Input[D] = Input("o")
+    ci: Input[D] = Input("ci")
+    co: Input[D] = Input("co")
+    h: Input[D] = Input("h")
+    cs_grad: Input[D] = Input("cs_grad")
+    h_grad: Input[D] = Input("h_grad")
+    use_peephole: Attr[bool] = Attr("use_peephole")
 
     @staticmethod
     def create(
@@ -300,6 +367,46 @@ class BlockLSTMGradV2(
     """The op `BlockLSTMGradV2`."""
 
     OP_NAME = "BlockLSTMGradV2"
+    __match_args__ = (
+        "seq_len_max",
+        "x",
+        "cs_prev",
+        "h_prev",
+        "w",
+        "wci",
+        "wcf",
+        "wco",
+        "b",
+        "i",
+        "cs",
+        "f",
+        "o",
+        "ci",
+        "co",
+        "h",
+        "cs_grad",
+        "h_grad",
+    )
+
+    seq_len_max: Input[Int64] = Input("seq_len_max")
+    x: Input[D] = Input("x")
+    cs_prev: Input[D] = Input("cs_prev")
+    h_prev: Input[D] = Input("h_prev")
+    w: Input[D] = Input("w")
+    wci: Input[D] = Input("wci")
+    wcf: Input[D] = Input("wcf")
+    wco: Input[D] = Input("wco")
+    b: Input[D] = Input("b")
+    i: Input[D] = Input("i")
+    cs: Input[D] = Input("cs")
+    f: Input[D] = Input("f")
+    o: Input[D] = Input("o")
+    ci: Input[D] = Input("ci")
+    co: Input[D] = Input("co")
+    h: Input[D] = Input("h")
+    cs_grad: Input[D] = Input("cs_grad")
+    h_grad: Input[D] = Input("h_grad")
+    use_peephole: Attr[bool] = Attr("use_peephole")
 
     @staticmethod
     def create(
@@ -436,6 +543,29 @@ class BlockLSTMV2(
     """The op `BlockLSTMV2`."""
 
     OP_NAME = "BlockLSTMV2"
+    __match_args__ = (
+        "seq_len_max",
+        "x",
+        "cs_prev",
+        "h_prev",
+        "w",
+        "wci",
+        "wcf",
+        "wco",
+        "b",
+    )
+
+    seq_len_max: Input[Int64] = Input("seq_len_max")
+    x: Input[D] = Input("x")
+    cs_prev: Input[D] = Input("cs_prev")
+    h_prev: Input[D] = Input("h_prev")
+    w: Input[D] = Input("w")
+    wci: Input[D] = Input("wci")
+    wcf: Input[D] = Input("wcf")
+    wco: Input[D] = Input("wco")
+    b: Input[D] = Input("b")
+    cell_clip: Attr[float] = Attr("cell_clip")
+    use_peephole: Attr[bool] = Attr("use_peephole")
 
     @staticmethod
     def create(
@@ -548,6 +678,13 @@ class CTCBeamSearchDecoder(
     """The op `CTCBeamSearchDecoder`."""
 
     OP_NAME = "CTCBeamSearchDecoder"
+    __match_args__ = ("inputs", "sequence_length")
+
+    inputs: Input[D] = Input("inputs")
+    sequence_length: Input[Int32] = Input("sequence_length")
+    beam_width: Attr[int] = Attr("beam_width")
+    top_paths: Attr[int] = Attr("top_paths")
+    merge_repeated: Attr[bool] = Attr("merge_repeated")
 
     @staticmethod
     def create(
@@ -617,6 +754,12 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
     """The op `CTCGreedyDecoder`."""
 
     OP_NAME = "CTCGreedyDecoder"
+    __match_args__ = ("inputs", "sequence_length")
+
+    inputs: Input[D] = Input("inputs")
+    sequence_length: Input[Int32] = Input("sequence_length")
+    merge_repeated: Attr[bool] = Attr("merge_repeated")
+    blank_index: Attr[int] = Attr("blank_index")
 
     @staticmethod
     def create(
@@ -683,6 +826,17 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
     """The op `CTCLoss`."""
 
     OP_NAME = "CTCLoss"
+    __match_args__ = ("inputs", "labels_indices", "labels_values", "sequence_length")
+
+    inputs: Input[D] = Input("inputs")
+    labels_indices: Input[Int64] = Input("labels_indices")
+    labels_values: Input[Int32] = Input("labels_values")
+    sequence_length: Input[Int32] = Input("sequence_length")
+    preprocess_collapse_repeated: Attr[bool] = Attr("preprocess_collapse_repeated")
+    ctc_merge_repeated: Attr[bool] = Attr("ctc_merge_repeated")
+    ignore_longer_outputs_than_inputs: Attr[bool] = Attr(
+        "ignore_longer_outputs_than_inputs"
+    )
 
     @staticmethod
     def create(
@@ -752,6 +906,17 @@ class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
     """The op `CTCLossV2`."""
 
     OP_NAME = "CTCLossV2"
+    __match_args__ = ("inputs", "labels_indices", "labels_values", "sequence_length")
+
+    inputs: Input[Float32] = Input("inputs")
+    labels_indices: Input[Int64] = Input("labels_indices")
+    labels_values: Input[Int32] = Input("labels_values")
+    sequence_length: Input[Int32] = Input("sequence_length")
+    preprocess_collapse_repeated: Attr[bool] = Attr("preprocess_collapse_repeated")
+    ctc_merge_repeated: Attr[bool] = Attr("ctc_merge_repeated")
+    ignore_longer_outputs_than_inputs: Attr[bool] = Attr(
+        "ignore_longer_outputs_than_inputs"
+    )
 
     @staticmethod
     def create(
@@ -818,6 +983,21 @@ class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     """The op `CudnnRNN`."""
 
     OP_NAME = "CudnnRNN"
+    __match_args__ = ("input", "input_h", "input_c", "params")
+
+    input: Input[D] = Input("input")
+    input_h: Input[D] = Input("input_h")
+    input_c: Input[D] = Input("input_c")
+    params: Input[D] = Input("params")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -909,6 +1089,39 @@ class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     """The op `CudnnRNNBackprop`."""
 
     OP_NAME = "CudnnRNNBackprop"
+    __match_args__ = (
+        "input",
+        "input_h",
+        "input_c",
+        "params",
+        "output",
+        "output_h",
+        "output_c",
+        "output_backprop",
+        "output_h_backprop",
+        "output_c_backprop",
+        "reserve_space",
+    )
+
+    input: Input[D] = Input("input")
+    input_h: Input[D] = Input("input_h")
+    input_c: Input[D] = Input("input_c")
+    params: Input[D] = Input("params")
+    output: Input[D] = Input("output")
+    output_h: Input[D] = Input("output_h")
+    output_c: Input[D] = Input("output_c")
+    output_backprop: Input[D] = Input("output_backprop")
+    output_h_backprop: Input[D] = Input("output_h_backprop")
+    output_c_backprop: Input[D] = Input("output_c_backprop")
+    reserve_space: Input[D] = Input("reserve_space")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -1017,6 +1230,41 @@ class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     """The op `CudnnRNNBackpropV2`."""
 
     OP_NAME = "CudnnRNNBackpropV2"
+    __match_args__ = (
+        "input",
+        "input_h",
+        "input_c",
+        "params",
+        "output",
+        "output_h",
+        "output_c",
+        "output_backprop",
+        "output_h_backprop",
+        "output_c_backprop",
+        "reserve_space",
+        "host_reserved",
+    )
+
+    input: Input[D] = Input("input")
+    input_h: Input[D] = Input("input_h")
+    input_c: Input[D] = Input("input_c")
+    params: Input[D] = Input("params")
+    output: Input[D] = Input("output")
+    output_h: Input[D] = Input("output_h")
+    output_c: Input[D] = Input("output_c")
+    output_backprop: Input[D] = Input("output_backprop")
+    output_h_backprop: Input[D] = Input("output_h_backprop")
+    output_c_backprop: Input[D] = Input("output_c_backprop")
+    reserve_space: Input[D] = Input("reserve_space")
+    host_reserved: Input[Int8] = Input("host_reserved")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -1128,6 +1376,45 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     """The op `CudnnRNNBackpropV3`."""
 
     OP_NAME = "CudnnRNNBackpropV3"
+    __match_args__ = (
+        "input",
+        "input_h",
+        "input_c",
+        "params",
+        "sequence_lengths",
+        "output",
+        "output_h",
+        "output_c",
+        "output_backprop",
+        "output_h_backprop",
+        "output_c_backprop",
+        "reserve_space",
+        "host_reserved",
+    )
+
+    input: Input[D] = Input("input")
+    input_h: Input[D] = Input("input_h")
+    input_c: Input[D] = Input("input_c")
+    params: Input[D] = Input("params")
+    sequence_lengths: Input[Int32] = Input("sequence_lengths")
+    output: Input[D] = Input("output")
+    output_h: Input[D] = Input("output_h")
+    output_c: Input[D] = Input("output_c")
+    output_backprop: Input[D] = Input("output_backprop")
+    output_h_backprop: Input[D] = Input("output_h_backprop")
+    output_c_backprop: Input[D] = Input("output_c_backprop")
+    reserve_space: Input[D] = Input("reserve_space")
+    host_reserved: Input[Int8] = Input("host_reserved")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    num_proj: Attr[int] = Attr("num_proj")
+    time_major: Attr[bool] = Attr("time_major")
 
     @staticmethod
     def create(
@@ -1250,6 +1537,21 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CudnnRNNCanonicalToParams"
+    __match_args__ = ("num_layers", "num_units", "input_size", "weights", "biases")
+
+    num_layers: Input[Int32] = Input("num_layers")
+    num_units: Input[Int32] = Input("num_units")
+    input_size: Input[Int32] = Input("input_size")
+    weights: Inputs[D] = Inputs("weights")
+    biases: Inputs[D] = Inputs("biases")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -1325,6 +1627,22 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CudnnRNNCanonicalToParamsV2"
+    __match_args__ = ("num_layers", "num_units", "input_size", "weights", "biases")
+
+    num_layers: Input[Int32] = Input("num_layers")
+    num_units: Input[Int32] = Input("num_units")
+    input_size: Input[Int32] = Input("input_size")
+    weights: Inputs[D] = Inputs("weights")
+    biases: Inputs[D] = Inputs("biases")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    num_proj: Attr[int] = Attr("num_proj")
 
     @staticmethod
     def create(
@@ -1403,6 +1721,22 @@ class CudnnRNNParamsSize(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CudnnRNNParamsSize"
+    __match_args__ = ("num_layers", "num_units", "input_size")
+
+    num_layers: Input[Int32] = Input("num_layers")
+    num_units: Input[Int32] = Input("num_units")
+    input_size: Input[Int32] = Input("input_size")
+    T: Attr[type[Any]] = Attr("T")
+    S: Attr[type[D]] = Attr("S")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    num_proj: Attr[int] = Attr("num_proj")
 
     @staticmethod
     def create(
@@ -1477,6 +1811,21 @@ class CudnnRNNParamsToCanonical(
     """The op `CudnnRNNParamsToCanonical`."""
 
     OP_NAME = "CudnnRNNParamsToCanonical"
+    __match_args__ = ("num_layers", "num_units", "input_size", "params")
+
+    num_layers: Input[Int32] = Input("num_layers")
+    num_units: Input[Int32] = Input("num_units")
+    input_size: Input[Int32] = Input("input_size")
+    params: Input[D] = Input("params")
+    num_params: Attr[int] = Attr("num_params")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
 
     @staticmethod
     def create(
@@ -1559,6 +1908,23 @@ class CudnnRNNParamsToCanonicalV2(
     """The op `CudnnRNNParamsToCanonicalV2`."""
 
     OP_NAME = "CudnnRNNParamsToCanonicalV2"
+    __match_args__ = ("num_layers", "num_units", "input_size", "params")
+
+    num_layers: Input[Int32] = Input("num_layers")
+    num_units: Input[Int32] = Input("num_units")
+    input_size: Input[Int32] = Input("input_size")
+    params: Input[D] = Input("params")
+    num_params_weights: Attr[int] = Attr("num_params_weights")
+    num_params_biases: Attr[int] = Attr("num_params_biases")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    num_proj: Attr[int] = Attr("num_proj")
 
     @staticmethod
     def create(
@@ -1645,6 +2011,21 @@ class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
     """The op `CudnnRNNV2`."""
 
     OP_NAME = "CudnnRNNV2"
+    __match_args__ = ("input", "input_h", "input_c", "params")
+
+    input: Input[D] = Input("input")
+    input_h: Input[D] = Input("input_h")
+    input_c: Input[D] = Input("input_c")
+    params: Input[D] = Input("params")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    is_training: Attr[bool] = Attr("is_training")
 
     @staticmethod
     def create(
@@ -1742,6 +2123,24 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
     """The op `CudnnRNNV3`."""
 
     OP_NAME = "CudnnRNNV3"
+    __match_args__ = ("input", "input_h", "input_c", "params", "sequence_lengths")
+
+    input: Input[D] = Input("input")
+    input_h: Input[D] = Input("input_h")
+    input_c: Input[D] = Input("input_c")
+    params: Input[D] = Input("params")
+    sequence_lengths: Input[Int32] = Input("sequence_lengths")
+    rnn_mode: Attr[Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]] = Attr("rnn_mode")
+    input_mode: Attr[Literal["linear_input", "skip_input", "auto_select"]] = Attr(
+        "input_mode"
+    )
+    direction: Attr[Literal["unidirectional", "bidirectional"]] = Attr("direction")
+    dropout: Attr[float] = Attr("dropout")
+    seed: Attr[int] = Attr("seed")
+    seed2: Attr[int] = Attr("seed2")
+    num_proj: Attr[int] = Attr("num_proj")
+    is_training: Attr[bool] = Attr("is_training")
+    time_major: Attr[bool] = Attr("time_major")
 
     @staticmethod
     def create(
@@ -1851,6 +2250,14 @@ class GRUBlockCell(
     """The op `GRUBlockCell`."""
 
     OP_NAME = "GRUBlockCell"
+    __match_args__ = ("x", "h_prev", "w_ru", "w_c", "b_ru", "b_c")
+
+    x: Input[Float32] = Input("x")
+    h_prev: Input[Float32] = Input("h_prev")
+    w_ru: Input[Float32] = Input("w_ru")
+    w_c: Input[Float32] = Input("w_c")
+    b_ru: Input[Float32] = Input("b_ru")
+    b_c: Input[Float32] = Input("b_c")
 
     @staticmethod
     def create(
@@ -1924,6 +2331,18 @@ class GRUBlockCellGrad(
     """The op `GRUBlockCellGrad`."""
 
     OP_NAME = "GRUBlockCellGrad"
+    __match_args__ = ("x", "h_prev", "w_ru", "w_c", "b_ru", "b_c", "r", "u", "c", "d_h")
+
+    x: Input[Float32] = Input("x")
+    h_prev: Input[Float32] = Input("h_prev")
+    w_ru: Input[Float32] = Input("w_ru")
+    w_c: Input[Float32] = Input("w_c")
+    b_ru: Input[Float32] = Input("b_ru")
+    b_c: Input[Float32] = Input("b_c")
+    r: Input[Float32] = Input("r")
+    u: Input[Float32] = Input("u")
+    c: Input[Float32] = Input("c")
+    d_h: Input[Float32] = Input("d_h")
 
     @staticmethod
     def create(
@@ -2009,6 +2428,19 @@ class LSTMBlockCell(
     """The op `LSTMBlockCell`."""
 
     OP_NAME = "LSTMBlockCell"
+    __match_args__ = ("x", "cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b")
+
+    x: Input[D] = Input("x")
+    cs_prev: Input[D] = Input("cs_prev")
+    h_prev: Input[D] = Input("h_prev")
+    w: Input[D] = Input("w")
+    wci: Input[D] = Input("wci")
+    wcf: Input[D] = Input("wcf")
+    wco: Input[D] = Input("wco")
+    b: Input[D] = Input("b")
+    forget_bias: Attr[float] = Attr("forget_bias")
+    cell_clip: Attr[float] = Attr("cell_clip")
+    use_peephole: Attr[bool] = Attr("use_peephole")
 
     @staticmethod
     def create(
@@ -2114,6 +2546,42 @@ class LSTMBlockCellGrad(TupleOp[Output[D], Output[D], Output[D], Output[D], Outp
     """The op `LSTMBlockCellGrad`."""
 
     OP_NAME = "LSTMBlockCellGrad"
+    __match_args__ = (
+        "x",
+        "cs_prev",
+        "h_prev",
+        "w",
+        "wci",
+        "wcf",
+        "wco",
+        "b",
+        "i",
+        "cs",
+        "f",
+        "o",
+        "ci",
+        "co",
+        "cs_grad",
+        "h_grad",
+    )
+
+    x: Input[D] = Input("x")
+    cs_prev: Input[D] = Input("cs_prev")
+    h_prev: Input[D] = Input("h_prev")
+    w: Input[D] = Input("w")
+    wci: Input[D] = Input("wci")
+    wcf: Input[D] = Input("wcf")
+    wco: Input[D] = Input("wco")
+    b: Input[D] = Input("b")
+    i: Input[D] = Input("i")
+    cs: Input[D] = Input("cs")
+    f: Input[D] = Input("f")
+    o: Input[D] = Input("o")
+    ci: Input[D] = Input("ci")
+    co: Input[D] = Input("co")
+    cs_grad: Input[D] = Input("cs_grad")
+    h_grad: Input[D] = Input("h_grad")
+    use_peephole: Attr[bool] = Attr("use_peephole")
 
     @staticmethod
     def create(

@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     DType,
     FunctionRef,
+    Input,
+    Inputs,
     Int64,
     ListOp,
     NoOutputOp,
@@ -33,6 +36,10 @@ class DeleteRpcFutureResource(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DeleteRpcFutureResource"
+    __match_args__ = ("handle", "deleter")
+
+    handle: Input[Resource] = Input("handle")
+    deleter: Input[Variant] = Input("deleter")
 
     @staticmethod
     def create(
@@ -61,6 +68,12 @@ class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
     """The op `RpcCall`."""
 
     OP_NAME = "RpcCall"
+    __match_args__ = ("client", "method_name", "args", "timeout_in_ms")
+
+    client: Input[Resource] = Input("client")
+    method_name: Input[String] = Input("method_name")
+    args: Inputs[Any] = Inputs("args")
+    timeout_in_ms: Input[Int64] = Input("timeout_in_ms")
 
     @staticmethod
     def create(
@@ -112,6 +125,9 @@ class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
     """The op `RpcCheckStatus`."""
 
     OP_NAME = "RpcCheckStatus"
+    __match_args__ = ("status_or",)
+
+    status_or: Input[Resource] = Input("status_or")
 
     @staticmethod
     def create(
@@ -148,6 +164,12 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
     """The op `RpcClient`."""
 
     OP_NAME = "RpcClient"
+    __match_args__ = ("server_address", "timeout_in_ms")
+
+    server_address: Input[String] = Input("server_address")
+    timeout_in_ms: Input[Int64] = Input("timeout_in_ms")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    list_registered_methods: Attr[bool] = Attr("list_registered_methods")
 
     @staticmethod
     def create(
@@ -197,6 +219,10 @@ class RpcGetValue(ListOp[Any]):
     """The op `RpcGetValue`."""
 
     OP_NAME = "RpcGetValue"
+    __match_args__ = ("status_or",)
+
+    status_or: Input[Resource] = Input("status_or")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -234,6 +260,9 @@ class RpcServer(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "RpcServer"
+    __match_args__ = ("server_address",)
+
+    server_address: Input[String] = Input("server_address")
 
     @staticmethod
     def create(
@@ -265,6 +294,14 @@ class RpcServerRegister(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "RpcServerRegister"
+    __match_args__ = ("server", "method_name", "captured_inputs")
+
+    server: Input[Resource] = Input("server")
+    method_name: Input[String] = Input("method_name")
+    captured_inputs: Inputs[Any] = Inputs("captured_inputs")
+    f: Attr[FunctionRef] = Attr("f")
+    output_specs: Attr[str | bytes] = Attr("output_specs")
+    input_specs: Attr[str | bytes] = Attr("input_specs")
 
     @staticmethod
     def create(
@@ -309,6 +346,9 @@ class RpcServerStart(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "RpcServerStart"
+    __match_args__ = ("server",)
+
+    server: Input[Resource] = Input("server")
 
     @staticmethod
     def create(

@@ -3,11 +3,16 @@
 
 from __future__ import annotations
 
+from builtins import type as _type
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     Complex64,
     Complex128,
     Float32,
     Float64,
+    Input,
     Int32,
     Int64,
     Operand,
@@ -29,13 +34,18 @@ class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]
     """The op `CSRSparseMatrixComponents`."""
 
     OP_NAME = "CSRSparseMatrixComponents"
+    __match_args__ = ("csr_sparse_matrix", "index_")
+
+    csr_sparse_matrix: Input[Variant] = Input("csr_sparse_matrix")
+    index_: Input[Int32] = Input("index")
+    type: Attr[_type[D]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         csr_sparse_matrix: Operand[Variant],
         index: OperandLike[Int32],
-        type: type[Type_FloatComplex],
+        type: _type[Type_FloatComplex],
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixComponents[Type_FloatComplex]:
@@ -85,12 +95,16 @@ class CSRSparseMatrixToDense(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CSRSparseMatrixToDense"
+    __match_args__ = ("sparse_input",)
+
+    sparse_input: Input[Variant] = Input("sparse_input")
+    type: Attr[_type[D]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         sparse_input: Operand[Variant],
-        type: type[Type_FloatComplex],
+        type: _type[Type_FloatComplex],
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToDense[Type_FloatComplex]:
@@ -123,12 +137,16 @@ class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int
     """The op `CSRSparseMatrixToSparseTensor`."""
 
     OP_NAME = "CSRSparseMatrixToSparseTensor"
+    __match_args__ = ("sparse_matrix",)
+
+    sparse_matrix: Input[Variant] = Input("sparse_matrix")
+    type: Attr[_type[D]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         sparse_matrix: Operand[Variant],
-        type: type[Type_FloatComplex],
+        type: _type[Type_FloatComplex],
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToSparseTensor[Type_FloatComplex]:
@@ -176,6 +194,10 @@ class DenseToCSRSparseMatrix(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "DenseToCSRSparseMatrix"
+    __match_args__ = ("dense_input", "indices")
+
+    dense_input: Input[Any] = Input("dense_input")
+    indices: Input[Int64] = Input("indices")
 
     @staticmethod
     def create(
@@ -218,6 +240,12 @@ class SparseMatrixAdd(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixAdd"
+    __match_args__ = ("a", "b", "alpha", "beta")
+
+    a: Input[Variant] = Input("a")
+    b: Input[Variant] = Input("b")
+    alpha: Input[Any] = Input("alpha")
+    beta: Input[Any] = Input("beta")
 
     @staticmethod
     def create(
@@ -266,6 +294,16 @@ class SparseMatrixMatMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixMatMul"
+    __match_args__ = ("a", "b")
+
+    a: Input[Variant] = Input("a")
+    b: Input[D] = Input("b")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    adjoint_a: Attr[bool] = Attr("adjoint_a")
+    adjoint_b: Attr[bool] = Attr("adjoint_b")
+    transpose_output: Attr[bool] = Attr("transpose_output")
+    conjugate_output: Attr[bool] = Attr("conjugate_output")
 
     @staticmethod
     def create(
@@ -332,6 +370,10 @@ class SparseMatrixMul(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixMul"
+    __match_args__ = ("a", "b")
+
+    a: Input[Variant] = Input("a")
+    b: Input[Any] = Input("b")
 
     @staticmethod
     def create(
@@ -374,6 +416,9 @@ class SparseMatrixNNZ(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixNNZ"
+    __match_args__ = ("sparse_matrix",)
+
+    sparse_matrix: Input[Variant] = Input("sparse_matrix")
 
     @staticmethod
     def create(
@@ -407,6 +452,9 @@ class SparseMatrixOrderingAMD(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixOrderingAMD"
+    __match_args__ = ("input",)
+
+    input: Input[Variant] = Input("input")
 
     @staticmethod
     def create(
@@ -440,12 +488,16 @@ class SparseMatrixSoftmax(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSoftmax"
+    __match_args__ = ("logits",)
+
+    logits: Input[Variant] = Input("logits")
+    type: Attr[_type[Any]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         logits: Operand[Variant],
-        type: type[Float32 | Float64],
+        type: _type[Float32 | Float64],
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmax:
@@ -479,13 +531,18 @@ class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSoftmaxGrad"
+    __match_args__ = ("softmax", "grad_softmax")
+
+    softmax: Input[Variant] = Input("softmax")
+    grad_softmax: Input[Variant] = Input("grad_softmax")
+    type: Attr[_type[Any]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         softmax: Operand[Variant],
         grad_softmax: Operand[Variant],
-        type: type[Float32 | Float64],
+        type: _type[Float32 | Float64],
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmaxGrad:
@@ -521,13 +578,18 @@ class SparseMatrixSparseCholesky(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSparseCholesky"
+    __match_args__ = ("input", "permutation")
+
+    input: Input[Variant] = Input("input")
+    permutation: Input[Int32] = Input("permutation")
+    type: Attr[_type[Any]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         input: Operand[Variant],
         permutation: OperandLike[Int32],
-        type: type[Float32 | Float64 | Complex64 | Complex128],
+        type: _type[Float32 | Float64 | Complex64 | Complex128],
         *,
         name: str | None = None,
     ) -> SparseMatrixSparseCholesky:
@@ -565,13 +627,22 @@ class SparseMatrixSparseMatMul(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSparseMatMul"
+    __match_args__ = ("a", "b")
+
+    a: Input[Variant] = Input("a")
+    b: Input[Variant] = Input("b")
+    type: Attr[_type[Any]] = Attr("type")
+    transpose_a: Attr[bool] = Attr("transpose_a")
+    transpose_b: Attr[bool] = Attr("transpose_b")
+    adjoint_a: Attr[bool] = Attr("adjoint_a")
+    adjoint_b: Attr[bool] = Attr("adjoint_b")
 
     @staticmethod
     def create(
         scope: Scope,
         a: Operand[Variant],
         b: Operand[Variant],
-        type: type[Float32 | Float64 | Complex64 | Complex128],
+        type: _type[Float32 | Float64 | Complex64 | Complex128],
         *,
         transpose_a: bool = False,
         transpose_b: bool = False,
@@ -625,12 +696,17 @@ class SparseMatrixTranspose(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixTranspose"
+    __match_args__ = ("input",)
+
+    input: Input[Variant] = Input("input")
+    type: Attr[_type[Any]] = Attr("type")
+    conjugate: Attr[bool] = Attr("conjugate")
 
     @staticmethod
     def create(
         scope: Scope,
         input: Operand[Variant],
-        type: type[Float32 | Float64 | Complex64 | Complex128],
+        type: _type[Float32 | Float64 | Complex64 | Complex128],
         *,
         conjugate: bool = False,
         name: str | None = None,
@@ -668,12 +744,16 @@ class SparseMatrixZeros(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseMatrixZeros"
+    __match_args__ = ("dense_shape",)
+
+    dense_shape: Input[Int64] = Input("dense_shape")
+    type: Attr[_type[Any]] = Attr("type")
 
     @staticmethod
     def create(
         scope: Scope,
         dense_shape: OperandLike[Int64],
-        type: type[Float32 | Float64 | Complex64 | Complex128],
+        type: _type[Float32 | Float64 | Complex64 | Complex128],
         *,
         name: str | None = None,
     ) -> SparseMatrixZeros:
@@ -707,6 +787,11 @@ class SparseTensorToCSRSparseMatrix(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "SparseTensorToCSRSparseMatrix"
+    __match_args__ = ("indices", "values", "dense_shape")
+
+    indices: Input[Int64] = Input("indices")
+    values: Input[Any] = Input("values")
+    dense_shape: Input[Int64] = Input("dense_shape")
 
     @staticmethod
     def create(

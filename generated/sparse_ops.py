@@ -4,9 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
+    Input,
+    Inputs,
     Int32,
     Int64,
     NestedTupleOp,
@@ -46,6 +50,13 @@ class AddManySparseToTensorsMap(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "AddManySparseToTensorsMap"
+    __match_args__ = ("sparse_indices", "sparse_values", "sparse_shape")
+
+    sparse_indices: Input[Int64] = Input("sparse_indices")
+    sparse_values: Input[Any] = Input("sparse_values")
+    sparse_shape: Input[Int64] = Input("sparse_shape")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -99,6 +110,13 @@ class AddSparseToTensorsMap(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "AddSparseToTensorsMap"
+    __match_args__ = ("sparse_indices", "sparse_values", "sparse_shape")
+
+    sparse_indices: Input[Int64] = Input("sparse_indices")
+    sparse_values: Input[Any] = Input("sparse_values")
+    sparse_shape: Input[Int64] = Input("sparse_shape")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -149,6 +167,13 @@ class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `DenseCountSparseOutput`."""
 
     OP_NAME = "DenseCountSparseOutput"
+    __match_args__ = ("values", "weights")
+
+    values: Input[Any] = Input("values")
+    weights: Input[D] = Input("weights")
+    binary_output: Attr[bool] = Attr("binary_output")
+    minlength: Attr[int] = Attr("minlength")
+    maxlength: Attr[int] = Attr("maxlength")
 
     @staticmethod
     def create(
@@ -212,6 +237,12 @@ class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]])
     """The op `DenseToDenseSetOperation`."""
 
     OP_NAME = "DenseToDenseSetOperation"
+    __match_args__ = ("set1", "set2")
+
+    set1: Input[D] = Input("set1")
+    set2: Input[D] = Input("set2")
+    set_operation: Attr[str | bytes] = Attr("set_operation")
+    validate_indices: Attr[bool] = Attr("validate_indices")
 
     @staticmethod
     def create(
@@ -274,6 +305,14 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
     """The op `DenseToSparseSetOperation`."""
 
     OP_NAME = "DenseToSparseSetOperation"
+    __match_args__ = ("set1", "set2_indices", "set2_values", "set2_shape")
+
+    set1: Input[D] = Input("set1")
+    set2_indices: Input[Int64] = Input("set2_indices")
+    set2_values: Input[D] = Input("set2_values")
+    set2_shape: Input[Int64] = Input("set2_shape")
+    set_operation: Attr[str | bytes] = Attr("set_operation")
+    validate_indices: Attr[bool] = Attr("validate_indices")
 
     @staticmethod
     def create(
@@ -342,6 +381,10 @@ class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `DeserializeManySparse`."""
 
     OP_NAME = "DeserializeManySparse"
+    __match_args__ = ("serialized_sparse",)
+
+    serialized_sparse: Input[String] = Input("serialized_sparse")
+    dtype: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -392,6 +435,10 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `DeserializeSparse`."""
 
     OP_NAME = "DeserializeSparse"
+    __match_args__ = ("serialized_sparse",)
+
+    serialized_sparse: Input[Any] = Input("serialized_sparse")
+    dtype: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -445,6 +492,14 @@ class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `RaggedCountSparseOutput`."""
 
     OP_NAME = "RaggedCountSparseOutput"
+    __match_args__ = ("splits", "values", "weights")
+
+    splits: Input[Int64] = Input("splits")
+    values: Input[Any] = Input("values")
+    weights: Input[D] = Input("weights")
+    binary_output: Attr[bool] = Attr("binary_output")
+    minlength: Attr[int] = Attr("minlength")
+    maxlength: Attr[int] = Attr("maxlength")
 
     @staticmethod
     def create(
@@ -512,6 +567,12 @@ class SerializeManySparse(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SerializeManySparse"
+    __match_args__ = ("sparse_indices", "sparse_values", "sparse_shape")
+
+    sparse_indices: Input[Int64] = Input("sparse_indices")
+    sparse_values: Input[Any] = Input("sparse_values")
+    sparse_shape: Input[Int64] = Input("sparse_shape")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -560,6 +621,12 @@ class SerializeSparse(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SerializeSparse"
+    __match_args__ = ("sparse_indices", "sparse_values", "sparse_shape")
+
+    sparse_indices: Input[Int64] = Input("sparse_indices")
+    sparse_values: Input[Any] = Input("sparse_values")
+    sparse_shape: Input[Int64] = Input("sparse_shape")
+    out_type: Attr[type[D]] = Attr("out_type")
 
     @staticmethod
     def create(
@@ -608,6 +675,12 @@ class SetSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "SetSize"
+    __match_args__ = ("set_indices", "set_values", "set_shape")
+
+    set_indices: Input[Int64] = Input("set_indices")
+    set_values: Input[Any] = Input("set_values")
+    set_shape: Input[Int64] = Input("set_shape")
+    validate_indices: Attr[bool] = Attr("validate_indices")
 
     @staticmethod
     def create(
@@ -656,6 +729,23 @@ class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `SparseAdd`."""
 
     OP_NAME = "SparseAdd"
+    __match_args__ = (
+        "a_indices",
+        "a_values",
+        "a_shape",
+        "b_indices",
+        "b_values",
+        "b_shape",
+        "thresh",
+    )
+
+    a_indices: Input[Int64] = Input("a_indices")
+    a_values: Input[D] = Input("a_values")
+    a_shape: Input[Int64] = Input("a_shape")
+    b_indices: Input[Int64] = Input("b_indices")
+    b_values: Input[D] = Input("b_values")
+    b_shape: Input[Int64] = Input("b_shape")
+    thresh: Input[Any] = Input("thresh")
 
     @staticmethod
     def create(
@@ -728,6 +818,12 @@ class SparseAddGrad(TupleOp[Output[D], Output[D]]):
     """The op `SparseAddGrad`."""
 
     OP_NAME = "SparseAddGrad"
+    __match_args__ = ("backprop_val_grad", "a_indices", "b_indices", "sum_indices")
+
+    backprop_val_grad: Input[D] = Input("backprop_val_grad")
+    a_indices: Input[Int64] = Input("a_indices")
+    b_indices: Input[Int64] = Input("b_indices")
+    sum_indices: Input[Int64] = Input("sum_indices")
 
     @staticmethod
     def create(
@@ -783,6 +879,12 @@ class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `SparseConcat`."""
 
     OP_NAME = "SparseConcat"
+    __match_args__ = ("indices", "values", "shapes")
+
+    indices: Inputs[Int64] = Inputs("indices")
+    values: Inputs[D] = Inputs("values")
+    shapes: Inputs[Int64] = Inputs("shapes")
+    concat_dim: Attr[int] = Attr("concat_dim")
 
     @staticmethod
     def create(
@@ -842,6 +944,15 @@ class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `SparseCountSparseOutput`."""
 
     OP_NAME = "SparseCountSparseOutput"
+    __match_args__ = ("indices", "values", "dense_shape", "weights")
+
+    indices: Input[Int64] = Input("indices")
+    values: Input[Any] = Input("values")
+    dense_shape: Input[Int64] = Input("dense_shape")
+    weights: Input[D] = Input("weights")
+    binary_output: Attr[bool] = Attr("binary_output")
+    minlength: Attr[int] = Attr("minlength")
+    maxlength: Attr[int] = Attr("maxlength")
 
     @staticmethod
     def create(
@@ -911,6 +1022,17 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `SparseCross`."""
 
     OP_NAME = "SparseCross"
+    __match_args__ = ("indices", "values", "shapes", "dense_inputs")
+
+    indices: Inputs[Int64] = Inputs("indices")
+    values: Inputs[Any] = Inputs("values")
+    shapes: Inputs[Int64] = Inputs("shapes")
+    dense_inputs: Inputs[Any] = Inputs("dense_inputs")
+    hashed_output: Attr[bool] = Attr("hashed_output")
+    num_buckets: Attr[int] = Attr("num_buckets")
+    hash_key: Attr[int] = Attr("hash_key")
+    out_type: Attr[type[D]] = Attr("out_type")
+    internal_type: Attr[type[Any]] = Attr("internal_type")
 
     @staticmethod
     def create(
@@ -986,6 +1108,23 @@ class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
     """The op `SparseCrossHashed`."""
 
     OP_NAME = "SparseCrossHashed"
+    __match_args__ = (
+        "indices",
+        "values",
+        "shapes",
+        "dense_inputs",
+        "num_buckets",
+        "strong_hash",
+        "salt",
+    )
+
+    indices: Inputs[Int64] = Inputs("indices")
+    values: Inputs[Any] = Inputs("values")
+    shapes: Inputs[Int64] = Inputs("shapes")
+    dense_inputs: Inputs[Any] = Inputs("dense_inputs")
+    num_buckets: Input[Int64] = Input("num_buckets")
+    strong_hash: Input[Bool] = Input("strong_hash")
+    salt: Input[Int64] = Input("salt")
 
     @staticmethod
     def create(
@@ -1055,6 +1194,13 @@ class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
     """The op `SparseCrossV2`."""
 
     OP_NAME = "SparseCrossV2"
+    __match_args__ = ("indices", "values", "shapes", "dense_inputs", "sep")
+
+    indices: Inputs[Int64] = Inputs("indices")
+    values: Inputs[Any] = Inputs("values")
+    shapes: Inputs[Int64] = Inputs("shapes")
+    dense_inputs: Inputs[Any] = Inputs("dense_inputs")
+    sep: Input[String] = Input("sep")
 
     @staticmethod
     def create(
@@ -1119,6 +1265,12 @@ class SparseDenseCwiseAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseAdd"
+    __match_args__ = ("sp_indices", "sp_values", "sp_shape", "dense")
+
+    sp_indices: Input[Int64] = Input("sp_indices")
+    sp_values: Input[D] = Input("sp_values")
+    sp_shape: Input[Int64] = Input("sp_shape")
+    dense: Input[D] = Input("dense")
 
     @staticmethod
     def create(
@@ -1169,6 +1321,12 @@ class SparseDenseCwiseDiv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseDiv"
+    __match_args__ = ("sp_indices", "sp_values", "sp_shape", "dense")
+
+    sp_indices: Input[Int64] = Input("sp_indices")
+    sp_values: Input[D] = Input("sp_values")
+    sp_shape: Input[Int64] = Input("sp_shape")
+    dense: Input[D] = Input("dense")
 
     @staticmethod
     def create(
@@ -1219,6 +1377,12 @@ class SparseDenseCwiseMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseMul"
+    __match_args__ = ("sp_indices", "sp_values", "sp_shape", "dense")
+
+    sp_indices: Input[Int64] = Input("sp_indices")
+    sp_values: Input[D] = Input("sp_values")
+    sp_shape: Input[Int64] = Input("sp_shape")
+    dense: Input[D] = Input("dense")
 
     @staticmethod
     def create(
@@ -1270,6 +1434,12 @@ class SparseFillEmptyRows(
     """The op `SparseFillEmptyRows`."""
 
     OP_NAME = "SparseFillEmptyRows"
+    __match_args__ = ("indices", "values", "dense_shape", "default_value")
+
+    indices: Input[Int64] = Input("indices")
+    values: Input[D] = Input("values")
+    dense_shape: Input[Int64] = Input("dense_shape")
+    default_value: Input[D] = Input("default_value")
 
     @staticmethod
     def create(
@@ -1335,6 +1505,10 @@ class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
     """The op `SparseFillEmptyRowsGrad`."""
 
     OP_NAME = "SparseFillEmptyRowsGrad"
+    __match_args__ = ("reverse_index_map", "grad_values")
+
+    reverse_index_map: Input[Int64] = Input("reverse_index_map")
+    grad_values: Input[D] = Input("grad_values")
 
     @staticmethod
     def create(
@@ -1383,6 +1557,13 @@ class SparseReduceMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseReduceMax"
+    __match_args__ = ("input_indices", "input_values", "input_shape", "reduction_axes")
+
+    input_indices: Input[Int64] = Input("input_indices")
+    input_values: Input[D] = Input("input_values")
+    input_shape: Input[Int64] = Input("input_shape")
+    reduction_axes: Input[Int32] = Input("reduction_axes")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -1435,6 +1616,13 @@ class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `SparseReduceMaxSparse`."""
 
     OP_NAME = "SparseReduceMaxSparse"
+    __match_args__ = ("input_indices", "input_values", "input_shape", "reduction_axes")
+
+    input_indices: Input[Int64] = Input("input_indices")
+    input_values: Input[D] = Input("input_values")
+    input_shape: Input[Int64] = Input("input_shape")
+    reduction_axes: Input[Int32] = Input("reduction_axes")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -1500,6 +1688,13 @@ class SparseReduceSum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseReduceSum"
+    __match_args__ = ("input_indices", "input_values", "input_shape", "reduction_axes")
+
+    input_indices: Input[Int64] = Input("input_indices")
+    input_values: Input[D] = Input("input_values")
+    input_shape: Input[Int64] = Input("input_shape")
+    reduction_axes: Input[Int32] = Input("reduction_axes")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -1553,6 +1748,13 @@ class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `SparseReduceSumSparse`."""
 
     OP_NAME = "SparseReduceSumSparse"
+    __match_args__ = ("input_indices", "input_values", "input_shape", "reduction_axes")
+
+    input_indices: Input[Int64] = Input("input_indices")
+    input_values: Input[D] = Input("input_values")
+    input_shape: Input[Int64] = Input("input_shape")
+    reduction_axes: Input[Int32] = Input("reduction_axes")
+    keep_dims: Attr[bool] = Attr("keep_dims")
 
     @staticmethod
     def create(
@@ -1618,6 +1820,11 @@ class SparseReorder(TupleOp[Output[Int64], Output[D]]):
     """The op `SparseReorder`."""
 
     OP_NAME = "SparseReorder"
+    __match_args__ = ("input_indices", "input_values", "input_shape")
+
+    input_indices: Input[Int64] = Input("input_indices")
+    input_values: Input[D] = Input("input_values")
+    input_shape: Input[Int64] = Input("input_shape")
 
     @staticmethod
     def create(
@@ -1668,6 +1875,11 @@ class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
     """The op `SparseReshape`."""
 
     OP_NAME = "SparseReshape"
+    __match_args__ = ("input_indices", "input_shape", "new_shape")
+
+    input_indices: Input[Int64] = Input("input_indices")
+    input_shape: Input[Int64] = Input("input_shape")
+    new_shape: Input[Int64] = Input("new_shape")
 
     @staticmethod
     def create(
@@ -1715,6 +1927,13 @@ class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     """The op `SparseSlice`."""
 
     OP_NAME = "SparseSlice"
+    __match_args__ = ("indices", "values", "shape", "start", "size")
+
+    indices: Input[Int64] = Input("indices")
+    values: Input[D] = Input("values")
+    shape: Input[Int64] = Input("shape")
+    start: Input[Int64] = Input("start")
+    size: Input[Int64] = Input("size")
 
     @staticmethod
     def create(
@@ -1778,6 +1997,17 @@ class SparseSliceGrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSliceGrad"
+    __match_args__ = (
+        "backprop_val_grad",
+        "input_indices",
+        "input_start",
+        "output_indices",
+    )
+
+    backprop_val_grad: Input[D] = Input("backprop_val_grad")
+    input_indices: Input[Int64] = Input("input_indices")
+    input_start: Input[Int64] = Input("input_start")
+    output_indices: Input[Int64] = Input("output_indices")
 
     @staticmethod
     def create(
@@ -1828,6 +2058,11 @@ class SparseSoftmax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseSoftmax"
+    __match_args__ = ("sp_indices", "sp_values", "sp_shape")
+
+    sp_indices: Input[Int64] = Input("sp_indices")
+    sp_values: Input[D] = Input("sp_values")
+    sp_shape: Input[Int64] = Input("sp_shape")
 
     @staticmethod
     def create(
@@ -1872,6 +2107,21 @@ class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
     """The op `SparseSparseMaximum`."""
 
     OP_NAME = "SparseSparseMaximum"
+    __match_args__ = (
+        "a_indices",
+        "a_values",
+        "a_shape",
+        "b_indices",
+        "b_values",
+        "b_shape",
+    )
+
+    a_indices: Input[Int64] = Input("a_indices")
+    a_values: Input[D] = Input("a_values")
+    a_shape: Input[Int64] = Input("a_shape")
+    b_indices: Input[Int64] = Input("b_indices")
+    b_values: Input[D] = Input("b_values")
+    b_shape: Input[Int64] = Input("b_shape")
 
     @staticmethod
     def create(
@@ -1932,6 +2182,21 @@ class SparseSparseMinimum(TupleOp[Output[Int64], Output[D]]):
     """The op `SparseSparseMinimum`."""
 
     OP_NAME = "SparseSparseMinimum"
+    __match_args__ = (
+        "a_indices",
+        "a_values",
+        "a_shape",
+        "b_indices",
+        "b_values",
+        "b_shape",
+    )
+
+    a_indices: Input[Int64] = Input("a_indices")
+    a_values: Input[D] = Input("a_values")
+    a_shape: Input[Int64] = Input("a_shape")
+    b_indices: Input[Int64] = Input("b_indices")
+    b_values: Input[D] = Input("b_values")
+    b_shape: Input[Int64] = Input("b_shape")
 
     @staticmethod
     def create(
@@ -1997,6 +2262,13 @@ class SparseSplit(
     """The op `SparseSplit`."""
 
     OP_NAME = "SparseSplit"
+    __match_args__ = ("split_dim", "indices", "values", "shape")
+
+    split_dim: Input[Int64] = Input("split_dim")
+    indices: Input[Int64] = Input("indices")
+    values: Input[D] = Input("values")
+    shape: Input[Int64] = Input("shape")
+    num_split: Attr[int] = Attr("num_split")
 
     @staticmethod
     def create(
@@ -2060,6 +2332,12 @@ class SparseTensorDenseAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseTensorDenseAdd"
+    __match_args__ = ("a_indices", "a_values", "a_shape", "b")
+
+    a_indices: Input[Any] = Input("a_indices")
+    a_values: Input[D] = Input("a_values")
+    a_shape: Input[Any] = Input("a_shape")
+    b: Input[D] = Input("b")
 
     @staticmethod
     def create(
@@ -2111,6 +2389,14 @@ class SparseTensorDenseMatMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseTensorDenseMatMul"
+    __match_args__ = ("a_indices", "a_values", "a_shape", "b")
+
+    a_indices: Input[Any] = Input("a_indices")
+    a_values: Input[D] = Input("a_values")
+    a_shape: Input[Int64] = Input("a_shape")
+    b: Input[D] = Input("b")
+    adjoint_a: Attr[bool] = Attr("adjoint_a")
+    adjoint_b: Attr[bool] = Attr("adjoint_b")
 
     @staticmethod
     def create(
@@ -2168,6 +2454,18 @@ class SparseToDense(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseToDense"
+    __match_args__ = (
+        "sparse_indices",
+        "output_shape",
+        "sparse_values",
+        "default_value",
+    )
+
+    sparse_indices: Input[Any] = Input("sparse_indices")
+    output_shape: Input[Any] = Input("output_shape")
+    sparse_values: Input[D] = Input("sparse_values")
+    default_value: Input[D] = Input("default_value")
+    validate_indices: Attr[bool] = Attr("validate_indices")
 
     @staticmethod
     def create(
@@ -2220,6 +2518,23 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
     """The op `SparseToSparseSetOperation`."""
 
     OP_NAME = "SparseToSparseSetOperation"
+    __match_args__ = (
+        "set1_indices",
+        "set1_values",
+        "set1_shape",
+        "set2_indices",
+        "set2_values",
+        "set2_shape",
+    )
+
+    set1_indices: Input[Int64] = Input("set1_indices")
+    set1_values: Input[D] = Input("set1_values")
+    set1_shape: Input[Int64] = Input("set1_shape")
+    set2_indices: Input[Int64] = Input("set2_indices")
+    set2_values: Input[D] = Input("set2_values")
+    set2_shape: Input[Int64] = Input("set2_shape")
+    set_operation: Attr[str | bytes] = Attr("set_operation")
+    validate_indices: Attr[bool] = Attr("validate_indices")
 
     @staticmethod
     def create(
@@ -2294,6 +2609,12 @@ class TakeManySparseFromTensorsMap(TupleOp[Output[Int64], Output[D], Output[Int6
     """The op `TakeManySparseFromTensorsMap`."""
 
     OP_NAME = "TakeManySparseFromTensorsMap"
+    __match_args__ = ("sparse_handles",)
+
+    sparse_handles: Input[Int64] = Input("sparse_handles")
+    dtype: Attr[type[D]] = Attr("dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(

@@ -3,7 +3,14 @@
 
 from __future__ import annotations
 
-from opsmith.core.bindings import OperandLike, OperandOp, Output, Scope, registry_beside
+from opsmith.core.bindings import (
+    Input,
+    OperandLike,
+    OperandOp,
+    Output,
+    Scope,
+    registry_beside,
+)
 
 from ._type_vars import D, T_Float
 
@@ -15,6 +22,9 @@ class BesselI0(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselI0"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -51,6 +61,9 @@ class BesselI0e(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselI0e"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -87,6 +100,9 @@ class BesselI1(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselI1"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -123,6 +139,9 @@ class BesselI1e(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselI1e"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -159,6 +178,9 @@ class BesselJ0(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselJ0"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -195,6 +217,9 @@ class BesselJ1(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselJ1"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -231,6 +256,9 @@ class BesselK0(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselK0"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -267,6 +295,9 @@ class BesselK0e(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselK0e"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -303,6 +334,9 @@ class BesselK1(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselK1"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -339,6 +373,9 @@ class BesselK1e(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselK1e"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -375,6 +412,9 @@ class BesselY0(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselY0"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -411,6 +451,9 @@ class BesselY1(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "BesselY1"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -447,6 +490,9 @@ class Dawsn(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Dawsn"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -483,6 +529,9 @@ class Expint(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Expint"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -519,6 +568,9 @@ class FresnelCos(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FresnelCos"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -555,6 +607,9 @@ class FresnelSin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FresnelSin"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(
@@ -591,6 +646,9 @@ class Spence(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Spence"
+    __match_args__ = ("x",)
+
+    x: Input[D] = Input("x")
 
     @staticmethod
     def create(

@@ -3,9 +3,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     Complex64,
     Float32,
+    Input,
     Int32,
     OperandLike,
     OperandOp,
@@ -31,6 +35,9 @@ class BatchFFT(OperandOp[Complex64]):
 
     __slots__ = ()
     OP_NAME = "BatchFFT"
+    __match_args__ = ("input",)
+
+    input: Input[Complex64] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 15; use FFT.", category=None)
@@ -67,6 +74,9 @@ class BatchFFT2D(OperandOp[Complex64]):
 
     __slots__ = ()
     OP_NAME = "BatchFFT2D"
+    __match_args__ = ("input",)
+
+    input: Input[Complex64] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 15; use FFT2D.", category=None)
@@ -103,6 +113,9 @@ class BatchFFT3D(OperandOp[Complex64]):
 
     __slots__ = ()
     OP_NAME = "BatchFFT3D"
+    __match_args__ = ("input",)
+
+    input: Input[Complex64] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 15; use FFT3D.", category=None)
@@ -139,6 +152,9 @@ class BatchIFFT(OperandOp[Complex64]):
 
     __slots__ = ()
     OP_NAME = "BatchIFFT"
+    __match_args__ = ("input",)
+
+    input: Input[Complex64] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 15; use IFFT.", category=None)
@@ -175,6 +191,9 @@ class BatchIFFT2D(OperandOp[Complex64]):
 
     __slots__ = ()
     OP_NAME = "BatchIFFT2D"
+    __match_args__ = ("input",)
+
+    input: Input[Complex64] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 15; use IFFT2D.", category=None)
@@ -211,6 +230,9 @@ class BatchIFFT3D(OperandOp[Complex64]):
 
     __slots__ = ()
     OP_NAME = "BatchIFFT3D"
+    __match_args__ = ("input",)
+
+    input: Input[Complex64] = Input("input")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 15; use IFFT3D.", category=None)
@@ -247,6 +269,9 @@ class FFT(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FFT"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -283,6 +308,9 @@ class FFT2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FFT2D"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -319,6 +347,9 @@ class FFT3D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FFT3D"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -355,6 +386,11 @@ class FFTND(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "FFTND"
+    __match_args__ = ("input", "fft_length", "axes")
+
+    input: Input[D] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    axes: Input[Int32] = Input("axes")
 
     @staticmethod
     def create(
@@ -400,6 +436,9 @@ class IFFT(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IFFT"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -436,6 +475,9 @@ class IFFT2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IFFT2D"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -472,6 +514,9 @@ class IFFT3D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IFFT3D"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -508,6 +553,11 @@ class IFFTND(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IFFTND"
+    __match_args__ = ("input", "fft_length", "axes")
+
+    input: Input[D] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    axes: Input[Int32] = Input("axes")
 
     @staticmethod
     def create(
@@ -553,6 +603,11 @@ class IRFFT(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IRFFT"
+    __match_args__ = ("input", "fft_length")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    Treal: Attr[type[D]] = Attr("Treal")
 
     @staticmethod
     def create(
@@ -598,6 +653,11 @@ class IRFFT2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IRFFT2D"
+    __match_args__ = ("input", "fft_length")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    Treal: Attr[type[D]] = Attr("Treal")
 
     @staticmethod
     def create(
@@ -643,6 +703,11 @@ class IRFFT3D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IRFFT3D"
+    __match_args__ = ("input", "fft_length")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    Treal: Attr[type[D]] = Attr("Treal")
 
     @staticmethod
     def create(
@@ -688,6 +753,12 @@ class IRFFTND(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "IRFFTND"
+    __match_args__ = ("input", "fft_length", "axes")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    axes: Input[Int32] = Input("axes")
+    Treal: Attr[type[D]] = Attr("Treal")
 
     @staticmethod
     def create(
@@ -736,6 +807,11 @@ class RFFT(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RFFT"
+    __match_args__ = ("input", "fft_length")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    Tcomplex: Attr[type[D]] = Attr("Tcomplex")
 
     @staticmethod
     def create(
@@ -781,6 +857,11 @@ class RFFT2D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RFFT2D"
+    __match_args__ = ("input", "fft_length")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    Tcomplex: Attr[type[D]] = Attr("Tcomplex")
 
     @staticmethod
     def create(
@@ -826,6 +907,11 @@ class RFFT3D(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RFFT3D"
+    __match_args__ = ("input", "fft_length")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    Tcomplex: Attr[type[D]] = Attr("Tcomplex")
 
     @staticmethod
     def create(
@@ -871,6 +957,12 @@ class RFFTND(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RFFTND"
+    __match_args__ = ("input", "fft_length", "axes")
+
+    input: Input[Any] = Input("input")
+    fft_length: Input[Int32] = Input("fft_length")
+    axes: Input[Int32] = Input("axes")
+    Tcomplex: Attr[type[D]] = Attr("Tcomplex")
 
     @staticmethod
     def create(

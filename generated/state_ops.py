@@ -3,8 +3,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     Bool,
+    Input,
     NoOutputOp,
     Operand,
     OperandLike,
@@ -12,6 +16,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     registry_beside,
 )
@@ -26,6 +31,12 @@ class Assign(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Assign"
+    __match_args__ = ("ref", "value")
+
+    ref: Input[D] = Input("ref")
+    value: Input[D] = Input("value")
+    validate_shape: Attr[bool] = Attr("validate_shape")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -76,6 +87,11 @@ class AssignAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AssignAdd"
+    __match_args__ = ("ref", "value")
+
+    ref: Input[D] = Input("ref")
+    value: Input[D] = Input("value")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -124,6 +140,11 @@ class AssignSub(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AssignSub"
+    __match_args__ = ("ref", "value")
+
+    ref: Input[D] = Input("ref")
+    value: Input[D] = Input("value")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -172,6 +193,10 @@ class CountUpTo(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CountUpTo"
+    __match_args__ = ("ref",)
+
+    ref: Input[D] = Input("ref")
+    limit: Attr[int] = Attr("limit")
 
     @staticmethod
     def create(
@@ -210,6 +235,10 @@ class DestroyTemporaryVariable(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "DestroyTemporaryVariable"
+    __match_args__ = ("ref",)
+
+    ref: Input[D] = Input("ref")
+    var_name: Attr[str | bytes] = Attr("var_name")
 
     @staticmethod
     def create(
@@ -254,6 +283,9 @@ class IsVariableInitialized(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "IsVariableInitialized"
+    __match_args__ = ("ref",)
+
+    ref: Input[Any] = Input("ref")
 
     @staticmethod
     def create(
@@ -290,6 +322,11 @@ class ResourceCountUpTo(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ResourceCountUpTo"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
+    limit: Attr[int] = Attr("limit")
+    T: Attr[type[D]] = Attr("T")
 
     @staticmethod
     def create(
@@ -332,6 +369,13 @@ class ResourceScatterNdAdd(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdAdd"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[Resource] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -377,6 +421,13 @@ class ResourceScatterNdMax(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdMax"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[Resource] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -422,6 +473,13 @@ class ResourceScatterNdMin(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdMin"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[Resource] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -467,6 +525,13 @@ class ResourceScatterNdSub(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdSub"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[Resource] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -512,6 +577,13 @@ class ResourceScatterNdUpdate(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdUpdate"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[Resource] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[Any] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -557,6 +629,12 @@ class ScatterAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterAdd"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -609,6 +687,12 @@ class ScatterDiv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterDiv"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -661,6 +745,12 @@ class ScatterMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterMax"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -711,6 +801,12 @@ class ScatterMin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterMin"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -761,6 +857,12 @@ class ScatterMul(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterMul"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -813,6 +915,13 @@ class ScatterNdAdd(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterNdAdd"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -868,6 +977,13 @@ class ScatterNdMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterNdMax"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -923,6 +1039,13 @@ class ScatterNdMin(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterNdMin"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -978,6 +1101,13 @@ class ScatterNdSub(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterNdSub"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -1033,6 +1163,13 @@ class ScatterNdUpdate(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterNdUpdate"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
+    bad_indices_policy: Attr[str | bytes] = Attr("bad_indices_policy")
 
     @staticmethod
     def create(
@@ -1086,6 +1223,12 @@ class ScatterSub(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterSub"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1138,6 +1281,12 @@ class ScatterUpdate(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ScatterUpdate"
+    __match_args__ = ("ref", "indices", "updates")
+
+    ref: Input[D] = Input("ref")
+    indices: Input[Any] = Input("indices")
+    updates: Input[D] = Input("updates")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1188,6 +1337,11 @@ class TemporaryVariable(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TemporaryVariable"
+    __match_args__ = ()
+
+    shape_: Attr[Shape] = Attr("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    var_name: Attr[str | bytes] = Attr("var_name")
 
     @staticmethod
     def create(
@@ -1230,6 +1384,12 @@ class Variable(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "Variable"
+    __match_args__ = ()
+
+    shape_: Attr[Shape] = Attr("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(
@@ -1275,6 +1435,12 @@ class VariableV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "VariableV2"
+    __match_args__ = ()
+
+    shape_: Attr[Shape] = Attr("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    container: Attr[str | bytes] = Attr("container")
+    shared_name: Attr[str | bytes] = Attr("shared_name")
 
     @staticmethod
     def create(

@@ -3,8 +3,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
     Int32,
     Int64,
     NoOutputOp,
@@ -39,6 +43,10 @@ class NonDeterministicInts(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "NonDeterministicInts"
+    __match_args__ = ("shape_",)
+
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -81,6 +89,11 @@ class RngReadAndSkip(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "RngReadAndSkip"
+    __match_args__ = ("resource", "alg", "delta")
+
+    resource: Input[Resource] = Input("resource")
+    alg: Input[Int32] = Input("alg")
+    delta: Input[UInt64] = Input("delta")
 
     @staticmethod
     def create(
@@ -123,6 +136,11 @@ class RngSkip(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "RngSkip"
+    __match_args__ = ("resource", "algorithm", "delta")
+
+    resource: Input[Resource] = Input("resource")
+    algorithm: Input[Int64] = Input("algorithm")
+    delta: Input[Int64] = Input("delta")
 
     @staticmethod
     def create(
@@ -157,6 +175,14 @@ class StatefulRandomBinomial(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatefulRandomBinomial"
+    __match_args__ = ("resource", "algorithm", "shape_", "counts", "probs")
+
+    resource: Input[Resource] = Input("resource")
+    algorithm: Input[Int64] = Input("algorithm")
+    shape_: Input[Any] = Input("shape")
+    counts: Input[Any] = Input("counts")
+    probs: Input[Any] = Input("probs")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -213,6 +239,11 @@ class StatefulStandardNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatefulStandardNormal"
+    __match_args__ = ("resource", "shape_")
+
+    resource: Input[Resource] = Input("resource")
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     @deprecated(
@@ -263,6 +294,12 @@ class StatefulStandardNormalV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatefulStandardNormalV2"
+    __match_args__ = ("resource", "algorithm", "shape_")
+
+    resource: Input[Resource] = Input("resource")
+    algorithm: Input[Int64] = Input("algorithm")
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -313,6 +350,12 @@ class StatefulTruncatedNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatefulTruncatedNormal"
+    __match_args__ = ("resource", "algorithm", "shape_")
+
+    resource: Input[Resource] = Input("resource")
+    algorithm: Input[Int64] = Input("algorithm")
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -361,6 +404,12 @@ class StatefulUniform(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatefulUniform"
+    __match_args__ = ("resource", "algorithm", "shape_")
+
+    resource: Input[Resource] = Input("resource")
+    algorithm: Input[Int64] = Input("algorithm")
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -409,6 +458,12 @@ class StatefulUniformFullInt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatefulUniformFullInt"
+    __match_args__ = ("resource", "algorithm", "shape_")
+
+    resource: Input[Resource] = Input("resource")
+    algorithm: Input[Int64] = Input("algorithm")
+    shape_: Input[Any] = Input("shape")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -457,6 +512,13 @@ class StatefulUniformInt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatefulUniformInt"
+    __match_args__ = ("resource", "algorithm", "shape_", "minval", "maxval")
+
+    resource: Input[Resource] = Input("resource")
+    algorithm: Input[Int64] = Input("algorithm")
+    shape_: Input[Any] = Input("shape")
+    minval: Input[D] = Input("minval")
+    maxval: Input[D] = Input("maxval")
 
     @staticmethod
     def create(

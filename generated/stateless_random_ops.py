@@ -3,8 +3,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
     Int32,
     Int64,
     OperandLike,
@@ -46,6 +50,12 @@ class RandomIndexShuffle(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "RandomIndexShuffle"
+    __match_args__ = ("index", "seed", "max_index")
+
+    index: Input[D] = Input("index")
+    seed: Input[Any] = Input("seed")
+    max_index: Input[D] = Input("max_index")
+    rounds: Attr[int] = Attr("rounds")
 
     @staticmethod
     def create(
@@ -95,6 +105,12 @@ class StatelessMultinomial(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessMultinomial"
+    __match_args__ = ("logits", "num_samples", "seed")
+
+    logits: Input[Any] = Input("logits")
+    num_samples: Input[Int32] = Input("num_samples")
+    seed: Input[Any] = Input("seed")
+    output_dtype: Attr[type[D]] = Attr("output_dtype")
 
     @staticmethod
     def create(
@@ -145,6 +161,14 @@ class StatelessParameterizedTruncatedNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessParameterizedTruncatedNormal"
+    __match_args__ = ("shape_", "seed", "means", "stddevs", "minvals", "maxvals")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    means: Input[D] = Input("means")
+    stddevs: Input[D] = Input("stddevs")
+    minvals: Input[D] = Input("minvals")
+    maxvals: Input[D] = Input("maxvals")
 
     @staticmethod
     def create(
@@ -203,6 +227,13 @@ class StatelessRandomBinomial(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomBinomial"
+    __match_args__ = ("shape_", "seed", "counts", "probs")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    counts: Input[Any] = Input("counts")
+    probs: Input[Any] = Input("probs")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -257,6 +288,11 @@ class StatelessRandomGammaV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGammaV2"
+    __match_args__ = ("shape_", "seed", "alpha")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    alpha: Input[D] = Input("alpha")
 
     @staticmethod
     def create(
@@ -304,6 +340,13 @@ class StatelessRandomGammaV3(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGammaV3"
+    __match_args__ = ("shape_", "key", "counter", "alg", "alpha")
+
+    shape_: Input[Any] = Input("shape")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
+    alpha: Input[D] = Input("alpha")
 
     @staticmethod
     def create(
@@ -356,6 +399,7 @@ class StatelessRandomGetAlg(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGetAlg"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> StatelessRandomGetAlg:
@@ -382,6 +426,9 @@ class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
     """The op `StatelessRandomGetKeyCounter`."""
 
     OP_NAME = "StatelessRandomGetKeyCounter"
+    __match_args__ = ("seed",)
+
+    seed: Input[Any] = Input("seed")
 
     @staticmethod
     def create(
@@ -427,6 +474,9 @@ class StatelessRandomGetKeyCounterAlg(
     """The op `StatelessRandomGetKeyCounterAlg`."""
 
     OP_NAME = "StatelessRandomGetKeyCounterAlg"
+    __match_args__ = ("seed",)
+
+    seed: Input[Any] = Input("seed")
 
     @staticmethod
     def create(
@@ -477,6 +527,11 @@ class StatelessRandomNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomNormal"
+    __match_args__ = ("shape_", "seed")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -523,6 +578,13 @@ class StatelessRandomNormalV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomNormalV2"
+    __match_args__ = ("shape_", "key", "counter", "alg")
+
+    shape_: Input[Any] = Input("shape")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -574,6 +636,12 @@ class StatelessRandomPoisson(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomPoisson"
+    __match_args__ = ("shape_", "seed", "lam")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    lam: Input[Any] = Input("lam")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -624,6 +692,11 @@ class StatelessRandomUniform(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniform"
+    __match_args__ = ("shape_", "seed")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -670,6 +743,11 @@ class StatelessRandomUniformFullInt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformFullInt"
+    __match_args__ = ("shape_", "seed")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -718,6 +796,13 @@ class StatelessRandomUniformFullIntV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformFullIntV2"
+    __match_args__ = ("shape_", "key", "counter", "alg")
+
+    shape_: Input[Any] = Input("shape")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -771,6 +856,12 @@ class StatelessRandomUniformInt(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformInt"
+    __match_args__ = ("shape_", "seed", "minval", "maxval")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    minval: Input[D] = Input("minval")
+    maxval: Input[D] = Input("maxval")
 
     @staticmethod
     def create(
@@ -823,6 +914,14 @@ class StatelessRandomUniformIntV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformIntV2"
+    __match_args__ = ("shape_", "key", "counter", "alg", "minval", "maxval")
+
+    shape_: Input[Any] = Input("shape")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
+    minval: Input[D] = Input("minval")
+    maxval: Input[D] = Input("maxval")
 
     @staticmethod
     def create(
@@ -880,6 +979,13 @@ class StatelessRandomUniformV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformV2"
+    __match_args__ = ("shape_", "key", "counter", "alg")
+
+    shape_: Input[Any] = Input("shape")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -933,6 +1039,12 @@ class StatelessShuffle(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessShuffle"
+    __match_args__ = ("value", "key", "counter", "alg")
+
+    value: Input[D] = Input("value")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
 
     @staticmethod
     def create(
@@ -981,6 +1093,11 @@ class StatelessTruncatedNormal(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessTruncatedNormal"
+    __match_args__ = ("shape_", "seed")
+
+    shape_: Input[Any] = Input("shape")
+    seed: Input[Any] = Input("seed")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -1029,6 +1146,13 @@ class StatelessTruncatedNormalV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "StatelessTruncatedNormalV2"
+    __match_args__ = ("shape_", "key", "counter", "alg")
+
+    shape_: Input[Any] = Input("shape")
+    key: Input[UInt64] = Input("key")
+    counter: Input[UInt64] = Input("counter")
+    alg: Input[Int32] = Input("alg")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
+    Input,
+    Inputs,
     Int32,
     Int64,
     Operand,
@@ -39,6 +42,14 @@ class AsString(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "AsString"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    precision: Attr[int] = Attr("precision")
+    scientific: Attr[bool] = Attr("scientific")
+    shortest: Attr[bool] = Attr("shortest")
+    width: Attr[int] = Attr("width")
+    fill: Attr[str | bytes] = Attr("fill")
 
     @staticmethod
     def create(
@@ -96,6 +107,9 @@ class DecodeBase64(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "DecodeBase64"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
 
     @staticmethod
     def create(
@@ -129,6 +143,10 @@ class EncodeBase64(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "EncodeBase64"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    pad: Attr[bool] = Attr("pad")
 
     @staticmethod
     def create(
@@ -169,6 +187,12 @@ class ReduceJoin(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ReduceJoin"
+    __match_args__ = ("inputs", "reduction_indices")
+
+    inputs: Input[String] = Input("inputs")
+    reduction_indices: Input[Int32] = Input("reduction_indices")
+    keep_dims: Attr[bool] = Attr("keep_dims")
+    separator: Attr[str | bytes] = Attr("separator")
 
     @staticmethod
     def create(
@@ -215,6 +239,10 @@ class RegexFullMatch(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "RegexFullMatch"
+    __match_args__ = ("input", "pattern")
+
+    input: Input[String] = Input("input")
+    pattern: Input[String] = Input("pattern")
 
     @staticmethod
     def create(
@@ -254,6 +282,12 @@ class RegexReplace(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "RegexReplace"
+    __match_args__ = ("input", "pattern", "rewrite")
+
+    input: Input[String] = Input("input")
+    pattern: Input[String] = Input("pattern")
+    rewrite: Input[String] = Input("rewrite")
+    replace_global: Attr[bool] = Attr("replace_global")
 
     @staticmethod
     def create(
@@ -300,6 +334,10 @@ class StaticRegexFullMatch(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "StaticRegexFullMatch"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    pattern: Attr[str | bytes] = Attr("pattern")
 
     @staticmethod
     def create(
@@ -339,6 +377,12 @@ class StaticRegexReplace(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "StaticRegexReplace"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    pattern: Attr[str | bytes] = Attr("pattern")
+    rewrite: Attr[str | bytes] = Attr("rewrite")
+    replace_global: Attr[bool] = Attr("replace_global")
 
     @staticmethod
     def create(
@@ -385,6 +429,12 @@ class StringFormat(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "StringFormat"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    template: Attr[str | bytes] = Attr("template")
+    placeholder: Attr[str | bytes] = Attr("placeholder")
+    summarize: Attr[int] = Attr("summarize")
 
     @staticmethod
     def create(
@@ -433,6 +483,10 @@ class StringJoin(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "StringJoin"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[String] = Inputs("inputs")
+    separator: Attr[str | bytes] = Attr("separator")
 
     @staticmethod
     def create(
@@ -472,6 +526,10 @@ class StringLength(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "StringLength"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    unit: Attr[Literal["BYTE", "UTF8_CHAR"]] = Attr("unit")
 
     @staticmethod
     def create(
@@ -511,6 +569,10 @@ class StringLower(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "StringLower"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    encoding: Attr[str | bytes] = Attr("encoding")
 
     @staticmethod
     def create(
@@ -549,6 +611,16 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
     """The op `StringNGrams`."""
 
     OP_NAME = "StringNGrams"
+    __match_args__ = ("data", "data_splits")
+
+    data: Input[String] = Input("data")
+    data_splits: Input[D] = Input("data_splits")
+    separator: Attr[str | bytes] = Attr("separator")
+    ngram_widths: Attr[tuple[int, ...]] = Attr("ngram_widths")
+    left_pad: Attr[str | bytes] = Attr("left_pad")
+    right_pad: Attr[str | bytes] = Attr("right_pad")
+    pad_width: Attr[int] = Attr("pad_width")
+    preserve_short_sequences: Attr[bool] = Attr("preserve_short_sequences")
 
     @staticmethod
     def create(
@@ -614,6 +686,11 @@ class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
     """The op `StringSplit`."""
 
     OP_NAME = "StringSplit"
+    __match_args__ = ("input", "delimiter")
+
+    input: Input[String] = Input("input")
+    delimiter: Input[String] = Input("delimiter")
+    skip_empty: Attr[bool] = Attr("skip_empty")
 
     @staticmethod
     def create(
@@ -668,6 +745,11 @@ class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
     """The op `StringSplitV2`."""
 
     OP_NAME = "StringSplitV2"
+    __match_args__ = ("input", "sep")
+
+    input: Input[String] = Input("input")
+    sep: Input[String] = Input("sep")
+    maxsplit: Attr[int] = Attr("maxsplit")
 
     @staticmethod
     def create(
@@ -722,6 +804,9 @@ class StringStrip(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "StringStrip"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
 
     @staticmethod
     def create(
@@ -755,6 +840,10 @@ class StringToHashBucket(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "StringToHashBucket"
+    __match_args__ = ("string_tensor",)
+
+    string_tensor: Input[String] = Input("string_tensor")
+    num_buckets: Attr[int] = Attr("num_buckets")
 
     @staticmethod
     def create(
@@ -794,6 +883,10 @@ class StringToHashBucketFast(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "StringToHashBucketFast"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    num_buckets: Attr[int] = Attr("num_buckets")
 
     @staticmethod
     def create(
@@ -833,6 +926,11 @@ class StringToHashBucketStrong(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "StringToHashBucketStrong"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    num_buckets: Attr[int] = Attr("num_buckets")
+    key: Attr[tuple[int, ...]] = Attr("key")
 
     @staticmethod
     def create(
@@ -877,6 +975,10 @@ class StringUpper(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "StringUpper"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    encoding: Attr[str | bytes] = Attr("encoding")
 
     @staticmethod
     def create(
@@ -916,6 +1018,12 @@ class Substr(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "Substr"
+    __match_args__ = ("input", "pos", "len")
+
+    input: Input[String] = Input("input")
+    pos: Input[Any] = Input("pos")
+    len: Input[Any] = Input("len")
+    unit: Attr[Literal["BYTE", "UTF8_CHAR"]] = Attr("unit")
 
     @staticmethod
     def create(
@@ -963,6 +1071,14 @@ class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
     """The op `UnicodeDecode`."""
 
     OP_NAME = "UnicodeDecode"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    input_encoding: Attr[str | bytes] = Attr("input_encoding")
+    errors: Attr[Literal["strict", "replace", "ignore"]] = Attr("errors")
+    replacement_char: Attr[int] = Attr("replacement_char")
+    replace_control_characters: Attr[bool] = Attr("replace_control_characters")
+    Tsplits: Attr[type[D]] = Attr("Tsplits")
 
     @staticmethod
     def create(
@@ -1020,6 +1136,14 @@ class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]])
     """The op `UnicodeDecodeWithOffsets`."""
 
     OP_NAME = "UnicodeDecodeWithOffsets"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    input_encoding: Attr[str | bytes] = Attr("input_encoding")
+    errors: Attr[Literal["strict", "replace", "ignore"]] = Attr("errors")
+    replacement_char: Attr[int] = Attr("replacement_char")
+    replace_control_characters: Attr[bool] = Attr("replace_control_characters")
+    Tsplits: Attr[type[D]] = Attr("Tsplits")
 
     @staticmethod
     def create(
@@ -1086,6 +1210,15 @@ class UnicodeEncode(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "UnicodeEncode"
+    __match_args__ = ("input_values", "input_splits")
+
+    input_values: Input[Int32] = Input("input_values")
+    input_splits: Input[Any] = Input("input_splits")
+    output_encoding: Attr[Literal["UTF-8", "UTF-16-BE", "UTF-32-BE"]] = Attr(
+        "output_encoding"
+    )
+    errors: Attr[Literal["ignore", "replace", "strict"]] = Attr("errors")
+    replacement_char: Attr[int] = Attr("replacement_char")
 
     @staticmethod
     def create(
@@ -1137,6 +1270,9 @@ class UnicodeScript(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "UnicodeScript"
+    __match_args__ = ("input",)
+
+    input: Input[Int32] = Input("input")
 
     @staticmethod
     def create(
@@ -1170,6 +1306,16 @@ class UnicodeTranscode(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "UnicodeTranscode"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
+    input_encoding: Attr[str | bytes] = Attr("input_encoding")
+    output_encoding: Attr[Literal["UTF-8", "UTF-16-BE", "UTF-32-BE"]] = Attr(
+        "output_encoding"
+    )
+    errors: Attr[Literal["strict", "replace", "ignore"]] = Attr("errors")
+    replacement_char: Attr[int] = Attr("replacement_char")
+    replace_control_characters: Attr[bool] = Attr("replace_control_characters")
 
     @staticmethod
     def create(
@@ -1222,6 +1368,12 @@ class UnsortedSegmentJoin(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentJoin"
+    __match_args__ = ("inputs", "segment_ids", "num_segments")
+
+    inputs: Input[String] = Input("inputs")
+    segment_ids: Input[Any] = Input("segment_ids")
+    num_segments: Input[Any] = Input("num_segments")
+    separator: Attr[str | bytes] = Attr("separator")
 
     @staticmethod
     def create(

@@ -3,8 +3,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
     Int32,
     Int64,
     NoOutputOp,
@@ -29,6 +33,9 @@ class CloseSummaryWriter(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "CloseSummaryWriter"
+    __match_args__ = ("writer",)
+
+    writer: Input[Resource] = Input("writer")
 
     @staticmethod
     def create(
@@ -54,6 +61,13 @@ class CreateSummaryDbWriter(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "CreateSummaryDbWriter"
+    __match_args__ = ("writer", "db_uri", "experiment_name", "run_name", "user_name")
+
+    writer: Input[Resource] = Input("writer")
+    db_uri: Input[String] = Input("db_uri")
+    experiment_name: Input[String] = Input("experiment_name")
+    run_name: Input[String] = Input("run_name")
+    user_name: Input[String] = Input("user_name")
 
     @staticmethod
     def create(
@@ -94,6 +108,19 @@ class CreateSummaryFileWriter(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "CreateSummaryFileWriter"
+    __match_args__ = (
+        "writer",
+        "logdir",
+        "max_queue",
+        "flush_millis",
+        "filename_suffix",
+    )
+
+    writer: Input[Resource] = Input("writer")
+    logdir: Input[String] = Input("logdir")
+    max_queue: Input[Int32] = Input("max_queue")
+    flush_millis: Input[Int32] = Input("flush_millis")
+    filename_suffix: Input[String] = Input("filename_suffix")
 
     @staticmethod
     def create(
@@ -134,6 +161,9 @@ class FlushSummaryWriter(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "FlushSummaryWriter"
+    __match_args__ = ("writer",)
+
+    writer: Input[Resource] = Input("writer")
 
     @staticmethod
     def create(
@@ -159,6 +189,10 @@ class ImportEvent(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ImportEvent"
+    __match_args__ = ("writer", "event")
+
+    writer: Input[Resource] = Input("writer")
+    event: Input[String] = Input("event")
 
     @staticmethod
     def create(
@@ -190,6 +224,10 @@ class SummaryWriter(OperandOp[Resource]):
 
     __slots__ = ()
     OP_NAME = "SummaryWriter"
+    __match_args__ = ()
+
+    shared_name: Attr[str | bytes] = Attr("shared_name")
+    container: Attr[str | bytes] = Attr("container")
 
     @staticmethod
     def create(
@@ -229,6 +267,14 @@ class WriteAudioSummary(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteAudioSummary"
+    __match_args__ = ("writer", "step", "tag", "tensor", "sample_rate")
+
+    writer: Input[Resource] = Input("writer")
+    step: Input[Int64] = Input("step")
+    tag: Input[String] = Input("tag")
+    tensor: Input[Float32] = Input("tensor")
+    sample_rate: Input[Float32] = Input("sample_rate")
+    max_outputs: Attr[int] = Attr("max_outputs")
 
     @staticmethod
     def create(
@@ -272,6 +318,11 @@ class WriteGraphSummary(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteGraphSummary"
+    __match_args__ = ("writer", "step", "tensor")
+
+    writer: Input[Resource] = Input("writer")
+    step: Input[Int64] = Input("step")
+    tensor: Input[String] = Input("tensor")
 
     @staticmethod
     def create(
@@ -306,6 +357,12 @@ class WriteHistogramSummary(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteHistogramSummary"
+    __match_args__ = ("writer", "step", "tag", "values")
+
+    writer: Input[Resource] = Input("writer")
+    step: Input[Int64] = Input("step")
+    tag: Input[String] = Input("tag")
+    values: Input[Any] = Input("values")
 
     @staticmethod
     def create(
@@ -347,6 +404,14 @@ class WriteImageSummary(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteImageSummary"
+    __match_args__ = ("writer", "step", "tag", "tensor", "bad_color")
+
+    writer: Input[Resource] = Input("writer")
+    step: Input[Int64] = Input("step")
+    tag: Input[String] = Input("tag")
+    tensor: Input[Any] = Input("tensor")
+    bad_color: Input[UInt8] = Input("bad_color")
+    max_images: Attr[int] = Attr("max_images")
 
     @staticmethod
     def create(
@@ -393,6 +458,11 @@ class WriteRawProtoSummary(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteRawProtoSummary"
+    __match_args__ = ("writer", "step", "tensor")
+
+    writer: Input[Resource] = Input("writer")
+    step: Input[Int64] = Input("step")
+    tensor: Input[String] = Input("tensor")
 
     @staticmethod
     def create(
@@ -427,6 +497,12 @@ class WriteScalarSummary(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteScalarSummary"
+    __match_args__ = ("writer", "step", "tag", "value")
+
+    writer: Input[Resource] = Input("writer")
+    step: Input[Int64] = Input("step")
+    tag: Input[String] = Input("tag")
+    value: Input[Any] = Input("value")
 
     @staticmethod
     def create(
@@ -468,6 +544,13 @@ class WriteSummary(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "WriteSummary"
+    __match_args__ = ("writer", "step", "tensor", "tag", "summary_metadata")
+
+    writer: Input[Resource] = Input("writer")
+    step: Input[Int64] = Input("step")
+    tensor: Input[Any] = Input("tensor")
+    tag: Input[String] = Input("tag")
+    summary_metadata: Input[String] = Input("summary_metadata")
 
     @staticmethod
     def create(

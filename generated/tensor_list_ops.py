@@ -3,8 +3,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     DType,
+    Input,
     Int32,
     Int64,
     Operand,
@@ -12,6 +16,7 @@ from opsmith.core.bindings import (
     OperandOp,
     Output,
     Scope,
+    Shape,
     ShapeLike,
     TupleOp,
     Variant,
@@ -28,6 +33,11 @@ class EmptyTensorList(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "EmptyTensorList"
+    __match_args__ = ("element_shape", "max_num_elements")
+
+    element_shape: Input[Any] = Input("element_shape")
+    max_num_elements: Input[Int32] = Input("max_num_elements")
+    element_dtype: Attr[type[Any]] = Attr("element_dtype")
 
     @staticmethod
     def create(
@@ -72,6 +82,11 @@ class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
     """The op `TensorListConcat`."""
 
     OP_NAME = "TensorListConcat"
+    __match_args__ = ("input_handle",)
+
+    input_handle: Input[Variant] = Input("input_handle")
+    element_dtype: Attr[type[D]] = Attr("element_dtype")
+    element_shape: Attr[Shape] = Attr("element_shape")
 
     @staticmethod
     def create(
@@ -120,6 +135,11 @@ class TensorListConcatLists(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListConcatLists"
+    __match_args__ = ("input_a", "input_b")
+
+    input_a: Input[Variant] = Input("input_a")
+    input_b: Input[Variant] = Input("input_b")
+    element_dtype: Attr[type[Any]] = Attr("element_dtype")
 
     @staticmethod
     def create(
@@ -161,6 +181,12 @@ class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
     """The op `TensorListConcatV2`."""
 
     OP_NAME = "TensorListConcatV2"
+    __match_args__ = ("input_handle", "element_shape", "leading_dims")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    element_shape: Input[Any] = Input("element_shape")
+    leading_dims: Input[Int64] = Input("leading_dims")
+    element_dtype: Attr[type[D]] = Attr("element_dtype")
 
     @staticmethod
     def create(
@@ -215,6 +241,10 @@ class TensorListElementShape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorListElementShape"
+    __match_args__ = ("input_handle",)
+
+    input_handle: Input[Variant] = Input("input_handle")
+    shape_type: Attr[type[D]] = Attr("shape_type")
 
     @staticmethod
     def create(
@@ -254,6 +284,10 @@ class TensorListFromTensor(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListFromTensor"
+    __match_args__ = ("tensor", "element_shape")
+
+    tensor: Input[Any] = Input("tensor")
+    element_shape: Input[Any] = Input("element_shape")
 
     @staticmethod
     def create(
@@ -297,6 +331,12 @@ class TensorListGather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorListGather"
+    __match_args__ = ("input_handle", "indices", "element_shape")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    indices: Input[Int32] = Input("indices")
+    element_shape: Input[Int32] = Input("element_shape")
+    element_dtype: Attr[type[D]] = Attr("element_dtype")
 
     @staticmethod
     def create(
@@ -342,6 +382,12 @@ class TensorListGetItem(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorListGetItem"
+    __match_args__ = ("input_handle", "index", "element_shape")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    index: Input[Int32] = Input("index")
+    element_shape: Input[Any] = Input("element_shape")
+    element_dtype: Attr[type[D]] = Attr("element_dtype")
 
     @staticmethod
     def create(
@@ -390,6 +436,9 @@ class TensorListLength(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "TensorListLength"
+    __match_args__ = ("input_handle",)
+
+    input_handle: Input[Variant] = Input("input_handle")
 
     @staticmethod
     def create(
@@ -422,6 +471,11 @@ class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
     """The op `TensorListPopBack`."""
 
     OP_NAME = "TensorListPopBack"
+    __match_args__ = ("input_handle", "element_shape")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    element_shape: Input[Int32] = Input("element_shape")
+    element_dtype: Attr[type[D]] = Attr("element_dtype")
 
     @staticmethod
     def create(
@@ -470,6 +524,10 @@ class TensorListPushBack(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListPushBack"
+    __match_args__ = ("input_handle", "tensor")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    tensor: Input[Any] = Input("tensor")
 
     @staticmethod
     def create(
@@ -512,6 +570,10 @@ class TensorListPushBackBatch(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListPushBackBatch"
+    __match_args__ = ("input_handles", "tensor")
+
+    input_handles: Input[Variant] = Input("input_handles")
+    tensor: Input[Any] = Input("tensor")
 
     @staticmethod
     def create(
@@ -554,6 +616,11 @@ class TensorListReserve(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListReserve"
+    __match_args__ = ("element_shape", "num_elements")
+
+    element_shape: Input[Any] = Input("element_shape")
+    num_elements: Input[Int32] = Input("num_elements")
+    element_dtype: Attr[type[Any]] = Attr("element_dtype")
 
     @staticmethod
     def create(
@@ -599,6 +666,10 @@ class TensorListResize(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListResize"
+    __match_args__ = ("input_handle", "size")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    size: Input[Int32] = Input("size")
 
     @staticmethod
     def create(
@@ -638,6 +709,11 @@ class TensorListScatter(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListScatter"
+    __match_args__ = ("tensor", "indices", "element_shape")
+
+    tensor: Input[Any] = Input("tensor")
+    indices: Input[Int32] = Input("indices")
+    element_shape: Input[Any] = Input("element_shape")
 
     @staticmethod
     def create(
@@ -684,6 +760,11 @@ class TensorListScatterIntoExistingList(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListScatterIntoExistingList"
+    __match_args__ = ("input_handle", "tensor", "indices")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    tensor: Input[Any] = Input("tensor")
+    indices: Input[Int32] = Input("indices")
 
     @staticmethod
     def create(
@@ -731,6 +812,12 @@ class TensorListScatterV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListScatterV2"
+    __match_args__ = ("tensor", "indices", "element_shape", "num_elements")
+
+    tensor: Input[Any] = Input("tensor")
+    indices: Input[Int32] = Input("indices")
+    element_shape: Input[Any] = Input("element_shape")
+    num_elements: Input[Int32] = Input("num_elements")
 
     @staticmethod
     def create(
@@ -780,6 +867,12 @@ class TensorListSetItem(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListSetItem"
+    __match_args__ = ("input_handle", "index", "item")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    index: Input[Int32] = Input("index")
+    item: Input[Any] = Input("item")
+    resize_if_index_out_of_bounds: Attr[bool] = Attr("resize_if_index_out_of_bounds")
 
     @staticmethod
     def create(
@@ -831,6 +924,11 @@ class TensorListSplit(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorListSplit"
+    __match_args__ = ("tensor", "element_shape", "lengths")
+
+    tensor: Input[Any] = Input("tensor")
+    element_shape: Input[Any] = Input("element_shape")
+    lengths: Input[Int64] = Input("lengths")
 
     @staticmethod
     def create(
@@ -877,6 +975,12 @@ class TensorListStack(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorListStack"
+    __match_args__ = ("input_handle", "element_shape")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    element_shape: Input[Int32] = Input("element_shape")
+    element_dtype: Attr[type[D]] = Attr("element_dtype")
+    num_elements: Attr[int] = Attr("num_elements")
 
     @staticmethod
     def create(

@@ -3,9 +3,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
+    Input,
     Int32,
     Operand,
     OperandLike,
@@ -26,6 +30,7 @@ class EmptyTensorMap(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "EmptyTensorMap"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> EmptyTensorMap:
@@ -53,6 +58,11 @@ class TensorMapErase(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorMapErase"
+    __match_args__ = ("input_handle", "key")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    key: Input[Any] = Input("key")
+    value_dtype: Attr[type[Any]] = Attr("value_dtype")
 
     @staticmethod
     def create(
@@ -98,6 +108,10 @@ class TensorMapHasKey(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "TensorMapHasKey"
+    __match_args__ = ("input_handle", "key")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    key: Input[Any] = Input("key")
 
     @staticmethod
     def create(
@@ -140,6 +154,11 @@ class TensorMapInsert(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "TensorMapInsert"
+    __match_args__ = ("input_handle", "key", "value")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    key: Input[Any] = Input("key")
+    value: Input[Any] = Input("value")
 
     @staticmethod
     def create(
@@ -186,6 +205,11 @@ class TensorMapLookup(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorMapLookup"
+    __match_args__ = ("input_handle", "key")
+
+    input_handle: Input[Variant] = Input("input_handle")
+    key: Input[Any] = Input("key")
+    value_dtype: Attr[type[D]] = Attr("value_dtype")
 
     @staticmethod
     def create(
@@ -231,6 +255,9 @@ class TensorMapSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "TensorMapSize"
+    __match_args__ = ("input_handle",)
+
+    input_handle: Input[Variant] = Input("input_handle")
 
     @staticmethod
     def create(
@@ -264,6 +291,10 @@ class TensorMapStackKeys(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TensorMapStackKeys"
+    __match_args__ = ("input_handle",)
+
+    input_handle: Input[Variant] = Input("input_handle")
+    key_dtype: Attr[type[D]] = Attr("key_dtype")
 
     @staticmethod
     def create(

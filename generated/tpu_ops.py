@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opsmith.core.bindings import (
+    Attr,
     Bool,
     DType,
     Float32,
     FunctionRef,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -22,6 +25,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TensorLike,
@@ -54,6 +58,13 @@ class AllToAll(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "AllToAll"
+    __match_args__ = ("input", "group_assignment")
+
+    input: Input[D] = Input("input")
+    group_assignment: Input[Int32] = Input("group_assignment")
+    concat_dimension: Attr[int] = Attr("concat_dimension")
+    split_dimension: Attr[int] = Attr("split_dimension")
+    split_count: Attr[int] = Attr("split_count")
 
     @staticmethod
     def create(
@@ -107,6 +118,12 @@ class AssignVariableXlaConcatND(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "AssignVariableXlaConcatND"
+    __match_args__ = ("resource", "inputs")
+
+    resource: Input[Resource] = Input("resource")
+    inputs: Inputs[Any] = Inputs("inputs")
+    num_concats: Attr[tuple[int, ...]] = Attr("num_concats")
+    paddings: Attr[tuple[int, ...]] = Attr("paddings")
 
     @staticmethod
     def create(
@@ -149,6 +166,9 @@ class CollateTPUEmbeddingMemory(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "CollateTPUEmbeddingMemory"
+    __match_args__ = ("memory_configs",)
+
+    memory_configs: Inputs[String] = Inputs("memory_configs")
 
     @staticmethod
     def create(
@@ -185,6 +205,10 @@ class CollectivePermute(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CollectivePermute"
+    __match_args__ = ("input", "source_target_pairs")
+
+    input: Input[D] = Input("input")
+    source_target_pairs: Input[Int32] = Input("source_target_pairs")
 
     @staticmethod
     def create(
@@ -229,6 +253,9 @@ class ComputeDedupDataSize(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataSize"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -260,6 +287,12 @@ class ComputeDedupDataSizeV2(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataSizeV2"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
+    embedding_partitions: Attr[str | bytes] = Attr("embedding_partitions")
+    hbm_buffers_config: Attr[str | bytes] = Attr("hbm_buffers_config")
+    tpu_topology: Attr[str | bytes] = Attr("tpu_topology")
 
     @staticmethod
     def create(
@@ -303,6 +336,9 @@ class ComputeDedupDataTupleMask(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataTupleMask"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -336,6 +372,12 @@ class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataTupleMaskV2"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
+    embedding_partitions: Attr[str | bytes] = Attr("embedding_partitions")
+    hbm_buffers_config: Attr[str | bytes] = Attr("hbm_buffers_config")
+    tpu_topology: Attr[str | bytes] = Attr("tpu_topology")
 
     @staticmethod
     def create(
@@ -381,6 +423,16 @@ class ConfigureDistributedTPU(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ConfigureDistributedTPU"
+    __match_args__ = ()
+
+    embedding_config: Attr[str | bytes] = Attr("embedding_config")
+    tpu_embedding_config: Attr[str | bytes] = Attr("tpu_embedding_config")
+    is_global_init: Attr[bool] = Attr("is_global_init")
+    enable_whole_mesh_compilations: Attr[bool] = Attr("enable_whole_mesh_compilations")
+    compilation_failure_closes_chips: Attr[bool] = Attr(
+        "compilation_failure_closes_chips"
+    )
+    tpu_cancellation_closes_chips: Attr[int] = Attr("tpu_cancellation_closes_chips")
 
     @staticmethod
     def create(
@@ -439,6 +491,9 @@ class ConfigureTPUEmbedding(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbedding"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -464,6 +519,11 @@ class ConfigureTPUEmbeddingHost(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbeddingHost"
+    __match_args__ = ("common_config", "memory_config")
+
+    common_config: Input[String] = Input("common_config")
+    memory_config: Input[String] = Input("memory_config")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -506,6 +566,9 @@ class ConfigureTPUEmbeddingMemory(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbeddingMemory"
+    __match_args__ = ("common_config",)
+
+    common_config: Input[String] = Input("common_config")
 
     @staticmethod
     def create(
@@ -539,6 +602,9 @@ class ConnectTPUEmbeddingHosts(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ConnectTPUEmbeddingHosts"
+    __match_args__ = ("network_configs",)
+
+    network_configs: Inputs[String] = Inputs("network_configs")
 
     @staticmethod
     def create(
@@ -567,6 +633,10 @@ class CrossReplicaSum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "CrossReplicaSum"
+    __match_args__ = ("input", "group_assignment")
+
+    input: Input[D] = Input("input")
+    group_assignment: Input[Int32] = Input("group_assignment")
 
     @staticmethod
     def create(
@@ -609,6 +679,20 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DynamicEnqueueTPUEmbeddingArbitraryTensorBatch"
+    __match_args__ = (
+        "sample_indices_or_row_splits",
+        "embedding_indices",
+        "aggregation_weights",
+        "mode_override",
+        "device_ordinal",
+    )
+
+    sample_indices_or_row_splits: Inputs[Any] = Inputs("sample_indices_or_row_splits")
+    embedding_indices: Inputs[Any] = Inputs("embedding_indices")
+    aggregation_weights: Inputs[Any] = Inputs("aggregation_weights")
+    mode_override: Input[String] = Input("mode_override")
+    device_ordinal: Input[Int32] = Input("device_ordinal")
+    combiners: Attr[tuple[str | bytes, ...]] = Attr("combiners")
 
     @staticmethod
     def create(
@@ -660,6 +744,23 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "DynamicEnqueueTPUEmbeddingRaggedTensorBatch"
+    __match_args__ = (
+        "sample_splits",
+        "embedding_indices",
+        "aggregation_weights",
+        "mode_override",
+        "device_ordinal",
+    )
+
+    sample_splits: Inputs[Any] = Inputs("sample_splits")
+    embedding_indices: Inputs[Any] = Inputs("embedding_indices")
+    aggregation_weights: Inputs[Any] = Inputs("aggregation_weights")
+    mode_override: Input[String] = Input("mode_override")
+    device_ordinal: Input[Int32] = Input("device_ordinal")
+    table_ids: Attr[tuple[int, ...]] = Attr("table_ids")
+    combiners: Attr[tuple[str | bytes, ...]] = Attr("combiners")
+    max_sequence_lengths: Attr[tuple[int, ...]] = Attr("max_sequence_lengths")
+    num_features: Attr[tuple[int, ...]] = Attr("num_features")
 
     @staticmethod
     def create(
@@ -719,6 +820,19 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingArbitraryTensorBatch"
+    __match_args__ = (
+        "sample_indices_or_row_splits",
+        "embedding_indices",
+        "aggregation_weights",
+        "mode_override",
+    )
+
+    sample_indices_or_row_splits: Inputs[Any] = Inputs("sample_indices_or_row_splits")
+    embedding_indices: Inputs[Any] = Inputs("embedding_indices")
+    aggregation_weights: Inputs[Any] = Inputs("aggregation_weights")
+    mode_override: Input[String] = Input("mode_override")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
+    combiners: Attr[tuple[str | bytes, ...]] = Attr("combiners")
 
     @staticmethod
     def create(
@@ -770,6 +884,12 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingBatch"
+    __match_args__ = ("batch", "mode_override")
+
+    batch: Inputs[String] = Inputs("batch")
+    mode_override: Input[String] = Input("mode_override")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
+    combiners: Attr[tuple[str | bytes, ...]] = Attr("combiners")
 
     @staticmethod
     def create(
@@ -807,6 +927,11 @@ class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingIntegerBatch"
+    __match_args__ = ("batch", "mode_override")
+
+    batch: Inputs[Int32] = Inputs("batch")
+    mode_override: Input[String] = Input("mode_override")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
 
     @staticmethod
     def create(
@@ -843,6 +968,22 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingRaggedTensorBatch"
+    __match_args__ = (
+        "sample_splits",
+        "embedding_indices",
+        "aggregation_weights",
+        "mode_override",
+    )
+
+    sample_splits: Inputs[Any] = Inputs("sample_splits")
+    embedding_indices: Inputs[Any] = Inputs("embedding_indices")
+    aggregation_weights: Inputs[Any] = Inputs("aggregation_weights")
+    mode_override: Input[String] = Input("mode_override")
+    table_ids: Attr[tuple[int, ...]] = Attr("table_ids")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
+    combiners: Attr[tuple[str | bytes, ...]] = Attr("combiners")
+    max_sequence_lengths: Attr[tuple[int, ...]] = Attr("max_sequence_lengths")
+    num_features: Attr[tuple[int, ...]] = Attr("num_features")
 
     @staticmethod
     def create(
@@ -902,6 +1043,19 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingSparseBatch"
+    __match_args__ = (
+        "sample_indices",
+        "embedding_indices",
+        "aggregation_weights",
+        "mode_override",
+    )
+
+    sample_indices: Inputs[Any] = Inputs("sample_indices")
+    embedding_indices: Inputs[Any] = Inputs("embedding_indices")
+    aggregation_weights: Inputs[Any] = Inputs("aggregation_weights")
+    mode_override: Input[String] = Input("mode_override")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
+    combiners: Attr[tuple[str | bytes, ...]] = Attr("combiners")
 
     @staticmethod
     def create(
@@ -952,6 +1106,22 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingSparseTensorBatch"
+    __match_args__ = (
+        "sample_indices",
+        "embedding_indices",
+        "aggregation_weights",
+        "mode_override",
+    )
+
+    sample_indices: Inputs[Any] = Inputs("sample_indices")
+    embedding_indices: Inputs[Any] = Inputs("embedding_indices")
+    aggregation_weights: Inputs[Any] = Inputs("aggregation_weights")
+    mode_override: Input[String] = Input("mode_override")
+    table_ids: Attr[tuple[int, ...]] = Attr("table_ids")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
+    combiners: Attr[tuple[str | bytes, ...]] = Attr("combiners")
+    max_sequence_lengths: Attr[tuple[int, ...]] = Attr("max_sequence_lengths")
+    num_features: Attr[tuple[int, ...]] = Attr("num_features")
 
     @staticmethod
     def create(
@@ -1011,6 +1181,9 @@ class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "ExecuteTPUEmbeddingPartitioner"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1044,6 +1217,10 @@ class FinalizeTPUEmbedding(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "FinalizeTPUEmbedding"
+    __match_args__ = ("common_config", "memory_config")
+
+    common_config: Input[String] = Input("common_config")
+    memory_config: Input[String] = Input("memory_config")
 
     @staticmethod
     def create(
@@ -1072,6 +1249,10 @@ class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
     """The op `FinalizeTPUEmbeddingV2`."""
 
     OP_NAME = "FinalizeTPUEmbeddingV2"
+    __match_args__ = ("common_config", "memory_config")
+
+    common_config: Input[String] = Input("common_config")
+    memory_config: Input[String] = Input("memory_config")
 
     @staticmethod
     def create(
@@ -1115,6 +1296,7 @@ class GetTpuTaskId(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "GetTpuTaskId"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> GetTpuTaskId:
@@ -1140,6 +1322,10 @@ class InfeedDequeue(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "InfeedDequeue"
+    __match_args__ = ()
+
+    dtype_: Attr[type[D]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -1178,6 +1364,10 @@ class InfeedDequeueTuple(ListOp[Any]):
     """The op `InfeedDequeueTuple`."""
 
     OP_NAME = "InfeedDequeueTuple"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
 
     @staticmethod
     def create(
@@ -1217,6 +1407,12 @@ class InfeedEnqueue(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueue"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    shape: Attr[Shape] = Attr("shape")
+    layout: Attr[tuple[int, ...]] = Attr("layout")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
 
     @staticmethod
     def create(
@@ -1257,6 +1453,10 @@ class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueuePrelinearizedBuffer"
+    __match_args__ = ("input",)
+
+    input: Input[Variant] = Input("input")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
 
     @staticmethod
     def create(
@@ -1290,6 +1490,12 @@ class InfeedEnqueueTuple(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueueTuple"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    layouts: Attr[tuple[int, ...]] = Attr("layouts")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
 
     @staticmethod
     def create(
@@ -1330,6 +1536,9 @@ class IsTPUEmbeddingInitialized(OperandOp[Bool]):
 
     __slots__ = ()
     OP_NAME = "IsTPUEmbeddingInitialized"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1365,6 +1574,10 @@ class KthOrderStatistic(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "KthOrderStatistic"
+    __match_args__ = ("input",)
+
+    input: Input[Float32] = Input("input")
+    k: Attr[int] = Attr("k")
 
     @staticmethod
     def create(
@@ -1398,6 +1611,28 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadAllTPUEmbeddingParameters"
+    __match_args__ = (
+        "parameters",
+        "auxiliary1",
+        "auxiliary2",
+        "auxiliary3",
+        "auxiliary4",
+        "auxiliary5",
+        "auxiliary6",
+        "auxiliary7",
+    )
+
+    parameters: Inputs[Float32] = Inputs("parameters")
+    auxiliary1: Inputs[Float32] = Inputs("auxiliary1")
+    auxiliary2: Inputs[Float32] = Inputs("auxiliary2")
+    auxiliary3: Inputs[Float32] = Inputs("auxiliary3")
+    auxiliary4: Inputs[Float32] = Inputs("auxiliary4")
+    auxiliary5: Inputs[Float32] = Inputs("auxiliary5")
+    auxiliary6: Inputs[Float32] = Inputs("auxiliary6")
+    auxiliary7: Inputs[Float32] = Inputs("auxiliary7")
+    config: Attr[str | bytes] = Attr("config")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
 
     @staticmethod
     def create(
@@ -1456,6 +1691,16 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingADAMParameters"
+    __match_args__ = ("parameters", "momenta", "velocities")
+
+    parameters: Input[Float32] = Input("parameters")
+    momenta: Input[Float32] = Input("momenta")
+    velocities: Input[Float32] = Input("velocities")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1507,6 +1752,16 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdadeltaParameters"
+    __match_args__ = ("parameters", "accumulators", "updates")
+
+    parameters: Input[Float32] = Input("parameters")
+    accumulators: Input[Float32] = Input("accumulators")
+    updates: Input[Float32] = Input("updates")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1558,6 +1813,16 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdagradMomentumParameters"
+    __match_args__ = ("parameters", "accumulators", "momenta")
+
+    parameters: Input[Float32] = Input("parameters")
+    accumulators: Input[Float32] = Input("accumulators")
+    momenta: Input[Float32] = Input("momenta")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1609,6 +1874,15 @@ class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdagradParameters"
+    __match_args__ = ("parameters", "accumulators")
+
+    parameters: Input[Float32] = Input("parameters")
+    accumulators: Input[Float32] = Input("accumulators")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1657,6 +1931,17 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingCenteredRMSPropParameters"
+    __match_args__ = ("parameters", "ms", "mom", "mg")
+
+    parameters: Input[Float32] = Input("parameters")
+    ms: Input[Float32] = Input("ms")
+    mom: Input[Float32] = Input("mom")
+    mg: Input[Float32] = Input("mg")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1711,6 +1996,16 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingFTRLParameters"
+    __match_args__ = ("parameters", "accumulators", "linears")
+
+    parameters: Input[Float32] = Input("parameters")
+    accumulators: Input[Float32] = Input("accumulators")
+    linears: Input[Float32] = Input("linears")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1762,6 +2057,15 @@ class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingFrequencyEstimatorParameters"
+    __match_args__ = ("parameters", "last_hit_step")
+
+    parameters: Input[Float32] = Input("parameters")
+    last_hit_step: Input[Float32] = Input("last_hit_step")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1810,6 +2114,17 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingMDLAdagradLightParameters"
+    __match_args__ = ("parameters", "accumulators", "weights", "benefits")
+
+    parameters: Input[Float32] = Input("parameters")
+    accumulators: Input[Float32] = Input("accumulators")
+    weights: Input[Float32] = Input("weights")
+    benefits: Input[Float32] = Input("benefits")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1864,6 +2179,15 @@ class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingMomentumParameters"
+    __match_args__ = ("parameters", "momenta")
+
+    parameters: Input[Float32] = Input("parameters")
+    momenta: Input[Float32] = Input("momenta")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1912,6 +2236,15 @@ class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingProximalAdagradParameters"
+    __match_args__ = ("parameters", "accumulators")
+
+    parameters: Input[Float32] = Input("parameters")
+    accumulators: Input[Float32] = Input("accumulators")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -1960,6 +2293,16 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingProximalYogiParameters"
+    __match_args__ = ("parameters", "v", "m")
+
+    parameters: Input[Float32] = Input("parameters")
+    v: Input[Float32] = Input("v")
+    m: Input[Float32] = Input("m")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2011,6 +2354,16 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingRMSPropParameters"
+    __match_args__ = ("parameters", "ms", "mom")
+
+    parameters: Input[Float32] = Input("parameters")
+    ms: Input[Float32] = Input("ms")
+    mom: Input[Float32] = Input("mom")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2062,6 +2415,14 @@ class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingStochasticGradientDescentParameters"
+    __match_args__ = ("parameters",)
+
+    parameters: Input[Float32] = Input("parameters")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2107,6 +2468,9 @@ class MakeUnique(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "MakeUnique"
+    __match_args__ = ("input",)
+
+    input: Input[Float32] = Input("input")
 
     @staticmethod
     def create(
@@ -2138,6 +2502,12 @@ class MergeDedupData(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "MergeDedupData"
+    __match_args__ = ("integer_tensor", "float_tensor")
+
+    integer_tensor: Input[Any] = Input("integer_tensor")
+    float_tensor: Input[Any] = Input("float_tensor")
+    tuple_mask: Attr[str | bytes] = Attr("tuple_mask")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2185,6 +2555,11 @@ class OutfeedDequeue(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "OutfeedDequeue"
+    __match_args__ = ()
+
+    dtype_: Attr[type[D]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
 
     @staticmethod
     def create(
@@ -2226,6 +2601,11 @@ class OutfeedDequeueTuple(ListOp[Any]):
     """The op `OutfeedDequeueTuple`."""
 
     OP_NAME = "OutfeedDequeueTuple"
+    __match_args__ = ()
+
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    device_ordinal: Attr[int] = Attr("device_ordinal")
 
     @staticmethod
     def create(
@@ -2267,6 +2647,11 @@ class OutfeedDequeueTupleV2(ListOp[Any]):
     """The op `OutfeedDequeueTupleV2`."""
 
     OP_NAME = "OutfeedDequeueTupleV2"
+    __match_args__ = ("device_ordinal",)
+
+    device_ordinal: Input[Int32] = Input("device_ordinal")
+    dtypes: Attr[tuple[type[Any], ...]] = Attr("dtypes")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
 
     @staticmethod
     def create(
@@ -2309,6 +2694,11 @@ class OutfeedDequeueV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "OutfeedDequeueV2"
+    __match_args__ = ("device_ordinal",)
+
+    device_ordinal: Input[Int32] = Input("device_ordinal")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -2351,6 +2741,9 @@ class OutfeedEnqueue(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "OutfeedEnqueue"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
 
     @staticmethod
     def create(
@@ -2379,6 +2772,9 @@ class OutfeedEnqueueTuple(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "OutfeedEnqueueTuple"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Any] = Inputs("inputs")
 
     @staticmethod
     def create(
@@ -2410,6 +2806,11 @@ class Prelinearize(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "Prelinearize"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    shape_: Attr[Shape] = Attr("shape")
+    layout: Attr[tuple[int, ...]] = Attr("layout")
 
     @staticmethod
     def create(
@@ -2455,6 +2856,11 @@ class PrelinearizeTuple(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "PrelinearizeTuple"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    layouts: Attr[tuple[int, ...]] = Attr("layouts")
 
     @staticmethod
     def create(
@@ -2499,6 +2905,13 @@ class ReadVariableXlaSplitND(ListOp[D]):
     """The op `ReadVariableXlaSplitND`."""
 
     OP_NAME = "ReadVariableXlaSplitND"
+    __match_args__ = ("resource",)
+
+    resource: Input[Resource] = Input("resource")
+    T: Attr[type[D]] = Attr("T")
+    N: Attr[int] = Attr("N")
+    num_splits: Attr[tuple[int, ...]] = Attr("num_splits")
+    paddings: Attr[tuple[int, ...]] = Attr("paddings")
 
     @staticmethod
     def create(
@@ -2546,6 +2959,10 @@ class RecvTPUEmbeddingActivations(ListOp[Float32]):
     """The op `RecvTPUEmbeddingActivations`."""
 
     OP_NAME = "RecvTPUEmbeddingActivations"
+    __match_args__ = ()
+
+    num_outputs: Attr[int] = Attr("num_outputs")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2593,6 +3010,12 @@ class RetrieveAllTPUEmbeddingParameters(
     """The op `RetrieveAllTPUEmbeddingParameters`."""
 
     OP_NAME = "RetrieveAllTPUEmbeddingParameters"
+    __match_args__ = ()
+
+    NumTables: Attr[int] = Attr("NumTables")
+    config: Attr[str | bytes] = Attr("config")
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
 
     @staticmethod
     def create(
@@ -2681,6 +3104,13 @@ class RetrieveTPUEmbeddingADAMParameters(
     """The op `RetrieveTPUEmbeddingADAMParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingADAMParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2744,6 +3174,13 @@ class RetrieveTPUEmbeddingAdadeltaParameters(
     """The op `RetrieveTPUEmbeddingAdadeltaParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdadeltaParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2807,6 +3244,13 @@ class RetrieveTPUEmbeddingAdagradMomentumParameters(
     """The op `RetrieveTPUEmbeddingAdagradMomentumParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdagradMomentumParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2868,6 +3312,13 @@ class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Floa
     """The op `RetrieveTPUEmbeddingAdagradParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdagradParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2925,6 +3376,13 @@ class RetrieveTPUEmbeddingCenteredRMSPropParameters(
     """The op `RetrieveTPUEmbeddingCenteredRMSPropParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingCenteredRMSPropParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -2994,6 +3452,13 @@ class RetrieveTPUEmbeddingFTRLParameters(
     """The op `RetrieveTPUEmbeddingFTRLParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingFTRLParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3057,6 +3522,13 @@ class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
     """The op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingFrequencyEstimatorParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3114,6 +3586,13 @@ class RetrieveTPUEmbeddingMDLAdagradLightParameters(
     """The op `RetrieveTPUEmbeddingMDLAdagradLightParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingMDLAdagradLightParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3181,6 +3660,13 @@ class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Flo
     """The op `RetrieveTPUEmbeddingMomentumParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingMomentumParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3238,6 +3724,13 @@ class RetrieveTPUEmbeddingProximalAdagradParameters(
     """The op `RetrieveTPUEmbeddingProximalAdagradParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingProximalAdagradParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3295,6 +3788,13 @@ class RetrieveTPUEmbeddingProximalYogiParameters(
     """The op `RetrieveTPUEmbeddingProximalYogiParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingProximalYogiParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3358,6 +3858,13 @@ class RetrieveTPUEmbeddingRMSPropParameters(
     """The op `RetrieveTPUEmbeddingRMSPropParameters`."""
 
     OP_NAME = "RetrieveTPUEmbeddingRMSPropParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3420,6 +3927,13 @@ class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]
 
     __slots__ = ()
     OP_NAME = "RetrieveTPUEmbeddingStochasticGradientDescentParameters"
+    __match_args__ = ()
+
+    num_shards: Attr[int] = Attr("num_shards")
+    shard_id: Attr[int] = Attr("shard_id")
+    table_id: Attr[int] = Attr("table_id")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3474,6 +3988,11 @@ class SendTPUEmbeddingGradients(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "SendTPUEmbeddingGradients"
+    __match_args__ = ("inputs", "learning_rates")
+
+    inputs: Inputs[Float32] = Inputs("inputs")
+    learning_rates: Inputs[Float32] = Inputs("learning_rates")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3510,6 +4029,7 @@ class ShutdownDistributedTPU(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ShutdownDistributedTPU"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ShutdownDistributedTPU:
@@ -3528,6 +4048,13 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
     """The op `SplitDedupData`."""
 
     OP_NAME = "SplitDedupData"
+    __match_args__ = ("input",)
+
+    input: Input[Variant] = Input("input")
+    integer_type: Attr[type[D]] = Attr("integer_type")
+    float_type: Attr[type[D2]] = Attr("float_type")
+    tuple_mask: Attr[str | bytes] = Attr("tuple_mask")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -3580,6 +4107,7 @@ class TPUCompilationResult(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "TPUCompilationResult"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPUCompilationResult:
@@ -3608,6 +4136,13 @@ class TPUCompile(
     """The op `TPUCompile`."""
 
     OP_NAME = "TPUCompile"
+    __match_args__ = ("dynamic_shapes", "guaranteed_constants")
+
+    dynamic_shapes: Inputs[Int64] = Inputs("dynamic_shapes")
+    guaranteed_constants: Inputs[Any] = Inputs("guaranteed_constants")
+    num_computations: Attr[int] = Attr("num_computations")
+    function: Attr[FunctionRef] = Attr("function")
+    metadata: Attr[str | bytes] = Attr("metadata")
 
     @staticmethod
     def create(
@@ -3669,6 +4204,9 @@ class TPUCompileSucceededAssert(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "TPUCompileSucceededAssert"
+    __match_args__ = ("compilation_status",)
+
+    compilation_status: Input[String] = Input("compilation_status")
 
     @staticmethod
     def create(
@@ -3697,6 +4235,10 @@ class TPUDummyInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TPUDummyInput"
+    __match_args__ = ()
+
+    dtype_: Attr[type[D]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -3736,6 +4278,12 @@ class TPUEmbeddingActivations(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "TPUEmbeddingActivations"
+    __match_args__ = ("embedding_variable", "sliced_activations")
+
+    embedding_variable: Input[Float32] = Input("embedding_variable")
+    sliced_activations: Input[Float32] = Input("sliced_activations")
+    table_id: Attr[int] = Attr("table_id")
+    lookup_id: Attr[int] = Attr("lookup_id")
 
     @staticmethod
     def create(
@@ -3780,6 +4328,11 @@ class TPUExecute(ListOp[Any]):
     """The op `TPUExecute`."""
 
     OP_NAME = "TPUExecute"
+    __match_args__ = ("args", "key")
+
+    args: Inputs[Any] = Inputs("args")
+    key: Input[String] = Input("key")
+    Tresults: Attr[tuple[type[Any], ...]] = Attr("Tresults")
 
     @staticmethod
     def create(
@@ -3822,6 +4375,15 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
     """The op `TPUExecuteAndUpdateVariables`."""
 
     OP_NAME = "TPUExecuteAndUpdateVariables"
+    __match_args__ = ("args", "key")
+
+    args: Inputs[Any] = Inputs("args")
+    key: Input[String] = Input("key")
+    Tresults: Attr[tuple[type[Any], ...]] = Attr("Tresults")
+    device_var_reads_indices: Attr[tuple[int, ...]] = Attr("device_var_reads_indices")
+    device_var_updates_indices: Attr[tuple[int, ...]] = Attr(
+        "device_var_updates_indices"
+    )
 
     @staticmethod
     def create(
@@ -3873,6 +4435,7 @@ class TPUOrdinalSelector(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "TPUOrdinalSelector"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPUOrdinalSelector:
@@ -3899,6 +4462,13 @@ class TPUPartitionedCall(ListOp[Any]):
     """The op `TPUPartitionedCall`."""
 
     OP_NAME = "TPUPartitionedCall"
+    __match_args__ = ("args", "device_ordinal")
+
+    args: Inputs[Any] = Inputs("args")
+    device_ordinal: Input[Int32] = Input("device_ordinal")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    f: Attr[FunctionRef] = Attr("f")
+    autotuner_thresh: Attr[int] = Attr("autotuner_thresh")
 
     @staticmethod
     def create(
@@ -3950,6 +4520,10 @@ class TPUPartitionedInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TPUPartitionedInput"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
+    partition_dim: Attr[int] = Attr("partition_dim")
 
     @staticmethod
     def create(
@@ -3992,6 +4566,11 @@ class TPUPartitionedInputV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TPUPartitionedInputV2"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
+    partition_dims: Attr[tuple[int, ...]] = Attr("partition_dims")
+    is_packed: Attr[bool] = Attr("is_packed")
 
     @staticmethod
     def create(
@@ -4037,6 +4616,11 @@ class TPUPartitionedOutput(ListOp[D]):
     """The op `TPUPartitionedOutput`."""
 
     OP_NAME = "TPUPartitionedOutput"
+    __match_args__ = ("inputs",)
+
+    inputs: Input[D] = Input("inputs")
+    num_splits: Attr[int] = Attr("num_splits")
+    partition_dim: Attr[int] = Attr("partition_dim")
 
     @staticmethod
     def create(
@@ -4081,6 +4665,11 @@ class TPUPartitionedOutputV2(ListOp[D]):
     """The op `TPUPartitionedOutputV2`."""
 
     OP_NAME = "TPUPartitionedOutputV2"
+    __match_args__ = ("inputs",)
+
+    inputs: Input[D] = Input("inputs")
+    num_splits: Attr[int] = Attr("num_splits")
+    partition_dims: Attr[tuple[int, ...]] = Attr("partition_dims")
 
     @staticmethod
     def create(
@@ -4126,6 +4715,21 @@ class TPUReplicateMetadata(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "TPUReplicateMetadata"
+    __match_args__ = ()
+
+    num_replicas: Attr[int] = Attr("num_replicas")
+    num_cores_per_replica: Attr[int] = Attr("num_cores_per_replica")
+    topology: Attr[str | bytes] = Attr("topology")
+    use_tpu: Attr[bool] = Attr("use_tpu")
+    device_assignment: Attr[tuple[int, ...]] = Attr("device_assignment")
+    computation_shape: Attr[tuple[int, ...]] = Attr("computation_shape")
+    host_compute_core: Attr[tuple[str | bytes, ...]] = Attr("host_compute_core")
+    padding_map: Attr[tuple[str | bytes, ...]] = Attr("padding_map")
+    step_marker_location: Attr[str | bytes] = Attr("step_marker_location")
+    allow_soft_placement: Attr[bool] = Attr("allow_soft_placement")
+    use_spmd_for_xla_partitioning: Attr[bool] = Attr("use_spmd_for_xla_partitioning")
+    use_shardy_partitioner: Attr[bool] = Attr("use_shardy_partitioner")
+    tpu_compile_options_proto: Attr[str | bytes] = Attr("tpu_compile_options_proto")
 
     @staticmethod
     def create(
@@ -4196,6 +4800,12 @@ class TPUReplicatedInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "TPUReplicatedInput"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
+    is_mirrored_variable: Attr[bool] = Attr("is_mirrored_variable")
+    index: Attr[int] = Attr("index")
+    is_packed: Attr[bool] = Attr("is_packed")
 
     @staticmethod
     def create(
@@ -4245,6 +4855,10 @@ class TPUReplicatedOutput(ListOp[D]):
     """The op `TPUReplicatedOutput`."""
 
     OP_NAME = "TPUReplicatedOutput"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    num_replicas: Attr[int] = Attr("num_replicas")
 
     @staticmethod
     def create(
@@ -4287,6 +4901,11 @@ class TPUReshardVariables(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "TPUReshardVariables"
+    __match_args__ = ("vars", "new_format_key", "format_state_var")
+
+    vars: Inputs[Resource] = Inputs("vars")
+    new_format_key: Input[String] = Input("new_format_key")
+    format_state_var: Input[Resource] = Input("format_state_var")
 
     @staticmethod
     def create(
@@ -4319,6 +4938,7 @@ class TPURoundRobin(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "TPURoundRobin"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPURoundRobin:
@@ -4343,6 +4963,10 @@ class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
     """The op `TopKUnique`."""
 
     OP_NAME = "TopKUnique"
+    __match_args__ = ("input",)
+
+    input: Input[Float32] = Input("input")
+    k: Attr[int] = Attr("k")
 
     @staticmethod
     def create(
@@ -4381,6 +5005,10 @@ class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
     """The op `TopKWithUnique`."""
 
     OP_NAME = "TopKWithUnique"
+    __match_args__ = ("input",)
+
+    input: Input[Float32] = Input("input")
+    k: Attr[int] = Attr("k")
 
     @staticmethod
     def create(
@@ -4420,6 +5048,9 @@ class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "UpdateTaskIdAndGlobalCoreArray"
+    __match_args__ = ("tpu_task_id_to_shard_id",)
+
+    tpu_task_id_to_shard_id: Inputs[Int32] = Inputs("tpu_task_id_to_shard_id")
 
     @staticmethod
     def create(
@@ -4449,6 +5080,9 @@ class WorkerHeartbeat(OperandOp[String]):
 
     __slots__ = ()
     OP_NAME = "WorkerHeartbeat"
+    __match_args__ = ("request",)
+
+    request: Input[String] = Input("request")
 
     @staticmethod
     def create(
@@ -4482,6 +5116,11 @@ class XlaConcatND(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaConcatND"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[D] = Inputs("inputs")
+    num_concats: Attr[tuple[int, ...]] = Attr("num_concats")
+    paddings: Attr[tuple[int, ...]] = Attr("paddings")
 
     @staticmethod
     def create(
@@ -4526,6 +5165,11 @@ class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
     """The op `XlaRecvTPUEmbeddingActivations`."""
 
     OP_NAME = "XlaRecvTPUEmbeddingActivations"
+    __match_args__ = ("deduplication_data",)
+
+    deduplication_data: Input[Variant] = Input("deduplication_data")
+    num_tables: Attr[int] = Attr("num_tables")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -4567,6 +5211,14 @@ class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
     """The op `XlaRecvTPUEmbeddingActivationsV2`."""
 
     OP_NAME = "XlaRecvTPUEmbeddingActivationsV2"
+    __match_args__ = ("deduplication_data",)
+
+    deduplication_data: Input[Variant] = Input("deduplication_data")
+    num_tables: Attr[int] = Attr("num_tables")
+    config: Attr[str | bytes] = Attr("config")
+    embedding_partitions: Attr[str | bytes] = Attr("embedding_partitions")
+    hbm_buffers_config: Attr[str | bytes] = Attr("hbm_buffers_config")
+    tpu_topology: Attr[str | bytes] = Attr("tpu_topology")
 
     @staticmethod
     def create(
@@ -4618,6 +5270,9 @@ class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "XlaRecvTPUEmbeddingDeduplicationData"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -4651,6 +5306,12 @@ class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
 
     __slots__ = ()
     OP_NAME = "XlaRecvTPUEmbeddingDeduplicationDataV2"
+    __match_args__ = ()
+
+    config: Attr[str | bytes] = Attr("config")
+    embedding_partitions: Attr[str | bytes] = Attr("embedding_partitions")
+    hbm_buffers_config: Attr[str | bytes] = Attr("hbm_buffers_config")
+    tpu_topology: Attr[str | bytes] = Attr("tpu_topology")
 
     @staticmethod
     def create(
@@ -4696,6 +5357,12 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "XlaSendTPUEmbeddingGradients"
+    __match_args__ = ("gradients", "learning_rates", "deduplication_data")
+
+    gradients: Inputs[Float32] = Inputs("gradients")
+    learning_rates: Inputs[Float32] = Inputs("learning_rates")
+    deduplication_data: Input[Variant] = Input("deduplication_data")
+    config: Attr[str | bytes] = Attr("config")
 
     @staticmethod
     def create(
@@ -4733,6 +5400,15 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "XlaSendTPUEmbeddingGradientsV2"
+    __match_args__ = ("gradients", "learning_rates", "deduplication_data")
+
+    gradients: Inputs[Float32] = Inputs("gradients")
+    learning_rates: Inputs[Float32] = Inputs("learning_rates")
+    deduplication_data: Input[Variant] = Input("deduplication_data")
+    config: Attr[str | bytes] = Attr("config")
+    embedding_partitions: Attr[str | bytes] = Attr("embedding_partitions")
+    hbm_buffers_config: Attr[str | bytes] = Attr("hbm_buffers_config")
+    tpu_topology: Attr[str | bytes] = Attr("tpu_topology")
 
     @staticmethod
     def create(
@@ -4778,6 +5454,12 @@ class XlaSplitND(ListOp[D]):
     """The op `XlaSplitND`."""
 
     OP_NAME = "XlaSplitND"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    N: Attr[int] = Attr("N")
+    num_splits: Attr[tuple[int, ...]] = Attr("num_splits")
+    paddings: Attr[tuple[int, ...]] = Attr("paddings")
 
     @staticmethod
     def create(

@@ -4,10 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     Float32,
+    Input,
+    Inputs,
     Int32,
     Int64,
     NestedTupleOp,
@@ -35,6 +38,28 @@ class ApplyAdaMax(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyAdaMax"
+    __match_args__ = (
+        "var",
+        "m",
+        "v",
+        "beta1_power",
+        "lr",
+        "beta1",
+        "beta2",
+        "epsilon",
+        "grad",
+    )
+
+    var: Input[D] = Input("var")
+    m: Input[D] = Input("m")
+    v: Input[D] = Input("v")
+    beta1_power: Input[D] = Input("beta1_power")
+    lr: Input[D] = Input("lr")
+    beta1: Input[D] = Input("beta1")
+    beta2: Input[D] = Input("beta2")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -104,6 +129,16 @@ class ApplyAdadelta(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyAdadelta"
+    __match_args__ = ("var", "accum", "accum_update", "lr", "rho", "epsilon", "grad")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    accum_update: Input[D] = Input("accum_update")
+    lr: Input[D] = Input("lr")
+    rho: Input[D] = Input("rho")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -167,6 +202,14 @@ class ApplyAdagrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyAdagrad"
+    __match_args__ = ("var", "accum", "lr", "grad")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -225,6 +268,26 @@ class ApplyAdagradDA(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyAdagradDA"
+    __match_args__ = (
+        "var",
+        "gradient_accumulator",
+        "gradient_squared_accumulator",
+        "grad",
+        "lr",
+        "l1",
+        "l2",
+        "global_step",
+    )
+
+    var: Input[D] = Input("var")
+    gradient_accumulator: Input[D] = Input("gradient_accumulator")
+    gradient_squared_accumulator: Input[D] = Input("gradient_squared_accumulator")
+    grad: Input[D] = Input("grad")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    global_step: Input[Int64] = Input("global_step")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -291,6 +354,15 @@ class ApplyAdagradV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyAdagradV2"
+    __match_args__ = ("var", "accum", "lr", "epsilon", "grad")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -352,6 +424,31 @@ class ApplyAdam(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyAdam"
+    __match_args__ = (
+        "var",
+        "m",
+        "v",
+        "beta1_power",
+        "beta2_power",
+        "lr",
+        "beta1",
+        "beta2",
+        "epsilon",
+        "grad",
+    )
+
+    var: Input[D] = Input("var")
+    m: Input[D] = Input("m")
+    v: Input[D] = Input("v")
+    beta1_power: Input[D] = Input("beta1_power")
+    beta2_power: Input[D] = Input("beta2_power")
+    lr: Input[D] = Input("lr")
+    beta1: Input[D] = Input("beta1")
+    beta2: Input[D] = Input("beta2")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -428,6 +525,16 @@ class ApplyAddSign(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyAddSign"
+    __match_args__ = ("var", "m", "lr", "alpha", "sign_decay", "beta", "grad")
+
+    var: Input[D] = Input("var")
+    m: Input[D] = Input("m")
+    lr: Input[D] = Input("lr")
+    alpha: Input[D] = Input("alpha")
+    sign_decay: Input[D] = Input("sign_decay")
+    beta: Input[D] = Input("beta")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -491,6 +598,28 @@ class ApplyCenteredRMSProp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyCenteredRMSProp"
+    __match_args__ = (
+        "var",
+        "mg",
+        "ms",
+        "mom",
+        "lr",
+        "rho",
+        "momentum",
+        "epsilon",
+        "grad",
+    )
+
+    var: Input[D] = Input("var")
+    mg: Input[D] = Input("mg")
+    ms: Input[D] = Input("ms")
+    mom: Input[D] = Input("mom")
+    lr: Input[D] = Input("lr")
+    rho: Input[D] = Input("rho")
+    momentum: Input[D] = Input("momentum")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -560,6 +689,18 @@ class ApplyFtrl(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyFtrl"
+    __match_args__ = ("var", "accum", "linear", "grad", "lr", "l1", "l2", "lr_power")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    linear: Input[D] = Input("linear")
+    grad: Input[D] = Input("grad")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    lr_power: Input[D] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -630,6 +771,29 @@ class ApplyFtrlV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyFtrlV2"
+    __match_args__ = (
+        "var",
+        "accum",
+        "linear",
+        "grad",
+        "lr",
+        "l1",
+        "l2",
+        "l2_shrinkage",
+        "lr_power",
+    )
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    linear: Input[D] = Input("linear")
+    grad: Input[D] = Input("grad")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    l2_shrinkage: Input[D] = Input("l2_shrinkage")
+    lr_power: Input[D] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -703,6 +867,12 @@ class ApplyGradientDescent(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyGradientDescent"
+    __match_args__ = ("var", "alpha", "delta")
+
+    var: Input[D] = Input("var")
+    alpha: Input[D] = Input("alpha")
+    delta: Input[D] = Input("delta")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -754,6 +924,15 @@ class ApplyMomentum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyMomentum"
+    __match_args__ = ("var", "accum", "lr", "grad", "momentum")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    grad: Input[D] = Input("grad")
+    momentum: Input[D] = Input("momentum")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -815,6 +994,16 @@ class ApplyPowerSign(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyPowerSign"
+    __match_args__ = ("var", "m", "lr", "logbase", "sign_decay", "beta", "grad")
+
+    var: Input[D] = Input("var")
+    m: Input[D] = Input("m")
+    lr: Input[D] = Input("lr")
+    logbase: Input[D] = Input("logbase")
+    sign_decay: Input[D] = Input("sign_decay")
+    beta: Input[D] = Input("beta")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -878,6 +1067,15 @@ class ApplyProximalAdagrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyProximalAdagrad"
+    __match_args__ = ("var", "accum", "lr", "l1", "l2", "grad")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -938,6 +1136,14 @@ class ApplyProximalGradientDescent(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyProximalGradientDescent"
+    __match_args__ = ("var", "alpha", "l1", "l2", "delta")
+
+    var: Input[D] = Input("var")
+    alpha: Input[D] = Input("alpha")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    delta: Input[D] = Input("delta")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -997,6 +1203,17 @@ class ApplyRMSProp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "ApplyRMSProp"
+    __match_args__ = ("var", "ms", "mom", "lr", "rho", "momentum", "epsilon", "grad")
+
+    var: Input[D] = Input("var")
+    ms: Input[D] = Input("ms")
+    mom: Input[D] = Input("mom")
+    lr: Input[D] = Input("lr")
+    rho: Input[D] = Input("rho")
+    momentum: Input[D] = Input("momentum")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1063,6 +1280,15 @@ class NegTrain(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "NegTrain"
+    __match_args__ = ("w_in", "w_out", "examples", "labels", "lr")
+
+    w_in: Input[Float32] = Input("w_in")
+    w_out: Input[Float32] = Input("w_out")
+    examples: Input[Int32] = Input("examples")
+    labels: Input[Int32] = Input("labels")
+    lr: Input[Float32] = Input("lr")
+    vocab_count: Attr[tuple[int, ...]] = Attr("vocab_count")
+    num_negative_samples: Attr[int] = Attr("num_negative_samples")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 19.", category=None)
@@ -1110,6 +1336,28 @@ class ResourceApplyAdaMax(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdaMax"
+    __match_args__ = (
+        "var",
+        "m",
+        "v",
+        "beta1_power",
+        "lr",
+        "beta1",
+        "beta2",
+        "epsilon",
+        "grad",
+    )
+
+    var: Input[Resource] = Input("var")
+    m: Input[Resource] = Input("m")
+    v: Input[Resource] = Input("v")
+    beta1_power: Input[Any] = Input("beta1_power")
+    lr: Input[Any] = Input("lr")
+    beta1: Input[Any] = Input("beta1")
+    beta2: Input[Any] = Input("beta2")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1171,6 +1419,16 @@ class ResourceApplyAdadelta(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdadelta"
+    __match_args__ = ("var", "accum", "accum_update", "lr", "rho", "epsilon", "grad")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    accum_update: Input[Resource] = Input("accum_update")
+    lr: Input[Any] = Input("lr")
+    rho: Input[Any] = Input("rho")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1226,6 +1484,14 @@ class ResourceApplyAdagrad(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagrad"
+    __match_args__ = ("var", "accum", "lr", "grad")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -1276,6 +1542,28 @@ class ResourceApplyAdagradDA(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagradDA"
+    __match_args__ = (
+        "var",
+        "gradient_accumulator",
+        "gradient_squared_accumulator",
+        "grad",
+        "lr",
+        "l1",
+        "l2",
+        "global_step",
+    )
+
+    var: Input[Resource] = Input("var")
+    gradient_accumulator: Input[Resource] = Input("gradient_accumulator")
+    gradient_squared_accumulator: Input[Resource] = Input(
+        "gradient_squared_accumulator"
+    )
+    grad: Input[Any] = Input("grad")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    global_step: Input[Int64] = Input("global_step")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1334,6 +1622,15 @@ class ResourceApplyAdagradV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagradV2"
+    __match_args__ = ("var", "accum", "lr", "epsilon", "grad")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -1387,6 +1684,31 @@ class ResourceApplyAdam(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdam"
+    __match_args__ = (
+        "var",
+        "m",
+        "v",
+        "beta1_power",
+        "beta2_power",
+        "lr",
+        "beta1",
+        "beta2",
+        "epsilon",
+        "grad",
+    )
+
+    var: Input[Resource] = Input("var")
+    m: Input[Resource] = Input("m")
+    v: Input[Resource] = Input("v")
+    beta1_power: Input[Any] = Input("beta1_power")
+    beta2_power: Input[Any] = Input("beta2_power")
+    lr: Input[Any] = Input("lr")
+    beta1: Input[Any] = Input("beta1")
+    beta2: Input[Any] = Input("beta2")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -1455,6 +1777,32 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdamWithAmsgrad"
+    __match_args__ = (
+        "var",
+        "m",
+        "v",
+        "vhat",
+        "beta1_power",
+        "beta2_power",
+        "lr",
+        "beta1",
+        "beta2",
+        "epsilon",
+        "grad",
+    )
+
+    var: Input[Resource] = Input("var")
+    m: Input[Resource] = Input("m")
+    v: Input[Resource] = Input("v")
+    vhat: Input[Resource] = Input("vhat")
+    beta1_power: Input[Any] = Input("beta1_power")
+    beta2_power: Input[Any] = Input("beta2_power")
+    lr: Input[Any] = Input("lr")
+    beta1: Input[Any] = Input("beta1")
+    beta2: Input[Any] = Input("beta2")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1524,6 +1872,16 @@ class ResourceApplyAddSign(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAddSign"
+    __match_args__ = ("var", "m", "lr", "alpha", "sign_decay", "beta", "grad")
+
+    var: Input[Resource] = Input("var")
+    m: Input[Resource] = Input("m")
+    lr: Input[Any] = Input("lr")
+    alpha: Input[Any] = Input("alpha")
+    sign_decay: Input[Any] = Input("sign_decay")
+    beta: Input[Any] = Input("beta")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1579,6 +1937,28 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyCenteredRMSProp"
+    __match_args__ = (
+        "var",
+        "mg",
+        "ms",
+        "mom",
+        "lr",
+        "rho",
+        "momentum",
+        "epsilon",
+        "grad",
+    )
+
+    var: Input[Resource] = Input("var")
+    mg: Input[Resource] = Input("mg")
+    ms: Input[Resource] = Input("ms")
+    mom: Input[Resource] = Input("mom")
+    lr: Input[Any] = Input("lr")
+    rho: Input[Any] = Input("rho")
+    momentum: Input[Any] = Input("momentum")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1642,6 +2022,18 @@ class ResourceApplyFtrl(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyFtrl"
+    __match_args__ = ("var", "accum", "linear", "grad", "lr", "l1", "l2", "lr_power")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    linear: Input[Resource] = Input("linear")
+    grad: Input[Any] = Input("grad")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    lr_power: Input[Any] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -1704,6 +2096,29 @@ class ResourceApplyFtrlV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyFtrlV2"
+    __match_args__ = (
+        "var",
+        "accum",
+        "linear",
+        "grad",
+        "lr",
+        "l1",
+        "l2",
+        "l2_shrinkage",
+        "lr_power",
+    )
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    linear: Input[Resource] = Input("linear")
+    grad: Input[Any] = Input("grad")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    l2_shrinkage: Input[Any] = Input("l2_shrinkage")
+    lr_power: Input[Any] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -1769,6 +2184,12 @@ class ResourceApplyGradientDescent(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyGradientDescent"
+    __match_args__ = ("var", "alpha", "delta")
+
+    var: Input[Resource] = Input("var")
+    alpha: Input[Any] = Input("alpha")
+    delta: Input[Any] = Input("delta")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1814,6 +2235,15 @@ class ResourceApplyKerasMomentum(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyKerasMomentum"
+    __match_args__ = ("var", "accum", "lr", "grad", "momentum")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    grad: Input[Any] = Input("grad")
+    momentum: Input[Any] = Input("momentum")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -1869,6 +2299,15 @@ class ResourceApplyMomentum(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyMomentum"
+    __match_args__ = ("var", "accum", "lr", "grad", "momentum")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    grad: Input[Any] = Input("grad")
+    momentum: Input[Any] = Input("momentum")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -1922,6 +2361,16 @@ class ResourceApplyPowerSign(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyPowerSign"
+    __match_args__ = ("var", "m", "lr", "logbase", "sign_decay", "beta", "grad")
+
+    var: Input[Resource] = Input("var")
+    m: Input[Resource] = Input("m")
+    lr: Input[Any] = Input("lr")
+    logbase: Input[Any] = Input("logbase")
+    sign_decay: Input[Any] = Input("sign_decay")
+    beta: Input[Any] = Input("beta")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -1977,6 +2426,15 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyProximalAdagrad"
+    __match_args__ = ("var", "accum", "lr", "l1", "l2", "grad")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2031,6 +2489,14 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyProximalGradientDescent"
+    __match_args__ = ("var", "alpha", "l1", "l2", "delta")
+
+    var: Input[Resource] = Input("var")
+    alpha: Input[Any] = Input("alpha")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    delta: Input[Any] = Input("delta")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2082,6 +2548,17 @@ class ResourceApplyRMSProp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceApplyRMSProp"
+    __match_args__ = ("var", "ms", "mom", "lr", "rho", "momentum", "epsilon", "grad")
+
+    var: Input[Resource] = Input("var")
+    ms: Input[Resource] = Input("ms")
+    mom: Input[Resource] = Input("mom")
+    lr: Input[Any] = Input("lr")
+    rho: Input[Any] = Input("rho")
+    momentum: Input[Any] = Input("momentum")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2140,6 +2617,26 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdadelta"
+    __match_args__ = (
+        "var",
+        "accum",
+        "accum_update",
+        "lr",
+        "rho",
+        "epsilon",
+        "grad",
+        "indices",
+    )
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    accum_update: Input[Resource] = Input("accum_update")
+    lr: Input[Any] = Input("lr")
+    rho: Input[Any] = Input("rho")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2201,6 +2698,15 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagrad"
+    __match_args__ = ("var", "accum", "lr", "grad", "indices")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -2257,6 +2763,30 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagradDA"
+    __match_args__ = (
+        "var",
+        "gradient_accumulator",
+        "gradient_squared_accumulator",
+        "grad",
+        "indices",
+        "lr",
+        "l1",
+        "l2",
+        "global_step",
+    )
+
+    var: Input[Resource] = Input("var")
+    gradient_accumulator: Input[Resource] = Input("gradient_accumulator")
+    gradient_squared_accumulator: Input[Resource] = Input(
+        "gradient_squared_accumulator"
+    )
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    global_step: Input[Int64] = Input("global_step")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2321,6 +2851,16 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagradV2"
+    __match_args__ = ("var", "accum", "lr", "epsilon", "grad", "indices")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -2380,6 +2920,30 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyCenteredRMSProp"
+    __match_args__ = (
+        "var",
+        "mg",
+        "ms",
+        "mom",
+        "lr",
+        "rho",
+        "momentum",
+        "epsilon",
+        "grad",
+        "indices",
+    )
+
+    var: Input[Resource] = Input("var")
+    mg: Input[Resource] = Input("mg")
+    ms: Input[Resource] = Input("ms")
+    mom: Input[Resource] = Input("mom")
+    lr: Input[Any] = Input("lr")
+    rho: Input[Any] = Input("rho")
+    momentum: Input[Any] = Input("momentum")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2447,6 +3011,29 @@ class ResourceSparseApplyFtrl(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyFtrl"
+    __match_args__ = (
+        "var",
+        "accum",
+        "linear",
+        "grad",
+        "indices",
+        "lr",
+        "l1",
+        "l2",
+        "lr_power",
+    )
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    linear: Input[Resource] = Input("linear")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    lr_power: Input[Any] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -2513,6 +3100,31 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyFtrlV2"
+    __match_args__ = (
+        "var",
+        "accum",
+        "linear",
+        "grad",
+        "indices",
+        "lr",
+        "l1",
+        "l2",
+        "l2_shrinkage",
+        "lr_power",
+    )
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    linear: Input[Resource] = Input("linear")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    l2_shrinkage: Input[Any] = Input("l2_shrinkage")
+    lr_power: Input[Any] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -2584,6 +3196,16 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyKerasMomentum"
+    __match_args__ = ("var", "accum", "lr", "grad", "indices", "momentum")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    momentum: Input[Any] = Input("momentum")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -2643,6 +3265,16 @@ class ResourceSparseApplyMomentum(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyMomentum"
+    __match_args__ = ("var", "accum", "lr", "grad", "indices", "momentum")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    momentum: Input[Any] = Input("momentum")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -2702,6 +3334,16 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyProximalAdagrad"
+    __match_args__ = ("var", "accum", "lr", "l1", "l2", "grad", "indices")
+
+    var: Input[Resource] = Input("var")
+    accum: Input[Resource] = Input("accum")
+    lr: Input[Any] = Input("lr")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2760,6 +3402,15 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyProximalGradientDescent"
+    __match_args__ = ("var", "alpha", "l1", "l2", "grad", "indices")
+
+    var: Input[Resource] = Input("var")
+    alpha: Input[Any] = Input("alpha")
+    l1: Input[Any] = Input("l1")
+    l2: Input[Any] = Input("l2")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2815,6 +3466,28 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyRMSProp"
+    __match_args__ = (
+        "var",
+        "ms",
+        "mom",
+        "lr",
+        "rho",
+        "momentum",
+        "epsilon",
+        "grad",
+        "indices",
+    )
+
+    var: Input[Resource] = Input("var")
+    ms: Input[Resource] = Input("ms")
+    mom: Input[Resource] = Input("mom")
+    lr: Input[Any] = Input("lr")
+    rho: Input[Any] = Input("rho")
+    momentum: Input[Any] = Input("momentum")
+    epsilon: Input[Any] = Input("epsilon")
+    grad: Input[Any] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -2879,6 +3552,9 @@ class SdcaFprint(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "SdcaFprint"
+    __match_args__ = ("input",)
+
+    input: Input[String] = Input("input")
 
     @staticmethod
     def create(
@@ -2915,6 +3591,43 @@ class SdcaOptimizer(
     """The op `SdcaOptimizer`."""
 
     OP_NAME = "SdcaOptimizer"
+    __match_args__ = (
+        "sparse_example_indices",
+        "sparse_feature_indices",
+        "sparse_feature_values",
+        "dense_features",
+        "example_weights",
+        "example_labels",
+        "sparse_indices",
+        "sparse_weights",
+        "dense_weights",
+        "example_state_data",
+    )
+
+    sparse_example_indices: Inputs[Int64] = Inputs("sparse_example_indices")
+    sparse_feature_indices: Inputs[Int64] = Inputs("sparse_feature_indices")
+    sparse_feature_values: Inputs[Float32] = Inputs("sparse_feature_values")
+    dense_features: Inputs[Float32] = Inputs("dense_features")
+    example_weights: Input[Float32] = Input("example_weights")
+    example_labels: Input[Float32] = Input("example_labels")
+    sparse_indices: Inputs[Int64] = Inputs("sparse_indices")
+    sparse_weights: Inputs[Float32] = Inputs("sparse_weights")
+    dense_weights: Inputs[Float32] = Inputs("dense_weights")
+    example_state_data: Input[Float32] = Input("example_state_data")
+    loss_type: Attr[
+        Literal[
+            "logistic_loss",
+            "squared_loss",
+            "hinge_loss",
+            "smooth_hinge_loss",
+            "poisson_loss",
+        ]
+    ] = Attr("loss_type")
+    l1: Attr[float] = Attr("l1")
+    l2: Attr[float] = Attr("l2")
+    num_loss_partitions: Attr[int] = Attr("num_loss_partitions")
+    num_inner_iterations: Attr[int] = Attr("num_inner_iterations")
+    adaptative: Attr[bool] = Attr("adaptative")
 
     @staticmethod
     def create(
@@ -3021,6 +3734,43 @@ class SdcaOptimizerV2(
     """The op `SdcaOptimizerV2`."""
 
     OP_NAME = "SdcaOptimizerV2"
+    __match_args__ = (
+        "sparse_example_indices",
+        "sparse_feature_indices",
+        "sparse_feature_values",
+        "dense_features",
+        "example_weights",
+        "example_labels",
+        "sparse_indices",
+        "sparse_weights",
+        "dense_weights",
+        "example_state_data",
+    )
+
+    sparse_example_indices: Inputs[Int64] = Inputs("sparse_example_indices")
+    sparse_feature_indices: Inputs[Int64] = Inputs("sparse_feature_indices")
+    sparse_feature_values: Inputs[Float32] = Inputs("sparse_feature_values")
+    dense_features: Inputs[Float32] = Inputs("dense_features")
+    example_weights: Input[Float32] = Input("example_weights")
+    example_labels: Input[Float32] = Input("example_labels")
+    sparse_indices: Inputs[Int64] = Inputs("sparse_indices")
+    sparse_weights: Inputs[Float32] = Inputs("sparse_weights")
+    dense_weights: Inputs[Float32] = Inputs("dense_weights")
+    example_state_data: Input[Float32] = Input("example_state_data")
+    loss_type: Attr[
+        Literal[
+            "logistic_loss",
+            "squared_loss",
+            "hinge_loss",
+            "smooth_hinge_loss",
+            "poisson_loss",
+        ]
+    ] = Attr("loss_type")
+    l1: Attr[float] = Attr("l1")
+    l2: Attr[float] = Attr("l2")
+    num_loss_partitions: Attr[int] = Attr("num_loss_partitions")
+    num_inner_iterations: Attr[int] = Attr("num_inner_iterations")
+    adaptive: Attr[bool] = Attr("adaptive")
 
     @staticmethod
     def create(
@@ -3124,6 +3874,11 @@ class SdcaShrinkL1(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "SdcaShrinkL1"
+    __match_args__ = ("weights",)
+
+    weights: Inputs[Float32] = Inputs("weights")
+    l1: Attr[float] = Attr("l1")
+    l2: Attr[float] = Attr("l2")
 
     @staticmethod
     def create(
@@ -3167,6 +3922,13 @@ class Skipgram(
     """The op `Skipgram`."""
 
     OP_NAME = "Skipgram"
+    __match_args__ = ()
+
+    filename: Attr[str | bytes] = Attr("filename")
+    batch_size: Attr[int] = Attr("batch_size")
+    window_size: Attr[int] = Attr("window_size")
+    min_count: Attr[int] = Attr("min_count")
+    subsample: Attr[float] = Attr("subsample")
 
     @staticmethod
     @deprecated("Removed in GraphDef version 19.", category=None)
@@ -3252,6 +4014,26 @@ class SparseApplyAdadelta(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdadelta"
+    __match_args__ = (
+        "var",
+        "accum",
+        "accum_update",
+        "lr",
+        "rho",
+        "epsilon",
+        "grad",
+        "indices",
+    )
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    accum_update: Input[D] = Input("accum_update")
+    lr: Input[D] = Input("lr")
+    rho: Input[D] = Input("rho")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -3319,6 +4101,15 @@ class SparseApplyAdagrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagrad"
+    __match_args__ = ("var", "accum", "lr", "grad", "indices")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -3381,6 +4172,28 @@ class SparseApplyAdagradDA(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagradDA"
+    __match_args__ = (
+        "var",
+        "gradient_accumulator",
+        "gradient_squared_accumulator",
+        "grad",
+        "indices",
+        "lr",
+        "l1",
+        "l2",
+        "global_step",
+    )
+
+    var: Input[D] = Input("var")
+    gradient_accumulator: Input[D] = Input("gradient_accumulator")
+    gradient_squared_accumulator: Input[D] = Input("gradient_squared_accumulator")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    global_step: Input[Int64] = Input("global_step")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -3451,6 +4264,16 @@ class SparseApplyAdagradV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagradV2"
+    __match_args__ = ("var", "accum", "lr", "epsilon", "grad", "indices")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
+    update_slots: Attr[bool] = Attr("update_slots")
 
     @staticmethod
     def create(
@@ -3516,6 +4339,30 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyCenteredRMSProp"
+    __match_args__ = (
+        "var",
+        "mg",
+        "ms",
+        "mom",
+        "lr",
+        "rho",
+        "momentum",
+        "epsilon",
+        "grad",
+        "indices",
+    )
+
+    var: Input[D] = Input("var")
+    mg: Input[D] = Input("mg")
+    ms: Input[D] = Input("ms")
+    mom: Input[D] = Input("mom")
+    lr: Input[D] = Input("lr")
+    rho: Input[D] = Input("rho")
+    momentum: Input[D] = Input("momentum")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -3591,6 +4438,29 @@ class SparseApplyFtrl(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyFtrl"
+    __match_args__ = (
+        "var",
+        "accum",
+        "linear",
+        "grad",
+        "indices",
+        "lr",
+        "l1",
+        "l2",
+        "lr_power",
+    )
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    linear: Input[D] = Input("linear")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    lr_power: Input[D] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -3665,6 +4535,31 @@ class SparseApplyFtrlV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyFtrlV2"
+    __match_args__ = (
+        "var",
+        "accum",
+        "linear",
+        "grad",
+        "indices",
+        "lr",
+        "l1",
+        "l2",
+        "l2_shrinkage",
+        "lr_power",
+    )
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    linear: Input[D] = Input("linear")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    l2_shrinkage: Input[D] = Input("l2_shrinkage")
+    lr_power: Input[D] = Input("lr_power")
+    use_locking: Attr[bool] = Attr("use_locking")
+    multiply_linear_by_lr: Attr[bool] = Attr("multiply_linear_by_lr")
 
     @staticmethod
     def create(
@@ -3742,6 +4637,16 @@ class SparseApplyMomentum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyMomentum"
+    __match_args__ = ("var", "accum", "lr", "grad", "indices", "momentum")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    momentum: Input[D] = Input("momentum")
+    use_locking: Attr[bool] = Attr("use_locking")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
 
     @staticmethod
     def create(
@@ -3807,6 +4712,16 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyProximalAdagrad"
+    __match_args__ = ("var", "accum", "lr", "l1", "l2", "grad", "indices")
+
+    var: Input[D] = Input("var")
+    accum: Input[D] = Input("accum")
+    lr: Input[D] = Input("lr")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -3873,6 +4788,15 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyProximalGradientDescent"
+    __match_args__ = ("var", "alpha", "l1", "l2", "grad", "indices")
+
+    var: Input[D] = Input("var")
+    alpha: Input[D] = Input("alpha")
+    l1: Input[D] = Input("l1")
+    l2: Input[D] = Input("l2")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(
@@ -3936,6 +4860,28 @@ class SparseApplyRMSProp(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "SparseApplyRMSProp"
+    __match_args__ = (
+        "var",
+        "ms",
+        "mom",
+        "lr",
+        "rho",
+        "momentum",
+        "epsilon",
+        "grad",
+        "indices",
+    )
+
+    var: Input[D] = Input("var")
+    ms: Input[D] = Input("ms")
+    mom: Input[D] = Input("mom")
+    lr: Input[D] = Input("lr")
+    rho: Input[D] = Input("rho")
+    momentum: Input[D] = Input("momentum")
+    epsilon: Input[D] = Input("epsilon")
+    grad: Input[D] = Input("grad")
+    indices: Input[Any] = Input("indices")
+    use_locking: Attr[bool] = Attr("use_locking")
 
     @staticmethod
     def create(

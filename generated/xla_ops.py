@@ -8,10 +8,13 @@ from math import inf
 from typing import Any, Literal
 
 from opsmith.core.bindings import (
+    Attr,
     BFloat16,
     DType,
     Float32,
     FunctionRef,
+    Input,
+    Inputs,
     Int32,
     Int64,
     ListOp,
@@ -23,6 +26,7 @@ from opsmith.core.bindings import (
     Output,
     Resource,
     Scope,
+    Shape,
     ShapeLike,
     String,
     TensorLike,
@@ -64,6 +68,13 @@ class ConvertToCooTensor(TupleOp[Output[Int32], Output[Int32], Output[Float32]])
     """The op `ConvertToCooTensor`."""
 
     OP_NAME = "ConvertToCooTensor"
+    __match_args__ = ("indices_or_row_splits", "values", "weights")
+
+    indices_or_row_splits: Input[Int32] = Input("indices_or_row_splits")
+    values: Input[Int32] = Input("values")
+    weights: Input[Float32] = Input("weights")
+    sample_count: Attr[int] = Attr("sample_count")
+    combiner: Attr[str | bytes] = Attr("combiner")
 
     @staticmethod
     def create(
@@ -129,6 +140,19 @@ class ConvertToListOfSparseCoreCooTensors(
     """The op `ConvertToListOfSparseCoreCooTensors`."""
 
     OP_NAME = "ConvertToListOfSparseCoreCooTensors"
+    __match_args__ = ("indices_or_row_splits", "values", "weights")
+
+    indices_or_row_splits: Input[Int32] = Input("indices_or_row_splits")
+    values: Input[Int32] = Input("values")
+    weights: Input[Float32] = Input("weights")
+    sample_count: Attr[int] = Attr("sample_count")
+    num_sc_per_chip: Attr[int] = Attr("num_sc_per_chip")
+    row_offset: Attr[int] = Attr("row_offset")
+    col_offset: Attr[int] = Attr("col_offset")
+    col_shift: Attr[int] = Attr("col_shift")
+    num_sc_shards: Attr[int] = Attr("num_sc_shards")
+    stacked_table_sample_count: Attr[int] = Attr("stacked_table_sample_count")
+    combiner: Attr[str | bytes] = Attr("combiner")
 
     @staticmethod
     def create(
@@ -218,6 +242,27 @@ class ConvertToSparseCoreCsrWrappedCooTensor(
     """The op `ConvertToSparseCoreCsrWrappedCooTensor`."""
 
     OP_NAME = "ConvertToSparseCoreCsrWrappedCooTensor"
+    __match_args__ = (
+        "sorted_row_ids_list",
+        "sorted_col_ids_list",
+        "sorted_gains_list",
+        "id_counts_list",
+        "splits",
+    )
+
+    sorted_row_ids_list: Inputs[Int32] = Inputs("sorted_row_ids_list")
+    sorted_col_ids_list: Inputs[Int32] = Inputs("sorted_col_ids_list")
+    sorted_gains_list: Inputs[Float32] = Inputs("sorted_gains_list")
+    id_counts_list: Inputs[Int32] = Inputs("id_counts_list")
+    splits: Input[Int64] = Input("splits")
+    sample_count_per_sc: Attr[int] = Attr("sample_count_per_sc")
+    num_replica: Attr[int] = Attr("num_replica")
+    max_minibatches_per_sc: Attr[int] = Attr("max_minibatches_per_sc")
+    max_ids_per_chip_per_sample: Attr[int] = Attr("max_ids_per_chip_per_sample")
+    table_vocab_size: Attr[int] = Attr("table_vocab_size")
+    feature_width: Attr[int] = Attr("feature_width")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    allow_id_dropping: Attr[bool] = Attr("allow_id_dropping")
 
     @staticmethod
     def create(
@@ -340,6 +385,19 @@ class GetMinibatchSplitsWithPhysicalReplica(
     """The op `GetMinibatchSplitsWithPhysicalReplica`."""
 
     OP_NAME = "GetMinibatchSplitsWithPhysicalReplica"
+    __match_args__ = ("program_key", "row_ids", "col_ids", "gains")
+
+    program_key: Input[String] = Input("program_key")
+    row_ids: Input[Int32] = Input("row_ids")
+    col_ids: Input[Int32] = Input("col_ids")
+    gains: Input[Float32] = Input("gains")
+    sample_count: Attr[int] = Attr("sample_count")
+    num_replica: Attr[int] = Attr("num_replica")
+    table_vocab_size: Attr[int] = Attr("table_vocab_size")
+    feature_width: Attr[int] = Attr("feature_width")
+    num_sc_per_chip: Attr[int] = Attr("num_sc_per_chip")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    mini_batch_splits: Attr[str | bytes] = Attr("mini_batch_splits")
 
     @staticmethod
     def create(
@@ -453,6 +511,30 @@ class GetMinibatchesInCsrWithPhysicalReplica(
     """The op `GetMinibatchesInCsrWithPhysicalReplica`."""
 
     OP_NAME = "GetMinibatchesInCsrWithPhysicalReplica"
+    __match_args__ = (
+        "program_key",
+        "row_ids",
+        "col_ids",
+        "gains",
+        "splits",
+        "id_counts",
+    )
+
+    program_key: Input[String] = Input("program_key")
+    row_ids: Input[Int32] = Input("row_ids")
+    col_ids: Input[Int32] = Input("col_ids")
+    gains: Input[Float32] = Input("gains")
+    splits: Input[Int64] = Input("splits")
+    id_counts: Input[Int32] = Input("id_counts")
+    sample_count: Attr[int] = Attr("sample_count")
+    num_replica: Attr[int] = Attr("num_replica")
+    max_minibatches_per_sc: Attr[int] = Attr("max_minibatches_per_sc")
+    max_ids_per_chip_per_sample: Attr[int] = Attr("max_ids_per_chip_per_sample")
+    table_vocab_size: Attr[int] = Attr("table_vocab_size")
+    feature_width: Attr[int] = Attr("feature_width")
+    num_sc_per_chip: Attr[int] = Attr("num_sc_per_chip")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    mini_batch_in_csr: Attr[str | bytes] = Attr("mini_batch_in_csr")
 
     @staticmethod
     def create(
@@ -568,6 +650,18 @@ class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32
     """The op `GetStatsFromListOfSparseCoreCooTensors`."""
 
     OP_NAME = "GetStatsFromListOfSparseCoreCooTensors"
+    __match_args__ = ("row_ids_list", "col_ids_list", "gains_list")
+
+    row_ids_list: Inputs[Int32] = Inputs("row_ids_list")
+    col_ids_list: Inputs[Int32] = Inputs("col_ids_list")
+    gains_list: Inputs[Float32] = Inputs("gains_list")
+    sample_count_list: Attr[tuple[int, ...]] = Attr("sample_count_list")
+    col_offset_list: Attr[tuple[int, ...]] = Attr("col_offset_list")
+    num_replica: Attr[int] = Attr("num_replica")
+    table_vocab_size: Attr[int] = Attr("table_vocab_size")
+    feature_width: Attr[int] = Attr("feature_width")
+    num_sc_per_chip: Attr[int] = Attr("num_sc_per_chip")
+    table_name: Attr[str | bytes] = Attr("table_name")
 
     @staticmethod
     def create(
@@ -639,6 +733,7 @@ class GlobalIterId(OperandOp[Int64]):
 
     __slots__ = ()
     OP_NAME = "GlobalIterId"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> GlobalIterId:
@@ -667,6 +762,20 @@ class SortListOfSparseCoreCooTensors(
     """The op `SortListOfSparseCoreCooTensors`."""
 
     OP_NAME = "SortListOfSparseCoreCooTensors"
+    __match_args__ = ("row_ids_list", "col_ids_list", "gains_list")
+
+    row_ids_list: Inputs[Int32] = Inputs("row_ids_list")
+    col_ids_list: Inputs[Int32] = Inputs("col_ids_list")
+    gains_list: Inputs[Float32] = Inputs("gains_list")
+    sample_count_list: Attr[tuple[int, ...]] = Attr("sample_count_list")
+    col_offset_list: Attr[tuple[int, ...]] = Attr("col_offset_list")
+    num_replica: Attr[int] = Attr("num_replica")
+    table_vocab_size: Attr[int] = Attr("table_vocab_size")
+    feature_width: Attr[int] = Attr("feature_width")
+    num_sc_per_chip: Attr[int] = Attr("num_sc_per_chip")
+    max_ids_per_sparse_core: Attr[int] = Attr("max_ids_per_sparse_core")
+    max_unique_ids_per_sparse_core: Attr[int] = Attr("max_unique_ids_per_sparse_core")
+    table_name: Attr[str | bytes] = Attr("table_name")
 
     @staticmethod
     def create(
@@ -758,6 +867,17 @@ class StoreMinibatchStatisticsInFdo(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "StoreMinibatchStatisticsInFdo"
+    __match_args__ = ("program_key", "max_ids", "max_uniques")
+
+    program_key: Input[String] = Input("program_key")
+    max_ids: Input[Int32] = Input("max_ids")
+    max_uniques: Input[Int32] = Input("max_uniques")
+    sample_count: Attr[int] = Attr("sample_count")
+    num_replica: Attr[int] = Attr("num_replica")
+    feature_width: Attr[int] = Attr("feature_width")
+    num_sc_per_chip: Attr[int] = Attr("num_sc_per_chip")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    mini_batch_splits: Attr[str | bytes] = Attr("mini_batch_splits")
 
     @staticmethod
     def create(
@@ -811,6 +931,9 @@ class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
     """The op `TPUAnnotateTensorsWithDynamicShape`."""
 
     OP_NAME = "TPUAnnotateTensorsWithDynamicShape"
+    __match_args__ = ("tensors",)
+
+    tensors: Inputs[Any] = Inputs("tensors")
 
     @staticmethod
     def create(
@@ -851,6 +974,10 @@ class TPUCopyWithDynamicShape(ListOp[Any]):
     """The op `TPUCopyWithDynamicShape`."""
 
     OP_NAME = "TPUCopyWithDynamicShape"
+    __match_args__ = ("tensors", "unpadded_sizes")
+
+    tensors: Inputs[Any] = Inputs("tensors")
+    unpadded_sizes: Inputs[Int32] = Inputs("unpadded_sizes")
 
     @staticmethod
     def create(
@@ -893,6 +1020,12 @@ class XlaAllReduce(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaAllReduce"
+    __match_args__ = ("input", "group_assignment")
+
+    input: Input[D] = Input("input")
+    group_assignment: Input[Int32] = Input("group_assignment")
+    reduce_op: Attr[Literal["Min", "Max", "Mul", "Add", "Mean"]] = Attr("reduce_op")
+    mode: Attr[Literal["CrossReplica", "CrossReplicaAndPartition"]] = Attr("mode")
 
     @staticmethod
     def create(
@@ -938,6 +1071,11 @@ class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
     """The op `XlaBroadcastHelper`."""
 
     OP_NAME = "XlaBroadcastHelper"
+    __match_args__ = ("lhs", "rhs", "broadcast_dims")
+
+    lhs: Input[D] = Input("lhs")
+    rhs: Input[D] = Input("rhs")
+    broadcast_dims: Input[Any] = Input("broadcast_dims")
 
     @staticmethod
     def create(
@@ -989,6 +1127,19 @@ class XlaCallModule(ListOp[Any]):
     """The op `XlaCallModule`."""
 
     OP_NAME = "XlaCallModule"
+    __match_args__ = ("args",)
+
+    args: Inputs[Any] = Inputs("args")
+    version: Attr[int] = Attr("version")
+    module: Attr[str | bytes] = Attr("module")
+    Sout: Attr[tuple[Shape, ...]] = Attr("Sout")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
+    dim_args_spec: Attr[tuple[str | bytes, ...]] = Attr("dim_args_spec")
+    platforms: Attr[tuple[str | bytes, ...]] = Attr("platforms")
+    function_list: Attr[tuple[FunctionRef, ...]] = Attr("function_list")
+    has_token_input_output: Attr[bool] = Attr("has_token_input_output")
+    disabled_checks: Attr[tuple[str | bytes, ...]] = Attr("disabled_checks")
+    use_shardy_partitioner: Attr[bool] = Attr("use_shardy_partitioner")
 
     @staticmethod
     def create(
@@ -1058,6 +1209,9 @@ class XlaClusterOutput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaClusterOutput"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -1092,6 +1246,25 @@ class XlaConv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaConv"
+    __match_args__ = (
+        "lhs",
+        "rhs",
+        "window_strides",
+        "padding",
+        "lhs_dilation",
+        "rhs_dilation",
+        "feature_group_count",
+    )
+
+    lhs: Input[D] = Input("lhs")
+    rhs: Input[D] = Input("rhs")
+    window_strides: Input[Any] = Input("window_strides")
+    padding: Input[Any] = Input("padding")
+    lhs_dilation: Input[Any] = Input("lhs_dilation")
+    rhs_dilation: Input[Any] = Input("rhs_dilation")
+    feature_group_count: Input[Any] = Input("feature_group_count")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    precision_config: Attr[str | bytes] = Attr("precision_config")
 
     @staticmethod
     def create(
@@ -1156,6 +1329,27 @@ class XlaConvV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaConvV2"
+    __match_args__ = (
+        "lhs",
+        "rhs",
+        "window_strides",
+        "padding",
+        "lhs_dilation",
+        "rhs_dilation",
+        "feature_group_count",
+    )
+
+    lhs: Input[Any] = Input("lhs")
+    rhs: Input[Any] = Input("rhs")
+    window_strides: Input[Any] = Input("window_strides")
+    padding: Input[Any] = Input("padding")
+    lhs_dilation: Input[Any] = Input("lhs_dilation")
+    rhs_dilation: Input[Any] = Input("rhs_dilation")
+    feature_group_count: Input[Any] = Input("feature_group_count")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    precision_config: Attr[str | bytes] = Attr("precision_config")
+    preferred_element_type: Attr[type[D]] = Attr("preferred_element_type")
+    batch_group_count: Attr[int] = Attr("batch_group_count")
 
     @staticmethod
     def create(
@@ -1231,6 +1425,13 @@ class XlaCustomCall(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaCustomCall"
+    __match_args__ = ("args",)
+
+    args: Inputs[Any] = Inputs("args")
+    target_name: Attr[str | bytes] = Attr("target_name")
+    backend_config: Attr[str | bytes] = Attr("backend_config")
+    dtype_: Attr[type[D]] = Attr("dtype")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -1279,6 +1480,14 @@ class XlaCustomCallV2(ListOp[Any]):
     """The op `XlaCustomCallV2`."""
 
     OP_NAME = "XlaCustomCallV2"
+    __match_args__ = ("operands",)
+
+    operands: Inputs[Any] = Inputs("operands")
+    call_target_name: Attr[str | bytes] = Attr("call_target_name")
+    backend_config: Attr[str | bytes] = Attr("backend_config")
+    has_side_effect: Attr[bool] = Attr("has_side_effect")
+    result_dtypes: Attr[tuple[type[Any], ...]] = Attr("result_dtypes")
+    result_shapes: Attr[tuple[Shape, ...]] = Attr("result_shapes")
 
     @staticmethod
     def create(
@@ -1331,6 +1540,13 @@ class XlaDequantize(OperandOp[BFloat16]):
 
     __slots__ = ()
     OP_NAME = "XlaDequantize"
+    __match_args__ = ("input",)
+
+    input: Input[UInt32] = Input("input")
+    min_range: Attr[float] = Attr("min_range")
+    max_range: Attr[float] = Attr("max_range")
+    mode: Attr[str | bytes] = Attr("mode")
+    transpose_output: Attr[bool] = Attr("transpose_output")
 
     @staticmethod
     def create(
@@ -1377,6 +1593,12 @@ class XlaDot(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaDot"
+    __match_args__ = ("lhs", "rhs")
+
+    lhs: Input[D] = Input("lhs")
+    rhs: Input[D] = Input("rhs")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    precision_config: Attr[str | bytes] = Attr("precision_config")
 
     @staticmethod
     def create(
@@ -1425,6 +1647,13 @@ class XlaDotV2(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaDotV2"
+    __match_args__ = ("lhs", "rhs")
+
+    lhs: Input[Any] = Input("lhs")
+    rhs: Input[Any] = Input("rhs")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    precision_config: Attr[str | bytes] = Attr("precision_config")
+    preferred_element_type: Attr[type[D]] = Attr("preferred_element_type")
 
     @staticmethod
     def create(
@@ -1481,6 +1710,11 @@ class XlaDynamicSlice(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaDynamicSlice"
+    __match_args__ = ("input", "start_indices", "size_indices")
+
+    input: Input[D] = Input("input")
+    start_indices: Input[Any] = Input("start_indices")
+    size_indices: Input[Any] = Input("size_indices")
 
     @staticmethod
     def create(
@@ -1525,6 +1759,11 @@ class XlaDynamicUpdateSlice(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaDynamicUpdateSlice"
+    __match_args__ = ("input", "update", "indices")
+
+    input: Input[D] = Input("input")
+    update: Input[D] = Input("update")
+    indices: Input[Any] = Input("indices")
 
     @staticmethod
     def create(
@@ -1569,6 +1808,11 @@ class XlaEinsum(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaEinsum"
+    __match_args__ = ("a", "b")
+
+    a: Input[D] = Input("a")
+    b: Input[D] = Input("b")
+    equation: Attr[str | bytes] = Attr("equation")
 
     @staticmethod
     def create(
@@ -1612,6 +1856,13 @@ class XlaGather(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaGather"
+    __match_args__ = ("operand", "start_indices", "slice_sizes")
+
+    operand: Input[D] = Input("operand")
+    start_indices: Input[Any] = Input("start_indices")
+    slice_sizes: Input[Any] = Input("slice_sizes")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    indices_are_sorted: Attr[bool] = Attr("indices_are_sorted")
 
     @staticmethod
     def create(
@@ -1663,6 +1914,18 @@ class XlaHostCompute(ListOp[Any]):
     """The op `XlaHostCompute`."""
 
     OP_NAME = "XlaHostCompute"
+    __match_args__ = ("inputs",)
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    Toutputs: Attr[tuple[type[Any], ...]] = Attr("Toutputs")
+    ancestors: Attr[tuple[str | bytes, ...]] = Attr("ancestors")
+    shapes: Attr[tuple[Shape, ...]] = Attr("shapes")
+    shape_inference_graph: Attr[FunctionRef] = Attr("shape_inference_graph")
+    key: Attr[str | bytes] = Attr("key")
+    send_key: Attr[str | bytes] = Attr("send_key")
+    recv_key: Attr[str | bytes] = Attr("recv_key")
+    cost_estimate_ns: Attr[int] = Attr("cost_estimate_ns")
+    tpu_core: Attr[int] = Attr("tpu_core")
 
     @staticmethod
     def create(
@@ -1726,6 +1989,13 @@ class XlaIf(ListOp[Any]):
     """The op `XlaIf`."""
 
     OP_NAME = "XlaIf"
+    __match_args__ = ("cond", "inputs")
+
+    cond: Input[Any] = Input("cond")
+    inputs: Inputs[Any] = Inputs("inputs")
+    then_branch: Attr[FunctionRef] = Attr("then_branch")
+    else_branch: Attr[FunctionRef] = Attr("else_branch")
+    Tout: Attr[tuple[type[Any], ...]] = Attr("Tout")
 
     @staticmethod
     def create(
@@ -1775,6 +2045,10 @@ class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
     """The op `XlaKeyValueSort`."""
 
     OP_NAME = "XlaKeyValueSort"
+    __match_args__ = ("keys", "values")
+
+    keys: Input[D] = Input("keys")
+    values: Input[D2] = Input("values")
 
     @staticmethod
     def create(
@@ -1822,6 +2096,13 @@ class XlaLaunch(ListOp[Any]):
     """The op `XlaLaunch`."""
 
     OP_NAME = "XlaLaunch"
+    __match_args__ = ("constants", "args", "resources")
+
+    constants: Inputs[Any] = Inputs("constants")
+    args: Inputs[Any] = Inputs("args")
+    resources: Inputs[Resource] = Inputs("resources")
+    Tresults: Attr[tuple[type[Any], ...]] = Attr("Tresults")
+    function: Attr[FunctionRef] = Attr("function")
 
     @staticmethod
     def create(
@@ -1871,6 +2152,13 @@ class XlaLaunchV2(ListOp[Any]):
     """The op `XlaLaunchV2`."""
 
     OP_NAME = "XlaLaunchV2"
+    __match_args__ = ("args",)
+
+    args: Inputs[Any] = Inputs("args")
+    Tresults: Attr[tuple[type[Any], ...]] = Attr("Tresults")
+    constants: Attr[tuple[int, ...]] = Attr("constants")
+    resources: Attr[tuple[int, ...]] = Attr("resources")
+    function: Attr[FunctionRef] = Attr("function")
 
     @staticmethod
     def create(
@@ -1919,6 +2207,9 @@ class XlaOptimizationBarrier(ListOp[Any]):
     """The op `XlaOptimizationBarrier`."""
 
     OP_NAME = "XlaOptimizationBarrier"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
 
     @staticmethod
     def create(
@@ -1956,6 +2247,19 @@ class XlaPad(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaPad"
+    __match_args__ = (
+        "input",
+        "padding_value",
+        "padding_low",
+        "padding_high",
+        "padding_interior",
+    )
+
+    input: Input[D] = Input("input")
+    padding_value: Input[D] = Input("padding_value")
+    padding_low: Input[Any] = Input("padding_low")
+    padding_high: Input[Any] = Input("padding_high")
+    padding_interior: Input[Any] = Input("padding_interior")
 
     @staticmethod
     def create(
@@ -2006,6 +2310,11 @@ class XlaRecv(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaRecv"
+    __match_args__ = ()
+
+    dtype_: Attr[type[D]] = Attr("dtype")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
+    shape_: Attr[Shape] = Attr("shape")
 
     @staticmethod
     def create(
@@ -2046,6 +2355,11 @@ class XlaRecvFromHost(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaRecvFromHost"
+    __match_args__ = ()
+
+    Toutput: Attr[type[D]] = Attr("Toutput")
+    shape_: Attr[Shape] = Attr("shape")
+    key: Attr[str | bytes] = Attr("key")
 
     @staticmethod
     def create(
@@ -2086,6 +2400,12 @@ class XlaReduce(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaReduce"
+    __match_args__ = ("input", "init_value")
+
+    input: Input[D] = Input("input")
+    init_value: Input[D] = Input("init_value")
+    dimensions_to_reduce: Attr[tuple[int, ...]] = Attr("dimensions_to_reduce")
+    reducer: Attr[FunctionRef] = Attr("reducer")
 
     @staticmethod
     def create(
@@ -2134,6 +2454,11 @@ class XlaReducePrecision(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaReducePrecision"
+    __match_args__ = ("operand",)
+
+    operand: Input[D] = Input("operand")
+    exponent_bits: Attr[int] = Attr("exponent_bits")
+    mantissa_bits: Attr[int] = Attr("mantissa_bits")
 
     @staticmethod
     def create(
@@ -2177,6 +2502,12 @@ class XlaReduceScatter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaReduceScatter"
+    __match_args__ = ("input", "group_assignment", "scatter_dimension")
+
+    input: Input[D] = Input("input")
+    group_assignment: Input[Int32] = Input("group_assignment")
+    scatter_dimension: Input[Int32] = Input("scatter_dimension")
+    reduce_op: Attr[Literal["Min", "Max", "Mul", "Add", "Mean"]] = Attr("reduce_op")
 
     @staticmethod
     def create(
@@ -2223,6 +2554,24 @@ class XlaReduceWindow(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaReduceWindow"
+    __match_args__ = (
+        "input",
+        "init_value",
+        "window_dimensions",
+        "window_strides",
+        "base_dilations",
+        "window_dilations",
+        "padding",
+    )
+
+    input: Input[D] = Input("input")
+    init_value: Input[D] = Input("init_value")
+    window_dimensions: Input[Any] = Input("window_dimensions")
+    window_strides: Input[Any] = Input("window_strides")
+    base_dilations: Input[Any] = Input("base_dilations")
+    window_dilations: Input[Any] = Input("window_dilations")
+    padding: Input[Any] = Input("padding")
+    computation: Attr[FunctionRef] = Attr("computation")
 
     @staticmethod
     def create(
@@ -2284,6 +2633,10 @@ class XlaRemoveDynamicDimensionSize(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaRemoveDynamicDimensionSize"
+    __match_args__ = ("input", "dim_index")
+
+    input: Input[D] = Input("input")
+    dim_index: Input[Int32] = Input("dim_index")
 
     @staticmethod
     def create(
@@ -2326,6 +2679,7 @@ class XlaReplicaId(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "XlaReplicaId"
+    __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> XlaReplicaId:
@@ -2350,6 +2704,12 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
     """The op `XlaRngBitGenerator`."""
 
     OP_NAME = "XlaRngBitGenerator"
+    __match_args__ = ("algorithm", "initial_state", "shape")
+
+    algorithm: Input[Int32] = Input("algorithm")
+    initial_state: Input[UInt64] = Input("initial_state")
+    shape: Input[Any] = Input("shape")
+    dtype: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -2402,6 +2762,14 @@ class XlaScatter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaScatter"
+    __match_args__ = ("operand", "scatter_indices", "updates")
+
+    operand: Input[D] = Input("operand")
+    scatter_indices: Input[Any] = Input("scatter_indices")
+    updates: Input[D] = Input("updates")
+    update_computation: Attr[FunctionRef] = Attr("update_computation")
+    dimension_numbers: Attr[str | bytes] = Attr("dimension_numbers")
+    indices_are_sorted: Attr[bool] = Attr("indices_are_sorted")
 
     @staticmethod
     def create(
@@ -2457,6 +2825,23 @@ class XlaSelectAndScatter(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSelectAndScatter"
+    __match_args__ = (
+        "operand",
+        "window_dimensions",
+        "window_strides",
+        "padding",
+        "source",
+        "init_value",
+    )
+
+    operand: Input[D] = Input("operand")
+    window_dimensions: Input[Any] = Input("window_dimensions")
+    window_strides: Input[Any] = Input("window_strides")
+    padding: Input[Any] = Input("padding")
+    source: Input[D] = Input("source")
+    init_value: Input[D] = Input("init_value")
+    select: Attr[FunctionRef] = Attr("select")
+    scatter: Attr[FunctionRef] = Attr("scatter")
 
     @staticmethod
     def create(
@@ -2517,6 +2902,12 @@ class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
     """The op `XlaSelfAdjointEig`."""
 
     OP_NAME = "XlaSelfAdjointEig"
+    __match_args__ = ("a",)
+
+    a: Input[D] = Input("a")
+    lower: Attr[bool] = Attr("lower")
+    max_iter: Attr[int] = Attr("max_iter")
+    epsilon: Attr[float] = Attr("epsilon")
 
     @staticmethod
     def create(
@@ -2571,6 +2962,10 @@ class XlaSend(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "XlaSend"
+    __match_args__ = ("tensor",)
+
+    tensor: Input[Any] = Input("tensor")
+    tensor_name: Attr[str | bytes] = Attr("tensor_name")
 
     @staticmethod
     def create(
@@ -2603,6 +2998,10 @@ class XlaSendToHost(NoOutputOp):
 
     __slots__ = ()
     OP_NAME = "XlaSendToHost"
+    __match_args__ = ("input",)
+
+    input: Input[Any] = Input("input")
+    key: Attr[str | bytes] = Attr("key")
 
     @staticmethod
     def create(
@@ -2635,6 +3034,10 @@ class XlaSetBound(OperandOp[Int32]):
 
     __slots__ = ()
     OP_NAME = "XlaSetBound"
+    __match_args__ = ("input", "bound")
+
+    input: Input[Int32] = Input("input")
+    bound: Input[Int32] = Input("bound")
 
     @staticmethod
     def create(
@@ -2672,6 +3075,11 @@ class XlaSetDynamicDimensionSize(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSetDynamicDimensionSize"
+    __match_args__ = ("input", "dim_index", "size")
+
+    input: Input[D] = Input("input")
+    dim_index: Input[Int32] = Input("dim_index")
+    size: Input[Int32] = Input("size")
 
     @staticmethod
     def create(
@@ -2717,6 +3125,11 @@ class XlaSharding(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSharding"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    sharding: Attr[str | bytes] = Attr("sharding")
+    unspecified_dims: Attr[tuple[int, ...]] = Attr("unspecified_dims")
 
     @staticmethod
     def create(
@@ -2760,6 +3173,9 @@ class XlaSort(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSort"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
 
     @staticmethod
     def create(
@@ -2793,6 +3209,14 @@ class XlaSparseActivationsUnstack(ListOp[D]):
     """The op `XlaSparseActivationsUnstack`."""
 
     OP_NAME = "XlaSparseActivationsUnstack"
+    __match_args__ = ("stacked_activations",)
+
+    stacked_activations: Input[Any] = Input("stacked_activations")
+    num_tables: Attr[int] = Attr("num_tables")
+    sample_counts: Attr[tuple[int, ...]] = Attr("sample_counts")
+    features: Attr[tuple[int, ...]] = Attr("features")
+    interleaved: Attr[bool] = Attr("interleaved")
+    dtype: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -2847,6 +3271,20 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
     """The op `XlaSparseCoreAdagrad`."""
 
     OP_NAME = "XlaSparseCoreAdagrad"
+    __match_args__ = (
+        "indices",
+        "gradient",
+        "learning_rate",
+        "accumulator",
+        "embedding_table",
+    )
+
+    indices: Input[Int32] = Input("indices")
+    gradient: Input[Float32] = Input("gradient")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    accumulator: Input[Float32] = Input("accumulator")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    feature_width: Attr[int] = Attr("feature_width")
 
     @staticmethod
     def create(
@@ -2905,6 +3343,29 @@ class XlaSparseCoreAdagradMomentum(
     """The op `XlaSparseCoreAdagradMomentum`."""
 
     OP_NAME = "XlaSparseCoreAdagradMomentum"
+    __match_args__ = (
+        "indices",
+        "gradient",
+        "learning_rate",
+        "beta_1",
+        "epsilon",
+        "accumulator",
+        "momentum",
+        "embedding_table",
+    )
+
+    indices: Input[Int32] = Input("indices")
+    gradient: Input[Float32] = Input("gradient")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    beta_1: Input[Float32] = Input("beta_1")
+    epsilon: Input[Float32] = Input("epsilon")
+    accumulator: Input[Float32] = Input("accumulator")
+    momentum: Input[Float32] = Input("momentum")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    feature_width: Attr[int] = Attr("feature_width")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
+    beta_2: Attr[float] = Attr("beta_2")
+    exponent: Attr[float] = Attr("exponent")
 
     @staticmethod
     def create(
@@ -2987,6 +3448,29 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
     """The op `XlaSparseCoreAdam`."""
 
     OP_NAME = "XlaSparseCoreAdam"
+    __match_args__ = (
+        "embedding_table",
+        "indices",
+        "gradient",
+        "learning_rate",
+        "momentum",
+        "velocity",
+        "beta_1",
+        "beta_2",
+        "epsilon",
+    )
+
+    embedding_table: Input[Float32] = Input("embedding_table")
+    indices: Input[Int32] = Input("indices")
+    gradient: Input[Float32] = Input("gradient")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    momentum: Input[Float32] = Input("momentum")
+    velocity: Input[Float32] = Input("velocity")
+    beta_1: Input[Float32] = Input("beta_1")
+    beta_2: Input[Float32] = Input("beta_2")
+    epsilon: Input[Float32] = Input("epsilon")
+    feature_width: Attr[int] = Attr("feature_width")
+    use_sum_inside_sqrt: Attr[bool] = Attr("use_sum_inside_sqrt")
 
     @staticmethod
     def create(
@@ -3064,6 +3548,32 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
     """The op `XlaSparseCoreFtrl`."""
 
     OP_NAME = "XlaSparseCoreFtrl"
+    __match_args__ = (
+        "embedding_table",
+        "accumulator",
+        "linear",
+        "learning_rate",
+        "indices",
+        "gradient",
+        "beta",
+        "learning_rate_power",
+        "l2_regularization_strength",
+    )
+
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    linear: Input[Float32] = Input("linear")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    indices: Input[Int32] = Input("indices")
+    gradient: Input[Float32] = Input("gradient")
+    beta: Input[Float32] = Input("beta")
+    learning_rate_power: Input[Float32] = Input("learning_rate_power")
+    l2_regularization_strength: Input[Float32] = Input("l2_regularization_strength")
+    feature_width: Attr[int] = Attr("feature_width")
+    multiply_linear_by_learning_rate: Attr[bool] = Attr(
+        "multiply_linear_by_learning_rate"
+    )
+    l1_regularization_strength: Attr[float] = Attr("l1_regularization_strength")
 
     @staticmethod
     def create(
@@ -3147,6 +3657,13 @@ class XlaSparseCoreSgd(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "XlaSparseCoreSgd"
+    __match_args__ = ("indices", "gradient", "learning_rate", "embedding_table")
+
+    indices: Input[Int32] = Input("indices")
+    gradient: Input[Float32] = Input("gradient")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    feature_width: Attr[int] = Attr("feature_width")
 
     @staticmethod
     def create(
@@ -3198,6 +3715,16 @@ class XlaSparseDenseMatmul(
     """The op `XlaSparseDenseMatmul`."""
 
     OP_NAME = "XlaSparseDenseMatmul"
+    __match_args__ = ("row_ids", "col_ids", "values", "offsets", "embedding_table")
+
+    row_ids: Input[Int32] = Input("row_ids")
+    col_ids: Input[UInt32] = Input("col_ids")
+    values: Input[Float32] = Input("values")
+    offsets: Input[UInt32] = Input("offsets")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    max_ids_per_partition: Attr[int] = Attr("max_ids_per_partition")
+    max_unique_ids_per_partition: Attr[int] = Attr("max_unique_ids_per_partition")
+    input_size: Attr[int] = Attr("input_size")
 
     @staticmethod
     def create(
@@ -3280,6 +3807,51 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
     """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "sorted_gains",
+        "weights",
+        "preserved_valencies",
+        "preserved_vectors",
+        "preserved_weights",
+        "activation_gradients",
+        "learning_rate",
+        "combiner_weights_learning_rate",
+        "embedding_table",
+        "accumulator",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    weights: Input[Float32] = Input("weights")
+    preserved_valencies: Input[Int32] = Input("preserved_valencies")
+    preserved_vectors: Input[Float32] = Input("preserved_vectors")
+    preserved_weights: Input[Float32] = Input("preserved_weights")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    combiner_weights_learning_rate: Input[Float32] = Input(
+        "combiner_weights_learning_rate"
+    )
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    max_valency: Attr[int] = Attr("max_valency")
+    num_weights: Attr[int] = Attr("num_weights")
+    combiner_table_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_table_vjp_computation"
+    )
+    combiner_weights_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_weights_vjp_computation"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -3406,6 +3978,58 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
     """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "sorted_gains",
+        "weights",
+        "preserved_valencies",
+        "preserved_vectors",
+        "preserved_weights",
+        "activation_gradients",
+        "learning_rate",
+        "combiner_weights_learning_rate",
+        "embedding_table",
+        "accumulator",
+        "momenta",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    weights: Input[Float32] = Input("weights")
+    preserved_valencies: Input[Int32] = Input("preserved_valencies")
+    preserved_vectors: Input[Float32] = Input("preserved_vectors")
+    preserved_weights: Input[Float32] = Input("preserved_weights")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    combiner_weights_learning_rate: Input[Float32] = Input(
+        "combiner_weights_learning_rate"
+    )
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    momenta: Input[Float32] = Input("momenta")
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
+    exponent: Attr[float] = Attr("exponent")
+    beta1: Attr[float] = Attr("beta1")
+    beta2: Attr[float] = Attr("beta2")
+    epsilon: Attr[float] = Attr("epsilon")
+    max_valency: Attr[int] = Attr("max_valency")
+    num_weights: Attr[int] = Attr("num_weights")
+    combiner_table_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_table_vjp_computation"
+    )
+    combiner_weights_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_weights_vjp_computation"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -3556,6 +4180,57 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
     """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "sorted_gains",
+        "weights",
+        "preserved_valencies",
+        "preserved_vectors",
+        "preserved_weights",
+        "activation_gradients",
+        "learning_rate",
+        "combiner_weights_learning_rate",
+        "embedding_table",
+        "momenta",
+        "velocity",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    weights: Input[Float32] = Input("weights")
+    preserved_valencies: Input[Int32] = Input("preserved_valencies")
+    preserved_vectors: Input[Float32] = Input("preserved_vectors")
+    preserved_weights: Input[Float32] = Input("preserved_weights")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    combiner_weights_learning_rate: Input[Float32] = Input(
+        "combiner_weights_learning_rate"
+    )
+    embedding_table: Input[Float32] = Input("embedding_table")
+    momenta: Input[Float32] = Input("momenta")
+    velocity: Input[Float32] = Input("velocity")
+    use_sum_inside_sqrt: Attr[bool] = Attr("use_sum_inside_sqrt")
+    beta1: Attr[float] = Attr("beta1")
+    beta2: Attr[float] = Attr("beta2")
+    epsilon: Attr[float] = Attr("epsilon")
+    max_valency: Attr[int] = Attr("max_valency")
+    num_weights: Attr[int] = Attr("num_weights")
+    combiner_table_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_table_vjp_computation"
+    )
+    combiner_weights_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_weights_vjp_computation"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -3701,6 +4376,50 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
     """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "sorted_gains",
+        "weights",
+        "preserved_valencies",
+        "preserved_vectors",
+        "preserved_weights",
+        "activation_gradients",
+        "tables",
+        "hyperparameters",
+        "combiner_weights_learning_rate",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    weights: Input[Float32] = Input("weights")
+    preserved_valencies: Input[Int32] = Input("preserved_valencies")
+    preserved_vectors: Input[Float32] = Input("preserved_vectors")
+    preserved_weights: Input[Float32] = Input("preserved_weights")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    tables: Inputs[Float32] = Inputs("tables")
+    hyperparameters: Inputs[Float32] = Inputs("hyperparameters")
+    combiner_weights_learning_rate: Input[Float32] = Input(
+        "combiner_weights_learning_rate"
+    )
+    max_valency: Attr[int] = Attr("max_valency")
+    num_weights: Attr[int] = Attr("num_weights")
+    combiner_table_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_table_vjp_computation"
+    )
+    combiner_weights_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_weights_vjp_computation"
+    )
+    optimizer_custom_computation: Attr[FunctionRef] = Attr(
+        "optimizer_custom_computation"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -3811,6 +4530,60 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
     """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "sorted_gains",
+        "weights",
+        "preserved_valencies",
+        "preserved_vectors",
+        "preserved_weights",
+        "activation_gradients",
+        "learning_rate",
+        "combiner_weights_learning_rate",
+        "embedding_table",
+        "accumulator",
+        "linear",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    weights: Input[Float32] = Input("weights")
+    preserved_valencies: Input[Int32] = Input("preserved_valencies")
+    preserved_vectors: Input[Float32] = Input("preserved_vectors")
+    preserved_weights: Input[Float32] = Input("preserved_weights")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    combiner_weights_learning_rate: Input[Float32] = Input(
+        "combiner_weights_learning_rate"
+    )
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    linear: Input[Float32] = Input("linear")
+    multiply_linear_by_learning_rate: Attr[bool] = Attr(
+        "multiply_linear_by_learning_rate"
+    )
+    beta: Attr[float] = Attr("beta")
+    learning_rate_power: Attr[float] = Attr("learning_rate_power")
+    l1_regularization_strength: Attr[float] = Attr("l1_regularization_strength")
+    l2_regularization_strength: Attr[float] = Attr("l2_regularization_strength")
+    max_valency: Attr[int] = Attr("max_valency")
+    num_weights: Attr[int] = Attr("num_weights")
+    combiner_table_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_table_vjp_computation"
+    )
+    combiner_weights_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_weights_vjp_computation"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -3961,6 +4734,49 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
     """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "sorted_gains",
+        "weights",
+        "preserved_valencies",
+        "preserved_vectors",
+        "preserved_weights",
+        "activation_gradients",
+        "learning_rate",
+        "combiner_weights_learning_rate",
+        "embedding_table",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    weights: Input[Float32] = Input("weights")
+    preserved_valencies: Input[Int32] = Input("preserved_valencies")
+    preserved_vectors: Input[Float32] = Input("preserved_vectors")
+    preserved_weights: Input[Float32] = Input("preserved_weights")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    combiner_weights_learning_rate: Input[Float32] = Input(
+        "combiner_weights_learning_rate"
+    )
+    embedding_table: Input[Float32] = Input("embedding_table")
+    max_valency: Attr[int] = Attr("max_valency")
+    num_weights: Attr[int] = Attr("num_weights")
+    combiner_table_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_table_vjp_computation"
+    )
+    combiner_weights_vjp_computation: Attr[FunctionRef] = Attr(
+        "combiner_weights_vjp_computation"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4076,6 +4892,32 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
     """The op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "sorted_gains",
+        "embedding_table",
+        "weights",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    weights: Input[Float32] = Input("weights")
+    input_size: Attr[int] = Attr("input_size")
+    max_valency: Attr[int] = Attr("max_valency")
+    num_weights: Attr[int] = Attr("num_weights")
+    combiner_computation: Attr[FunctionRef] = Attr("combiner_computation")
+    quantization_config_low: Attr[float] = Attr("quantization_config_low")
+    quantization_config_high: Attr[float] = Attr("quantization_config_high")
+    quantization_config_num_buckets: Attr[int] = Attr("quantization_config_num_buckets")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4174,6 +5016,33 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
     """The op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "accumulator",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4255,6 +5124,35 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
     """The op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "accumulator",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    max_ids_per_sparse_core: Attr[int] = Attr("max_ids_per_sparse_core")
+    max_unique_ids_per_sparse_core: Attr[int] = Attr("max_unique_ids_per_sparse_core")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4348,6 +5246,40 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
     """The op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "accumulator",
+        "momenta",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    momenta: Input[Float32] = Input("momenta")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
+    exponent: Attr[float] = Attr("exponent")
+    beta1: Attr[float] = Attr("beta1")
+    beta2: Attr[float] = Attr("beta2")
+    epsilon: Attr[float] = Attr("epsilon")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4457,6 +5389,42 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
     """The op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "accumulator",
+        "momenta",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    momenta: Input[Float32] = Input("momenta")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    use_nesterov: Attr[bool] = Attr("use_nesterov")
+    exponent: Attr[float] = Attr("exponent")
+    beta1: Attr[float] = Attr("beta1")
+    beta2: Attr[float] = Attr("beta2")
+    epsilon: Attr[float] = Attr("epsilon")
+    max_ids_per_sparse_core: Attr[int] = Attr("max_ids_per_sparse_core")
+    max_unique_ids_per_sparse_core: Attr[int] = Attr("max_unique_ids_per_sparse_core")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4576,6 +5544,39 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
     """The op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "momenta",
+        "velocity",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    momenta: Input[Float32] = Input("momenta")
+    velocity: Input[Float32] = Input("velocity")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    use_sum_inside_sqrt: Attr[bool] = Attr("use_sum_inside_sqrt")
+    beta1: Attr[float] = Attr("beta1")
+    beta2: Attr[float] = Attr("beta2")
+    epsilon: Attr[float] = Attr("epsilon")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4678,6 +5679,41 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
     """The op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "momenta",
+        "velocity",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    momenta: Input[Float32] = Input("momenta")
+    velocity: Input[Float32] = Input("velocity")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    use_sum_inside_sqrt: Attr[bool] = Attr("use_sum_inside_sqrt")
+    beta1: Attr[float] = Attr("beta1")
+    beta2: Attr[float] = Attr("beta2")
+    epsilon: Attr[float] = Attr("epsilon")
+    max_ids_per_sparse_core: Attr[int] = Attr("max_ids_per_sparse_core")
+    max_unique_ids_per_sparse_core: Attr[int] = Attr("max_unique_ids_per_sparse_core")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4786,6 +5822,30 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
     """The op `XlaSparseDenseMatmulGradWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "tables",
+        "hyperparameters",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    tables: Inputs[D] = Inputs("tables")
+    hyperparameters: Inputs[Float32] = Inputs("hyperparameters")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    custom_computation: Attr[FunctionRef] = Attr("custom_computation")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4858,6 +5918,42 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
     """The op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "accumulator",
+        "linear",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    linear: Input[Float32] = Input("linear")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    multiply_linear_by_learning_rate: Attr[bool] = Attr(
+        "multiply_linear_by_learning_rate"
+    )
+    beta: Attr[float] = Attr("beta")
+    learning_rate_power: Attr[float] = Attr("learning_rate_power")
+    l1_regularization_strength: Attr[float] = Attr("l1_regularization_strength")
+    l2_regularization_strength: Attr[float] = Attr("l2_regularization_strength")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -4965,6 +6061,44 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
     """The op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "accumulator",
+        "linear",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    accumulator: Input[Float32] = Input("accumulator")
+    linear: Input[Float32] = Input("linear")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    multiply_linear_by_learning_rate: Attr[bool] = Attr(
+        "multiply_linear_by_learning_rate"
+    )
+    beta: Attr[float] = Attr("beta")
+    learning_rate_power: Attr[float] = Attr("learning_rate_power")
+    l1_regularization_strength: Attr[float] = Attr("l1_regularization_strength")
+    l2_regularization_strength: Attr[float] = Attr("l2_regularization_strength")
+    max_ids_per_sparse_core: Attr[int] = Attr("max_ids_per_sparse_core")
+    max_unique_ids_per_sparse_core: Attr[int] = Attr("max_unique_ids_per_sparse_core")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -5079,6 +6213,31 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -5150,6 +6309,33 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "activation_gradients",
+        "learning_rate",
+        "embedding_table",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    learning_rate: Input[Float32] = Input("learning_rate")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    max_ids_per_sparse_core: Attr[int] = Attr("max_ids_per_sparse_core")
+    max_unique_ids_per_sparse_core: Attr[int] = Attr("max_unique_ids_per_sparse_core")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -5230,6 +6416,46 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
     """The op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "activation_gradients",
+        "preserved_received_unique_vectors",
+        "preserved_weights",
+        "embedding_table",
+        "embedding_table_accumulator",
+        "embedding_table_learning_rate",
+        "weights",
+        "hyperparameters",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    activation_gradients: Input[Float32] = Input("activation_gradients")
+    preserved_received_unique_vectors: Input[Float32] = Input(
+        "preserved_received_unique_vectors"
+    )
+    preserved_weights: Input[Float32] = Input("preserved_weights")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    embedding_table_accumulator: Input[Float32] = Input("embedding_table_accumulator")
+    embedding_table_learning_rate: Input[Float32] = Input(
+        "embedding_table_learning_rate"
+    )
+    weights: Inputs[Float32] = Inputs("weights")
+    hyperparameters: Inputs[Float32] = Inputs("hyperparameters")
+    num_weights: Attr[int] = Attr("num_weights")
+    custom_computation: Attr[FunctionRef] = Attr("custom_computation")
+    quantization_config_low: Attr[float] = Attr("quantization_config_low")
+    quantization_config_high: Attr[float] = Attr("quantization_config_high")
+    quantization_config_num_buckets: Attr[int] = Attr("quantization_config_num_buckets")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    clip_weight_min: Attr[float] = Attr("clip_weight_min")
+    clip_weight_max: Attr[float] = Attr("clip_weight_max")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -5351,6 +6577,29 @@ class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
     """The op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`."""
 
     OP_NAME = "XlaSparseDenseMatmulPositionalWeightedWithCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_pos_ids",
+        "embedding_table",
+        "weights",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_pos_ids: Input[Int32] = Input("sorted_pos_ids")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    weights: Input[Float32] = Input("weights")
+    input_size: Attr[int] = Attr("input_size")
+    num_weights: Attr[int] = Attr("num_weights")
+    num_logical_devices: Attr[int] = Attr("num_logical_devices")
+    quantization_config_low: Attr[float] = Attr("quantization_config_low")
+    quantization_config_high: Attr[float] = Attr("quantization_config_high")
+    quantization_config_num_buckets: Attr[int] = Attr("quantization_config_num_buckets")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -5436,6 +6685,29 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulWithCsrInput"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "embedding_table",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    embedding_table: Input[D] = Input("embedding_table")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    input_size: Attr[int] = Attr("input_size")
+    quantization_config_low: Attr[float] = Attr("quantization_config_low")
+    quantization_config_high: Attr[float] = Attr("quantization_config_high")
+    quantization_config_num_buckets: Attr[int] = Attr("quantization_config_num_buckets")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -5512,6 +6784,31 @@ class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulWithStaticBufferSize"
+    __match_args__ = (
+        "row_pointers",
+        "sorted_sample_ids",
+        "sorted_token_ids",
+        "sorted_gains",
+        "embedding_table",
+        "num_minibatches_per_physical_sparse_core",
+    )
+
+    row_pointers: Input[Int32] = Input("row_pointers")
+    sorted_sample_ids: Input[Int32] = Input("sorted_sample_ids")
+    sorted_token_ids: Input[Int32] = Input("sorted_token_ids")
+    sorted_gains: Input[Float32] = Input("sorted_gains")
+    embedding_table: Input[Float32] = Input("embedding_table")
+    num_minibatches_per_physical_sparse_core: Input[Int32] = Input(
+        "num_minibatches_per_physical_sparse_core"
+    )
+    input_size: Attr[int] = Attr("input_size")
+    quantization_config_low: Attr[float] = Attr("quantization_config_low")
+    quantization_config_high: Attr[float] = Attr("quantization_config_high")
+    quantization_config_num_buckets: Attr[int] = Attr("quantization_config_num_buckets")
+    max_ids_per_sparse_core: Attr[int] = Attr("max_ids_per_sparse_core")
+    max_unique_ids_per_sparse_core: Attr[int] = Attr("max_unique_ids_per_sparse_core")
+    table_name: Attr[str | bytes] = Attr("table_name")
+    num_sparsecores_per_device: Attr[int] = Attr("num_sparsecores_per_device")
 
     @staticmethod
     def create(
@@ -5593,6 +6890,11 @@ class XlaSparseGradientsStack(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSparseGradientsStack"
+    __match_args__ = ("unstacked_gradients",)
+
+    unstacked_gradients: Inputs[Any] = Inputs("unstacked_gradients")
+    interleaved: Attr[bool] = Attr("interleaved")
+    dtype_: Attr[type[D]] = Attr("dtype")
 
     @staticmethod
     def create(
@@ -5637,6 +6939,12 @@ class XlaSpmdFullToShardShape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSpmdFullToShardShape"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    manual_sharding: Attr[str | bytes] = Attr("manual_sharding")
+    dim: Attr[int] = Attr("dim")
+    unspecified_dims: Attr[tuple[int, ...]] = Attr("unspecified_dims")
 
     @staticmethod
     def create(
@@ -5683,6 +6991,13 @@ class XlaSpmdShardToFullShape(OperandOp[D]):
 
     __slots__ = ()
     OP_NAME = "XlaSpmdShardToFullShape"
+    __match_args__ = ("input",)
+
+    input: Input[D] = Input("input")
+    manual_sharding: Attr[str | bytes] = Attr("manual_sharding")
+    full_shape: Attr[Shape] = Attr("full_shape")
+    dim: Attr[int] = Attr("dim")
+    unspecified_dims: Attr[tuple[int, ...]] = Attr("unspecified_dims")
 
     @staticmethod
     def create(
@@ -5731,6 +7046,12 @@ class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
     """The op `XlaSvd`."""
 
     OP_NAME = "XlaSvd"
+    __match_args__ = ("a",)
+
+    a: Input[D] = Input("a")
+    max_iter: Attr[int] = Attr("max_iter")
+    epsilon: Attr[float] = Attr("epsilon")
+    precision_config: Attr[str | bytes] = Attr("precision_config")
 
     @staticmethod
     def create(
@@ -5790,6 +7111,12 @@ class XlaVariadicReduce(ListOp[D]):
     """The op `XlaVariadicReduce`."""
 
     OP_NAME = "XlaVariadicReduce"
+    __match_args__ = ("input", "init_value")
+
+    input: Inputs[D] = Inputs("input")
+    init_value: Inputs[D] = Inputs("init_value")
+    dimensions_to_reduce: Attr[tuple[int, ...]] = Attr("dimensions_to_reduce")
+    reducer: Attr[FunctionRef] = Attr("reducer")
 
     @staticmethod
     def create(
@@ -5837,6 +7164,12 @@ class XlaVariadicReduceV2(ListOp[Any]):
     """The op `XlaVariadicReduceV2`."""
 
     OP_NAME = "XlaVariadicReduceV2"
+    __match_args__ = ("inputs", "init_values")
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    init_values: Inputs[Any] = Inputs("init_values")
+    dimensions_to_reduce: Attr[tuple[int, ...]] = Attr("dimensions_to_reduce")
+    reducer: Attr[FunctionRef] = Attr("reducer")
 
     @staticmethod
     def create(
@@ -5882,6 +7215,12 @@ class XlaVariadicSort(ListOp[Any]):
     """The op `XlaVariadicSort`."""
 
     OP_NAME = "XlaVariadicSort"
+    __match_args__ = ("inputs", "dimension")
+
+    inputs: Inputs[Any] = Inputs("inputs")
+    dimension: Input[Int32] = Input("dimension")
+    comparator: Attr[FunctionRef] = Attr("comparator")
+    is_stable: Attr[bool] = Attr("is_stable")
 
     @staticmethod
     def create(
@@ -5927,6 +7266,11 @@ class XlaWhile(ListOp[Any]):
     """The op `XlaWhile`."""
 
     OP_NAME = "XlaWhile"
+    __match_args__ = ("input",)
+
+    input: Inputs[Any] = Inputs("input")
+    cond: Attr[FunctionRef] = Attr("cond")
+    body: Attr[FunctionRef] = Attr("body")
 
     @staticmethod
     def create(

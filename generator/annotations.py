@@ -1,6 +1,7 @@
 """Spells an op's signature, base class and output types as Python source."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from opsmith.generator.attr_values import spell_default, spell_dtype, spell_string
 from opsmith.generator.imports import Imports
@@ -10,6 +11,7 @@ from opsmith.protos.data_types import DATA_TYPES
 
 TYPE_VARS_MODULE = "._type_vars"
 
+_READ_AS = {"shape": "Shape", "tensor": "Array", "func": "FunctionRef"}
 _HANDLES = {n for n, (name, _) in DATA_TYPES.items() if name in ("resource", "variant")}
 
 
@@ -73,6 +75,30 @@ class Annotations:
     def output(self, arg: Arg) -> str:
         single = f"{self._imports['Output']}[{self._dtype(arg, self._class_vars)}]"
         return f"{self._imports['tuple']}[{single}, ...]" if arg.is_list else single
+
+    def member(self, parameter: Arg | Attr) -> str:
+        """What follows the name of the member that reads an input or an attr."""
+        if isinstance(parameter, Arg):
+            reader = self._imports["Inputs" if parameter.is_list else "Input"]
+            value = self._dtype(parameter, self._class_vars)
+        else:
+            reader, value = self._imports["Attr"], self._attr_value(parameter)
+        return f": {reader}[{value}] = {reader}({spell_string(parameter.name)})"
+
+    def _attr_value(self, attr: Attr) -> str:
+        imports = self._imports
+        match attr.kind:
+            case "type" if attr.name in self._class_vars:
+                single = (
+                    f"{imports['type']}[{self._variable(self._class_vars[attr.name])}]"
+                )
+            case "type":
+                single = f"{imports['type']}[{imports['Any']}]"
+            case "shape" | "tensor" | "func":
+                single = imports[_READ_AS[attr.kind]]
+            case _:
+                single = self._attr(replace(attr, is_list=False))
+        return f"{imports['tuple']}[{single}, ...]" if attr.is_list else single
 
     def _parameter(self, parameter: Arg | Attr) -> str:
         if isinstance(parameter, Arg):

@@ -69,6 +69,8 @@ class OpModel:
     """The parameters of `create` between the scope and the `*`."""
     keyword: tuple[Attr, ...]
     """The parameters of `create` between the `*` and `name`."""
+    members: tuple[tuple[str, Arg | Attr], ...]
+    """Each parameter of `create`, with the name of the member that reads it."""
     is_stateful: bool
     deprecation: str | None
     summary: str

@@ -78,6 +78,12 @@ def _model_op(
     }
     parameters = [attr for attr in attrs.values() if attr.python_name]
     without_default = [attr for attr in parameters if attr.default is None]
+    positional: tuple[Arg | Attr, ...] = (
+        *(inputs[name] for name in api_def.arg_order or inputs),
+        *sorted(without_default, key=lambda attr: attr.is_derivable),
+    )
+    optional = tuple(attr for attr in parameters if attr.default is not None)
+    outputs = _model_outputs(op_def, api_def, class_name, attrs)
     return OpModel(
         name=op_def.name,
         class_name=class_name,
@@ -86,12 +92,10 @@ def _model_op(
         module=naming.module_name(_endpoint_group(api_def) or source.group),
         inputs=tuple(inputs.values()),
         attrs=tuple(attrs.values()),
-        outputs=_model_outputs(op_def, api_def, class_name, attrs),
-        positional=(
-            *(inputs[name] for name in api_def.arg_order or inputs),
-            *sorted(without_default, key=lambda attr: attr.is_derivable),
-        ),
-        keyword=tuple(attr for attr in parameters if attr.default is not None),
+        outputs=outputs,
+        positional=positional,
+        keyword=optional,
+        members=_members((*positional, *optional), outputs, class_name),
         is_stateful=op_def.is_stateful,
         deprecation=_deprecation(op_def, api_def, known),
         summary=api_def.summary or op_def.summary,
@@ -166,17 +170,30 @@ def _model_outputs(
     for arg in op_def.output_arg:
         entry = entries.get(arg.name, _NO_ARG)
         outputs.append(_model_arg(arg, entry, entry.rename_to or arg.name, attrs))
-    is_operand = len(outputs) == 1 and not outputs[0].is_list
-    reserved = (
-        naming.RESERVED_OPERAND_OUTPUTS if is_operand else naming.RESERVED_OUTPUTS
-    )
     names = naming.unique_names(
-        [output.python_name for output in outputs], reserved | {class_name}
+        [output.python_name for output in outputs], _reserved(outputs, class_name)
     )
     return tuple(
         replace(output, python_name=name)
         for output, name in zip(outputs, names, strict=True)
     )
+
+
+def _reserved(outputs: Sequence[Arg], class_name: str) -> frozenset[str]:
+    """The names that a class with these outputs has from its base."""
+    is_operand = len(outputs) == 1 and not outputs[0].is_list
+    names = naming.RESERVED_OPERAND_OUTPUTS if is_operand else naming.RESERVED_OUTPUTS
+    return names | {class_name}
+
+
+def _members(
+    parameters: Sequence[Arg | Attr], outputs: Sequence[Arg], class_name: str
+) -> tuple[tuple[str, Arg | Attr], ...]:
+    taken = {*_reserved(outputs, class_name), *(x.python_name for x in outputs)}
+    if len(outputs) > 1 or any(output.is_list for output in outputs):
+        taken |= naming.TUPLE_METHODS
+    names = naming.unique_names([each.python_name for each in parameters], taken)
+    return tuple(zip(names, parameters, strict=True))
 
 
 def _deprecation(op_def: OpDef, api_def: ApiDef, known: Container[str]) -> str | None:

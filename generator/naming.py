@@ -11,6 +11,7 @@ RESERVED_CLASSES = frozenset({"Ops", "OP_NAME"})
 RESERVED_PARAMETERS = frozenset({"scope", "self", "name"})
 RESERVED_OUTPUTS = frozenset({"op", "create", "OP_NAME"})
 RESERVED_OPERAND_OUTPUTS = RESERVED_OUTPUTS | {"dtype", "shape", "name", "numpy"}
+TUPLE_METHODS = frozenset({"count", "index"})
 RESERVED_METHODS = frozenset(
     {
         "apply",

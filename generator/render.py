@@ -11,11 +11,11 @@ from opsmith.generator import docstrings
 from opsmith.generator.annotations import Annotations, class_variables
 from opsmith.generator.attr_values import spell_default, spell_dtype, spell_string
 from opsmith.generator.imports import Imports
-from opsmith.generator.model import Attr, OpModel, PackageModel
-from opsmith.generator.naming import identifier
+from opsmith.generator.model import Arg, Attr, OpModel, PackageModel
+from opsmith.generator.naming import TUPLE_METHODS, identifier
 from opsmith.generator.type_vars import TypeVariable, name_type_variables
 
-PACKAGE_FORMAT = 1
+PACKAGE_FORMAT = 2
 """Rises when generated code needs something new of `opsmith.core.bindings`."""
 
 # Not resolved: in an editable install the package is a tree of links.
@@ -24,7 +24,6 @@ _TEMPLATES = Path(__file__).parents[1] / "templates"
 # The names in the body of `create` that a parameter could hide.
 _BODY_NAMES = {"REGISTRY", "builder", "decode_attr"}
 _AMBIGUOUS_NAMES = {"l", "I", "O"}  # To ruff, that is.
-_TUPLE_METHODS = {"count", "index"}
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,8 @@ class _Class:
     has_slots: bool
     op_name: str
     node_name: str
+    match_args: str
+    members: list[str]
     create: _Method
     calls: list[_Call]
     properties: list[_Property]
@@ -192,6 +193,7 @@ def _render_module(
     imports = Imports(
         {op.class_name for op in ops}
         | {output.python_name for op in ops for output in op.outputs}
+        | _member_names(ops)
         | _BODY_NAMES & _parameter_names(ops)
     )
     classes = [
@@ -216,6 +218,10 @@ def _render_module(
 
 def _parameter_names(ops: Sequence[OpModel]) -> set[str]:
     return {each.python_name for op in ops for each in (*op.positional, *op.keyword)}
+
+
+def _member_names(ops: Sequence[OpModel]) -> set[str]:
+    return {name for op in ops for name, _ in op.members}
 
 
 def _waivers(ops: Sequence[OpModel]) -> list[str]:
@@ -250,7 +256,7 @@ def _class(op: OpModel, annotations: Annotations, doc: str, imports: Imports) ->
     properties: list[_Property] = []
     tuple_overrides: list[_Property] = []
     for position, output in enumerate(op.outputs):
-        overrides = is_tuple and output.python_name in _TUPLE_METHODS
+        overrides = is_tuple and output.python_name in TUPLE_METHODS
         if overrides:
             whole = len(op.outputs) == 1
             value = f"{imports['output_property']}({'' if whole else position})"
@@ -271,6 +277,8 @@ def _class(op: OpModel, annotations: Annotations, doc: str, imports: Imports) ->
         has_slots=not is_tuple,
         op_name=spell_string(op.name),
         node_name=spell_string(identifier(op.name)),
+        match_args=repr(tuple(name for name, x in op.members if isinstance(x, Arg))),
+        members=[f"{name}{annotations.member(each)}" for name, each in op.members],
         create=_method("create", op.deprecation, annotations, doc, imports),
         calls=[
             *(

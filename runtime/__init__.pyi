@@ -11,11 +11,13 @@ from opsmith.composites import Ones as Ones
 from opsmith.composites import Zeros as Zeros
 from opsmith.core.builder import OperationBuilder as OperationBuilder
 from opsmith.core.constant import Constant as Constant
+from opsmith.core.op_classes import Op as Op
 from opsmith.core.operands import Composite as Composite
 from opsmith.core.operands import Operand as Operand
 from opsmith.core.operands import OperandLike as OperandLike
 from opsmith.core.operands import Output as Output
 from opsmith.core.operation import Operation as Operation
+from opsmith.core.reading import typed as typed
 from opsmith.core.scope import Scope as Scope
 from opsmith.datasets.iterators import iterator_of as iterator_of
 from opsmith.datasets.specs import TensorSpec as TensorSpec

@@ -1,6 +1,7 @@
 """`Graph`, and the higher layers that it hands to the lower ones."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar
@@ -227,6 +228,12 @@ class _HigherLayers:
         from opsmith.state.object_graph import VARIABLE_STORE
 
         return VARIABLE_STORE
+
+    @functools.cache  # noqa: B019 (there is only one object)
+    def stock_package(self) -> str:
+        from opsmith import ops
+
+        return ops.__name__
 
 
 LAYERS = _HigherLayers()

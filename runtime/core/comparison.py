@@ -87,7 +87,7 @@ class Comparison(Operand[Bool]):
     def __bool__(self) -> bool:
         left, right = self._left, self._right
         if isinstance(right, Operand):
-            is_equal = left._is(right)
+            is_equal = left._tensor is right._tensor
         elif isinstance(left, Comparison) and isinstance(right, bool):
             is_equal = bool(left) is right
         elif not self._context.copy().run(_has_value, left):

@@ -90,6 +90,10 @@ class BuildTarget(abc.ABC):
         """Traces callables in function attrs, passes captures, infers dataset attrs."""
 
     @abc.abstractmethod
+    def stock_package(self) -> str:
+        """Imports the package of TensorFlow's own ops, and gives its name."""
+
+    @abc.abstractmethod
     def add_op(self, fields: OpFields) -> Operation:
         """Takes an op that has passed every check."""
 

@@ -58,7 +58,7 @@ class Operand(Generic[D]):
     """Anything that can be an op's input: an output, a one-output op, a variable.
 
     `==` and `!=` give bool operands. As a Python condition, `==` between two operands
-    is identity, so that they can be the keys of feeds.
+    says whether they stand for one tensor, so that they can be the keys of feeds.
     """
 
     __slots__ = ("op", "dtype")
@@ -107,8 +107,10 @@ class Operand(Generic[D]):
     def __bool__(self) -> bool:
         return bool(self._output)
 
-    def _is(self, other: "Operand[Any]") -> bool:
-        return self is other
+    @property
+    def _tensor(self) -> object:
+        """The same object for all the operands that stand for one tensor."""
+        return self
 
     def __eq__(self, other: object) -> "Operand[dt.Bool]":  # type: ignore[override]
         return _compare("==", self, other)
@@ -290,6 +292,13 @@ class Composite(Operand[D]):
     @property
     def _output(self) -> Output[D]:
         return self.output
+
+    @property
+    def _tensor(self) -> object:
+        return self._output._tensor
+
+    def __hash__(self) -> int:
+        return hash(self._output)
 
 
 OperandLike: TypeAlias = Operand[D] | TensorLike

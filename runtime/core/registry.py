@@ -76,6 +76,10 @@ def _read_folder(path: str) -> Registry:
     return registry
 
 
+def registry_beside(module_file: str) -> Registry:
+    return Registry.from_folder(os.path.dirname(module_file))
+
+
 @functools.cache
 def bundled_registry() -> Registry:
     """Reads the binary OpDefs that `opsmith.ops` embeds, since text parses slowly."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opsmith.core.operands import D, Operand, Output
+from opsmith.core.operands import D, Output
 from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.engine.library import Pointer, lib
 from opsmith.engine.status import call
@@ -79,8 +79,9 @@ class EagerOutput(Output[D]):
             )
         return bool(array.item())
 
-    def _is(self, other: Operand[Any]) -> bool:
-        return isinstance(other, EagerOutput) and other._handle is self._handle
+    @property
+    def _tensor(self) -> object:
+        return self._handle
 
     def __hash__(self) -> int:
         return id(self._handle)

@@ -34,6 +34,8 @@ class HigherLayers(Hashable, Protocol):
 
     def variable_store(self) -> "VariableStore": ...
 
+    def stock_package(self) -> str: ...
+
 
 class Backend(BuildTarget):
     """Stands behind an `Environment`. Ask it what it can do, and never for its class.
@@ -84,6 +86,9 @@ class Backend(BuildTarget):
 
     def complete(self, draft: Draft) -> None:
         self.layers.complete(draft)
+
+    def stock_package(self) -> str:
+        return self.layers.stock_package()
 
     def captured_by(self, op: Operation) -> Output[Any] | None:
         """The outer tensor that `op` stands for. Raises for a function's argument."""

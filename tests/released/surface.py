@@ -47,7 +47,8 @@ def surface():
     classes = {
         value: path
         for path, value in reversed(exported.items())
-        if inspect.isclass(value)
+        # The first pin lists the members of `Op` under each class, as it was not public.
+        if inspect.isclass(value) and path != "opsmith.Op"
     }
     for path, value in exported.items():
         found[path] = _parameters(value)

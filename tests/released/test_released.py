@@ -13,7 +13,9 @@ from tests.released.surface import surface
 FOLDER = Path(__file__).parent
 PINS = {path.stem: json.loads(path.read_text()) for path in FOLDER.glob("*.json")}
 
-ADDED = set()
+ADDED = {
+    *["opsmith.typed", "opsmith.Op", "opsmith.Op.op", "opsmith.Op.OP_NAME"],
+}
 """The public paths that no release has yet. Listing one here makes it deliberate."""
 
 

@@ -17,9 +17,10 @@ from tests.support.packages import import_folder
 from tests.support.running import run
 
 
-@pytest.fixture(params=FORMATS)
-def folder(request):
-    return Path(__file__).parent / f"format_{request.param}"
+@pytest.fixture
+def folder():
+    """Format 2 changed only generated packages, so it holds nothing else."""
+    return Path(__file__).parent / "format_1"
 
 
 def test_a_registry_folder(folder):
@@ -27,14 +28,17 @@ def test_a_registry_folder(folder):
     assert (len(catalog.ops), catalog.release) == (6, "2.22.0")
 
 
-def test_a_generated_package(folder):
-    package = import_folder(folder / "package")
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_generated_package(folder, number):
+    package = import_folder(folder.with_name(f"format_{number}") / "package")
     ops = package.Ops(Graph(registry=package))
     total = package.AddN.create(ops, ops.split(0, [1, 2, 3, 2], 2))
     counts = (
         ops.with_control_dependencies([ops.no_op()]).unique_with_counts(total).count
     )
     assert [x.tolist() for x in run(ops.env, [total, counts])] == [[4, 4], [2]]
+    if number > 1:
+        assert [x.name for x in total.inputs] == ["Split:0", "Split:1"]
 
 
 def test_a_graph_and_its_checkpoint(folder):

@@ -16,6 +16,7 @@ from opsmith import (
     Int32,
     Int64,
     Ones,
+    Op,
     Operand,
     Output,
     Scope,
@@ -23,8 +24,23 @@ from opsmith import (
     String,
     UInt8,
     Zeros,
+    typed,
 )
-from opsmith.ops import AddN, Cast, MatMul, Ops, Placeholder, Shape, TopKV2
+from opsmith.ops import (
+    AddN,
+    BiasAdd,
+    Cast,
+    ConcatV2,
+    Const,
+    Conv2D,
+    MatMul,
+    Ops,
+    Placeholder,
+    Relu,
+    Reshape,
+    Shape,
+    TopKV2,
+)
 
 ops = Ops(Graph())
 x = ops.placeholder(Float32, shape=(None, 3))
@@ -208,3 +224,29 @@ def equality_gives_an_operand() -> None:
     assert_type(i != 0, Operand[Bool])
     assert_type(ops.cast(i == i, Float32) * x, Output[Float32])
     print(x + (i == 0))  # error
+
+
+def members_have_types() -> None:
+    product = ops.mat_mul(x, x)
+    assert_type(product.a, Operand[Float32])
+    assert_type(product.transpose_a, bool)
+    assert_type(ops.concat_v2([x, x], 0).values, tuple[Operand[Float32], ...])
+    assert_type(ops.cast(x, Int64).DstT, type[Int64])
+    assert_type(ops.conv2d(x, x, [1], "SAME").strides, tuple[int, ...])
+    print(product.c)  # error
+    product.transpose_a = True  # error
+
+
+def a_rule_builds_from_its_captures(ops: Ops, op: Op) -> Operand[Any] | None:
+    match op:
+        case Relu(BiasAdd(MatMul(a, Const() as w, transpose_a=False), b)):
+            return ops.relu(ops.mat_mul(a, w.value * 2) + b)
+        case Conv2D(image, kernel, strides=strides, padding=padding):
+            return ops.conv2d(image, -kernel, strides, padding)
+        case Reshape(ConcatV2((first, *rest), axis), shape_=sizes):
+            return ops.reshape(ops.concat_v2([*rest, first], axis), sizes)
+        case Cast(source, DstT=dtype):
+            return ops.cast(ops.sin(source), dtype)
+        case TopKV2(values, k) | MatMul(values, k):
+            return ops.top_k_v2(values, k).values
+    return a_rule_builds_from_its_captures(ops, typed(op.op))
