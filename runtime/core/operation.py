@@ -146,6 +146,11 @@ def set_form(op: Operation, form: OpForm, own_bytes: bytes) -> None:
     op._form, op._own_bytes = form, own_bytes
 
 
+def set_place(op: Operation, name: str, position: int) -> None:
+    """For a graph's `retain`, which also keeps its lists in step."""
+    op.name, op._position = name, position
+
+
 def is_ref(output: Output[Any]) -> bool:
     op = output.op
     args = op._form.schema.outputs

@@ -45,7 +45,7 @@ def inline(
         dtypes = form.dtypes_of(form.schema.inputs)
         check_arguments(inputs, dtypes)
         tensors = list(map(partial(as_output, beside(outer)), inputs, dtypes))
-        return _copy_body(scope, definition, form, tensors)
+        return copy_body(scope, definition, form, tensors)
 
 
 def fill_body(
@@ -61,10 +61,10 @@ def fill_body(
     specs = argument_specs(definition.proto, binding)
     arguments = [body.add_stand_in("arg", spec) for spec in specs]
     scope = FixedScope(body.env)
-    return arguments, _copy_body(scope, definition, binding, arguments, caller)
+    return arguments, copy_body(scope, definition, binding, arguments, caller)
 
 
-def _copy_body(
+def copy_body(
     scope: Scope,
     definition: Definition,
     binding: OpForm,

@@ -10,6 +10,7 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of, location_of, own_bytes_of
 from opsmith.core.scope import Scope, prefix_of
 from opsmith.graphs.backend import backend_of, graph_of
+from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.renaming import move_colocation
 from opsmith.graphs.walking import back_edges, first_inputs
 from opsmith.protos.function_names import names_used
@@ -51,6 +52,18 @@ def copy_op(
     copy = backend.add_op((form, name, tensors, waits_for, device, *own))
     scope.on_op_created(copy)
     return copy
+
+
+def exact_copy(
+    graph: OpGraph,
+    op: Operation,
+    inputs: Iterable[Output[Any]],
+    controls: Iterable[Operation],
+) -> Operation:
+    """The same node on other edges. No scope has a say, and nothing is checked."""
+    edges = tuple(inputs), tuple(controls)
+    own = op.device, own_bytes_of(op), None, location_of(op)
+    return graph.add_op((form_of(op), op.name, *edges, *own))
 
 
 def renamed_node(op: Operation, name: str, inputs: Iterable[str]) -> NodeDef:

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from opsmith.core.environment import Environment, Mark
@@ -18,12 +18,16 @@ from opsmith.core.operation import (
     own_bytes_of,
     position_of,
     set_form,
+    set_place,
 )
 from opsmith.core.registry import Registry
 from opsmith.errors import OpsmithLookupError, OpsmithValueError
 from opsmith.graphs.backend import Backend, HigherLayers
 from opsmith.graphs.library import Library
+from opsmith.graphs.renaming import move_colocation
 from opsmith.protos.messages import FunctionDefLibrary, GraphDef, VersionDef
+from opsmith.protos.op_kinds import COLOCATION_ATTR
+from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import parse_input
 from opsmith.values.shapes import Shape
 from opsmith.wording import did_you_mean, expect
@@ -87,6 +91,12 @@ class OpGraph(Backend):
         """The one object for each variable, by the op that holds it."""
         self.assets: dict[Output[Any], tuple[str, str, bytes]] = {}
         """For a loaded model, the path, name and digest of each asset's file."""
+        self.loader_ops: Sequence[Operation] = ()
+        """For a loaded model, the ops that ran once its weights were restored."""
+        self.fetched_names: set[str] = set()
+        """The ops that a transform was asked for, whose names later ones must keep."""
+        self.users: tuple[object, Mapping[Output[Any], list[Operation]]] | None = None
+        """An index of each tensor's consumers, with the state that it was made in."""
         self._edits: list[tuple[Operation, _Editable]] = []
         self._mirror: Mirror | None = None
         self._collections: Collections | None = None
@@ -190,6 +200,26 @@ class OpGraph(Backend):
             (*op.outputs, *[Output(op, index, dtype) for index, dtype in added]),
         )
         self._apply(op, changed)
+
+    def retain(self, ops: Container[Operation], names: Mapping[Operation, str]) -> None:
+        """Drops all other ops and renames some, for good. No session may have the graph."""
+        self.drop_mirror()
+        self._edits.clear()
+        self.ops[:] = [op for op in self.ops if op in ops]
+        self.init_ops[:] = [op for op in self.init_ops if op in ops]
+        for position, op in enumerate(self.ops):
+            set_place(op, names.get(op, op.name), position)
+        self.ops_by_name = {op.name: op for op in self.ops}
+        for op in self.ops:
+            if COLOCATION_ATTR in (form := form_of(op)).attrs:
+                node = copy_of(form.node)
+                move_colocation(node, lambda x: x if x in self.ops_by_name else None)
+                if node != form.node:
+                    if not node.attr[COLOCATION_ATTR].list.s:
+                        del node.attr[COLOCATION_ATTR]
+                    set_form(
+                        op, OpForm(form.schema, node, form.is_loaded), own_bytes_of(op)
+                    )
 
     def close_loop(self, merge: Operation, index: int, output: Output[Any]) -> None:
         """Makes the cycle of a TensorFlow 1 loop, which no order of building can."""

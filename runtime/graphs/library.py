@@ -56,7 +56,7 @@ def link(protos: Iterable[FunctionDef]) -> dict[str, Definition]:
 
 
 class Library(dict[str, FunctionDef]):
-    """FunctionDefs by name. Change it only through `add` and `truncate`.
+    """FunctionDefs by name. Change it only through `add`, `truncate` and `retain`.
 
     An inner library is a function body's. It holds only what the body itself calls, or
     a chain of calls would cost its square, and finds other names in the `outer` one.
@@ -100,6 +100,12 @@ class Library(dict[str, FunctionDef]):
         """Keeps the first `count` functions."""
         while len(self) > count:
             del self.definitions[self.popitem()[0]]
+
+    def retain(self, names: Iterable[str]) -> None:
+        """Keeps only these functions, in this order."""
+        kept = [self.definitions[name] for name in names]
+        self.truncate(0)
+        self.add_all(kept)
 
     def called_by(self, nodes: Iterable[NodeDef]) -> list[FunctionDef]:
         """The functions here that running these nodes can reach."""

@@ -1,6 +1,7 @@
 """A graph with its collections, as a MetaGraphDef."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from google.protobuf.message import Message
@@ -105,37 +106,57 @@ def import_meta_graph(
     return ops
 
 
+def names_in(key: str, collection: CollectionDef) -> list[list[str]]:
+    """The nodes that each entry refers to, if the collection is of a kind that does."""
+    names: list[list[str]] = []
+
+    def note(entry: int, name: str) -> str:
+        names.extend([] for _ in range(entry + 1 - len(names)))
+        names[entry].append(name)
+        return name
+
+    _map_names(key, collection, note)
+    return names
+
+
 def _renamed(key: str, source: CollectionDef, prefix: str) -> CollectionDef:
+    return _map_names(key, source, lambda _, name: with_prefix(name, prefix))
+
+
+def _map_names(
+    key: str, source: CollectionDef, rename: Callable[[int, str], str]
+) -> CollectionDef:
+    """A copy in which `rename` has had each node's name, with the index of its entry."""
     collection = copy_of(source)
     with labelled(f"collection {key!r}"):
         for index, name in enumerate(source.node_list.value):
-            collection.node_list.value[index] = with_prefix(name, prefix)
+            collection.node_list.value[index] = rename(index, name)
         if key in _MESSAGES_OF_NAMES:
             for index, data in enumerate(source.bytes_list.value):
                 message = as_message(data, getattr(messages, _MESSAGES_OF_NAMES[key]))
-                _prefix_strings(message, prefix)
+                _map_strings(message, partial(rename, index))
                 collection.bytes_list.value[index] = message.SerializeToString()
         if key == ASSETS_KEY:
             packed: Any
-            for packed in collection.any_list.value:
+            for index, packed in enumerate(collection.any_list.value):
                 asset = as_message(packed.value, AssetFileDef)
-                _prefix_strings(asset.tensor_info, prefix)
+                _map_strings(asset.tensor_info, partial(rename, index))
                 packed.value = asset.SerializeToString()
     return collection
 
 
-def _prefix_strings(message: Message, prefix: str) -> None:
+def _map_strings(message: Message, rename: Callable[[str], str]) -> None:
     for field, value in message.ListFields():
         if isinstance(value, str):
-            setattr(message, field.name, with_prefix(value, prefix))
+            setattr(message, field.name, rename(value))
         elif isinstance(value, Message):
-            _prefix_strings(value, prefix)
+            _map_strings(value, rename)
         elif field.message_type and field.message_type.GetOptions().map_entry:
-            pairs = {prefix + old: prefix + value[old] for old in value}
+            pairs = {rename(old): rename(value[old]) for old in value}
             value.clear()
             value.update(pairs)
         elif field.message_type:
             for item in value:
-                _prefix_strings(item, prefix)
+                _map_strings(item, rename)
         elif field.type == field.TYPE_STRING:
-            value[:] = [with_prefix(name, prefix) for name in value]
+            value[:] = list(map(rename, value))

@@ -53,6 +53,7 @@ class Start:
         self._loader_ops = layout.init_ops_of(graph) or _needing_no_feed(
             layout.listed_initializers(graph), {x.tensor.op for x in self._assets}
         )
+        graph.loader_ops = self._loader_ops
         saver = FileSaver(graph, "", file_header(graph))
         self._saver = copy_of(meta_graph.saver_def)
         # A saver that restores doubles would leave the real variables with no value.

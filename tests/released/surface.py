@@ -18,6 +18,7 @@ MODULES = (
     "opsmith.rebuild",
     "opsmith.saved_model",
     "opsmith.training",
+    "opsmith.transforms",
 )
 # Only opsmith makes these, so their constructors are free to change.
 NOT_CONSTRUCTED = {

@@ -15,6 +15,7 @@ PINS = {path.stem: json.loads(path.read_text()) for path in FOLDER.glob("*.json"
 
 ADDED = {
     *["opsmith.typed", "opsmith.Op", "opsmith.Op.op", "opsmith.Op.OP_NAME"],
+    *[f"opsmith.transforms.{x}" for x in ("consumers", "inline", "prune", "rewrite")],
 }
 """The public paths that no release has yet. Listing one here makes it deliberate."""
 

@@ -1,0 +1,190 @@
+"""`prune`: the part of a graph between some inputs and some outputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from opsmith.api.graph import Graph
+from opsmith.core.builder import build_op
+from opsmith.core.operands import Operand, Output, output_of
+from opsmith.core.operation import Operation
+from opsmith.core.scope import HasOperation, Scope
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.collections import VARIABLE_KEYS
+from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.known_values import known_shape
+from opsmith.graphs.meta_graphs import file_header, names_in
+from opsmith.graphs.walking import build_order, consumers, in_graph_order, walk
+from opsmith.protos.messages import CollectionDef, MetaGraphDef
+from opsmith.protos.op_kinds import PLACEHOLDERS
+from opsmith.protos.tensor_names import components, parse_input
+from opsmith.state.variable_defs import to_proto
+from opsmith.state.writes import written_by
+from opsmith.transforms import belongings
+from opsmith.transforms.bodies import rewrite_function
+from opsmith.transforms.rewriting import public, source_of, splice
+from opsmith.values.dtypes import kind_of
+
+Target: TypeAlias = Operation | HasOperation | str
+Targets: TypeAlias = Target | Iterable[Target] | Mapping[str, Target]
+
+_INIT_KEYS = ("table_initializer", "saved_model_main_op", "legacy_init_op")
+
+
+def prune(graph: Graph, outputs: Targets, inputs: Targets = ()) -> Graph:
+    """A copy of what `outputs` need, in which each of `inputs` is a placeholder.
+
+    Both are operands, ops or names: one, a list, or a dict such as a signature's. The
+    variables and tables that remain keep the init ops that fill them.
+    """
+    source = source_of(graph)
+    ends = [x if isinstance(x, Operation) else x.op for x in resolve(source, outputs)]
+    cuts = _cuts(source, inputs)
+    if not ends:
+        raise OpsmithValueError("prune needs at least one output")
+    lists = _lists_of(source)
+    kept = _needed(
+        source, [*ends, *[x.op for x in cuts if x.op.type in PLACEHOLDERS]], cuts, lists
+    )
+
+    target = belongings.empty_like(source)
+    for name in (used := belongings.functions_used(source, kept)):
+        definition = source.library.definitions[name]
+        target.library.add_all([rewrite_function(definition, source, target, None)])
+    belongings.keep_functions(target, set(used), source)
+    for op in kept:
+        target.names.reserve(op.name)
+    given = {
+        x: _placeholder(target, x, kept) for x in cuts if x.op.type not in PLACEHOLDERS
+    }
+    others = source.ops_by_name.values()
+    splice(
+        source,
+        target,
+        build_order(in_graph_order(kept), {op for op in others if op not in kept}),
+        None,
+        given,
+    )
+    _copy_what_remains(lists, target)
+    target.fetched_names = {op.name for op in ends}
+    return public(source, target)
+
+
+def resolve(graph: OpGraph, targets: Targets) -> list[Output[Any] | Operation]:
+    """A name with no index stands for its op."""
+    if isinstance(targets, Mapping):
+        targets = list(targets.values())
+    is_one = hasattr(targets, "op") or isinstance(targets, str)
+    found: list[Output[Any] | Operation] = []
+    for each in targets if isinstance(targets, Iterable) and not is_one else [targets]:
+        item: object
+        if isinstance(each, str):
+            item = graph.output(each) if ":" in each else graph.operation(each)
+        else:
+            item = (
+                output_of(each)
+                if isinstance(each, Operand)
+                else getattr(each, "op", each)
+            )
+        if not isinstance(item, Output | Operation):
+            raise OpsmithTypeError(
+                f"expected an operand, an op or a name, not {each!r:.60}"
+            )
+        if (item.op if isinstance(item, Output) else item).env is not graph.env:
+            raise OpsmithValueError(f"{item.name!r} is in another graph; give its name")
+        found.append(item)
+    return found
+
+
+def _cuts(graph: OpGraph, inputs: Targets) -> list[Output[Any]]:
+    items = resolve(graph, inputs)
+    tensors = [graph.output(x.name) if isinstance(x, Operation) else x for x in items]
+    for x in tensors:
+        if kind_of(x.dtype) == "handle":
+            raise OpsmithTypeError(
+                f"{x.name!r} is a {x.dtype.name}, which cannot be fed"
+            )
+    return list(dict.fromkeys(tensors))
+
+
+def _lists_of(graph: OpGraph) -> MetaGraphDef:
+    """The signatures and collections. A TensorFlow 2 model's variables join the latter."""
+    lists = file_header(graph)
+    graph.collections.write(lists)
+    for key in VARIABLE_KEYS[:2]:
+        variables = graph.collections.get(key)
+        if variables and not graph.collections.stored(key, "node_list"):
+            stored = [to_proto(x).SerializeToString() for x in variables]
+            lists.collection_def[key].bytes_list.value[:] = stored
+    return lists
+
+
+def _needed(
+    graph: OpGraph,
+    ends: Sequence[Operation],
+    cuts: Sequence[Output[Any]],
+    lists: MetaGraphDef,
+) -> set[Operation]:
+    fed = {x for x in cuts if x.op.type not in PLACEHOLDERS}
+    replaced = {x.op for x in fed if fed.issuperset(x.op.outputs)}
+    listed = [
+        graph.operation(parse_input(name).source)
+        for key in _INIT_KEYS
+        for name in graph.collections.stored(key, "node_list")
+    ]
+    starts = [*graph.loader_ops, *listed]
+    steps = walk(starts, lambda op: op.control_inputs if op.type == "NoOp" else ())
+    fills = consumers([*graph.init_ops, *steps], lambda op: written_by(op, graph))
+    for key in VARIABLE_KEYS:
+        for own, *others in names_in(
+            key, lists.collection_def.get(key, CollectionDef())
+        ):
+            fills[graph.output(own).op].extend(
+                graph.operation(parse_input(x).source) for x in others
+            )
+
+    def needs(op: Operation) -> list[Operation]:
+        sources = [x.op for x in op.inputs if x not in fed]
+        return [*sources, *op.control_inputs, *fills.get(op, ())]
+
+    kept = set(walk(ends, needs, replaced))
+    for op in steps:  # The ops that group what is left of the steps stay too.
+        if op.type == "NoOp" and not kept.isdisjoint(op.control_inputs):
+            kept.add(op)
+    return kept
+
+
+def _placeholder(target: OpGraph, x: Output[Any], kept: set[Operation]) -> Output[Any]:
+    """It has the tensor's name, unless only an op with several outputs can have that."""
+    name = x.op.name
+    if x.index or x.op in kept:
+        scope, _, last = name.rpartition("/")
+        name = target.names.claim(
+            scope and f"{scope}/", f"{last.replace('>', '_')}_{x.index}"
+        )
+    attrs = {"dtype": x.dtype, "shape": known_shape(x)}
+    return build_op(Scope(target.env), "Placeholder", name, (), attrs).outputs[0]
+
+
+def _copy_what_remains(lists: MetaGraphDef, target: OpGraph) -> None:
+    """Keeps the signatures, and the entries of collections, whose ops are all there."""
+
+    def remain(names: Iterable[str]) -> bool:
+        return all(parse_input(x).source in target.ops_by_name for x in names)
+
+    header = MetaGraphDef()
+    for name, signature in lists.signature_def.items():
+        sides = components([*signature.inputs.items(), *signature.outputs.items()])
+        if remain(info.name for _, info in sides):
+            header.signature_def[name].CopyFrom(signature)
+    if header.signature_def:
+        header.meta_info_def.tags[:] = lists.meta_info_def.tags
+        target.meta_header = header.SerializeToString()
+    for key, collection in list(lists.collection_def.items()):
+        if entries := names_in(key, collection):
+            values = getattr(collection, collection.WhichOneof("kind") or "").value
+            for index in reversed(range(len(entries))):
+                if not remain(entries[index]):
+                    del values[index]
+            if not values:
+                del lists.collection_def[key]
+    target.collections.merge(lists.collection_def, "")
