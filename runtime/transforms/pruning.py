@@ -13,16 +13,22 @@ from opsmith.graphs.collections import VARIABLE_KEYS
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.known_values import known_shape
 from opsmith.graphs.meta_graphs import file_header, names_in
-from opsmith.graphs.walking import build_order, consumers, in_graph_order, walk
+from opsmith.graphs.walking import (
+    before_identities,
+    build_order,
+    consumers,
+    in_graph_order,
+    walk,
+)
 from opsmith.protos.messages import CollectionDef, MetaGraphDef
-from opsmith.protos.op_kinds import PLACEHOLDERS
+from opsmith.protos.op_kinds import PLACEHOLDERS, VARIABLES
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.state.variable_defs import to_proto
 from opsmith.state.writes import written_by
 from opsmith.transforms import belongings
 from opsmith.transforms.bodies import rewrite_function
 from opsmith.transforms.rewriting import public, source_of, splice
-from opsmith.values.dtypes import kind_of
+from opsmith.values.dtypes import Resource, kind_of
 
 Target: TypeAlias = Operation | HasOperation | str
 Targets: TypeAlias = Target | Iterable[Target] | Mapping[str, Target]
@@ -133,7 +139,7 @@ def _needed(
     ]
     starts = [*graph.loader_ops, *listed]
     steps = walk(starts, lambda op: op.control_inputs if op.type == "NoOp" else ())
-    fills = consumers([*graph.init_ops, *steps], lambda op: written_by(op, graph))
+    fills = consumers([*graph.init_ops, *steps], lambda op: _filled_by(op, graph))
     for key in VARIABLE_KEYS:
         for own, *others in names_in(
             key, lists.collection_def.get(key, CollectionDef())
@@ -151,6 +157,12 @@ def _needed(
         if op.type == "NoOp" and not kept.isdisjoint(op.control_inputs):
             kept.add(op)
     return kept
+
+
+def _filled_by(op: Operation, graph: OpGraph) -> list[Operation]:
+    """An init op may merely read a variable, but it is there to set up any other resource."""
+    resources = [before_identities(x).op for x in op.inputs if x.dtype is Resource]
+    return written_by(op, graph) + [x for x in resources if x.type not in VARIABLES]
 
 
 def _placeholder(target: OpGraph, x: Output[Any], kept: set[Operation]) -> Output[Any]:

@@ -133,7 +133,8 @@ class Splicer:
             target.mark_init(copy)
         self._note_constraints([copy])
         for old, new in zip(op.outputs, copy.outputs, strict=True):
-            self.tensors[old], self._origins[new] = new, [old]
+            self.tensors.setdefault(old, new)
+            self._origins[new] = [old]
         # A NoOp that has lost all that it waited for has nothing left to do.
         is_spent = op.control_inputs and _does_nothing(copy)
         self._waits[op] = [] if is_spent else [copy]
