@@ -6,6 +6,7 @@ import sys
 import typer
 
 from opsmith.cli.check import check
+from opsmith.cli.convert import convert
 from opsmith.cli.decompile import decompile
 from opsmith.cli.diff import diff
 from opsmith.cli.draw import draw
@@ -14,6 +15,7 @@ from opsmith.cli.generate import generate
 from opsmith.cli.inspect import inspect
 from opsmith.cli.list_ops import list_ops
 from opsmith.cli.pull import pull
+from opsmith.cli.run import run
 from opsmith.cli.serve import serve
 from opsmith.cli.show import show
 
@@ -35,6 +37,8 @@ app.command()(check)
 app.command()(inspect)
 app.command()(draw)
 app.command()(decompile)
+app.command()(convert)
+app.command()(run)
 app.command()(serve)
 
 registry = typer.Typer(help="Make registry folders.", no_args_is_help=True)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opsmith.cli.models import PackageOption, SampleOption, TagOption, opened
 from opsmith.cli.registries import op_defs, title
 from opsmith.cli.terminal import JsonOption, count, print_json, say
+from opsmith.errors import OpsmithError, OpsmithValueError
 
 if TYPE_CHECKING:
     from opsmith.compat.diff import Change, RegistryDiff
@@ -16,15 +18,47 @@ if TYPE_CHECKING:
 
 def diff(
     old: Annotated[
-        Path, typer.Argument(help="A registry folder, an OpList or an op library.")
+        Path,
+        typer.Argument(help="A registry folder, an OpList, an op library or a model."),
     ],
     new: Annotated[
         Path | None,
-        typer.Argument(help="Another. The default is the bundled registry."),
+        typer.Argument(help="Another. For a registry, the default is the bundled one."),
     ] = None,
+    sample: SampleOption = None,
+    package: PackageOption = None,
+    tag: TagOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the ops that differ, and what each change breaks."""
+    """Compare two registries' ops, or two models' signatures, ops, weights and outputs."""
+    if _is_model(old):
+        from opsmith.cli.model_diff import print_model_diff
+        from opsmith.models.comparing import diff_models
+
+        if new is None:
+            raise OpsmithValueError(
+                f"{old} is a model, so name another to compare it with"
+            )
+        models = [opened(path, tag, package) for path in (old, new)]
+        print_model_diff(diff_models(models[0], models[1], sample or ()), as_json)
+    elif sample or package or tag:
+        raise OpsmithValueError(
+            f"--sample, --package and --tag are for models, and {old} is none"
+        )
+    else:
+        _diff_registries(old, new, as_json)
+
+
+def _is_model(path: Path) -> bool:
+    from opsmith.protos.model_files import read_model
+
+    try:
+        return any(each.graph_def.node for each in read_model(path).meta_graphs)
+    except OpsmithError:
+        return False
+
+
+def _diff_registries(old: Path, new: Path | None, as_json: bool) -> None:
     from opsmith.compat.diff import diff_registries
     from opsmith.generator.sources import read_sources
 

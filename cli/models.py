@@ -8,6 +8,7 @@ import typer
 from opsmith.errors import OpsmithLookupError
 
 if TYPE_CHECKING:
+    from opsmith.models.opening import Model
     from opsmith.protos.messages import MetaGraphDef
     from opsmith.protos.model_files import ModelFile
 
@@ -28,6 +29,26 @@ PackageOption = Annotated[
         "imports it. May be repeated."
     ),
 ]
+SampleOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=FILE",
+        help="Run on this input's .npy file, or on an .npz file of several, and not on "
+        "made-up values. May be repeated.",
+    ),
+]
+
+
+def opened(path: Path, tags: list[str] | None, packages: list[str] | None) -> "Model":
+    from opsmith.models.opening import open_model
+    from opsmith.protos.model_files import read_model
+
+    if packages:
+        from opsmith.decompiler.packages import Packages
+
+        Packages(packages)  # Reading a package makes its ops known to every graph.
+    file = read_model(path)
+    return open_model(file, chosen_graph(file, tags))
 
 
 def chosen_graph(file: "ModelFile", tags: list[str] | None) -> "MetaGraphDef":

@@ -111,7 +111,11 @@ def _saved_model_file(folder: str) -> str | None:
 
 
 def write_message(path: StrPath, message: Message) -> None:
-    """Writes the text form if `path` ends in `.pbtxt`, else the binary form."""
+    write_atomically({path: encode_message(path, message)})
+
+
+def encode_message(path: StrPath, message: Message) -> bytes:
+    """The text form if `path` ends in `.pbtxt`, else the binary form."""
     data = message.SerializeToString(deterministic=True)
     if as_path(path).lower().endswith(".pbtxt"):
         known = type(message).FromString(data)
@@ -122,4 +126,4 @@ def write_message(path: StrPath, message: Message) -> None:
                 "not know; save it in binary, under another extension"
             )
         data = text_format.MessageToString(message).encode()
-    write_atomically({path: data})
+    return data

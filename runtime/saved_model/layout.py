@@ -21,6 +21,7 @@ CHECKPOINT = os.path.join("variables", "variables")
 
 INIT_SIGNATURE = "__saved_model_init_op"
 RESERVED_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
+TABLES_OP = "init_all_tables"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 _TASK_PART = re.compile(r"(?:^|/)((?:job|replica|task):[^/]*)")

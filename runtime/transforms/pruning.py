@@ -42,6 +42,13 @@ def prune(graph: Graph, outputs: Targets, inputs: Targets = ()) -> Graph:
     Both are operands, ops or names: one, a list, or a dict such as a signature's. The
     variables and tables that remain keep the init ops that fill them.
     """
+    return cut(graph, outputs, inputs)[0]
+
+
+def cut(
+    graph: Graph, outputs: Targets, inputs: Targets
+) -> tuple[Graph, dict[str, str]]:
+    """`prune`, and the name of each new placeholder by that of the tensor it replaces."""
     source = source_of(graph)
     ends = [x if isinstance(x, Operation) else x.op for x in resolve(source, outputs)]
     cuts = _cuts(source, inputs)
@@ -72,7 +79,7 @@ def prune(graph: Graph, outputs: Targets, inputs: Targets = ()) -> Graph:
     )
     _copy_what_remains(lists, target)
     target.fetched_names = {op.name for op in ends}
-    return public(source, target)
+    return public(source, target), {old.name: new.name for old, new in given.items()}
 
 
 def resolve(graph: OpGraph, targets: Targets) -> list[Output[Any] | Operation]:

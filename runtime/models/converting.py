@@ -1,0 +1,136 @@
+"""The steps of `opsmith convert`, from an opened model to the one to write."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opsmith import transforms
+from opsmith.core.operands import Output
+from opsmith.core.registry import Registry
+from opsmith.errors import OpsmithLookupError, OpsmithValueError
+from opsmith.graphs.backend import graph_of
+from opsmith.graphs.known_values import known_shape
+from opsmith.models.opening import DEFAULT_SIGNATURE, Ends, Model, ends_of, key_of
+from opsmith.protos.tensor_names import parse_input
+from opsmith.transforms.pruning import cut
+from opsmith.values.shapes import ShapeLike
+from opsmith.wording import listing
+
+
+@dataclass(frozen=True)
+class Options:
+    signatures: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    shapes: Mapping[str, ShapeLike | None] = field(default_factory=dict)
+    freeze: bool = False
+    optimize: bool = False
+    clear_devices: bool = False
+    registry: Registry | None = None
+
+
+class Conversion(NamedTuple):
+    model: Model
+    reference: Model
+    """What `model` must agree with. It has the same signatures, under the same keys."""
+
+
+def convert(source: Model, options: Options) -> Conversion:
+    if options.inputs or options.outputs:
+        reference, model = _cut(source, options)
+    else:
+        names = [source.signature(x) for x in options.signatures] or source.signatures
+        if not names:
+            raise OpsmithValueError("the model has no outputs to keep; give --output")
+        chosen = {name: source.signatures[name] for name in names}
+        reference = model = Model(source.graph, chosen, source.session, source.tags)
+    ends = model.signatures
+    kept = [x for each in ends.values() for side in each for x in side.values()]
+    shapes = {_input_named(model, key): shape for key, shape in options.shapes.items()}
+    if not all(known_shape(x).is_compatible_with(shapes[x]) for x in shapes):
+        # The original would refuse inputs of the new shapes.
+        pruned = transforms.prune(model.graph, kept)
+        graph = transforms.set_shapes(pruned, {x.name: shapes[x] for x in shapes})
+        reference = model.with_graph(graph, ends)
+
+    if options.freeze or options.optimize:
+        graph = transforms.freeze(model.session(), kept)
+    else:
+        graph = transforms.prune(model.graph, kept)
+    if shapes:
+        graph = transforms.set_shapes(graph, {x.name: shapes[x] for x in shapes})
+    if options.clear_devices:
+        graph = transforms.clear_devices(graph)
+    if options.optimize:
+        graph = transforms.fold_batch_norms(transforms.fold_constants(graph))
+    if options.optimize or options.freeze:
+        graph = transforms.prune(graph, kept)
+    if options.registry is not None:
+        graph = transforms.retarget(graph, options.registry)
+    return Conversion(model.with_graph(graph, ends), reference)
+
+
+def with_names_of(model: Model, signature: Ends, names: Sequence[str]) -> Model:
+    """The model, inlined if that is what it takes to have tensors of these names."""
+    ops = graph_of(model.graph).ops_by_name
+    keys = {*signature.inputs, *signature.outputs}
+    if all(x in keys or parse_input(x).source in ops for x in names):
+        return model
+    own = [x for side in signature for x in side.values()]
+    graph = transforms.prune(model.graph, own) if signature.outputs else model.graph
+    return model.with_graph(transforms.inline(graph), model.signatures)
+
+
+def chosen_signature(model: Model, name: str | None) -> tuple[str, Ends]:
+    """A graph may have no signature, and be used through the names of its tensors."""
+    if name is None and not model.signatures:
+        return DEFAULT_SIGNATURE, Ends({}, {})
+    name = model.signature(name)
+    return name, model.signatures[name]
+
+
+def named_tensors(
+    model: Model, keys: Mapping[str, str], names: Sequence[str]
+) -> dict[str, Output[Any]]:
+    """Each name is a key of the signature, or else a tensor's."""
+    tensors = {name: model.graph.output(keys.get(name, name)) for name in names}
+    return {name if name in keys else key_of(x): x for name, x in tensors.items()}
+
+
+def _cut(source: Model, options: Options) -> tuple[Model, Model]:
+    """The whole model and the part between the cuts, each with the new signature."""
+    if len(options.signatures) > 1:
+        raise OpsmithValueError("--input and --output cut one signature, not several")
+    name, old = chosen_signature(source, next(iter(options.signatures), None))
+    whole = with_names_of(source, old, [*options.inputs, *options.outputs])
+    inputs = named_tensors(whole, old.inputs, options.inputs)
+    outputs = named_tensors(whole, old.outputs, options.outputs or list(old.outputs))
+    if not outputs:
+        raise OpsmithValueError("the model has no outputs to keep; give --output")
+    graph, new_names = cut(whole.graph, outputs, inputs)
+    keys = {tensor: key for key, tensor in old.inputs.items()}
+    keys |= {new_names.get(x.name, x.name): key for key, x in inputs.items()}
+    needed = ends_of([graph.output(x.name) for x in outputs.values()]).inputs
+    fed = {keys.get(tensor, key): tensor for key, tensor in needed.items()}
+    if unused := inputs.keys() - fed.keys():
+        raise OpsmithValueError(
+            f"the outputs do not depend on --input {listing(unused)}"
+        )
+    results = {key: x.name for key, x in outputs.items()}
+    before = fed | {key: x.name for key, x in inputs.items()}
+    return (
+        Model(whole.graph, {name: Ends(before, results)}, whole.session, whole.tags),
+        whole.with_graph(graph, {name: Ends(fed, results)}),
+    )
+
+
+def _input_named(model: Model, name: str) -> Output[Any]:
+    inputs = {
+        k: x for ends in model.signatures.values() for k, x in ends.inputs.items()
+    }
+    tensor = inputs.get(name, name if ":" in name else f"{name}:0")
+    if tensor not in inputs.values():
+        raise OpsmithLookupError(
+            f"--shape: there is no input {name!r}; the inputs are {listing(inputs)}"
+        )
+    return model.graph.output(tensor)

@@ -1,0 +1,45 @@
+"""Runs a converted model beside its original."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opsmith.errors import EngineError, OpsmithValueError
+from opsmith.models.opening import Model
+from opsmith.models.samples import difference, read_inputs, seeded_inputs
+from opsmith.wording import labelled
+
+
+class Verdict(NamedTuple):
+    difference: float
+    output: str
+    """The output that has it, or "" if all are equal."""
+    is_repeatable: bool
+    """Whether the original agrees with itself. It is asked only if the two differ."""
+
+
+def verify(model: Model, reference: Model, samples: Sequence[str]) -> Verdict:
+    """The largest difference over every signature. Inputs with no sample are seeded."""
+    ends = model.signatures
+    every_input = {k: x for each in ends.values() for k, x in each.inputs.items()}
+    given = read_inputs(samples, model.tensors(every_input))
+    worst = Verdict(0.0, "", True)
+    for name, each in ends.items():
+        missing = {k: x for k, x in each.inputs.items() if k not in given}
+        inputs = seeded_inputs(model.tensors(missing))
+        inputs |= {key: given[key] for key in each.inputs if key in given}
+        try:
+            expected = reference.run(reference.signatures[name], inputs)
+        except (EngineError, OpsmithValueError) as error:
+            if not missing:
+                raise
+            raise OpsmithValueError(
+                f"signature {name!r}: the original model fails on made-up inputs: "
+                f"{error}\nGive real ones with --sample, or skip the check with --no-verify"
+            ) from None
+        with labelled(f"signature {name!r} of the converted model"):
+            found = model.run(each, inputs)
+        for key, value in expected.items():
+            if (gap := difference(value, found[key])) > worst.difference:
+                again = reference.run(reference.signatures[name], inputs)[key]
+                worst = Verdict(gap, key, difference(value, again) < gap / 10)
+    return worst
