@@ -1,8 +1,19 @@
 """Functions that make a new graph from a graph, and leave the old one alone."""
 
+from opsmith.transforms.devices import clear_devices
 from opsmith.transforms.inlining import inline
 from opsmith.transforms.pruning import prune
+from opsmith.transforms.retargeting import retarget
 from opsmith.transforms.rewriting import rewrite
+from opsmith.transforms.shapes import set_shapes
 from opsmith.transforms.uses import consumers
 
-__all__ = ["consumers", "inline", "prune", "rewrite"]
+__all__ = [
+    "clear_devices",
+    "consumers",
+    "inline",
+    "prune",
+    "retarget",
+    "rewrite",
+    "set_shapes",
+]
