@@ -1,0 +1,303 @@
+"""`convert`, `run` and `diff`, on a Keras export and on models of our own."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from opsmith import Float32, Graph, ResourceVariable, SavedModel, Session
+from opsmith.models.samples import difference
+from opsmith.ops import Ops
+from tests.support.child import run_python
+from tests.support.cli import opsmith, opsmith_json
+from tests.support.models import (
+    RICH_INPUTS,
+    RICH_OUTPUTS,
+    as_lists,
+    export_rich_model,
+)
+from tests.support.running import run
+from tests.support.wild import wild_files
+
+X = np.float32([[0.5, -1, 2], [1, 0, -3]])
+
+
+@pytest.fixture(scope="module")
+def keras_export(tmp_path_factory):
+    """The folder, and what Keras gives for X in the layer `hidden` and at the end."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    x = keras.Input((3,), name="x")
+    hidden = keras.layers.Dense(4, name="hidden")(x)
+    norm = keras.layers.BatchNormalization()
+    y = keras.layers.Dense(2, name="last")(keras.layers.ReLU()(norm(hidden)))
+    norm.set_weights(np.random.default_rng(0).uniform(0.5, 1.5, (4, 4)))
+    folder = tmp_path_factory.mktemp("keras") / "model"
+    keras.Model(x, y, name="net").export(folder, verbose=False)
+    return folder, *[np.asarray(value) for value in keras.Model(x, [hidden, y])(X)]
+
+
+def export(folder, build, weight=2.0):
+    ops = Ops(Graph())
+    x = ops.placeholder(Float32, shape=(1, 3), name="x")
+    w = ResourceVariable.create(ops, np.full(3, weight, np.float32), name="w")
+    y = ops.identity(build(ops, x, w), name="y")
+    with Session(ops.env) as session:
+        signatures = {"main": ({"in": x}, {"out": y})}
+        SavedModel.export(folder, session, signatures, prune=True)
+    return folder
+
+
+@pytest.fixture
+def scaling(tmp_path):
+    return export(tmp_path / "scaling", lambda ops, x, w: x * w)
+
+
+def in_tensorflow(folder, **inputs):
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(str(folder))
+    return loaded.signatures["serving_default"](**inputs)
+
+
+def saved(path, array):
+    np.save(path, array)
+    return path
+
+
+@pytest.mark.parametrize("flags", [[], ["--freeze"], ["--optimize", "--clear-devices"]])
+def test_tensorflow_gives_the_same_from_the_result(keras_export, tmp_path, flags):
+    folder, _, expected = keras_export
+    result = opsmith("convert", folder, "--out", tmp_path / "out", *flags)
+    assert "largest difference" in result.stdout
+    found = in_tensorflow(tmp_path / "out", x=X)["output_0"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    model = SavedModel.load(tmp_path / "out")
+    assert bool(model.variables) == (not flags)
+    types = {op.type for op in model.graph.operations}
+    assert ("Rsqrt" in types) == (flags == ["--freeze"])
+
+
+@pytest.mark.parametrize("name", ["frozen.pb", "frozen.pbtxt"])
+def test_a_graph_def(keras_export, tmp_path, name):
+    import tensorflow as tf
+    from google.protobuf import text_format
+
+    folder, _, expected = keras_export
+    out = tmp_path / name
+    refusal = opsmith("convert", folder, "--out", out, exit_code=2)
+    assert "add --freeze" in refusal.stderr and not out.exists()
+    for _ in range(2):
+        lines = opsmith("convert", folder, "--out", out, "--freeze").stdout.split("\n")
+    fed, fetched = (line.split()[-1] for line in lines[-3:-1])
+    graph_def = tf.compat.v1.GraphDef()
+    if name.endswith(".pb"):
+        graph_def.ParseFromString(out.read_bytes())
+    else:
+        text_format.Parse(out.read_text(), graph_def)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(graph_def, name="")
+        np.testing.assert_allclose(session.run(fetched, {fed: X}), expected, atol=1e-5)
+    ran = opsmith_json("run", out, "--input", saved(tmp_path / "x.npy", X))
+    np.testing.assert_allclose(ran.popitem()[1]["values"], expected, atol=1e-5)
+    (output,) = opsmith_json("diff", folder, out)["outputs"][-1:]
+    assert output["difference"] < 1e-5
+
+
+@pytest.mark.parametrize("flags", [[], ["--optimize"]])
+def test_cutting_inside_a_function(keras_export, tmp_path, flags):
+    from opsmith.transforms import inline, prune
+
+    folder, hidden, expected = keras_export
+    model = SavedModel.load(folder)
+    graph = inline(prune(model.graph, model.signatures["serving_default"].outputs))
+    cut = next(op.name for op in graph.operations if op.type == "BiasAdd")
+    opsmith("convert", folder, "--out", tmp_path / "a", "--output", cut, *flags)
+    opsmith("convert", folder, "--out", tmp_path / "b", "--input", cut, *flags)
+    (features,) = in_tensorflow(tmp_path / "a", x=X).values()
+    np.testing.assert_allclose(features, hidden, atol=1e-5)
+    head = SavedModel.load(tmp_path / "b").signatures["serving_default"]
+    np.testing.assert_allclose(head(**{cut: hidden})["output_0"], expected, atol=1e-5)
+    x = saved(tmp_path / "x.npy", X)
+    ran = opsmith_json("run", folder, "--input", f"x={x}", "--output", cut)
+    np.testing.assert_allclose(ran[cut]["values"], hidden, atol=1e-5)
+
+
+@pytest.mark.parametrize("flags", [[], ["--freeze"]])
+def test_tables_and_assets_come_along(tmp_path, flags):
+    folder = export_rich_model(tmp_path)
+    opsmith("convert", folder, "--out", tmp_path / "out", *flags)
+    shutil.rmtree(folder)
+    signature = SavedModel.load(tmp_path / "out").signatures["serving_default"]
+    assert as_lists(signature(**RICH_INPUTS)) == RICH_OUTPUTS
+    np.savez(tmp_path / "in.npz", x=[1, 2], word=["green", "blue"])
+    ran = opsmith_json("run", tmp_path / "out", "--input", tmp_path / "in.npz")
+    assert {k: x["values"] for k, x in ran.items()} == RICH_OUTPUTS | {"note": "hello"}
+
+
+def test_tensorflow_fills_the_tables_of_a_graph_def(tmp_path):
+    import tensorflow as tf
+
+    folder, out = export_rich_model(tmp_path), tmp_path / "out.pb"
+    result = opsmith("convert", folder, "--out", out, "--freeze")
+    assert "run the op init_all_tables first" in result.stdout
+    signature = SavedModel.load(folder).signatures["serving_default"]
+    fetches = {key: x.name for key, x in signature.outputs.items()}
+    feeds = {signature.inputs[key].name: x for key, x in RICH_INPUTS.items()}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(out.read_bytes()), name="")
+        session.run("init_all_tables")
+        assert as_lists(session.run(fetches, feeds)) == RICH_OUTPUTS
+    assert as_lists(run(Graph.load(out), fetches, feeds)) == RICH_OUTPUTS
+
+
+@pytest.mark.parametrize("sizes, shape", [("?,3", (None, 3)), ("(5, 3)", (5, 3))])
+def test_a_new_shape(scaling, tmp_path, sizes, shape):
+    opsmith("convert", scaling, "--out", tmp_path / "out", "--shape", f"in={sizes}")
+    signature = SavedModel.load(tmp_path / "out").signatures["main"]
+    assert signature.inputs["in"].shape == signature.outputs["out"].shape == shape
+    assert signature(**{"in": np.ones((5, 3))})["out"].tolist() == [[2, 2, 2]] * 5
+
+
+def test_nothing_is_written_if_the_outputs_differ(tmp_path):
+    def noisy(ops, x, w):
+        return x * w + ops.random_uniform([3], Float32)
+
+    model, out = export(tmp_path / "noisy", noisy), tmp_path / "out"
+    result = opsmith("convert", model, "--out", out, exit_code=1)
+    assert "over --tolerance" in result.stderr and "--no-verify" in result.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["noisy"]
+    opsmith("convert", model, "--out", out, "--tolerance", 1)
+    assert "difference" not in opsmith("convert", model, "--out", out, "--no-verify").stdout
+
+
+def test_a_model_that_needs_real_inputs(tmp_path):
+    def picky(ops, x, w):
+        check = ops.assert_(x[0, 0] > 5, ["too small"])
+        return ops.with_control_dependencies([check]).mul(x, w)
+
+    command = "convert", export(tmp_path / "picky", picky), "--out", tmp_path / "out"
+    assert "Give real ones with --sample" in opsmith(*command, exit_code=2).stderr
+    opsmith(*command, "--sample", f"in={saved(tmp_path / 'x.npy', [[6, 0, 0]])}")
+
+
+def test_it_replaces_only_its_own_results(keras_export, scaling, tmp_path):
+    theirs = shutil.copytree(keras_export[0], tmp_path / "theirs")
+    Ops(graph := Graph()).constant(1)
+    for name in "mine.pb", "mine.pbtxt":
+        graph.save(tmp_path / name)
+    (tmp_path / "link").symlink_to(scaling)
+    before = {x: x.read_bytes() for x in tmp_path.rglob("*") if x.is_file()}
+    for out, cause in [
+        (scaling, "over the input"),
+        (tmp_path / "link", "over the input"),
+        (scaling / "saved_model.pb", "over the input"),
+        (tmp_path, "over the input"),
+        (theirs, "did not write"),
+        (tmp_path / "mine.pb", "did not write"),
+        (tmp_path / "mine.pbtxt", "did not write"),
+    ]:
+        result = opsmith("convert", scaling, "--freeze", "--out", out, exit_code=2)
+        assert cause in result.stderr
+    assert before == {x: x.read_bytes() for x in tmp_path.rglob("*") if x.is_file()}
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        (["--signature", "mian"], "did you mean 'main'"),
+        (["--output", "nowhere"], "no op 'nowhere'"),
+        (["--shape", "in"], "write INPUT=SIZES"),
+        (["--shape", "in=1,x"], "write INPUT=SIZES"),
+        (["--shape", "z=1"], "the inputs are 'in'"),
+        (["--sample", "in=missing.npy"], "missing.npy: cannot read it"),
+        (["--sample", f"in={__file__}"], "no .npy or .npz file"),
+    ],
+)
+def test_bad_options(scaling, tmp_path, flags, cause):
+    result = opsmith("convert", scaling, "--out", tmp_path / "out", *flags, exit_code=2)
+    assert cause in result.stderr and not (tmp_path / "out").exists()
+
+
+def test_cutting_a_frozen_graph_needs_no_tensorflow(tmp_path):
+    ops = Ops(Graph())
+    ops.abs(ops.neg(ops.placeholder(Float32, name="x"), name="middle"))
+    ops.env.save(tmp_path / "in.pb")
+    program = """
+        import sys
+        from opsmith.cli import main
+        sys.argv = "opsmith convert in.pb --output middle --out out.pb".split()
+        main()
+    """
+    assert "not verified" in run_python(program, tensorflow=False, cwd=tmp_path).stderr
+    assert [op.name for op in Graph.load(tmp_path / "out.pb").operations] == ["x", "middle"]
+
+
+def test_a_meta_graph_beside_its_checkpoint(tmp_path):
+    ops = Ops(Graph())
+    w = ResourceVariable.create(ops, 1.0, name="w")
+    ops.mul(ops.placeholder(Float32, shape=(), name="x"), w, name="y")
+    with Session(ops.env) as session:
+        session.run(w.assign(ops, 5.0))
+        ops.env.save(f"{session.save(tmp_path / 'model')}.meta")
+    opsmith("convert", tmp_path / "model.meta", "--freeze", "--out", tmp_path / "f.pb")
+    assert run(Graph.load(tmp_path / "f.pb"), "y", {"x": 2}) == 10
+
+
+def test_run_says_what_it_needs(scaling, tmp_path):
+    assert "--input in=FILE (float32 (1, 3))" in opsmith("run", scaling, exit_code=2).stderr
+    wrong = saved(tmp_path / "wrong.npy", [1.0])
+    assert "shape" in opsmith("run", scaling, "--input", wrong, exit_code=2).stderr
+    x = saved(tmp_path / "a=b.npy", [[1, 2, np.inf]])
+    assert "no input 'x'" in opsmith("run", scaling, "--input", f"x={x}", exit_code=2).stderr
+    assert opsmith("run", scaling, "--input", f"in={x}").stdout == (
+        "out: float32 (1, 3)\n[[ 2.  4. inf]]\n"
+    )
+    assert opsmith_json("run", scaling, "--input", f"in={x}")["out"]["values"] == [[2, 4, "inf"]]
+
+
+def test_diff(scaling, tmp_path):
+    assert opsmith("diff", scaling, scaling).stdout.endswith("No differences found\n")
+    other = export(tmp_path / "other", lambda ops, x, w: ops.sum(x * w, 1), 3.0)
+    found = opsmith_json("diff", scaling, other)
+    assert [(x["name"], x["old"], x["new"]) for x in found["signatures"]] == [
+        ("main: output out", "float32 (1, 3)", "float32 (1,)")
+    ]
+    assert found["ops"]["Sum"] == {"old": 0, "new": 1}
+    assert [(x["name"], x["difference"]) for x in found["weights"]] == [("w", 1)]
+    heavier = export(tmp_path / "heavier", lambda ops, x, w: x * w, 2.5)
+    sample = saved(tmp_path / "x.npy", [[0, 1, -4]])
+    report = opsmith("diff", scaling, heavier, "--sample", sample).stdout
+    assert "main: out  float32 (1, 3)  differs by 2\n" in report
+    assert report.endswith("Differences: 1 weight, 1 output\n")
+    assert "name another" in opsmith("diff", scaling, exit_code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "one, other, expected",
+    [
+        ([np.nan, np.inf, 1], [np.nan, np.inf, 1.5], 0.5),
+        ([np.nan], [0.0], np.inf),
+        ([np.inf], [-np.inf], np.inf),
+        (np.uint8([0]), np.uint8([255]), 255),
+        ([2**62], [2**62 + 1], 1),
+        ([True], [False], 1),
+        ([1j], [0j], 1),
+        (b"a\0", b"a", np.inf),
+        ([1], [[1]], np.inf),
+        ([], [], 0),
+    ],
+)
+def test_the_difference_of_two_results(one, other, expected):
+    assert difference(one, other) == expected
+
+
+@pytest.mark.parametrize("flags", [[], ["--optimize"]])
+@pytest.mark.parametrize("path, facts", wild_files("SavedModel"))
+def test_wild_models(path, facts, tmp_path, flags):
+    opsmith("convert", path, "--out", tmp_path / "out", *flags)
+    old, new = (SavedModel.load(each).signatures for each in (path, tmp_path / "out"))
+    assert {name: [*x.inputs, *x.outputs] for name, x in new.items()} == {
+        name: [*x.inputs, *x.outputs] for name, x in old.items()
+    }
