@@ -1,6 +1,7 @@
 """Functions that make a new graph from a graph, and leave the old one alone."""
 
 from opsmith.transforms.devices import clear_devices
+from opsmith.transforms.freezing import freeze
 from opsmith.transforms.inlining import inline
 from opsmith.transforms.pruning import prune
 from opsmith.transforms.retargeting import retarget
@@ -11,6 +12,7 @@ from opsmith.transforms.uses import consumers
 __all__ = [
     "clear_devices",
     "consumers",
+    "freeze",
     "inline",
     "prune",
     "retarget",

@@ -1,0 +1,53 @@
+"""Removes the control edges and `Identity` ops that only served reads of variables."""
+
+from collections.abc import Container, Iterable
+from typing import Any
+
+from opsmith.core.operands import Output
+from opsmith.core.operation import Operation, is_ref, schema_of
+from opsmith.graphs.graph import OpGraph
+from opsmith.transforms.splicing import FLOW_OPS
+
+_PLUMBING = ("Const", "Identity", "NoOp")
+
+
+class Tidier:
+    def __init__(
+        self, graph: OpGraph, reads: Container[Operation], named: Container[str] = ()
+    ) -> None:
+        """Rewires the graph, whose ops are in `build_order`, and drops none of them.
+
+        `reads` took a variable, and now have no state. `named` ops are not bypassed.
+        """
+        self._same: dict[Output[Any], Output[Any]] = {}
+        self._waits: dict[Operation, tuple[Operation, ...]] = {}
+        ordered: set[Operation] = set()
+        for op in graph.ops:
+            inputs = tuple(map(self.tensor, op.inputs))
+            controls = self.waits_for(op.control_inputs)
+            if inputs != op.inputs or controls != op.control_inputs:
+                graph.edit(op, inputs=inputs, control_inputs=controls)
+            schema = schema_of(op)
+            # To wait for such an op puts effects in order, or chooses a branch.
+            matters = (
+                op.type in FLOW_OPS
+                or schema.op_def.is_stateful
+                or (graph.runs_functions(schema) and op not in reads)
+                or any(x.op in ordered for x in inputs)
+            )
+            if matters or not ordered.isdisjoint(controls):
+                ordered.add(op)
+            if op.type == "Identity" and op.name not in named and not controls:
+                if inputs[0].op.type not in FLOW_OPS and not is_ref(inputs[0]):
+                    self._same[op.outputs[0]] = inputs[0]
+                    self._waits[op] = self.waits_for([inputs[0].op])
+            # Handing on several edges to each of several ops would cost their product.
+            if (op in reads or op.type in _PLUMBING) and len(controls) < 2:
+                if not matters:
+                    self._waits[op] = controls
+
+    def tensor(self, x: Output[Any]) -> Output[Any]:
+        return self._same.get(x, x)
+
+    def waits_for(self, ops: Iterable[Operation]) -> tuple[Operation, ...]:
+        return tuple(dict.fromkeys(x for op in ops for x in self._waits.get(op, [op])))
