@@ -37,7 +37,7 @@ def older_equal(ops: Ops, op: Op) -> Result:
             return ops.select(condition, t, e)
         case stock.BroadcastTo(x, wanted):
             sizes = ops.cast(wanted, Int32)
-            ones = ops.fill([ops.size(sizes) - ops.rank(x)], 1)
+            ones = ops.fill(ops.pack([ops.size(sizes) - ops.rank(x)]), 1)
             own = ops.concat_v2([ones, ops.shape(x)], 0)
             return ops.tile(ops.reshape(x, own), sizes // ops.maximum(own, 1))
         case stock.Conv2DBackpropInputV2(x, kernel, gradient):
@@ -77,7 +77,7 @@ def older_equal(ops: Ops, op: Op) -> Result:
             longer = ops.tensor_list_resize(items, length)
             return ops.tensor_list_set_item(longer, index, item)
         case stock.TopKV2(x, k) if {k.dtype, op.indices.dtype} != {Int32}:
-            top = ops.top_kv2(x, ops.cast(k, Int32), sorted=op.sorted)
+            top = ops.top_k_v2(x, ops.cast(k, Int32), sorted=op.sorted)
             return [top.values, ops.cast(top.indices, op.indices.dtype)]
     return None
 
