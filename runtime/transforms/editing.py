@@ -33,14 +33,18 @@ def edit_ops(
 ) -> None:
     """Changes ops of a fresh copy. `edit` sees a type and attrs once for all alike ops.
 
-    The ops take their OpDefs from `registry`, if it has them.
+    Stock ops take their OpDefs from `registry`. A custom op's own knows its library.
     """
     forms: dict[OpForm, OpForm] = {}
     for op in ops:
         if (old := form_of(op)) not in forms:
             edit(node := copy_of(old.node))
             schema = old.schema
-            if registry is not None and node.op in registry.op_defs:
+            if (
+                registry is not None
+                and node.op in registry.op_defs
+                and not schema.library
+            ):
                 schema = registry[node.op]
             forms[old] = OpForm(schema, node, old.is_loaded, old.zeros_spelt)
         set_form(op, forms[old], own_bytes_of(op))

@@ -36,6 +36,11 @@ class Respeller:
         self._release = release
         self._sources = sources
         self._defaults = functools.cache(self._defaults_of)
+        self._has_full_types = any(
+            arg.HasField("experimental_full_type")
+            for op_def in release.values()
+            for arg in op_def.output_arg
+        )
 
     def node(self, node: NodeDef) -> None:
         """What cannot be spelt for the release stays as it is."""
@@ -58,11 +63,17 @@ class Respeller:
 
     def function(self, function: FunctionDef) -> None:
         for node in function.node_def:
-            # No rule reaches into a function that has attrs, so its idle ops are left.
+            # This is no job for a rule, since none reaches a function that has attrs.
             if node.op in facts().idle_ops and node.op not in self._release:
                 sources = (f"^{parse_input(x, True).source}" for x in node.input)
                 node.op, node.input[:] = "NoOp", list(dict.fromkeys(sources))
             self.node(node)
+            self.other_fields(node)
+
+    def other_fields(self, node: NodeDef) -> None:
+        """A release skips a field that it lacks in a binary file, but not in text."""
+        if not self._has_full_types:
+            node.ClearField("experimental_type")
 
     def _defaults_of(self, op_type: str) -> dict[str, AttrValue]:
         op_defs = [each[op_type] for each in self._sources if op_type in each]

@@ -40,12 +40,8 @@ def older_equal(ops: Ops, op: Op) -> Result:
             ones = ops.fill(ops.pack([ops.size(sizes) - ops.rank(x)]), 1)
             own = ops.concat_v2([ones, ops.shape(x)], 0)
             return ops.tile(ops.reshape(x, own), sizes // ops.maximum(own, 1))
-        case stock.Conv2DBackpropInputV2(x, kernel, gradient):
-            attrs = _attrs(op)
-            return ops.conv2d_backprop_input(ops.shape(x), kernel, gradient, **attrs)
-        case stock.Conv2DBackpropFilterV2(x, kernel, gradient):
-            attrs = _attrs(op)
-            return ops.conv2d_backprop_filter(x, ops.shape(kernel), gradient, **attrs)
+        case stock.DenseBincount():
+            return _dense_bincount(ops, op)
         case stock.FusedBatchNormV3() if len(op.data_format) == 4:
             outputs = ops.fused_batch_norm_v2(*op.op.inputs, **_attrs(op)).op.outputs
             # The last output is scratch space for the gradient, which V2 does without.
@@ -80,6 +76,24 @@ def older_equal(ops: Ops, op: Op) -> Result:
             top = ops.top_k_v2(x, ops.cast(k, Int32), sorted=op.sorted)
             return [top.values, ops.cast(top.indices, op.indices.dtype)]
     return None
+
+
+def _dense_bincount(ops: Ops, op: stock.DenseBincount[Any]) -> Operand[Any]:
+    """Each row gets its own stretch of one long list of bins."""
+    values, size = ops.reshape(op.input, [-1]), ops.cast(op.size, Int32)
+    outer = ops.shape(op.input)[:-1]
+    rows, count = ops.prod(outer, 0), ops.size(values)
+    row = ops.range(0, count, 1) // ops.maximum(count // ops.maximum(rows, 1), 1)
+    places = row * size + ops.cast(values, Int32)
+    # A value that has no bin must not land in the next row's.
+    places = ops.select(values < op.size, places, ops.zeros_like(places) + rows * size)
+    weights = ops.reshape(op.weights, [-1])
+    bins: Operand[Any]
+    if op.binary_output:
+        bins = ops.minimum(ops.bincount(places, rows * size, weights[:0]), 1)
+    else:
+        bins = ops.bincount(places, rows * size, weights)
+    return ops.reshape(bins, ops.concat_v2([outer, ops.reshape(size, [1])], 0))
 
 
 def _attrs(op: Op) -> dict[str, Any]:

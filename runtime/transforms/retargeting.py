@@ -10,7 +10,7 @@ from opsmith.compat.nodes import NodeChecker
 from opsmith.compat.problems import Problem, Target
 from opsmith.core.forms import OpForm
 from opsmith.core.op_classes import Op
-from opsmith.core.operation import Operation, form_of, schema_of
+from opsmith.core.operation import Operation, form_of, own_bytes_of, schema_of, set_form
 from opsmith.core.reading import typed
 from opsmith.core.registry import (
     Registry,
@@ -25,7 +25,7 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.meta_graphs import file_header
 from opsmith.ops import Ops
 from opsmith.protos.file_kinds import describe
-from opsmith.protos.messages import MetaGraphDef, OpList, VersionDef
+from opsmith.protos.messages import MetaGraphDef, NodeDef, OpList, VersionDef
 from opsmith.protos.op_kinds import CALLS
 from opsmith.protos.parsing import copy_of, parse_message
 from opsmith.protos.registry_folder import MAX_REGISTRY_BYTES
@@ -35,7 +35,7 @@ from opsmith.transforms.older_nodes import Respeller
 from opsmith.transforms.older_ops import older_equal
 from opsmith.transforms.replacements import Result
 from opsmith.transforms.rewriting import public, rewrite, source_of
-from opsmith.wording import listing
+from opsmith.wording import expect, listing
 
 
 def retarget(graph: Graph, registry: Registry | ModuleType | StrPath) -> Graph:
@@ -46,17 +46,22 @@ def retarget(graph: Graph, registry: Registry | ModuleType | StrPath) -> Graph:
     """
     mender = _Mender(source_of(graph), _read_release(registry))
     problems = mender.problems(graph)
-    if any(x.kind == "unknown_op" and x.op in CALLS and not x.attr for x in problems):
-        problems = mender.problems(graph := inline(graph))
-    # An op's older equal may have ops that are themselves too new.
-    while problems and (swapped := mender.swap_ops(graph)):
-        problems = mender.problems(graph := swapped)
+    lacking = {x.op for x in problems if x.op and x.kind == "unknown_op" and not x.attr}
+    # A function may hold an op that we do not know either, and so cannot be rewritten.
+    if all(map(mender.is_known, lacking)):
+        if not lacking.isdisjoint(CALLS):
+            problems = mender.problems(graph := inline(graph))
+        # An op's older equal may have ops that are themselves too new.
+        while problems and (swapped := mender.swap_ops(graph)):
+            problems = mender.problems(graph := swapped)
     if problems:
         raise OpsmithValueError(_report(problems))
     return mender.respelt(source_of(graph))
 
 
 def _read_release(source: Registry | ModuleType | StrPath) -> Registry:
+    rule = "a registry is a folder, a generated package or an OpList's file"
+    expect(source, Registry | ModuleType | str | os.PathLike, rule)
     if not isinstance(source, str | os.PathLike) or os.path.isdir(as_path(source)):
         return with_stock_ops(as_registry(source))
     data = read_bytes(source, MAX_REGISTRY_BYTES)
@@ -74,6 +79,7 @@ class _Mender:
     def __init__(self, source: OpGraph, release: Registry) -> None:
         self._release = release
         built = {x.name: x.op_def for x in set(map(schema_of, source.ops))}
+        self.is_known = lambda name: name in built or source.registry.knows(name)
         carried = file_header(source).meta_info_def.stripped_op_list.op
         known = [bundled_registry().op_defs, source.registry.op_defs, built]
         self._respell = Respeller(
@@ -104,6 +110,10 @@ class _Mender:
     def respelt(self, source: OpGraph) -> Graph:
         target = copy_graph(source, self._respell.function)
         edit_ops(target.ops, self._respell.node, self._release)
+        for op in target.ops:
+            if own_bytes_of(op) and not schema_of(op).tensor_attrs:
+                self._respell.other_fields(own := NodeDef.FromString(own_bytes_of(op)))
+                set_form(op, form_of(op), own.SerializeToString())
         self._lower(target.header.versions)
         target.registry = self._release
         target.producer = min(target.producer, self._release.producer)
@@ -144,7 +154,8 @@ def _report(problems: Sequence[Problem]) -> str:
     for group in by_cause.values():
         first = group[0]
         places = {"/".join(filter(None, [x.function, x.node])) for x in group} - {""}
-        subject = f"{first.op}: " if first.op and not first.pattern else ""
+        is_of_op = first.op and not first.pattern and first.op not in first.message
+        subject = f"{first.op}: " if is_of_op else ""
         where = f", at {listing(places)}" if places else ""
         lines.append(f"  {subject}{first.message}{where}")
     return "\n".join(lines)
