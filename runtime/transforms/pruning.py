@@ -1,6 +1,6 @@
 """`prune`: the part of a graph between some inputs and some outputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opsmith.api.graph import Graph
@@ -46,18 +46,19 @@ def prune(graph: Graph, outputs: Targets, inputs: Targets = ()) -> Graph:
 
 
 def cut(
-    graph: Graph, outputs: Targets, inputs: Targets
+    graph: Graph, outputs: Targets, inputs: Targets, restored: Container[Operation] = ()
 ) -> tuple[Graph, dict[str, str]]:
-    """`prune`, and the name of each new placeholder by that of the tensor it replaces."""
+    """`prune`, and the name of each new placeholder by that of the tensor it replaces.
+
+    The `restored` variables and tables get their values elsewhere, so lose their init ops.
+    """
     source = source_of(graph)
     ends = [x if isinstance(x, Operation) else x.op for x in resolve(source, outputs)]
     cuts = _cuts(source, inputs)
     if not ends:
         raise OpsmithValueError("prune needs at least one output")
     lists = _lists_of(source)
-    kept = _needed(
-        source, [*ends, *[x.op for x in cuts if x.op.type in PLACEHOLDERS]], cuts, lists
-    )
+    kept = needed(source, ends, cuts, restored, lists)
 
     target = belongings.empty_like(source)
     for name in (used := belongings.functions_used(source, kept)):
@@ -131,12 +132,16 @@ def _lists_of(graph: OpGraph) -> MetaGraphDef:
     return lists
 
 
-def _needed(
+def needed(
     graph: OpGraph,
     ends: Sequence[Operation],
     cuts: Sequence[Output[Any]],
-    lists: MetaGraphDef,
+    restored: Container[Operation],
+    lists: MetaGraphDef | None = None,
 ) -> set[Operation]:
+    """The ops that `cut` keeps."""
+    lists = _lists_of(graph) if lists is None else lists
+    ends = [*ends, *[x.op for x in cuts if x.op.type in PLACEHOLDERS]]
     fed = {x for x in cuts if x.op.type not in PLACEHOLDERS}
     replaced = {x.op for x in fed if fed.issuperset(x.op.outputs)}
     listed = [
@@ -155,9 +160,12 @@ def _needed(
                 graph.operation(parse_input(x).source) for x in others
             )
 
+    spared = {x for op in fills if op in restored for x in fills[op] if x.is_init}
+
     def needs(op: Operation) -> list[Operation]:
         sources = [x.op for x in op.inputs if x not in fed]
-        return [*sources, *op.control_inputs, *fills.get(op, ())]
+        sources += [x for x in op.control_inputs if not (op.is_init and x in spared)]
+        return sources if op in restored else [*sources, *fills.get(op, ())]
 
     kept = set(walk(ends, needs, replaced))
     for op in steps:  # The ops that group what is left of the steps stay too.
