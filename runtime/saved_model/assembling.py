@@ -5,13 +5,15 @@ from collections.abc import Mapping
 
 from opsmith.core.operation import Operation
 from opsmith.engine.helper_nodes import new_node
+from opsmith.graphs.collections import VARIABLE_KEYS
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.meta_graphs import ASSETS_KEY, to_meta_graph_def
 from opsmith.graphs.saved_gradients import note_wirings
 from opsmith.protos.messages import MetaGraphDef, SignatureDef
-from opsmith.protos.tensor_names import free_name
+from opsmith.protos.tensor_names import free_name, parse_input
 from opsmith.saved_model import assets, init_ops, layout
 from opsmith.saved_model.assets import Asset
+from opsmith.saved_model.parts import Part
 from opsmith.state.checkpoints.nodes import SaverNodes
 from opsmith.state.holders import Holder
 from opsmith.state.resource_variable import variable_def
@@ -19,18 +21,18 @@ from opsmith.state.variable_defs import variable_definitions
 
 
 def assemble(
-    graph: OpGraph,
+    part: Part,
     definitions: Mapping[str, SignatureDef],
     serving: set[Operation],
     init: init_ops.InitPlan,
-    holders: list[Holder],
     files: list[Asset],
 ) -> MetaGraphDef:
-    """`serving` are the ops that the signatures run."""
+    """`serving` are the ops of the session's graph that the signatures run."""
+    graph, serving = part.graph, part.own(serving)
     meta_graph, prefix = _bare_meta_graph(graph), _free_prefix(graph)
     graph_def = meta_graph.graph_def
     for name, definition in definitions.items():
-        meta_graph.signature_def[name].CopyFrom(definition)
+        meta_graph.signature_def[name].CopyFrom(part.renamed(definition))
     _add_output_nodes(meta_graph, prefix, graph, files)
     init_ops.wire(graph_def, init)
     assets.check_apart(files, serving & init.ops)
@@ -38,8 +40,10 @@ def assemble(
     readers = [node for node in graph_def.node if node.name not in unused]
     steps = assets.keep_paths(graph_def, prefix, files, readers)
     _add_init_op(meta_graph, prefix, [*steps, *[op.name for op in init.steps]], files)
-    if holders:
-        _add_saver(meta_graph, prefix, holders, graph)
+    if graph is not part.source:
+        _drop_notes(meta_graph)
+    if part.holders:
+        _add_saver(meta_graph, prefix, part.holders, part.source)
     else:
         # Nothing is saved, and a loader wants a checkpoint if any variable is listed.
         meta_graph.collection_def.pop("variables", None)
@@ -63,6 +67,14 @@ def _bare_meta_graph(graph: OpGraph) -> MetaGraphDef:
     meta_graph.meta_info_def.ClearField("stripped_op_list")
     layout.leave_cluster(meta_graph.graph_def)
     return meta_graph
+
+
+def _drop_notes(meta_graph: MetaGraphDef) -> None:
+    """Keeps the collections by which TensorFlow knows variables, branches and loops."""
+    needed = {*VARIABLE_KEYS, *layout.INIT_COLLECTIONS, "cond_context", "while_context"}
+    for key in meta_graph.collection_def.keys() - needed:
+        del meta_graph.collection_def[key]
+    meta_graph.graph_def.ClearField("debug_info")
 
 
 def _add_output_nodes(
@@ -112,16 +124,46 @@ def _add_saver(
     saver = SaverNodes(prefix, holders, lambda op: op.name, placed=False)
     meta_graph.graph_def.node.extend(saver.add_save().add_restore().nodes)
     meta_graph.saver_def.CopyFrom(SaverNodes.saver_def(prefix))
-    # TensorFlow's Python finds variables only in the collections, which a TensorFlow 2
-    # model lacks.
-    listed = variable_definitions(graph, "variables")
+    variables = [x for x in holders if not (x.is_optional or x.is_table)]
+    _list_variables(meta_graph, saver, variables, graph)
+
+
+def _list_variables(
+    meta_graph: MetaGraphDef, saver: SaverNodes, holders: list[Holder], graph: OpGraph
+) -> None:
+    """TensorFlow's Python finds variables only in collections, and wants initialisers.
+
+    A TensorFlow 2 model has neither, and pruning takes the latter, so the saver's ops
+    stand in.
+    """
+    present = {node.name for node in meta_graph.graph_def.node}
+
+    def is_there(name: str) -> bool:
+        return not name or parse_input(name).source in present
+
+    lists = {key: variable_definitions(graph, key) for key in VARIABLE_KEYS}
     trainable = {x.op for x in graph.collections.get("trainable_variables")}
     for holder in holders:
         op = holder.op
-        if holder.is_optional or holder.is_table or op.name in listed:
-            continue
-        names = saver.assign_name(holder), f"{saver.read_name(holder)}:0"
-        definition = variable_def(op, *names, op in trainable)
-        for key in ("variables", "trainable_variables")[: 1 + definition.trainable]:
-            stored = meta_graph.collection_def[key].bytes_list.value
-            stored.append(definition.SerializeToString())
+        assign, read = saver.assign_name(holder), f"{saver.read_name(holder)}:0"
+        if op.name not in lists["variables"]:
+            definition = variable_def(op, assign, read, op in trainable)
+            for key in VARIABLE_KEYS[: 1 + definition.trainable]:
+                lists[key][op.name] = definition
+        for listed in (x for x in lists.values() if op.name in x):
+            definition = listed[op.name]
+            if not is_there(definition.initializer_name):
+                definition.initializer_name = assign
+                definition.trainable = op in trainable
+            if not is_there(definition.initial_value_name):
+                definition.initial_value_name = ""
+            if not is_there(definition.snapshot_name):
+                definition.snapshot_name = read
+    for key, listed in lists.items():
+        stored = [
+            x.SerializeToString()
+            for x in listed.values()
+            if is_there(x.variable_name) and is_there(x.initializer_name)
+        ]
+        if stored:
+            meta_graph.collection_def[key].bytes_list.value[:] = stored

@@ -15,6 +15,7 @@ from opsmith.graphs.walking import consumers, in_graph_order
 from opsmith.protos.messages import GraphDef, MetaGraphDef, NodeDef
 from opsmith.protos.tensor_names import free_name, parse_input
 from opsmith.saved_model import layout
+from opsmith.state.variable_defs import variable_definitions
 from opsmith.values.dtypes import String
 from opsmith.values.shapes import Shape
 from opsmith.wording import listing
@@ -53,15 +54,44 @@ def _digest(path: str) -> bytes:
     return b""
 
 
-def find_in_graph(
-    graph: OpGraph, given: Iterable[object], used: Collection[Operation]
-) -> list[Asset]:
-    """The assets of a loaded model, those given, and the files of the tables in `used`."""
+def declared_in(graph: OpGraph, given: Iterable[object]) -> list[Output[Any]]:
+    """The tensors that the user or the graph's collection calls assets."""
     if isinstance(given, Operand | str) or not isinstance(given, Iterable):
         raise OpsmithTypeError(f"assets are a list of constants, not {given!r:.60}")
-    sources, names = {}, {}
+    tensors = []
+    for operand in (*given, *graph.collections.get("asset_filepaths")):
+        if not isinstance(operand, Operand) or operand.op.env is not graph.env:
+            raise OpsmithTypeError(
+                f"an asset is a constant of the session's graph, not {operand!r:.60}"
+            )
+        tensors.append(output_of(operand))
+    return tensors
+
+
+def path_variables(graph: OpGraph) -> set[Operation]:
+    """The variables in which a loaded model keeps its assets' paths.
+
+    They are not saved, since a path must be set anew wherever the model is.
+    """
+    listed = variable_definitions(graph, "variables")
+    return {
+        op.inputs[0].op
+        for op in (graph.ops if graph.assets else ())
+        if op.type in ("Assign", "AssignVariableOp") and op.inputs[1] in graph.assets
+        if op.inputs[0].op.name not in listed
+    }
+
+
+def find_in_graph(
+    graph: OpGraph, given: Iterable[Output[Any]], used: Collection[Operation]
+) -> list[Asset]:
+    """The assets of a loaded model, those given, and the files of the tables in `used`."""
+    sources, names, taken = {}, {}, set[str]()
     for tensor, (source, name, digest) in graph.assets.items():
-        sources[tensor], names[source] = source, name
+        sources[tensor] = source
+        if source not in names:  # Two applied models may have files of one name.
+            names[source] = _unique(name, taken)
+            taken.add(names[source])
         if _digest(source) != digest:
             raise FileError(
                 f"{source} has changed or gone since the model was loaded, so the "
@@ -72,14 +102,9 @@ def find_in_graph(
         for op in in_graph_order(used)
         if op.type in TEXT_TABLES and op.inputs[1].op.type == "Const"
     ]
-    for operand in (*given, *graph.collections.get("asset_filepaths"), *table_files):
-        if not isinstance(operand, Operand) or operand.op.env is not graph.env:
-            raise OpsmithTypeError(
-                f"an asset is a constant of the session's graph, not {operand!r:.60}"
-            )
-        if output_of(operand) not in sources:
-            sources[output_of(operand)] = _path_in(operand)
-    taken = set(names.values())
+    for tensor in (*given, *table_files):
+        if tensor not in sources:
+            sources[tensor] = _path_in(tensor)
     for tensor, source in sources.items():
         if not os.path.isfile(source):
             raise FileError(f"{label_of(tensor.op)}: the asset {source} is not a file")

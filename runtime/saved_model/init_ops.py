@@ -95,11 +95,11 @@ def wire(graph_def: GraphDef, init: InitPlan) -> None:
 
 
 def tables_filled_by_hand(
-    runner: Runner, serving: set[Operation], init: InitPlan, saved: set[Operation]
+    runner: Runner, serving: set[Operation], run: set[Operation], saved: set[Operation]
 ) -> list[Holder]:
-    """The static tables that the signatures use and no init op fills. None is empty."""
+    """The static tables that the signatures use and no op in `run` fills. None is empty."""
     tables = {op for op in serving if op.type in STATIC_TABLES} - saved
-    for op in (init.ops | serving) if tables else ():
+    for op in (run | serving) if tables else ():
         tables.difference_update(written_by(op, runner.graph))
     holders = list(map(table_holder, in_graph_order(tables)))
     for holder, is_filled in zip(holders, have_values(runner, holders), strict=True):

@@ -127,6 +127,7 @@ class SavedModel:
         *,
         tags: Iterable[str] = ("serve",),
         assets: Iterable[Operand[String]] = (),
+        prune: bool | None = None,
     ) -> None:
         """Writes the session's graph, variables and tables as the folder `path`.
 
@@ -134,8 +135,11 @@ class SavedModel:
         loaded model. `assets` are constants that name files to copy into the model;
         the files of tables are found without it. An earlier model at `path` is
         replaced in one step.
+
+        `prune=True` writes only what the signatures need, and `False` the whole graph.
+        The default is the whole graph, with a warning if that ships more than it should.
         """
-        exporting.export(path, session, signatures, tags, assets)
+        exporting.export(path, session, signatures, tags, assets, prune)
 
     @property
     def session(self) -> Session:

@@ -9,13 +9,14 @@ from opsmith.core.operation import Operation, is_ref, label_of, position_of, sch
 from opsmith.engine.runner import Runner
 from opsmith.errors import InvalidArgumentError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.graph import OpGraph
-from opsmith.graphs.walking import ancestors, sources_of, walk
+from opsmith.graphs.walking import ancestors, sources_of
 from opsmith.protos.data_types import REF_OFFSET
 from opsmith.protos.messages import SignatureDef, TensorInfo
 from opsmith.protos.op_kinds import PLACEHOLDERS
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import components
 from opsmith.saved_model import layout
+from opsmith.saved_model.parts import ops_between, ops_run_by
 from opsmith.saved_model.signatures import Signature
 from opsmith.values.dtypes import kind_of
 from opsmith.values.literals import to_array
@@ -52,8 +53,7 @@ def _define(
         if isinstance(given, Signature):
             if given._op_graph is not graph:
                 raise OpsmithValueError("it belongs to another model")
-            ends = [*[x.op for x in given.outputs.values()], *given._effects]
-            return copy_of(given._message), _needed_ops(ends, given.inputs.values())
+            return copy_of(given._message), ops_run_by(given._message, graph)
         if not (isinstance(given, tuple | list) and len(given) == 2):
             raise OpsmithTypeError(
                 f"expected a pair of dicts, (inputs, outputs), not {given!r:.60}"
@@ -64,7 +64,7 @@ def _define(
             raise OpsmithValueError("it has no outputs")
         if len(set(inputs.values())) < len(inputs):
             raise OpsmithValueError("two of its inputs are the same tensor")
-        ops = _needed_ops([x.op for x in outputs.values()], inputs.values())
+        ops = ops_between([x.op for x in outputs.values()], inputs.values())
         check_fed(ops, "is not among its inputs")
         definition = SignatureDef(
             inputs={key: _tensor_info(x) for key, x in inputs.items()},
@@ -75,7 +75,7 @@ def _define(
 
 
 def add_defaults(
-    definition: SignatureDef, runner: Runner, assets: Container[Operation]
+    definition: SignatureDef, runner: Runner, assets: Container[str]
 ) -> None:
     """States the default of each input that has one, if it is the same in every call."""
     graph = runner.graph
@@ -83,7 +83,7 @@ def add_defaults(
     fed = {tensor.op for tensor in inputs.values()}
 
     def varies(op: Operation) -> bool:
-        is_given = op in fed or op in assets or op.type in PLACEHOLDERS
+        is_given = op in fed or op.name in assets or op.type in PLACEHOLDERS
         return is_given or op.type in _READS_FILES or schema_of(op).op_def.is_stateful
 
     for key in definition.inputs.keys() & inputs.keys() - definition.defaults.keys():
@@ -97,19 +97,6 @@ def add_defaults(
                 if value.size <= _MAX_DEFAULT_SIZE:
                     proto = tensor_to_proto(value, tensor.dtype)
                     definition.defaults[key].CopyFrom(proto)
-
-
-def _needed_ops(
-    ends: Iterable[Operation], fed: Iterable[Output[Any]]
-) -> set[Operation]:
-    """The ops that run when these tensors are fed."""
-    fed = set(fed)
-
-    def needs(op: Operation) -> list[Operation]:
-        return [*[x.op for x in op.inputs if x not in fed], *op.control_inputs]
-
-    replaced = {x.op for x in fed if fed.issuperset(x.op.outputs)}
-    return set(walk(ends, needs, replaced))
 
 
 def check_fed(ops: Iterable[Operation], complaint: str) -> None:

@@ -31,7 +31,11 @@ def save(runner: Runner, prefix: StrPath) -> str:
 def holders_to_save(runner: Runner) -> list[Holder]:
     """The holders that have a value, once the session has run its pending init ops."""
     runner.run([])
-    holders = holders_of(runner.graph)
+    return with_values(runner, holders_of(runner.graph))
+
+
+def with_values(runner: Runner, holders: list[Holder]) -> list[Holder]:
+    """Leaves out the optional variables that have no value, and refuses any others."""
     variables = [holder for holder in holders if not holder.is_table]
     ready = running.have_values(runner, variables)
     empty = {x for x, has_value in zip(variables, ready, strict=True) if not has_value}
