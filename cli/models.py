@@ -29,6 +29,13 @@ PackageOption = Annotated[
         "imports it. May be repeated."
     ),
 ]
+SignatureOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Take only what this signature and the model's init op need.",
+    ),
+]
 SampleOption = Annotated[
     list[str] | None,
     typer.Option(
