@@ -1,5 +1,6 @@
 """`opsmith convert`."""
 
+import dataclasses
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -94,6 +95,7 @@ def convert(
     """Write what a model's signatures need, cut, frozen, optimised or retargeted."""
     from opsmith.graphs.known_values import infers_shapes
     from opsmith.models import converting, verifying, writing
+    from opsmith.models.opening import DEFAULT_SIGNATURE
 
     options = converting.Options(
         signature or (),
@@ -109,13 +111,17 @@ def convert(
         raise OpsmithValueError("--sample has no use with --no-verify")
     writing.check_target(str(out), str(model))
     source = opened(model, tag, package)
+    is_graph_file = writing.is_graph_file(str(out))
+    # A GraphDef has no signatures, so nobody could tell the tensors of several apart.
+    if is_graph_file and not signature and DEFAULT_SIGNATURE in source.signatures:
+        options = dataclasses.replace(options, signatures=[DEFAULT_SIGNATURE])
     result, reference = converting.convert(source, options)
     with writing.written(result, str(out)) as read_back:
         if verify and (sample or infers_shapes()):
             _judge(verifying.verify(read_back(), reference, sample or ()), tolerance)
         elif verify:
             warn("not verified, since TensorFlow is not installed")
-    _print_summary(result, out, writing.is_graph_file(str(out)))
+    _print_summary(result, out, is_graph_file)
 
 
 def _shape(option: str) -> tuple[str, list[int | None]]:
@@ -137,6 +143,8 @@ def _release(paths: list[Path]) -> "Registry":
 
 
 def _judge(verdict: "Verdict", tolerance: float) -> None:
+    for cause in verdict.skipped:
+        warn(f"not verified without --sample: {cause}")
     place = f", in output {verdict.output!r}" if verdict.output else ""
     say(f"largest difference: {verdict.difference:.3g}{place}")
     if not verdict.difference <= tolerance:

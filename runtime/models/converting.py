@@ -13,7 +13,8 @@ from opsmith.graphs.known_values import known_shape
 from opsmith.models.opening import DEFAULT_SIGNATURE, Ends, Model, ends_of, key_of
 from opsmith.protos.tensor_names import parse_input
 from opsmith.transforms.pruning import cut
-from opsmith.values.shapes import ShapeLike
+from opsmith.transforms.shapes import fits
+from opsmith.values.shapes import ShapeLike, as_shape
 from opsmith.wording import listing
 
 
@@ -47,7 +48,7 @@ def convert(source: Model, options: Options) -> Conversion:
     ends = model.signatures
     kept = [x for each in ends.values() for side in each for x in side.values()]
     shapes = {_input_named(model, key): shape for key, shape in options.shapes.items()}
-    if not all(known_shape(x).is_compatible_with(shapes[x]) for x in shapes):
+    if not all(fits(as_shape(shapes[x]), known_shape(x)) for x in shapes):
         # The original would refuse inputs of the new shapes.
         pruned = transforms.prune(model.graph, kept)
         graph = transforms.set_shapes(pruned, {x.name: shapes[x] for x in shapes})

@@ -52,7 +52,7 @@ class Model:
         self.graph = graph
         self.signatures = dict(signatures)
         self.tags = tags
-        self.session = functools.cache(open_session)
+        self.session: Callable[[], Session] = functools.cache(open_session)
         """Gives the session that has the weights. Only this needs TensorFlow."""
 
     def signature(self, name: str | None) -> str:
@@ -162,8 +162,7 @@ def _implied_signature(graph: Graph) -> dict[str, Ends]:
     changes_state = [
         op
         for op in ops
-        if op.is_init
-        or op.type.startswith(_FILE_OPS)
+        if op.type.startswith(_FILE_OPS)
         or schema_of(op).takes_refs
         or written_by(op, graph_of(graph))
     ]
@@ -171,7 +170,7 @@ def _implied_signature(graph: Graph) -> dict[str, Ends]:
     last = [
         op
         for op in (walk(fed, users.__getitem__) if fed else ops)
-        if not users[op] and op not in after_change and op.type not in PLACEHOLDERS
+        if not (users[op] or op.is_init or op in after_change or op.type in INPUTS)
     ]
     outputs = [x for op in last for x in op.outputs if kind_of(x.dtype) != "handle"]
     return {DEFAULT_SIGNATURE: ends_of(outputs)} if outputs else {}

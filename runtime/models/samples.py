@@ -76,7 +76,7 @@ def seeded_inputs(tensors: Mapping[str, Output[Any]]) -> Arrays:
         shape = known_shape(tensor)
         sizes = [
             (_OTHER_SIZE if axis else _BATCH) if size is None else size
-            for axis, size in enumerate(() if shape.rank is None else shape)
+            for axis, size in enumerate([None] if shape.rank is None else shape)
         ]
         if kind_of(tensor.dtype) == "string":
             arrays[key] = np.asarray(random.choice(_WORDS, sizes), object)

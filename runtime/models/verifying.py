@@ -15,6 +15,8 @@ class Verdict(NamedTuple):
     """The output that has it, or "" if all are equal."""
     is_repeatable: bool
     """Whether the original agrees with itself. It is asked only if the two differ."""
+    skipped: Sequence[str]
+    """Why each signature that could not be run was left out."""
 
 
 def verify(model: Model, reference: Model, samples: Sequence[str]) -> Verdict:
@@ -22,7 +24,8 @@ def verify(model: Model, reference: Model, samples: Sequence[str]) -> Verdict:
     ends = model.signatures
     every_input = {k: x for each in ends.values() for k, x in each.inputs.items()}
     given = read_inputs(samples, model.tensors(every_input))
-    worst = Verdict(0.0, "", True)
+    skipped: list[str] = []
+    worst = Verdict(0.0, "", True, skipped)
     for name, each in ends.items():
         missing = {k: x for k, x in each.inputs.items() if k not in given}
         inputs = seeded_inputs(model.tensors(missing))
@@ -32,14 +35,18 @@ def verify(model: Model, reference: Model, samples: Sequence[str]) -> Verdict:
         except (EngineError, OpsmithValueError) as error:
             if not missing:
                 raise
-            raise OpsmithValueError(
-                f"signature {name!r}: the original model fails on made-up inputs: "
-                f"{error}\nGive real ones with --sample, or skip the check with --no-verify"
-            ) from None
+            skipped.append(
+                f"signature {name!r}: the original model fails on made-up inputs: {error}"
+            )
+            continue
         with labelled(f"signature {name!r} of the converted model"):
             found = model.run(each, inputs)
         for key, value in expected.items():
             if (gap := difference(value, found[key])) > worst.difference:
                 again = reference.run(reference.signatures[name], inputs)[key]
-                worst = Verdict(gap, key, difference(value, again) < gap / 10)
+                worst = Verdict(gap, key, difference(value, again) < gap / 10, skipped)
+    if len(skipped) == len(ends):
+        raise OpsmithValueError(
+            f"{skipped[0]}\nGive real ones with --sample, or skip the check with --no-verify"
+        )
     return worst

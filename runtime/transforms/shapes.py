@@ -54,7 +54,7 @@ def set_shapes(graph: Graph, shapes: Mapping[Key, ShapeLike | None]) -> Graph:
     given = _checked(source, shapes)
     # What was true of a shape is still true of a narrower one.
     changed = [
-        op for op, new in given.items() if not _fits(new, declared_shape(form_of(op)))
+        op for op, new in given.items() if not fits(new, declared_shape(form_of(op)))
     ]
     stale = _affected_by(changed, source)
     functions = set(belongings.functions_used(source, stale))
@@ -91,7 +91,7 @@ def _checked(graph: OpGraph, shapes: Mapping[Key, Any]) -> dict[Operation, Shape
     return given
 
 
-def _fits(shape: Shape, wider: Shape) -> bool:
+def fits(shape: Shape, wider: Shape) -> bool:
     return wider.rank is None or (
         shape.rank == wider.rank
         and all(b in (a, None) for a, b in zip(shape, wider, strict=True))

@@ -101,7 +101,7 @@ def test_a_graph_def(keras_export, tmp_path, name):
         np.testing.assert_allclose(session.run(fetched, {fed: X}), expected, atol=1e-5)
     ran = opsmith_json("run", out, "--input", saved(tmp_path / "x.npy", X))
     np.testing.assert_allclose(ran.popitem()[1]["values"], expected, atol=1e-5)
-    (output,) = opsmith_json("diff", folder, out)["outputs"][-1:]
+    (output,) = opsmith_json("diff", folder, out)["outputs"]
     assert output["difference"] < 1e-5
 
 
@@ -169,7 +169,10 @@ def test_nothing_is_written_if_the_outputs_differ(tmp_path):
     assert "over --tolerance" in result.stderr and "--no-verify" in result.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["noisy"]
     opsmith("convert", model, "--out", out, "--tolerance", 1)
-    assert "difference" not in opsmith("convert", model, "--out", out, "--no-verify").stdout
+    assert (
+        "difference"
+        not in opsmith("convert", model, "--out", out, "--no-verify").stdout
+    )
 
 
 def test_a_model_that_needs_real_inputs(tmp_path):
@@ -231,7 +234,10 @@ def test_cutting_a_frozen_graph_needs_no_tensorflow(tmp_path):
         main()
     """
     assert "not verified" in run_python(program, tensorflow=False, cwd=tmp_path).stderr
-    assert [op.name for op in Graph.load(tmp_path / "out.pb").operations] == ["x", "middle"]
+    assert [op.name for op in Graph.load(tmp_path / "out.pb").operations] == [
+        "x",
+        "middle",
+    ]
 
 
 def test_a_meta_graph_beside_its_checkpoint(tmp_path):
@@ -246,15 +252,23 @@ def test_a_meta_graph_beside_its_checkpoint(tmp_path):
 
 
 def test_run_says_what_it_needs(scaling, tmp_path):
-    assert "--input in=FILE (float32 (1, 3))" in opsmith("run", scaling, exit_code=2).stderr
+    assert (
+        "--input in=FILE (float32 (1, 3))"
+        in opsmith("run", scaling, exit_code=2).stderr
+    )
     wrong = saved(tmp_path / "wrong.npy", [1.0])
     assert "shape" in opsmith("run", scaling, "--input", wrong, exit_code=2).stderr
     x = saved(tmp_path / "a=b.npy", [[1, 2, np.inf]])
-    assert "no input 'x'" in opsmith("run", scaling, "--input", f"x={x}", exit_code=2).stderr
+    assert (
+        "no input 'x'"
+        in opsmith("run", scaling, "--input", f"x={x}", exit_code=2).stderr
+    )
     assert opsmith("run", scaling, "--input", f"in={x}").stdout == (
         "out: float32 (1, 3)\n[[ 2.  4. inf]]\n"
     )
-    assert opsmith_json("run", scaling, "--input", f"in={x}")["out"]["values"] == [[2, 4, "inf"]]
+    assert opsmith_json("run", scaling, "--input", f"in={x}")["out"]["values"] == [
+        [2, 4, "inf"]
+    ]
 
 
 def test_diff(scaling, tmp_path):
