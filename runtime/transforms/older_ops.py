@@ -84,9 +84,9 @@ def _dense_bincount(ops: Ops, op: stock.DenseBincount[Any]) -> Operand[Any]:
     outer = ops.shape(op.input)[:-1]
     rows, count = ops.prod(outer, 0), ops.size(values)
     row = ops.range(0, count, 1) // ops.maximum(count // ops.maximum(rows, 1), 1)
-    places = row * size + ops.cast(values, Int32)
+    at = row * size + ops.cast(values, Int32)
     # A value that has no bin must not land in the next row's.
-    places = ops.select(values < op.size, places, ops.zeros_like(places) + rows * size)
+    places = ops.select(values < op.size, at, ops.zeros_like(at) + rows * size)
     weights = ops.reshape(op.weights, [-1])
     bins: Operand[Any]
     if op.binary_output:

@@ -9,7 +9,7 @@ from opsmith.api.graph import Graph
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.datasets.elements import ELEMENTS_ATTR
-from opsmith.errors import OpsmithError, OpsmithValueError
+from opsmith.errors import OpsmithError, OpsmithLookupError, OpsmithValueError
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.known_values import (
@@ -149,7 +149,9 @@ def _restate(graph: OpGraph, affected: list[Operation], stale: set[str]) -> None
     flat = graph
     if calls and infers_shapes():
         fetched, graph.fetched_names = graph.fetched_names, {op.name for op in calls}
-        flat = graph_of(inline(public(graph, graph)))
+        # A function may hold a custom op whose library is not loaded.
+        with contextlib.suppress(OpsmithLookupError):
+            flat = graph_of(inline(public(graph, graph)))
         graph.fetched_names = fetched
 
     def inferred(x: Output[Any]) -> Shape:

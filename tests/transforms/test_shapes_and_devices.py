@@ -139,6 +139,11 @@ def test_both_reach_a_function_with_attrs():
     assert run(new, [1, 2]).tolist() == [-1, -2]
 
 
+def test_a_function_may_hold_an_unknown_op():
+    graph = Graph.load(text_format.Parse(GENERIC.replace("Neg", "Novel"), GraphDef()))
+    assert "size: 7" not in str(set_shapes(graph, {"x": [2]}).to_graph_def())
+
+
 def test_bad_shapes_and_keys(ops, graph):
     x = ops.placeholder(Float32, name="x")
     ops.neg(x, name="y")
