@@ -6,13 +6,15 @@ from typing import Any, TypeAlias
 from opsmith.api.graph import Graph
 from opsmith.core.builder import build_op
 from opsmith.core.operands import Operand, Output, output_of
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, form_of
 from opsmith.core.scope import HasOperation, Scope
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.collections import VARIABLE_KEYS
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.known_values import known_shape
+from opsmith.graphs.library import Definition
 from opsmith.graphs.meta_graphs import file_header, names_in
+from opsmith.graphs.saved_gradients import note_wirings, noted_wiring
 from opsmith.graphs.walking import (
     before_identities,
     build_order,
@@ -20,10 +22,17 @@ from opsmith.graphs.walking import (
     in_graph_order,
     walk,
 )
-from opsmith.protos.messages import CollectionDef, MetaGraphDef
-from opsmith.protos.op_kinds import PLACEHOLDERS, VARIABLES
+from opsmith.protos.function_names import names_used
+from opsmith.protos.messages import (
+    CollectionDef,
+    FunctionDefLibrary,
+    MetaGraphDef,
+    NodeDef,
+)
+from opsmith.protos.op_kinds import ANONYMOUS, PLACEHOLDERS, VARIABLES
+from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import components, parse_input
-from opsmith.state.variable_defs import to_proto
+from opsmith.state.variable_defs import variable_definitions, wrap_variable
 from opsmith.state.writes import written_by
 from opsmith.transforms import belongings
 from opsmith.transforms.bodies import rewrite_function
@@ -61,8 +70,9 @@ def cut(
     kept = needed(source, ends, cuts, restored, lists)
 
     target = belongings.empty_like(source)
+    definitions = _with_wirings(source)
     for name in (used := belongings.functions_used(source, kept)):
-        definition = source.library.definitions[name]
+        definition = definitions[name]
         target.library.add_all([rewrite_function(definition, source, target, None)])
     belongings.keep_functions(target, set(used), source)
     for op in kept:
@@ -79,6 +89,7 @@ def cut(
         given,
     )
     _copy_what_remains(lists, target)
+    _list_variables(source, target)
     target.fetched_names = {op.name for op in ends}
     return public(source, target), {old.name: new.name for old, new in given.items()}
 
@@ -121,15 +132,36 @@ def _cuts(graph: OpGraph, inputs: Targets) -> list[Output[Any]]:
 
 
 def _lists_of(graph: OpGraph) -> MetaGraphDef:
-    """The signatures and collections. A TensorFlow 2 model's variables join the latter."""
+    """The signatures and collections."""
     lists = file_header(graph)
     graph.collections.write(lists)
-    for key in VARIABLE_KEYS[:2]:
-        variables = graph.collections.get(key)
-        if variables and not graph.collections.stored(key, "node_list"):
-            stored = [to_proto(x).SerializeToString() for x in variables]
-            lists.collection_def[key].bytes_list.value[:] = stored
     return lists
+
+
+def _list_variables(source: OpGraph, target: OpGraph) -> None:
+    """A TensorFlow 2 model lists its variables among objects, which a copy lacks."""
+    for key in VARIABLE_KEYS[:2]:
+        if source.collections.stored(key, "node_list"):
+            continue
+        listed = variable_definitions(source, key)
+        for variable in source.collections.get(key):
+            name = variable.op.name
+            if name in target.ops_by_name and name not in listed:
+                copy = wrap_variable(target.operation(name), variable.trainable)
+                target.collections.add(key, copy)
+
+
+def _with_wirings(source: OpGraph) -> dict[str, Definition]:
+    """The functions. Those for custom gradients note what only saved objects tell."""
+    definitions = dict(source.library.definitions)
+    if entries := source.header.library.registered_gradients:
+        library = FunctionDefLibrary(
+            function=source.library.values(), registered_gradients=entries
+        )
+        note_wirings(library, file_header(source).object_graph_def, source)
+        for proto in filter(noted_wiring, library.function):
+            definitions[proto.signature.name] = Definition(copy_of(proto), definitions)
+    return definitions
 
 
 def needed(
@@ -162,12 +194,24 @@ def needed(
 
     spared = {x for op in fills if op in restored for x in fills[op] if x.is_init}
 
-    def needs(op: Operation) -> list[Operation]:
+    by_name = consumers([*graph.init_ops, *steps], lambda op: _names_filled(op, graph))
+
+    def reached_by(nodes: Sequence[NodeDef]) -> list[Operation | str]:
+        """The functions that these call, and what fills the resources that they name."""
+        called = [name for name in names_used(nodes) if name in graph.library]
+        return [*called, *[op for x in _shared_names(nodes) for op in by_name[x]]]
+
+    def needs(op: Operation | str) -> Sequence[Operation | str]:
+        if isinstance(op, str):
+            return reached_by(graph.library[op].node_def)
         sources = [x.op for x in op.inputs if x not in fed]
         sources += [x for x in op.control_inputs if not (op.is_init and x in spared)]
-        return sources if op in restored else [*sources, *fills.get(op, ())]
+        if op in restored:
+            return sources
+        others = reached_by([form_of(op).node]) if by_name else []
+        return [*sources, *fills.get(op, ()), *others]
 
-    kept = set(walk(ends, needs, replaced))
+    kept = {op for op in walk(ends, needs, replaced) if isinstance(op, Operation)}
     for op in steps:  # The ops that group what is left of the steps stay too.
         if op.type == "NoOp" and not kept.isdisjoint(op.control_inputs):
             kept.add(op)
@@ -178,6 +222,19 @@ def _filled_by(op: Operation, graph: OpGraph) -> list[Operation]:
     """An init op may merely read a variable, but it is there to set up any other resource."""
     resources = [before_identities(x).op for x in op.inputs if x.dtype is Resource]
     return written_by(op, graph) + [x for x in resources if x.type not in VARIABLES]
+
+
+def _names_filled(op: Operation, graph: OpGraph) -> list[bytes]:
+    """Two ops of one `shared_name` are one resource, even if a function has either."""
+    nodes = [form_of(x).node for x in _filled_by(op, graph)]
+    for function in graph.library.called_by_forms([form_of(op)]):
+        nodes += function.node_def
+    return _shared_names(nodes)
+
+
+def _shared_names(nodes: Iterable[NodeDef]) -> list[bytes]:
+    names = (x.attr["shared_name"].s for x in nodes if "shared_name" in x.attr)
+    return [name for name in names if name not in (b"", ANONYMOUS.encode())]
 
 
 def _placeholder(target: OpGraph, x: Output[Any], kept: set[Operation]) -> Output[Any]:
