@@ -14,12 +14,12 @@ from opsmith.cli.models import (
     TagOption,
     opened,
 )
-from opsmith.cli.registries import op_defs
+from opsmith.cli.registries import op_defs, read_release
 from opsmith.cli.terminal import count, print_table, say, warn
 from opsmith.errors import OpsmithValueError
 
 if TYPE_CHECKING:
-    from opsmith.core.registry import Registry
+    from opsmith.generator.sources import Catalog
     from opsmith.models.opening import Model
     from opsmith.models.verifying import Verdict
 
@@ -93,10 +93,12 @@ def convert(
     tag: TagOption = None,
 ) -> None:
     """Write what a model's signatures need, cut, frozen, optimised or retargeted."""
+    from opsmith.core.registry import Registry
     from opsmith.graphs.known_values import infers_shapes
     from opsmith.models import converting, verifying, writing
     from opsmith.models.opening import DEFAULT_SIGNATURE
 
+    release = read_release(registry) if registry else None
     options = converting.Options(
         signature or (),
         inputs or (),
@@ -105,7 +107,7 @@ def convert(
         freeze,
         optimize,
         clear_devices,
-        _release(registry) if registry else None,
+        Registry(op_defs(release), release.graph_def_version) if release else None,
     )
     if sample and not verify:
         raise OpsmithValueError("--sample has no use with --no-verify")
@@ -116,6 +118,8 @@ def convert(
     if is_graph_file and not signature and DEFAULT_SIGNATURE in source.signatures:
         options = dataclasses.replace(options, signatures=[DEFAULT_SIGNATURE])
     result, reference = converting.convert(source, options)
+    if release and release.dtypes:
+        _check_dtypes(result, release)
     with writing.written(result, str(out)) as read_back:
         if verify and (sample or infers_shapes()):
             _judge(verifying.verify(read_back(), reference, sample or ()), tolerance)
@@ -134,12 +138,15 @@ def _shape(option: str) -> tuple[str, list[int | None]]:
     return name, [int(size) if size.isdecimal() else None for size in sizes]
 
 
-def _release(paths: list[Path]) -> "Registry":
-    from opsmith.core.registry import Registry
-    from opsmith.generator.sources import read_sources
+def _check_dtypes(model: "Model", release: "Catalog") -> None:
+    """`retarget` knows a release's ops, but only a catalog knows which dtypes it has."""
+    from opsmith.cli.check_report import print_problems
+    from opsmith.compat.check import Target, check_meta_graph
 
-    catalog = read_sources(paths)
-    return Registry(op_defs(catalog), catalog.graph_def_version)
+    target = Target(op_defs(release), release.graph_def_version, release.dtypes)
+    if problems := check_meta_graph(model.graph.to_meta_graph_def(), target, {}):
+        print_problems(problems, "")
+        raise OpsmithValueError("nothing was written, since the release could not load it")
 
 
 def _judge(verdict: "Verdict", tolerance: float) -> None:

@@ -25,6 +25,17 @@ def op_defs(catalog: "Catalog") -> "dict[str, OpDef]":
     return {op.op_def.name: op.op_def for op in catalog.ops}
 
 
+def read_release(paths: Sequence[Path]) -> "Catalog":
+    """The release that `--registry` names. Op libraries add to the bundled one."""
+    from opsmith.generator.sources import read_sources
+    from opsmith.generator.sources.catalog import merge_catalogs
+
+    catalog = read_sources(paths)
+    if all(op.library for op in catalog.ops):
+        return merge_catalogs([catalog, read_sources([])])
+    return catalog
+
+
 def title(catalog: "Catalog", paths: Sequence[Path]) -> str:
     """What to call a registry in a report."""
     if catalog.release:
