@@ -20,6 +20,9 @@ ROWS = {
     "generate": "generating",
     "check_types": "generating",
     "scale": "scaling",
+    "optimize": "transforming",
+    "convert": "transforming",
+    "rewrite": "transforming",
 }
 
 

@@ -1,8 +1,16 @@
 """Keras models whose weights and batch norm statistics are all random."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.mixed_graph import tensorflow
+from opsmith import SavedModel, Session
+from opsmith.transforms import fold_batch_norms, fold_constants, freeze
+
+SIGNATURE = "serving_default"
 
 
 def randomize(model: Any) -> None:
@@ -18,3 +26,40 @@ def randomize(model: Any) -> None:
             is_depthwise = "depthwise" in weight.path
             fan_in = np.prod(shape[: -2 if is_depthwise else -1])
             weight.assign(rng.normal(0, fan_in**-0.5, shape))
+
+
+def export_application(name: str, path: str, **options: Any) -> None:
+    """Writes one of `keras.applications`. It gives logits, which a softmax would blur."""
+    applications = tensorflow().keras.applications
+    model = getattr(applications, name)(
+        weights=None, classifier_activation=None, **options
+    )
+    randomize(model)
+    model.export(path, verbose=False)
+
+
+def write_optimized(source: str, path: str) -> None:
+    with SavedModel.load(source) as model:
+        signature = model.signatures[SIGNATURE]
+        graph = fold_batch_norms(
+            fold_constants(freeze(model.session, signature.outputs))
+        )
+    inputs, outputs = (
+        {key: graph.output(x.name) for key, x in side.items()}
+        for side in (signature.inputs, signature.outputs)
+    )
+    with Session(graph) as session:
+        SavedModel.export(path, session, {SIGNATURE: (inputs, outputs)})
+
+
+def serving(path: str) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """Runs a model that has one input and one output, as TensorFlow loads it."""
+    tf = tensorflow()
+    model = tf.saved_model.load(path)
+    (name,) = model.signatures[SIGNATURE].structured_input_signature[1]
+
+    def run(x: NDArray[Any]) -> NDArray[Any]:
+        (result,) = model.signatures[SIGNATURE](**{name: tf.constant(x)}).values()
+        return np.asarray(result)
+
+    return run

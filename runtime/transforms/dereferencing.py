@@ -195,16 +195,17 @@ class Dereferencer:
         else:
             callees, results = self._retype_call(op, node, inputs, kinds)
             schema = form.schema
-        if not any(x.proto.signature.is_stateful for x in callees):
-            if (calm := _WITHOUT_STATE.get(op.type)) in target.registry:
-                node.op, schema = calm, target.schema(calm)
+        has_state = any(x.proto.signature.is_stateful for x in callees)
+        calm = _WITHOUT_STATE.get(op.type, "")
+        if not has_state and target.registry.knows(calm):
+            node.op, schema = calm, target.schema(calm)
         for name in SHAPES_ATTR, "output_shapes":
             shapes = node.attr[name].list.shape if name in node.attr else ()
             for shape, held in zip(shapes, results, strict=False):
                 if held:
                     shape.CopyFrom(shape_to_proto(held.shape))
         new = self._add(op, schema, node, inputs)
-        if not any(x.proto.signature.is_stateful for x in callees):
+        if not (has_state or schema.op_def.is_stateful):
             self.reads.add(new)
         return new, results
 

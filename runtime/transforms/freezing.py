@@ -39,6 +39,7 @@ from opsmith.values.dtypes import Resource
 from opsmith.wording import expect
 
 _REPEATABLE = ("InitializeTable", "LookupTableImport", "HashTable", "ReadVariableOp")
+_LOOKUPS = ("LookupTableFind", "LookupTableSize")
 
 
 def freeze(session: Session, outputs: Targets, *, inputs: Targets = ()) -> Graph:
@@ -74,7 +75,7 @@ def freeze(session: Session, outputs: Targets, *, inputs: Targets = ()) -> Graph
     for key in VARIABLE_KEYS:
         lists.collection_def.pop(key, None)
     named = {op.name for op in roots} | _own_identities(runner.graph)
-    Tidier(target, copier.reads, named)
+    Tidier(target, copier.reads | _table_reads(target), named)
     target.retain(set(ancestors(roots)), {})
     files = source.assets | {
         op.outputs[0]: source.assets[x] for op, x in assets.items()
@@ -174,6 +175,18 @@ def _store_tables(
         }
         steps.append(build_op(scope, table_op(table, "Import"), name, inputs, attrs))
     return steps
+
+
+def _table_reads(graph: OpGraph) -> set[Operation]:
+    """The tables and their lookups, if nothing but an init op changes any table."""
+    ops = [op for op in graph.ops if not op.is_init]
+    if any(written_by(op, graph) for op in ops):
+        return set()
+    lookups = [op for op in ops if op.type.startswith(_LOOKUPS)]
+    return {
+        *lookups,
+        *[op.inputs[0].op for op in lookups if not op.inputs[0].op.inputs],
+    }
 
 
 def _own_identities(graph: OpGraph) -> set[str]:

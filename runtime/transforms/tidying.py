@@ -17,7 +17,7 @@ class Tidier:
     ) -> None:
         """Rewires the graph, whose ops are in `build_order`, and drops none of them.
 
-        `reads` took a variable, and now have no state. `named` ops are not bypassed.
+        `reads` read only what never changes. `named` ops are not bypassed.
         """
         self._same: dict[Output[Any], Output[Any]] = {}
         self._waits: dict[Operation, tuple[Operation, ...]] = {}
@@ -28,11 +28,11 @@ class Tidier:
             if inputs != op.inputs or controls != op.control_inputs:
                 graph.edit(op, inputs=inputs, control_inputs=controls)
             schema = schema_of(op)
+            may_have_state = schema.op_def.is_stateful or graph.runs_functions(schema)
             # To wait for such an op puts effects in order, or chooses a branch.
             matters = (
                 op.type in FLOW_OPS
-                or schema.op_def.is_stateful
-                or (graph.runs_functions(schema) and op not in reads)
+                or (may_have_state and op not in reads)
                 or any(x.op in ordered for x in inputs)
             )
             if matters or not ordered.isdisjoint(controls):

@@ -2,12 +2,9 @@
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers
 
-from benchmarks.applications import randomize
-
-SIGNATURE = "serving_default"
+from benchmarks.applications import randomize, serving
 
 
 def _floats(*shape):
@@ -61,8 +58,8 @@ def convolutional():
 
 def recurrent():
     return _chain(
-        np.int32([[1, 4, 2, 0], [3, 0, 0, 0]]),
-        layers.Embedding(5, 3, mask_zero=True),
+        np.int32([[1, 4, 2, 0], [3, 0, 1, 1]]),
+        layers.Embedding(5, 3),
         layers.Bidirectional(layers.LSTM(3, return_sequences=True)),
         layers.GRU(2),
     )
@@ -94,12 +91,4 @@ def export(make, path):
     model, example = make()
     randomize(model)
     model.export(str(path), verbose=False)
-    return example, served(path, example)
-
-
-def served(path, example):
-    model = tf.saved_model.load(str(path))
-    signature = model.signatures[SIGNATURE]
-    (name,) = signature.structured_input_signature[1]
-    (result,) = signature(**{name: tf.constant(example)}).values()
-    return result.numpy()
+    return example, serving(str(path))(example)
