@@ -97,6 +97,8 @@ class Collections:
         self._imported_bytes: set[tuple[str, bytes]] = set()
         self.imported_headers: list[tuple[str, messages.MetaGraphDef]] = []
         """Each import's prefix, and the saver and objects that list its variables."""
+        self.applied: dict[str, Any] = {}
+        """For each model whose signatures were applied here, the copy of its state."""
         self._retagged: dict[Operation, Any] = {}
         """The variables whose `trainable` has been set since the lists were made."""
 

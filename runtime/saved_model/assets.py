@@ -88,6 +88,8 @@ def find_in_graph(
     """The assets of a loaded model, those given, and the files of the tables in `used`."""
     sources, names, taken = {}, {}, set[str]()
     for tensor, (source, name, digest) in graph.assets.items():
+        if not graph.holds(tensor.op):  # A failure has rolled it back.
+            continue
         sources[tensor] = source
         if source not in names:  # Two applied models may have files of one name.
             names[source] = _unique(name, taken)

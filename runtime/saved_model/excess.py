@@ -18,21 +18,17 @@ _DATA_BYTES = 1024
 _LARGE_BYTES = 1024 * 1024
 
 
-def describe_excess(
-    part: parts.Part, definitions: parts.Definitions, serving: set[Operation]
-) -> str:
+def describe_excess(part: parts.Part, definitions: parts.Definitions) -> str:
     """A warning's text, or "" if all that is spare is small and harmless."""
     graph, saved = part.graph, {holder.op for holder in part.holders}
-    needed = parts.needed(graph, definitions, serving).union(_saver_ops(graph))
+    needed = parts.needed(graph, definitions).union(_saver_ops(graph))
     spare = [op for op in graph.ops if op not in needed]
     initial = set(ancestors(_initializers(graph, saved)))
     constants = [op for op in spare if op.type == "Const"]
     arrays = [op for op in constants if op in initial]
     loaded = init_ops.plan(graph, saved).ops
     kinds = {
-        "variables and tables": [
-            x.op for x in part.holders if x.op not in serving and x.op not in needed
-        ],
+        "variables and tables": [x.op for x in part.holders if x.op not in needed],
         "constant data": [
             op for op in constants if op not in initial and _size(op) >= _DATA_BYTES
         ],

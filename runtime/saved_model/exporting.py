@@ -61,7 +61,7 @@ def export(
         signature_defs.check_fed(init.ops - fed, "no loader feeds")
     for definition in definitions.values():
         signature_defs.add_defaults(definition, runner, {op.name for op in fed})
-    if prune is None and (excess := describe_excess(part, definitions, serving)):
+    if prune is None and (excess := describe_excess(part, definitions)):
         warnings.warn(excess, stacklevel=3)
 
     meta_graph = assembling.assemble(part, definitions, serving, init, files)

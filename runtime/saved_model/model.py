@@ -25,7 +25,9 @@ from opsmith.graphs import meta_graphs
 from opsmith.graphs.backend import graph_of
 from opsmith.protos.messages import MetaGraphDef
 from opsmith.protos.model_files import read_model
+from opsmith.protos.parsing import copy_of
 from opsmith.saved_model import exporting, layout, loading
+from opsmith.saved_model.applied_state import Origin
 from opsmith.saved_model.signature_defs import SignatureLike
 from opsmith.saved_model.signatures import Signature
 from opsmith.values.dtypes import String
@@ -70,13 +72,15 @@ class SavedModel:
         """Not for users: call `load`."""
         self.graph, op_graph = graph, graph_of(graph)
         self.tags = frozenset(meta_graph.meta_info_def.tags)
+        definitions = {
+            name: copy_of(definition)
+            for name, definition in sorted(meta_graph.signature_def.items())
+            if name not in layout.RESERVED_SIGNATURES
+        }
+        origin = Origin(op_graph, list(definitions.values()), self._open_session)
         self.signatures = _ByName(
             "signature",
-            {
-                name: Signature(name, definition, op_graph, self._open_session)
-                for name, definition in sorted(meta_graph.signature_def.items())
-                if name not in layout.RESERVED_SIGNATURES
-            },
+            {name: Signature(name, x, origin) for name, x in definitions.items()},
         )
         self.variables = _ByName("variable", loading.variables_of(op_graph))
         self._start = loading.Start(folder, meta_graph, op_graph, config)

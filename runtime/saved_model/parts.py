@@ -65,7 +65,7 @@ def whole(runner: Runner, definitions: Definitions, serving: set[Operation]) -> 
     try:
         graph.mirror.hand_over(graph.ops)
     except OpsmithError as error:
-        graph.mirror.hand_over(in_graph_order(needed(graph, definitions, serving)))
+        graph.mirror.hand_over(in_graph_order(needed(graph, definitions)))
         advice = "no signature needs this op, so prune=True leaves it out"
         raise type(error)(f"{error}; {advice}") from None
     runner.run([])
@@ -82,7 +82,7 @@ def pruned(runner: Runner, definitions: Definitions, serving: set[Operation]) ->
     if not definitions:
         raise OpsmithValueError("prune=True needs at least one signature")
     source, holders = runner.graph, _savable(runner.graph)
-    ends, cuts = _ends_and_cuts(source, definitions, serving)
+    ends, cuts = _ends_and_cuts(source, definitions)
     graph, names = pruning.cut(
         cast(Graph, source.env), ends, cuts, {holder.op for holder in holders}
     )
@@ -98,11 +98,9 @@ def pruned(runner: Runner, definitions: Definitions, serving: set[Operation]) ->
     return Part(source, graph_of(graph), holders, names)
 
 
-def needed(
-    graph: OpGraph, definitions: Definitions, serving: set[Operation]
-) -> set[Operation]:
+def needed(graph: OpGraph, definitions: Definitions) -> set[Operation]:
     """The ops that `pruned` keeps."""
-    ends, cuts = _ends_and_cuts(graph, definitions, serving)
+    ends, cuts = _ends_and_cuts(graph, definitions)
     return pruning.needed(graph, ends, cuts, {x.op for x in _savable(graph)})
 
 
@@ -134,15 +132,20 @@ def _ends(definition: SignatureDef, graph: OpGraph) -> list[Operation]:
 
 
 def _ends_and_cuts(
-    graph: OpGraph, definitions: Definitions, serving: set[Operation]
+    graph: OpGraph, definitions: Definitions
 ) -> tuple[list[Operation], list[Output[Any]]]:
     """An input becomes a placeholder, unless something in the model computes it."""
     inputs = [x for each in definitions.values() for x in _inputs(each, graph)]
     ends = [op for each in definitions.values() for op in _ends(each, graph)]
     defaults = [x.op for x in inputs if x.op.type in INPUTS]
-    computed = serving.union(ancestors([*defaults, *graph.init_ops, *graph.loader_ops]))
-    ends += [x.op for x in inputs if x.op in computed]
-    return ends, [x for x in inputs if x.op not in computed]
+    always = set(ancestors([*defaults, *graph.init_ops, *graph.loader_ops]))
+    cuts = {x for x in inputs if x.op not in always}
+    for each in definitions.values():
+        if others := cuts.difference(_inputs(each, graph)):
+            running = ops_run_by(each, graph)
+            cuts -= {x for x in others if x.op in running}
+    ends += [x.op for x in inputs if x not in cuts]
+    return ends, [x for x in inputs if x in cuts]
 
 
 def _savable(graph: OpGraph) -> list[Holder]:

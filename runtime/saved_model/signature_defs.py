@@ -51,7 +51,7 @@ def _define(
     """A checked definition, and the ops that a call of it runs."""
     with labelled(f"signature {name!r}"):
         if isinstance(given, Signature):
-            if given._op_graph is not graph:
+            if given._origin.graph is not graph:
                 raise OpsmithValueError("it belongs to another model")
             return copy_of(given._message), ops_run_by(given._message, graph)
         if not (isinstance(given, tuple | list) and len(given) == 2):

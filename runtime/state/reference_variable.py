@@ -2,9 +2,11 @@
 
 from opsmith.core import operators
 from opsmith.core.operands import D, Operand, OperandLike, Output
+from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
+from opsmith.graphs.backend import graph_of
 from opsmith.protos.messages import VariableDef
-from opsmith.state.resource_variable import at_variable, retag
+from opsmith.state.resource_variable import at_variable, retag, variable_def
 
 
 class ReferenceVariable(Operand[D]):
@@ -47,3 +49,15 @@ class ReferenceVariable(Operand[D]):
     def _apply(self, scope: Scope, op_type: str, *values: OperandLike[D]) -> Output[D]:
         placed = at_variable(scope, self)
         return operators.build(placed, op_type, self.op.outputs[0], *values)
+
+
+def start_reference(
+    init: Scope, op: Operation, value: Output[D], trainable: bool
+) -> None:
+    """Gives a copy of a reference variable's op an initial value, and lists it."""
+    graph = graph_of(op.env)
+    variable = graph.variables[op] = ReferenceVariable[D](op.outputs[0], trainable)
+    initializer = variable.assign(init, value).op
+    variable._definition = variable_def(op, initializer.name, variable.name, trainable)
+    for key in ("variables", "trainable_variables")[: 1 + trainable]:
+        graph.collections.add(key, variable)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from opsmith import Graph, SavedModel, Session, gradients
+from opsmith import Eager, Float32, Graph, SavedModel, Session, cond, gradients
 from opsmith.ops import Ops
 from opsmith.training import SGD
 from tests.support import foreign_models as models
@@ -119,10 +119,13 @@ def written(request, tmp_path_factory):
     return path, of_loaded(tf.saved_model.load(str(path)))
 
 
-def test_a_model_exported_again(written, tmp_path):
+@pytest.mark.parametrize("prune", [False, True])
+def test_a_model_exported_again(written, prune, tmp_path):
     path, expected = written
     with SavedModel.load(path) as model:
-        SavedModel.export(tmp_path, model.session, model.signatures)
+        before = model.graph.operations
+        SavedModel.export(tmp_path, model.session, model.signatures, prune=prune)
+        assert model.graph.operations == before
         (name,) = model.signatures[NAME].inputs
     with SavedModel.load(tmp_path) as model:
         assert_same(of_model(model), expected)
@@ -131,6 +134,40 @@ def test_a_model_exported_again(written, tmp_path):
     np.testing.assert_allclose(y, expected.y, rtol=1e-4)
     trainable = {x.numpy().tobytes() for x in loaded.variables if x.trainable}
     assert trainable == expected.slopes.keys()
+
+
+def applied(ops, signature, x):
+    (y,) = signature.apply(ops, **dict.fromkeys(signature.inputs, x)).values()
+    return y
+
+
+def test_a_signature_applied_in_another_graph_and_exported(written, tmp_path):
+    path, expected = written
+    ops = Ops(Graph())
+    x = ops.placeholder(Float32, shape=[None, 2])
+    with SavedModel.load(path) as model:
+        y = applied(ops, model.signatures[NAME], x)
+    with Session(ops.env) as session:
+        SavedModel.export(tmp_path, session, {NAME: ({"x": x}, {"y": y})}, prune=True)
+        assert_same(of_opsmith(session, x, y), expected)
+    with SavedModel.load(tmp_path) as model:
+        assert_same(of_model(model), expected)
+    y = tf.saved_model.load(str(tmp_path)).signatures[NAME](x=tf.constant(X))["y"]
+    np.testing.assert_allclose(y, expected.y, rtol=1e-4)
+
+
+def test_a_signature_applied_in_a_branch_eagerly_and_at_home(written):
+    path, expected = written
+    with SavedModel.load(path) as model:
+        signature = model.signatures[NAME]
+        eager = applied(Ops(Eager()), signature, X).numpy()
+        at_home = model.session.run(applied(Ops(model.graph), signature, X))
+        ops = Ops(Graph())
+        x = ops.placeholder(Float32, shape=[None, 2])
+        y = cond(ops, ops.size(x) > 0, lambda o: applied(o, signature, x), lambda _: x)
+    np.testing.assert_allclose([eager, at_home], [expected.y] * 2, rtol=1e-4)
+    with Session(ops.env) as session:
+        assert_same(of_opsmith(session, x, y), expected)
 
 
 def test_a_loaded_model_and_a_step_of_training(written):

@@ -69,6 +69,13 @@ class SaverNodes:
         self._add("ready", "Pack", "", *flags, N=len(flags), T=Bool)
         return self
 
+    def add_reads(self) -> "SaverNodes":
+        """Adds `values`, which gives each tensor of each holder."""
+        values = [value for holder in self._holders for value in self._read(holder)]
+        dtypes = [x.dtype for holder in self._holders for x in holder.tensors]
+        self._add("values", "IdentityN", "", *values, T=dtypes)
+        return self
+
     def add_save(self, mark: str = "") -> "SaverNodes":
         """`mark`, if given, is the key of one more entry, an empty string."""
         writes, parts, device = [], [], ""

@@ -17,15 +17,29 @@ from opsmith.state.checkpoints.matching import BY_OP_NAMES, needs_mark
 from opsmith.state.checkpoints.nodes import SaverNodes
 from opsmith.state.file_savers import file_savers
 from opsmith.state.holders import Holder
-from opsmith.values.dtypes import Bool, Resource, String
+from opsmith.values.dtypes import Bool, DType, Resource, String, Variant
 
 
 def have_values(runner: Runner, holders: Sequence[Holder]) -> list[bool]:
     """Whether each variable has a value, and each table any entries."""
     if not holders:
         return []
-    (ready,) = _run(runner, holders, SaverNodes.add_check, "ready", None)
+    (ready,) = _run(runner, holders, SaverNodes.add_check, "ready", [Bool])
     return list(map(bool, ready))
+
+
+def values_of(runner: Runner, holders: Sequence[Holder]) -> list[list[NDArray[Any]]]:
+    """Each variable's value, and each table's keys and values."""
+    if not holders:
+        return []
+    for holder in holders:
+        if any(x.dtype is Variant for x in holder.tensors):
+            raise errors.OpsmithTypeError(
+                f"{label_of(holder.op)} holds a variant, which has no NumPy value"
+            )
+    dtypes = [x.dtype for holder in holders for x in holder.tensors]
+    arrays = iter(_run(runner, holders, SaverNodes.add_reads, "values", dtypes))
+    return [[next(arrays) for _ in holder.tensors] for holder in holders]
 
 
 def write(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
@@ -35,7 +49,7 @@ def write(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
         holders,
         _add_marked_save if is_marked else SaverNodes.add_save,
         "saved",
-        prefix,
+        path=prefix,
     )
 
 
@@ -45,7 +59,7 @@ def _add_marked_save(nodes: SaverNodes) -> SaverNodes:
 
 def read(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
     with literal_prefix(prefix) as path:
-        _run(runner, holders, SaverNodes.add_restore, "restored", path)
+        _run(runner, holders, SaverNodes.add_restore, "restored", path=path)
 
 
 @contextlib.contextmanager
@@ -64,9 +78,10 @@ def _run(
     holders: Sequence[Holder],
     add: Callable[[SaverNodes], SaverNodes],
     end: str,
-    path: str | None,
+    dtypes: Sequence[type[DType]] = (),
+    path: str | None = None,
 ) -> list[NDArray[Any]]:
-    """Runs the node `end` with `path` fed. With no path, fetches that node's value."""
+    """Runs the node `end` with `path` fed. With no path, fetches its `dtypes`."""
     for holder in holders:
         if any(x.dtype is Resource for x in holder.tensors):  # TensorFlow would abort.
             raise errors.OpsmithTypeError(
@@ -83,7 +98,8 @@ def _run(
             ).nodes,
         )
         if path is None:
-            program = native.prepare(ops, fetches=[((prefix + end, 0), Bool)])
+            fetches = [((prefix + end, i), x) for i, x in enumerate(dtypes)]
+            program = native.prepare(ops, fetches=fetches)
         else:
             feeds = [((f"{prefix}filename", 0), String)]
             program = native.prepare([], feeds, targets=[prefix + end])
