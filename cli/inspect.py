@@ -4,7 +4,14 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from opsmith.cli.models import ModelArgument, PackageOption, TagOption, chosen_graphs
+from opsmith.cli.models import (
+    ModelArgument,
+    PackageOption,
+    SignatureOption,
+    TagOption,
+    chosen_graphs,
+    shown_network,
+)
 from opsmith.cli.terminal import JsonOption, count, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -18,14 +25,23 @@ def inspect(
     package: PackageOption = None,
     tag: TagOption = None,
     as_json: JsonOption = False,
+    signature: SignatureOption = None,
 ) -> None:
-    """Print a model's versions, signatures, inputs, variables, functions and ops."""
+    """Print a model's signatures, parameters, variables, functions and ops."""
     from opsmith.decompiler.packages import Packages
     from opsmith.protos.model_files import read_model
     from opsmith.viewing.summary import summarize
 
     file, known = read_model(model), Packages(package or []).registry.op_defs
-    summaries = [summarize(each, known) for each in chosen_graphs(file, tag)]
+    if signature:
+        from opsmith.models.parts import having_signature
+
+        summaries = [
+            summarize(shown_network(each, signature, known), known, each)
+            for each in having_signature(chosen_graphs(file, tag), signature)
+        ]
+    else:
+        summaries = [summarize(each, known) for each in chosen_graphs(file, tag)]
     if as_json:
         meta_graphs = list(map(dataclasses.asdict, summaries))
         print_json({"model": str(model), "kind": file.kind, "meta_graphs": meta_graphs})
@@ -34,7 +50,8 @@ def inspect(
         if index:
             say()
         tags = f" with tags {summary.tags}" if summary.tags else ""
-        say(f"{model}: {file.kind}{tags}, {count(summary.nodes, 'node')}")
+        part = f" in signature {signature!r}" if signature else ""
+        say(f"{model}: {file.kind}{tags}, {count(summary.nodes, 'node')}{part}")
         _print(summary)
 
 
@@ -59,6 +76,14 @@ def _print(summary: "Summary") -> None:
             ]
             or [("no inputs or outputs",)],
         )
+    _section(
+        "Parameters",
+        (
+            (kind, f"{amount.count:,}", count(amount.bytes, "byte"))
+            for kind, amount in vars(summary.parameters).items()
+            if amount is not None and (amount.count or kind == "total")
+        ),
+    )
     _section("Inputs", map(_cells, summary.inputs))
     _section(
         "Variables", ((*_cells(x), _TRAINABLE[x.trainable]) for x in summary.variables)

@@ -1,15 +1,17 @@
 """The arguments of the commands that read a model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from opsmith.errors import OpsmithLookupError
+from opsmith.cli.terminal import warn
+from opsmith.errors import OpsmithError, OpsmithLookupError
 
 if TYPE_CHECKING:
     from opsmith.models.opening import Model
-    from opsmith.protos.messages import MetaGraphDef
+    from opsmith.protos.messages import MetaGraphDef, OpDef
     from opsmith.protos.model_files import ModelFile
 
 ModelArgument = Annotated[
@@ -56,6 +58,24 @@ def opened(path: Path, tags: list[str] | None, packages: list[str] | None) -> "M
         Packages(packages)  # Reading a package makes its ops known to every graph.
     file = read_model(path)
     return open_model(file, chosen_graph(file, tags))
+
+
+def shown_network(
+    meta_graph: "MetaGraphDef",
+    signature: str,
+    op_defs: "Mapping[str, OpDef]",
+    with_shapes: bool = False,
+) -> "MetaGraphDef":
+    """A signature's network or, if its nodes make no graph, those nodes as they are."""
+    from opsmith.models.networks import network_of
+    from opsmith.models.parts import signature_part
+
+    try:
+        return network_of(meta_graph, signature, op_defs, with_shapes=with_shapes)
+    except OpsmithError as error:
+        part = signature_part(meta_graph, signature)
+        warn(f"note: the signature's nodes are shown as the file has them: {error}")
+        return part
 
 
 def chosen_graph(file: "ModelFile", tags: list[str] | None) -> "MetaGraphDef":

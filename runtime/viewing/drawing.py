@@ -20,6 +20,7 @@ from opsmith.viewing.folding import (
     holds_only_variables,
     variable_of,
 )
+from opsmith.viewing.layers import fold_layers, weights_of
 from opsmith.viewing.nodes import Node, graph_nodes
 
 MAX_LAID_OUT = 3000
@@ -27,6 +28,8 @@ MAX_LAID_OUT = 3000
 
 _MAX_TEXT = 44
 _MAX_DETAILS = 4
+_MAX_SHAPES = 2
+_MAX_WEIGHTS = 8
 _HUB_EDGES = 8
 _WIDE_ROW = 8
 _FONT = "Helvetica,Arial,sans-serif"
@@ -46,12 +49,16 @@ class DotMissingError(OpsmithError):
 
 
 class Picture:
-    def __init__(self, nodes: Sequence[Node], depth: int | None) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], depth: int | None, as_layers: bool = False
+    ) -> None:
         if depth is not None and type(depth) is not int:
             raise OpsmithTypeError(f"depth is an int or None, not {depth!r:.60}")
         if depth is not None and depth < 0:
             raise OpsmithValueError(f"depth cannot be {depth}")
-        root = fold(nodes, depth)
+        root = (fold_layers(nodes) if as_layers and depth is None else None) or fold(
+            nodes, depth
+        )
         self._ids = {box: f"n{number}" for number, box in enumerate(root.visible())}
         self.box_count = len(self._ids)
         self._clusters = itertools.count()
@@ -133,13 +140,15 @@ class Picture:
         """Draws all the edges between the same two boxes as one."""
         bundles = self._bundles
         degrees = Counter(box for tail, head, _ in bundles for box in (tail, head))
-        for (tail, head, is_control), dtypes in bundles.items():
+        for (tail, head, is_control), labels in bundles.items():
             look = {"style": "dashed"} if is_control else {}
-            if names := sorted(filter(None, dtypes)):
-                many = f" × {dtypes.total()}" if dtypes.total() > 1 else ""
-                look["label"] = f"< {_text(', '.join(names))}{many}>"
+            if names := sorted(filter(None, labels)):
+                if len(names) > _MAX_SHAPES:
+                    names = sorted({name.partition(" ")[0] for name in names})
+                many = f" × {labels.total()}" if labels.total() > 1 else ""
+                look["label"] = f"<  {_text(', '.join(names), 2 * _MAX_TEXT)}{many}>"
             # Savers, gradients and `init` touch everything, and would hide the main flow.
-            ends = [x for x in (tail, head) if x.node is None or x.node.op == "NoOp"]
+            ends = [x for x in (tail, head) if _may_be_hub(x)]
             if any(degrees[x] >= _HUB_EDGES for x in ends):
                 look |= {"color": "#b8c0cc", "fontcolor": "#8892a0", "weight": "1"}
             else:
@@ -147,7 +156,12 @@ class Picture:
             self._dot.edge(self._ids[tail], self._ids[head], **look)
 
 
+def _may_be_hub(box: Box) -> bool:
+    return box.node.op == "NoOp" if box.node else box.layer_ops is None
+
+
 def _look(box: Box) -> dict[str, str]:
+    weights: list[str] = []
     if node := box.node:
         details = node.details
         if len(details) > _MAX_DETAILS:
@@ -158,6 +172,13 @@ def _look(box: Box) -> dict[str, str]:
             "fillcolor": _FILLS[node.role],
             "tooltip": _text(f"{node.name} {node.device}".strip(), 500),
         }
+    elif box.layer_ops is not None:
+        lines, weights = [", ".join(box.layer_ops)], weights_of(box)
+        if len(weights) > _MAX_WEIGHTS:
+            weights[_MAX_WEIGHTS - 1 :] = [
+                f"and {len(weights) - _MAX_WEIGHTS + 1:,} more"
+            ]
+        look = {"fillcolor": _FILLS["folded"], "tooltip": "folded"}
     else:
         size = sum(each.size for each in box.nodes())
         lines = [f"{size:,} ops" if size else "", ", ".join(commonest_ops(box))]
@@ -171,6 +192,11 @@ def _look(box: Box) -> dict[str, str]:
         if line
     ]
     rows = "".join(f"<tr><td>{cell}</td></tr>" for cell in cells)
+    rows += "".join(
+        f'<tr><td bgcolor="{_FILLS["variable"]}" cellpadding="1">'
+        f'<font point-size="9">{_text(line)}</font></td></tr>'
+        for line in weights
+    )
     table = f'<table border="0" cellspacing="1" cellpadding="0">{rows}</table>'
     return {"label": f"<{table}>", **look}
 

@@ -30,6 +30,8 @@ class Box:
     is_scope: bool = True
     """False for a group that stands for like-named or neighbouring boxes."""
     is_open: bool = False
+    layer_ops: list[str] | None = None
+    """For a layer of a network, the types of the ops that do its work."""
 
     def nodes(self) -> Iterator[Node]:
         return (box.node for box in walk([self], lambda x: x.children) if box.node)
@@ -42,7 +44,7 @@ class Box:
 
 def fold(nodes: Sequence[Node], depth: int | None) -> Box:
     """Opens `depth` levels of scopes or, given None, as many as stay readable."""
-    root = _by_scope(nodes)
+    root = by_scope(nodes)
     root.children = list(map(_without_lone_scopes, root.children))
     if depth is None:
         _open_what_fits(root)
@@ -51,7 +53,7 @@ def fold(nodes: Sequence[Node], depth: int | None) -> Box:
     return root
 
 
-def _by_scope(nodes: Sequence[Node]) -> Box:
+def by_scope(nodes: Sequence[Node]) -> Box:
     root = Box("")
     scopes: dict[tuple[Box, str], Box] = {}
     places = []
@@ -120,13 +122,13 @@ def _is_worth_opening(box: Box) -> bool:
 def bundle_edges(
     boxes: Iterable[Box],
 ) -> dict[tuple[Box, Box, bool], Counter[str | None]]:
-    """The dtypes of the edges, by their tail, head and whether they are controls."""
+    """The labels of the tensors, by their tail, head and whether they are controls."""
     box_of = {node: box for box in boxes for node in box.nodes()}
     bundles: dict[tuple[Box, Box, bool], Counter[str | None]] = defaultdict(Counter)
-    for node, head in box_of.items():
-        for source, dtype, is_control in node.edges:
-            if box_of[source] is not head:
-                bundles[box_of[source], head, is_control][dtype] += 1
+    uses = ((edge, head) for node, head in box_of.items() for edge in node.edges)
+    for edge, head in dict.fromkeys(uses):
+        if (tail := box_of[edge.source]) is not head:
+            bundles[tail, head, edge.is_control][edge.label] += 1
     return bundles
 
 

@@ -26,9 +26,11 @@ _MAX_SHOWN_VALUES = 4
 
 class Edge(NamedTuple):
     source: "Node"
-    dtype: str | None
-    """None for a control edge, and if the source's op is unknown."""
+    label: str | None
+    """The dtype and shape. None for a control edge, and if neither is known."""
     is_control: bool
+    tensor: tuple[str | None, int] = None, 0
+    """Which of the source's outputs this is."""
 
 
 @dataclass(eq=False)
@@ -44,9 +46,15 @@ class Node:
 
 
 def graph_nodes(
-    graph_def: GraphDef, op_defs: Mapping[str, OpDef], function: str | None = None
+    graph_def: GraphDef,
+    op_defs: Mapping[str, OpDef],
+    function: str | None = None,
+    results: Mapping[str, str] | None = None,
 ) -> list[Node]:
-    """The graph's nodes, or those of one function with its arguments and results."""
+    """The graph's nodes, or those of one function with its arguments and results.
+
+    `results` are tensors of the graph to show as results, by their keys.
+    """
     functions = {each.signature.name: each for each in graph_def.library.function}
     if function is not None and function not in functions:
         hint = did_you_mean(function, functions) or "; `opsmith inspect` lists them"
@@ -63,21 +71,24 @@ def graph_nodes(
         role: Role = "variable" if dtype == "resource" else "input"
         arguments[arg.name] = Node(arg.name, "argument", role, [], size=0), dtype
     inputs: dict[Node, Iterable[str]] = {nodes[n]: x.input for n, x in protos.items()}
-    for key, text in sorted(body.ret.items()):
+    for key, text in sorted((results or body.ret).items()):
         inputs[Node(key, "result", "output", [], size=0)] = [text]
     for node, texts in inputs.items():
         for name in (parse_input(text, function is not None) for text in texts):
             if name.output is None and name.source in arguments:
-                source, dtype = arguments[name.source]
+                source, label = arguments[name.source]
             elif name.source in nodes:
                 source = nodes[name.source]
                 op_def = op_defs.get(source.op, OpDef())
-                dtype = declared.output_dtype(protos[name.source], op_def, name)
+                label = declared.output_type(protos[name.source], op_def, name)
             else:
                 node.details.append(f"missing input: {name.source}")
                 continue
-            is_control = name.is_control
-            node.edges.append(Edge(source, None if is_control else dtype, is_control))
+            label, tensor = None if name.is_control else label, (
+                name.output,
+                name.position or 0,
+            )
+            node.edges.append(Edge(source, label, name.is_control, tensor))
     every = [*[node for node, _ in arguments.values()], *inputs]
     return _absorb_constants(_absorb_reads(every))
 
@@ -111,7 +122,7 @@ def _absorb_reads(nodes: list[Node]) -> list[Node]:
     awaited = {edge.source for node in nodes for edge in node.edges if edge.is_control}
     variables = {}
     for node in nodes:
-        for read, _, _ in node.edges:
+        for read, *_ in node.edges:
             if (
                 read.op == "ReadVariableOp"
                 and _is_named_under(read, node)
@@ -135,7 +146,7 @@ def _absorb_constants(nodes: list[Node]) -> list[Node]:
     users = consumers(nodes, lambda node: [edge.source for edge in node.edges])
     absorbed = set()
     for node in nodes:
-        for source, _, is_control in node.edges:
+        for source, _, is_control, _ in node.edges:
             is_own = _is_named_under(source, node) and len(users[source]) == 1
             is_literal = source.role == "constant" and not source.edges
             if is_own and is_literal and not is_control:

@@ -12,6 +12,7 @@ from opsmith.protos.function_names import all_nodes
 from opsmith.protos.messages import (
     CollectionDef,
     FunctionDef,
+    GraphDef,
     MetaGraphDef,
     NodeDef,
     TensorInfo,
@@ -21,6 +22,7 @@ from opsmith.protos.op_kinds import INPUTS, VARIABLES
 from opsmith.protos.saved_objects import trainable_objects
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.viewing import declared
+from opsmith.viewing.parameters import Parameters, amount_of, count_parameters
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,22 @@ class Summary:
     ops: dict[str, int]
     """How often the graph and its functions use each op type, the commonest first."""
     unknown_ops: list[str]
+    parameters: Parameters
 
 
-def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
+def summarize(
+    meta_graph: MetaGraphDef,
+    known_ops: Container[str],
+    whole: MetaGraphDef | None = None,
+) -> Summary:
+    """If `meta_graph` is the network of one signature, `whole` is what it came from."""
+    whole = meta_graph if whole is None else whole
     graph_def, info = meta_graph.graph_def, meta_graph.meta_info_def
     versions, library = graph_def.versions, graph_def.library.function
     functions = {each.signature.name: _function(each) for each in library}
     ops = Counter(node.op for _, node in all_nodes(graph_def))
+    variables = _variables(graph_def, whole)
+    amounts = {x.name: (amount_of(x.dtype, x.shape), x.trainable) for x in variables}
     return Summary(
         tags=list(info.tags),
         versions=Versions(
@@ -94,14 +105,15 @@ def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
             name: Signature(
                 each.method_name, _tensors(each.inputs), _tensors(each.outputs)
             )
-            for name, each in sorted(meta_graph.signature_def.items())
+            for name, each in sorted(whole.signature_def.items())
+            if name in meta_graph.signature_def
         },
         inputs=[
             _declared(node, versions.producer)
             for node in graph_def.node
             if node.op in INPUTS
         ],
-        variables=_variables(meta_graph),
+        variables=variables,
         collections={
             key: _collection(each)
             for key, each in sorted(meta_graph.collection_def.items())
@@ -109,6 +121,7 @@ def summarize(meta_graph: MetaGraphDef, known_ops: Container[str]) -> Summary:
         functions=functions,
         ops=dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
         unknown_ops=sorted(x for x in ops if x not in known_ops and x not in functions),
+        parameters=count_parameters(meta_graph, amounts),
     )
 
 
@@ -128,7 +141,7 @@ def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, Tensor]:
     }
 
 
-def _variables(meta_graph: MetaGraphDef) -> list[Variable]:
+def _variables(graph_def: GraphDef, meta_graph: MetaGraphDef) -> list[Variable]:
     # TensorFlow 1 says which are trainable in collections, and 2 in the object graph.
     by_node = {
         name: key == "trainable_variables"
@@ -143,11 +156,11 @@ def _variables(meta_graph: MetaGraphDef) -> list[Variable]:
         if each.variable.name:
             by_shared_name.setdefault(each.variable.name.encode(), number in trained)
     variables = []
-    for node in meta_graph.graph_def.node:
+    for node in graph_def.node:
         if node.op in VARIABLES:
             shared = node.attr["shared_name"].s if "shared_name" in node.attr else b""
             trainable = by_node.get(node.name, by_shared_name.get(shared))
-            tensor = _declared(node, meta_graph.graph_def.versions.producer)
+            tensor = _declared(node, graph_def.versions.producer)
             variables.append(Variable(node.name, tensor.dtype, tensor.shape, trainable))
     return variables
 
