@@ -1,6 +1,6 @@
 """Puts a model's graph, functions and tables together as the text of one module."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from google.protobuf import text_format
@@ -46,31 +46,26 @@ def decompile(
 ) -> Decompiled:
     reading.check_ops_known(meta_graph.graph_def, packages.registry)
     graph = reading.load_graph(meta_graph.graph_def, packages.registry)
-    writer = _Writer(graph, packages)
+    writer = Writer(graph, packages)
     functions = [writer.function(each) for each in graph.library.definitions.values()]
     lines = writer.build(meta_graph.graph_def)
-    imports, arrays = writer.imports, writer.speller.arrays
-    imports.add("Scope", "ExactScope")
-    if functions:
-        imports.add("library_function")
-    if arrays:
-        imports.add("Path", "read_arrays")
-    text = render_template(
+    return writer.finish(
         "decompiled.py",
-        has_arrays=bool(arrays),
-        imports=imports.sections(),
-        functions=functions,
+        functions,
+        progress,
         lines=lines,
         signatures=_signatures(meta_graph),
         output_shapes=writer.output_shapes,
-        details=writer.details,
     )
-    return Decompiled(format_lines(text, progress), arrays, writer.notes)
 
 
-class _Writer:
-    def __init__(self, graph: OpGraph, packages: Packages) -> None:
+class Writer:
+    def __init__(
+        self, graph: OpGraph, packages: Packages, reserved: Sequence[str] = ()
+    ) -> None:
         namespace = Namespace()
+        for name in reserved:
+            namespace.claim(name)
         names = {
             name: namespace.claim(function_variable(name)) for name in graph.library
         }
@@ -80,23 +75,50 @@ class _Writer:
         self.details: dict[str, list[str]] = {}
         self.notes: list[str] = []
         self._graph = graph
-        self._module = Module(packages, namespace, self.speller)
+        self.module = Module(packages, namespace, self.speller)
 
     def build(self, graph_def: GraphDef) -> list[str]:
         """The lines of `build`. Call it last, as it uses what `function` collects."""
         statements = self._statements("", reading.graph_body(self._graph))
-        options = ["scope"]
-        if self.output_shapes:
-            options.append("output_shapes=OUTPUT_SHAPES")
-        if packages := sorted(self._module.builder_packages):
-            aliases = map(self.imports.package, packages)
-            options.append(f"packages={spell_list(aliases)}")
-        if self._module.has_removed_ops:
-            options.append(f"producer={self._graph.producer}")
-        lines = [f"scope = ExactScope({', '.join(options)})"]
-        lines += self._library(graph_def)
+        lines = self.opening(graph_def, "scope")
         has_gap = len(lines) > 1 and statements.lines
         return lines + [""] * bool(has_gap) + statements.lines
+
+    def opening(self, graph_def: GraphDef, scope: str) -> list[str]:
+        """The lines that set up the scope and the library, once all ops are spelt."""
+        options = [scope]
+        if self.output_shapes:
+            options.append("output_shapes=OUTPUT_SHAPES")
+        if packages := sorted(self.module.builder_packages):
+            aliases = map(self.imports.package, packages)
+            options.append(f"packages={spell_list(aliases)}")
+        if self.module.has_removed_ops:
+            options.append(f"producer={self._graph.producer}")
+        lines = [f"scope = ExactScope({', '.join(options)})"]
+        return lines + self._library(graph_def)
+
+    def finish(
+        self,
+        template: str,
+        functions: Sequence[_Function],
+        progress: Progress,
+        **values: object,
+    ) -> Decompiled:
+        imports, arrays = self.imports, self.speller.arrays
+        imports.add("Scope", "ExactScope")
+        if functions:
+            imports.add("library_function")
+        if arrays:
+            imports.add("Path", "read_arrays")
+        text = render_template(
+            template,
+            has_arrays=bool(arrays),
+            imports=imports.sections(),
+            functions=functions,
+            details=self.details,
+            **values,
+        )
+        return Decompiled(format_lines(text, progress), arrays, self.notes)
 
     def _library(self, graph_def: GraphDef) -> list[str]:
         library, name_of = graph_def.library, self.speller.function_name
@@ -137,11 +159,11 @@ class _Writer:
 
         statements = self._statements(name, body)
         for x in body.arguments:
-            parameters.append(f"{statements.tensor(x)}: {self._annotation(x.dtype)}")
+            parameters.append(f"{statements.tensor(x)}: {self.annotation(x.dtype)}")
         lines, result = statements.lines, "None"
         if body.results:
             lines.append(f"return {', '.join(map(statements.tensor, body.results))}")
-            result = ", ".join(self._annotation(x.dtype) for x in body.results)
+            result = ", ".join(self.annotation(x.dtype) for x in body.results)
             result = f"tuple[{result}]" if len(body.results) > 1 else result
         header = [quote(name)]
         for option, args in ("inputs", inputs), ("outputs", outputs):
@@ -170,12 +192,12 @@ class _Writer:
             for name in names:
                 del rest.attr[name]
 
-    def _annotation(self, dtype: type[DType]) -> str:
+    def annotation(self, dtype: type[DType]) -> str:
         name = self.imports[dtype.__name__ if dtype.number else "Any"]
         return f"{self.imports['Operand']}[{name}]"
 
     def _statements(self, function: str, body: FunctionOps) -> Statements:
-        statements = Statements(body, self._module)
+        statements = Statements(body, self.module)
         if shapes := statements.output_shapes:
             self.output_shapes[quote(function)] = {quote(n): shapes[n] for n in shapes}
         return statements

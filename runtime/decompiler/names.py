@@ -15,10 +15,17 @@ _MAX_PARTS = 3
 
 _IMPORTABLE = {
     "pathlib": ["Path"],
-    "typing": ["Any"],
+    "typing": ["Any", "NamedTuple"],
     "opsmith": [
         *[name for _, name in DATA_TYPES.values()],
-        *["AttrPlaceholder", "Constant", "FunctionRef", "Operand", "Scope"],
+        *[
+            "AttrPlaceholder",
+            "Constant",
+            "FunctionRef",
+            "Operand",
+            "Operation",
+            "Scope",
+        ],
         "UNKNOWN_RANK",
     ],
     "opsmith.rebuild": rebuild.__all__,

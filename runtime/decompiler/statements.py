@@ -1,7 +1,7 @@
 """Writes the statements that build one graph or one function's body."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, attr_of, form_of, schema_of
 from opsmith.core.registry import bundled_registry
 from opsmith.decompiler.literal_inputs import find_literals
-from opsmith.decompiler.names import Namespace
+from opsmith.decompiler.names import Namespace, variable
 from opsmith.decompiler.packages import STOCK, Packages
 from opsmith.decompiler.scopes import ScopeCall, ScopePlan, split_name
 from opsmith.decompiler.values import (
@@ -50,8 +50,17 @@ class Module:
 
 
 class Statements:
-    def __init__(self, body: FunctionOps, module: Module) -> None:
+    def __init__(
+        self,
+        body: FunctionOps,
+        module: Module,
+        argument_names: Mapping[Operation, str] | None = None,
+        paths: Mapping[Operation, str] | None = None,
+    ) -> None:
+        """`paths` has an expression for each op that gives the path of an asset."""
         self.lines: list[str] = []
+        self.line_of: dict[Operation, int] = {}
+        self._paths = paths or {}
         self.output_shapes: dict[str, str] = {}
         self._module, self._speller = module, module.speller
         arguments = [x.op for x in body.arguments]
@@ -61,14 +70,16 @@ class Statements:
 
         attr_steps = {op: self._attr_steps(op) for op in body.ops}
         contexts = {
-            op: (op.is_init, op.device, op.control_inputs, steps)
+            op: (op.is_init, op.device, op.control_inputs, steps, op in self._paths)
             for op, steps in attr_steps.items()
         }
         self._literals = find_literals(body, contexts)
         ops = [op for op in body.ops if op not in self._literals]
         namespace = Namespace(module.namespace)
         self.variables: dict[Operation, str] = {}
-        for group in arguments, ops:
+        for op, name in (argument_names or {}).items():
+            self.variables[op] = namespace.claim(variable(name))
+        for group in [op for op in arguments if op not in self.variables], ops:
             names = namespace.claim_all([op.name for op in group])
             self.variables.update(zip(group, names, strict=True))
         plan = ScopePlan(namespace, self.lines)
@@ -84,6 +95,7 @@ class Statements:
                 self.lines += [""] if self.lines else []
                 section = top
             call = self._call(op, plan.spell(place), split_name(op.name)[1])
+            self.line_of[op] = len(self.lines)
             self.lines.append(f"{self.variables[op]} = {call}")
             for merge, index in closings.get(op, ()):
                 edge = self.variables[merge], index, self.tensor(merge.inputs[index])
@@ -100,6 +112,9 @@ class Statements:
             return f"{name}.outputs[{output.index}]"
         arg, start = self._output_arg(output)
         return self._output(op, arg) + f"[{output.index - start}]" * arg.is_list
+
+    def operation(self, op: Operation) -> str:
+        return self.variables[op] + ".op" * (op in self._models or op in self._operands)
 
     def _output_arg(self, output: Output[Any]) -> tuple[Arg, int]:
         """The argument that has this output, and where it starts."""
@@ -163,6 +178,10 @@ class Statements:
 
     def _call(self, op: Operation, scope: str, name: str) -> str:
         """Builds the op through its class if possible, or else through a builder."""
+        if op in self._paths:
+            self._operands.add(op)
+            arguments = f"{scope}, str({self._paths[op]}), name={quote(name)}"
+            return f"{self._speller.imports['Constant']}.create({arguments})"
         if op.type not in self._speller.functions:
             spell = self._constant if op.type == "Const" else self._create
             if schema_of(op).removed_in <= bundled_registry().producer:

@@ -7,5 +7,13 @@ its meaning.
 from opsmith.rebuild.functions import add_functions, library_function
 from opsmith.rebuild.scope import ExactScope
 from opsmith.rebuild.values import raw_attr, read_arrays
+from opsmith.rebuild.weights import load_weights
 
-__all__ = ["ExactScope", "add_functions", "library_function", "raw_attr", "read_arrays"]
+__all__ = [
+    "ExactScope",
+    "add_functions",
+    "library_function",
+    "load_weights",
+    "raw_attr",
+    "read_arrays",
+]

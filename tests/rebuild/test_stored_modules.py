@@ -1,13 +1,27 @@
 """Modules that users decompiled earlier still build. Add to these; change none."""
 
 import numpy as np
+import pytest
+import tensorflow as tf
 
 import opsmith.rebuild
-from opsmith import BFloat16, Float32, Graph, Int32, Scope, Session, ops
+from opsmith import (
+    BFloat16,
+    Float32,
+    Graph,
+    Int32,
+    Int64,
+    OpsmithError,
+    Scope,
+    Session,
+    String,
+    ops,
+)
 from opsmith.rebuild import (
     ExactScope,
     add_functions,
     library_function,
+    load_weights,
     raw_attr,
     read_arrays,
 )
@@ -79,3 +93,28 @@ def test_arrays(tmp_path):
         "words": [b"a\0", b"b"],
     }
     assert arrays["halves"].dtype == BFloat16.numpy_dtype
+
+
+def test_weights(tmp_path):
+    prefix = tmp_path / "weights"
+    values = [tf.constant(x) for x in ([1.0, 2.0, 3.0], ["a"], np.int64([7]))]
+    tf.raw_ops.SaveV2(
+        prefix=str(prefix),
+        tensor_names=["w", "keys", "values"],
+        shape_and_slices=[""] * 3,
+        tensors=values,
+    )
+    scope = ExactScope(Scope(graph := Graph()))
+    init = scope.with_init_scope()
+    whole = ops.VarHandleOp.create(init, dtype=Float32, shape=(3,), shared_name="w")
+    part = ops.VariableV2.create(init, dtype=Float32, shape=(2,))
+    table = ops.MutableHashTableV2.create(init, key_dtype=String, value_dtype=Int64)
+    entries = [(whole, "w"), (part, ("w", "3 1,2")), (table, "keys", "values")]
+    load_weights(scope, prefix, entries)
+    read = ops.ReadVariableOp.create(scope, whole, dtype=Float32)
+    found = ops.LookupTableFindV2.create(scope, table, "a", np.int64(0))
+    with Session(graph) as session:
+        results = session.run([read, part, found])
+    assert [x.tolist() for x in results] == [[1, 2, 3], [2, 3], 7]
+    with pytest.raises(OpsmithError, match="weights: it has no 'v', for 'VarHandleOp'"):
+        load_weights(scope, prefix, [(whole, "v")])

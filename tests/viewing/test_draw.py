@@ -145,7 +145,7 @@ def test_too_large_a_layout_is_refused(tmp_path):
     ("path", "facts"), wild_files("GraphDef", "MetaGraphDef", "SavedModel")
 )
 def test_an_outside_model(path, facts, tmp_path):
-    result = opsmith("draw", path, "--out", tmp_path / "m.svg")
+    result = opsmith("draw", path, "--out", tmp_path / "m.svg", "--signature", "")
     assert f"{facts['nodes']} ops" in result.stdout and svg_texts(tmp_path / "m.svg")
 
 
