@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opsmith import Float32, Graph, ResourceVariable, SavedModel, Session
+from opsmith.graphs.walking import ancestors
 from opsmith.models.samples import difference
 from opsmith.ops import Ops
 from tests.support.child import run_python
@@ -16,6 +17,7 @@ from tests.support.models import (
     as_lists,
     export_rich_model,
 )
+from tests.support.older_registries import like_2_5, write_op_list
 from tests.support.running import run
 from tests.support.wild import wild_files
 
@@ -310,8 +312,25 @@ def test_the_difference_of_two_results(one, other, expected):
 @pytest.mark.parametrize("flags", [[], ["--optimize"]])
 @pytest.mark.parametrize("path, facts", wild_files("SavedModel"))
 def test_wild_models(path, facts, tmp_path, flags):
-    opsmith("convert", path, "--out", tmp_path / "out", *flags)
+    command = "convert", path, "--out", tmp_path / "out", *flags
+    signatures = SavedModel.load(path).signatures.values()
+    needed = ancestors(x.op for each in signatures for x in each.outputs.values())
+    if flags and any(op.type == "AssignAdd" for op in needed):
+        assert "cannot freeze" in opsmith(*command, exit_code=2).stderr
+        return
+    opsmith(*command)
     old, new = (SavedModel.load(each).signatures for each in (path, tmp_path / "out"))
     assert {name: [*x.inputs, *x.outputs] for name, x in new.items()} == {
         name: [*x.inputs, *x.outputs] for name, x in old.items()
     }
+
+
+def test_a_keras_export_passes_check_for_an_older_release(keras_export, tmp_path):
+    folder, _, expected = keras_export
+    write_op_list(like_2_5(), release := tmp_path / "ops.pb")
+    opsmith("check", folder, "--registry", release, exit_code=1)
+    opsmith("convert", folder, "--registry", release, "--out", tmp_path / "out")
+    opsmith("check", tmp_path / "out", "--registry", release)
+    assert SavedModel.load(tmp_path / "out").variables
+    found = in_tensorflow(tmp_path / "out", x=X)["output_0"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
