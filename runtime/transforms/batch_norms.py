@@ -89,9 +89,9 @@ class _Folder:
                 return layer._replace(
                     factor=layer.factor * factor, term=layer.term * factor + term
                 )
-            if index == 0 and len(layer.ops) <= _MOST_MOVES:
-                if channels := moved_by(reader, layer.channels, self._value_of):
-                    return layer._replace(channels=channels, ops=(*layer.ops, op))
+            channels = moved_by(reader, layer.channels, self._value_of)
+            if channels and index == 0 and len(layer.ops) <= _MOST_MOVES:
+                return layer._replace(channels=channels, ops=(*layer.ops, op))
         return None
 
     def _goes_on(self, layer: _Layer, user: Operation) -> bool:

@@ -86,7 +86,7 @@ class Dereferencer:
             new, kinds = self._copy(op, values.pop(op, None))
             if controls := [copies[x] for x in op.control_inputs if x in copies]:
                 target.edit(new, control_inputs=[*new.control_inputs, *controls])
-            if op.is_init:
+            if op.is_init and op.type not in VARIABLES:
                 target.mark_init(new)
             copies[op] = new
             self.note(op.outputs, new.outputs, kinds)

@@ -1,8 +1,8 @@
 """`freeze`: a graph that has a session's variables as constants."""
 
 import functools
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 from opsmith.api.graph import Graph
 from opsmith.api.session import Session, runner_of
@@ -26,19 +26,28 @@ from opsmith.graphs.walking import (
 )
 from opsmith.protos.op_kinds import PLACEHOLDERS, VARIABLES
 from opsmith.state.holders import STATIC_TABLES, holders_of
+from opsmith.state.reference_variable import ReferenceVariable
+from opsmith.state.resource_variable import ResourceVariable
 from opsmith.state.writes import written_by
 from opsmith.transforms import belongings
 from opsmith.transforms.dereferencing import Dereferencer
 from opsmith.transforms.frozen_functions import FrozenFunctions
 from opsmith.transforms.held_values import table_entries, table_op, variable_values
 from opsmith.transforms.inlining import inline
-from opsmith.transforms.pruning import Targets, _copy_what_remains, prune
+from opsmith.transforms.pruning import (
+    Target,
+    Targets,
+    _copy_what_remains,
+    prune,
+    resolve,
+)
 from opsmith.transforms.rewriting import public
 from opsmith.transforms.tidying import Tidier
 from opsmith.values.dtypes import Resource
 from opsmith.wording import expect
 
 _REPEATABLE = ("InitializeTable", "LookupTableImport", "HashTable", "ReadVariableOp")
+_VARIABLE_TYPES = ResourceVariable, ReferenceVariable
 _LOOKUPS = ("LookupTableFind", "LookupTableSize")
 
 
@@ -51,6 +60,7 @@ def freeze(session: Session, outputs: Targets, *, inputs: Targets = ()) -> Graph
     """
     expect(session, Session, "expected a Session")
     runner = runner_of(session)
+    outputs, inputs = _names(runner.graph, outputs), _names(runner.graph, inputs)
     try:
         part = prune(session.graph, outputs, inputs)
     except OpsmithLookupError:
@@ -88,6 +98,17 @@ def freeze(session: Session, outputs: Targets, *, inputs: Targets = ()) -> Graph
     _copy_what_remains(lists, target)
     target.fetched_names = set(source.fetched_names)
     return public(source, target)
+
+
+def _names(graph: OpGraph, targets: Targets) -> list[str]:
+    """A variable stands for its own op, since to read it would add one to the graph."""
+    if isinstance(targets, Mapping):
+        targets = targets.values()
+    if isinstance(targets, str) or hasattr(targets, "op"):
+        targets = [cast(Target, targets)]
+    items = targets if isinstance(targets, Iterable) else [targets]
+    items = [x.op if isinstance(x, _VARIABLE_TYPES) else x for x in items]
+    return [x if isinstance(x, str) else resolve(graph, [x])[0].name for x in items]
 
 
 def _ends(pruned: OpGraph) -> list[str]:

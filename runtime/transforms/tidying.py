@@ -37,17 +37,23 @@ class Tidier:
             )
             if matters or not ordered.isdisjoint(controls):
                 ordered.add(op)
-            if op.type == "Identity" and op.name not in named and not controls:
-                if inputs[0].op.type not in FLOW_OPS and not is_ref(inputs[0]):
-                    self._same[op.outputs[0]] = inputs[0]
-                    self._waits[op] = self.waits_for([inputs[0].op])
+            if _only_passes_on(op) and op.name not in named:
+                self._same[op.outputs[0]] = inputs[0]
+                self._waits[op] = self.waits_for([inputs[0].op])
             # Handing on several edges to each of several ops would cost their product.
-            if (op in reads or op.type in _PLUMBING) and len(controls) < 2:
-                if not matters:
-                    self._waits[op] = controls
+            is_spare = not matters and (op in reads or op.type in _PLUMBING)
+            if is_spare and len(controls) < 2:
+                self._waits[op] = controls
 
     def tensor(self, x: Output[Any]) -> Output[Any]:
         return self._same.get(x, x)
 
     def waits_for(self, ops: Iterable[Operation]) -> tuple[Operation, ...]:
         return tuple(dict.fromkeys(x for op in ops for x in self._waits.get(op, [op])))
+
+
+def _only_passes_on(op: Operation) -> bool:
+    """Others mark a TensorFlow 1 branch, or take a reference's value at one moment."""
+    if op.type != "Identity" or op.control_inputs:
+        return False
+    return op.inputs[0].op.type not in FLOW_OPS and not is_ref(op.inputs[0])

@@ -34,12 +34,18 @@ def check_runs(session: Session, facts):
 
 def check_graph(graph: Graph, facts):
     """Checks a file's runs, with variables set as each says. Adds ops to the graph."""
+    for session, run in sessions_for(graph, facts):
+        _check_run(session, run)
+
+
+def sessions_for(graph: Graph, facts):
+    """Each of a file's runs, with a session whose variables are set for it."""
     config = ConfigProto(allow_soft_placement=True)
     for run in facts.get("runs", []):
         with Session(graph, config=config, initialize=False) as session:
             if run["variables"] != "none":
                 session.run(_assignments(graph, facts, run["variables"]))
-            _check_run(session, run)
+            yield session, run
 
 
 def _check_run(session, run):
