@@ -89,7 +89,7 @@ def cut(
         given,
     )
     _copy_what_remains(lists, target)
-    _list_variables(source, target)
+    _list_variables(source, target, restored)
     target.fetched_names = {op.name for op in ends}
     return public(source, target), {old.name: new.name for old, new in given.items()}
 
@@ -138,7 +138,9 @@ def _lists_of(graph: OpGraph) -> MetaGraphDef:
     return lists
 
 
-def _list_variables(source: OpGraph, target: OpGraph) -> None:
+def _list_variables(
+    source: OpGraph, target: OpGraph, restored: Container[Operation]
+) -> None:
     """A TensorFlow 2 model lists its variables among objects, which a copy lacks."""
     for key in VARIABLE_KEYS[:2]:
         if source.collections.stored(key, "node_list"):
@@ -146,7 +148,9 @@ def _list_variables(source: OpGraph, target: OpGraph) -> None:
         listed = variable_definitions(source, key)
         for variable in source.collections.get(key):
             name = variable.op.name
-            if name in target.ops_by_name and name not in listed:
+            if name in listed or variable.op in restored:
+                continue
+            if name in target.ops_by_name:
                 copy = wrap_variable(target.operation(name), variable.trainable)
                 target.collections.add(key, copy)
 
@@ -211,7 +215,8 @@ def needed(
         others = reached_by([form_of(op).node]) if by_name else []
         return [*sources, *fills.get(op, ()), *others]
 
-    kept = {op for op in walk(ends, needs, replaced) if isinstance(op, Operation)}
+    roots: Sequence[Operation | str] = ends
+    kept = {op for op in walk(roots, needs, replaced) if isinstance(op, Operation)}
     for op in steps:  # The ops that group what is left of the steps stay too.
         if op.type == "NoOp" and not kept.isdisjoint(op.control_inputs):
             kept.add(op)
