@@ -24,7 +24,10 @@ def written_by(op: Operation, graph: OpGraph) -> list[Operation]:
     resources = [before_identities(handle).op for handle in handles]
     if not resources or schema_of(op).takes_refs:
         return resources
-    return resources if any(map(_WRITES, graph.library.op_types([form_of(op)]))) else []
+    writes = list(filter(_WRITES, graph.library.op_types([form_of(op)])))
+    if all("Table" in each for each in writes):  # Then it only reads any variables.
+        return [x for x in resources if writes and x.type not in VARIABLES]
+    return resources
 
 
 def replaced_by_restore(
