@@ -114,7 +114,7 @@ def main(folder: str) -> None:
         guesses = session.run(network.digit, {network.images: held_out.images})
         print(f"Accuracy on held-out images: {np.mean(guesses == held_out.labels):.1%}")
         signature = ({"images": network.images}, {"digit": network.digit})
-        SavedModel.export(folder, session, {"serving_default": signature})
+        SavedModel.export(folder, session, {"serving_default": signature}, prune=True)
     print(f"Exported to {folder}")
 
 

@@ -91,7 +91,11 @@ class Origin:
         self, state: AppliedState, init: Scope, part: Part, staged: OpGraph
     ) -> None:
         """Adds the resources of `staged` that `state` lacks, with what fills them."""
-        steps = [op for op in staged.init_ops if any(map(_is_handle, op.inputs))]
+        steps = [
+            op
+            for op in staged.init_ops
+            if schema_of(op).op_def.is_stateful or any(map(_is_handle, op.inputs))
+        ]
         wanted = set(ancestors([*lasting_ops(staged, part), *steps]))
         present = {op for op in wanted if op.name in state.ops}
         if present == wanted:
@@ -118,8 +122,8 @@ class Origin:
         first = set(ancestors(map(staged.operation, others), present))
         used = {x.op for op in order for x in op.inputs}
         used.update(x for op in order for x in op.control_inputs)
-        init = init.with_sub_scope("init")
-        copier = Copier(init, new.tensors_for(in_graph_order(present & used), init))
+        tensors = new.tensors_for(in_graph_order(present & used), init)
+        copier = Copier(init.with_sub_scope("init"), tensors.items())
         copier.copy_all([op for op in order if op in first])
         for name, (holder, arrays) in others.items():
             _fill(init, copier.ops[name], holder, arrays)

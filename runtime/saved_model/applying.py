@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
+from opsmith.api.function import Function
 from opsmith.api.graph import Graph
 from opsmith.api.session import runner_of
 from opsmith.core.builder import build_op
@@ -11,6 +12,7 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of, is_ref, label_of, schema_of
 from opsmith.core.scope import Scope, altered, beside
 from opsmith.errors import OpsmithValueError
+from opsmith.functions.results import as_output
 from opsmith.graphs.backend import backend_of, graph_of
 from opsmith.graphs.copying import Copier
 from opsmith.graphs.graph import OpGraph
@@ -25,6 +27,7 @@ from opsmith.graphs.walking import (
 from opsmith.protos.messages import SignatureDef
 from opsmith.protos.op_kinds import ENTERS, PLACEHOLDERS
 from opsmith.protos.tensor_names import components, parse_input
+from opsmith.protos.versions import merge_versions
 from opsmith.saved_model import parts
 from opsmith.saved_model.applied_state import Origin, lasting_ops
 from opsmith.saved_model.staging import Stager
@@ -55,12 +58,15 @@ class Applier:
     ) -> dict[str, Output[Any]]:
         """The state goes under `scope`, and the other ops in its sub-scope `inner`."""
         scope = beside(scope)
+        if backend_of(scope.env).is_recording():
+            return self._apply_in_function(scope, inner, inputs)
         init = scope.with_init_scope()
         home, state = backend_of(init.env), self._origin.state_in(init)
         staged = self._stager.copy_for(home, state.shared_prefix)
         home.library.add_all(staged.library.definitions.values())
         if home.graph and _has_removed_ops(staged, home.graph.producer):
             run_at_version(home.graph, staged.producer)
+            merge_versions(home.graph.header.versions, staged.header.versions)
         if home is not self._origin.graph:
             self._origin.complete(state, init, self._part, staged)
 
@@ -88,6 +94,17 @@ class Applier:
         if home.graph:
             home.graph.add_gradient_functions(staged.header.library)
         return results
+
+    def _apply_in_function(
+        self, scope: Scope, inner: Scope, inputs: Mapping[str, Output[Any]]
+    ) -> dict[str, Output[Any]]:
+        """A tape can follow the model's calls only inside a function of ours."""
+
+        def signature(body: Scope) -> dict[str, Output[Any]]:
+            tensors = {key: as_output(body, x) for key, x in inputs.items()}
+            return self.apply(body, body.with_sub_scope("signature"), tensors)
+
+        return dict(Function.trace(signature, scope=scope)(inner))
 
 
 def _has_removed_ops(staged: OpGraph, producer: int) -> bool:

@@ -29,8 +29,10 @@ class InitPlan(NamedTuple):
 def tables_to_save(graph: OpGraph, holders: Iterable[Holder]) -> list[Holder]:
     """The static tables whose init ops may give them other contents after loading.
 
-    Only constants and text files, which become assets, are sure to be the same.
+    Only constants and text files, which become assets, are sure to be the same. What a
+    loaded model's own init op fills is left to that op.
     """
+    inherited = set(ancestors(layout.init_ops_of(graph)))
     saved = {holder.op for holder in holders}
     varying: set[Operation] = set()
     tables: list[Operation] = []
@@ -44,7 +46,8 @@ def tables_to_save(graph: OpGraph, holders: Iterable[Holder]) -> list[Holder]:
         if is_varying:
             varying.add(op)
             unsaved = [x for x in written if x not in saved]
-            if op.is_init and all(x.type in STATIC_TABLES for x in unsaved):
+            is_fresh = op.is_init and op not in inherited
+            if is_fresh and all(x.type in STATIC_TABLES for x in unsaved):
                 tables += unsaved
     return list(map(table_holder, dict.fromkeys(tables)))
 
@@ -65,7 +68,8 @@ def plan(graph: OpGraph, saved: set[Operation]) -> InitPlan:
     steps = [
         op
         for op in fresh
-        if op not in dropped and op not in used and (op.inputs or op.control_inputs)
+        if op not in dropped and op not in used
+        if op.inputs or op.control_inputs or graph.runs_functions(schema_of(op))
     ]
     ops = set(ancestors(steps, dropped))
     for op in ops:

@@ -1,6 +1,7 @@
 """A loaded model's named entry points."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Never
 
@@ -14,7 +15,8 @@ from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope, beside, innermost
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.functions.results import as_output
-from opsmith.graphs.backend import transaction
+from opsmith.graphs.backend import backend_of, transaction
+from opsmith.graphs.importing import transaction_of_import
 from opsmith.graphs.known_values import known_shape
 from opsmith.protos.messages import SignatureDef, TensorInfo
 from opsmith.protos.tensor_names import components
@@ -90,7 +92,7 @@ class Signature:
             expect(scope, Scope, "expected a scope first")
             scope = innermost(scope)
             name = self.name if Scope.is_valid_op_name(self.name) else "signature"
-            with transaction(scope.with_init_scope()), transaction(scope):
+            with _all_or_nothing(scope):
                 inner = scope.with_name_as_sub_scope(name)
                 try:
                     given = self._with_defaults(unnamed, operands)
@@ -161,6 +163,15 @@ class Signature:
 
     def _refusal(self, error: OpsmithError) -> OpsmithError:
         return type(error)(f"{error}; it takes {self._parameters() or 'no inputs'}")
+
+
+@contextlib.contextmanager
+def _all_or_nothing(scope: Scope) -> Iterator[None]:
+    """In a function's body, the model's state goes to the graph around it."""
+    graph = backend_of(scope.with_init_scope().env).graph
+    around = transaction_of_import(graph) if graph else contextlib.nullcontext()
+    with around, transaction(scope):
+        yield
 
 
 def _shape_in(info: TensorInfo) -> Shape:
