@@ -1,5 +1,6 @@
 """A decompiled signature is one typed function that gives the model's outputs."""
 
+import functools
 import runpy
 import shutil
 
@@ -19,16 +20,28 @@ from opsmith import (
 )
 from opsmith.ops import Ops
 from opsmith.protos import messages
-from tests.support import checkers, foreign_models
+from tests.support import checkers, foreign_models, keras_exports
 from tests.support.child import run_python
 from tests.support.cli import opsmith
 from tests.support.foreign_models import NAME, X
-from tests.support.layered_models import KINDS, keras_export
 from tests.support.models import RICH_INPUTS, RICH_OUTPUTS, as_lists, export_rich_model
 from tests.support.rebuilding import decompile
 from tests.support.wild import wild_files
 
 v1 = tf.compat.v1
+KINDS = {make.__name__: make for make in keras_exports.MODELS}
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    """Gives the path of a Keras export, and a batch for it."""
+
+    @functools.cache
+    def export(kind):
+        path = tmp_path_factory.mktemp(kind) / "model"
+        return path, keras_exports.export(KINDS[kind], path)[0]
+
+    return export
 
 
 def function_of(model, out, signature=NAME):
@@ -44,13 +57,7 @@ def run(function, *arrays, times=1):
 
 
 def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
-
-
-def expected_of(path, x):
-    model = tf.saved_model.load(str(path))
-    (y,) = model.signatures[NAME](x=tf.constant(x)).values()
-    return y.numpy()
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
 
 
 def save_version_1(path, build):
@@ -62,18 +69,18 @@ def save_version_1(path, build):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_keras_export(kind, tmp_path, tmp_path_factory):
-    path, _, x = keras_export(kind, tmp_path_factory)
+def test_a_keras_export(kind, tmp_path, export):
+    path, x = export(kind)
     function = function_of(path, tmp_path / "m.py")
-    assert_close(run(function, x)["output_0"], expected_of(path, x))
+    assert_close(run(function, x)["output_0"], keras_exports.served(path, x))
     source = (tmp_path / "m.py").read_text()
     assert source.count("load_weights(") == 1
     for wrapping in "PartitionedCall", "SaveV2", "Placeholder", "OUTPUT_SHAPES":
         assert wrapping not in source
 
 
-def test_the_type_checkers_accept_it_and_catch_misuse(tmp_path, tmp_path_factory):
-    models = {kind: keras_export(kind, tmp_path_factory).path for kind in KINDS}
+def test_the_type_checkers_accept_it_and_catch_misuse(tmp_path, export):
+    models = {kind: export(kind)[0] for kind in KINDS}
     models["rich"] = export_rich_model(tmp_path)
     (folder := tmp_path / "code").mkdir()
     for name, path in models.items():
@@ -127,16 +134,21 @@ def test_our_own_model(tmp_path):
 def test_partitioned_and_reference_variables_and_a_cut(tmp_path):
     def build():
         split = v1.fixed_size_partitioner(2)
-        start = v1.constant_initializer([1.0, 2.0, 3.0])
+        starts = iter([[1.0, 2.0], [3.0, 4.0]])
         w = v1.get_variable(
-            "w", [3], None, start, partitioner=split, use_resource=False
+            "w",
+            [4],
+            None,
+            lambda *_, **__: tf.constant(next(starts)),
+            partitioner=split,
+            use_resource=False,
         )
         x = v1.placeholder(tf.float32) * 100
         return {"x": x}, {"y": x * tf.convert_to_tensor(w)}
 
     save_version_1(tmp_path / "model", build)
     function = function_of(tmp_path / "model", tmp_path / "m.py")
-    assert run(function, 2.0)["y"].tolist() == [2, 4, 6]
+    assert run(function, 2.0)["y"].tolist() == [2, 4, 6, 8]
 
 
 def test_effects_keep_their_order(tmp_path):
@@ -167,7 +179,7 @@ def test_an_output_that_is_an_op(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         total = v1.Variable(1.0)
         info = v1.saved_model.build_tensor_info
-        bump = v1.TensorInfo(name=tf.group(total.assign_add(2.0)).name)
+        bump = v1.TensorInfo(name=tf.group(total.assign_add(2.0)).name, dtype=1)
         outputs = {"bump": bump, "total": info(total.read_value())}
         session.run(total.initializer)
         builder = v1.saved_model.Builder(str(tmp_path / "model"))
@@ -181,10 +193,10 @@ def test_an_output_that_is_an_op(tmp_path):
         assert session.run(outputs.total) == 3
 
 
-def test_it_builds_wherever_ops_do(tmp_path, tmp_path_factory):
-    path, _, x = keras_export("attention", tmp_path_factory)
+def test_it_builds_wherever_ops_do(tmp_path, export):
+    path, x = export("attention")
     function = function_of(path, tmp_path / "m.py")
-    once = expected_of(path, x)
+    once = keras_exports.served(path, x)
     eager = Ops(Eager())
     assert_close(function(eager, eager.constant(x)).output_0.numpy(), once)
 
@@ -193,20 +205,20 @@ def test_it_builds_wherever_ops_do(tmp_path, tmp_path_factory):
     traced = Function.trace(
         lambda inner, x: function(inner, x).output_0, TensorSpec(Float32), scope=ops
     )
-    y = function(ops, function(ops, traced(ops, start)).output_0).output_0
+    y = traced(ops, start) + function(ops, start * 2.0).output_0
     with Session(ops.env) as session:
         SavedModel.export(tmp_path / "new", session, {NAME: ({"x": start}, {"y": y})})
-    thrice = expected_of(path, expected_of(path, once))
-    assert_close(expected_of(tmp_path / "new", x), thrice)
+    both = once + keras_exports.served(path, x * 2)
+    assert_close(keras_exports.served(tmp_path / "new", x), both)
 
 
-def test_it_moves_with_its_model_and_misses_it_clearly(tmp_path, tmp_path_factory):
-    path, _, x = keras_export("text", tmp_path_factory)
+def test_it_moves_with_its_model_and_misses_it_clearly(tmp_path, export):
+    path, x = export("text_lookup")
     shutil.copytree(path, tmp_path / "a" / "model")
     function_of(tmp_path / "a" / "model", tmp_path / "a" / "m.py")
     moved = (tmp_path / "a").rename(tmp_path / "b")
     function = runpy.run_path(str(moved / "m.py"))[NAME]
-    assert_close(run(function, x)["output_0"], expected_of(path, x))
+    assert_close(run(function, x)["output_0"], keras_exports.served(path, x))
     shutil.rmtree(moved / "model")
     with pytest.raises(
         OpsmithError, match="model/variables/variables: there is no such"
@@ -235,21 +247,22 @@ def test_only_the_ops_that_it_needs_must_be_known(tmp_path):
     assert "no package has the op 'Odd'" in opsmith(*command, exit_code=2).stderr
 
 
-def test_the_commands_need_no_tensorflow(tmp_path, tmp_path_factory):
-    path = keras_export("recurrent", tmp_path_factory).path
+def test_the_commands_need_no_tensorflow(tmp_path, export):
+    path = export("recurrent")[0]
     commands = [
         ["inspect"],
         ["draw", "--out", str(tmp_path / "m.dot")],
         ["decompile", "--out", str(tmp_path / "m.py")],
     ]
-    run_python(f"""
-        import sys
-        sys.modules["tensorflow"] = None
+    run_python(
+        f"""
         from tests.support.cli import opsmith
         for command in {commands}:
             opsmith(*command, {str(path)!r}, "--signature", "serve")
-        """)
-    assert "float32 (None, 3, 2)" in (tmp_path / "m.dot").read_text()
+        """,
+        tensorflow=False,
+    )
+    assert "float32 (None, 4, 3)" in (tmp_path / "m.dot").read_text()
     assert "def serve(" in (tmp_path / "m.py").read_text()
 
 

@@ -12,8 +12,8 @@ from opsmith.protos import messages
 from opsmith.protos.function_names import all_nodes
 from opsmith.training import Adam
 from tests.support.cli import opsmith, opsmith_json
-from tests.support.layered_models import KINDS, keras_export
 from tests.support.wild import wild_files
+from tests.viewing.layered_models import KINDS, keras_export
 from tests.viewing.test_draw import layout
 
 NAME = "serving_default"
@@ -26,6 +26,11 @@ def draw(tmp_path):
         return (tmp_path / "m.dot").read_text()
 
     return draw
+
+
+@pytest.fixture
+def export(tmp_path_factory):
+    return lambda kind: keras_export(kind, tmp_path_factory.getbasetemp())
 
 
 def lines_of(source, title):
@@ -53,8 +58,8 @@ def trained(tmp_path):
     return tmp_path / "own"
 
 
-def test_a_keras_export_is_drawn_as_its_layers(draw, tmp_path_factory):
-    source = draw(keras_export("convolutional", tmp_path_factory).path)
+def test_a_keras_export_is_drawn_as_its_layers(draw, export):
+    source = draw(export("convolutional").path)
     boxes, frames, edges = layout(source)
     assert (len(boxes), frames) == (7, [])
     assert {edge[:3] for edge in edges} == {
@@ -77,14 +82,14 @@ def test_a_keras_export_is_drawn_as_its_layers(draw, tmp_path_factory):
         ("text", [], "words", "hash_table (table)"),
     ],
 )
-def test_layers_hold_their_weights(kind, frames, layer, line, draw, tmp_path_factory):
-    source = draw(keras_export(kind, tmp_path_factory).path)
+def test_layers_hold_their_weights(kind, frames, layer, line, draw, export):
+    source = draw(export(kind).path)
     assert layout(source)[1] == frames and line in lines_of(source, layer)
     assert not re.search("PartitionedCall|NoOp|dashed|Import", source)
 
 
-def test_the_other_views_of_an_export(draw, tmp_path_factory):
-    path = keras_export("convolutional", tmp_path_factory).path
+def test_the_other_views_of_an_export(draw, export):
+    path = export("convolutional").path
     assert "saver_filename" in layout(draw(path, "--signature", ""))[0]
     boxes, frames, _ = layout(draw(path, "--depth", 1))
     assert {"conv", "norm"} <= {*frames} and {"kernel", "BiasAdd"} <= {*boxes}
@@ -104,8 +109,8 @@ def test_shapes_that_the_file_lacks_are_inferred(draw, trained):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("options", [[], ["--signature", NAME]])
-def test_parameters_are_as_keras_counts_them(kind, options, tmp_path_factory):
-    path, model, _ = keras_export(kind, tmp_path_factory)
+def test_parameters_are_as_keras_counts_them(kind, options, export):
+    path, model = export(kind)
     parameters = summary_of(path, *options)["parameters"]
     trainable = sum(x.numpy().size for x in model.trainable_weights)
     assert parameters["trainable"] == {"count": trainable, "bytes": 4 * trainable}
@@ -165,8 +170,8 @@ def test_an_unknown_op(has_op_def, draw, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["inspect", "draw", "decompile"])
-def test_a_wrong_name_gets_the_right_ones(command, tmp_path, tmp_path_factory):
-    path = keras_export("text", tmp_path_factory).path
+def test_a_wrong_name_gets_the_right_ones(command, tmp_path, export):
+    path = export("text").path
     out = {"draw": "m.dot", "decompile": "m.py"}.get(command)
     options = ["--signature", "serv", *(["--out", tmp_path / out] if out else [])]
     error = opsmith(command, path, *options, exit_code=2).stderr

@@ -1,4 +1,4 @@
-"""Small Keras exports, each written once for all the tests of a process."""
+"""Keras exports of a few named layers, small enough to list all that is drawn."""
 
 import functools
 from pathlib import Path
@@ -12,7 +12,6 @@ from keras import layers
 class Export(NamedTuple):
     path: Path
     model: keras.Model
-    x: np.ndarray
 
 
 def _convolutional():
@@ -57,7 +56,7 @@ KINDS = {
 
 
 @functools.cache
-def keras_export(kind, tmp_path_factory):
+def keras_export(kind, folder):
     """Its signatures map `x` to `output_0`."""
     steps, x = KINDS[kind]()
     dtype = "string" if x.dtype == object else x.dtype.name
@@ -66,6 +65,6 @@ def keras_export(kind, tmp_path_factory):
     random = np.random.default_rng(0)
     for weight in model.weights:
         weight.assign(random.uniform(0.1, 0.9, weight.shape))
-    path = tmp_path_factory.mktemp(kind) / "model"
+    path = folder / f"layered_{kind}"
     model.export(str(path), verbose=False)
-    return Export(path, model, x)
+    return Export(path, model)
