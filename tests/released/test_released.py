@@ -14,8 +14,24 @@ FOLDER = Path(__file__).parent
 PINS = {path.stem: json.loads(path.read_text()) for path in FOLDER.glob("*.json")}
 
 ADDED = {
-    *["opsmith.typed", "opsmith.Op", "opsmith.Op.op", "opsmith.Op.OP_NAME"],
-    *[f"opsmith.transforms.{x}" for x in ("consumers", "inline", "prune", "rewrite")],
+    "$ opsmith convert",
+    "$ opsmith run",
+    "opsmith.Op",
+    "opsmith.Op.OP_NAME",
+    "opsmith.Op.op",
+    "opsmith.rebuild.load_weights",
+    "opsmith.saved_model.Signature.apply",
+    "opsmith.transforms.clear_devices",
+    "opsmith.transforms.consumers",
+    "opsmith.transforms.fold_batch_norms",
+    "opsmith.transforms.fold_constants",
+    "opsmith.transforms.freeze",
+    "opsmith.transforms.inline",
+    "opsmith.transforms.prune",
+    "opsmith.transforms.retarget",
+    "opsmith.transforms.rewrite",
+    "opsmith.transforms.set_shapes",
+    "opsmith.typed",
 }
 """The public paths that no release has yet. Listing one here makes it deliberate."""
 
