@@ -1,7 +1,7 @@
 """`fold_batch_norms`: a rule that moves a factor for each channel into a layer's weights."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -127,7 +127,7 @@ def _build(ops: Ops, layer: _Layer) -> Operand[Any] | None:
         return y
     # TensorFlow and TFLite fuse a BiasAdd with the layer before it.
     if rank and rank > 1 and (axis == -1 or (not moves and rank == 4)):
-        layout = "NHWC" if axis == -1 else "NCHW"
+        layout: Literal["NHWC", "NCHW"] = "NHWC" if axis == -1 else "NCHW"
         return ops.bias_add(
             y, ops.constant(bias, dtype, name="bias"), data_format=layout
         )

@@ -195,6 +195,7 @@ class Dereferencer:
         else:
             callees, results = self._retype_call(op, node, inputs, kinds)
             schema = form.schema
+        target.library.add_all(callees)
         has_state = any(x.proto.signature.is_stateful for x in callees)
         calm = _WITHOUT_STATE.get(op.type, "")
         if not has_state and target.registry.knows(calm):

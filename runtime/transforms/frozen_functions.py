@@ -64,7 +64,7 @@ class FrozenFunctions:
 
     def _fill(self, proto: FunctionDef, definition: Definition, kinds: Kinds) -> Kinds:
         old = read_function(definition, self._target)
-        body = FunctionGraph(self._target, ())
+        body = FunctionGraph(self._target, definition.callees)
         copier = Dereferencer(body, self._values, self)
         for x, held in zip(old.arguments, kinds, strict=True):
             body.names.reserve(x.op.name)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import text_format
 
 from opsmith import (
     Float32,
@@ -18,6 +19,7 @@ from opsmith import (
     Session,
     String,
     TensorSpec,
+    Variant,
     cond,
     iterator_of,
     while_loop,
@@ -29,6 +31,43 @@ from tests.support.transforming import op_types
 v1 = tf.compat.v1
 X = np.float32([0.5, -2.0])
 W = np.arange(6, dtype=np.float32).reshape(3, 2) / 4
+_FLOAT = 'attr { key: "dtype" value { type: DT_FLOAT } }'
+_SIGNATURE = """
+    input_arg { name: "n" type: DT_INT32 } input_arg { name: "w" type: DT_RESOURCE }
+    output_arg { name: "y" type: DT_FLOAT } is_stateful: true"""
+_READ = f'node_def {{ name: "read" op: "ReadVariableOp" input: "w" {_FLOAT} }}'
+RECURSIVE = f"""
+versions {{ producer: 1000 }}
+node {{ name: "x" op: "Placeholder" {_FLOAT} }}
+node {{ name: "n" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_INT32 }} }} }}
+node {{ name: "w" op: "VarHandleOp" {_FLOAT}
+    attr {{ key: "shape" value {{ shape {{ dim {{ size: 2 }} }} }} }} }}
+node {{ name: "set" op: "AssignVariableOp" input: ["w", "x"] {_FLOAT} }}
+node {{ name: "y" op: "power" input: ["n", "w"] }}
+library {{
+  function {{
+    signature {{ name: "power" {_SIGNATURE} }}
+    node_def {{ name: "if" op: "If" input: ["n", "n", "w"]
+      attr {{ key: "Tcond" value {{ type: DT_INT32 }} }}
+      attr {{ key: "Tin" value {{ list {{ type: [DT_INT32, DT_RESOURCE] }} }} }}
+      attr {{ key: "Tout" value {{ list {{ type: DT_FLOAT }} }} }}
+      attr {{ key: "then_branch" value {{ func {{ name: "more" }} }} }}
+      attr {{ key: "else_branch" value {{ func {{ name: "last" }} }} }} }}
+    ret {{ key: "y" value: "if:output:0" }} }}
+  function {{
+    signature {{ name: "last" {_SIGNATURE} }} {_READ}
+    ret {{ key: "y" value: "read:value:0" }} }}
+  function {{
+    signature {{ name: "more" {_SIGNATURE} }} {_READ}
+    node_def {{ name: "one" op: "OnesLike" input: "n"
+      attr {{ key: "T" value {{ type: DT_INT32 }} }} }}
+    node_def {{ name: "less" op: "Sub" input: ["n", "one:y:0"]
+      attr {{ key: "T" value {{ type: DT_INT32 }} }} }}
+    node_def {{ name: "rest" op: "power" input: ["less:z:0", "w"] }}
+    node_def {{ name: "all" op: "Mul" input: ["rest:y:0", "read:value:0"]
+      attr {{ key: "T" value {{ type: DT_FLOAT }} }} }}
+    ret {{ key: "y" value: "all:z:0" }} }}
+}}"""
 
 
 def start():
@@ -320,3 +359,35 @@ def test_an_iterator_keeps_its_init_op():
     y = ops.cast(n, Int32) * ResourceVariable.create(ops, np.int32(2))
     with Session(graph) as session, Session(freeze(session, y)) as frozen:
         assert [frozen.run(y.name) for _ in range(2)] == [6, 8]
+
+
+def test_a_case_and_a_function_that_calls_itself():
+    def build(x):
+        w = tf.Variable(X)
+        return tf.switch_case(tf.cast(x[0] > 0, tf.int32), [lambda: x * w, lambda: -w])
+
+    assert "StatelessCase" in op_types(assert_frozen(from_tensorflow(build)))
+
+    graph = Graph.load(text_format.Parse(RECURSIVE, v1.GraphDef()).SerializeToString())
+    with Session(graph) as session:
+        session.run("set", {"x": X})
+        with Session(freeze(session, "y")) as frozen:
+            assert frozen.run("y", {"n": 3}).tolist() == (X**4).tolist()
+
+
+def test_a_variable_that_no_constant_can_hold():
+    graph, ops, _ = start()
+    handle = ops.var_handle_op(Variant, (), name="list")
+    y = ops.tensor_list_length(ops.read_variable_op(handle, Variant))
+    with Session(graph) as session, pytest.raises(OpsmithError, match="'list' holds a"):
+        freeze(session, y)
+
+
+def test_a_table_of_tensorflow_1():
+    graph, ops, _ = start()
+    table = ops.mutable_hash_table(String, Int64)
+    y = ops.lookup_table_find(table, ["a", "b"], np.int64(0))
+    with Session(graph) as session:
+        session.run(ops.lookup_table_insert(table, ["b"], np.int64([4])))
+        with Session(freeze(session, y)) as frozen:
+            assert frozen.run(y.name).tolist() == [0, 4]

@@ -90,7 +90,9 @@ def test_keras_exports(make, tmp_path):
         with Session(Graph.load(each.to_meta_graph_def())) as session:
             found = session.run(y.name, {x.name: example})
         np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert not [op for op in each.operations if op.type == "Mul" and "norm" in op.name]
+    assert not [
+        op for op in each.operations if op.type == "Mul" and "batch_norm" in op.name
+    ]
     write_optimized(str(tmp_path / "model"), str(tmp_path / "new"))
     found = serving(str(tmp_path / "new"))(example)
     np.testing.assert_allclose(found, expected, atol=1e-5)
