@@ -210,9 +210,12 @@ class Splicer:
             for x in given.outputs
         ]
         is_covered = any(position_of(op) >= start for op in given.waits)
-        return Replacement(
-            outputs, given.waits if is_covered else [*given.waits, *lost]
-        )
+        waits = list(given.waits if is_covered else [*given.waits, *lost])
+        for x in given.outputs if copy.type not in SWITCHES else ():
+            # A Switch runs for both branches, so only a use of its output tells which.
+            if x is not None and x.op.type in SWITCHES and x.op in waits:
+                waits[waits.index(x.op)] = _alias(scope, [x], ())
+        return Replacement(outputs, waits)
 
     def _lost_controls(
         self, copy: Operation, used: set[Output[Any]], scope: Scope
