@@ -6,19 +6,19 @@ from typing import Any
 
 from opsmith.core.names import NameTable, is_name
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, form_of, schema_of
+from opsmith.core.operation import Operation, form_of, is_ref, schema_of
 from opsmith.graphs.copying import renamed_node
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.private_state import CALLERS
-from opsmith.graphs.walking import in_graph_order, walk
+from opsmith.graphs.walking import in_graph_order, sources_of, walk
 from opsmith.protos.messages import NodeDef
 from opsmith.protos.op_kinds import COLOCATION_ATTR, INPUTS, VARIABLES
-from opsmith.protos.tensor_names import is_node_name
 from opsmith.state.writes import written_by
 from opsmith.transforms.splicing import FLOW_OPS
 
 _is_call = re.compile(r"(Stateful)?PartitionedCall(_[0-9]+)?").fullmatch
 _is_read = re.compile("ReadVariableOp|ResourceGather|LookupTableFind").match
+_IDENTITIES = ("Identity", "IdentityN")
 
 _End = Output[Any] | Operation
 
@@ -31,7 +31,9 @@ class Unwrapped:
         self._graph = graph
         self._passed_on: dict[_End, Output[Any]] = {}
         self._controls: dict[Operation, list[Operation]] = {}
-        # A call waits for each of its reads, which matters only if something may write.
+        self._idle: set[Operation] = set()
+        """The ops with no effect, and none before them. No call need wait for these."""
+        # The order of reads matters only if something may write.
         self._reads_are_free = not any(
             op.type in FLOW_OPS or (not op.is_init and written_by(op, graph))
             for op in graph.ops
@@ -66,23 +68,33 @@ class Unwrapped:
     def _simplify(self, op: Operation) -> None:
         controls = []
         for control in op.control_inputs:
-            if control.outputs and control.outputs[0] in self._passed_on:
-                control = self._passed_on[control.outputs[0]].op
             waits = self._controls[control]
-            if control.type == "NoOp" and len(waits) < 2:
-                controls += waits
-            elif waits or not self._only_reads(control):
-                controls.append(control)
+            if control in self._idle and (
+                _is_wrapping(control.name) or schema_of(control).op_def.is_stateful
+            ):
+                continue
+            if control.outputs and control.outputs[0] in self._passed_on:
+                controls += [self._passed_on[x].op for x in control.outputs]
+            else:
+                controls += (
+                    waits if control.type == "NoOp" and len(waits) < 2 else [control]
+                )
         self._controls[op] = list(dict.fromkeys(controls))
-        if op.type == "Identity" and not controls and _is_wrapping(op.name):
-            source = self._passed_on.get(op.inputs[0], op.inputs[0])
-            # To wait for a Switch says nothing of which of its outputs was taken.
-            if source.op.type not in FLOW_OPS:
-                self._passed_on[op.outputs[0]] = source
+        if self._only_reads(op) and self._idle.issuperset(sources_of(op)):
+            self._idle.add(op)
+        if op.type in _IDENTITIES and not controls and _is_wrapping(op.name):
+            sources = [self._passed_on.get(x, x) for x in op.inputs]
+            # To wait for a Switch says nothing of which of its outputs was taken, and
+            # an Identity of a reference is what reads it.
+            if not any(x.op.type in FLOW_OPS or is_ref(x) for x in sources):
+                self._passed_on.update(zip(op.outputs, sources, strict=True))
 
     def _only_reads(self, op: Operation) -> bool:
-        if not (self._reads_are_free and schema_of(op).op_def.is_stateful):
+        if not self._reads_are_free:
             return False
+        is_handle = not op.inputs and "shared_name" in schema_of(op).attrs
+        if is_handle or not schema_of(op).op_def.is_stateful:
+            return True
         types = self._graph.library.op_types([form_of(op)]) - CALLERS
         schemas = (self._graph.schema(each) for each in types if not _is_read(each))
         return not any(schema.op_def.is_stateful for schema in schemas)
@@ -93,18 +105,41 @@ def _is_wrapping(name: str) -> bool:
     return any(map(_is_call, name.split("/")[-2:]))
 
 
+class _Parts:
+    """Keeps apart what two calls have under one name, as `dense` and `dense_1`."""
+
+    def __init__(self) -> None:
+        self._table = NameTable()
+        self._steps: dict[tuple[int, str], tuple[int, str]] = {}
+        """By an old scope's number and a part: the next number, and the new part."""
+
+    def without_calls(self, name: str) -> list[str]:
+        path: list[str] = []
+        old = new = 0
+        *scopes, last = name.split("/")
+        for part, is_call in [*[(x, _is_call(x)) for x in scopes], (last, None)]:
+            if (old, part) not in self._steps:
+                unique = self._table.claim(f"{new}/", part if is_name(part) else "op")
+                self._steps[old, part] = len(self._steps) + 1, unique.partition("/")[2]
+            old, part = self._steps[old, part]
+            if not is_call:
+                new = old
+                path.append(part)
+        return path
+
+
 def _names(ops: list[Operation], fed: set[Operation]) -> dict[Operation, str]:
     """Drops the calls from the names, and then a scope that the whole model is in."""
-    paths = {}
+    paths, parts = {}, _Parts()
     for op in ops:
-        *scopes, last = op.name.split("/")
+        *scopes, _ = op.name.split("/")
         holds_state = op.type in VARIABLES or "shared_name" in schema_of(op).attrs
         if any(map(_is_call, scopes)) and not (holds_state or op in fed):
-            paths[op] = [*[x for x in scopes if not _is_call(x)], last]
+            paths[op] = parts.without_calls(op.name)
     layers = [
         path
         for op, path in paths.items()
-        if not (op.is_init or op.type in ("Identity", "NoOp", "Const", *INPUTS))
+        if not (op.is_init or op.type in (*_IDENTITIES, "NoOp", "Const", *INPUTS))
     ]
     if layers and min(map(len, layers)) > 1 and max(map(len, layers)) > 2:
         model, *others = {path[0] for path in layers}
@@ -115,10 +150,8 @@ def _names(ops: list[Operation], fed: set[Operation]) -> dict[Operation, str]:
     taken, table = {op.name for op in ops if op not in paths}, NameTable()
     for op, path in paths.items():
         name, prefix = "/".join(path), "".join(f"{x}/" for x in path[:-1])
-        if not is_node_name(name):
-            name, prefix = "op", ""
         while name in taken:
-            name = table.claim(prefix, path[-1] if is_name(path[-1]) else "op")
+            name = table.claim(prefix, path[-1])
         taken.add(name)
         names[op] = name
     return names

@@ -145,7 +145,8 @@ class Picture:
             if names := sorted(filter(None, labels)):
                 if len(names) > _MAX_SHAPES:
                     names = sorted({name.partition(" ")[0] for name in names})
-                many = f" × {labels.total()}" if labels.total() > 1 else ""
+                count = labels.total() - labels[None]
+                many = f" × {count}" if count > 1 else ""
                 look["label"] = f"<  {_text(', '.join(names), 2 * _MAX_TEXT)}{many}>"
             # Savers, gradients and `init` touch everything, and would hide the main flow.
             ends = [x for x in (tail, head) if _may_be_hub(x)]

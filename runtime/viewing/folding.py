@@ -58,7 +58,7 @@ def by_scope(nodes: Sequence[Node]) -> Box:
     scopes: dict[tuple[Box, str], Box] = {}
     places = []
     for node in nodes:
-        *parts, last = node.name.split("/", _MAX_LEVELS)
+        *parts, last = node.name.split("/", _MAX_LEVELS if node.has_scopes else 0)
         box = root
         for part in parts:
             box = scopes.setdefault((box, part), Box(part))
@@ -66,7 +66,8 @@ def by_scope(nodes: Sequence[Node]) -> Box:
     listed = set()
     for node, (parts, last) in zip(nodes, places, strict=True):
         box = root
-        for part in [*parts, last]:  # The op `W` belongs with `W/read`.
+        # The op `W` belongs with `W/read`.
+        for part in [*parts, last] if node.has_scopes else ():
             if scope := scopes.get((box, part)):
                 if scope not in listed:
                     listed.add(scope)

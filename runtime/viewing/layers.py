@@ -8,15 +8,16 @@ from opsmith.graphs.walking import consumers, walk
 from opsmith.protos.messages import MetaGraphDef, OpDef
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.viewing.folding import MAX_BOXES, Box, by_scope
-from opsmith.viewing.nodes import Node, graph_nodes
+from opsmith.viewing.nodes import Edge, Node, graph_nodes
 
 MAX_LAYERS = 1000
 _MAX_LAYER_OPS = 4
 _READS = ("ReadVariableOp", "Identity")
+_PLUMBING = (*_READS, "IdentityN", "NoOp")
 _SIZES = ("Shape", "ShapeN", "Size", "Rank")
 _is_table = re.compile(r"(Mutable(Dense)?)?HashTable").match
 _only_moves_values = re.compile(
-    "Identity|Reshape|Squeeze|ExpandDims|Transpose|Cast|StridedSlice|Pack|TensorList"
+    "Identity|ReadVariable|Reshape|Squeeze|ExpandDims|Transpose|Cast|StridedSlice|Pack|TensorList"
 ).match
 
 
@@ -32,9 +33,8 @@ def network_nodes(network: MetaGraphDef, op_defs: Mapping[str, OpDef]) -> list[N
     inputs = [x for x in nodes if x.role == "input" and x.name in keys]
     for node in inputs:
         node.name, node.op, node.details = keys[node.name], "input", []
-    ends = [*inputs, *[node for node in nodes if node.role == "output"]]
-    needed = set(walk(ends, _sources))  # What fills the tables is left out.
-    nodes = [node for node in nodes if node in needed]
+        node.has_scopes = False
+    nodes = _flow_of_values(nodes, inputs)
     users = consumers(nodes, _sources)
     for node in nodes:
         if _is_table(node.op):
@@ -42,11 +42,37 @@ def network_nodes(network: MetaGraphDef, op_defs: Mapping[str, OpDef]) -> list[N
         is_captured = node.role == "constant" and "/" not in node.name
         if is_captured or _is_weight(node):
             _move_to_layer(node, users)
+    for node in nodes:  # A weight shows its own shape, so its edges need no label.
+        node.edges = [
+            x._replace(label=None) if _is_weight(x.source) else x for x in node.edges
+        ]
     return nodes
 
 
 def _sources(node: Node) -> list[Node]:
     return [edge.source for edge in node.edges]
+
+
+def _flow_of_values(nodes: list[Node], inputs: list[Node]) -> list[Node]:
+    """Leaves out what fills the tables, control edges, and `Identity` ops in no layer."""
+    results = [node for node in nodes if node.role == "output"]
+    needed = walk(results, _sources)
+    # A result may itself be a NoOp, which says nothing without its control edges.
+    fetched = {source for node in results for source in _sources(node)}
+    for node in needed:
+        if not (node.op == "NoOp" and node in fetched):
+            node.edges = [_before_identity(x) for x in node.edges if not x.is_control]
+    work = [node for node in needed if node.role == "op" and node.op not in _PLUMBING]
+    shown = set(walk([*inputs, *results, *work], _sources))
+    return [node for node in nodes if node in shown]
+
+
+def _before_identity(edge: Edge) -> Edge:
+    source, (_, index) = edge.source, edge.tensor
+    is_loose = source.op in ("Identity", "IdentityN") and "/" not in source.name
+    if not is_loose or index >= len(source.edges):
+        return edge
+    return source.edges[index]._replace(label=edge.label or source.edges[index].label)
 
 
 def _move_to_layer(node: Node, users: Mapping[Node, list[Node]]) -> None:
@@ -102,10 +128,10 @@ def fold_layers(nodes: Sequence[Node]) -> Box | None:
 def _open(box: Box) -> None:
     box.is_open = True
     for child in box.children:  # A scope with just a constant is no layer.
-        if len(child.children) == 1 and (only := child.children[0]).node:
-            if only.node.role == "constant":
-                child.label += f"/{only.label}"
-                child.node, child.children = only.node, []
+        match child.children:
+            case [Box(label, Node(role="constant") as constant)]:
+                child.label += f"/{label}"
+                child.node, child.children = constant, []
     scopes = [x for x in box.children if not x.node]
     for scope in scopes:
         inner = [x for x in scope.children if not x.node]

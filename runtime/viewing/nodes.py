@@ -43,6 +43,8 @@ class Node:
     edges: list[Edge] = field(default_factory=list)
     size: int = 1
     """How many ops it stands for: itself, and the constants and reads that it absorbed."""
+    has_scopes: bool = True
+    """False if its name is a key, which may be that of a layer by chance."""
 
 
 def graph_nodes(
@@ -72,7 +74,7 @@ def graph_nodes(
         arguments[arg.name] = Node(arg.name, "argument", role, [], size=0), dtype
     inputs: dict[Node, Iterable[str]] = {nodes[n]: x.input for n, x in protos.items()}
     for key, text in sorted((results or body.ret).items()):
-        inputs[Node(key, "result", "output", [], size=0)] = [text]
+        inputs[Node(key, "result", "output", [], size=0, has_scopes=False)] = [text]
     for node, texts in inputs.items():
         for name in (parse_input(text, function is not None) for text in texts):
             if name.output is None and name.source in arguments:

@@ -4,6 +4,7 @@ import functools
 import runpy
 import shutil
 
+import black
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -44,6 +45,12 @@ def export(tmp_path_factory):
     return export
 
 
+def served(path, x):
+    model = tf.saved_model.load(str(path))
+    (y,) = model.signatures[NAME](x=tf.constant(x)).values()
+    return y.numpy()
+
+
 def function_of(model, out, signature=NAME):
     decompile(model, out, "--signature", signature)
     return runpy.run_path(str(out))[signature]
@@ -72,9 +79,10 @@ def save_version_1(path, build):
 def test_a_keras_export(kind, tmp_path, export):
     path, x = export(kind)
     function = function_of(path, tmp_path / "m.py")
-    assert_close(run(function, x)["output_0"], keras_exports.served(path, x))
+    assert_close(run(function, x)["output_0"], served(path, x))
     source = (tmp_path / "m.py").read_text()
     assert source.count("load_weights(") == 1
+    assert black.format_str(source, mode=black.Mode()) == source
     for wrapping in "PartitionedCall", "SaveV2", "Placeholder", "OUTPUT_SHAPES":
         assert wrapping not in source
 
@@ -196,7 +204,7 @@ def test_an_output_that_is_an_op(tmp_path):
 def test_it_builds_wherever_ops_do(tmp_path, export):
     path, x = export("attention")
     function = function_of(path, tmp_path / "m.py")
-    once = keras_exports.served(path, x)
+    once = served(path, x)
     eager = Ops(Eager())
     assert_close(function(eager, eager.constant(x)).output_0.numpy(), once)
 
@@ -208,8 +216,8 @@ def test_it_builds_wherever_ops_do(tmp_path, export):
     y = traced(ops, start) + function(ops, start * 2.0).output_0
     with Session(ops.env) as session:
         SavedModel.export(tmp_path / "new", session, {NAME: ({"x": start}, {"y": y})})
-    both = once + keras_exports.served(path, x * 2)
-    assert_close(keras_exports.served(tmp_path / "new", x), both)
+    both = once + served(path, x * 2)
+    assert_close(served(tmp_path / "new", x), both)
 
 
 def test_it_moves_with_its_model_and_misses_it_clearly(tmp_path, export):
@@ -218,7 +226,7 @@ def test_it_moves_with_its_model_and_misses_it_clearly(tmp_path, export):
     function_of(tmp_path / "a" / "model", tmp_path / "a" / "m.py")
     moved = (tmp_path / "a").rename(tmp_path / "b")
     function = runpy.run_path(str(moved / "m.py"))[NAME]
-    assert_close(run(function, x)["output_0"], keras_exports.served(path, x))
+    assert_close(run(function, x)["output_0"], served(path, x))
     shutil.rmtree(moved / "model")
     with pytest.raises(
         OpsmithError, match="model/variables/variables: there is no such"

@@ -1,7 +1,9 @@
 """`inspect` and `draw` show a signature's network, and not its savers and wrappers."""
 
+import itertools
 import re
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -45,7 +47,7 @@ def summary_of(model, *options):
 
 @pytest.fixture
 def trained(tmp_path):
-    """Our own export, with no shapes in the file, and with its optimizer."""
+    """Our own export, with its optimizer and no shapes. Its keys are its layers' names."""
     ops = Ops(Graph())
     x = y = ops.placeholder(Float32, shape=(None, 4), name="x")
     for name, shape in ("hidden", (4, 3)), ("last", (3, 2)):
@@ -54,7 +56,9 @@ def trained(tmp_path):
         y = layer.tanh(layer.mat_mul(y, w))
     Adam(0.1).minimize(ops, ops.mean(y, [0, 1]))
     with Session(ops.env) as session:
-        SavedModel.export(tmp_path / "own", session, {"predict": ({"x": x}, {"y": y})})
+        signatures = {"predict": ({"hidden": x}, {"last": y})}
+        with pytest.warns(UserWarning, match="what no signature needs"):
+            SavedModel.export(tmp_path / "own", session, signatures)
     return tmp_path / "own"
 
 
@@ -88,23 +92,64 @@ def test_layers_hold_their_weights(kind, frames, layer, line, draw, export):
     assert not re.search("PartitionedCall|NoOp|dashed|Import", source)
 
 
+def test_a_base_model_a_shared_layer_and_several_outputs(draw, tmp_path):
+    one, two, shared = (keras.layers.Dense(5, name=x) for x in ("one", "two", "shared"))
+    x = keras.Input([5], name="x")
+    base = keras.Sequential([keras.Input([5]), one, two], name="base")
+    outputs = {"a": base(x), "b": shared(shared(x))}
+    keras.Model(x, outputs).export(str(tmp_path / "model"), verbose=False)
+    _, frames, edges = layout(draw(tmp_path / "model"))
+    paths = ["x", "one", "two", "a"], ["x", "shared", "shared_1", "b"]
+    assert frames == ["base"]
+    assert {edge[:3] for edge in edges} == {
+        (*pair, "float32 (None, 5)") for x in paths for pair in itertools.pairwise(x)
+    }
+
+
+@pytest.mark.parametrize("checks", [False, True])
+def test_a_function_that_is_called_twice(checks, draw, tmp_path):
+    module = tf.Module()
+    module.w = tf.Variable(tf.ones((2, 2)), name="w")
+
+    @tf.function(autograph=False)
+    def block(x):
+        with tf.name_scope("block"):
+            checked = tf.debugging.check_numerics(x, "x") if checks else x
+            return tf.while_loop(lambda _: False, lambda x: [x @ module.w], [checked])[
+                0
+            ]
+
+    twice = tf.function(lambda x: {"y": block(block(x))}, autograph=False)
+    signature = twice.get_concrete_function(tf.TensorSpec((1, 2), name="x"))
+    tf.saved_model.save(module, str(tmp_path / "model"), signature)
+    assert {edge[:2] for edge in layout(draw(tmp_path / "model"))[2]} == {
+        *itertools.pairwise(["x", "block", "block_1", "y"]),
+        ("w", "block"),
+        ("w", "block_1"),
+    }
+    # Only an effect, such as a check, is worth waiting for. The loop's body has a NoOp.
+    ops = summary_of(tmp_path / "model", "--signature", NAME)["ops"]
+    assert (ops["NoOp"] > 1) == checks
+
+
 def test_the_other_views_of_an_export(draw, export):
     path = export("convolutional").path
     assert "saver_filename" in layout(draw(path, "--signature", ""))[0]
     boxes, frames, _ = layout(draw(path, "--depth", 1))
     assert {"conv", "norm"} <= {*frames} and {"kernel", "BiasAdd"} <= {*boxes}
-    wrapper = next(x for x in summary_of(path)["functions"] if "serving_default" in x)
+    functions = summary_of(path)["functions"]
+    wrapper = next(x for x in functions if "signature_wrapper" in x)
     assert "float32 (None, 3)" in draw(path, "--function", wrapper)
 
 
 def test_shapes_that_the_file_lacks_are_inferred(draw, trained):
     source = draw(trained, "--signature", "predict")
     assert {edge[:3] for edge in layout(source)[2]} == {
-        ("x", "hidden", "float32 (None, 4)"),
+        ("hidden", "hidden", "float32 (None, 4)"),
         ("hidden", "last", "float32 (None, 3)"),
-        ("last", "y", "float32 (None, 2)"),
+        ("last", "last", "float32 (None, 2)"),
     }
-    assert lines_of(source, "last") == ["MatMul, Tanh", "last_w (3, 2)"]
+    assert "last_w (3, 2)" in source and len(layout(source)[0]) == 4
 
 
 @pytest.mark.parametrize("kind", KINDS)
