@@ -6,7 +6,7 @@ from typing import Annotated, get_args
 import typer
 
 from opsmith.cli.check_report import print_problems, summary_of
-from opsmith.cli.models import ModelArgument, chosen_graphs
+from opsmith.cli.models import ModelArgument, SignatureOption, chosen_graphs
 from opsmith.cli.registries import RegistryOption, op_defs, title
 from opsmith.cli.terminal import JsonOption, print_json, say
 from opsmith.compat.problems import Problem, ProblemKind, Target
@@ -34,6 +34,7 @@ def check(
             f"{', '.join(_KINDS)}.",
         ),
     ] = None,
+    signature: SignatureOption = None,
 ) -> None:
     """Tell whether a model will load on a release. Exits 1 if it has problems."""
     from opsmith.compat.check import check_meta_graph
@@ -53,8 +54,16 @@ def check(
     if all(op.library for op in catalog.ops):  # libraries add to a release
         catalog = merge_catalogs([catalog, bundled])
     target = Target(op_defs(catalog), catalog.graph_def_version, catalog.dtypes)
+    meta_graphs = chosen_graphs(file, tag)
+    if signature:
+        from opsmith.models.parts import having_signature, signature_part
+
+        meta_graphs = [
+            signature_part(each, signature)
+            for each in having_signature(meta_graphs, signature)
+        ]
     by_graph, ignored = [], 0
-    for meta_graph in chosen_graphs(file, tag):
+    for meta_graph in meta_graphs:
         problems = check_meta_graph(meta_graph, target, op_defs(bundled))
         kept = [problem for problem in problems if problem.kind not in ignore]
         by_graph.append((list(meta_graph.meta_info_def.tags), kept))
@@ -75,7 +84,8 @@ def check(
             where = f"[{', '.join(tags)}] " if len(file.meta_graphs) > 1 else ""
             print_problems(kept, where)
         release = title(catalog, registry or [])
-        say(f"{model}: {summary_of([x for _, x in found], ignored, release)}")
+        part = f", signature {signature!r}" if signature else ""
+        say(f"{model}{part}: {summary_of([x for _, x in found], ignored, release)}")
     if found:
         raise typer.Exit(1)
 
