@@ -102,6 +102,6 @@ def _run(
             program = native.prepare(ops, fetches=fetches)
         else:
             feeds = [((f"{prefix}filename", 0), String)]
-            program = native.prepare([], feeds, targets=[prefix + end])
+            program = native.prepare([], feeds, targets=[prefix + end], uses=ops)
     arrays = [] if path is None else [np.array(os.fsencode(path), object)]
     return native.run(program, arrays, runner.timeout)
