@@ -5,6 +5,7 @@ import contextvars
 import copy
 import warnings
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core import operators
@@ -24,6 +25,10 @@ def compare(symbol: str, left: Operand[Any], right: object) -> Operand[Bool]:
         try:
             dtype = natural_dtype([right], left.dtype)
         except OpsmithError:
+            # A list of operands was meant as a tensor, so using the result must fail.
+            items = right if isinstance(right, list | tuple) else ()
+            if any(isinstance(item, Operand) for item in items):
+                return Comparison(symbol, left, right)
             return _NO_TENSOR
         if (dtype is String) != (left.dtype is String):
             return _NO_TENSOR
@@ -90,6 +95,8 @@ class Comparison(Operand[Bool]):
             is_equal = left._tensor is right._tensor
         elif isinstance(left, Comparison) and isinstance(right, bool):
             is_equal = bool(left) is right
+        elif isinstance(right, list | tuple) and _holds_no_value(right):
+            is_equal = False
         elif not self._context.copy().run(_has_value, left):
             warnings.warn(
                 f"`{self._symbol}` on a graph's tensor is always {self._symbol == '!='} "
@@ -106,6 +113,10 @@ class Comparison(Operand[Bool]):
 
     def __repr__(self) -> str:
         return f"<Comparison {self._left!r} {self._symbol} {self._right!r:.60}>"
+
+
+def _holds_no_value(items: Sequence[object]) -> bool:
+    return not items or any(isinstance(item, Operand) for item in items)
 
 
 def _has_value(operand: Operand[Any]) -> bool:

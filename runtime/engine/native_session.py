@@ -273,7 +273,7 @@ class NativeSession:
         if isinstance(error, CancelledError) and program.has_functions:
             return CancelledError(
                 f"{error}\n  if a function failed in this run, TensorFlow has dropped "
-                "its error; to see it, set graph_options.rewrite_options in the config"
+                "its error; it usually shows if you set graph_options.rewrite_options in the config"
             )
         return error
 

@@ -178,7 +178,9 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
                 instance = function._instance_in(backend)
                 name = scope.make_op_name(instance.op_type)
                 inputs = instance.inputs(beside(scope), args)
-                instance = function._add_to(backend, instance, "", inputs)
+                # In a graph, each call has tables of its own, as each op's kernel does.
+                owner = "" if backend.is_eager else f"{name}/"
+                instance = function._add_to(backend, instance, owner, inputs)
             if (
                 instance.results
                 and backend.is_recording()
@@ -263,8 +265,10 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
             vary(groups, lambda each: calls.with_aliases(each, dict(groups)))
         if is_bound:
             vary(form.encoded, lambda each: specialize(each, form))
-        if state_prefix is not None and not backend.is_function:
-            vary(("state", state_prefix), lambda x: with_named_state(x, state_prefix))
+        if state_prefix and not backend.is_function:
+            definition = with_named_state(definition, state_prefix)
+        elif state_prefix is not None and not backend.is_function:
+            vary("state", with_named_state)
         add_nested_functions(backend, self.attrs.values())
         backend.library.add(definition)
         return instance._replace(definition=definition)

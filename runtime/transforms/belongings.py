@@ -30,6 +30,7 @@ def copy_lists(source: OpGraph, target: OpGraph) -> None:
     source.collections.write(lists)
     target.meta_header = source.meta_header
     target.collections.merge(lists.collection_def, "")
+    target.collections.imported_headers += source.collections.imported_headers
     target.fetched_names = set(source.fetched_names)
 
 

@@ -225,3 +225,12 @@ def test_the_truth_about_a_variable_is_as_it_was(eager):
     was_zero, is_same = v == 0, v == w
     v.assign(eager, 1)
     assert was_zero and not is_same
+
+
+def test_a_list_of_operands_is_unequal_and_no_tensor(either):
+    ops, value = either
+    x, items = ops.constant([1, 3]), [ops.constant(1), ops.constant(2)]
+    assert x != items and x != () and x in [items, (), x]
+    with pytest.raises(TypeError, match="join operands with Pack"):
+        ops.cast(x != items, Float32)
+    assert value(x != ops.pack(items)) == [False, True]

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 
+import opsmith
 from opsmith import (
     Function,
     Int32,
@@ -147,3 +148,18 @@ def test_an_error_that_the_users_own_queue_hides_shows_with_grappler(
     with Session(graph, config=config) as optimising:
         ((error, _),) = errors_of(lambda: optimising.run(fetches, {n: 50})).items()
     assert error == (InvalidArgumentError, "Assert 'Assert': assertion failed: [no]")
+
+
+def test_a_step_that_reads_outside_functions_always_sees_the_end_of_data(graph, ops):
+    weight = opsmith.ResourceVariable.create(ops, 1.0)
+    (number,) = ops.iterator_get_next(
+        opsmith.iterator_of(ops, ops.range_dataset(0, 0, 1))
+    )
+    _, power = opsmith.while_loop(
+        ops, lambda _, i, x: i < 20, lambda _, i, x: (i + 1, x * weight), (0, 1.0)
+    )
+    step = weight.assign_sub(ops, ops.cast(number, opsmith.Float32) * power)
+    with opsmith.Session(graph) as session:
+        for _ in range(200):
+            with pytest.raises(opsmith.errors.OutOfRangeError):
+                session.run(step)

@@ -6,7 +6,16 @@ import pickle
 
 import pytest
 
-from opsmith import Eager, Float32, Function, GradientTape, Graph, TensorSpec
+from opsmith import (
+    Eager,
+    Float32,
+    Function,
+    GradientTape,
+    Graph,
+    Int64,
+    Session,
+    TensorSpec,
+)
 from opsmith.core.forms import OpForm
 from opsmith.ops import Ops
 from tests.support.running import run
@@ -37,6 +46,18 @@ def test_input_map_takes_no_control_input(graph, ops):
         graph.import_graph_def(
             source.env.to_graph_def(), prefix="p", input_map={"^x": ops.constant(2)}
         )
+
+
+def test_each_call_in_a_graph_has_its_own_table(graph, ops):
+    def count_distinct(ops, keys):
+        table = ops.mutable_hash_table_v2(Int64, Int64)
+        ops.lookup_table_insert_v2(table, keys, keys)
+        return ops.lookup_table_size_v2(table)
+
+    first, second = (Function.trace(count_distinct, TensorSpec(Int64)) for _ in "ab")
+    calls = [first(ops, [1, 2, 3]), first(ops, [4, 5]), second(ops, [6])]
+    with Session(graph) as session:
+        assert list(map(session.run, calls)) == [3, 2, 1]
 
 
 def taped_square(ops, function):
