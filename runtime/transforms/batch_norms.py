@@ -19,6 +19,7 @@ from opsmith.transforms.belongings import names_in_use
 from opsmith.transforms.channels import Array, Channels, made_by, moved_by, scaled_by
 from opsmith.transforms.constant_folding import fed_names, fold_constants
 from opsmith.transforms.rewriting import rewrite, source_of
+from opsmith.transforms.sinking import sink_constants
 from opsmith.transforms.uses import consumers
 from opsmith.values.dtypes import kind_of
 
@@ -31,7 +32,7 @@ def fold_batch_norms(graph: Graph) -> Graph:
     It folds constants first. Weights and statistics must be constants, as after `freeze`.
     A layer stays as it is if anything but its batch norm uses its result.
     """
-    folded = fold_constants(graph)
+    folded = fold_constants(sink_constants(graph))
     with np.errstate(all="ignore"):  # A result that is not finite is never used.
         return rewrite(folded, _Folder(source_of(folded)))
 

@@ -2,6 +2,7 @@
 
 import random
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +10,7 @@ import tensorflow as tf
 from benchmarks.applications import (
     SIGNATURE,
     export_application,
+    randomize,
     serving,
     write_optimized,
 )
@@ -112,6 +114,38 @@ def test_models_that_tensorflow_saves(kind, in_session, tmp_path):
     path.rename(tmp_path / "gone")
     np.testing.assert_allclose(serving(str(new))(foreign_models.X), expected, 1e-6)
     assert (new / "assets/words.txt").exists() == (kind is foreign_models.Assets)
+
+
+@pytest.mark.parametrize("place", ["loop", "branch", "compiled", "nested"])
+def test_batch_norms_of_variables_inside_functions(place, tmp_path):
+    module = tf.Module()
+    norm = keras.layers.BatchNormalization()
+    module.model = keras.Sequential([keras.Input([2]), keras.layers.Dense(2), norm])
+    randomize(module.model)
+
+    def branch(x, step=module.model):
+        return tf.cond(x[0, 0] > 0, lambda: step(x), lambda: -x)
+
+    def loop(x, step=module.model):
+        return tf.while_loop(lambda i, _: i < 3, lambda i, a: (i + 1, step(a)), [0, x])[
+            1
+        ]
+
+    run = {
+        "loop": loop,
+        "branch": branch,
+        "compiled": tf.function(lambda x: module.model(x), jit_compile=True),
+        "nested": lambda x: branch(x, lambda a: loop(a, branch)),
+    }[place]
+    serve = tf.function(lambda x: {"y": tf.tanh(run(x))}, autograph=False)
+    path, new = str(tmp_path / "model"), str(tmp_path / "new")
+    tf.saved_model.save(module, path, serve.get_concrete_function(foreign_models.SPEC))
+    write_optimized(path, new)
+    for x in foreign_models.X, -foreign_models.X:
+        np.testing.assert_allclose(serving(new)(x), serve(x)["y"], atol=1e-6)
+    graph = Graph.load(new)
+    assert not {"Mul", "Rsqrt", "IdentityN"} & op_types(graph)
+    assert not [x for x in graph.operations if x.name.endswith("kernel")]
 
 
 def test_mobilenet_loses_its_batch_norms_and_every_loader_takes_it(tmp_path):
