@@ -37,7 +37,8 @@ def stages(graph):
 
 class ReadingMachine(Machine):
     def update(self, ops, x, number):
-        return ops.add_v2(x, ops.mul(self.weight, ops.cos(np.float64(number))))
+        """Its square root makes `fold_batch_norms` move constants into the function."""
+        return ops.add_v2(x, ops.mul(self.weight, ops.sqrt(x * x + 1) * number))
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -114,6 +115,19 @@ def test_models_that_tensorflow_saves(kind, in_session, tmp_path):
     path.rename(tmp_path / "gone")
     np.testing.assert_allclose(serving(str(new))(foreign_models.X), expected, 1e-6)
     assert (new / "assets/words.txt").exists() == (kind is foreign_models.Assets)
+
+
+def test_an_asset_that_a_signature_reads(tmp_path):
+    (text := tmp_path / "note.txt").write_text("kept")
+    module, path, new = tf.Module(), tmp_path / "a", tmp_path / "b"
+    module.note = tf.saved_model.Asset(str(text))
+    read = tf.function(lambda x: {"y": x + tf.io.read_file(module.note)})
+    spec = tf.TensorSpec([], tf.string, "x")
+    tf.saved_model.save(module, str(path), read.get_concrete_function(spec))
+    write_optimized(str(path), str(new))
+    path.rename(tmp_path / "gone")
+    text.unlink()
+    assert serving(str(new))(b"it is ") == b"it is kept"
 
 
 @pytest.mark.parametrize("place", ["loop", "branch", "compiled", "nested"])
