@@ -126,6 +126,8 @@ def convert(
         elif verify:
             warn("not verified, since TensorFlow is not installed")
     _print_summary(result, out, is_graph_file)
+    if (extra := model / "assets.extra").is_dir():
+        warn(f"{extra} was not copied, since it may describe the original")
 
 
 def _shape(option: str) -> tuple[str, list[int | None]]:
@@ -141,12 +143,15 @@ def _shape(option: str) -> tuple[str, list[int | None]]:
 def _check_dtypes(model: "Model", release: "Catalog") -> None:
     """`retarget` knows a release's ops, but only a catalog knows which dtypes it has."""
     from opsmith.cli.check_report import print_problems
-    from opsmith.compat.check import Target, check_meta_graph
+    from opsmith.compat.check import check_meta_graph
+    from opsmith.compat.problems import Target
 
     target = Target(op_defs(release), release.graph_def_version, release.dtypes)
     if problems := check_meta_graph(model.graph.to_meta_graph_def(), target, {}):
         print_problems(problems, "")
-        raise OpsmithValueError("nothing was written, since the release could not load it")
+        raise OpsmithValueError(
+            "nothing was written, since the release could not load it"
+        )
 
 
 def _judge(verdict: "Verdict", tolerance: float) -> None:

@@ -42,10 +42,12 @@ def run(
     source = opened(model, tag, package)
     _, ends = chosen_signature(source, signature)
     source = with_names_of(source, ends, outputs or ())
-    fetched = named_tensors(source, ends.outputs, outputs or list(ends.outputs))
+    fetched = named_tensors(
+        source, {**ends.inputs, **ends.outputs}, outputs or list(ends.outputs)
+    )
     if not fetched:
         raise OpsmithValueError("the model has no outputs of its own; give --output")
-    needed = ends_of(list(fetched.values())).inputs
+    needed = ends_of([*fetched.values()], source.tensors(ends.inputs).values()).inputs
     others = {key: x for key, x in needed.items() if x not in ends.inputs.values()}
     names = {**others, **ends.inputs}
     tensors = source.tensors(names)

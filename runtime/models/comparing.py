@@ -14,7 +14,7 @@ from opsmith.errors import (
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.known_values import evident_shape
 from opsmith.models.opening import Ends, Model, describe
-from opsmith.models.samples import as_array, difference, read_inputs, seeded_inputs
+from opsmith.models.samples import as_array, difference, read_samples, seeded_inputs
 from opsmith.protos.tensor_names import parse_input
 from opsmith.state.holders import holders_of
 from opsmith.state.variable_defs import wrap_variable
@@ -50,13 +50,13 @@ def diff_models(old: Model, new: Model, samples: Sequence[str] = ()) -> ModelDif
         [],
         [],
     )
-    inputs = {k: x for ends in old.signatures.values() for k, x in ends.inputs.items()}
-    given = read_inputs(samples, old.tensors(inputs))
+    inputs = {name: old.tensors(ends.inputs) for name, ends in old.signatures.items()}
+    given = read_samples(samples, inputs)
     with _noting(found, "weights"):
         found.weights.extend(_weight_gaps(_weights(old), _weights(new)))
     for name, ends in old.signatures.items():
         with _noting(found, f"the outputs of {name!r}"):
-            found.outputs.extend(_output_gaps(name, old, new, ends, given))
+            found.outputs.extend(_output_gaps(name, old, new, ends, given[name]))
     return found
 
 

@@ -11,7 +11,8 @@ from opsmith.errors import OpsmithLookupError, OpsmithValueError
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.known_values import known_shape
 from opsmith.models.opening import DEFAULT_SIGNATURE, Ends, Model, ends_of, key_of
-from opsmith.protos.tensor_names import parse_input
+from opsmith.protos.op_kinds import INPUTS
+from opsmith.protos.tensor_names import components, parse_input
 from opsmith.transforms.pruning import cut
 from opsmith.transforms.shapes import fits
 from opsmith.values.shapes import ShapeLike, as_shape
@@ -47,7 +48,14 @@ def convert(source: Model, options: Options) -> Conversion:
         reference = model = Model(source.graph, chosen, source.session, source.tags)
     ends = model.signatures
     kept = [x for each in ends.values() for side in each for x in side.values()]
-    shapes = {_input_named(model, key): shape for key, shape in options.shapes.items()}
+    for definition in filter(None, map(model.definition, ends)):
+        # An output may be an op that is run for its effect.
+        kept += [info.name for _, info in components(definition.outputs.items())]
+    shapes = {
+        tensor: shape
+        for key, shape in options.shapes.items()
+        for tensor in _inputs_named(model, key)
+    }
     if not all(fits(as_shape(shapes[x]), known_shape(x)) for x in shapes):
         # The original would refuse inputs of the new shapes.
         pruned = transforms.prune(model.graph, kept)
@@ -105,12 +113,18 @@ def _cut(source: Model, options: Options) -> tuple[Model, Model]:
     name, old = chosen_signature(source, next(iter(options.signatures), None))
     whole = with_names_of(source, old, [*options.inputs, *options.outputs])
     inputs = named_tensors(whole, old.inputs, options.inputs)
-    outputs = named_tensors(whole, old.outputs, options.outputs or list(old.outputs))
+    # An input of the signature that is no placeholder must be cut at too.
+    inner = {
+        k: x for k, x in whole.tensors(old.inputs).items() if x.op.type not in INPUTS
+    }
+    outputs = named_tensors(
+        whole, {**old.inputs, **old.outputs}, options.outputs or list(old.outputs)
+    )
     if not outputs:
         raise OpsmithValueError("the model has no outputs to keep; give --output")
-    graph, new_names = cut(whole.graph, outputs, inputs)
+    graph, new_names = cut(whole.graph, outputs, inner | inputs)
     keys = {tensor: key for key, tensor in old.inputs.items()}
-    keys |= {new_names.get(x.name, x.name): key for key, x in inputs.items()}
+    keys |= {new_names.get(x.name, x.name): key for key, x in (inner | inputs).items()}
     needed = ends_of([graph.output(x.name) for x in outputs.values()]).inputs
     fed = {keys.get(tensor, key): tensor for key, tensor in needed.items()}
     if unused := inputs.keys() - fed.keys():
@@ -118,20 +132,19 @@ def _cut(source: Model, options: Options) -> tuple[Model, Model]:
             f"the outputs do not depend on --input {listing(unused)}"
         )
     results = {key: x.name for key, x in outputs.items()}
-    before = fed | {key: x.name for key, x in inputs.items()}
+    before = fed | {key: x.name for key, x in (inner | inputs).items() if key in fed}
     return (
         Model(whole.graph, {name: Ends(before, results)}, whole.session, whole.tags),
         whole.with_graph(graph, {name: Ends(fed, results)}),
     )
 
 
-def _input_named(model: Model, name: str) -> Output[Any]:
-    inputs = {
-        k: x for ends in model.signatures.values() for k, x in ends.inputs.items()
-    }
-    tensor = inputs.get(name, name if ":" in name else f"{name}:0")
-    if tensor not in inputs.values():
+def _inputs_named(model: Model, name: str) -> list[Output[Any]]:
+    """Several signatures may have an input of one key."""
+    inputs = [x for ends in model.signatures.values() for x in ends.inputs.items()]
+    found = [x for key, x in inputs if name == key or x in (name, f"{name}:0")]
+    if not found:
         raise OpsmithLookupError(
-            f"--shape: there is no input {name!r}; the inputs are {listing(inputs)}"
+            f"--shape: there is no input {name!r}; the inputs are {listing(dict(inputs))}"
         )
-    return model.graph.output(tensor)
+    return list(map(model.graph.output, found))

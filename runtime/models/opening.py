@@ -3,7 +3,7 @@
 import functools
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -16,13 +16,14 @@ from opsmith.errors import FileError, OpsmithLookupError
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.known_values import known_shape
 from opsmith.graphs.meta_graphs import file_header
-from opsmith.graphs.walking import ancestors, consumers, sources_of, walk
-from opsmith.protos.messages import ConfigProto, MetaGraphDef
+from opsmith.graphs.walking import consumers, in_graph_order, sources_of, walk
+from opsmith.protos.messages import ConfigProto, MetaGraphDef, SignatureDef
 from opsmith.protos.model_files import ModelFile
 from opsmith.protos.op_kinds import INPUTS, PLACEHOLDERS
 from opsmith.protos.tensor_names import components
 from opsmith.saved_model import layout
 from opsmith.saved_model.model import SavedModel
+from opsmith.saved_model.parts import ops_between
 from opsmith.state.holders import holders_of
 from opsmith.state.writes import written_by
 from opsmith.values.dtypes import kind_of
@@ -81,9 +82,17 @@ class Model:
         names = ends.inputs.items()
         return {key: tensor_from_proto(stated[x]) for key, x in names if x in stated}
 
+    def definition(self, name: str) -> SignatureDef | None:
+        """The file's own message for a signature, unless the signature has been cut."""
+        header = file_header(graph_of(self.graph))
+        is_same = (
+            _stated_signatures(header, self.graph).get(name) == self.signatures[name]
+        )
+        return header.signature_def[name] if is_same else None
+
     def run(self, ends: Ends, inputs: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
         feeds = {ends.inputs[key]: array for key, array in inputs.items()}
-        return self.session().run(self.tensors(ends.outputs), feeds)
+        return dict(self.session().run(self.tensors(ends.outputs), feeds))
 
     def with_graph(self, graph: Graph, signatures: Mapping[str, Ends]) -> "Model":
         """A transform of this model, whose variables and tables get this one's values."""
@@ -176,10 +185,13 @@ def _implied_signature(graph: Graph) -> dict[str, Ends]:
     return {DEFAULT_SIGNATURE: ends_of(outputs)} if outputs else {}
 
 
-def ends_of(outputs: Sequence[Output[Any]]) -> Ends:
-    """A signature with these outputs, and the placeholders that they need as inputs."""
-    needed = ancestors(x.op for x in outputs)
+def ends_of(outputs: Sequence[Output[Any]], fed: Collection[Output[Any]] = ()) -> Ends:
+    """A signature with these outputs. Its inputs are the placeholders and `fed` they need."""
+    fed = set(fed)
+    needed = in_graph_order(ops_between([x.op for x in outputs], fed))
+    used = [*outputs, *[x for op in needed for x in op.inputs]]
     inputs = [op.outputs[0] for op in needed if op.type in INPUTS]
+    inputs += [x for x in used if x in fed]
     return Ends(*[{key_of(x): x.name for x in side} for side in (inputs, outputs)])
 
 

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,35 +10,60 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.core.operands import Output
-from opsmith.errors import FileError, OpsmithLookupError, OpsmithValueError
+from opsmith.errors import (
+    FileError,
+    OpsmithError,
+    OpsmithLookupError,
+    OpsmithValueError,
+)
 from opsmith.graphs.known_values import known_shape
 from opsmith.values.dtypes import kind_of
 from opsmith.values.literals import to_array
-from opsmith.wording import labelled, listing
+from opsmith.wording import listing, relabelled
 
 Arrays = dict[str, NDArray[Any]]
 
 _BATCH = 2
 _OTHER_SIZE = 32
 """Stands for an unknown size after the first. Most image models take that much."""
+_MAX_SEEDED = 2**28
 _WORDS = np.array([b"the", b"a", b"one", b"b", b"2"], object)
 
 
 def read_inputs(options: Sequence[str], tensors: Mapping[str, Output[Any]]) -> Arrays:
     """Each option is `NAME=FILE.npy`, a `FILE.npz` of named arrays, or one bare `.npy`."""
-    arrays: Arrays = {}
+    return read_samples(options, {"": tensors})[""]
+
+
+def read_samples(
+    options: Sequence[str], signatures: Mapping[str, Mapping[str, Output[Any]]]
+) -> dict[str, Arrays]:
+    """Gives each signature the arrays that fit its inputs. Each must fit some signature."""
+    keys = sorted({key for tensors in signatures.values() for key in tensors})
+    found: dict[str, Arrays] = {name: {} for name in signatures}
     for option in options:
-        key, _, path = option.partition("=") if "=" in option else ("", "", option)
-        for name, array in _read_arrays(path, key, list(tensors)).items():
-            if name not in tensors:
-                raise OpsmithLookupError(
-                    f"{path}: the model has no input {name!r}; it has {listing(tensors)}"
-                )
-            if name in arrays:
-                raise OpsmithValueError(f"{path}: input {name!r} is given twice")
-            with labelled(f"{path}: input {name!r}"):
-                arrays[name] = to_array(array, tensors[name].dtype)
-    return arrays
+        named, _, path = option.partition("=") if "=" in option else ("", "", option)
+        for key, array in _read_arrays(path, named, keys).items():
+            if any(key in arrays for arrays in found.values()):
+                raise OpsmithValueError(f"{path}: input {key!r} is given twice")
+            problem: OpsmithError = OpsmithLookupError(
+                f"the model has no input {key!r}; it has {listing(keys)}"
+            )
+            for name, tensors in signatures.items():
+                try:
+                    if key in tensors:
+                        found[name][key] = _fitted(array, tensors[key])
+                except OpsmithError as error:
+                    problem = relabelled(error, f"input {key!r}")
+            if not any(key in arrays for arrays in found.values()):
+                raise relabelled(problem, path)
+    return found
+
+
+def _fitted(array: NDArray[Any], tensor: Output[Any]) -> NDArray[Any]:
+    if not (shape := known_shape(tensor)).is_compatible_with(array.shape):
+        raise OpsmithValueError(f"it has shape {array.shape}, but must have {shape}")
+    return to_array(array, tensor.dtype)
 
 
 def _read_arrays(path: str, key: str, keys: Sequence[str]) -> Arrays:
@@ -47,7 +73,14 @@ def _read_arrays(path: str, key: str, keys: Sequence[str]) -> Arrays:
             found = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise FileError(f"{path}: cannot read it: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
+    except (
+        ValueError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
         raise FileError(
             f"{path}: it is no .npy or .npz file of numbers or strings; write one with "
             "numpy.save, from an array whose dtype is not object"
@@ -78,6 +111,11 @@ def seeded_inputs(tensors: Mapping[str, Output[Any]]) -> Arrays:
             (_OTHER_SIZE if axis else _BATCH) if size is None else size
             for axis, size in enumerate([None] if shape.rank is None else shape)
         ]
+        if math.prod(sizes) > _MAX_SEEDED:
+            raise OpsmithValueError(
+                f"input {key!r} of shape {shape} is too large to make up; give it with "
+                "--sample, or skip the check with --no-verify"
+            )
         if kind_of(tensor.dtype) == "string":
             arrays[key] = np.asarray(random.choice(_WORDS, sizes), object)
         elif kind_of(tensor.dtype) in ("float", "complex"):

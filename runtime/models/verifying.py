@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opsmith.errors import EngineError, OpsmithValueError
 from opsmith.models.opening import Model
-from opsmith.models.samples import difference, read_inputs, seeded_inputs
+from opsmith.models.samples import difference, read_samples, seeded_inputs
 from opsmith.wording import labelled
 
 
@@ -22,14 +22,12 @@ class Verdict(NamedTuple):
 def verify(model: Model, reference: Model, samples: Sequence[str]) -> Verdict:
     """The largest difference over every signature. Inputs with no sample are seeded."""
     ends = model.signatures
-    every_input = {k: x for each in ends.values() for k, x in each.inputs.items()}
-    given = read_inputs(samples, model.tensors(every_input))
+    given = read_samples(samples, {k: model.tensors(x.inputs) for k, x in ends.items()})
     skipped: list[str] = []
     worst = Verdict(0.0, "", True, skipped)
     for name, each in ends.items():
-        missing = {k: x for k, x in each.inputs.items() if k not in given}
-        inputs = seeded_inputs(model.tensors(missing))
-        inputs |= {key: given[key] for key in each.inputs if key in given}
+        missing = {k: x for k, x in each.inputs.items() if k not in given[name]}
+        inputs = seeded_inputs(model.tensors(missing)) | given[name]
         try:
             expected = reference.run(reference.signatures[name], inputs)
         except (EngineError, OpsmithValueError) as error:

@@ -15,7 +15,10 @@ from opsmith.protos.messages import ConfigProto, GraphDef
 from opsmith.protos.model_files import encode_message, read_model
 from opsmith.protos.op_kinds import INIT_ATTR
 from opsmith.saved_model import folders, layout
+from opsmith.saved_model.applied_state import Origin
 from opsmith.saved_model.model import SavedModel
+from opsmith.saved_model.signature_defs import SignatureLike
+from opsmith.saved_model.signatures import Signature
 from opsmith.state.holders import holders_of
 from opsmith.wording import listing
 
@@ -58,16 +61,22 @@ def written(model: Model, path: str) -> Iterator[Callable[[], Model]]:
         )
         return
     target = os.path.realpath(path)
-    signatures = {
-        name: (model.tensors(ends.inputs), model.tensors(ends.outputs))
-        for name, ends in model.signatures.items()
-    }
+    signatures = {name: _signature(model, name) for name in model.signatures}
     with draft_folder(target) as work:
         draft = os.path.join(work, "model")
         tags = model.tags or ["serve"]
         SavedModel.export(draft, model.session(), signatures, tags=tags, prune=True)
         yield lambda: open_model(file := read_model(draft), file.meta_graphs[0])
         folders.publish(draft, target)
+
+
+def _signature(model: Model, name: str) -> SignatureLike:
+    """The file's own message also has a method, defaults, and sparse or ragged tensors."""
+    if (definition := model.definition(name)) is not None:
+        origin = Origin(graph_of(model.graph), [definition], model.session)
+        return Signature(name, definition, origin)
+    inputs, outputs = model.signatures[name]
+    return model.tensors(inputs), model.tensors(outputs)
 
 
 def _graph_def(model: Model, path: str) -> GraphDef:

@@ -5,6 +5,15 @@ PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 INPUTS = (*PLACEHOLDERS, "PlaceholderWithDefault")
 REFERENCE_VARIABLES = ("VariableV2", "Variable")
 VARIABLES = ("VarHandleOp", *REFERENCE_VARIABLES)
+# The stateful ops whose order matters only against ops that write.
+READS = (
+    "LookupTableFindV2",
+    "LookupTableSizeV2",
+    "ReadVariableOp",
+    "ResourceGather",
+    "ResourceGatherNd",
+    "VariableShape",
+)
 
 # TensorFlow 1's branches and loops. A loop is a cycle from a NextIteration to a Merge.
 SWITCHES = ("Switch", "RefSwitch")

@@ -17,23 +17,11 @@ from opsmith.graphs.library import Definition
 from opsmith.graphs.walking import ancestors, sources_of
 from opsmith.ops import Ops
 from opsmith.protos.messages import AttrValue
-from opsmith.protos.op_kinds import CALLS
+from opsmith.protos.op_kinds import CALLS, READS
 from opsmith.transforms.replacements import Replacement
 from opsmith.transforms.rewriting import rewrite, source_of
 from opsmith.transforms.splicing import FLOW_OPS
 from opsmith.wording import labelled
-
-# The stateful ops whose order matters only against ops that write.
-_READS = frozenset(
-    [
-        "LookupTableFindV2",
-        "LookupTableSizeV2",
-        "ReadVariableOp",
-        "ResourceGather",
-        "ResourceGatherNd",
-        "VariableShape",
-    ]
-)
 
 
 def inline(graph: Graph) -> Graph:
@@ -109,4 +97,4 @@ class _Inliner:
 
 def _has_effect(graph: OpGraph, op_type: str) -> bool:
     schema = graph.schema(op_type)
-    return op_type not in _READS and (schema.op_def.is_stateful or schema.takes_refs)
+    return op_type not in READS and (schema.op_def.is_stateful or schema.takes_refs)

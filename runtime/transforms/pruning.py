@@ -29,7 +29,7 @@ from opsmith.protos.messages import (
     MetaGraphDef,
     NodeDef,
 )
-from opsmith.protos.op_kinds import ANONYMOUS, PLACEHOLDERS, VARIABLES
+from opsmith.protos.op_kinds import ANONYMOUS, PLACEHOLDERS, READS, VARIABLES
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.state.variable_defs import variable_definitions, wrap_variable
@@ -196,6 +196,11 @@ def needed(
                 graph.operation(parse_input(x).source) for x in others
             )
 
+    # An inlined call waits for all its reads, which would keep what a cut leaves behind.
+    idle: set[Operation] = set()
+    for op in walk(graph.ops if fed else (), lambda op: op.control_inputs):
+        if op.type in READS and idle.issuperset(op.control_inputs):
+            idle.add(op)
     spared = {x for op in fills if op in restored for x in fills[op] if x.is_init}
 
     by_name = consumers([*graph.init_ops, *steps], lambda op: _names_filled(op, graph))
@@ -209,7 +214,8 @@ def needed(
         if isinstance(op, str):
             return reached_by(graph.library[op].node_def)
         sources = [x.op for x in op.inputs if x not in fed]
-        sources += [x for x in op.control_inputs if not (op.is_init and x in spared)]
+        controls = (x for x in op.control_inputs if x not in idle)
+        sources += [x for x in controls if not (op.is_init and x in spared)]
         if op in restored:
             return sources
         others = reached_by([form_of(op).node]) if by_name else []

@@ -10,7 +10,7 @@ from typing import Any
 
 from opsmith.core.builder import build_op
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, label_of, position_of, schema_of
+from opsmith.core.operation import Operation, is_ref, label_of, position_of, schema_of
 from opsmith.core.operators import preferred_scope
 from opsmith.core.reading import typed
 from opsmith.core.scope import Scope, altered
@@ -26,7 +26,14 @@ from opsmith.graphs.walking import (
     walk,
 )
 from opsmith.ops import Ops
-from opsmith.protos.op_kinds import INPUTS, LOOP_OPS, MERGES, SWITCHES, VARIABLES
+from opsmith.protos.op_kinds import (
+    INPUTS,
+    LOOP_OPS,
+    MERGES,
+    NEXT_ITERATIONS,
+    SWITCHES,
+    VARIABLES,
+)
 from opsmith.transforms.replacements import Replacement, Rule, as_replacement, blamed
 from opsmith.transforms.uses import being_written
 
@@ -141,7 +148,7 @@ class Splicer:
         if rule is not None and (replacement := self._ask(rule, op, copy)):
             replacement = self.replaced[op] = self._keep_order(copy, replacement)
             self._made[op] = range(position_of(copy) + 1, len(target.ops))
-            self._waits[op] = [x for x in replacement.waits if not _does_nothing(x)]
+            self._waits[op] = self._waits_after(copy, replacement)
             for old, given in zip(op.outputs, replacement.outputs, strict=True):
                 self.tensors[old] = given
                 if given is not None:
@@ -160,11 +167,23 @@ class Splicer:
                 a is b for a, b in zip(replacement.outputs, copy.outputs, strict=True)
             ):
                 return None
-            if back_edges(op):
-                raise OpsmithValueError("the op closes a loop, so it must stay")
+            self._check_users(op, replacement)
         except OpsmithError as error:
             raise blamed(error, rule, copy, result) from None
         return replacement
+
+    def _check_users(self, op: Operation, given: Replacement) -> None:
+        """Refuses a tensor of the right dtype that the op's users could still not take."""
+        for old, new in zip(op.outputs, given.outputs, strict=True):
+            is_other = new is not None and new.op.type != op.type
+            if back_edges(op) or (op.type in NEXT_ITERATIONS and is_other):
+                raise OpsmithValueError("the op closes a loop, so it must stay")
+            for user in self._users.get(old, ()) if is_ref(old) else ():
+                if schema_of(user).takes_refs and new is not None and not is_ref(new):
+                    raise OpsmithValueError(
+                        f"{user.type} {user.name!r} needs a reference, and "
+                        f"{new.name!r} is none"
+                    )
 
     def _scope_of(self, copy: Operation, controls: Sequence[Operation]) -> Ops:
         scope = Ops(self._target.env)
@@ -210,12 +229,19 @@ class Splicer:
             for x in given.outputs
         ]
         is_covered = any(position_of(op) >= start for op in given.waits)
-        waits = list(given.waits if is_covered else [*given.waits, *lost])
+        return Replacement(outputs, [*given.waits, *([] if is_covered else lost)])
+
+    def _waits_after(self, copy: Operation, given: Replacement) -> list[Operation]:
+        """What the ops that waited for a replaced one wait for now."""
+        waits = [op for op in given.waits if not _does_nothing(op)]
         for x in given.outputs if copy.type not in SWITCHES else ():
-            # A Switch runs for both branches, so only a use of its output tells which.
-            if x is not None and x.op.type in SWITCHES and x.op in waits:
-                waits[waits.index(x.op)] = _alias(scope, [x], ())
-        return Replacement(outputs, waits)
+            # To wait for these is less than to use their output. A Switch runs for both
+            # branches, and TensorFlow may skip the effects of a branch that nothing uses.
+            if x is None or x.op not in waits or position_of(x.op) >= position_of(copy):
+                continue
+            if x.op.type in SWITCHES or self._target.runs_functions(schema_of(x.op)):
+                waits[waits.index(x.op)] = _alias(self._scope_of(copy, ()), [x], ())
+        return waits
 
     def _lost_controls(
         self, copy: Operation, used: set[Output[Any]], scope: Scope
@@ -250,6 +276,17 @@ class Splicer:
             op.name in named
             or (op not in self._awaited and (any(unused) or not op.outputs))
         )
+        later = zip(op.outputs[len(given) :], outputs[len(given) :], strict=True)
+        for old, new in later if named is not None else ():
+            if new is not None and (
+                op.name in (named or ()) or not self._users.get(old)
+            ):
+                raise OpsmithValueError(
+                    f"{label_of(op)}: {old.name!r} must keep its name, so the rule must "
+                    f"also give output {len(given)}"
+                )
+        if op.outputs and not tensors:
+            return None, False
         first = tensors[0].op if tensors else next(iter(waits), None)
         if (
             first is not None

@@ -39,7 +39,9 @@ class Tidier:
                 ordered.add(op)
             if _only_passes_on(op) and op.name not in named:
                 self._same[op.outputs[0]] = inputs[0]
-                self._waits[op] = self.waits_for([inputs[0].op])
+                # TensorFlow may skip the effects of a branch whose outputs nothing uses.
+                if not graph.runs_functions(schema_of(inputs[0].op)):
+                    self._waits[op] = self.waits_for([inputs[0].op])
             # Handing on several edges to each of several ops would cost their product.
             is_spare = not matters and (op in reads or op.type in _PLUMBING)
             if is_spare and len(controls) < 2:

@@ -9,6 +9,7 @@ from opsmith import Float32, Graph, ResourceVariable, SavedModel, Session
 from opsmith.graphs.walking import ancestors
 from opsmith.models.samples import difference
 from opsmith.ops import Ops
+from opsmith.protos.model_files import read_model
 from tests.support.child import run_python
 from tests.support.cli import opsmith, opsmith_json
 from tests.support.models import (
@@ -119,6 +120,7 @@ def test_cutting_inside_a_function(keras_export, tmp_path, flags):
     opsmith("convert", folder, "--out", tmp_path / "b", "--input", cut, *flags)
     (features,) = in_tensorflow(tmp_path / "a", x=X).values()
     np.testing.assert_allclose(features, hidden, atol=1e-5)
+    assert not any("hidden" in x for x in SavedModel.load(tmp_path / "b").variables)
     head = SavedModel.load(tmp_path / "b").signatures["serving_default"]
     np.testing.assert_allclose(head(**{cut: hidden})["output_0"], expected, atol=1e-5)
     x = saved(tmp_path / "x.npy", X)
@@ -216,6 +218,7 @@ def test_it_replaces_only_its_own_results(keras_export, scaling, tmp_path):
         (["--shape", "in"], "write INPUT=SIZES"),
         (["--shape", "in=1,x"], "write INPUT=SIZES"),
         (["--shape", "z=1"], "the inputs are 'in'"),
+        (["--shape", "in=999999999999,3"], "too large to make up"),
         (["--sample", "in=missing.npy"], "missing.npy: cannot read it"),
         (["--sample", f"in={__file__}"], "no .npy or .npz file"),
     ],
@@ -334,3 +337,43 @@ def test_a_keras_export_passes_check_for_an_older_release(keras_export, tmp_path
     assert SavedModel.load(tmp_path / "out").variables
     found = in_tensorflow(tmp_path / "out", x=X)["output_0"]
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_signatures_keep_their_methods_and_sparse_tensors(tmp_path):
+    import tensorflow as tf
+
+    v1, info = tf.compat.v1, tf.compat.v1.saved_model.build_tensor_info
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [1], "x")
+        text = v1.placeholder(tf.string, [1], "text")
+        middle = tf.identity(x + 1)
+        sparse = tf.SparseTensor([[0]], middle * 2, [4])
+        define = v1.saved_model.build_signature_def
+        signatures = {
+            "numbers": define({"x": info(x)}, {"y": info(sparse)}, "regress"),
+            "text": define({"x": info(text)}, {"y": info(tf.strings.length(text))}),
+            "inner": define({"m": info(middle)}, {"y": info(-middle)}),
+        }
+        builder = v1.saved_model.Builder(str(tmp_path / "model"))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    sample = saved(tmp_path / "x.npy", [1.0, 2.0])
+    options = "--shape", "x=?", "--sample", f"x={sample}", "--out", tmp_path / "out"
+    opsmith("convert", tmp_path / "model", *options)
+    found = read_model(tmp_path / "out").meta_graphs[0].signature_def
+    assert found["numbers"].method_name == "regress"
+    assert found["numbers"].outputs["y"].HasField("coo_sparse")
+    for name in "numbers", "text":
+        assert found[name].inputs["x"].tensor_shape.dim[0].size == -1
+    one = saved(tmp_path / "m.npy", [3.0])
+    ran = opsmith_json(
+        "run", tmp_path / "model", "--signature", "inner", "--input", one
+    )
+    assert ran["y"]["values"] == [-3]
+
+
+def test_a_damaged_archive(scaling, tmp_path):
+    np.savez_compressed(path := tmp_path / "in.npz", **{"in": np.arange(999.0)})
+    data = path.read_bytes()
+    path.write_bytes(data[:70] + b"\xff" * 40 + data[110:])
+    assert "no .npy" in opsmith("run", scaling, "--input", path, exit_code=2).stderr

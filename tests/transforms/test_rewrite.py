@@ -330,3 +330,51 @@ def test_a_loaded_model_keeps_its_tables_and_assets(tmp_path, name):
     shutil.rmtree(tmp_path / "model")
     again = SavedModel.load(tmp_path / "again").signatures["main"]
     assert as_lists(again(**RICH_INPUTS)) == RICH_OUTPUTS
+
+
+def without_identities(ops, op):
+    return op.input if isinstance(op, Identity) else None
+
+
+def test_waiting_for_a_bypassed_result_still_runs_its_branch():
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as theirs:
+        x = tf.compat.v1.placeholder(tf.float32, (), "x")
+        v = tf.Variable(1.0)
+
+        @tf.function
+        def count():
+            v.assign_add(1.0)
+            return tf.constant(0.0)
+
+        with tf.control_dependencies([tf.cond(x > 0, count, lambda: x)]):
+            tf.add(v.read_value(), 0.0, "y")
+    graph = Graph.load(theirs.as_graph_def().SerializeToString())
+    for each in graph, rewrite(graph, without_identities):
+        with Session(each) as session:
+            session.run(v.initializer.name)
+            assert [session.run("y", {"x": 1}) for _ in range(3)] == [2, 3, 4]
+
+
+def test_a_later_output_never_takes_the_name_of_the_first(graph, ops):
+    ops.neg(ops.top_k_v2([1.0, 3.0], 1, name="top").indices, name="y")
+
+    def rule(ops, op):
+        return [None, ops.constant([7])] if isinstance(op, TopKV2) else None
+
+    new = rewrite(graph, rule)
+    assert run(new, "y").tolist() == [-7] and "top" not in names(new)
+    with pytest.raises(ValueError, match="'top:1' must keep its name.*output 0"):
+        rewrite(prune(graph, ["top:1", "y"]), rule)
+
+
+def test_a_reference_and_a_back_edge_cannot_be_wrapped(graph, ops):
+    def wrap(op_type):
+        return lambda ops, op: ops.identity(op) if op.op.type == op_type else None
+
+    ops.assign(ops.variable_v2((), Float32), 1.0)
+    with pytest.raises(ValueError, match="Assign 'Assign' needs a reference"):
+        rewrite(graph, wrap("VariableV2"))
+    with pytest.raises(ValueError, match="closes a loop"):
+        rewrite(Graph.load(hard_models.v1_loops()), wrap("NextIteration"))
