@@ -14,7 +14,7 @@ from benchmarks.applications import (
     serving,
     write_optimized,
 )
-from opsmith import Float64, Graph, SavedModel, Session
+from opsmith import Float64, Graph, ResourceVariable, SavedModel, Session
 from opsmith.ops import Ops
 from opsmith.transforms import fold_batch_norms, fold_constants, freeze
 from tests.support import foreign_models, keras_exports, transforming
@@ -37,8 +37,9 @@ def stages(graph):
 
 class ReadingMachine(Machine):
     def update(self, ops, x, number):
-        """Its square root makes `fold_batch_norms` move constants into the function."""
-        return ops.add_v2(x, ops.mul(self.weight, ops.sqrt(x * x + 1) * number))
+        """For the square root, `fold_batch_norms` moves `own` into the function."""
+        own = ResourceVariable.create(ops, np.float64([number, 0.5]))
+        return ops.add_v2(x, ops.mul(own, ops.sqrt(x * x + 1)))
 
 
 @pytest.mark.parametrize("seed", range(16))
