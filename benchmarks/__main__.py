@@ -29,7 +29,7 @@ ROWS = {
 def _line(result: Result) -> str:
     work, ours, peer, unit, target = result
     ratio = peer / ours
-    verdict = "" if target is None else f"{target:.2g}" + ", missed" * (ratio < target)
+    verdict = "" if target is None else f"{target:.3g}" + ", missed" * (ratio < target)
     figures = (
         f"{x:,.0f} {unit}" if x >= 100 else f"{x:.3g} {unit}" for x in (ours, peer)
     )

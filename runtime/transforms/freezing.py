@@ -37,7 +37,7 @@ from opsmith.transforms.inlining import inline
 from opsmith.transforms.pruning import (
     Target,
     Targets,
-    _copy_what_remains,
+    copy_what_remains,
     prune,
     resolve,
 )
@@ -95,7 +95,7 @@ def freeze(session: Session, outputs: Targets, *, inputs: Targets = ()) -> Graph
             target.assets[copier.tensors[old]] = file
     used = belongings.functions_used(target, target.ops)
     belongings.keep_functions(target, set(used), source)
-    _copy_what_remains(lists, target)
+    copy_what_remains(lists, target)
     target.fetched_names = set(source.fetched_names)
     return public(source, target)
 

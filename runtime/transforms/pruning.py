@@ -88,7 +88,7 @@ def cut(
         None,
         given,
     )
-    _copy_what_remains(lists, target)
+    copy_what_remains(lists, target)
     _list_variables(source, target, restored)
     target.fetched_names = {op.name for op in ends}
     return public(source, target), {old.name: new.name for old, new in given.items()}
@@ -260,7 +260,7 @@ def _placeholder(target: OpGraph, x: Output[Any], kept: set[Operation]) -> Outpu
     return build_op(Scope(target.env), "Placeholder", name, (), attrs).outputs[0]
 
 
-def _copy_what_remains(lists: MetaGraphDef, target: OpGraph) -> None:
+def copy_what_remains(lists: MetaGraphDef, target: OpGraph) -> None:
     """Keeps the signatures, and the entries of collections, whose ops are all there."""
 
     def remain(names: Iterable[str]) -> bool:
