@@ -26,7 +26,7 @@ def held_dtypes(
         if position_of(source := op.inputs[0].op) >= position_of(op):
             return
         op = source
-    for attr, stated in rule.attrs.items():
+    for attr, stated in () if op.type in rule.unless else rule.attrs.items():
         if (value := form_of(op).attrs.get(stated)) is not None:
             for place, number in [(-1, value.type), *enumerate(value.list.type)]:
                 # A placeholder for a handle states `resource`, and not what it holds.

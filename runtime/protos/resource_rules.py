@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ class ResourceRule(NamedTuple):
     """A pattern for op types. Their first input is the resource's handle."""
     attrs: Mapping[str, str]
     """For a type attr of the op, the attr of the handle's maker that it must equal."""
+    unless: Sequence[str] = ()
+    """Makers whose attr does not list all that they hold, as a priority comes first."""
     aborts: bool = False
     """Whether the kernel ends the process if they differ, and gives no error."""
 

@@ -24,6 +24,8 @@ from opsmith.errors import CancelledError, InvalidArgumentError, OutOfRangeError
 from opsmith.protos.messages import ConfigProto
 
 RUNS = 200
+LONG = 100_000
+"""A loop of this length outlasts a failure. TensorFlow at times lets it run to its end."""
 NUMBER = TensorSpec(Int32, ())
 
 
@@ -94,7 +96,7 @@ PROGRAMS = {
 def test_a_failed_assertion(ops, session, program):
     n = ops.placeholder(Int32, shape=())
     fetches = program(ops, n)
-    assert errors_of(lambda: session.run(fetches, {n: 10**9})) == {
+    assert errors_of(lambda: session.run(fetches, {n: LONG})) == {
         (InvalidArgumentError, "Assert 'Assert': assertion failed: [no]"): RUNS
     }
     session.run(fetches, {n: -2})
@@ -104,7 +106,7 @@ def test_a_run_that_changes_something_is_never_repeated(ops, session):
     n, runs = ops.placeholder(Int32, shape=()), ResourceVariable.create(ops, 0)
     counted = ops.with_control_dependencies([runs.assign_add(ops, 1)]).identity(n)
     fetches = PROGRAMS["a call beside a loop"](ops, counted)
-    errors_of(lambda: session.run(fetches, {n: 10**9}))
+    errors_of(lambda: session.run(fetches, {n: LONG}))
     assert session.run(runs) == RUNS
 
 

@@ -173,6 +173,6 @@ def test_packages_for_two_releases_share_a_process(tmp_path):
 def test_a_package_of_another_format_says_to_regenerate(tmp_path):
     package_of(tmp_path, 'op { name: "Tick" }')
     init = tmp_path / "my_ops" / "__init__.py"
-    init.write_text(init.read_text().replace("require_format(1,", "require_format(99,"))
+    init.write_text(init.read_text().replace("require_format(2,", "require_format(99,"))
     with pytest.raises(OpsmithImportError, match="format 99.*regenerate it"):
         import_folder(init.parent)

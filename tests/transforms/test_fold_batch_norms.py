@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from opsmith import Float32, Graph, Session, cond
-from opsmith.ops import Ops
-from opsmith.transforms import fold_batch_norms, prune
+from opsmith.ops import Conv2D, DepthwiseConv2dNative, Ops
+from opsmith.transforms import fold_batch_norms, prune, rewrite
 from tests.support.transforming import op_types
 
 # All sizes are equal, so that a wrong axis gives wrong values and not an error.
@@ -29,12 +29,23 @@ def start(rank=4):
     return ops, ops.placeholder(Float32, shape=(N,) * rank, name="x")
 
 
+def channels_last(ops, op):
+    """Without oneDNN, a CPU has no convolution with its channels first."""
+    match op:
+        case Conv2D(x, w, data_format="NCHW") | DepthwiseConv2dNative(
+            x, w, data_format="NCHW"
+        ):
+            y = op.create(ops, ops.transpose(x, [0, 2, 3, 1]), w, [1] * 4, op.padding)
+            return ops.transpose(y, [0, 3, 1, 2])
+
+
 def folded(y):
     graph = y.op.env
     feeds = {"x": values(*graph.output("x").shape) - 1}
     new = fold_batch_norms(graph)
-    with Session(graph) as before, Session(new) as after:
-        expected = before.run(y, feeds)
+    old, runnable = (rewrite(prune(x, y.name), channels_last) for x in (graph, new))
+    with Session(old) as before, Session(runnable) as after:
+        expected = before.run(y.name, feeds)
         np.testing.assert_allclose(after.run(y.name, feeds), expected, 1e-5, 1e-5)
     return new
 
