@@ -24,9 +24,17 @@ from opsmith.errors import CancelledError, InvalidArgumentError, OutOfRangeError
 from opsmith.protos.messages import ConfigProto
 
 RUNS = 200
-LONG = 100_000
-"""A loop of this length outlasts a failure. TensorFlow at times lets it run to its end."""
+LONG = 5_000
+"""A loop of this length outlasts a failure. With no thread to spare, it runs to its end."""
 NUMBER = TensorSpec(Int32, ())
+
+
+@pytest.fixture
+def session(graph):
+    """The races need several threads, and other tests have a say in the shared pool."""
+    config = ConfigProto(use_per_session_threads=True, inter_op_parallelism_threads=4)
+    with Session(graph, config=config) as session:
+        yield session
 
 
 def count_to(ops, n):
