@@ -3,6 +3,7 @@ from opsmith.api.eager import Eager as Eager
 from opsmith.api.function import Function as Function
 from opsmith.api.graph import Graph as Graph
 from opsmith.api.graph import register_proto_function as register_proto_function
+from opsmith.api.reading import typed as typed
 from opsmith.api.session import Session as Session
 from opsmith.autodiff.differentiate import gradients as gradients
 from opsmith.autodiff.registry import register_gradient as register_gradient
@@ -17,7 +18,6 @@ from opsmith.core.operands import Operand as Operand
 from opsmith.core.operands import OperandLike as OperandLike
 from opsmith.core.operands import Output as Output
 from opsmith.core.operation import Operation as Operation
-from opsmith.core.reading import typed as typed
 from opsmith.core.scope import Scope as Scope
 from opsmith.datasets.iterators import iterator_of as iterator_of
 from opsmith.datasets.specs import TensorSpec as TensorSpec

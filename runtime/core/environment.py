@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from opsmith.core.builder import Draft, OperationBuilder
-from opsmith.core.names import NameTable, check_path
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, OpFields
 from opsmith.core.operators import traced_body
 from opsmith.core.registry import Registry, with_stock_ops
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.protos.name_table import NameTable, check_path
 from opsmith.values.dtypes import DType
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
 

@@ -6,11 +6,11 @@ from typing import ClassVar, Protocol, Self, TypeVar
 
 from opsmith.core.builder import OperationBuilder, usable_controls
 from opsmith.core.environment import BuildTarget, Environment
-from opsmith.core.names import check_name, is_name
 from opsmith.core.operands import Operand
 from opsmith.core.operation import Operation, as_operation
 from opsmith.core.operators import traced_body
 from opsmith.errors import OpsmithTypeError
+from opsmith.protos.name_table import check_name, is_name
 from opsmith.values.devices import DeviceSpec, merge_devices
 
 S = TypeVar("S", bound="Scope")

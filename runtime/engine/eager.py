@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from opsmith.core.environment import Environment
 from opsmith.core.forms import OpForm, settle_form
 from opsmith.core.locations import user_location
-from opsmith.core.names import NameTable, check_name
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, OpFields, form_of, label_of, schema_of
 from opsmith.core.registry import Registry
@@ -34,6 +33,7 @@ from opsmith.engine.op_libraries import load_libraries_of
 from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import Backend, HigherLayers
 from opsmith.protos.messages import ConfigProto, NodeDef
+from opsmith.protos.name_table import NameTable, check_name
 from opsmith.values.dtypes import DType, kind_of
 from opsmith.values.tensors import tensor_from_proto
 

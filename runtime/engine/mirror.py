@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from opsmith.core.names import NameTable
 from opsmith.core.operands import Output
 from opsmith.core.operation import (
     Operation,
@@ -32,6 +31,7 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.private_state import has_private_state, name_state
 from opsmith.graphs.walking import back_edges, consumers, sources_of, walk
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef
+from opsmith.protos.name_table import NameTable
 from opsmith.protos.op_kinds import SHAPES_ATTR
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import parse_input

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from opsmith.core.builder import Draft
 from opsmith.core.environment import BuildTarget, Environment
-from opsmith.core.names import NameTable
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry
@@ -16,6 +15,7 @@ from opsmith.core.schema import OpSchema
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.library import Library
+from opsmith.protos.name_table import NameTable
 
 if TYPE_CHECKING:
     from opsmith.graphs.collections import VariableStore

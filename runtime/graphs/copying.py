@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 from opsmith.core.builder import placed_by, settle_reads, tensor_in
 from opsmith.core.forms import OpForm, shared_form
-from opsmith.core.names import check_path
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of, location_of, own_bytes_of
 from opsmith.core.scope import Scope, prefix_of
@@ -15,6 +14,7 @@ from opsmith.graphs.renaming import move_colocation
 from opsmith.graphs.walking import back_edges, first_inputs
 from opsmith.protos.function_names import names_used
 from opsmith.protos.messages import NodeDef
+from opsmith.protos.name_table import check_path
 from opsmith.protos.op_kinds import COLOCATION_ATTR
 from opsmith.protos.parsing import copy_of
 

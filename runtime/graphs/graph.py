@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from opsmith.core.environment import Environment, Mark
 from opsmith.core.forms import OpForm
-from opsmith.core.names import NameTable
 from opsmith.core.operands import Output
 from opsmith.core.operation import (
     Operation,
@@ -26,6 +25,7 @@ from opsmith.graphs.backend import Backend, HigherLayers
 from opsmith.graphs.library import Library
 from opsmith.graphs.renaming import move_colocation
 from opsmith.protos.messages import FunctionDefLibrary, GraphDef, VersionDef
+from opsmith.protos.name_table import NameTable
 from opsmith.protos.op_kinds import COLOCATION_ATTR
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import parse_input

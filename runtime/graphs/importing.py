@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from opsmith.core.names import check_name
 from opsmith.core.operands import Operand, Output, read
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
@@ -19,6 +18,7 @@ from opsmith.graphs.renaming import (
 )
 from opsmith.protos.function_names import all_nodes
 from opsmith.protos.messages import GraphDef, NodeDef
+from opsmith.protos.name_table import check_name
 from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
 from opsmith.protos.parsing import copy_of, without_fields
 from opsmith.protos.tensor_names import TensorName, parse_input

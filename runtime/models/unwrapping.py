@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from opsmith.core.names import NameTable, is_name
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of, is_ref, schema_of
 from opsmith.graphs.copying import renamed_node
@@ -12,6 +11,7 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.private_state import CALLERS
 from opsmith.graphs.walking import in_graph_order, sources_of, walk
 from opsmith.protos.messages import NodeDef
+from opsmith.protos.name_table import NameTable, is_name
 from opsmith.protos.op_kinds import COLOCATION_ATTR, INPUTS, VARIABLES
 from opsmith.state.writes import written_by
 from opsmith.transforms.splicing import FLOW_OPS

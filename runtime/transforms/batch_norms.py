@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from opsmith.api.graph import Graph
+from opsmith.api.reading import typed
 from opsmith.core.op_classes import Op
 from opsmith.core.operands import Operand, Output, output_of
 from opsmith.core.operation import Operation
-from opsmith.core.reading import typed
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.copying import copy_op
 from opsmith.graphs.graph import OpGraph

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from opsmith.api.graph import Graph
+from opsmith.api.reading import typed
 from opsmith.compat.check import check_meta_graph
 from opsmith.compat.nodes import NodeChecker
 from opsmith.compat.problems import Problem, Target
 from opsmith.core.forms import OpForm
 from opsmith.core.op_classes import Op
 from opsmith.core.operation import Operation, form_of, own_bytes_of, schema_of, set_form
-from opsmith.core.reading import typed
 from opsmith.core.registry import (
     Registry,
     as_registry,

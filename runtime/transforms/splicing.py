@@ -8,11 +8,11 @@ import itertools
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
+from opsmith.api.reading import typed
 from opsmith.core.builder import build_op
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, is_ref, label_of, position_of, schema_of
 from opsmith.core.operators import preferred_scope
-from opsmith.core.reading import typed
 from opsmith.core.scope import Scope, altered
 from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.graphs.copying import exact_copy

@@ -18,11 +18,11 @@ from opsmith import (
 )
 from opsmith.api.graph import LAYERS
 from opsmith.core.environment import Environment
-from opsmith.core.names import NameTable
 from opsmith.core.registry import bundled_registry
 from opsmith.graphs.backend import Backend
 from opsmith.graphs.library import Library
 from opsmith.ops import Ops
+from opsmith.protos.name_table import NameTable
 
 
 class Streaming(Backend):

@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from opsmith.core.op_classes import ListOp, NestedTupleOp, NoOutputOp, Op, OperandOp
-from opsmith.core.operation import Operation
+from opsmith.core.operation import Operation, schema_of
 from opsmith.core.packages import class_of, imported, wrap
 from opsmith.core.scope import HasOperation
 from opsmith.errors import OpsmithTypeError
@@ -24,7 +24,7 @@ def typed(operation: Operation | HasOperation, package: ModuleType | None = None
 
 
 def _base_for(op: Operation) -> type[Op]:
-    outputs = op._form.schema.outputs
+    outputs = schema_of(op).outputs
     if len(outputs) == 1:
         return ListOp if outputs[0].is_list else OperandOp
     return NestedTupleOp if outputs else NoOutputOp
