@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core import operators
-from opsmith.core.environment import BuildTarget
 from opsmith.core.locations import user_location
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
@@ -26,10 +25,8 @@ def compare(symbol: str, left: Operand[Any], right: object) -> Operand[Bool]:
             dtype = natural_dtype([right], left.dtype)
         except OpsmithError:
             # A list of operands was meant as a tensor, so using the result must fail.
-            items = right if isinstance(right, list | tuple) else ()
-            if any(isinstance(item, Operand) for item in items):
-                return Comparison(symbol, left, right)
-            return _NO_TENSOR
+            is_meant = isinstance(right, list | tuple) and _holds_no_value(right)
+            return Comparison(symbol, left, right) if is_meant else _NO_TENSOR
         if (dtype is String) != (left.dtype is String):
             return _NO_TENSOR
         right = copy.deepcopy(right)  # The caller may change it before the op is built.
@@ -61,13 +58,11 @@ class Comparison(Operand[Bool]):
         self._built: Output[Bool] | None = None
         for side in left, right:
             if isinstance(side, Operand) and side._is_lazy:
-                self._read_in_time(operators.traced_body.get() or side.op.env._target)
-
-    def _read_in_time(self, target: BuildTarget) -> None:
-        """Where ops keep the program's order, a later write must not reach this."""
-        if target.is_eager or target is operators.traced_body.get():
-            pending = target.pending_reads
-            pending.add(weakref.ref(self, pending.discard))
+                # Where ops keep the program's order, a later write must not reach this.
+                body, target = operators.traced_body.get(), side.op.env._target
+                if body or target.is_eager:
+                    pending = (body or target).pending_reads
+                    pending.add(weakref.ref(self, pending.discard))
 
     def _settle(self) -> None:
         # The sides may not suit the op, which is no fault if only the truth is wanted.
