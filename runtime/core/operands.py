@@ -113,7 +113,7 @@ class Operand(Generic[D]):
         return self
 
     def __eq__(self, other: object) -> "Operand[dt.Bool]":  # type: ignore[override]
-        return _compare("==", self, other)
+        return NotImplemented if other is None else _compare("==", self, other)
 
     def __ne__(self, other: object) -> "Operand[dt.Bool]":  # type: ignore[override]
         return _compare("!=", self, other)
