@@ -7,7 +7,7 @@ import typer
 
 from opsmith.cli.check_report import print_problems, summary_of
 from opsmith.cli.models import ModelArgument, SignatureOption, chosen_graphs
-from opsmith.cli.registries import RegistryOption, op_defs, title
+from opsmith.cli.registries import RegistryOption, op_defs, read_release, title
 from opsmith.cli.terminal import JsonOption, print_json, say
 from opsmith.compat.problems import Problem, ProblemKind, Target
 from opsmith.errors import OpsmithValueError
@@ -39,7 +39,6 @@ def check(
     """Tell whether a model will load on a release. Exits 1 if it has problems."""
     from opsmith.compat.check import check_meta_graph
     from opsmith.generator.sources import read_sources
-    from opsmith.generator.sources.catalog import merge_catalogs
     from opsmith.protos.model_files import read_model
 
     ignore = ignore or []
@@ -50,9 +49,7 @@ def check(
             )
     file = read_model(model)
     bundled = read_sources([])
-    catalog = read_sources(registry) if registry else bundled
-    if all(op.library for op in catalog.ops):  # libraries add to a release
-        catalog = merge_catalogs([catalog, bundled])
+    catalog = read_release(registry) if registry else bundled
     target = Target(op_defs(catalog), catalog.graph_def_version, catalog.dtypes)
     meta_graphs = chosen_graphs(file, tag)
     if signature:

@@ -29,9 +29,7 @@ def changes_nothing(ops: Sequence[Operation], graph: OpGraph) -> bool:
         if not graph.registry.knows(op_type):
             return False
         schema = graph.registry[op_type]
-        is_pure = not (
-            schema.op_def.is_stateful or any(x.is_ref for x in schema.inputs)
-        )
+        is_pure = not (schema.op_def.is_stateful or schema.takes_refs)
         return is_pure or bool(_CHANGES_NOTHING(op_type))
 
     types = graph.library.op_types(map(form_of, ancestors(ops))) - graph.library.keys()

@@ -25,7 +25,7 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.library import Definition
 from opsmith.graphs.traits import Trait
 from opsmith.protos.messages import NameAttrList, NodeDef
-from opsmith.protos.op_kinds import CALLS, LOOP_OPS, MERGES, SWITCHES
+from opsmith.protos.op_kinds import CALLS, FLOW_OPS
 from opsmith.values.attrs import FunctionRef, attr_to_proto
 
 MAX_DEPTH = 50
@@ -34,7 +34,7 @@ MAX_DEPTH = 50
 
 def _needs_a_graph(node: NodeDef) -> bool:
     """Whether the node cannot run eagerly, or not with the others one at a time."""
-    if node.op in MEETING_OPS or node.op in (*SWITCHES, *MERGES, *LOOP_OPS):
+    if node.op in MEETING_OPS or node.op in FLOW_OPS:
         return True
     registry = bundled_registry()
     outputs = registry[node.op].outputs if registry.knows(node.op) else ()

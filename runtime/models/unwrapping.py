@@ -12,9 +12,8 @@ from opsmith.graphs.private_state import CALLERS
 from opsmith.graphs.walking import in_graph_order, sources_of, walk
 from opsmith.protos.messages import NodeDef
 from opsmith.protos.name_table import NameTable, is_name
-from opsmith.protos.op_kinds import COLOCATION_ATTR, INPUTS, VARIABLES
+from opsmith.protos.op_kinds import COLOCATION_ATTR, FLOW_OPS, INPUTS, VARIABLES
 from opsmith.state.writes import written_by
-from opsmith.transforms.splicing import FLOW_OPS
 
 _is_call = re.compile(r"(Stateful)?PartitionedCall(_[0-9]+)?").fullmatch
 _is_read = re.compile("ReadVariableOp|ResourceGather|LookupTableFind").match

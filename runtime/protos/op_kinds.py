@@ -21,6 +21,8 @@ MERGES = ("Merge", "RefMerge")
 ENTERS = ("Enter", "RefEnter")
 NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
 LOOP_OPS = (*ENTERS, *NEXT_ITERATIONS, "Exit", "RefExit")
+FLOW_OPS = frozenset([*SWITCHES, *MERGES, *LOOP_OPS])
+"""Whether and how often an op runs depends on those among its ancestors."""
 
 SHAPES_ATTR = "_output_shapes"
 INIT_ATTR = "_opsmith_init"

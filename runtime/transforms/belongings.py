@@ -10,6 +10,7 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.meta_graphs import file_header, names_in
+from opsmith.graphs.renaming import OVERRIDE_ATTR
 from opsmith.graphs.walking import walk
 from opsmith.protos.function_names import names_used
 from opsmith.protos.messages import MetaGraphDef, NodeDef
@@ -80,7 +81,7 @@ def functions_used(
 
     def needs(nodes: Sequence[NodeDef]) -> list[str]:
         names = list(names_used(nodes))
-        overrides = (x.attr.get("_gradient_op_type") for x in nodes if gradients)
+        overrides = (x.attr.get(OVERRIDE_ATTR) for x in nodes if gradients)
         keys = [*names, *[x.s.decode(errors="replace") for x in overrides if x]]
         names += [gradients[key] for key in keys if key in gradients]
         return [name for name in names if name in library]

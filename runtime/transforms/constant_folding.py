@@ -28,11 +28,10 @@ from opsmith.graphs.walking import consumers as users_by_need
 from opsmith.graphs.walking import walk
 from opsmith.ops import Ops
 from opsmith.protos.messages import CollectionDef, NodeDef
-from opsmith.protos.op_kinds import INPUTS
+from opsmith.protos.op_kinds import FLOW_OPS, INPUTS
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.transforms import belongings
 from opsmith.transforms.rewriting import rewrite, source_of
-from opsmith.transforms.splicing import FLOW_OPS
 from opsmith.transforms.uses import consumers
 from opsmith.values.dtypes import DType, String, kind_of
 from opsmith.values.shapes import MAX_RANK, Shape

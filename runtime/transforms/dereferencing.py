@@ -25,11 +25,10 @@ from opsmith.graphs.traits import Trait
 from opsmith.graphs.walking import back_edges, first_inputs
 from opsmith.protos.function_names import names_used
 from opsmith.protos.messages import AttrValue, NameAttrList, NodeDef
-from opsmith.protos.op_kinds import MERGES, SHAPES_ATTR, SWITCHES, VARIABLES
+from opsmith.protos.op_kinds import FLOW_OPS, MERGES, SHAPES_ATTR, SWITCHES, VARIABLES
 from opsmith.protos.op_rules import FunctionRule, op_rules
 from opsmith.protos.parsing import copy_of
 from opsmith.state.writes import written_by
-from opsmith.transforms.splicing import FLOW_OPS
 from opsmith.values.dtypes import Bool, DType, Int32, Resource
 from opsmith.values.shapes import UNKNOWN_RANK, Shape, shape_to_proto
 

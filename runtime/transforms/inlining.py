@@ -17,10 +17,9 @@ from opsmith.graphs.library import Definition
 from opsmith.graphs.walking import ancestors, sources_of
 from opsmith.ops import Ops
 from opsmith.protos.messages import AttrValue
-from opsmith.protos.op_kinds import CALLS, READS
+from opsmith.protos.op_kinds import CALLS, FLOW_OPS, READS
 from opsmith.transforms.replacements import Replacement
 from opsmith.transforms.rewriting import rewrite, source_of
-from opsmith.transforms.splicing import FLOW_OPS
 from opsmith.wording import labelled
 
 

@@ -27,18 +27,14 @@ from opsmith.graphs.walking import (
 )
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import (
+    FLOW_OPS,
     INPUTS,
-    LOOP_OPS,
-    MERGES,
     NEXT_ITERATIONS,
     SWITCHES,
     VARIABLES,
 )
 from opsmith.transforms.replacements import Replacement, Rule, as_replacement, blamed
 from opsmith.transforms.uses import being_written
-
-FLOW_OPS = frozenset([*SWITCHES, *MERGES, *LOOP_OPS])
-"""Whether and how often an op runs depends on those among its ancestors."""
 
 
 class Splicer:

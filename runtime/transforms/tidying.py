@@ -6,7 +6,7 @@ from typing import Any
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, is_ref, schema_of
 from opsmith.graphs.graph import OpGraph
-from opsmith.transforms.splicing import FLOW_OPS
+from opsmith.protos.op_kinds import FLOW_OPS
 
 _PLUMBING = ("Const", "Identity", "NoOp")
 
