@@ -21,6 +21,6 @@ nested = [
 
 setup(
     package_dir=FOLDERS,
-    packages=sorted({*FOLDERS, *nested}),
+    packages=sorted({*FOLDERS, *nested, "opsmith.ops_registry.api_defs"}),
     package_data={"": ["py.typed", "*.pyi", "*.json", "*.pb", "*.pbtxt", "*.jinja"]},
 )
