@@ -25,7 +25,7 @@ from opsmith.ops import (
 from opsmith.state.resource_variable import ResourceVariable, at_variable
 from opsmith.values.literals import to_array
 
-__all__ = ["SGD", "Adam", "Momentum", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer"]
 
 Rate: TypeAlias = float | Operand[Any]
 Variable: TypeAlias = ResourceVariable[Any]
@@ -264,3 +264,24 @@ class Adam(Optimizer):
             powers[1].assign(scope, power2 * self.beta2),
         ]
         return NoOp.create(scope.with_control_dependencies([update, *decays]))
+
+
+class AdamW(Adam):
+    """Adam, after `variable -= learning_rate * weight_decay * variable`."""
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        *,
+        weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+    ) -> None:
+        super().__init__(learning_rate, beta1=beta1, beta2=beta2, epsilon=epsilon)
+        self.weight_decay = weight_decay
+
+    def _update(self, scope: Scope, variable: Variable, gradient: Operand[Any]) -> Op:
+        decay = variable.read(scope) * self.weight_decay * self._rate(scope, variable)
+        after = scope.with_control_dependencies([variable.assign_sub(scope, decay)])
+        return super()._update(after, variable, gradient)

@@ -134,6 +134,15 @@ class Session:
         """Runs the init ops that this session has not run yet."""
         self._runner.initialize()
 
+    def assign(self, values: Mapping[Any, object]) -> None:
+        """Sets each variable to its array, and adds no op to the graph.
+
+        The session keeps a copy. If any value does not fit, no variable changes.
+        """
+        from opsmith.state.assigning import assign
+
+        assign(self._runner, values)
+
     def save(self, prefix: StrPath) -> str:
         """Writes the variables as a TensorFlow checkpoint, and gives its prefix."""
         from opsmith.state.checkpoints.saving import save

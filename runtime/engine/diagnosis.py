@@ -12,6 +12,7 @@ from opsmith.errors import EngineError, InvalidArgumentError, ShapeError
 from opsmith.graphs.library import Library
 from opsmith.protos.data_types import DATA_TYPES
 from opsmith.protos.messages import POOL
+from opsmith.protos.op_kinds import UNSET
 
 PRIVATE_PREFIX = ".opsmith"
 """Nodes that only TensorFlow's copy of a graph has are named `.opsmith/7/...`."""
@@ -35,7 +36,12 @@ _NO_KERNEL = re.compile(
     r"|No registered '(\S+)' OpKernel for '?CPU.*(?:\n.*Requested Attributes.*)?"
 )
 _NO_OP = re.compile(r"Op type not registered '([^']+)'")
-_NO_VARIABLE = re.compile(r"Could not find variable (\S+?)\. This could mean")
+_NO_VARIABLE = re.compile(
+    r"Could not find variable (\S+?)\. This could mean"
+    r"|Resource [^/\s]+/(\S+)/N10tensorflow3VarE does not exist"
+    rf"|Could not find resource: [^/\s]+/({UNSET}\S+)\)"
+)
+_NO_VARIABLE_TO_APPLY = "Invalid variable reference."
 _REWRITES = [
     (re.compile(pattern, re.S), replacement)
     for pattern, replacement in [
@@ -72,6 +78,10 @@ def explain(
     names = _TRAIL.findall(text) or ["".join(m) for m in _MENTION.findall(text)[:1]]
     op, inner = _blame(text, names, ops, library)
     message = _cause(_TRAIL.sub("", text))
+    if message == _NO_VARIABLE_TO_APPLY and op is not None and inner is None:
+        handle = op.inputs[0].op
+        if handle.type == "VarHandleOp":
+            message = _missing_value(form_of(handle).attr("shared_name").s.decode())
     if op is not None and inner is not None:
         caller = f"in function {inner.function!r}, called at {label_of(op)}"
         message = f"{inner.label}: {message}\n  {caller}"
@@ -151,11 +161,22 @@ def _cause(text: str) -> str:
             "custom op, call load_op_library"
         )
     if found := _NO_VARIABLE.search(text):
-        return f"the variable {found[1]!r} has no value; initialise or restore it first"
+        return _missing_value("".join(found.groups("")))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     return "\n  ".join(line[:_MAX_LINE_LENGTH] for line in lines[:_MAX_LINES])
+
+
+def _missing_value(name: str) -> str:
+    cure = "`session.assign({variable: array})` or `session.restore(prefix)`"
+    if name.startswith(UNSET):
+        name = name.split(":")[1]
+        cure = "`variable.assign(scope, array)` or `eager.restore(prefix, variables)`"
+    return (
+        f"the variable {name!r} has no value; initialise or restore it first, as with "
+        f"{cure}"
+    )
 
 
 def _missing_kernel(op_type: str, text: str) -> str:

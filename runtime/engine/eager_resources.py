@@ -16,6 +16,7 @@ from opsmith.engine.lifetimes import held_by, hold
 from opsmith.errors import EngineError
 from opsmith.graphs.library import Library
 from opsmith.protos.messages import FunctionDef, NodeDef, OpDef
+from opsmith.protos.op_kinds import UNSET
 from opsmith.values.dtypes import Resource, Variant
 
 # Ops that keep a handle, or its name, where we cannot follow it.
@@ -27,13 +28,12 @@ _HANDLE_NUMBERS = {Resource.number, Variant.number}
 
 def makes_resource(form: OpForm) -> bool:
     """Whether each run of the op should give a new resource, as each op of a graph has."""
-    return (
-        Resource in form.output_dtypes
-        and "shared_name" in form.schema.attrs
-        and not form.attr("shared_name").s
-        # Variables with no name are one variable, as in a graph.
-        and form.schema.name != "VarHandleOp"
-    )
+    if Resource not in form.output_dtypes or "shared_name" not in form.schema.attrs:
+        return False
+    name = form.attr("shared_name").s
+    # Variables with no name are one variable, as in a graph.
+    is_variable = form.schema.name == "VarHandleOp"
+    return name.startswith(UNSET.encode()) if is_variable else not name
 
 
 def may_keep_handles(form: OpForm, library: Library, registry: Registry) -> bool:
@@ -129,13 +129,16 @@ def _leases_of(inputs: Sequence[Any]) -> set[_Lease]:
 
 
 def _function_of(
-    form: OpForm, name: str, shared_name: str, inputs: Sequence[Any]
+    form: OpForm, name: str, node_name: str, inputs: Sequence[Any]
 ) -> FunctionDef:
     """A function of just this op."""
     function = FunctionDef(signature=OpDef(name=name, is_stateful=True))
     node = function.node_def.add()
     node.CopyFrom(form.node)
-    node.name, node.attr["shared_name"].s = shared_name, shared_name.encode()
+    node.name = node_name
+    # A declared variable's name stays in front, where error messages find it.
+    given_name = node.attr["shared_name"].s
+    node.attr["shared_name"].s = (given_name and given_name + b":") + node_name.encode()
     for index, given in enumerate(inputs):
         function.signature.input_arg.add(name=f"x{index}", type=given.dtype.number)
         node.input.append(f"x{index}")

@@ -9,7 +9,7 @@ from opsmith.engine import helper_nodes
 from opsmith.engine.native_session import NativeSession, Program
 from opsmith.engine.status import TRANSIENT_ERRORS
 from opsmith.errors import DeadlineExceededError, OpsmithError
-from opsmith.graphs.walking import in_graph_order, walk
+from opsmith.graphs.walking import ancestors, in_graph_order, walk
 from opsmith.protos.op_kinds import ENTERS, SWITCHES
 from opsmith.values.dtypes import Int64, Resource
 
@@ -46,6 +46,14 @@ class Initializer:
     def mark_done(self, ops: Iterable[Operation]) -> None:
         with self._lock:
             self._done.update(ops)
+
+    def retry_users_of(self, resources: set[Operation]) -> None:
+        """Makes pending again the failed ops that may have lacked these values."""
+        with self._lock:
+            users = {x for x in self._failed if resources.intersection(ancestors([x]))}
+            if users:
+                self._failed -= users
+                self.newest = None
 
     def run_pending(self, timeout: float | None) -> None:
         """Raises the first failure, after running all the ops that can run."""

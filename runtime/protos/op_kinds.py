@@ -31,6 +31,11 @@ COLOCATION_PREFIX = "loc:@"
 
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """Each op with this `shared_name` gets a resource of its own, freed with its handle."""
+UNSET = "unset:"
+"""Starts the `shared_name` of an eager variable that is declared without a value.
+
+It cannot be anonymous, since TensorFlow would read it as an empty tensor and not fail.
+"""
 
 LAST_WITHOUT_SCALAR_PLACEHOLDERS = 21
 """Up to this GraphDef version, a placeholder's `shape {}` means unknown rank."""

@@ -60,7 +60,7 @@ def holders_of(graph: OpGraph) -> list[Holder]:
     for op in graph.ops:
         is_foreign = form_of(op).is_loaded and not op.is_init
         if op.type in VARIABLES and op.name not in local and op not in doubles:
-            tensor = _variable_tensor(op, definitions.get(op.name))
+            tensor = variable_tensor(op, definitions.get(op.name))
             is_scratch = is_foreign and file_has_list and op not in listed
             holders.append(Holder(op, (tensor,), is_scratch))
         elif op.type in _MUTABLE_TABLES or (
@@ -81,7 +81,9 @@ def table_holder(op: Operation, is_optional: bool = False) -> Holder:
     return Holder(op, tensors, is_optional)
 
 
-def _variable_tensor(op: Operation, definition: VariableDef | None) -> SavedTensor:
+def variable_tensor(
+    op: Operation, definition: VariableDef | None = None
+) -> SavedTensor:
     dtype, shape = declared_value(op)
     # The old Variable op writes an unknown rank as the shape of a scalar.
     if op.type == "Variable" and shape == ():

@@ -4,9 +4,10 @@
 # mypy: disable-error-code="overload-overlap"
 # pyright: reportOverlappingOverload=false
 
-from typing import Any, Never, TypedDict, Unpack, overload
+from typing import Any, Never, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opsmith.core.builder import build_op, draft_of
 from opsmith.core.constant import ArrayOf, Nested, overloaded_static
@@ -20,13 +21,16 @@ from opsmith.graphs.backend import backend_of
 from opsmith.graphs.known_values import evident_shape, known_shape
 from opsmith.ops import AssignAddVariableOp, AssignSubVariableOp, AssignVariableOp
 from opsmith.protos.messages import VariableDef
-from opsmith.protos.op_kinds import ANONYMOUS
+from opsmith.protos.op_kinds import ANONYMOUS, UNSET
 from opsmith.state import initial_values
 from opsmith.values import dtypes as dt
 from opsmith.values.dtypes import kind_of
 from opsmith.values.literals import TensorLike, to_array, typed_array
 from opsmith.values.shapes import Shape, ShapeLike, as_shape
 from opsmith.wording import expect
+
+# In a static method, pyright cannot solve the class's own `D`.
+T = TypeVar("T", bound=dt.DType)
 
 
 class _Options(TypedDict, total=False):
@@ -150,26 +154,52 @@ def create_variable(
             value, found = _initial_value(inner, initial, dtype, shape is None)
             declared = found if shape is None else as_shape(shape)
             _check_shape(found, declared)
-            if value.dtype is dt.Resource:
-                raise OpsmithTypeError("a variable cannot hold a resource's handle")
-            expect(trainable, bool | None, "trainable is a bool")
-        if trainable is None:
-            trainable = kind_of(value.dtype) in ("float", "complex")
+            _check_settings(value.dtype, trainable)
         shared_name = ANONYMOUS if backend.is_eager else op_name
-        attrs = {"dtype": value.dtype, "shape": declared, "shared_name": shared_name}
-        op = build_op(init, "VarHandleOp", op_name, (), attrs)
-        variable = ResourceVariable(op.outputs[0], value.dtype, declared, trainable)
+        variable = _new(init, op_name, shared_name, value.dtype, declared, trainable)
         initializer = variable._write(inner, "AssignVariableOp", value, "Assign")
-        if graph := backend.graph:
-            snapshot = variable.read(plain(inner).with_name("Read"))
-            definition = variable_def(op, initializer.name, snapshot.name, trainable)
-            definition.initial_value_name = value.name
-            variable._snapshot, variable._definition = snapshot, definition
-            graph.variables[op] = variable
-            graph.collections.add("variables", variable)
-            if trainable:
-                graph.collections.add("trainable_variables", variable)
+        _add_to_graph(inner, variable, initializer, value.name)
     return variable
+
+
+def _check_settings(dtype: type[dt.DType], trainable: object) -> None:
+    if dtype is dt.Resource:
+        raise OpsmithTypeError("a variable cannot hold a resource's handle")
+    expect(trainable, bool | None, "trainable is a bool")
+
+
+def _new(
+    init: Scope,
+    op_name: str,
+    shared_name: str,
+    dtype: type[D],
+    shape: Shape,
+    trainable: bool | None,
+) -> "ResourceVariable[D]":
+    if trainable is None:
+        trainable = kind_of(dtype) in ("float", "complex")
+    attrs = {"dtype": dtype, "shape": shape, "shared_name": shared_name}
+    op = build_op(init, "VarHandleOp", op_name, (), attrs)
+    return ResourceVariable(op.outputs[0], dtype, shape, trainable)
+
+
+def _add_to_graph(
+    inner: Scope,
+    variable: "ResourceVariable[Any]",
+    initializer: Operation,
+    initial_name: str = "",
+) -> None:
+    """Lists a new variable in its graph's collections, if it has a graph."""
+    op, trainable = variable.op, variable.trainable
+    if graph := backend_of(op.env).graph:
+        snapshot = variable.read(plain(inner).with_name("Read"))
+        definition = variable_def(op, initializer.name, snapshot.name, trainable)
+        definition.initial_value_name = initial_name
+        variable._snapshot, variable._definition = snapshot, definition
+        graph.variables[op] = variable
+        graph.collections.add("variables", variable)
+        if trainable:
+            graph.collections.add("trainable_variables", variable)
 
 
 def variable_def(
@@ -215,6 +245,13 @@ def _check_shape(given: Shape, declared: Shape) -> None:
         )
 
 
+def fitted(value: object, dtype: type[dt.DType], shape: Shape) -> NDArray[Any]:
+    """The value as an array that such a variable can hold, copied only if converted."""
+    array = to_array(value, dtype)
+    _check_shape(Shape(array.shape), shape)
+    return array
+
+
 class ResourceVariable(Operand[D]):
     """A tensor that keeps its value between runs. Each use as an operand reads it."""
 
@@ -232,7 +269,7 @@ class ResourceVariable(Operand[D]):
     def __init__(
         self, handle: Output[dt.Resource], dtype: type[D], shape: Shape, trainable: bool
     ) -> None:
-        """Not for users: call `create`, or take one from a graph's collections."""
+        """Not for users: call `create` or `declare`, or look in a collection."""
         self.op = handle.op
         self.dtype = dtype
         self.handle = handle
@@ -240,6 +277,33 @@ class ResourceVariable(Operand[D]):
         self._shape = shape
         self._snapshot: Output[D] | None = None
         self._definition: VariableDef | None = None
+
+    @staticmethod
+    def declare(
+        scope: Scope,
+        dtype: type[T],
+        shape: ShapeLike,
+        *,
+        trainable: bool | None = None,
+        name: str | None = None,
+    ) -> "ResourceVariable[T]":
+        """A variable with no initial value, so that the graph does not store one.
+
+        It gets a value from `Session.assign`, a checkpoint or its own `assign`.
+        """
+        expect(scope, Scope, "expected a scope first")
+        init = named(scope, name).with_init_scope()
+        backend, op_name = backend_of(init.env), init.make_op_name("Variable")
+        with backend.transaction():
+            with Subject("ResourceVariable", op_name).blamed():
+                held: type[Any] = dt.as_dtype(dtype)
+                declared = as_shape(shape)
+                _check_settings(held, trainable)
+            shared_name = UNSET + op_name if backend.is_eager else op_name
+            variable = _new(init, op_name, shared_name, held, declared, trainable)
+            # TensorFlow 1 needs an initialiser's name, so the variable's op stands in.
+            _add_to_graph(altered(init, prefix=f"{op_name}/"), variable, variable.op)
+        return variable
 
     @property
     def shape(self) -> Shape:
@@ -293,8 +357,7 @@ class ResourceVariable(Operand[D]):
             if isinstance(value, Operand):
                 _check_dtype(value, self.dtype)
             else:
-                value = to_array(value, self.dtype)
-                _check_shape(Shape(value.shape), self._shape)
+                value = fitted(value, self.dtype, self._shape)
         if self._shape.is_fully_defined and "validate_shape" in draft.schema.attrs:
             builder.set_attr("validate_shape", True)
         builder.add_input(self.handle).add_input(value)

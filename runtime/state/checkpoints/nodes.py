@@ -128,6 +128,16 @@ class SaverNodes:
         self._add("restored", "NoOp", "", *[f"^{name}" for name in assigns])
         return self
 
+    def add_assigns(self) -> "SaverNodes":
+        """Adds `assigned`, which sets each variable from a feed: `value0` and so on."""
+        assigns = []
+        for number, holder in enumerate(self._holders):
+            dtype = holder.tensors[0].dtype
+            value = self._add(f"value{number}", "Placeholder", "", dtype=dtype)
+            assigns.append(self._assign(holder, value))
+        self._add("assigned", "NoOp", "", *[f"^{name}" for name in assigns])
+        return self
+
     def _read(self, holder: Holder) -> list[str]:
         name = self.read_name(holder)
         if holder.is_table:

@@ -17,11 +17,11 @@ from opsmith.graphs.backend import HigherLayers
 from opsmith.graphs.graph import OpGraph
 from opsmith.protos.messages import TrackableObjectGraph
 from opsmith.protos.parsing import as_message
+from opsmith.state.assigning import instead_of_init_ops
 from opsmith.state.checkpoints import files, running
 from opsmith.state.checkpoints.matching import OBJECT_GRAPH, Matcher
 from opsmith.state.file_savers import file_savers
 from opsmith.state.holders import Holder, holders_of
-from opsmith.state.writes import replaced_by_restore, sets_more
 from opsmith.values.dtypes import String
 from opsmith.wording import expect, listing
 
@@ -54,10 +54,11 @@ def restore(
         )
     else:
         holders = matcher.unlisted()
-    initializers = _pending_initializers(runner, {holder.op for holder in holders})
-    with running.as_file_errors(f"{prefix}: cannot restore"):
+    with (
+        instead_of_init_ops(runner, {holder.op for holder in holders}),
+        running.as_file_errors(f"{prefix}: cannot restore"),
+    ):
         running.read(runner, holders, source)
-    runner.initializer.mark_done(initializers)
 
 
 def _keys_by_op(keys: object, holders: Sequence[Holder]) -> dict[Operation, str]:
@@ -73,19 +74,6 @@ def _keys_by_op(keys: object, holders: Sequence[Holder]) -> dict[Operation, str]
             )
         found[variable.op] = key
     return found
-
-
-def _pending_initializers(runner: Runner, restored: set[Operation]) -> set[Operation]:
-    """The init ops to skip, because they would overwrite restored values.
-
-    If one of them also sets something else, all init ops run now, before the restore.
-    """
-    graph = runner.graph
-    replaced = replaced_by_restore(runner.initializer.pending(), restored, graph)
-    if any(sets_more(op, restored, graph) for op in replaced):
-        runner.initialize()
-        return set()
-    return replaced
 
 
 def _read_objects(prefix: str, layers: HigherLayers) -> TrackableObjectGraph:

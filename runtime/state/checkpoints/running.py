@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,12 @@ from opsmith.state.checkpoints.nodes import SaverNodes
 from opsmith.state.file_savers import file_savers
 from opsmith.state.holders import Holder
 from opsmith.values.dtypes import Bool, DType, Resource, String, Variant
+
+
+class _Feed(NamedTuple):
+    name: str
+    dtype: type[DType]
+    array: NDArray[Any]
 
 
 def have_values(runner: Runner, holders: Sequence[Holder]) -> list[bool]:
@@ -49,7 +55,7 @@ def write(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
         holders,
         _add_marked_save if is_marked else SaverNodes.add_save,
         "saved",
-        path=prefix,
+        feeds=_path_feed(prefix),
     )
 
 
@@ -59,7 +65,16 @@ def _add_marked_save(nodes: SaverNodes) -> SaverNodes:
 
 def read(runner: Runner, holders: Sequence[Holder], prefix: str) -> None:
     with literal_prefix(prefix) as path:
-        _run(runner, holders, SaverNodes.add_restore, "restored", path=path)
+        _run(runner, holders, SaverNodes.add_restore, "restored", (), _path_feed(path))
+
+
+def assign(runner: Runner, values: Mapping[Holder, NDArray[Any]]) -> None:
+    """Each array is copied once, into the tensor that its variable then keeps."""
+    feeds = [
+        _Feed(f"value{number}", holder.tensors[0].dtype, array)
+        for number, (holder, array) in enumerate(values.items())
+    ]
+    _run(runner, list(values), SaverNodes.add_assigns, "assigned", (), feeds)
 
 
 @contextlib.contextmanager
@@ -73,15 +88,19 @@ def as_file_errors(subject: str) -> Iterator[None]:
         raise errors.FileError(f"{subject}: {error}") from None
 
 
+def _path_feed(path: str) -> list[_Feed]:
+    return [_Feed("filename", String, np.array(os.fsencode(path), object))]
+
+
 def _run(
     runner: Runner,
     holders: Sequence[Holder],
     add: Callable[[SaverNodes], SaverNodes],
     end: str,
     dtypes: Sequence[type[DType]] = (),
-    path: str | None = None,
+    feeds: Sequence[_Feed] = (),
 ) -> list[NDArray[Any]]:
-    """Runs the node `end` with `path` fed. With no path, fetches its `dtypes`."""
+    """Runs the node `end` with the `feeds`. With none, fetches its `dtypes`."""
     for holder in holders:
         if any(x.dtype is Resource for x in holder.tensors):  # TensorFlow would abort.
             raise errors.OpsmithTypeError(
@@ -97,11 +116,10 @@ def _run(
                 SaverNodes(prefix, holders, mirror.name, placed=True)
             ).nodes,
         )
-        if path is None:
+        if feeds:
+            ports = [((prefix + x.name, 0), x.dtype) for x in feeds]
+            program = native.prepare([], ports, targets=[prefix + end], uses=ops)
+        else:
             fetches = [((prefix + end, i), x) for i, x in enumerate(dtypes)]
             program = native.prepare(ops, fetches=fetches)
-        else:
-            feeds = [((f"{prefix}filename", 0), String)]
-            program = native.prepare([], feeds, targets=[prefix + end], uses=ops)
-    arrays = [] if path is None else [np.array(os.fsencode(path), object)]
-    return native.run(program, arrays, runner.timeout)
+    return native.run(program, [x.array for x in feeds], runner.timeout)

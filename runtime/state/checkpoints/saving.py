@@ -42,6 +42,7 @@ def with_values(runner: Runner, holders: list[Holder]) -> list[Holder]:
     if names := [holder.op.name for holder in empty if not holder.is_optional]:
         raise FailedPreconditionError(
             f"cannot save variables that have no value: {listing(names)}; "
-            "first restore them, or run the ops that assign their initial values"
+            "first restore them, or run the ops that assign their initial values, or "
+            "set them with session.assign"
         )
     return [holder for holder in holders if holder not in empty]
