@@ -9,6 +9,7 @@ import typer
 from opsmith.cli.registries import RegistryOption
 from opsmith.cli.terminal import JsonOption, count, print_json, print_table, warn
 from opsmith.errors import OpsmithLookupError
+from opsmith.wording import letters_of
 
 if TYPE_CHECKING:
     from opsmith.generator.sources import SourceOp
@@ -26,9 +27,18 @@ def list_ops(
     group: Annotated[str | None, typer.Option(help="List one group only.")] = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
+    search: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WORDS",
+            help="List the ops whose summary, name or familiar names have all these "
+            "words, the best match first.",
+        ),
+    ] = None,
 ) -> None:
-    """List ops, with their groups, inputs and outputs."""
-    from opsmith.generator.sources import read_sources
+    """List ops, with their groups, inputs, outputs and summaries."""
+    from opsmith.cli.op_search import search_ops
+    from opsmith.generator.sources import read_sources, with_bundled_prose
 
     ops = read_sources(registry or []).ops
     groups = sorted({op.group for op in ops if op.group})
@@ -36,10 +46,12 @@ def list_ops(
         known = ", ".join(groups) or "none"
         raise OpsmithLookupError(f"there is no group {group!r}; the groups: {known}")
     chosen = [
-        op
+        with_bundled_prose(op)
         for op in ops
         if _matches(op.op_def.name, pattern) and group in (None, op.group)
     ]
+    if search is not None:
+        chosen = search_ops(chosen, search)
     if as_json:
         print_json([_record(op) for op in chosen])
         return
@@ -51,7 +63,7 @@ def list_ops(
 def _matches(name: str, pattern: str) -> bool:
     if name.startswith("_") != pattern.startswith("_"):
         return False
-    name, pattern = (text.lower().replace("_", "") for text in (name, pattern))
+    name, pattern = letters_of(name), letters_of(pattern)
     is_glob = any(char in pattern for char in "*?[")
     return fnmatch.fnmatchcase(name, pattern) if is_glob else pattern in name
 
@@ -65,6 +77,7 @@ def _record(op: "SourceOp") -> dict[str, object]:
         "inputs": [argument.name for argument in op_def.input_arg],
         "outputs": [argument.name for argument in op_def.output_arg],
         "removed_in": op_def.deprecation.version if is_removed else None,
+        "summary": op_def.summary,
     }
 
 
@@ -74,4 +87,5 @@ def _row(op: "SourceOp") -> list[str]:
         for arguments in (op.op_def.input_arg, op.op_def.output_arg)
     )
     note = " [removed]" if op.op_def.HasField("deprecation") else ""
-    return [op.op_def.name, op.group or "-", f"({inputs}) -> ({outputs}){note}"]
+    signature = f"({inputs}) -> ({outputs}){note}"
+    return [op.op_def.name, op.group or "-", signature, op.op_def.summary]

@@ -12,12 +12,12 @@ from opsmith.generator.annotations import signature
 from opsmith.generator.embedding import API_DEFS
 from opsmith.generator.modelling import build_model
 from opsmith.generator.naming import snake_case
-from opsmith.generator.sources import Catalog, SourceOp, read_sources
+from opsmith.generator.sources import SourceOp, read_sources, with_bundled_prose
 from opsmith.generator.sources.wrappers import add_prose, find_wrappers
+from opsmith.protos.familiar_names import did_you_mean_op, ops_known_as
 from opsmith.protos.messages import OpDef
 from opsmith.protos.op_defs import parameter_attrs
 from opsmith.protos.parsing import copy_of
-from opsmith.wording import did_you_mean
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class OpReport:
     deprecation: str | None
     summary: str
     description: str
+    example: str
+    see_also: dict[str, str]
+    """The summaries of other ops that TensorFlow's Python or NumPy call by this name."""
     inputs: list[ArgumentReport]
     outputs: list[ArgumentReport]
     attrs: list[AttrReport]
@@ -64,7 +67,9 @@ class OpReport:
 def report_op(name: str, registries: list[Path]) -> OpReport:
     stored = [path / API_DEFS for path in registries if (path / API_DEFS).is_file()]
     catalog = read_sources(registries, api_defs=stored)
-    source = _find(name, catalog)
+    ops = {op.op_def.name: op for op in catalog.ops}
+    familiar = [] if name in ops else [x for x in ops_known_as(name) if x in ops]
+    source = with_bundled_prose(_find(name, ops, familiar))
     kernels = None
     with contextlib.suppress(TensorFlowMissingError):
         source, kernels = _ask_tensorflow(source)
@@ -80,6 +85,12 @@ def report_op(name: str, registries: list[Path]) -> OpReport:
         deprecation=model.deprecation if model else None,
         summary=op_def.summary,
         description=op_def.description,
+        example=source.example,
+        see_also={
+            other: with_bundled_prose(ops[other]).op_def.summary
+            for other in familiar
+            if other != op_def.name
+        },
         inputs=[_argument(each) for each in op_def.input_arg],
         outputs=[_argument(each) for each in op_def.output_arg],
         attrs=[_attr(each, parameter_attrs(op_def)) for each in op_def.attr],
@@ -87,15 +98,16 @@ def report_op(name: str, registries: list[Path]) -> OpReport:
     )
 
 
-def _find(name: str, catalog: Catalog) -> SourceOp:
-    """By the op's name or, failing that, by its method's."""
-    ops = {op.op_def.name: op for op in catalog.ops}
+def _find(name: str, ops: dict[str, SourceOp], familiar: list[str]) -> SourceOp:
+    """By the op's name or, failing that, by its method's, and then a familiar one."""
     if name in ops:
         return ops[name]
     for op_name, op in ops.items():
         if snake_case(op_name) == name.removesuffix("_"):
             return op
-    raise OpsmithLookupError(f"there is no op {name!r}{did_you_mean(name, ops)}")
+    if familiar:
+        return ops[familiar[0]]
+    raise OpsmithLookupError(f"there is no op {name!r}{did_you_mean_op(name, ops)}")
 
 
 def _ask_tensorflow(source: SourceOp) -> tuple[SourceOp, KernelReport | None]:

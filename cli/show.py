@@ -16,13 +16,18 @@ _WIDTH = 88
 
 
 def show(
-    op: Annotated[str, typer.Argument(help="Such as MatMul, or mat_mul.")],
+    op: Annotated[
+        str,
+        typer.Argument(
+            help="Such as MatMul, mat_mul, or a familiar name: reduce_mean."
+        ),
+    ],
     registry: RegistryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show an op's signature, dtypes and attrs.
+    """Show what an op computes, with its signature, dtypes and attrs.
 
-    With TensorFlow installed, also its prose and the dtypes that have a kernel.
+    With TensorFlow installed, also its remarks and the dtypes that have a kernel.
     """
     from opsmith.cli.op_report import report_op
 
@@ -33,7 +38,11 @@ def show(
     arguments = {"Inputs": report.inputs, "Outputs": report.outputs}
     sections = [
         _heading(report),
-        report.summary,
+        _wrapped(report.summary),
+        _section(
+            f"For {op} as in TensorFlow's Python or NumPy, see",
+            [(f"{name}: {summary}", "") for name, summary in report.see_also.items()],
+        ),
         report.deprecation,
         _signature(report),
         *(
@@ -43,6 +52,7 @@ def show(
         _section("Attrs", [(_attr_facts(a), a.description) for a in report.attrs]),
         report.kernels and _kernels(report.kernels),
         report.description,
+        report.example and f"Example\n{textwrap.indent(report.example, '  ')}",
     ]
     say("\n\n".join(section for section in sections if section))
 
@@ -90,11 +100,16 @@ def _kernels(kernels: "KernelReport") -> str:
     return _section(title, [(line, "") for line in lines])
 
 
+def _wrapped(prose: str, indent: int = 0) -> str:
+    """Prose that has line breaks of its own keeps them."""
+    return prose if "\n" in prose else textwrap.fill(prose, _WIDTH - indent)
+
+
 def _section(title: str, entries: list[tuple[str, str]]) -> str:
     lines = [title] if entries else []
     for facts, prose in entries:
         lines += textwrap.wrap(
             facts, _WIDTH, initial_indent="  ", subsequent_indent="    "
         )
-        lines += textwrap.indent(prose, "      ").splitlines()
+        lines += textwrap.indent(_wrapped(prose, 6), "      ").splitlines()
     return "\n".join(lines)

@@ -3,10 +3,12 @@
 import functools
 import re
 import textwrap
+from collections.abc import Callable
 
-from opsmith.generator.attr_values import spell_default, spell_string
+from opsmith.generator.attr_values import spell_default
 from opsmith.generator.imports import Imports
 from opsmith.generator.model import Arg, Attr, OpModel
+from opsmith.generator.renamed_prose import renamer
 from opsmith.protos.data_types import DATA_TYPES
 
 _WIDTH = 80  # What black's 88 columns leave inside a method.
@@ -17,17 +19,6 @@ _UNSAFE = re.compile(
     r'\\|"(?=""|\Z)|[\x00-\x09\x0b-\x1f\x7f-\xa0\xad\u061c\u1680\u2000-\u200f'
     r"\u2028-\u202f\u205f-\u206f\u3000\ufeff]"
 )
-
-_KINDS = {
-    "string": ("A string", "strings"),
-    "int": ("An int", "ints"),
-    "float": ("A float", "floats"),
-    "bool": ("A bool", "bools"),
-    "type": ("A dtype", "dtypes"),
-    "shape": ("A shape", "shapes"),
-    "tensor": ("A tensor's value", "tensors' values"),
-    "func": ("A function", "functions"),
-}
 
 
 def quote(text: str, indent: int = 0) -> str:
@@ -45,57 +36,103 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def class_doc(op: OpModel) -> str:
-    return op.summary.strip() or f"The op `{op.name}`."
+    return renamer(op)(op.summary.strip()) or f"The op `{op.name}`."
 
 
 def create_doc(op: OpModel) -> str:
+    """For a signature that shows each dtype and default, which this does not repeat."""
+    return _compose(op, _facts_beyond_signature, _literal_dtype, op.example)
+
+
+def function_doc(op: OpModel) -> str:
+    """For a signature in which all tensors look alike, and which has no `Ops`."""
+
+    def facts(member: Arg | Attr) -> str:
+        return _arg_facts(member) if isinstance(member, Arg) else _attr_facts(member)
+
+    return _compose(op, facts, _allowed_dtypes, "")
+
+
+def output_doc(op: OpModel, output: Arg) -> str:
+    return renamer(op)(output.doc.strip()) or _arg_facts(output)
+
+
+def _compose(
+    op: OpModel,
+    facts_of: Callable[[Arg | Attr], str],
+    dtypes_of: Callable[[Attr], str],
+    example: str,
+) -> str:
+    rename = renamer(op)
     what = f"{'stateful ' * op.is_stateful}op `{op.name}`"
     typed = {arg.type_attr.name for arg in op.inputs if arg.type_attr}
+    arguments = [
+        _entry(each.python_name, rename(each.doc), facts_of(each))
+        for each in (*op.positional, *op.keyword)
+    ]
+    # A signature names only the result's class, and not what is in it.
+    outputs = [
+        _entry(each.python_name, rename(each.doc), _output_facts(op, each))
+        for each in op.outputs
+    ]
+    dtypes = [
+        _entry(attr.name, rename(attr.doc), dtypes_of(attr))
+        for attr in op.attrs
+        if attr.name in typed
+    ]
     paragraphs = [
-        op.summary.strip() or f"Builds the {what}.",
-        op.description.strip("\n"),
+        _wrapped(rename(op.summary.strip()), 3) or f"Builds the {what}.",
+        rename(op.description.strip("\n")),
         op.deprecation,
-        _section("Args", [_parameter(p) for p in (*op.positional, *op.keyword)]),
-        _section("Outputs", [_parameter(output) for output in op.outputs]),
-        _section(
-            "Dtypes",
-            [
-                _entry(attr.name, attr.doc, _inferred_dtypes(attr))
-                for attr in op.attrs
-                if attr.name in typed
-            ],
-        ),
+        _section("Args", arguments),
+        _section("Outputs", outputs),
+        _section("Dtypes", dtypes),
+        _section("Example", [textwrap.indent(example, "    ")]),
         op.url,
     ]
     return "\n\n".join(filter(None, paragraphs))
 
 
-def output_doc(output: Arg) -> str:
-    return output.doc.strip() or _arg_facts(output)
-
-
 def _section(title: str, entries: list[str]) -> str:
-    return "\n".join([f"{title}:", *entries]) if entries else ""
-
-
-def _parameter(member: Arg | Attr) -> str:
-    facts = _arg_facts(member) if isinstance(member, Arg) else _attr_facts(member)
-    return _entry(member.python_name, member.doc, facts)
+    return "\n".join(filter(None, [f"{title}:", *entries])) if any(entries) else ""
 
 
 @functools.lru_cache(maxsize=4096)
 def _entry(name: str, prose: str, facts: str) -> str:
-    head, indent = f"    {name}: {facts}", " " * 8
-    if len(head) > _WIDTH:
-        head = textwrap.fill(
-            head,
-            _WIDTH,
-            subsequent_indent=indent,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    # Prose keeps its own line breaks: it may hold lists, formulas and code.
-    return f"{head}\n{textwrap.indent(prose.strip(), indent)}".rstrip()
+    """Empty if there is nothing to say."""
+    prose, indent = prose.strip(), " " * 8
+    if not prose and not facts:
+        return ""
+    if "\n" not in prose:
+        text = f"{prose} {facts}".strip()
+        return _wrapped(f"    {name}: {text}", indent=indent)
+    # Such prose keeps its own line breaks: it may hold lists, formulas and code.
+    head = _wrapped(f"    {name}: {facts}", indent=indent)
+    return f"{head}\n{textwrap.indent(prose, indent)}"
+
+
+def _wrapped(line: str, start: int = 0, indent: str = "") -> str:
+    """Breaks one long line, which starts `start` columns in."""
+    if start + len(line) <= _WIDTH or "\n" in line:
+        return line.rstrip()
+    return textwrap.fill(
+        " " * start + line,
+        _WIDTH,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )[start:]
+
+
+def _facts_beyond_signature(member: Arg | Attr) -> str:
+    if isinstance(member, Attr):
+        return _attr_facts(member)
+    return _arg_facts(member) if member.is_list or member.is_ref else ""
+
+
+def _output_facts(op: OpModel, output: Arg) -> str:
+    is_in_signature = len(op.outputs) == 1 and output.type_attr is not None
+    return _facts_beyond_signature(output) if is_in_signature else _arg_facts(output)
 
 
 def _arg_facts(arg: Arg) -> str:
@@ -118,37 +155,32 @@ def _called(attr: Attr) -> str:
 
 
 def _attr_facts(attr: Attr) -> str:
-    facts, plural = _KINDS[attr.kind]
-    if attr.is_list:
-        least = f"{attr.minimum} or more " if attr.minimum else ""
-        facts = f"A list of {least}{plural}"
-    elif attr.minimum is not None:
-        facts += f", at least {attr.minimum}"
-    if attr.allowed_dtypes:
-        facts += f": {_dtype_names(attr)}"
-    if attr.allowed_strings:
-        facts += f": {', '.join(map(spell_string, attr.allowed_strings))}"
+    """What the attr's annotation and its default leave unsaid."""
+    facts = []
+    if attr.minimum is not None and not attr.is_list:
+        facts.append(f"At least {attr.minimum}.")
+    elif attr.minimum:
+        facts.append(f"Its length is at least {attr.minimum}.")
     if attr.is_derivable:
-        return f"{facts}. If None, it follows from the inputs."
-    if attr.default is None:
-        return f"{facts}."
-    default = spell_default(attr, Imports())
-    if default is None:
-        return f"{facts}. If None, the op's default."
-    if default == "None":
-        return f"{facts}. Default: None, for unknown rank."
-    return f"{facts}. Default: {default}."
+        facts.append("If None, it follows from the inputs.")
+    elif attr.default is not None:
+        default = spell_default(attr, Imports())
+        if default is None:
+            facts.append("If None, the op's default.")
+        elif default == "None":
+            facts.append("None is an unknown rank.")
+    return " ".join(facts)
 
 
-def _inferred_dtypes(attr: Attr) -> str:
-    facts = f"{_dtype_names(attr) or 'any'}{', for each tensor' * attr.is_list}."
-    if attr.default is not None and attr.default.type:
-        facts += f" Literals are {DATA_TYPES[attr.default.type][0]} if they fit."
-    return facts
+def _literal_dtype(attr: Attr) -> str:
+    if attr.default is None or not attr.default.type:
+        return ""
+    return f"Literals are {DATA_TYPES[attr.default.type][0]} if they fit."
 
 
-def _dtype_names(attr: Attr) -> str:
-    return _list_dtypes(attr.allowed_dtypes)
+def _allowed_dtypes(attr: Attr) -> str:
+    names = _list_dtypes(attr.allowed_dtypes) or "any"
+    return f"{names}{', for each tensor' * attr.is_list}."
 
 
 @functools.cache

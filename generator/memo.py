@@ -23,9 +23,11 @@ _MEMO = Path("__pycache__", "opsmith-generate.json")
 _OPSMITH = Path(__file__).parents[1]
 _GENERATOR_FILES = (
     "generator/*.py",
+    "generator/sources/prose.py",
     "protos/*.py",
     "templates/*.jinja",
     "ops_registry/inferred_attrs.json",
+    "ops_registry/api_defs/*.pbtxt",
 )
 
 

@@ -75,6 +75,7 @@ class OpModel:
     deprecation: str | None
     summary: str
     description: str
+    example: str
     url: str | None
 
 

@@ -100,6 +100,7 @@ def _model_op(
         deprecation=_deprecation(op_def, api_def, known),
         summary=api_def.summary or op_def.summary,
         description=api_def.description or op_def.description,
+        example=source.example,
         url=_RAW_OPS_URL + op_def.name if source.in_raw_ops else None,
     )
 

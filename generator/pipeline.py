@@ -9,10 +9,11 @@ from opsmith.generator import memo
 from opsmith.generator.embedding import data_files
 from opsmith.generator.existing import ExistingFolder, read_existing
 from opsmith.generator.formatting import Progress, format_files
+from opsmith.generator.model import PackageModel
 from opsmith.generator.modelling import build_model
 from opsmith.generator.render import render_package
 from opsmith.generator.selection import Selection, select
-from opsmith.generator.sources import Catalog
+from opsmith.generator.sources import Catalog, with_bundled_prose
 from opsmith.generator.stamps import STAMPS, encode_stamps, make_stamp
 from opsmith.generator.writing import check_replaceable, write_folder
 
@@ -30,7 +31,7 @@ class Report:
 
 def unformatted_texts(catalog: Catalog) -> dict[str, str]:
     """What black is given for the whole catalog, by file name."""
-    return render_package(build_model(catalog, select(catalog).ops), catalog.release)
+    return render_package(_model(catalog, select(catalog)), catalog.release)
 
 
 def generate(
@@ -57,7 +58,7 @@ def generate(
     if not check and (last := memo.recall(folder, recipe, existing.files)):
         return _report(last, selection, {})
 
-    model = build_model(catalog, selection.ops)
+    model = _model(catalog, selection)
     texts = render_package(model, catalog.release)
     files |= _formatted(texts, existing, progress)
     files[STAMPS] = encode_stamps(
@@ -73,6 +74,10 @@ def generate(
     if not check:
         memo.remember(folder, recipe, files, outcome)
     return _report(outcome, selection, differences)
+
+
+def _model(catalog: Catalog, selection: Selection) -> PackageModel:
+    return build_model(catalog, list(map(with_bundled_prose, selection.ops)))
 
 
 def _report(

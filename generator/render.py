@@ -265,7 +265,7 @@ def _class(op: OpModel, annotations: Annotations, doc: str, imports: Imports) ->
         else:
             value = "self.op.outputs" if is_tuple else "self.op.outputs[0]"
         output_doc = docstrings.quote(
-            docstrings.output_doc(output), 4 if overrides else 8
+            docstrings.output_doc(op, output), 4 if overrides else 8
         )
         (tuple_overrides if overrides else properties).append(
             _Property(output.python_name, annotations.output(output), value, output_doc)

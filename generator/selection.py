@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from opsmith.errors import OpsmithLookupError, OpsmithValueError
 from opsmith.generator.sources import Catalog, SourceOp
+from opsmith.protos.familiar_names import did_you_mean_op
 from opsmith.protos.messages import ApiDef
-from opsmith.wording import did_you_mean
 
 INTERNAL = "internal to TensorFlow (the name starts with _)"
 NOT_INCLUDED = "not matched by --only"
@@ -54,7 +54,7 @@ def _matches(names: list[str], options: Sequence[str], flag: str) -> set[str]:
     for pattern in (part.strip() for option in options for part in option.split(",")):
         matches = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
         if not matches:
-            hint = did_you_mean(pattern, names, str)
+            hint = did_you_mean_op(pattern, names, str)
             raise OpsmithLookupError(f"{flag} {pattern!r} matches no op{hint}")
         found.update(matches)
     return found

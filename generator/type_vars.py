@@ -1,6 +1,5 @@
 """Gives each `type` attr that links arguments the `TypeVar` that stands for it."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,13 +7,22 @@ from opsmith.generator.model import Attr, OpModel
 from opsmith.generator.naming import unique_names
 from opsmith.protos.data_types import DATA_TYPES
 
-# What a TypeVar's name calls a dtype, by a part of the dtype's own name.
+_FLOAT = {"Float16", "BFloat16", "Float32", "Float64"}
+_SIGNED = {"Int8", "Int16", "Int32", "Int64"}
+_UNSIGNED = {"UInt8", "UInt16", "UInt32", "UInt64"}
+_COMPLEX = {"Complex64", "Complex128"}
+
+# What a TypeVar's name calls each set of dtypes, the largest first. The sets never
+# change, so that a name keeps its meaning in every release.
 _FAMILIES = {
-    "qint": "Quantized",
-    "quint": "Quantized",
-    "float": "Float",
-    "int": "Int",
-    "complex": "Complex",
+    "Number": _FLOAT | _SIGNED | _UNSIGNED | _COMPLEX,
+    "Real": _FLOAT | _SIGNED | _UNSIGNED,
+    "Integer": _SIGNED | _UNSIGNED,
+    "Float": _FLOAT,
+    "Signed": _SIGNED,
+    "Unsigned": _UNSIGNED,
+    "Complex": _COMPLEX,
+    "Quantized": {"QInt8", "QInt16", "QInt32", "QUInt8", "QUInt16"},
 }
 
 
@@ -45,30 +53,41 @@ def linking_attrs(op: OpModel) -> dict[str, Attr]:
 
 
 def name_type_variables(ops: Iterable[OpModel]) -> dict[TypeVariable, str]:
-    """Names such as `T_FloatComplex`. The most used of a name has no number."""
-    uses = Counter(
-        type_variable(attr) for op in ops for attr in linking_attrs(op).values()
+    """Names such as `T_Float_Complex`, which depend on no other op."""
+    variables = sorted(
+        {type_variable(attr) for op in ops for attr in linking_attrs(op).values()}
     )
-    variables = sorted(uses, key=lambda variable: (-uses[variable], variable))
-    counts: Counter[str] = Counter()
-    names = []
-    for variable in variables:
-        attr_name = variable.attr_name
-        stem = f"{attr_name[0].upper()}{attr_name[1:]}_{_label(variable.bound)}"
-        counts[stem] += 1
-        names.append(stem if counts[stem] == 1 else f"{stem}{counts[stem]}")
-    return dict(zip(variables, unique_names(names, ()), strict=True))
+    names = unique_names([_name(variable) for variable in variables], ())
+    return dict(zip(variables, names, strict=True))
+
+
+def _name(variable: TypeVariable) -> str:
+    attr_name, bound, default = variable
+    name = f"{attr_name[0].upper()}{attr_name[1:]}_{_label(bound)}"
+    return f"{name}_default_{DATA_TYPES[default][1]}" if default else name
 
 
 def _label(bound: tuple[int, ...]) -> str:
-    families = list(dict.fromkeys(_family(number) for number in bound))
-    if {"Float", "Int"} <= set(families):
-        kind = "Number" if "Complex" in families else "Real"
-        numeric = _FAMILIES.values()
-        families = [kind, *(family for family in families if family not in numeric)]
-    return "".join(families) or "Any"
+    """The shortest way to say the set, as it is or as a family that lacks a few."""
+    dtypes = {DATA_TYPES[number][1] for number in bound}
+    labels = [_spell(dtypes)]
+    for family in _FAMILIES.values():
+        if dtypes & family and 0 < len(family - dtypes) <= 2:
+            labels.append(f"{_spell(dtypes | family)}_but_{_spell(family - dtypes)}")
+    return min(labels, key=len) or "Any"
 
 
-def _family(number: int) -> str:
-    name, class_name = DATA_TYPES[number]
-    return next((_FAMILIES[part] for part in _FAMILIES if part in name), class_name)
+def _spell(dtypes: set[str]) -> str:
+    """The whole families first, and then the rest, as in `Float_Int32Or64`."""
+    words = []
+    for name, family in _FAMILIES.items():
+        if family <= dtypes:
+            words.append(name)
+            dtypes = dtypes - family
+    widths: dict[str, list[str]] = {}
+    for dtype in sorted(dtypes, key=lambda dtype: (len(dtype), dtype)):
+        stem = dtype.rstrip("0123456789")
+        widths.setdefault(stem, []).append(dtype.removeprefix(stem))
+    return "_".join(
+        [*words, *(stem + "Or".join(widths[stem]) for stem in sorted(widths))]
+    )

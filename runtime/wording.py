@@ -30,19 +30,28 @@ def expect(value: object, kind: type | UnionType, rule: str) -> None:
         raise OpsmithTypeError(f"{rule}, not {value!r:.60}")
 
 
-def did_you_mean(
-    name: object, known: Iterable[str], spell: Callable[[str], str] = repr
-) -> str:
-    """The end of a message about a misspelt name, or "" if no known one is close."""
-    import difflib
+def letters_of(name: str) -> str:
+    """A name without its case and its underscores, which are the usual slips."""
+    return name.replace("_", "").lower()
 
-    def letters(text: str) -> str:  # Case and underscores are the usual slips.
-        return text.replace("_", "").lower()
+
+def did_you_mean(
+    name: object,
+    known: Iterable[str],
+    spell: Callable[[str], str] = repr,
+    meant: Iterable[str] = (),
+) -> str:
+    """The end of a message about a misspelt name, or "" if no known one is close.
+
+    `meant` are the names that this one stands for. If any is known, spelling is ignored.
+    """
+    import difflib
 
     alike: dict[str, list[str]] = {}
     for each in known:
-        alike.setdefault(letters(each), []).append(each)
-    matches = difflib.get_close_matches(letters(str(name)[:200]), alike)
+        alike.setdefault(letters_of(each), []).append(each)
+    matches = [each for each in map(letters_of, meant) if each in alike]
+    matches = matches or difflib.get_close_matches(letters_of(str(name)[:200]), alike)
     near = [spell(each) for match in matches for each in alike[match]][:3]
     return f"; did you mean {' or '.join(near)}?" if near else ""
 

@@ -9,9 +9,16 @@ from opsmith.generator.sources.api_defs import attach_api_defs
 from opsmith.generator.sources.bundled import BUNDLED_REGISTRY
 from opsmith.generator.sources.catalog import Catalog, SourceOp, merge_catalogs
 from opsmith.generator.sources.files import read_source
+from opsmith.generator.sources.prose import with_bundled_prose
 from opsmith.generator.sources.wheel import read_wheel
 
-__all__ = ["BUNDLED_REGISTRY", "Catalog", "SourceOp", "read_sources"]
+__all__ = [
+    "BUNDLED_REGISTRY",
+    "Catalog",
+    "SourceOp",
+    "read_sources",
+    "with_bundled_prose",
+]
 
 _MAX_CHILDREN = 4  # each holds TensorFlow's library in memory
 

@@ -7,4 +7,5 @@ BUNDLED_REGISTRY = Path(__file__).parents[2] / "ops_registry"
 
 GROUPS = "groups.json"
 RAW_OPS = "raw_ops.json"
+PROSE = "api_defs"
 MESSAGES = "messages.pb"

@@ -26,6 +26,8 @@ class SourceOp:
     """The files that `api_def` came from, for errors."""
     in_raw_ops: bool = False
     """Whether `tf.raw_ops` has the op, and so tensorflow.org has a page on it."""
+    example: str = ""
+    """Python prompts and their results, in which `ops` is an eager `Ops`."""
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ def _source_ops(
         (folder if (folder / name).exists() else BUNDLED_REGISTRY) / name
         for name in (GROUPS, RAW_OPS)
     )
-    groups = _read_groups(groups_file)
+    groups = read_groups(groups_file)
     raw_ops = set(
         _names(read_json_object(raw_ops_file).get("ops"), raw_ops_file, "ops")
     )
@@ -135,7 +135,7 @@ def _check_ops(op_list: OpList, origin: str) -> None:
             raise FileError(f"{origin}: op number {position} has no name")
 
 
-def _read_groups(path: Path) -> dict[str, str]:
+def read_groups(path: Path) -> dict[str, str]:
     """The group of each op, from a file that lists the ops of each group."""
     groups: dict[str, str] = {}
     for group, names in read_json_object(path).items():

@@ -55,9 +55,9 @@ def add_prose(op_def: OpDef, wrapper: Wrapper) -> None:
         return
     prose, _, sections = _INDENT.sub("", docstring[1]).rpartition("\nArgs:\n")
     summary, _, description = prose.partition("\n")
-    if not op_def.summary and summary != _NO_PROSE:
-        op_def.summary = summary.strip()
-        op_def.description = description.strip("\n")
+    if summary != _NO_PROSE:
+        op_def.summary = op_def.summary or summary.strip()
+        op_def.description = op_def.description or description.strip("\n")
 
     texts = dict(_ARGUMENT.findall(sections.partition("\nReturns:\n")[0]))
     call = _HELPER_CALL.search(wrapper.source, docstring.end())

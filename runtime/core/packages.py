@@ -12,7 +12,7 @@ from opsmith.core.operation import Operation, schema_of
 from opsmith.core.registry import registry_beside
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithAttributeError, OpsmithImportError
-from opsmith.wording import did_you_mean
+from opsmith.protos.familiar_names import did_you_mean_op
 
 OpsClass = TypeVar("OpsClass", bound=type)
 
@@ -144,4 +144,4 @@ class _LazyMethod:
 def hint_for(name: str, known: Collection[str]) -> str:
     if name.startswith("_"):  # Python and its tools probe for many such names.
         return ""
-    return did_you_mean(name, [each for each in known if each[0] != "_"], str)
+    return did_you_mean_op(name, [each for each in known if each[0] != "_"], str)

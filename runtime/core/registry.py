@@ -8,9 +8,9 @@ from typing import NamedTuple
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError
 from opsmith.files.reading import StrPath, as_path
+from opsmith.protos.familiar_names import did_you_mean_op
 from opsmith.protos.messages import OpDef
 from opsmith.protos.registry_folder import read_registry_folder
-from opsmith.wording import did_you_mean
 
 
 class LibraryOp(NamedTuple):
@@ -50,7 +50,7 @@ class Registry(dict[str, OpSchema]):
 
     def __missing__(self, name: str) -> OpSchema:
         if not self.knows(name):
-            hint = did_you_mean(name, self.op_defs) or (
+            hint = did_you_mean_op(name, self.op_defs) or (
                 "; if it is a custom op, import its package or call load_op_library"
             )
             raise OpsmithLookupError(f"there is no op {name!r:.100}{hint}")
