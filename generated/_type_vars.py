@@ -42,31 +42,72 @@ DstT_Float = TypeVar(
 )
 Dt_Any = TypeVar("Dt_Any", bound=DType, default=Any)
 Dtype_Any = TypeVar("Dtype_Any", bound=DType, default=Any)
-Dtype_Any2 = TypeVar("Dtype_Any2", bound=DType, default=Float32)
-Dtype_Any3 = TypeVar("Dtype_Any3", bound=DType, default=Int64)
-Dtype_Any4 = TypeVar("Dtype_Any4", bound=DType, default=UInt64)
+Dtype_Any_default_Float32 = TypeVar(
+    "Dtype_Any_default_Float32", bound=DType, default=Float32
+)
+Dtype_Any_default_Int64 = TypeVar("Dtype_Any_default_Int64", bound=DType, default=Int64)
+Dtype_Any_default_UInt64 = TypeVar(
+    "Dtype_Any_default_UInt64", bound=DType, default=UInt64
+)
+Dtype_BFloat16_Float32 = TypeVar(
+    "Dtype_BFloat16_Float32", bound=Float32 | BFloat16, default=Any
+)
+Dtype_BFloat16_Float32_default_Float32 = TypeVar(
+    "Dtype_BFloat16_Float32_default_Float32", bound=Float32 | BFloat16, default=Float32
+)
 Dtype_Float = TypeVar(
-    "Dtype_Float", bound=Float32 | Float64 | BFloat16 | Float16, default=Float32
+    "Dtype_Float", bound=Float32 | Float64 | BFloat16 | Float16, default=Any
 )
-Dtype_Float2 = TypeVar(
-    "Dtype_Float2", bound=Float32 | Float64 | BFloat16 | Float16, default=Any
+Dtype_Float16Or32Or64 = TypeVar(
+    "Dtype_Float16Or32Or64", bound=Float32 | Float64 | Float16, default=Any
 )
-Dtype_Float3 = TypeVar("Dtype_Float3", bound=Float32 | Float64 | Float16, default=Any)
-Dtype_Float4 = TypeVar("Dtype_Float4", bound=Float32 | Float64, default=Float32)
-Dtype_Float5 = TypeVar("Dtype_Float5", bound=Float32 | BFloat16, default=Any)
-Dtype_Float6 = TypeVar("Dtype_Float6", bound=Float32 | BFloat16, default=Float32)
-Dtype_Int = TypeVar("Dtype_Int", bound=Int32 | Int64 | UInt32 | UInt64, default=Any)
-Dtype_Int2 = TypeVar(
-    "Dtype_Int2", bound=Int32 | Int64 | UInt32 | UInt64, default=UInt64
+Dtype_Float16Or32Or64_Int32Or64 = TypeVar(
+    "Dtype_Float16Or32Or64_Int32Or64",
+    bound=Float32 | Float64 | Int32 | Int64 | Float16,
+    default=Any,
 )
-Dtype_Int3 = TypeVar(
-    "Dtype_Int3", bound=Int32 | UInt8 | Int8 | Int64 | UInt32 | UInt64, default=UInt64
+Dtype_Float16Or32Or64_Int32Or64_default_Int64 = TypeVar(
+    "Dtype_Float16Or32Or64_Int32Or64_default_Int64",
+    bound=Float32 | Float64 | Int32 | Int64 | Float16,
+    default=Int64,
 )
-Dtype_Int4 = TypeVar("Dtype_Int4", bound=Int32 | Int64, default=Any)
-Dtype_Int5 = TypeVar("Dtype_Int5", bound=Int32 | Int64, default=Int32)
-Dtype_Int6 = TypeVar("Dtype_Int6", bound=UInt8 | UInt16, default=UInt8)
-Dtype_Number = TypeVar(
-    "Dtype_Number",
+Dtype_Float32Or64_default_Float32 = TypeVar(
+    "Dtype_Float32Or64_default_Float32", bound=Float32 | Float64, default=Float32
+)
+Dtype_Float32_UInt8Or16_default_UInt8 = TypeVar(
+    "Dtype_Float32_UInt8Or16_default_UInt8",
+    bound=Float32 | UInt8 | UInt16,
+    default=UInt8,
+)
+Dtype_Float_Int32Or64_UInt8 = TypeVar(
+    "Dtype_Float_Int32Or64_UInt8",
+    bound=Float32 | Float64 | Int32 | UInt8 | Int64 | BFloat16 | Float16,
+    default=Any,
+)
+Dtype_Float_default_Float32 = TypeVar(
+    "Dtype_Float_default_Float32",
+    bound=Float32 | Float64 | BFloat16 | Float16,
+    default=Float32,
+)
+Dtype_Int32Or64 = TypeVar("Dtype_Int32Or64", bound=Int32 | Int64, default=Any)
+Dtype_Int32Or64_UInt32Or64 = TypeVar(
+    "Dtype_Int32Or64_UInt32Or64", bound=Int32 | Int64 | UInt32 | UInt64, default=Any
+)
+Dtype_Int32Or64_UInt32Or64_default_UInt64 = TypeVar(
+    "Dtype_Int32Or64_UInt32Or64_default_UInt64",
+    bound=Int32 | Int64 | UInt32 | UInt64,
+    default=UInt64,
+)
+Dtype_Int32Or64_default_Int32 = TypeVar(
+    "Dtype_Int32Or64_default_Int32", bound=Int32 | Int64, default=Int32
+)
+Dtype_Integer_but_Int16_UInt16_default_UInt64 = TypeVar(
+    "Dtype_Integer_but_Int16_UInt16_default_UInt64",
+    bound=Int32 | UInt8 | Int8 | Int64 | UInt32 | UInt64,
+    default=UInt64,
+)
+Dtype_Number_Quantized = TypeVar(
+    "Dtype_Number_Quantized",
     bound=Float32
     | Float64
     | Int32
@@ -88,30 +129,27 @@ Dtype_Number = TypeVar(
     | UInt64,
     default=Any,
 )
-Dtype_Real = TypeVar(
-    "Dtype_Real", bound=Float32 | Float64 | Int32 | Int64 | Float16, default=Int64
+Dtype_UInt8Or16_default_UInt8 = TypeVar(
+    "Dtype_UInt8Or16_default_UInt8", bound=UInt8 | UInt16, default=UInt8
 )
-Dtype_Real2 = TypeVar(
-    "Dtype_Real2",
-    bound=Float32 | Float64 | Int32 | UInt8 | Int64 | BFloat16 | Float16,
-    default=Any,
-)
-Dtype_Real3 = TypeVar(
-    "Dtype_Real3", bound=Float32 | Float64 | Int32 | Int64 | Float16, default=Any
-)
-Dtype_Real4 = TypeVar("Dtype_Real4", bound=Float32 | UInt8 | UInt16, default=UInt8)
 Elem_type_Any = TypeVar("Elem_type_Any", bound=DType, default=Any)
 Element_dtype_Any = TypeVar("Element_dtype_Any", bound=DType, default=Any)
-Float_type_Float = TypeVar(
-    "Float_type_Float", bound=Float32 | BFloat16 | Float16, default=Any
+Float_type_Float_but_Float64 = TypeVar(
+    "Float_type_Float_but_Float64", bound=Float32 | BFloat16 | Float16, default=Any
 )
-Index_Int = TypeVar("Index_Int", bound=Int32 | Int64, default=Any)
-Index_Int2 = TypeVar("Index_Int2", bound=Int32 | Int16 | Int64, default=Any)
-Index_type_Int = TypeVar("Index_type_Int", bound=Int32 | Int16 | Int64, default=Int32)
-Index_type_Int2 = TypeVar("Index_type_Int2", bound=Int32 | Int64, default=Any)
+Index_Int16Or32Or64 = TypeVar(
+    "Index_Int16Or32Or64", bound=Int32 | Int16 | Int64, default=Any
+)
+Index_Int32Or64 = TypeVar("Index_Int32Or64", bound=Int32 | Int64, default=Any)
+Index_type_Int16Or32Or64_default_Int32 = TypeVar(
+    "Index_type_Int16Or32Or64_default_Int32", bound=Int32 | Int16 | Int64, default=Int32
+)
+Index_type_Int32Or64 = TypeVar("Index_type_Int32Or64", bound=Int32 | Int64, default=Any)
 Input_dtype_Any = TypeVar("Input_dtype_Any", bound=DType, default=Any)
-Integer_type_Int = TypeVar(
-    "Integer_type_Int", bound=Int32 | Int64 | UInt32 | UInt64, default=Any
+Integer_type_Int32Or64_UInt32Or64 = TypeVar(
+    "Integer_type_Int32Or64_UInt32Or64",
+    bound=Int32 | Int64 | UInt32 | UInt64,
+    default=Any,
 )
 K_Real = TypeVar(
     "K_Real",
@@ -130,8 +168,8 @@ K_Real = TypeVar(
     default=Any,
 )
 Key_dtype_Any = TypeVar("Key_dtype_Any", bound=DType, default=Any)
-LhsT_Number = TypeVar(
-    "LhsT_Number",
+LhsT_Number_Quantized = TypeVar(
+    "LhsT_Number_Quantized",
     bound=Float32
     | Float64
     | Int32
@@ -153,14 +191,26 @@ LhsT_Number = TypeVar(
     | UInt64,
     default=Any,
 )
-Out_idx_Int = TypeVar("Out_idx_Int", bound=Int32 | Int64, default=Int32)
-Out_row_splits_type_Int = TypeVar(
-    "Out_row_splits_type_Int", bound=Int32 | Int64, default=Any
+Out_idx_Int32Or64_default_Int32 = TypeVar(
+    "Out_idx_Int32Or64_default_Int32", bound=Int32 | Int64, default=Int32
+)
+Out_row_splits_type_Int32Or64 = TypeVar(
+    "Out_row_splits_type_Int32Or64", bound=Int32 | Int64, default=Any
 )
 Out_type_Any = TypeVar("Out_type_Any", bound=DType, default=Any)
-Out_type_Int = TypeVar("Out_type_Int", bound=Int32 | Int64, default=Int32)
-Out_type_NumberBool = TypeVar(
-    "Out_type_NumberBool",
+Out_type_Float32Or64_Int32Or64_UInt32Or64_default_Float32 = TypeVar(
+    "Out_type_Float32Or64_Int32Or64_UInt32Or64_default_Float32",
+    bound=Float32 | Float64 | Int32 | Int64 | UInt32 | UInt64,
+    default=Float32,
+)
+Out_type_Int32Or64_default_Int32 = TypeVar(
+    "Out_type_Int32Or64_default_Int32", bound=Int32 | Int64, default=Int32
+)
+Out_type_Int64_String = TypeVar(
+    "Out_type_Int64_String", bound=String | Int64, default=Any
+)
+Out_type_Number_Bool_but_UInt32Or64 = TypeVar(
+    "Out_type_Number_Bool_but_UInt32Or64",
     bound=Float32
     | Float64
     | Int32
@@ -177,25 +227,25 @@ Out_type_NumberBool = TypeVar(
     default=Any,
 )
 Out_type_Quantized = TypeVar(
-    "Out_type_Quantized",
-    bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16,
-    default=QUInt8,
+    "Out_type_Quantized", bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16, default=Any
 )
-Out_type_Quantized2 = TypeVar(
-    "Out_type_Quantized2",
+Out_type_Quantized_default_QInt32 = TypeVar(
+    "Out_type_Quantized_default_QInt32",
     bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16,
     default=QInt32,
 )
-Out_type_Quantized3 = TypeVar(
-    "Out_type_Quantized3", bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16, default=Any
-)
-Out_type_Quantized4 = TypeVar(
-    "Out_type_Quantized4",
+Out_type_Quantized_default_QInt8 = TypeVar(
+    "Out_type_Quantized_default_QInt8",
     bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16,
     default=QInt8,
 )
-Out_type_Real = TypeVar(
-    "Out_type_Real",
+Out_type_Quantized_default_QUInt8 = TypeVar(
+    "Out_type_Quantized_default_QUInt8",
+    bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16,
+    default=QUInt8,
+)
+Out_type_Real_but_UInt32Or64 = TypeVar(
+    "Out_type_Real_but_UInt32Or64",
     bound=Float32
     | Float64
     | Int32
@@ -208,36 +258,44 @@ Out_type_Real = TypeVar(
     | Float16,
     default=Any,
 )
-Out_type_Real2 = TypeVar(
-    "Out_type_Real2",
-    bound=Float32 | Float64 | Int32 | Int64 | UInt32 | UInt64,
+Out_type_String_Variant_default_String = TypeVar(
+    "Out_type_String_Variant_default_String", bound=String | Variant, default=String
+)
+Out_values_type_Int64_String = TypeVar(
+    "Out_values_type_Int64_String", bound=String | Int64, default=Any
+)
+Output_dtype_Float32Or64_default_Float32 = TypeVar(
+    "Output_dtype_Float32Or64_default_Float32", bound=Float32 | Float64, default=Float32
+)
+Output_dtype_Float_default_Float32 = TypeVar(
+    "Output_dtype_Float_default_Float32",
+    bound=Float32 | Float64 | BFloat16 | Float16,
     default=Float32,
 )
-Out_type_StringInt = TypeVar("Out_type_StringInt", bound=String | Int64, default=Any)
-Out_type_StringVariant = TypeVar(
-    "Out_type_StringVariant", bound=String | Variant, default=String
+Output_dtype_Int32Or64_default_Int64 = TypeVar(
+    "Output_dtype_Int32Or64_default_Int64", bound=Int32 | Int64, default=Int64
 )
-Out_values_type_StringInt = TypeVar(
-    "Out_values_type_StringInt", bound=String | Int64, default=Any
+Output_idx_type_Int32Or64_default_Int32 = TypeVar(
+    "Output_idx_type_Int32Or64_default_Int32", bound=Int32 | Int64, default=Int32
 )
-Output_dtype_Float = TypeVar(
-    "Output_dtype_Float", bound=Float32 | Float64, default=Float32
+Output_type_Float32Or64_Int32Or64 = TypeVar(
+    "Output_type_Float32Or64_Int32Or64",
+    bound=Float32 | Float64 | Int32 | Int64,
+    default=Any,
 )
-Output_dtype_Float2 = TypeVar(
-    "Output_dtype_Float2", bound=Float32 | Float64 | BFloat16 | Float16, default=Float32
+Output_type_Int16Or32Or64_UInt16_default_Int64 = TypeVar(
+    "Output_type_Int16Or32Or64_UInt16_default_Int64",
+    bound=Int32 | Int16 | Int64 | UInt16,
+    default=Int64,
 )
-Output_dtype_Int = TypeVar("Output_dtype_Int", bound=Int32 | Int64, default=Int64)
-Output_idx_type_Int = TypeVar("Output_idx_type_Int", bound=Int32 | Int64, default=Int32)
-Output_type_Int = TypeVar(
-    "Output_type_Int", bound=Int32 | Int16 | Int64 | UInt16, default=Int64
+Output_type_Int32Or64_default_Int32 = TypeVar(
+    "Output_type_Int32Or64_default_Int32", bound=Int32 | Int64, default=Int32
 )
-Output_type_Int2 = TypeVar("Output_type_Int2", bound=Int32 | Int64, default=Int32)
-Output_type_Int3 = TypeVar("Output_type_Int3", bound=Int32 | Int64, default=Int64)
-Output_type_Real = TypeVar(
-    "Output_type_Real", bound=Float32 | Float64 | Int32 | Int64, default=Any
+Output_type_Int32Or64_default_Int64 = TypeVar(
+    "Output_type_Int32Or64_default_Int64", bound=Int32 | Int64, default=Int64
 )
-Preferred_element_type_Number = TypeVar(
-    "Preferred_element_type_Number",
+Preferred_element_type_Number_Quantized = TypeVar(
+    "Preferred_element_type_Number_Quantized",
     bound=Float32
     | Float64
     | Int32
@@ -259,11 +317,13 @@ Preferred_element_type_Number = TypeVar(
     | UInt64,
     default=Any,
 )
-R_Real = TypeVar(
-    "R_Real", bound=Float32 | Float64 | Int32 | Int64 | Float16, default=Any
+R_Float16Or32Or64_Int32Or64 = TypeVar(
+    "R_Float16Or32Or64_Int32Or64",
+    bound=Float32 | Float64 | Int32 | Int64 | Float16,
+    default=Any,
 )
-RhsT_Number = TypeVar(
-    "RhsT_Number",
+RhsT_Number_Quantized = TypeVar(
+    "RhsT_Number_Quantized",
     bound=Float32
     | Float64
     | Int32
@@ -285,68 +345,177 @@ RhsT_Number = TypeVar(
     | UInt64,
     default=Any,
 )
-Rtype_Real = TypeVar(
-    "Rtype_Real", bound=Float32 | Float64 | Int32 | Int64 | Float16, default=Any
+Rtype_Float16Or32Or64_Int32Or64 = TypeVar(
+    "Rtype_Float16Or32Or64_Int32Or64",
+    bound=Float32 | Float64 | Int32 | Int64 | Float16,
+    default=Any,
 )
-S_Int = TypeVar("S_Int", bound=Int32 | Int64, default=Any)
+S_Int32Or64 = TypeVar("S_Int32Or64", bound=Int32 | Int64, default=Any)
 Shape_dtype_Any = TypeVar("Shape_dtype_Any", bound=DType, default=Any)
-Shape_dtype_Int = TypeVar("Shape_dtype_Int", bound=Int32 | Int64, default=Any)
-Shape_type_Int = TypeVar("Shape_type_Int", bound=Int32 | Int64, default=Any)
+Shape_dtype_Int32Or64 = TypeVar(
+    "Shape_dtype_Int32Or64", bound=Int32 | Int64, default=Any
+)
+Shape_type_Int32Or64 = TypeVar("Shape_type_Int32Or64", bound=Int32 | Int64, default=Any)
 SrcT_Any = TypeVar("SrcT_Any", bound=DType, default=Any)
 SrcT_Float = TypeVar(
     "SrcT_Float", bound=Float32 | Float64 | BFloat16 | Float16, default=Any
 )
-T1_Int = TypeVar("T1_Int", bound=Int32 | Int64, default=Any)
+T1_Int32Or64 = TypeVar("T1_Int32Or64", bound=Int32 | Int64, default=Any)
 T1_Quantized = TypeVar(
     "T1_Quantized", bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16, default=Any
 )
-T2_Int = TypeVar("T2_Int", bound=Int32 | Int64, default=Any)
+T2_Int32Or64 = TypeVar("T2_Int32Or64", bound=Int32 | Int64, default=Any)
 T2_Quantized = TypeVar(
     "T2_Quantized", bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16, default=Any
 )
-T3_Float = TypeVar("T3_Float", bound=Float32 | Float64, default=Any)
-TI_Int = TypeVar("TI_Int", bound=Int32 | UInt8 | Int8 | Int64, default=Any)
-TInput_Float = TypeVar("TInput_Float", bound=Float32 | BFloat16 | Float16, default=Any)
-T_Any = TypeVar("T_Any", bound=DType, default=Any)
-T_Complex = TypeVar("T_Complex", bound=Complex64 | Complex128, default=Any)
-T_ComplexVariant = TypeVar(
-    "T_ComplexVariant", bound=Complex64 | Complex128 | Variant, default=Any
+T3_Float32Or64 = TypeVar("T3_Float32Or64", bound=Float32 | Float64, default=Any)
+TI_Int8Or32Or64_UInt8 = TypeVar(
+    "TI_Int8Or32Or64_UInt8", bound=Int32 | UInt8 | Int8 | Int64, default=Any
 )
-T_Float = TypeVar("T_Float", bound=Float32 | Float64 | BFloat16 | Float16, default=Any)
-T_Float2 = TypeVar("T_Float2", bound=Float32 | Float64, default=Any)
-T_Float3 = TypeVar("T_Float3", bound=Float32 | Float16, default=Any)
-T_Float4 = TypeVar("T_Float4", bound=Float32 | BFloat16 | Float16, default=Any)
-T_Float5 = TypeVar("T_Float5", bound=Float32 | Float64 | Float16, default=Any)
-T_FloatComplex = TypeVar(
-    "T_FloatComplex",
-    bound=Float32 | Float64 | Complex64 | BFloat16 | Complex128 | Float16,
+TInput_Float_but_Float64 = TypeVar(
+    "TInput_Float_but_Float64", bound=Float32 | BFloat16 | Float16, default=Any
+)
+T_Any = TypeVar("T_Any", bound=DType, default=Any)
+T_BFloat16_Complex64_Float32 = TypeVar(
+    "T_BFloat16_Complex64_Float32", bound=Float32 | Complex64 | BFloat16, default=Any
+)
+T_Bool_Float16Or32Or64_Int32Or64 = TypeVar(
+    "T_Bool_Float16Or32Or64_Int32Or64",
+    bound=Float32 | Float64 | Int32 | Int64 | Bool | Float16,
     default=Any,
 )
-T_FloatComplex2 = TypeVar(
-    "T_FloatComplex2",
+T_Complex = TypeVar("T_Complex", bound=Complex64 | Complex128, default=Any)
+T_Complex_Float16Or32Or64 = TypeVar(
+    "T_Complex_Float16Or32Or64",
     bound=Float32 | Float64 | Complex64 | Complex128 | Float16,
     default=Any,
 )
-T_FloatComplex3 = TypeVar(
-    "T_FloatComplex3", bound=Float32 | Float64 | Complex64 | Complex128, default=Any
-)
-T_FloatComplex4 = TypeVar(
-    "T_FloatComplex4", bound=Float32 | Complex64 | BFloat16, default=Any
-)
-T_FloatQuantized = TypeVar(
-    "T_FloatQuantized", bound=Float32 | QUInt8 | QInt32, default=Any
-)
-T_Int = TypeVar("T_Int", bound=Int32 | Int64, default=Any)
-T_Int2 = TypeVar(
-    "T_Int2",
-    bound=Int32 | UInt8 | Int16 | Int8 | Int64 | UInt16 | UInt32 | UInt64,
+T_Complex_Float32Or64 = TypeVar(
+    "T_Complex_Float32Or64",
+    bound=Float32 | Float64 | Complex64 | Complex128,
     default=Any,
 )
-T_Int3 = TypeVar("T_Int3", bound=Int32 | UInt8 | Int16 | Int8 | Int64, default=Any)
-T_Int4 = TypeVar("T_Int4", bound=UInt8 | UInt16, default=Any)
-T_IntString = TypeVar(
-    "T_IntString",
-    bound=Int32 | UInt8 | Int16 | Int8 | String | Int64 | UInt16,
+T_Complex_Variant = TypeVar(
+    "T_Complex_Variant", bound=Complex64 | Complex128 | Variant, default=Any
+)
+T_Float = TypeVar("T_Float", bound=Float32 | Float64 | BFloat16 | Float16, default=Any)
+T_Float16Or32 = TypeVar("T_Float16Or32", bound=Float32 | Float16, default=Any)
+T_Float16Or32Or64 = TypeVar(
+    "T_Float16Or32Or64", bound=Float32 | Float64 | Float16, default=Any
+)
+T_Float16Or32Or64_Int32Or64 = TypeVar(
+    "T_Float16Or32Or64_Int32Or64",
+    bound=Float32 | Float64 | Int32 | Int64 | Float16,
+    default=Any,
+)
+T_Float16Or32Or64_UInt8 = TypeVar(
+    "T_Float16Or32Or64_UInt8", bound=Float32 | Float64 | UInt8 | Float16, default=Any
+)
+T_Float32Or64 = TypeVar("T_Float32Or64", bound=Float32 | Float64, default=Any)
+T_Float32Or64_Int32Or64 = TypeVar(
+    "T_Float32Or64_Int32Or64", bound=Float32 | Float64 | Int32 | Int64, default=Any
+)
+T_Float32_Int32 = TypeVar("T_Float32_Int32", bound=Float32 | Int32, default=Any)
+T_Float32_QInt32_QUInt8 = TypeVar(
+    "T_Float32_QInt32_QUInt8", bound=Float32 | QUInt8 | QInt32, default=Any
+)
+T_Float_Bool_Int32Or64_UInt32 = TypeVar(
+    "T_Float_Bool_Int32Or64_UInt32",
+    bound=Float32 | Float64 | Int32 | Int64 | Bool | BFloat16 | Float16 | UInt32,
+    default=Any,
+)
+T_Float_Bool_Int32Or64_UInt32_but_Float64 = TypeVar(
+    "T_Float_Bool_Int32Or64_UInt32_but_Float64",
+    bound=Float32 | Int32 | Int64 | Bool | BFloat16 | Float16 | UInt32,
+    default=Any,
+)
+T_Float_Complex = TypeVar(
+    "T_Float_Complex",
+    bound=Float32 | Float64 | Complex64 | BFloat16 | Complex128 | Float16,
+    default=Any,
+)
+T_Float_Complex_Int32Or64 = TypeVar(
+    "T_Float_Complex_Int32Or64",
+    bound=Float32
+    | Float64
+    | Int32
+    | Complex64
+    | Int64
+    | BFloat16
+    | Complex128
+    | Float16,
+    default=Any,
+)
+T_Float_Int32 = TypeVar(
+    "T_Float_Int32", bound=Float32 | Float64 | Int32 | BFloat16 | Float16, default=Any
+)
+T_Float_Int32Or64 = TypeVar(
+    "T_Float_Int32Or64",
+    bound=Float32 | Float64 | Int32 | Int64 | BFloat16 | Float16,
+    default=Any,
+)
+T_Float_Int32Or64_but_Float16 = TypeVar(
+    "T_Float_Int32Or64_but_Float16",
+    bound=Float32 | Float64 | Int32 | Int64 | BFloat16,
+    default=Any,
+)
+T_Float_Int32_UInt32 = TypeVar(
+    "T_Float_Int32_UInt32",
+    bound=Float32 | Float64 | Int32 | BFloat16 | Float16 | UInt32,
+    default=Any,
+)
+T_Float_Int32_UInt32_but_Float64 = TypeVar(
+    "T_Float_Int32_UInt32_but_Float64",
+    bound=Float32 | Int32 | BFloat16 | Float16 | UInt32,
+    default=Any,
+)
+T_Float_Int8Or32_UInt8 = TypeVar(
+    "T_Float_Int8Or32_UInt8",
+    bound=Float32 | Float64 | Int32 | UInt8 | Int8 | BFloat16 | Float16,
+    default=Any,
+)
+T_Float_Signed = TypeVar(
+    "T_Float_Signed",
+    bound=Float32 | Float64 | Int32 | Int16 | Int8 | Int64 | BFloat16 | Float16,
+    default=Any,
+)
+T_Float_Signed_Complex = TypeVar(
+    "T_Float_Signed_Complex",
+    bound=Float32
+    | Float64
+    | Int32
+    | Int16
+    | Int8
+    | Complex64
+    | Int64
+    | BFloat16
+    | Complex128
+    | Float16,
+    default=Any,
+)
+T_Float_Signed_Complex_String_UInt8 = TypeVar(
+    "T_Float_Signed_Complex_String_UInt8",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | String
+    | Complex64
+    | Int64
+    | BFloat16
+    | Complex128
+    | Float16,
+    default=Any,
+)
+T_Float_but_Float64 = TypeVar(
+    "T_Float_but_Float64", bound=Float32 | BFloat16 | Float16, default=Any
+)
+T_Int32Or64 = TypeVar("T_Int32Or64", bound=Int32 | Int64, default=Any)
+T_Integer = TypeVar(
+    "T_Integer",
+    bound=Int32 | UInt8 | Int16 | Int8 | Int64 | UInt16 | UInt32 | UInt64,
     default=Any,
 )
 T_Number = TypeVar(
@@ -359,29 +528,6 @@ T_Number = TypeVar(
     | Int8
     | Complex64
     | Int64
-    | QInt8
-    | QUInt8
-    | QInt32
-    | BFloat16
-    | QInt16
-    | QUInt16
-    | UInt16
-    | Complex128
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_Number2 = TypeVar(
-    "T_Number2",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | Complex64
-    | Int64
     | BFloat16
     | UInt16
     | Complex128
@@ -390,91 +536,8 @@ T_Number2 = TypeVar(
     | UInt64,
     default=Any,
 )
-T_Number3 = TypeVar(
-    "T_Number3",
-    bound=Float32
-    | Float64
-    | Int32
-    | Int16
-    | Int8
-    | Complex64
-    | Int64
-    | BFloat16
-    | Complex128
-    | Float16,
-    default=Any,
-)
-T_Number4 = TypeVar(
-    "T_Number4",
-    bound=Float32
-    | Float64
-    | Int32
-    | Complex64
-    | Int64
-    | BFloat16
-    | Complex128
-    | Float16,
-    default=Any,
-)
-T_Number5 = TypeVar(
-    "T_Number5",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Complex64
-    | Int64
-    | BFloat16
-    | UInt16
-    | Complex128
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_Number6 = TypeVar(
-    "T_Number6",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Complex64
-    | Int64
-    | BFloat16
-    | UInt16
-    | Complex128
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_NumberBool = TypeVar(
-    "T_NumberBool",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | Complex64
-    | Int64
-    | Bool
-    | QInt8
-    | QUInt8
-    | QInt32
-    | BFloat16
-    | QInt16
-    | QUInt16
-    | UInt16
-    | Complex128
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_NumberBool2 = TypeVar(
-    "T_NumberBool2",
+T_Number_Bool = TypeVar(
+    "T_Number_Bool",
     bound=Float32
     | Float64
     | Int32
@@ -492,24 +555,8 @@ T_NumberBool2 = TypeVar(
     | UInt64,
     default=Any,
 )
-T_NumberString = TypeVar(
-    "T_NumberString",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | String
-    | Complex64
-    | Int64
-    | BFloat16
-    | Complex128
-    | Float16,
-    default=Any,
-)
-T_NumberStringBool = TypeVar(
-    "T_NumberStringBool",
+T_Number_Bool_String = TypeVar(
+    "T_Number_Bool_String",
     bound=Float32
     | Float64
     | Int32
@@ -528,8 +575,8 @@ T_NumberStringBool = TypeVar(
     | UInt64,
     default=Any,
 )
-T_NumberStringBoolVariant = TypeVar(
-    "T_NumberStringBoolVariant",
+T_Number_Bool_String_Variant = TypeVar(
+    "T_Number_Bool_String_Variant",
     bound=Float32
     | Float64
     | Int32
@@ -549,8 +596,55 @@ T_NumberStringBoolVariant = TypeVar(
     | UInt64,
     default=Any,
 )
-T_NumberVariant = TypeVar(
-    "T_NumberVariant",
+T_Number_Quantized = TypeVar(
+    "T_Number_Quantized",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | Complex64
+    | Int64
+    | QInt8
+    | QUInt8
+    | QInt32
+    | BFloat16
+    | QInt16
+    | QUInt16
+    | UInt16
+    | Complex128
+    | Float16
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Number_Quantized_Bool = TypeVar(
+    "T_Number_Quantized_Bool",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | Complex64
+    | Int64
+    | Bool
+    | QInt8
+    | QUInt8
+    | QInt32
+    | BFloat16
+    | QInt16
+    | QUInt16
+    | UInt16
+    | Complex128
+    | Float16
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Number_Quantized_Variant = TypeVar(
+    "T_Number_Quantized_Variant",
     bound=Float32
     | Float64
     | Int32
@@ -569,6 +663,39 @@ T_NumberVariant = TypeVar(
     | Complex128
     | Float16
     | Variant
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Number_but_Int8 = TypeVar(
+    "T_Number_but_Int8",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Complex64
+    | Int64
+    | BFloat16
+    | UInt16
+    | Complex128
+    | Float16
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Number_but_Int8Or16 = TypeVar(
+    "T_Number_but_Int8Or16",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Complex64
+    | Int64
+    | BFloat16
+    | UInt16
+    | Complex128
+    | Float16
     | UInt32
     | UInt64,
     default=Any,
@@ -592,158 +719,8 @@ T_Real = TypeVar(
     | UInt64,
     default=Any,
 )
-T_Real10 = TypeVar(
-    "T_Real10",
-    bound=Float32 | Float64 | Int32 | UInt8 | Int16 | Int8 | Int64 | UInt16 | Float16,
-    default=Any,
-)
-T_Real11 = TypeVar("T_Real11", bound=Float32 | Float64 | UInt8 | Float16, default=Any)
-T_Real12 = TypeVar("T_Real12", bound=Float32 | Int32, default=Any)
-T_Real13 = TypeVar(
-    "T_Real13", bound=Float32 | Int32 | BFloat16 | Float16 | UInt32, default=Any
-)
-T_Real14 = TypeVar(
-    "T_Real14",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | Int64
-    | QInt8
-    | BFloat16
-    | UInt16
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_Real15 = TypeVar(
-    "T_Real15",
-    bound=Float32 | Float64 | Int32 | UInt8 | Int8 | BFloat16 | Float16,
-    default=Any,
-)
-T_Real16 = TypeVar(
-    "T_Real16",
-    bound=Float32 | Float64 | Int32 | Int16 | Int8 | Int64 | BFloat16 | Float16,
-    default=Any,
-)
-T_Real17 = TypeVar(
-    "T_Real17", bound=Float32 | Float64 | Int32 | Int64 | BFloat16, default=Any
-)
-T_Real18 = TypeVar(
-    "T_Real18",
-    bound=Float32 | Float64 | Int32 | BFloat16 | Float16 | UInt32,
-    default=Any,
-)
-T_Real2 = TypeVar("T_Real2", bound=Float32 | Float64 | Int32 | Int64, default=Any)
-T_Real3 = TypeVar(
-    "T_Real3", bound=Float32 | Float64 | Int32 | Int64 | BFloat16 | Float16, default=Any
-)
-T_Real4 = TypeVar(
-    "T_Real4", bound=Float32 | Float64 | Int32 | Int64 | Float16, default=Any
-)
-T_Real5 = TypeVar(
-    "T_Real5",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | Int64
-    | BFloat16
-    | UInt16
-    | Float16,
-    default=Any,
-)
-T_Real6 = TypeVar(
-    "T_Real6", bound=Float32 | Float64 | Int32 | BFloat16 | Float16, default=Any
-)
-T_Real7 = TypeVar(
-    "T_Real7",
-    bound=Float32 | Float64 | Int32 | UInt8 | Int16 | Int8 | Int64,
-    default=Any,
-)
-T_Real8 = TypeVar(
-    "T_Real8",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | Int64
-    | QInt8
-    | QUInt8
-    | QInt32
-    | BFloat16
-    | QInt16
-    | QUInt16
-    | UInt16
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_Real9 = TypeVar(
-    "T_Real9",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | Int64
-    | QInt8
-    | BFloat16
-    | UInt16
-    | Float16,
-    default=Any,
-)
-T_RealBool = TypeVar(
-    "T_RealBool", bound=Float32 | Float64 | Int32 | Int64 | Bool | Float16, default=Any
-)
-T_RealBool2 = TypeVar(
-    "T_RealBool2",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int16
-    | Int8
-    | Int64
-    | Bool
-    | QInt8
-    | QUInt8
-    | QInt32
-    | BFloat16
-    | QInt16
-    | QUInt16
-    | UInt16
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_RealBool3 = TypeVar(
-    "T_RealBool3",
-    bound=Float32
-    | Float64
-    | Int32
-    | UInt8
-    | Int8
-    | Int64
-    | Bool
-    | BFloat16
-    | Float16
-    | UInt32
-    | UInt64,
-    default=Any,
-)
-T_RealBool4 = TypeVar(
-    "T_RealBool4",
+T_Real_Bool = TypeVar(
+    "T_Real_Bool",
     bound=Float32
     | Float64
     | Int32
@@ -759,18 +736,8 @@ T_RealBool4 = TypeVar(
     | UInt64,
     default=Any,
 )
-T_RealBool5 = TypeVar(
-    "T_RealBool5",
-    bound=Float32 | Float64 | Int32 | Int64 | Bool | BFloat16 | Float16 | UInt32,
-    default=Any,
-)
-T_RealBool6 = TypeVar(
-    "T_RealBool6",
-    bound=Float32 | Int32 | Int64 | Bool | BFloat16 | Float16 | UInt32,
-    default=Any,
-)
-T_RealStringBool = TypeVar(
-    "T_RealStringBool",
+T_Real_Bool_String_but_Int16_UInt16 = TypeVar(
+    "T_Real_Bool_String_but_Int16_UInt16",
     bound=Float32
     | Float64
     | Int32
@@ -785,10 +752,137 @@ T_RealStringBool = TypeVar(
     | UInt64,
     default=Any,
 )
-T_threshold_Float = TypeVar("T_threshold_Float", bound=Float32 | Float16, default=Any)
-Ta_Float = TypeVar("Ta_Float", bound=Float32 | BFloat16, default=Any)
-Ta_Number = TypeVar(
-    "Ta_Number",
+T_Real_Bool_but_Int16_UInt16 = TypeVar(
+    "T_Real_Bool_but_Int16_UInt16",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int8
+    | Int64
+    | Bool
+    | BFloat16
+    | Float16
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Real_QInt8 = TypeVar(
+    "T_Real_QInt8",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | Int64
+    | QInt8
+    | BFloat16
+    | UInt16
+    | Float16
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Real_QInt8_but_UInt32Or64 = TypeVar(
+    "T_Real_QInt8_but_UInt32Or64",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | Int64
+    | QInt8
+    | BFloat16
+    | UInt16
+    | Float16,
+    default=Any,
+)
+T_Real_Quantized = TypeVar(
+    "T_Real_Quantized",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | Int64
+    | QInt8
+    | QUInt8
+    | QInt32
+    | BFloat16
+    | QInt16
+    | QUInt16
+    | UInt16
+    | Float16
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Real_Quantized_Bool = TypeVar(
+    "T_Real_Quantized_Bool",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | Int64
+    | Bool
+    | QInt8
+    | QUInt8
+    | QInt32
+    | BFloat16
+    | QInt16
+    | QUInt16
+    | UInt16
+    | Float16
+    | UInt32
+    | UInt64,
+    default=Any,
+)
+T_Real_but_UInt32Or64 = TypeVar(
+    "T_Real_but_UInt32Or64",
+    bound=Float32
+    | Float64
+    | Int32
+    | UInt8
+    | Int16
+    | Int8
+    | Int64
+    | BFloat16
+    | UInt16
+    | Float16,
+    default=Any,
+)
+T_Signed_Float16Or32Or64_UInt8Or16 = TypeVar(
+    "T_Signed_Float16Or32Or64_UInt8Or16",
+    bound=Float32 | Float64 | Int32 | UInt8 | Int16 | Int8 | Int64 | UInt16 | Float16,
+    default=Any,
+)
+T_Signed_Float32Or64_UInt8 = TypeVar(
+    "T_Signed_Float32Or64_UInt8",
+    bound=Float32 | Float64 | Int32 | UInt8 | Int16 | Int8 | Int64,
+    default=Any,
+)
+T_Signed_String_UInt8Or16 = TypeVar(
+    "T_Signed_String_UInt8Or16",
+    bound=Int32 | UInt8 | Int16 | Int8 | String | Int64 | UInt16,
+    default=Any,
+)
+T_Signed_UInt8 = TypeVar(
+    "T_Signed_UInt8", bound=Int32 | UInt8 | Int16 | Int8 | Int64, default=Any
+)
+T_UInt8Or16 = TypeVar("T_UInt8Or16", bound=UInt8 | UInt16, default=Any)
+T_threshold_Float16Or32 = TypeVar(
+    "T_threshold_Float16Or32", bound=Float32 | Float16, default=Any
+)
+Ta_BFloat16_Float32 = TypeVar(
+    "Ta_BFloat16_Float32", bound=Float32 | BFloat16, default=Any
+)
+Ta_Float_Signed_Complex_UInt8 = TypeVar(
+    "Ta_Float_Signed_Complex_UInt8",
     bound=Float32
     | Float64
     | Int32
@@ -802,12 +896,16 @@ Ta_Number = TypeVar(
     | Float16,
     default=Any,
 )
-Targmax_Int = TypeVar("Targmax_Int", bound=Int32 | Int64, default=Any)
-Targmax_Int2 = TypeVar("Targmax_Int2", bound=Int32 | Int64, default=Int64)
-Taxis_Int = TypeVar("Taxis_Int", bound=Int32 | Int64, default=Any)
-Tb_Float = TypeVar("Tb_Float", bound=Float32 | BFloat16, default=Any)
-Tb_Number = TypeVar(
-    "Tb_Number",
+Targmax_Int32Or64 = TypeVar("Targmax_Int32Or64", bound=Int32 | Int64, default=Any)
+Targmax_Int32Or64_default_Int64 = TypeVar(
+    "Targmax_Int32Or64_default_Int64", bound=Int32 | Int64, default=Int64
+)
+Taxis_Int32Or64 = TypeVar("Taxis_Int32Or64", bound=Int32 | Int64, default=Any)
+Tb_BFloat16_Float32 = TypeVar(
+    "Tb_BFloat16_Float32", bound=Float32 | BFloat16, default=Any
+)
+Tb_Float_Signed_Complex_UInt8 = TypeVar(
+    "Tb_Float_Signed_Complex_UInt8",
     bound=Float32
     | Float64
     | Int32
@@ -821,27 +919,33 @@ Tb_Number = TypeVar(
     | Float16,
     default=Any,
 )
-Tbias_FloatQuantized = TypeVar(
-    "Tbias_FloatQuantized", bound=Float32 | QInt32, default=Any
+Tbias_Float32_QInt32 = TypeVar(
+    "Tbias_Float32_QInt32", bound=Float32 | QInt32, default=Any
 )
-Tblock_shape_Int = TypeVar("Tblock_shape_Int", bound=Int32 | Int64, default=Any)
+Tblock_shape_Int32Or64 = TypeVar(
+    "Tblock_shape_Int32Or64", bound=Int32 | Int64, default=Any
+)
 Tcomplex_Complex = TypeVar(
     "Tcomplex_Complex", bound=Complex64 | Complex128, default=Any
 )
-Tcomplex_Complex2 = TypeVar(
-    "Tcomplex_Complex2", bound=Complex64 | Complex128, default=Complex64
+Tcomplex_Complex_default_Complex64 = TypeVar(
+    "Tcomplex_Complex_default_Complex64",
+    bound=Complex64 | Complex128,
+    default=Complex64,
 )
 Tcond_Any = TypeVar("Tcond_Any", bound=DType, default=Any)
-Tcrops_Int = TypeVar("Tcrops_Int", bound=Int32 | Int64, default=Any)
-Tdim_Int = TypeVar("Tdim_Int", bound=Int32 | Int64, default=Any)
+Tcrops_Int32Or64 = TypeVar("Tcrops_Int32Or64", bound=Int32 | Int64, default=Any)
+Tdim_Int32Or64 = TypeVar("Tdim_Int32Or64", bound=Int32 | Int64, default=Any)
 Tensor_type_Any = TypeVar("Tensor_type_Any", bound=DType, default=Any)
 Tfilter_Quantized = TypeVar(
     "Tfilter_Quantized", bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16, default=Any
 )
-Tidx_Int = TypeVar("Tidx_Int", bound=Int32 | Int64, default=Any)
-Tidx_Int2 = TypeVar("Tidx_Int2", bound=Int32 | Int16 | Int64, default=Any)
-Tidx_Real = TypeVar(
-    "Tidx_Real",
+Tidx_Int16Or32Or64 = TypeVar(
+    "Tidx_Int16Or32Or64", bound=Int32 | Int16 | Int64, default=Any
+)
+Tidx_Int32Or64 = TypeVar("Tidx_Int32Or64", bound=Int32 | Int64, default=Any)
+Tidx_Real_but_UInt8 = TypeVar(
+    "Tidx_Real_but_UInt8",
     bound=Float32
     | Float64
     | Int32
@@ -859,36 +963,44 @@ Tin_Any = TypeVar("Tin_Any", bound=DType, default=Any)
 Tin_Float = TypeVar(
     "Tin_Float", bound=Float32 | Float64 | BFloat16 | Float16, default=Any
 )
-Tin_Quantized = TypeVar("Tin_Quantized", bound=QInt8 | QUInt8 | QInt32, default=Any)
-Tin_Quantized2 = TypeVar("Tin_Quantized2", bound=QInt8 | QInt32, default=Any)
-Tindex_Int = TypeVar("Tindex_Int", bound=Int32 | Int64, default=Any)
-Tindices_Int = TypeVar("Tindices_Int", bound=Int32 | Int64, default=Any)
-Tindices_Int2 = TypeVar("Tindices_Int2", bound=Int32 | Int16 | Int64, default=Any)
-Tindices_Int3 = TypeVar(
-    "Tindices_Int3", bound=Int32 | Int16 | Int64 | UInt16, default=Any
+Tin_QInt8Or32 = TypeVar("Tin_QInt8Or32", bound=QInt8 | QInt32, default=Any)
+Tin_QInt8Or32_QUInt8 = TypeVar(
+    "Tin_QInt8Or32_QUInt8", bound=QInt8 | QUInt8 | QInt32, default=Any
 )
+Tindex_Int32Or64 = TypeVar("Tindex_Int32Or64", bound=Int32 | Int64, default=Any)
+Tindices_Int16Or32Or64 = TypeVar(
+    "Tindices_Int16Or32Or64", bound=Int32 | Int16 | Int64, default=Any
+)
+Tindices_Int16Or32Or64_UInt16 = TypeVar(
+    "Tindices_Int16Or32Or64_UInt16", bound=Int32 | Int16 | Int64 | UInt16, default=Any
+)
+Tindices_Int32Or64 = TypeVar("Tindices_Int32Or64", bound=Int32 | Int64, default=Any)
 Tinput_Any = TypeVar("Tinput_Any", bound=DType, default=Any)
 Tinput_Quantized = TypeVar(
     "Tinput_Quantized", bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16, default=Any
 )
-Tk_Int = TypeVar("Tk_Int", bound=Int32 | Int16 | Int64, default=Any)
+Tk_Int16Or32Or64 = TypeVar("Tk_Int16Or32Or64", bound=Int32 | Int16 | Int64, default=Any)
 Tkey_Any = TypeVar("Tkey_Any", bound=DType, default=Any)
 Tkeys_Any = TypeVar("Tkeys_Any", bound=DType, default=Any)
-Tlabels_Int = TypeVar("Tlabels_Int", bound=Int32 | Int64, default=Any)
-Tlen_Int = TypeVar("Tlen_Int", bound=Int32 | Int8 | Int64, default=Any)
-Tlen_Int2 = TypeVar("Tlen_Int2", bound=Int32 | Int64, default=Any)
-Tmultiples_Int = TypeVar("Tmultiples_Int", bound=Int32 | Int64, default=Any)
-Tnumsegments_Int = TypeVar("Tnumsegments_Int", bound=Int32 | Int64, default=Any)
+Tlabels_Int32Or64 = TypeVar("Tlabels_Int32Or64", bound=Int32 | Int64, default=Any)
+Tlen_Int32Or64 = TypeVar("Tlen_Int32Or64", bound=Int32 | Int64, default=Any)
+Tlen_Int8Or32Or64 = TypeVar(
+    "Tlen_Int8Or32Or64", bound=Int32 | Int8 | Int64, default=Any
+)
+Tmultiples_Int32Or64 = TypeVar("Tmultiples_Int32Or64", bound=Int32 | Int64, default=Any)
+Tnumsegments_Int32Or64 = TypeVar(
+    "Tnumsegments_Int32Or64", bound=Int32 | Int64, default=Any
+)
 Tout_Any = TypeVar("Tout_Any", bound=DType, default=Any)
 Tout_Complex = TypeVar("Tout_Complex", bound=Complex64 | Complex128, default=Any)
-Tout_Complex2 = TypeVar(
-    "Tout_Complex2", bound=Complex64 | Complex128, default=Complex64
+Tout_Complex_default_Complex64 = TypeVar(
+    "Tout_Complex_default_Complex64", bound=Complex64 | Complex128, default=Complex64
 )
-Tout_Float = TypeVar("Tout_Float", bound=Float32 | Float64, default=Float32)
-Tout_Int = TypeVar("Tout_Int", bound=Int32 | Int16 | Int8, default=Any)
-Tout_Int2 = TypeVar("Tout_Int2", bound=Int32 | Int64, default=Any)
-Tout_Number = TypeVar(
-    "Tout_Number",
+Tout_Float32Or64_default_Float32 = TypeVar(
+    "Tout_Float32Or64_default_Float32", bound=Float32 | Float64, default=Float32
+)
+Tout_Float_Complex_Int16Or32Or64 = TypeVar(
+    "Tout_Float_Complex_Int16Or32Or64",
     bound=Float32
     | Float64
     | Int32
@@ -900,24 +1012,32 @@ Tout_Number = TypeVar(
     | Float16,
     default=Any,
 )
-Tout_Quantized = TypeVar("Tout_Quantized", bound=QInt8 | QUInt8 | QInt32, default=Any)
-Tout_Quantized2 = TypeVar("Tout_Quantized2", bound=QInt8 | QInt32, default=Any)
+Tout_Int32Or64 = TypeVar("Tout_Int32Or64", bound=Int32 | Int64, default=Any)
+Tout_Int8Or16Or32 = TypeVar(
+    "Tout_Int8Or16Or32", bound=Int32 | Int16 | Int8, default=Any
+)
+Tout_QInt8Or32 = TypeVar("Tout_QInt8Or32", bound=QInt8 | QInt32, default=Any)
+Tout_QInt8Or32_QUInt8 = TypeVar(
+    "Tout_QInt8Or32_QUInt8", bound=QInt8 | QUInt8 | QInt32, default=Any
+)
 Toutput_Any = TypeVar("Toutput_Any", bound=DType, default=Any)
-Toutput_Quantized = TypeVar(
-    "Toutput_Quantized",
+Toutput_Quantized_default_QInt32 = TypeVar(
+    "Toutput_Quantized_default_QInt32",
     bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16,
     default=QInt32,
 )
-Toutput_Quantized2 = TypeVar(
-    "Toutput_Quantized2",
+Toutput_Quantized_default_QUInt8 = TypeVar(
+    "Toutput_Quantized_default_QUInt8",
     bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16,
     default=QUInt8,
 )
-Tpaddings_Int = TypeVar("Tpaddings_Int", bound=Int32 | Int64, default=Any)
+Tpaddings_Int32Or64 = TypeVar("Tpaddings_Int32Or64", bound=Int32 | Int64, default=Any)
 Tparams_Any = TypeVar("Tparams_Any", bound=DType, default=Any)
-Tperm_Int = TypeVar("Tperm_Int", bound=Int32 | Int64, default=Any)
-Treal_Float = TypeVar("Treal_Float", bound=Float32 | Float64, default=Any)
-Treal_Float2 = TypeVar("Treal_Float2", bound=Float32 | Float64, default=Float32)
+Tperm_Int32Or64 = TypeVar("Tperm_Int32Or64", bound=Int32 | Int64, default=Any)
+Treal_Float32Or64 = TypeVar("Treal_Float32Or64", bound=Float32 | Float64, default=Any)
+Treal_Float32Or64_default_Float32 = TypeVar(
+    "Treal_Float32Or64_default_Float32", bound=Float32 | Float64, default=Float32
+)
 Treal_Real = TypeVar(
     "Treal_Real",
     bound=Float32
@@ -934,26 +1054,34 @@ Treal_Real = TypeVar(
     | UInt64,
     default=Any,
 )
-Tseed_Int = TypeVar("Tseed_Int", bound=Int32 | Int64, default=Any)
-Tseed_Int2 = TypeVar("Tseed_Int2", bound=Int32 | Int64 | UInt32 | UInt64, default=Any)
-Tsegmentids_Int = TypeVar("Tsegmentids_Int", bound=Int32 | Int64, default=Any)
-Tserialized_StringVariant = TypeVar(
-    "Tserialized_StringVariant", bound=String | Variant, default=Any
+Tseed_Int32Or64 = TypeVar("Tseed_Int32Or64", bound=Int32 | Int64, default=Any)
+Tseed_Int32Or64_UInt32Or64 = TypeVar(
+    "Tseed_Int32Or64_UInt32Or64", bound=Int32 | Int64 | UInt32 | UInt64, default=Any
 )
-Tshape_Int = TypeVar("Tshape_Int", bound=Int32 | Int64, default=Any)
-Tshift_Int = TypeVar("Tshift_Int", bound=Int32 | Int64, default=Any)
-Tsplits_Int = TypeVar("Tsplits_Int", bound=Int32 | Int64, default=Any)
-Tsplits_Int2 = TypeVar("Tsplits_Int2", bound=Int32 | Int64, default=Int64)
+Tsegmentids_Int32Or64 = TypeVar(
+    "Tsegmentids_Int32Or64", bound=Int32 | Int64, default=Any
+)
+Tserialized_String_Variant = TypeVar(
+    "Tserialized_String_Variant", bound=String | Variant, default=Any
+)
+Tshape_Int32Or64 = TypeVar("Tshape_Int32Or64", bound=Int32 | Int64, default=Any)
+Tshift_Int32Or64 = TypeVar("Tshift_Int32Or64", bound=Int32 | Int64, default=Any)
+Tsplits_Int32Or64 = TypeVar("Tsplits_Int32Or64", bound=Int32 | Int64, default=Any)
+Tsplits_Int32Or64_default_Int64 = TypeVar(
+    "Tsplits_Int32Or64_default_Int64", bound=Int32 | Int64, default=Int64
+)
 Tsummand_Quantized = TypeVar(
     "Tsummand_Quantized", bound=QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16, default=Any
 )
 Tval_Any = TypeVar("Tval_Any", bound=DType, default=Any)
 Tvalues_Any = TypeVar("Tvalues_Any", bound=DType, default=Any)
-Type_FloatComplex = TypeVar(
-    "Type_FloatComplex", bound=Float32 | Float64 | Complex64 | Complex128, default=Any
+Type_Complex_Float32Or64 = TypeVar(
+    "Type_Complex_Float32Or64",
+    bound=Float32 | Float64 | Complex64 | Complex128,
+    default=Any,
 )
-Type_Number = TypeVar(
-    "Type_Number",
+Type_Number_Quantized = TypeVar(
+    "Type_Number_Quantized",
     bound=Float32
     | Float64
     | Int32
@@ -976,6 +1104,8 @@ Type_Number = TypeVar(
     default=Any,
 )
 U_Any = TypeVar("U_Any", bound=DType, default=Any)
-U_Float = TypeVar("U_Float", bound=Float32 | BFloat16, default=Any)
+U_BFloat16_Float32 = TypeVar(
+    "U_BFloat16_Float32", bound=Float32 | BFloat16, default=Any
+)
 V_Any = TypeVar("V_Any", bound=DType, default=Any)
 Value_dtype_Any = TypeVar("Value_dtype_Any", bound=DType, default=Any)

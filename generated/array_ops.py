@@ -39,42 +39,42 @@ from ._type_vars import (
     D2,
     D,
     Dtype_Any,
-    Dtype_Float6,
-    Index_Int,
-    Index_Int2,
-    Index_type_Int2,
-    Out_idx_Int,
-    Out_type_Int,
-    Shape_type_Int,
+    Dtype_BFloat16_Float32_default_Float32,
+    Index_Int16Or32Or64,
+    Index_Int32Or64,
+    Index_type_Int32Or64,
+    Out_idx_Int32Or64_default_Int32,
+    Out_type_Int32Or64_default_Int32,
+    Shape_type_Int32Or64,
     T_Any,
     T_Float,
-    T_Int,
-    T_Number,
-    T_Number4,
-    T_NumberBool,
-    T_NumberBool2,
-    T_NumberStringBool,
+    T_Float_Complex_Int32Or64,
+    T_Int32Or64,
+    T_Number_Bool,
+    T_Number_Bool_String,
+    T_Number_Quantized,
+    T_Number_Quantized_Bool,
     T_Quantized,
     T_Real,
-    Taxis_Int,
-    Tblock_shape_Int,
-    Tcrops_Int,
-    Tdim_Int,
-    TI_Int,
-    Tidx_Int,
-    Tindex_Int,
-    Tindices_Int,
-    Tindices_Int2,
-    Tindices_Int3,
-    Tlen_Int,
-    Tlen_Int2,
-    Tmultiples_Int,
-    Tpaddings_Int,
+    Taxis_Int32Or64,
+    Tblock_shape_Int32Or64,
+    Tcrops_Int32Or64,
+    Tdim_Int32Or64,
+    TI_Int8Or32Or64_UInt8,
+    Tidx_Int32Or64,
+    Tindex_Int32Or64,
+    Tindices_Int16Or32Or64,
+    Tindices_Int16Or32Or64_UInt16,
+    Tindices_Int32Or64,
+    Tlen_Int8Or32Or64,
+    Tlen_Int32Or64,
+    Tmultiples_Int32Or64,
+    Tpaddings_Int32Or64,
     Tparams_Any,
-    Tperm_Int,
-    Tshape_Int,
-    Tshift_Int,
-    Type_Number,
+    Tperm_Int32Or64,
+    Tshape_Int32Or64,
+    Tshift_Int32Or64,
+    Type_Number_Quantized,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -104,17 +104,6 @@ class BatchMatrixBandPart(OperandOp[D]):
         """Builds the op `BatchMatrixBandPart`.
 
         Removed in GraphDef version 14; use MatrixBandPart.
-
-        Args:
-            input: A tensor of dtype `T`.
-            num_lower: A tensor of int64.
-            num_upper: A tensor of int64.
-
-        Outputs:
-            band: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixBandPart
         """
@@ -151,15 +140,6 @@ class BatchMatrixDiag(OperandOp[D]):
 
         Removed in GraphDef version 14; use MatrixDiag.
 
-        Args:
-            diagonal: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixDiag
         """
         if name is not None:
@@ -192,15 +172,6 @@ class BatchMatrixDiagPart(OperandOp[D]):
         """Builds the op `BatchMatrixDiagPart`.
 
         Removed in GraphDef version 14; use MatrixDiagPart.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            diagonal: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixDiagPart
         """
@@ -240,16 +211,6 @@ class BatchMatrixSetDiag(OperandOp[D]):
 
         Removed in GraphDef version 14; use MatrixSetDiag.
 
-        Args:
-            input: A tensor of dtype `T`.
-            diagonal: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixSetDiag
         """
         if name is not None:
@@ -281,7 +242,7 @@ class BatchToSpace(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        crops: OperandLike[Tidx_Int],
+        crops: OperandLike[Tidx_Int32Or64],
         block_size: int,
         *,
         name: str | None = None,
@@ -289,16 +250,10 @@ class BatchToSpace(OperandOp[D]):
         """Builds the op `BatchToSpace`.
 
         Args:
-            input: A tensor of dtype `T`.
-            crops: A tensor of dtype `Tidx`.
-            block_size: An int, at least 2.
-
-        Outputs:
-            output: A tensor of dtype `T`.
+            block_size: At least 2.
 
         Dtypes:
-            T: any.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchToSpace
         """
@@ -332,25 +287,16 @@ class BatchToSpaceND(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        block_shape: OperandLike[Tblock_shape_Int],
-        crops: OperandLike[Tcrops_Int],
+        block_shape: OperandLike[Tblock_shape_Int32Or64],
+        crops: OperandLike[Tcrops_Int32Or64],
         *,
         name: str | None = None,
     ) -> BatchToSpaceND[T_Any]:
         """Builds the op `BatchToSpaceND`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            block_shape: A tensor of dtype `Tblock_shape`.
-            crops: A tensor of dtype `Tcrops`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tblock_shape: int32, int64. Literals are int32 if they fit.
-            Tcrops: int32, int64. Literals are int32 if they fit.
+            Tblock_shape: Literals are int32 if they fit.
+            Tcrops: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchToSpaceND
         """
@@ -382,26 +328,12 @@ class Bitcast(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Number],
-        type: _type[Type_Number],
+        input: OperandLike[T_Number_Quantized],
+        type: _type[Type_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> Bitcast[Type_Number]:
+    ) -> Bitcast[Type_Number_Quantized]:
         """Builds the op `Bitcast`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            type: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
-                uint8, uint16, uint32, uint64.
-
-        Outputs:
-            output: A tensor of dtype `type`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bitcast
         """
@@ -432,22 +364,15 @@ class BroadcastArgs(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        s0: OperandLike[T_Int],
-        s1: OperandLike[T_Int],
+        s0: OperandLike[T_Int32Or64],
+        s1: OperandLike[T_Int32Or64],
         *,
         name: str | None = None,
-    ) -> BroadcastArgs[T_Int]:
+    ) -> BroadcastArgs[T_Int32Or64]:
         """Builds the op `BroadcastArgs`.
 
-        Args:
-            s0: A tensor of dtype `T`.
-            s1: A tensor of dtype `T`.
-
-        Outputs:
-            r0: A tensor of dtype `T`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastArgs
         """
@@ -477,23 +402,19 @@ class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        s0: OperandLike[T_Int],
-        s1: OperandLike[T_Int],
+        s0: OperandLike[T_Int32Or64],
+        s1: OperandLike[T_Int32Or64],
         *,
         name: str | None = None,
-    ) -> BroadcastGradientArgs[T_Int]:
+    ) -> BroadcastGradientArgs[T_Int32Or64]:
         """Builds the op `BroadcastGradientArgs`.
-
-        Args:
-            s0: A tensor of dtype `T`.
-            s1: A tensor of dtype `T`.
 
         Outputs:
             r0: A tensor of dtype `T`.
             r1: A tensor of dtype `T`.
 
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastGradientArgs
         """
@@ -530,22 +451,14 @@ class BroadcastTo(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        shape: OperandLike[Tidx_Int],
+        shape: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
     ) -> BroadcastTo[T_Any]:
         """Builds the op `BroadcastTo`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            shape: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastTo
         """
@@ -583,16 +496,6 @@ class CheckNumerics(OperandOp[D]):
     ) -> CheckNumerics[T_Float]:
         """Builds the stateful op `CheckNumerics`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            message: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckNumerics
         """
         if name is not None:
@@ -628,16 +531,6 @@ class CheckNumericsV2(OperandOp[D]):
         name: str | None = None,
     ) -> CheckNumericsV2[T_Float]:
         """Builds the stateful op `CheckNumericsV2`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            message: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckNumericsV2
         """
@@ -676,14 +569,7 @@ class Concat(OperandOp[D]):
         """Builds the op `Concat`.
 
         Args:
-            concat_dim: A tensor of int32.
             values: A list of `N` tensors of dtype `T`, at least 2.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Concat
         """
@@ -714,21 +600,20 @@ class ConcatOffset(ListOp[D]):
     def create(
         scope: Scope,
         concat_dim: OperandLike[Int32],
-        shape: Sequence[Operand[Shape_type_Int] | TensorLike],
+        shape: Sequence[Operand[Shape_type_Int32Or64] | TensorLike],
         *,
         name: str | None = None,
-    ) -> ConcatOffset[Shape_type_Int]:
+    ) -> ConcatOffset[Shape_type_Int32Or64]:
         """Builds the op `ConcatOffset`.
 
         Args:
-            concat_dim: A tensor of int32.
             shape: A list of `N` tensors of dtype `shape_type`, at least 2.
 
         Outputs:
             offset: A list of `N` tensors of dtype `shape_type`, at least 2.
 
         Dtypes:
-            shape_type: int32, int64. Literals are int32 if they fit.
+            shape_type: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConcatOffset
         """
@@ -760,7 +645,7 @@ class ConcatV2(OperandOp[D]):
     def create(
         scope: Scope,
         values: Sequence[Operand[T_Any] | TensorLike],
-        axis: OperandLike[Tidx_Int],
+        axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
     ) -> ConcatV2[T_Any]:
@@ -768,14 +653,9 @@ class ConcatV2(OperandOp[D]):
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
-            axis: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
 
         Dtypes:
-            T: any.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConcatV2
         """
@@ -807,22 +687,14 @@ class ConjugateTranspose(OperandOp[D]):
     def create(
         scope: Scope,
         x: OperandLike[T_Any],
-        perm: OperandLike[Tperm_Int],
+        perm: OperandLike[Tperm_Int32Or64],
         *,
         name: str | None = None,
     ) -> ConjugateTranspose[T_Any]:
         """Builds the op `ConjugateTranspose`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            perm: A tensor of dtype `Tperm`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tperm: int32, int64. Literals are int32 if they fit.
+            Tperm: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConjugateTranspose
         """
@@ -860,13 +732,6 @@ class Const(OperandOp[D]):
     ) -> Const[Dtype_Any]:
         """Builds the op `Const`.
 
-        Args:
-            value: A tensor's value.
-            dtype: A dtype.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Const
         """
         if name is not None:
@@ -897,15 +762,6 @@ class DebugGradientIdentity(OperandOp[D]):
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> DebugGradientIdentity[T_Any]:
         """Builds the op `DebugGradientIdentity`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugGradientIdentity
         """
@@ -943,9 +799,6 @@ class DebugGradientRefIdentity(OperandOp[D]):
         Outputs:
             output: A mutable tensor of dtype `T`.
 
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugGradientRefIdentity
         """
         if name is not None:
@@ -977,15 +830,6 @@ class DeepCopy(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Any], *, name: str | None = None
     ) -> DeepCopy[T_Any]:
         """Builds the stateful op `DeepCopy`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeepCopy
         """
@@ -1025,15 +869,7 @@ class DepthToSpace(OperandOp[D]):
         """Builds the op `DepthToSpace`.
 
         Args:
-            input: A tensor of dtype `T`.
-            block_size: An int, at least 2.
-            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
+            block_size: At least 2.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthToSpace
         """
@@ -1077,26 +913,10 @@ class Dequantize(OperandOp[D]):
         mode: Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"] = "MIN_COMBINED",
         narrow_range: bool = False,
         axis: int = -1,
-        dtype: _type[Dtype_Float6 | Float32] = Float32,
+        dtype: _type[Dtype_BFloat16_Float32_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> Dequantize[Dtype_Float6]:
+    ) -> Dequantize[Dtype_BFloat16_Float32_default_Float32]:
         """Builds the op `Dequantize`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            min_range: A tensor of float32.
-            max_range: A tensor of float32.
-            mode: A string: "MIN_COMBINED", "MIN_FIRST", "SCALED". Default:
-                "MIN_COMBINED".
-            narrow_range: A bool. Default: False.
-            axis: An int. Default: -1.
-            dtype: A dtype: bfloat16, float32. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            T: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dequantize
         """
@@ -1131,18 +951,12 @@ class Diag(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, diagonal: OperandLike[T_Number4], *, name: str | None = None
-    ) -> Diag[T_Number4]:
+        scope: Scope,
+        diagonal: OperandLike[T_Float_Complex_Int32Or64],
+        *,
+        name: str | None = None,
+    ) -> Diag[T_Float_Complex_Int32Or64]:
         """Builds the op `Diag`.
-
-        Args:
-            diagonal: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Diag
         """
@@ -1170,18 +984,12 @@ class DiagPart(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, input: OperandLike[T_Number4], *, name: str | None = None
-    ) -> DiagPart[T_Number4]:
+        scope: Scope,
+        input: OperandLike[T_Float_Complex_Int32Or64],
+        *,
+        name: str | None = None,
+    ) -> DiagPart[T_Float_Complex_Int32Or64]:
         """Builds the op `DiagPart`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            diagonal: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DiagPart
         """
@@ -1235,20 +1043,8 @@ class EditDistance(OperandOp[Float32]):
     ) -> EditDistance:
         """Builds the op `EditDistance`.
 
-        Args:
-            hypothesis_indices: A tensor of int64.
-            hypothesis_values: A tensor of dtype `T`.
-            hypothesis_shape: A tensor of int64.
-            truth_indices: A tensor of int64.
-            truth_values: A tensor of dtype `T`.
-            truth_shape: A tensor of int64.
-            normalize: A bool. Default: True.
-
         Outputs:
             output: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EditDistance
         """
@@ -1294,14 +1090,6 @@ class Empty(OperandOp[D]):
     ) -> Empty[Dtype_Any]:
         """Builds the stateful op `Empty`.
 
-        Args:
-            shape: A tensor of int32.
-            dtype: A dtype.
-            init: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Empty
         """
         if name is not None:
@@ -1340,16 +1128,6 @@ class EnsureShape(OperandOp[D]):
     ) -> EnsureShape[T_Any]:
         """Builds the op `EnsureShape`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnsureShape
         """
         if name is not None:
@@ -1380,22 +1158,14 @@ class ExpandDims(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        dim: OperandLike[Tdim_Int],
+        dim: OperandLike[Tdim_Int32Or64],
         *,
         name: str | None = None,
     ) -> ExpandDims[T_Any]:
         """Builds the op `ExpandDims`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            dim: A tensor of dtype `Tdim`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tdim: int32, int64. Literals are int32 if they fit.
+            Tdim: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExpandDims
         """
@@ -1429,29 +1199,20 @@ class ExtractImagePatches(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_NumberBool2],
+        images: OperandLike[T_Number_Bool],
         ksizes: Sequence[int],
         strides: Sequence[int],
         rates: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
         name: str | None = None,
-    ) -> ExtractImagePatches[T_NumberBool2]:
+    ) -> ExtractImagePatches[T_Number_Bool]:
         """Builds the op `ExtractImagePatches`.
 
         Args:
-            images: A tensor of dtype `T`.
-            ksizes: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            rates: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-
-        Outputs:
-            patches: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, uint8, uint16, uint32, uint64.
+            ksizes: Its length is at least 4.
+            strides: Its length is at least 4.
+            rates: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExtractImagePatches
         """
@@ -1497,17 +1258,8 @@ class ExtractVolumePatches(OperandOp[D]):
         """Builds the op `ExtractVolumePatches`.
 
         Args:
-            input: A tensor of dtype `T`.
-            ksizes: A list of 5 or more ints.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-
-        Outputs:
-            patches: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            ksizes: Its length is at least 5.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExtractVolumePatches
         """
@@ -1552,13 +1304,6 @@ class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgs:
         """Builds the op `FakeQuantWithMinMaxArgs`.
-
-        Args:
-            inputs: A tensor of float32.
-            min: A float. Default: -6.0.
-            max: A float. Default: 6.0.
-            num_bits: An int. Default: 8.
-            narrow_range: A bool. Default: False.
 
         Outputs:
             outputs: A tensor of float32.
@@ -1610,14 +1355,6 @@ class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgsGradient:
         """Builds the op `FakeQuantWithMinMaxArgsGradient`.
-
-        Args:
-            gradients: A tensor of float32.
-            inputs: A tensor of float32.
-            min: A float. Default: -6.0.
-            max: A float. Default: 6.0.
-            num_bits: An int. Default: 8.
-            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops: A tensor of float32.
@@ -1671,13 +1408,6 @@ class FakeQuantWithMinMaxVars(OperandOp[Float32]):
     ) -> FakeQuantWithMinMaxVars:
         """Builds the op `FakeQuantWithMinMaxVars`.
 
-        Args:
-            inputs: A tensor of float32.
-            min: A tensor of float32.
-            max: A tensor of float32.
-            num_bits: An int. Default: 8.
-            narrow_range: A bool. Default: False.
-
         Outputs:
             outputs: A tensor of float32.
 
@@ -1729,14 +1459,6 @@ class FakeQuantWithMinMaxVarsGradient(
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsGradient:
         """Builds the op `FakeQuantWithMinMaxVarsGradient`.
-
-        Args:
-            gradients: A tensor of float32.
-            inputs: A tensor of float32.
-            min: A tensor of float32.
-            max: A tensor of float32.
-            num_bits: An int. Default: 8.
-            narrow_range: A bool. Default: False.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -1802,13 +1524,6 @@ class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
     ) -> FakeQuantWithMinMaxVarsPerChannel:
         """Builds the op `FakeQuantWithMinMaxVarsPerChannel`.
 
-        Args:
-            inputs: A tensor of float32.
-            min: A tensor of float32.
-            max: A tensor of float32.
-            num_bits: An int. Default: 8.
-            narrow_range: A bool. Default: False.
-
         Outputs:
             outputs: A tensor of float32.
 
@@ -1863,14 +1578,6 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(
     ) -> FakeQuantWithMinMaxVarsPerChannelGradient:
         """Builds the op `FakeQuantWithMinMaxVarsPerChannelGradient`.
 
-        Args:
-            gradients: A tensor of float32.
-            inputs: A tensor of float32.
-            min: A tensor of float32.
-            max: A tensor of float32.
-            num_bits: An int. Default: 8.
-            narrow_range: A bool. Default: False.
-
         Outputs:
             backprops_wrt_input: A tensor of float32.
             backprop_wrt_min: A tensor of float32.
@@ -1922,23 +1629,15 @@ class Fill(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        dims: OperandLike[Index_type_Int2],
+        dims: OperandLike[Index_type_Int32Or64],
         value: OperandLike[T_Any],
         *,
         name: str | None = None,
     ) -> Fill[T_Any]:
         """Builds the op `Fill`.
 
-        Args:
-            dims: A tensor of dtype `index_type`.
-            value: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            index_type: int32, int64. Literals are int32 if they fit.
+            index_type: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Fill
         """
@@ -1976,15 +1675,8 @@ class Fingerprint(OperandOp[UInt8]):
     ) -> Fingerprint:
         """Builds the op `Fingerprint`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            method: A tensor of string.
-
         Outputs:
             fingerprint: A tensor of uint8.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Fingerprint
         """
@@ -2017,24 +1709,12 @@ class Gather(OperandOp[D]):
     def create(
         scope: Scope,
         params: OperandLike[Tparams_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         validate_indices: bool = True,
         name: str | None = None,
     ) -> Gather[Tparams_Any]:
         """Builds the op `Gather`.
-
-        Args:
-            params: A tensor of dtype `Tparams`.
-            indices: A tensor of dtype `Tindices`.
-            validate_indices: A bool. Default: True.
-
-        Outputs:
-            output: A tensor of dtype `Tparams`.
-
-        Dtypes:
-            Tparams: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Gather
         """
@@ -2069,24 +1749,12 @@ class GatherNd(OperandOp[D]):
     def create(
         scope: Scope,
         params: OperandLike[Tparams_Any],
-        indices: OperandLike[Tindices_Int2],
+        indices: OperandLike[Tindices_Int16Or32Or64],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> GatherNd[Tparams_Any]:
         """Builds the op `GatherNd`.
-
-        Args:
-            params: A tensor of dtype `Tparams`.
-            indices: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `Tparams`.
-
-        Dtypes:
-            Tparams: any.
-            Tindices: int16, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GatherNd
         """
@@ -2121,27 +1789,13 @@ class GatherV2(OperandOp[D]):
     def create(
         scope: Scope,
         params: OperandLike[Tparams_Any],
-        indices: OperandLike[Tindices_Int2],
-        axis: OperandLike[Taxis_Int],
+        indices: OperandLike[Tindices_Int16Or32Or64],
+        axis: OperandLike[Taxis_Int32Or64],
         *,
         batch_dims: int = 0,
         name: str | None = None,
     ) -> GatherV2[Tparams_Any]:
         """Builds the op `GatherV2`.
-
-        Args:
-            params: A tensor of dtype `Tparams`.
-            indices: A tensor of dtype `Tindices`.
-            axis: A tensor of dtype `Taxis`.
-            batch_dims: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `Tparams`.
-
-        Dtypes:
-            Tparams: any.
-            Tindices: int16, int32, int64.
-            Taxis: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GatherV2
         """
@@ -2176,15 +1830,6 @@ class GuaranteeConst(OperandOp[D]):
     ) -> GuaranteeConst[T_Any]:
         """Builds the stateful op `GuaranteeConst`.
 
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GuaranteeConst
         """
         if name is not None:
@@ -2218,15 +1863,7 @@ class HostConst(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> HostConst[Dtype_Any]:
-        """Builds the op `HostConst`.
-
-        Args:
-            value: A tensor's value.
-            dtype: A dtype.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-        """
+        """Builds the op `HostConst`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("HostConst")
@@ -2255,15 +1892,6 @@ class Identity(OperandOp[D]):
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Identity[T_Any]:
         """Builds the op `Identity`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Identity
         """
@@ -2303,9 +1931,6 @@ class IdentityN(ListOp[Any]):
         Outputs:
             output: A list of tensors of dtypes `T`, at least 1.
 
-        Dtypes:
-            T: any, for each tensor.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IdentityN
         """
         if name is not None:
@@ -2342,14 +1967,6 @@ class ImmutableConst(OperandOp[D]):
         name: str | None = None,
     ) -> ImmutableConst[Dtype_Any]:
         """Builds the op `ImmutableConst`.
-
-        Args:
-            dtype: A dtype.
-            shape: A shape.
-            memory_region_name: A string.
-
-        Outputs:
-            tensor: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImmutableConst
         """
@@ -2390,17 +2007,6 @@ class InplaceAdd(OperandOp[D]):
     ) -> InplaceAdd[T_Any]:
         """Builds the op `InplaceAdd`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            i: A tensor of int32.
-            v: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceAdd
         """
         if name is not None:
@@ -2439,17 +2045,6 @@ class InplaceSub(OperandOp[D]):
         name: str | None = None,
     ) -> InplaceSub[T_Any]:
         """Builds the op `InplaceSub`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            i: A tensor of int32.
-            v: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceSub
         """
@@ -2490,17 +2085,6 @@ class InplaceUpdate(OperandOp[D]):
     ) -> InplaceUpdate[T_Any]:
         """Builds the op `InplaceUpdate`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            i: A tensor of int32.
-            v: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceUpdate
         """
         if name is not None:
@@ -2529,18 +2113,12 @@ class InvertPermutation(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Int], *, name: str | None = None
-    ) -> InvertPermutation[T_Int]:
+        scope: Scope, x: OperandLike[T_Int32Or64], *, name: str | None = None
+    ) -> InvertPermutation[T_Int32Or64]:
         """Builds the op `InvertPermutation`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvertPermutation
         """
@@ -2573,22 +2151,14 @@ class ListDiff(TupleOp[Output[D], Output[D2]]):
         x: OperandLike[T_Any],
         y: OperandLike[T_Any],
         *,
-        out_idx: _type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> ListDiff[T_Any, Out_idx_Int]:
+    ) -> ListDiff[T_Any, Out_idx_Int32Or64_default_Int32]:
         """Builds the op `ListDiff`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             out: A tensor of dtype `T`.
             idx: A tensor of dtype `out_idx`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ListDiff
         """
@@ -2629,21 +2199,10 @@ class LowerBound(OperandOp[D]):
         sorted_inputs: OperandLike[T_Any],
         values: OperandLike[T_Any],
         *,
-        out_type: _type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> LowerBound[Out_type_Int]:
+    ) -> LowerBound[Out_type_Int32Or64_default_Int32]:
         """Builds the op `LowerBound`.
-
-        Args:
-            sorted_inputs: A tensor of dtype `T`.
-            values: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LowerBound
         """
@@ -2677,24 +2236,15 @@ class MatrixBandPart(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        num_lower: OperandLike[Tindex_Int],
-        num_upper: OperandLike[Tindex_Int],
+        num_lower: OperandLike[Tindex_Int32Or64],
+        num_upper: OperandLike[Tindex_Int32Or64],
         *,
         name: str | None = None,
     ) -> MatrixBandPart[T_Any]:
         """Builds the op `MatrixBandPart`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            num_lower: A tensor of dtype `Tindex`.
-            num_upper: A tensor of dtype `Tindex`.
-
-        Outputs:
-            band: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tindex: int32, int64. Literals are int64 if they fit.
+            Tindex: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixBandPart
         """
@@ -2728,15 +2278,6 @@ class MatrixDiag(OperandOp[D]):
     ) -> MatrixDiag[T_Any]:
         """Builds the op `MatrixDiag`.
 
-        Args:
-            diagonal: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiag
         """
         if name is not None:
@@ -2766,15 +2307,6 @@ class MatrixDiagPart(OperandOp[D]):
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiagPart[T_Any]:
         """Builds the op `MatrixDiagPart`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            diagonal: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPart
         """
@@ -2812,17 +2344,6 @@ class MatrixDiagPartV2(OperandOp[D]):
         name: str | None = None,
     ) -> MatrixDiagPartV2[T_Any]:
         """Builds the op `MatrixDiagPartV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            k: A tensor of int32.
-            padding_value: A tensor of dtype `T`.
-
-        Outputs:
-            diagonal: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPartV2
         """
@@ -2869,19 +2390,6 @@ class MatrixDiagPartV3(OperandOp[D]):
     ) -> MatrixDiagPartV3[T_Any]:
         """Builds the op `MatrixDiagPartV3`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            k: A tensor of int32.
-            padding_value: A tensor of dtype `T`.
-            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
-                Default: "RIGHT_LEFT".
-
-        Outputs:
-            diagonal: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPartV3
         """
         if name is not None:
@@ -2925,19 +2433,6 @@ class MatrixDiagV2(OperandOp[D]):
         name: str | None = None,
     ) -> MatrixDiagV2[T_Any]:
         """Builds the op `MatrixDiagV2`.
-
-        Args:
-            diagonal: A tensor of dtype `T`.
-            k: A tensor of int32.
-            num_rows: A tensor of int32.
-            num_cols: A tensor of int32.
-            padding_value: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagV2
         """
@@ -2990,21 +2485,6 @@ class MatrixDiagV3(OperandOp[D]):
     ) -> MatrixDiagV3[T_Any]:
         """Builds the op `MatrixDiagV3`.
 
-        Args:
-            diagonal: A tensor of dtype `T`.
-            k: A tensor of int32.
-            num_rows: A tensor of int32.
-            num_cols: A tensor of int32.
-            padding_value: A tensor of dtype `T`.
-            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
-                Default: "RIGHT_LEFT".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagV3
         """
         if name is not None:
@@ -3045,16 +2525,6 @@ class MatrixSetDiag(OperandOp[D]):
     ) -> MatrixSetDiag[T_Any]:
         """Builds the op `MatrixSetDiag`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            diagonal: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiag
         """
         if name is not None:
@@ -3092,17 +2562,6 @@ class MatrixSetDiagV2(OperandOp[D]):
         name: str | None = None,
     ) -> MatrixSetDiagV2[T_Any]:
         """Builds the op `MatrixSetDiagV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            diagonal: A tensor of dtype `T`.
-            k: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiagV2
         """
@@ -3149,19 +2608,6 @@ class MatrixSetDiagV3(OperandOp[D]):
     ) -> MatrixSetDiagV3[T_Any]:
         """Builds the op `MatrixSetDiagV3`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            diagonal: A tensor of dtype `T`.
-            k: A tensor of int32.
-            align: A string: "LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT".
-                Default: "RIGHT_LEFT".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiagV3
         """
         if name is not None:
@@ -3195,24 +2641,15 @@ class MirrorPad(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        paddings: OperandLike[Tpaddings_Int],
+        paddings: OperandLike[Tpaddings_Int32Or64],
         mode: Literal["REFLECT", "SYMMETRIC"],
         *,
         name: str | None = None,
     ) -> MirrorPad[T_Any]:
         """Builds the op `MirrorPad`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            paddings: A tensor of dtype `Tpaddings`.
-            mode: A string: "REFLECT", "SYMMETRIC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tpaddings: int32, int64. Literals are int32 if they fit.
+            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MirrorPad
         """
@@ -3246,24 +2683,15 @@ class MirrorPadGrad(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        paddings: OperandLike[Tpaddings_Int],
+        paddings: OperandLike[Tpaddings_Int32Or64],
         mode: Literal["REFLECT", "SYMMETRIC"],
         *,
         name: str | None = None,
     ) -> MirrorPadGrad[T_Any]:
         """Builds the op `MirrorPadGrad`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            paddings: A tensor of dtype `Tpaddings`.
-            mode: A string: "REFLECT", "SYMMETRIC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tpaddings: int32, int64. Literals are int32 if they fit.
+            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MirrorPadGrad
         """
@@ -3298,7 +2726,7 @@ class OneHot(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: OperandLike[TI_Int],
+        indices: OperandLike[TI_Int8Or32Or64_UInt8],
         depth: OperandLike[Int32],
         on_value: OperandLike[T_Any],
         off_value: OperandLike[T_Any],
@@ -3308,19 +2736,8 @@ class OneHot(OperandOp[D]):
     ) -> OneHot[T_Any]:
         """Builds the op `OneHot`.
 
-        Args:
-            indices: A tensor of dtype `TI`.
-            depth: A tensor of int32.
-            on_value: A tensor of dtype `T`.
-            off_value: A tensor of dtype `T`.
-            axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            TI: int8, int32, int64, uint8. Literals are int64 if they fit.
+            TI: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OneHot
         """
@@ -3352,19 +2769,9 @@ class OnesLike(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_NumberBool2], *, name: str | None = None
-    ) -> OnesLike[T_NumberBool2]:
+        scope: Scope, x: OperandLike[T_Number_Bool], *, name: str | None = None
+    ) -> OnesLike[T_Number_Bool]:
         """Builds the op `OnesLike`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OnesLike
         """
@@ -3403,13 +2810,6 @@ class Pack(OperandOp[D]):
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
-            axis: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pack
         """
@@ -3441,22 +2841,14 @@ class Pad(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        paddings: OperandLike[Tpaddings_Int],
+        paddings: OperandLike[Tpaddings_Int32Or64],
         *,
         name: str | None = None,
     ) -> Pad[T_Any]:
         """Builds the op `Pad`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            paddings: A tensor of dtype `Tpaddings`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tpaddings: int32, int64. Literals are int32 if they fit.
+            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pad
         """
@@ -3489,24 +2881,15 @@ class PadV2(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        paddings: OperandLike[Tpaddings_Int],
+        paddings: OperandLike[Tpaddings_Int32Or64],
         constant_values: OperandLike[T_Any],
         *,
         name: str | None = None,
     ) -> PadV2[T_Any]:
         """Builds the op `PadV2`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            paddings: A tensor of dtype `Tpaddings`.
-            constant_values: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tpaddings: int32, int64. Literals are int32 if they fit.
+            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PadV2
         """
@@ -3547,13 +2930,6 @@ class ParallelConcat(OperandOp[D]):
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelConcat
         """
@@ -3592,11 +2968,7 @@ class Placeholder(OperandOp[D]):
         """Builds the op `Placeholder`.
 
         Args:
-            dtype: A dtype.
-            shape: A shape. Default: None, for unknown rank.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
+            shape: None is an unknown rank.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Placeholder
         """
@@ -3637,13 +3009,6 @@ class PlaceholderV2(OperandOp[D]):
 
         Removed in GraphDef version 23; use Placeholder.
 
-        Args:
-            dtype: A dtype.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PlaceholderV2
         """
         if name is not None:
@@ -3680,16 +3045,6 @@ class PlaceholderWithDefault(OperandOp[D]):
     ) -> PlaceholderWithDefault[Dtype_Any]:
         """Builds the op `PlaceholderWithDefault`.
 
-        Args:
-            input: A tensor of dtype `dtype`.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PlaceholderWithDefault
         """
         if name is not None:
@@ -3725,16 +3080,6 @@ class PreventGradient(OperandOp[D]):
         name: str | None = None,
     ) -> PreventGradient[T_Any]:
         """Builds the op `PreventGradient`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            message: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PreventGradient
         """
@@ -3784,20 +3129,6 @@ class QuantizeAndDequantize(OperandOp[D]):
         """Builds the op `QuantizeAndDequantize`.
 
         Removed in GraphDef version 22; use QuantizeAndDequantizeV2.
-
-        Args:
-            input: A tensor of dtype `T`.
-            signed_input: A bool. Default: True.
-            num_bits: An int. Default: 8.
-            range_given: A bool. Default: False.
-            input_min: A float. Default: 0.0.
-            input_max: A float. Default: 0.0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantize
         """
@@ -3854,23 +3185,6 @@ class QuantizeAndDequantizeV2(OperandOp[D]):
         name: str | None = None,
     ) -> QuantizeAndDequantizeV2[T_Float]:
         """Builds the op `QuantizeAndDequantizeV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            input_min: A tensor of dtype `T`.
-            input_max: A tensor of dtype `T`.
-            signed_input: A bool. Default: True.
-            num_bits: An int. Default: 8.
-            range_given: A bool. Default: False.
-            round_mode: A string: "HALF_TO_EVEN", "HALF_UP". Default: "HALF_TO_EVEN".
-            narrow_range: A bool. Default: False.
-            axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV2
         """
@@ -3929,22 +3243,6 @@ class QuantizeAndDequantizeV3(OperandOp[D]):
         name: str | None = None,
     ) -> QuantizeAndDequantizeV3[T_Float]:
         """Builds the op `QuantizeAndDequantizeV3`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            input_min: A tensor of dtype `T`.
-            input_max: A tensor of dtype `T`.
-            num_bits: A tensor of int32.
-            signed_input: A bool. Default: True.
-            range_given: A bool. Default: True.
-            narrow_range: A bool. Default: False.
-            axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV3
         """
@@ -4005,23 +3303,6 @@ class QuantizeAndDequantizeV4(OperandOp[D]):
     ) -> QuantizeAndDequantizeV4[T_Float]:
         """Builds the op `QuantizeAndDequantizeV4`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_min: A tensor of dtype `T`.
-            input_max: A tensor of dtype `T`.
-            signed_input: A bool. Default: True.
-            num_bits: An int. Default: 8.
-            range_given: A bool. Default: False.
-            round_mode: A string: "HALF_TO_EVEN", "HALF_UP". Default: "HALF_TO_EVEN".
-            narrow_range: A bool. Default: False.
-            axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV4
         """
         if name is not None:
@@ -4073,20 +3354,10 @@ class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
     ) -> QuantizeAndDequantizeV4Grad[T_Float]:
         """Builds the op `QuantizeAndDequantizeV4Grad`.
 
-        Args:
-            gradients: A tensor of dtype `T`.
-            input: A tensor of dtype `T`.
-            input_min: A tensor of dtype `T`.
-            input_max: A tensor of dtype `T`.
-            axis: An int. Default: -1.
-
         Outputs:
             input_backprop: A tensor of dtype `T`.
             input_min_backprop: A tensor of dtype `T`.
             input_max_backprop: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV4Grad
         """
@@ -4156,19 +3427,6 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     ) -> QuantizeV2[T_Quantized]:
         """Builds the op `QuantizeV2`.
 
-        Args:
-            input: A tensor of float32.
-            min_range: A tensor of float32.
-            max_range: A tensor of float32.
-            T: A dtype: qint8, qint16, qint32, quint8, quint16.
-            mode: A string: "MIN_COMBINED", "MIN_FIRST", "SCALED". Default:
-                "MIN_COMBINED".
-            round_mode: A string: "HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN". Default:
-                "HALF_AWAY_FROM_ZERO".
-            narrow_range: A bool. Default: False.
-            axis: An int. Default: -1.
-            ensure_minimum_range: A float. Default: 0.01.
-
         Outputs:
             output: A tensor of dtype `T`.
             output_min: A tensor of float32.
@@ -4232,7 +3490,6 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         """Builds the op `QuantizedConcat`.
 
         Args:
-            concat_dim: A tensor of int32.
             values: A list of `N` tensors of dtype `T`, at least 2.
             input_mins: A list of `N` tensors of float32, at least 2.
             input_maxes: A list of `N` tensors of float32, at least 2.
@@ -4241,9 +3498,6 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             output: A tensor of dtype `T`.
             output_min: A tensor of float32.
             output_max: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConcat
         """
@@ -4304,23 +3558,10 @@ class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]
     ) -> QuantizedInstanceNorm[T_Quantized]:
         """Builds the op `QuantizedInstanceNorm`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            x_min: A tensor of float32.
-            x_max: A tensor of float32.
-            output_range_given: A bool. Default: False.
-            given_y_min: A float. Default: 0.0.
-            given_y_max: A float. Default: 0.0.
-            variance_epsilon: A float. Default: 1e-05.
-            min_separation: A float. Default: 0.001.
-
         Outputs:
             y: A tensor of dtype `T`.
             y_min: A tensor of float32.
             y_max: A tensor of float32.
-
-        Dtypes:
-            T: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedInstanceNorm
         """
@@ -4370,7 +3611,7 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Any],
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         input_min: OperandLike[Float32],
         input_max: OperandLike[Float32],
         *,
@@ -4378,20 +3619,13 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     ) -> QuantizedReshape[T_Any]:
         """Builds the op `QuantizedReshape`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            shape: A tensor of dtype `Tshape`.
-            input_min: A tensor of float32.
-            input_max: A tensor of float32.
-
         Outputs:
             output: A tensor of dtype `T`.
             output_min: A tensor of float32.
             output_max: A tensor of float32.
 
         Dtypes:
-            T: any.
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedReshape
         """
@@ -4436,14 +3670,8 @@ class Rank(OperandOp[Int32]):
     ) -> Rank:
         """Builds the op `Rank`.
 
-        Args:
-            input: A tensor of dtype `T`.
-
         Outputs:
             output: A tensor of int32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rank
         """
@@ -4481,9 +3709,6 @@ class RefIdentity(OperandOp[D]):
         Outputs:
             output: A mutable tensor of dtype `T`.
 
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RefIdentity
         """
         if name is not None:
@@ -4513,22 +3738,14 @@ class Reshape(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Any],
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         *,
         name: str | None = None,
     ) -> Reshape[T_Any]:
         """Builds the op `Reshape`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            shape: A tensor of dtype `Tshape`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reshape
         """
@@ -4568,9 +3785,9 @@ class ResourceStridedSliceAssign(NoOutputOp):
     def create(
         scope: Scope,
         ref: Operand[Resource],
-        begin: OperandLike[Index_Int],
-        end: OperandLike[Index_Int],
-        strides: OperandLike[Index_Int],
+        begin: OperandLike[Index_Int32Or64],
+        end: OperandLike[Index_Int32Or64],
+        strides: OperandLike[Index_Int32Or64],
         value: OperandLike[T_Any],
         *,
         begin_mask: int = 0,
@@ -4581,22 +3798,6 @@ class ResourceStridedSliceAssign(NoOutputOp):
         name: str | None = None,
     ) -> ResourceStridedSliceAssign:
         """Builds the stateful op `ResourceStridedSliceAssign`.
-
-        Args:
-            ref: A tensor of resource.
-            begin: A tensor of dtype `Index`.
-            end: A tensor of dtype `Index`.
-            strides: A tensor of dtype `Index`.
-            value: A tensor of dtype `T`.
-            begin_mask: An int. Default: 0.
-            end_mask: An int. Default: 0.
-            ellipsis_mask: An int. Default: 0.
-            new_axis_mask: An int. Default: 0.
-            shrink_axis_mask: An int. Default: 0.
-
-        Dtypes:
-            T: any.
-            Index: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceStridedSliceAssign
         """
@@ -4632,23 +3833,12 @@ class Reverse(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        tensor: OperandLike[T_NumberStringBool],
+        tensor: OperandLike[T_Number_Bool_String],
         dims: OperandLike[Bool],
         *,
         name: str | None = None,
-    ) -> Reverse[T_NumberStringBool]:
+    ) -> Reverse[T_Number_Bool_String]:
         """Builds the op `Reverse`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            dims: A tensor of bool.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, string, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reverse
         """
@@ -4682,7 +3872,7 @@ class ReverseSequence(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        seq_lengths: OperandLike[Tlen_Int2],
+        seq_lengths: OperandLike[Tlen_Int32Or64],
         seq_dim: int,
         *,
         batch_dim: int = 0,
@@ -4690,18 +3880,8 @@ class ReverseSequence(OperandOp[D]):
     ) -> ReverseSequence[T_Any]:
         """Builds the op `ReverseSequence`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            seq_lengths: A tensor of dtype `Tlen`.
-            seq_dim: An int.
-            batch_dim: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tlen: int32, int64. Literals are int64 if they fit.
+            Tlen: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReverseSequence
         """
@@ -4734,24 +3914,15 @@ class ReverseV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        tensor: OperandLike[T_NumberStringBool],
-        axis: OperandLike[Tidx_Int],
+        tensor: OperandLike[T_Number_Bool_String],
+        axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
-    ) -> ReverseV2[T_NumberStringBool]:
+    ) -> ReverseV2[T_Number_Bool_String]:
         """Builds the op `ReverseV2`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            axis: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            Tidx: int32, int64. Literals are int32 if they fit.
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, string, uint8, uint16, uint32, uint64.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReverseV2
         """
@@ -4784,25 +3955,12 @@ class Roll(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        shift: OperandLike[Tshift_Int],
-        axis: OperandLike[Taxis_Int],
+        shift: OperandLike[Tshift_Int32Or64],
+        axis: OperandLike[Taxis_Int32Or64],
         *,
         name: str | None = None,
     ) -> Roll[T_Any]:
         """Builds the op `Roll`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            shift: A tensor of dtype `Tshift`.
-            axis: A tensor of dtype `Taxis`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tshift: int32, int64.
-            Taxis: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Roll
         """
@@ -4836,27 +3994,14 @@ class ScatterNd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: OperandLike[Tindices_Int2],
+        indices: OperandLike[Tindices_Int16Or32Or64],
         updates: OperandLike[T_Any],
-        shape: OperandLike[Tindices_Int2],
+        shape: OperandLike[Tindices_Int16Or32Or64],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNd[T_Any]:
         """Builds the op `ScatterNd`.
-
-        Args:
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            shape: A tensor of dtype `Tindices`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int16, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNd
         """
@@ -4891,29 +4036,14 @@ class ScatterNdNonAliasingAdd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_NumberBool],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_NumberBool],
+        input: OperandLike[T_Number_Quantized_Bool],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized_Bool],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
-    ) -> ScatterNdNonAliasingAdd[T_NumberBool]:
+    ) -> ScatterNdNonAliasingAdd[T_Number_Quantized_Bool]:
         """Builds the op `ScatterNdNonAliasingAdd`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdNonAliasingAdd
         """
@@ -4948,20 +4078,10 @@ class Shape(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Any],
         *,
-        out_type: _type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> Shape[Out_type_Int]:
+    ) -> Shape[Out_type_Int32Or64_default_Int32]:
         """Builds the op `Shape`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Shape
         """
@@ -4993,20 +4113,16 @@ class ShapeN(ListOp[D]):
         scope: Scope,
         input: Sequence[Operand[T_Any] | TensorLike],
         *,
-        out_type: _type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> ShapeN[Out_type_Int]:
+    ) -> ShapeN[Out_type_Int32Or64_default_Int32]:
         """Builds the op `ShapeN`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
-            out_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             output: A list of `N` tensors of dtype `out_type`, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShapeN
         """
@@ -5039,20 +4155,10 @@ class Size(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Any],
         *,
-        out_type: _type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> Size[Out_type_Int]:
+    ) -> Size[Out_type_Int32Or64_default_Int32]:
         """Builds the op `Size`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Size
         """
@@ -5085,24 +4191,12 @@ class Slice(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        begin: OperandLike[Index_Int],
-        size: OperandLike[Index_Int],
+        begin: OperandLike[Index_Int32Or64],
+        size: OperandLike[Index_Int32Or64],
         *,
         name: str | None = None,
     ) -> Slice[T_Any]:
         """Builds the op `Slice`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            begin: A tensor of dtype `Index`.
-            size: A tensor of dtype `Index`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Index: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Slice
         """
@@ -5136,15 +4230,6 @@ class Snapshot(OperandOp[D]):
     ) -> Snapshot[T_Any]:
         """Builds the op `Snapshot`.
 
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Snapshot
         """
         if name is not None:
@@ -5175,7 +4260,7 @@ class SpaceToBatch(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        paddings: OperandLike[Tpaddings_Int],
+        paddings: OperandLike[Tpaddings_Int32Or64],
         block_size: int,
         *,
         name: str | None = None,
@@ -5183,16 +4268,10 @@ class SpaceToBatch(OperandOp[D]):
         """Builds the op `SpaceToBatch`.
 
         Args:
-            input: A tensor of dtype `T`.
-            paddings: A tensor of dtype `Tpaddings`.
-            block_size: An int, at least 2.
-
-        Outputs:
-            output: A tensor of dtype `T`.
+            block_size: At least 2.
 
         Dtypes:
-            T: any.
-            Tpaddings: int32, int64. Literals are int32 if they fit.
+            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToBatch
         """
@@ -5226,25 +4305,16 @@ class SpaceToBatchND(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        block_shape: OperandLike[Tblock_shape_Int],
-        paddings: OperandLike[Tpaddings_Int],
+        block_shape: OperandLike[Tblock_shape_Int32Or64],
+        paddings: OperandLike[Tpaddings_Int32Or64],
         *,
         name: str | None = None,
     ) -> SpaceToBatchND[T_Any]:
         """Builds the op `SpaceToBatchND`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            block_shape: A tensor of dtype `Tblock_shape`.
-            paddings: A tensor of dtype `Tpaddings`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tblock_shape: int32, int64. Literals are int32 if they fit.
-            Tpaddings: int32, int64. Literals are int32 if they fit.
+            Tblock_shape: Literals are int32 if they fit.
+            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToBatchND
         """
@@ -5286,15 +4356,7 @@ class SpaceToDepth(OperandOp[D]):
         """Builds the op `SpaceToDepth`.
 
         Args:
-            input: A tensor of dtype `T`.
-            block_size: An int, at least 2.
-            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
+            block_size: At least 2.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToDepth
         """
@@ -5335,15 +4397,10 @@ class Split(ListOp[D]):
         """Builds the op `Split`.
 
         Args:
-            split_dim: A tensor of int32.
-            value: A tensor of dtype `T`.
-            num_split: An int, at least 1.
+            num_split: At least 1.
 
         Outputs:
             output: A list of `num_split` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Split
         """
@@ -5377,7 +4434,7 @@ class SplitV(ListOp[D]):
     def create(
         scope: Scope,
         value: OperandLike[T_Any],
-        size_splits: OperandLike[Tlen_Int],
+        size_splits: OperandLike[Tlen_Int8Or32Or64],
         split_dim: OperandLike[Int32],
         num_split: int,
         *,
@@ -5386,17 +4443,13 @@ class SplitV(ListOp[D]):
         """Builds the op `SplitV`.
 
         Args:
-            value: A tensor of dtype `T`.
-            size_splits: A tensor of dtype `Tlen`.
-            split_dim: A tensor of int32.
-            num_split: An int, at least 1.
+            num_split: At least 1.
 
         Outputs:
             output: A list of `num_split` tensors of dtype `T`, at least 1.
 
         Dtypes:
-            T: any.
-            Tlen: int8, int32, int64. Literals are int64 if they fit.
+            Tlen: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SplitV
         """
@@ -5436,16 +4489,6 @@ class Squeeze(OperandOp[D]):
     ) -> Squeeze[T_Any]:
         """Builds the op `Squeeze`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            squeeze_dims: A list of ints. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Squeeze
         """
         if name is not None:
@@ -5476,15 +4519,6 @@ class StopGradient(OperandOp[D]):
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> StopGradient[T_Any]:
         """Builds the op `StopGradient`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StopGradient
         """
@@ -5522,9 +4556,9 @@ class StridedSlice(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        begin: OperandLike[Index_Int2],
-        end: OperandLike[Index_Int2],
-        strides: OperandLike[Index_Int2],
+        begin: OperandLike[Index_Int16Or32Or64],
+        end: OperandLike[Index_Int16Or32Or64],
+        strides: OperandLike[Index_Int16Or32Or64],
         *,
         begin_mask: int = 0,
         end_mask: int = 0,
@@ -5534,24 +4568,6 @@ class StridedSlice(OperandOp[D]):
         name: str | None = None,
     ) -> StridedSlice[T_Any]:
         """Builds the op `StridedSlice`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            begin: A tensor of dtype `Index`.
-            end: A tensor of dtype `Index`.
-            strides: A tensor of dtype `Index`.
-            begin_mask: An int. Default: 0.
-            end_mask: An int. Default: 0.
-            ellipsis_mask: An int. Default: 0.
-            new_axis_mask: An int. Default: 0.
-            shrink_axis_mask: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Index: int16, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StridedSlice
         """
@@ -5598,9 +4614,9 @@ class StridedSliceAssign(OperandOp[D]):
     def create(
         scope: Scope,
         ref: Operand[T_Any],
-        begin: OperandLike[Index_Int],
-        end: OperandLike[Index_Int],
-        strides: OperandLike[Index_Int],
+        begin: OperandLike[Index_Int32Or64],
+        end: OperandLike[Index_Int32Or64],
+        strides: OperandLike[Index_Int32Or64],
         value: OperandLike[T_Any],
         *,
         begin_mask: int = 0,
@@ -5614,22 +4630,9 @@ class StridedSliceAssign(OperandOp[D]):
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            begin: A tensor of dtype `Index`.
-            end: A tensor of dtype `Index`.
-            strides: A tensor of dtype `Index`.
-            value: A tensor of dtype `T`.
-            begin_mask: An int. Default: 0.
-            end_mask: An int. Default: 0.
-            ellipsis_mask: An int. Default: 0.
-            new_axis_mask: An int. Default: 0.
-            shrink_axis_mask: An int. Default: 0.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Index: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StridedSliceAssign
         """
@@ -5676,10 +4679,10 @@ class StridedSliceGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Index_Int],
-        begin: OperandLike[Index_Int],
-        end: OperandLike[Index_Int],
-        strides: OperandLike[Index_Int],
+        shape: OperandLike[Index_Int32Or64],
+        begin: OperandLike[Index_Int32Or64],
+        end: OperandLike[Index_Int32Or64],
+        strides: OperandLike[Index_Int32Or64],
         dy: OperandLike[T_Any],
         *,
         begin_mask: int = 0,
@@ -5690,25 +4693,6 @@ class StridedSliceGrad(OperandOp[D]):
         name: str | None = None,
     ) -> StridedSliceGrad[T_Any]:
         """Builds the op `StridedSliceGrad`.
-
-        Args:
-            shape: A tensor of dtype `Index`.
-            begin: A tensor of dtype `Index`.
-            end: A tensor of dtype `Index`.
-            strides: A tensor of dtype `Index`.
-            dy: A tensor of dtype `T`.
-            begin_mask: An int. Default: 0.
-            end_mask: An int. Default: 0.
-            ellipsis_mask: An int. Default: 0.
-            new_axis_mask: An int. Default: 0.
-            shrink_axis_mask: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Index: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StridedSliceGrad
         """
@@ -5750,26 +4734,13 @@ class TensorScatterAdd(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterAdd[T_Any]:
         """Builds the op `TensorScatterAdd`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterAdd
         """
@@ -5805,26 +4776,13 @@ class TensorScatterMax(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMax[T_Any]:
         """Builds the op `TensorScatterMax`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterMax
         """
@@ -5860,26 +4818,13 @@ class TensorScatterMin(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMin[T_Any]:
         """Builds the op `TensorScatterMin`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterMin
         """
@@ -5915,26 +4860,13 @@ class TensorScatterSub(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterSub[T_Any]:
         """Builds the op `TensorScatterSub`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterSub
         """
@@ -5970,26 +4902,13 @@ class TensorScatterUpdate(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Any],
-        indices: OperandLike[Tindices_Int3],
+        indices: OperandLike[Tindices_Int16Or32Or64_UInt16],
         updates: OperandLike[T_Any],
         *,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterUpdate[T_Any]:
         """Builds the op `TensorScatterUpdate`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            bad_indices_policy: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int16, int32, int64, uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterUpdate
         """
@@ -6031,9 +4950,9 @@ class TensorStridedSliceUpdate(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        begin: OperandLike[Index_Int],
-        end: OperandLike[Index_Int],
-        strides: OperandLike[Index_Int],
+        begin: OperandLike[Index_Int32Or64],
+        end: OperandLike[Index_Int32Or64],
+        strides: OperandLike[Index_Int32Or64],
         value: OperandLike[T_Any],
         *,
         begin_mask: int = 0,
@@ -6044,25 +4963,6 @@ class TensorStridedSliceUpdate(OperandOp[D]):
         name: str | None = None,
     ) -> TensorStridedSliceUpdate[T_Any]:
         """Builds the op `TensorStridedSliceUpdate`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            begin: A tensor of dtype `Index`.
-            end: A tensor of dtype `Index`.
-            strides: A tensor of dtype `Index`.
-            value: A tensor of dtype `T`.
-            begin_mask: An int. Default: 0.
-            end_mask: An int. Default: 0.
-            ellipsis_mask: An int. Default: 0.
-            new_axis_mask: An int. Default: 0.
-            shrink_axis_mask: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Index: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorStridedSliceUpdate
         """
@@ -6104,22 +5004,14 @@ class Tile(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        multiples: OperandLike[Tmultiples_Int],
+        multiples: OperandLike[Tmultiples_Int32Or64],
         *,
         name: str | None = None,
     ) -> Tile[T_Any]:
         """Builds the op `Tile`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            multiples: A tensor of dtype `Tmultiples`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tmultiples: int32, int64. Literals are int32 if they fit.
+            Tmultiples: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tile
         """
@@ -6160,16 +5052,6 @@ class TileGrad(OperandOp[D]):
 
         Removed in GraphDef version 3.
 
-        Args:
-            input: A tensor of dtype `T`.
-            multiples: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TileGrad
         """
         if name is not None:
@@ -6200,22 +5082,14 @@ class Transpose(OperandOp[D]):
     def create(
         scope: Scope,
         x: OperandLike[T_Any],
-        perm: OperandLike[Tperm_Int],
+        perm: OperandLike[Tperm_Int32Or64],
         *,
         name: str | None = None,
     ) -> Transpose[T_Any]:
         """Builds the op `Transpose`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            perm: A tensor of dtype `Tperm`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tperm: int32, int64. Literals are int32 if they fit.
+            Tperm: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Transpose
         """
@@ -6247,21 +5121,14 @@ class Unique(TupleOp[Output[D], Output[D2]]):
         scope: Scope,
         x: OperandLike[T_Any],
         *,
-        out_idx: _type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> Unique[T_Any, Out_idx_Int]:
+    ) -> Unique[T_Any, Out_idx_Int32Or64_default_Int32]:
         """Builds the op `Unique`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
             idx: A tensor of dtype `out_idx`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unique
         """
@@ -6298,25 +5165,19 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
     def create(
         scope: Scope,
         x: OperandLike[T_Any],
-        axis: OperandLike[Taxis_Int],
+        axis: OperandLike[Taxis_Int32Or64],
         *,
-        out_idx: _type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> UniqueV2[T_Any, Out_idx_Int]:
+    ) -> UniqueV2[T_Any, Out_idx_Int32Or64_default_Int32]:
         """Builds the op `UniqueV2`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            axis: A tensor of dtype `Taxis`.
-            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
             idx: A tensor of dtype `out_idx`.
 
         Dtypes:
-            T: any.
-            Taxis: int32, int64. Literals are int64 if they fit.
+            Taxis: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueV2
         """
@@ -6354,22 +5215,15 @@ class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
         scope: Scope,
         x: OperandLike[T_Any],
         *,
-        out_idx: _type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> UniqueWithCounts[T_Any, Out_idx_Int]:
+    ) -> UniqueWithCounts[T_Any, Out_idx_Int32Or64_default_Int32]:
         """Builds the op `UniqueWithCounts`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
             idx: A tensor of dtype `out_idx`.
             count: A tensor of dtype `out_idx`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueWithCounts
         """
@@ -6409,17 +5263,12 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
     def create(
         scope: Scope,
         x: OperandLike[T_Any],
-        axis: OperandLike[Taxis_Int],
+        axis: OperandLike[Taxis_Int32Or64],
         *,
-        out_idx: _type[Out_idx_Int | Int32] = Int32,
+        out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> UniqueWithCountsV2[T_Any, Out_idx_Int]:
+    ) -> UniqueWithCountsV2[T_Any, Out_idx_Int32Or64_default_Int32]:
         """Builds the op `UniqueWithCountsV2`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            axis: A tensor of dtype `Taxis`.
-            out_idx: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -6427,8 +5276,7 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
             count: A tensor of dtype `out_idx`.
 
         Dtypes:
-            T: any.
-            Taxis: int32, int64. Literals are int64 if they fit.
+            Taxis: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueWithCountsV2
         """
@@ -6477,15 +5325,10 @@ class Unpack(ListOp[D]):
         """Builds the op `Unpack`.
 
         Args:
-            value: A tensor of dtype `T`.
-            num: An int, at least 0.
-            axis: An int. Default: 0.
+            num: At least 0.
 
         Outputs:
             output: A list of `num` tensors of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unpack
         """
@@ -6517,22 +5360,15 @@ class UnravelIndex(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: OperandLike[Tidx_Int],
-        dims: OperandLike[Tidx_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        dims: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
-    ) -> UnravelIndex[Tidx_Int]:
+    ) -> UnravelIndex[Tidx_Int32Or64]:
         """Builds the op `UnravelIndex`.
 
-        Args:
-            indices: A tensor of dtype `Tidx`.
-            dims: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `Tidx`.
-
         Dtypes:
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnravelIndex
         """
@@ -6567,21 +5403,10 @@ class UpperBound(OperandOp[D]):
         sorted_inputs: OperandLike[T_Any],
         values: OperandLike[T_Any],
         *,
-        out_type: _type[Out_type_Int | Int32] = Int32,
+        out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> UpperBound[Out_type_Int]:
+    ) -> UpperBound[Out_type_Int32Or64_default_Int32]:
         """Builds the op `UpperBound`.
-
-        Args:
-            sorted_inputs: A tensor of dtype `T`.
-            values: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UpperBound
         """
@@ -6611,20 +5436,18 @@ class Where(OperandOp[Int64]):
 
     @staticmethod
     def create(
-        scope: Scope, input: OperandLike[T_NumberBool], *, name: str | None = None
+        scope: Scope,
+        input: OperandLike[T_Number_Quantized_Bool],
+        *,
+        name: str | None = None,
     ) -> Where:
         """Builds the op `Where`.
-
-        Args:
-            input: A tensor of dtype `T`.
 
         Outputs:
             index: A tensor of int64.
 
         Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64. Literals are bool if they fit.
+            T: Literals are bool if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Where
         """
@@ -6655,15 +5478,6 @@ class ZerosLike(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Any], *, name: str | None = None
     ) -> ZerosLike[T_Any]:
         """Builds the op `ZerosLike`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ZerosLike
         """

@@ -44,12 +44,6 @@ class AudioSpectrogram(OperandOp[Float32]):
     ) -> AudioSpectrogram:
         """Builds the op `AudioSpectrogram`.
 
-        Args:
-            input: A tensor of float32.
-            window_size: An int.
-            stride: An int.
-            magnitude_squared: A bool. Default: False.
-
         Outputs:
             spectrogram: A tensor of float32.
 
@@ -92,11 +86,6 @@ class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
         name: str | None = None,
     ) -> DecodeWav:
         """Builds the op `DecodeWav`.
-
-        Args:
-            contents: A tensor of string.
-            desired_channels: An int. Default: -1.
-            desired_samples: An int. Default: -1.
 
         Outputs:
             audio: A tensor of float32.
@@ -144,10 +133,6 @@ class EncodeWav(OperandOp[String]):
     ) -> EncodeWav:
         """Builds the op `EncodeWav`.
 
-        Args:
-            audio: A tensor of float32.
-            sample_rate: A tensor of int32.
-
         Outputs:
             contents: A tensor of string.
 
@@ -194,14 +179,6 @@ class Mfcc(OperandOp[Float32]):
         name: str | None = None,
     ) -> Mfcc:
         """Builds the op `Mfcc`.
-
-        Args:
-            spectrogram: A tensor of float32.
-            sample_rate: A tensor of int32.
-            upper_frequency_limit: A float. Default: 4000.0.
-            lower_frequency_limit: A float. Default: 20.0.
-            filterbank_channel_count: An int. Default: 40.
-            dct_coefficient_count: An int. Default: 13.
 
         Outputs:
             output: A tensor of float32.

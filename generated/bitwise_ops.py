@@ -15,13 +15,13 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, T_Int2
+from ._type_vars import D, T_Integer
 
 REGISTRY = registry_beside(__file__)
 
 
 class BitwiseAnd(OperandOp[D]):
-    """The op `BitwiseAnd`."""
+    """Keeps the bits that are set in both `x` and `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "BitwiseAnd"
@@ -33,22 +33,23 @@ class BitwiseAnd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Int2],
-        y: OperandLike[T_Int2],
+        x: OperandLike[T_Integer],
+        y: OperandLike[T_Integer],
         *,
         name: str | None = None,
-    ) -> BitwiseAnd[T_Int2]:
-        """Builds the op `BitwiseAnd`.
+    ) -> BitwiseAnd[T_Integer]:
+        """Keeps the bits that are set in both `x` and `y`, element by element.
 
         Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
+            x: Integers of any shape.
+            y: Integers whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of dtype `T`.
+            z: It has the broadcast shape.
 
-        Dtypes:
-            T: int8, int16, int32, int64, uint8, uint16, uint32, uint64.
+        Example:
+            >>> ops.bitwise_and([12, 10], 6).numpy()
+            array([4, 2], dtype=int32)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseAnd
         """
@@ -62,7 +63,7 @@ class BitwiseAnd(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """It has the broadcast shape."""
         return self.op.outputs[0]
 
 
@@ -79,22 +80,12 @@ class BitwiseOr(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Int2],
-        y: OperandLike[T_Int2],
+        x: OperandLike[T_Integer],
+        y: OperandLike[T_Integer],
         *,
         name: str | None = None,
-    ) -> BitwiseOr[T_Int2]:
+    ) -> BitwiseOr[T_Integer]:
         """Builds the op `BitwiseOr`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseOr
         """
@@ -125,22 +116,12 @@ class BitwiseXor(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Int2],
-        y: OperandLike[T_Int2],
+        x: OperandLike[T_Integer],
+        y: OperandLike[T_Integer],
         *,
         name: str | None = None,
-    ) -> BitwiseXor[T_Int2]:
+    ) -> BitwiseXor[T_Integer]:
         """Builds the op `BitwiseXor`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseXor
         """
@@ -169,18 +150,9 @@ class Invert(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Int2], *, name: str | None = None
-    ) -> Invert[T_Int2]:
+        scope: Scope, x: OperandLike[T_Integer], *, name: str | None = None
+    ) -> Invert[T_Integer]:
         """Builds the op `Invert`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Invert
         """
@@ -210,22 +182,12 @@ class LeftShift(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Int2],
-        y: OperandLike[T_Int2],
+        x: OperandLike[T_Integer],
+        y: OperandLike[T_Integer],
         *,
         name: str | None = None,
-    ) -> LeftShift[T_Int2]:
+    ) -> LeftShift[T_Integer]:
         """Builds the op `LeftShift`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeftShift
         """
@@ -244,7 +206,7 @@ class LeftShift(OperandOp[D]):
 
 
 class PopulationCount(OperandOp[UInt8]):
-    """The op `PopulationCount`."""
+    """Counts the set bits of each integer, as uint8."""
 
     __slots__ = ()
     OP_NAME = "PopulationCount"
@@ -254,18 +216,12 @@ class PopulationCount(OperandOp[UInt8]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Int2], *, name: str | None = None
+        scope: Scope, x: OperandLike[T_Integer], *, name: str | None = None
     ) -> PopulationCount:
-        """Builds the op `PopulationCount`.
-
-        Args:
-            x: A tensor of dtype `T`.
+        """Counts the set bits of each integer, as uint8.
 
         Outputs:
             y: A tensor of uint8.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PopulationCount
         """
@@ -295,22 +251,12 @@ class RightShift(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Int2],
-        y: OperandLike[T_Int2],
+        x: OperandLike[T_Integer],
+        y: OperandLike[T_Integer],
         *,
         name: str | None = None,
-    ) -> RightShift[T_Int2]:
+    ) -> RightShift[T_Integer]:
         """Builds the op `RightShift`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RightShift
         """

@@ -61,12 +61,8 @@ class BoostedTreesAggregateStats(OperandOp[Float32]):
         """Builds the op `BoostedTreesAggregateStats`.
 
         Args:
-            node_ids: A tensor of int32.
-            gradients: A tensor of float32.
-            hessians: A tensor of float32.
-            feature: A tensor of int32.
-            max_splits: An int, at least 1.
-            num_buckets: An int, at least 1.
+            max_splits: At least 1.
+            num_buckets: At least 1.
 
         Outputs:
             stats_summary: A tensor of float32.
@@ -184,14 +180,7 @@ class BoostedTreesCalculateBestFeatureSplit(
         """Builds the op `BoostedTreesCalculateBestFeatureSplit`.
 
         Args:
-            node_id_range: A tensor of int32.
-            stats_summary: A tensor of float32.
-            l1: A tensor of float32.
-            l2: A tensor of float32.
-            tree_complexity: A tensor of float32.
-            min_node_weight: A tensor of float32.
-            logits_dimension: An int, at least 1.
-            split_type: A string: "inequality", "equality". Default: "inequality".
+            logits_dimension: At least 1.
 
         Outputs:
             node_ids: A tensor of int32.
@@ -310,16 +299,9 @@ class BoostedTreesCalculateBestFeatureSplitV2(
         """Builds the op `BoostedTreesCalculateBestFeatureSplitV2`.
 
         Args:
-            node_id_range: A tensor of int32.
             stats_summaries_list: A list of `num_features` tensors of float32, at least
                 1.
-            split_types: A tensor of string.
-            candidate_feature_ids: A tensor of int32.
-            l1: A tensor of float32.
-            l2: A tensor of float32.
-            tree_complexity: A tensor of float32.
-            min_node_weight: A tensor of float32.
-            logits_dimension: An int, at least 1.
+            logits_dimension: At least 1.
 
         Outputs:
             node_ids: A tensor of int32.
@@ -436,13 +418,8 @@ class BoostedTreesCalculateBestGainsPerFeature(
         """Builds the op `BoostedTreesCalculateBestGainsPerFeature`.
 
         Args:
-            node_id_range: A tensor of int32.
             stats_summary_list: A list of `num_features` tensors of float32, at least 1.
-            l1: A tensor of float32.
-            l2: A tensor of float32.
-            tree_complexity: A tensor of float32.
-            min_node_weight: A tensor of float32.
-            max_splits: An int, at least 1.
+            max_splits: At least 1.
 
         Outputs:
             node_ids_list: A list of `num_features` tensors of int32, at least 1.
@@ -528,13 +505,6 @@ class BoostedTreesCenterBias(OperandOp[Bool]):
     ) -> BoostedTreesCenterBias:
         """Builds the stateful op `BoostedTreesCenterBias`.
 
-        Args:
-            tree_ensemble_handle: A tensor of resource.
-            mean_gradients: A tensor of float32.
-            mean_hessians: A tensor of float32.
-            l1: A tensor of float32.
-            l2: A tensor of float32.
-
         Outputs:
             continue_centering: A tensor of bool.
 
@@ -579,11 +549,6 @@ class BoostedTreesCreateEnsemble(NoOutputOp):
     ) -> BoostedTreesCreateEnsemble:
         """Builds the stateful op `BoostedTreesCreateEnsemble`.
 
-        Args:
-            tree_ensemble_handle: A tensor of resource.
-            stamp_token: A tensor of int64.
-            tree_ensemble_serialized: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateEnsemble
         """
         if name is not None:
@@ -624,12 +589,6 @@ class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
     ) -> BoostedTreesCreateQuantileStreamResource:
         """Builds the stateful op `BoostedTreesCreateQuantileStreamResource`.
 
-        Args:
-            quantile_stream_resource_handle: A tensor of resource.
-            epsilon: A tensor of float32.
-            num_streams: A tensor of int64.
-            max_elements: An int. Default: 1099511627776.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateQuantileStreamResource
         """
         if name is not None:
@@ -667,11 +626,6 @@ class BoostedTreesDeserializeEnsemble(NoOutputOp):
     ) -> BoostedTreesDeserializeEnsemble:
         """Builds the stateful op `BoostedTreesDeserializeEnsemble`.
 
-        Args:
-            tree_ensemble_handle: A tensor of resource.
-            stamp_token: A tensor of int64.
-            tree_ensemble_serialized: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesDeserializeEnsemble
         """
         if name is not None:
@@ -705,10 +659,6 @@ class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
         name: str | None = None,
     ) -> BoostedTreesEnsembleResourceHandleOp:
         """Builds the stateful op `BoostedTreesEnsembleResourceHandleOp`.
-
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.
@@ -754,10 +704,8 @@ class BoostedTreesExampleDebugOutputs(OperandOp[String]):
         """Builds the stateful op `BoostedTreesExampleDebugOutputs`.
 
         Args:
-            tree_ensemble_handle: A tensor of resource.
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
                 at least 1.
-            logits_dimension: An int.
 
         Outputs:
             examples_debug_outputs_serialized: A tensor of string.
@@ -803,8 +751,7 @@ class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
         """Builds the stateful op `BoostedTreesFlushQuantileSummaries`.
 
         Args:
-            quantile_stream_resource_handle: A tensor of resource.
-            num_features: An int, at least 0.
+            num_features: At least 0.
 
         Outputs:
             summaries: A list of `num_features` tensors of float32.
@@ -845,9 +792,6 @@ class BoostedTreesGetEnsembleStates(
         name: str | None = None,
     ) -> BoostedTreesGetEnsembleStates:
         """Builds the stateful op `BoostedTreesGetEnsembleStates`.
-
-        Args:
-            tree_ensemble_handle: A tensor of resource.
 
         Outputs:
             stamp_token: A tensor of int64.
@@ -916,8 +860,6 @@ class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
 
         Args:
             float_values: A list of `num_features` tensors of float32.
-            example_weights: A tensor of float32.
-            epsilon: A tensor of float32.
 
         Outputs:
             summaries: A list of `num_features` tensors of float32.
@@ -970,13 +912,10 @@ class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
         """Builds the op `BoostedTreesMakeStatsSummary`.
 
         Args:
-            node_ids: A tensor of int32.
-            gradients: A tensor of float32.
-            hessians: A tensor of float32.
             bucketized_features_list: A list of `num_features` tensors of int32, at
                 least 1.
-            max_splits: An int, at least 1.
-            num_buckets: An int, at least 1.
+            max_splits: At least 1.
+            num_buckets: At least 1.
 
         Outputs:
             stats_summary: A tensor of float32.
@@ -1026,10 +965,8 @@ class BoostedTreesPredict(OperandOp[Float32]):
         """Builds the stateful op `BoostedTreesPredict`.
 
         Args:
-            tree_ensemble_handle: A tensor of resource.
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
                 at least 1.
-            logits_dimension: An int.
 
         Outputs:
             logits: A tensor of float32.
@@ -1074,7 +1011,6 @@ class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
         """Builds the stateful op `BoostedTreesQuantileStreamResourceAddSummaries`.
 
         Args:
-            quantile_stream_resource_handle: A tensor of resource.
             summaries: A list of `num_features` tensors of float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesQuantileStreamResourceAddSummaries
@@ -1113,7 +1049,6 @@ class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
         """Builds the stateful op `BoostedTreesQuantileStreamResourceDeserialize`.
 
         Args:
-            quantile_stream_resource_handle: A tensor of resource.
             bucket_boundaries: A list of `num_streams` tensors of float32, at least 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesQuantileStreamResourceDeserialize
@@ -1153,11 +1088,6 @@ class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
     ) -> BoostedTreesQuantileStreamResourceFlush:
         """Builds the stateful op `BoostedTreesQuantileStreamResourceFlush`.
 
-        Args:
-            quantile_stream_resource_handle: A tensor of resource.
-            num_buckets: A tensor of int64.
-            generate_quantiles: A bool. Default: False.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesQuantileStreamResourceFlush
         """
         if name is not None:
@@ -1195,8 +1125,7 @@ class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
         """Builds the stateful op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`.
 
         Args:
-            quantile_stream_resource_handle: A tensor of resource.
-            num_features: An int, at least 0.
+            num_features: At least 0.
 
         Outputs:
             bucket_boundaries: A list of `num_features` tensors of float32.
@@ -1243,10 +1172,6 @@ class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
     ) -> BoostedTreesQuantileStreamResourceHandleOp:
         """Builds the stateful op `BoostedTreesQuantileStreamResourceHandleOp`.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             resource: A tensor of resource.
 
@@ -1284,9 +1209,6 @@ class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
         name: str | None = None,
     ) -> BoostedTreesSerializeEnsemble:
         """Builds the stateful op `BoostedTreesSerializeEnsemble`.
-
-        Args:
-            tree_ensemble_handle: A tensor of resource.
 
         Outputs:
             stamp_token: A tensor of int64.
@@ -1355,14 +1277,8 @@ class BoostedTreesSparseAggregateStats(
         """Builds the op `BoostedTreesSparseAggregateStats`.
 
         Args:
-            node_ids: A tensor of int32.
-            gradients: A tensor of float32.
-            hessians: A tensor of float32.
-            feature_indices: A tensor of int32.
-            feature_values: A tensor of int32.
-            feature_shape: A tensor of int32.
-            max_splits: An int, at least 1.
-            num_buckets: An int, at least 1.
+            max_splits: At least 1.
+            num_buckets: At least 1.
 
         Outputs:
             stats_summary_indices: A tensor of int32.
@@ -1458,16 +1374,7 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
         """Builds the op `BoostedTreesSparseCalculateBestFeatureSplit`.
 
         Args:
-            node_id_range: A tensor of int32.
-            stats_summary_indices: A tensor of int32.
-            stats_summary_values: A tensor of float32.
-            stats_summary_shape: A tensor of int32.
-            l1: A tensor of float32.
-            l2: A tensor of float32.
-            tree_complexity: A tensor of float32.
-            min_node_weight: A tensor of float32.
-            logits_dimension: An int, at least 1.
-            split_type: A string: "inequality". Default: "inequality".
+            logits_dimension: At least 1.
 
         Outputs:
             node_ids: A tensor of int32.
@@ -1567,12 +1474,8 @@ class BoostedTreesTrainingPredict(
         """Builds the stateful op `BoostedTreesTrainingPredict`.
 
         Args:
-            tree_ensemble_handle: A tensor of resource.
-            cached_tree_ids: A tensor of int32.
-            cached_node_ids: A tensor of int32.
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
                 at least 1.
-            logits_dimension: An int.
 
         Outputs:
             partial_logits: A tensor of float32.
@@ -1657,16 +1560,12 @@ class BoostedTreesUpdateEnsemble(NoOutputOp):
         """Builds the stateful op `BoostedTreesUpdateEnsemble`.
 
         Args:
-            tree_ensemble_handle: A tensor of resource.
-            feature_ids: A tensor of int32.
             node_ids: A list of `num_features` tensors of int32.
             gains: A list of `num_features` tensors of float32.
             thresholds: A list of `num_features` tensors of int32.
             left_node_contribs: A list of `num_features` tensors of float32.
             right_node_contribs: A list of `num_features` tensors of float32.
-            max_depth: A tensor of int32.
-            learning_rate: A tensor of float32.
-            pruning_mode: An int, at least 0.
+            pruning_mode: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesUpdateEnsemble
         """
@@ -1745,7 +1644,6 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
         """Builds the stateful op `BoostedTreesUpdateEnsembleV2`.
 
         Args:
-            tree_ensemble_handle: A tensor of resource.
             feature_ids: A list of `num_groups` tensors of int32, at least 1.
             dimension_ids: A list of `num_features` tensors of int32.
             node_ids: A list of `num_features` tensors of int32.
@@ -1754,10 +1652,6 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
             left_node_contribs: A list of `num_features` tensors of float32.
             right_node_contribs: A list of `num_features` tensors of float32.
             split_types: A list of `num_features` tensors of string.
-            max_depth: A tensor of int32.
-            learning_rate: A tensor of float32.
-            pruning_mode: A tensor of int32.
-            logits_dimension: An int. Default: 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesUpdateEnsembleV2
         """
@@ -1801,9 +1695,6 @@ class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
     ) -> IsBoostedTreesEnsembleInitialized:
         """Builds the stateful op `IsBoostedTreesEnsembleInitialized`.
 
-        Args:
-            tree_ensemble_handle: A tensor of resource.
-
         Outputs:
             is_initialized: A tensor of bool.
 
@@ -1843,9 +1734,6 @@ class IsBoostedTreesQuantileStreamResourceInitialized(OperandOp[Bool]):
         name: str | None = None,
     ) -> IsBoostedTreesQuantileStreamResourceInitialized:
         """Builds the stateful op `IsBoostedTreesQuantileStreamResourceInitialized`.
-
-        Args:
-            quantile_stream_resource_handle: A tensor of resource.
 
         Outputs:
             is_initialized: A tensor of bool.

@@ -49,12 +49,8 @@ class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32
         """Builds the stateful op `AllCandidateSampler`.
 
         Args:
-            true_classes: A tensor of int64.
-            num_true: An int, at least 1.
-            num_sampled: An int, at least 1.
-            unique: A bool.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            num_true: At least 1.
+            num_sampled: At least 1.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -115,13 +111,6 @@ class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32
         name: str | None = None,
     ) -> ComputeAccidentalHits:
         """Builds the op `ComputeAccidentalHits`.
-
-        Args:
-            true_classes: A tensor of int64.
-            sampled_candidates: A tensor of int64.
-            num_true: An int.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
 
         Outputs:
             indices: A tensor of int32.
@@ -201,19 +190,11 @@ class FixedUnigramCandidateSampler(
         """Builds the stateful op `FixedUnigramCandidateSampler`.
 
         Args:
-            true_classes: A tensor of int64.
-            num_true: An int, at least 1.
-            num_sampled: An int, at least 1.
-            unique: A bool.
-            range_max: An int, at least 1.
-            vocab_file: A string. Default: "".
-            distortion: A float. Default: 1.0.
-            num_reserved_ids: An int. Default: 0.
-            num_shards: An int, at least 1. Default: 1.
-            shard: An int, at least 0. Default: 0.
-            unigrams: A list of floats. Default: ().
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            num_true: At least 1.
+            num_sampled: At least 1.
+            range_max: At least 1.
+            num_shards: At least 1.
+            shard: At least 0.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -291,13 +272,9 @@ class LearnedUnigramCandidateSampler(
         """Builds the stateful op `LearnedUnigramCandidateSampler`.
 
         Args:
-            true_classes: A tensor of int64.
-            num_true: An int, at least 1.
-            num_sampled: An int, at least 1.
-            unique: A bool.
-            range_max: An int, at least 1.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            num_true: At least 1.
+            num_sampled: At least 1.
+            range_max: At least 1.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -369,13 +346,9 @@ class LogUniformCandidateSampler(
         """Builds the stateful op `LogUniformCandidateSampler`.
 
         Args:
-            true_classes: A tensor of int64.
-            num_true: An int, at least 1.
-            num_sampled: An int, at least 1.
-            unique: A bool.
-            range_max: An int, at least 1.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            num_true: At least 1.
+            num_sampled: At least 1.
+            range_max: At least 1.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -447,13 +420,9 @@ class ThreadUnsafeUnigramCandidateSampler(
         """Builds the stateful op `ThreadUnsafeUnigramCandidateSampler`.
 
         Args:
-            true_classes: A tensor of int64.
-            num_true: An int, at least 1.
-            num_sampled: An int, at least 1.
-            unique: A bool.
-            range_max: An int, at least 1.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            num_true: At least 1.
+            num_sampled: At least 1.
+            range_max: At least 1.
 
         Outputs:
             sampled_candidates: A tensor of int64.
@@ -523,13 +492,9 @@ class UniformCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Flo
         """Builds the stateful op `UniformCandidateSampler`.
 
         Args:
-            true_classes: A tensor of int64.
-            num_true: An int, at least 1.
-            num_sampled: An int, at least 1.
-            unique: A bool.
-            range_max: An int, at least 1.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            num_true: At least 1.
+            num_sampled: At least 1.
+            range_max: At least 1.
 
         Outputs:
             sampled_candidates: A tensor of int64.

@@ -38,10 +38,6 @@ class KMC2ChainInitialization(OperandOp[Int64]):
     ) -> KMC2ChainInitialization:
         """Builds the op `KMC2ChainInitialization`.
 
-        Args:
-            distances: A tensor of float32.
-            seed: A tensor of int64.
-
         Outputs:
             index: A tensor of int64.
 
@@ -84,12 +80,6 @@ class KmeansPlusPlusInitialization(OperandOp[Float32]):
         name: str | None = None,
     ) -> KmeansPlusPlusInitialization:
         """Builds the op `KmeansPlusPlusInitialization`.
-
-        Args:
-            points: A tensor of float32.
-            num_to_sample: A tensor of int64.
-            seed: A tensor of int64.
-            num_retries_per_sample: A tensor of int64.
 
         Outputs:
             samples: A tensor of float32.
@@ -134,11 +124,6 @@ class NearestNeighbors(TupleOp[Output[Int64], Output[Float32]]):
         name: str | None = None,
     ) -> NearestNeighbors:
         """Builds the op `NearestNeighbors`.
-
-        Args:
-            points: A tensor of float32.
-            centers: A tensor of float32.
-            k: A tensor of int64.
 
         Outputs:
             nearest_center_indices: A tensor of int64.

@@ -24,7 +24,13 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, T_Real3, T_Real4, T_RealBool, Tshape_Int
+from ._type_vars import (
+    D,
+    T_Bool_Float16Or32Or64_Int32Or64,
+    T_Float16Or32Or64_Int32Or64,
+    T_Float_Int32Or64,
+    Tshape_Int32Or64,
+)
 
 REGISTRY = registry_beside(__file__)
 
@@ -54,7 +60,7 @@ class CollectiveAllToAllV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real3],
+        input: OperandLike[T_Float_Int32Or64],
         group_size: OperandLike[Int32],
         group_key: OperandLike[Int32],
         instance_key: OperandLike[Int32],
@@ -64,24 +70,11 @@ class CollectiveAllToAllV2(OperandOp[D]):
         timeout_seconds: float = 0.0,
         is_stateless: bool = False,
         name: str | None = None,
-    ) -> CollectiveAllToAllV2[T_Real3]:
+    ) -> CollectiveAllToAllV2[T_Float_Int32Or64]:
         """Builds the stateful op `CollectiveAllToAllV2`.
 
         Args:
-            input: A tensor of dtype `T`.
-            group_size: A tensor of int32.
-            group_key: A tensor of int32.
-            instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-            is_stateless: A bool. Default: False.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveAllToAllV2
         """
@@ -121,26 +114,14 @@ class CollectiveAllToAllV3(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real3],
+        input: OperandLike[T_Float_Int32Or64],
         communicator: Operand[Resource],
         group_assignment: OperandLike[Int32],
         *,
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveAllToAllV3[T_Real3]:
+    ) -> CollectiveAllToAllV3[T_Float_Int32Or64]:
         """Builds the stateful op `CollectiveAllToAllV3`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            communicator: A tensor of resource.
-            group_assignment: A tensor of int32.
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveAllToAllV3
         """
@@ -180,11 +161,6 @@ class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
         name: str | None = None,
     ) -> CollectiveAssignGroupV2:
         """Builds the stateful op `CollectiveAssignGroupV2`.
-
-        Args:
-            group_assignment: A tensor of int32.
-            device_index: A tensor of int32.
-            base_key: A tensor of int32.
 
         Outputs:
             group_size: A tensor of int32.
@@ -230,7 +206,7 @@ class CollectiveBcastRecv(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        T: type[T_RealBool],
+        T: type[T_Bool_Float16Or32Or64_Int32Or64],
         group_size: int,
         group_key: int,
         instance_key: int,
@@ -239,20 +215,8 @@ class CollectiveBcastRecv(OperandOp[D]):
         communication_hint: str | bytes = "auto",
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveBcastRecv[T_RealBool]:
+    ) -> CollectiveBcastRecv[T_Bool_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `CollectiveBcastRecv`.
-
-        Args:
-            T: A dtype: bool, float16, float32, float64, int32, int64.
-            group_size: An int.
-            group_key: An int.
-            instance_key: An int.
-            shape: A shape.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastRecv
         """
@@ -296,29 +260,17 @@ class CollectiveBcastRecvV2(OperandOp[D]):
         group_size: OperandLike[Int32],
         group_key: OperandLike[Int32],
         instance_key: OperandLike[Int32],
-        shape: OperandLike[Tshape_Int],
-        T: type[T_RealBool],
+        shape: OperandLike[Tshape_Int32Or64],
+        T: type[T_Bool_Float16Or32Or64_Int32Or64],
         *,
         communication_hint: str | bytes = "auto",
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveBcastRecvV2[T_RealBool]:
+    ) -> CollectiveBcastRecvV2[T_Bool_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `CollectiveBcastRecvV2`.
 
-        Args:
-            group_size: A tensor of int32.
-            group_key: A tensor of int32.
-            instance_key: A tensor of int32.
-            shape: A tensor of dtype `Tshape`.
-            T: A dtype: bool, float16, float32, float64, int32, int64.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
         Dtypes:
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastRecvV2
         """
@@ -359,7 +311,7 @@ class CollectiveBcastSend(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool],
+        input: OperandLike[T_Bool_Float16Or32Or64_Int32Or64],
         group_size: int,
         group_key: int,
         instance_key: int,
@@ -368,23 +320,8 @@ class CollectiveBcastSend(OperandOp[D]):
         communication_hint: str | bytes = "auto",
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveBcastSend[T_RealBool]:
+    ) -> CollectiveBcastSend[T_Bool_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `CollectiveBcastSend`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_size: An int.
-            group_key: An int.
-            instance_key: An int.
-            shape: A shape.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bool, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastSend
         """
@@ -424,7 +361,7 @@ class CollectiveBcastSendV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool],
+        input: OperandLike[T_Bool_Float16Or32Or64_Int32Or64],
         group_size: OperandLike[Int32],
         group_key: OperandLike[Int32],
         instance_key: OperandLike[Int32],
@@ -432,22 +369,8 @@ class CollectiveBcastSendV2(OperandOp[D]):
         communication_hint: str | bytes = "auto",
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveBcastSendV2[T_RealBool]:
+    ) -> CollectiveBcastSendV2[T_Bool_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `CollectiveBcastSendV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_size: A tensor of int32.
-            group_key: A tensor of int32.
-            instance_key: A tensor of int32.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bool, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastSendV2
         """
@@ -487,7 +410,7 @@ class CollectiveGather(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real4],
+        input: OperandLike[T_Float16Or32Or64_Int32Or64],
         group_size: int,
         group_key: int,
         instance_key: int,
@@ -496,23 +419,8 @@ class CollectiveGather(OperandOp[D]):
         communication_hint: str | bytes = "auto",
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveGather[T_Real4]:
+    ) -> CollectiveGather[T_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `CollectiveGather`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_size: An int.
-            group_key: An int.
-            instance_key: An int.
-            shape: A shape.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveGather
         """
@@ -560,7 +468,7 @@ class CollectiveGatherV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real4],
+        input: OperandLike[T_Float16Or32Or64_Int32Or64],
         group_size: OperandLike[Int32],
         group_key: OperandLike[Int32],
         instance_key: OperandLike[Int32],
@@ -570,24 +478,11 @@ class CollectiveGatherV2(OperandOp[D]):
         timeout_seconds: float = 0.0,
         is_stateless: bool = False,
         name: str | None = None,
-    ) -> CollectiveGatherV2[T_Real4]:
+    ) -> CollectiveGatherV2[T_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `CollectiveGatherV2`.
 
         Args:
-            input: A tensor of dtype `T`.
-            group_size: A tensor of int32.
-            group_key: A tensor of int32.
-            instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-            is_stateless: A bool. Default: False.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveGatherV2
         """
@@ -638,13 +533,6 @@ class CollectiveInitializeCommunicator(OperandOp[Resource]):
     ) -> CollectiveInitializeCommunicator:
         """Builds the stateful op `CollectiveInitializeCommunicator`.
 
-        Args:
-            group_key: A tensor of int32.
-            rank: A tensor of int32.
-            group_size: A tensor of int32.
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-
         Outputs:
             communicator: A tensor of resource.
 
@@ -690,7 +578,7 @@ class CollectiveReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real3],
+        input: OperandLike[T_Float_Int32Or64],
         group_size: int,
         group_key: int,
         instance_key: int,
@@ -702,26 +590,8 @@ class CollectiveReduce(OperandOp[D]):
         communication_hint: str | bytes = "auto",
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveReduce[T_Real3]:
+    ) -> CollectiveReduce[T_Float_Int32Or64]:
         """Builds the stateful op `CollectiveReduce`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_size: An int.
-            group_key: An int.
-            instance_key: An int.
-            merge_op: A string: "Min", "Max", "Mul", "Add".
-            final_op: A string: "Id", "Div".
-            subdiv_offsets: A list of ints.
-            wait_for: A list of ints. Default: ().
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduce
         """
@@ -775,7 +645,7 @@ class CollectiveReduceScatterV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real3],
+        input: OperandLike[T_Float_Int32Or64],
         group_size: OperandLike[Int32],
         group_key: OperandLike[Int32],
         instance_key: OperandLike[Int32],
@@ -788,27 +658,11 @@ class CollectiveReduceScatterV2(OperandOp[D]):
         is_stateless: bool = False,
         max_subdivs_per_device: int = -1,
         name: str | None = None,
-    ) -> CollectiveReduceScatterV2[T_Real3]:
+    ) -> CollectiveReduceScatterV2[T_Float_Int32Or64]:
         """Builds the stateful op `CollectiveReduceScatterV2`.
 
         Args:
-            input: A tensor of dtype `T`.
-            group_size: A tensor of int32.
-            group_key: A tensor of int32.
-            instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            merge_op: A string: "Min", "Max", "Mul", "Add".
-            final_op: A string: "Id", "Div".
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-            is_stateless: A bool. Default: False.
-            max_subdivs_per_device: An int. Default: -1.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduceScatterV2
         """
@@ -866,7 +720,7 @@ class CollectiveReduceV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real3],
+        input: OperandLike[T_Float_Int32Or64],
         group_size: OperandLike[Int32],
         group_key: OperandLike[Int32],
         instance_key: OperandLike[Int32],
@@ -879,27 +733,11 @@ class CollectiveReduceV2(OperandOp[D]):
         is_stateless: bool = False,
         max_subdivs_per_device: int = -1,
         name: str | None = None,
-    ) -> CollectiveReduceV2[T_Real3]:
+    ) -> CollectiveReduceV2[T_Float_Int32Or64]:
         """Builds the stateful op `CollectiveReduceV2`.
 
         Args:
-            input: A tensor of dtype `T`.
-            group_size: A tensor of int32.
-            group_key: A tensor of int32.
-            instance_key: A tensor of int32.
             ordering_token: A list of `Nordering_token` tensors of resource.
-            merge_op: A string: "Min", "Max", "Mul", "Add".
-            final_op: A string: "Id", "Div".
-            communication_hint: A string. Default: "auto".
-            timeout_seconds: A float. Default: 0.0.
-            is_stateless: A bool. Default: False.
-            max_subdivs_per_device: An int. Default: -1.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduceV2
         """
@@ -943,28 +781,15 @@ class CollectiveReduceV3(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real3],
+        input: OperandLike[T_Float_Int32Or64],
         communicator: Operand[Resource],
         group_assignment: OperandLike[Int32],
         reduction: Literal["Min", "Max", "Mul", "Add"],
         *,
         timeout_seconds: float = 0.0,
         name: str | None = None,
-    ) -> CollectiveReduceV3[T_Real3]:
+    ) -> CollectiveReduceV3[T_Float_Int32Or64]:
         """Builds the stateful op `CollectiveReduceV3`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            communicator: A tensor of resource.
-            group_assignment: A tensor of int32.
-            reduction: A string: "Min", "Max", "Mul", "Add".
-            timeout_seconds: A float. Default: 0.0.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduceV3
         """
@@ -1000,26 +825,14 @@ class NcclAllReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real4],
+        input: OperandLike[T_Float16Or32Or64_Int32Or64],
         reduction: Literal["min", "max", "prod", "sum"],
         num_devices: int,
         shared_name: str | bytes,
         *,
         name: str | None = None,
-    ) -> NcclAllReduce[T_Real4]:
+    ) -> NcclAllReduce[T_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `NcclAllReduce`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            reduction: A string: "min", "max", "prod", "sum".
-            num_devices: An int.
-            shared_name: A string.
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NcclAllReduce
         """
@@ -1052,22 +865,12 @@ class NcclBroadcast(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real4],
+        input: OperandLike[T_Float16Or32Or64_Int32Or64],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
-    ) -> NcclBroadcast[T_Real4]:
+    ) -> NcclBroadcast[T_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `NcclBroadcast`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NcclBroadcast
         """
@@ -1098,22 +901,15 @@ class NcclReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[T_Real4] | TensorLike],
+        input: Sequence[Operand[T_Float16Or32Or64_Int32Or64] | TensorLike],
         reduction: Literal["min", "max", "prod", "sum"],
         *,
         name: str | None = None,
-    ) -> NcclReduce[T_Real4]:
+    ) -> NcclReduce[T_Float16Or32Or64_Int32Or64]:
         """Builds the stateful op `NcclReduce`.
 
         Args:
             input: A list of `num_devices` tensors of dtype `T`, at least 1.
-            reduction: A string: "min", "max", "prod", "sum".
-
-        Outputs:
-            data: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NcclReduce
         """

@@ -48,10 +48,6 @@ class Abort(NoOutputOp):
     ) -> Abort:
         """Builds the op `Abort`.
 
-        Args:
-            error_msg: A string. Default: "".
-            exit_without_error: A bool. Default: False.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abort
         """
         if name is not None:
@@ -108,18 +104,6 @@ class Enter(OperandOp[D]):
     ) -> Enter[T_Any]:
         """Builds the op `Enter`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            frame_name: A string.
-            is_constant: A bool. Default: False.
-            parallel_iterations: An int. Default: 10.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Enter
         """
         if name is not None:
@@ -154,15 +138,6 @@ class Exit(OperandOp[D]):
     ) -> Exit[T_Any]:
         """Builds the op `Exit`.
 
-        Args:
-            data: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Exit
         """
         if name is not None:
@@ -192,9 +167,6 @@ class LoopCond(OperandOp[Bool]):
         scope: Scope, input: OperandLike[Bool], *, name: str | None = None
     ) -> LoopCond:
         """Builds the op `LoopCond`.
-
-        Args:
-            input: A tensor of bool.
 
         Outputs:
             output: A tensor of bool.
@@ -238,9 +210,6 @@ class Merge(TupleOp[Output[D], Output[Int32]]):
             output: A tensor of dtype `T`.
             value_index: A tensor of int32.
 
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Merge
         """
         if name is not None:
@@ -275,15 +244,6 @@ class NextIteration(OperandOp[D]):
         scope: Scope, data: OperandLike[T_Any], *, name: str | None = None
     ) -> NextIteration[T_Any]:
         """Builds the op `NextIteration`.
-
-        Args:
-            data: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NextIteration
         """
@@ -348,17 +308,6 @@ class Recv(OperandOp[D]):
     ) -> Recv[Tensor_type_Any]:
         """Builds the stateful op `Recv`.
 
-        Args:
-            tensor_type: A dtype.
-            tensor_name: A string.
-            send_device: A string.
-            send_device_incarnation: An int.
-            recv_device: A string.
-            client_terminated: A bool. Default: False.
-
-        Outputs:
-            tensor: A tensor of dtype `tensor_type`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Recv
         """
         if name is not None:
@@ -406,15 +355,9 @@ class RefEnter(OperandOp[D]):
 
         Args:
             data: A mutable tensor of dtype `T`.
-            frame_name: A string.
-            is_constant: A bool. Default: False.
-            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RefEnter
         """
@@ -456,9 +399,6 @@ class RefExit(OperandOp[D]):
         Outputs:
             output: A mutable tensor of dtype `T`.
 
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RefExit
         """
         if name is not None:
@@ -497,9 +437,6 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
         Outputs:
             output: A mutable tensor of dtype `T`.
             value_index: A tensor of int32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RefMerge
         """
@@ -542,9 +479,6 @@ class RefNextIteration(OperandOp[D]):
         Outputs:
             output: A mutable tensor of dtype `T`.
 
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RefNextIteration
         """
         if name is not None:
@@ -581,14 +515,10 @@ class RefSelect(OperandOp[D]):
         """Builds the op `RefSelect`.
 
         Args:
-            index: A tensor of int32.
             inputs: A list of `N` mutable tensors of dtype `T`, at least 1.
 
         Outputs:
             output: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RefSelect
         """
@@ -627,14 +557,10 @@ class RefSwitch(TupleOp[Output[D], Output[D]]):
 
         Args:
             data: A mutable tensor of dtype `T`.
-            pred: A tensor of bool.
 
         Outputs:
             output_false: A mutable tensor of dtype `T`.
             output_true: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RefSwitch
         """
@@ -685,17 +611,6 @@ class Send(NoOutputOp):
     ) -> Send:
         """Builds the stateful op `Send`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            tensor_name: A string.
-            send_device: A string.
-            send_device_incarnation: An int.
-            recv_device: A string.
-            client_terminated: A bool. Default: False.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Send
         """
         if name is not None:
@@ -731,16 +646,9 @@ class Switch(TupleOp[Output[D], Output[D]]):
     ) -> Switch[T_Any]:
         """Builds the op `Switch`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            pred: A tensor of bool.
-
         Outputs:
             output_false: A tensor of dtype `T`.
             output_true: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Switch
         """

@@ -49,7 +49,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, Dtype_Any, Dtype_Number, Elem_type_Any, T_Any
+from ._type_vars import D, Dtype_Any, Dtype_Number_Quantized, Elem_type_Any, T_Any
 
 REGISTRY = registry_beside(__file__)
 
@@ -70,7 +70,7 @@ class AccumulatorApplyGradient(NoOutputOp):
         scope: Scope,
         handle: Operand[String],
         local_step: OperandLike[Int64],
-        gradient: OperandLike[Dtype_Number],
+        gradient: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> AccumulatorApplyGradient:
@@ -78,13 +78,6 @@ class AccumulatorApplyGradient(NoOutputOp):
 
         Args:
             handle: A mutable tensor of string.
-            local_step: A tensor of int64.
-            gradient: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AccumulatorApplyGradient
         """
@@ -160,7 +153,6 @@ class AccumulatorSetGlobalStep(NoOutputOp):
 
         Args:
             handle: A mutable tensor of string.
-            new_global_step: A tensor of int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AccumulatorSetGlobalStep
         """
@@ -191,21 +183,14 @@ class AccumulatorTakeGradient(OperandOp[D]):
         scope: Scope,
         handle: Operand[String],
         num_required: OperandLike[Int32],
-        dtype: type[Dtype_Number],
+        dtype: type[Dtype_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> AccumulatorTakeGradient[Dtype_Number]:
+    ) -> AccumulatorTakeGradient[Dtype_Number_Quantized]:
         """Builds the op `AccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
-            num_required: A tensor of int32.
-            dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
-                uint8, uint16, uint32, uint64.
-
-        Outputs:
-            average: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AccumulatorTakeGradient
         """
@@ -251,11 +236,7 @@ class Barrier(OperandOp[String]):
         """Builds the stateful op `Barrier`.
 
         Args:
-            component_types: A list of 1 or more dtypes.
-            shapes: A list of shapes. Default: ().
-            capacity: An int. Default: -1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            component_types: Its length is at least 1.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -301,7 +282,6 @@ class BarrierClose(NoOutputOp):
 
         Args:
             handle: A mutable tensor of string.
-            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BarrierClose
         """
@@ -377,12 +357,6 @@ class BarrierInsertMany(NoOutputOp):
 
         Args:
             handle: A mutable tensor of string.
-            keys: A tensor of string.
-            values: A tensor of dtype `T`.
-            component_index: An int.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BarrierInsertMany
         """
@@ -464,11 +438,7 @@ class BarrierTakeMany(
 
         Args:
             handle: A mutable tensor of string.
-            num_elements: A tensor of int32.
-            component_types: A list of 1 or more dtypes.
-            allow_small_batch: A bool. Default: False.
-            wait_for_incomplete: A bool. Default: False.
-            timeout_ms: An int. Default: -1.
+            component_types: Its length is at least 1.
 
         Outputs:
             indices: A tensor of int64.
@@ -553,15 +523,6 @@ class ConditionalAccumulator(OperandOp[String]):
     ) -> ConditionalAccumulator:
         """Builds the stateful op `ConditionalAccumulator`.
 
-        Args:
-            dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
-                uint8, uint16, uint32, uint64.
-            shape: A shape.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
-
         Outputs:
             handle: A mutable tensor of string.
 
@@ -599,9 +560,6 @@ class DeleteSessionTensor(NoOutputOp):
     ) -> DeleteSessionTensor:
         """Builds the stateful op `DeleteSessionTensor`.
 
-        Args:
-            handle: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteSessionTensor
         """
         if name is not None:
@@ -634,15 +592,10 @@ class DynamicPartition(ListOp[D]):
         """Builds the op `DynamicPartition`.
 
         Args:
-            data: A tensor of dtype `T`.
-            partitions: A tensor of int32.
-            num_partitions: An int, at least 1.
+            num_partitions: At least 1.
 
         Outputs:
             outputs: A list of `num_partitions` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicPartition
         """
@@ -684,12 +637,6 @@ class DynamicStitch(OperandOp[D]):
         Args:
             indices: A list of `N` tensors of int32, at least 1.
             data: A list of `N` tensors of dtype `T`, at least 1.
-
-        Outputs:
-            merged: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicStitch
         """
@@ -734,11 +681,7 @@ class FIFOQueue(OperandOp[String]):
         """Builds the stateful op `FIFOQueue`.
 
         Args:
-            component_types: A list of 1 or more dtypes.
-            shapes: A list of shapes. Default: ().
-            capacity: An int. Default: -1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            component_types: Its length is at least 1.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -789,11 +732,7 @@ class FIFOQueueV2(OperandOp[Resource]):
         """Builds the stateful op `FIFOQueueV2`.
 
         Args:
-            component_types: A list of 1 or more dtypes.
-            shapes: A list of shapes. Default: ().
-            capacity: An int. Default: -1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            component_types: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -832,9 +771,6 @@ class FakeQueue(OperandOp[String]):
     ) -> FakeQueue:
         """Builds the stateful op `FakeQueue`.
 
-        Args:
-            resource: A tensor of resource.
-
         Outputs:
             handle: A mutable tensor of string.
 
@@ -868,14 +804,8 @@ class GetSessionHandle(OperandOp[String]):
     ) -> GetSessionHandle:
         """Builds the stateful op `GetSessionHandle`.
 
-        Args:
-            value: A tensor of dtype `T`.
-
         Outputs:
             handle: A tensor of string.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GetSessionHandle
         """
@@ -907,14 +837,8 @@ class GetSessionHandleV2(OperandOp[Resource]):
     ) -> GetSessionHandleV2:
         """Builds the stateful op `GetSessionHandleV2`.
 
-        Args:
-            value: A tensor of dtype `T`.
-
         Outputs:
             handle: A tensor of resource.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GetSessionHandleV2
         """
@@ -950,13 +874,6 @@ class GetSessionTensor(OperandOp[D]):
         name: str | None = None,
     ) -> GetSessionTensor[Dtype_Any]:
         """Builds the stateful op `GetSessionTensor`.
-
-        Args:
-            handle: A tensor of string.
-            dtype: A dtype.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GetSessionTensor
         """
@@ -1001,11 +918,8 @@ class MapClear(NoOutputOp):
         """Builds the stateful op `MapClear`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapClear
         """
@@ -1048,11 +962,8 @@ class MapIncompleteSize(OperandOp[Int32]):
         """Builds the stateful op `MapIncompleteSize`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             size: A tensor of int32.
@@ -1106,13 +1017,9 @@ class MapPeek(ListOp[Any]):
         """Builds the stateful op `MapPeek`.
 
         Args:
-            key: A tensor of int64.
-            indices: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1165,11 +1072,8 @@ class MapSize(OperandOp[Int32]):
         """Builds the stateful op `MapSize`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             size: A tensor of int32.
@@ -1226,17 +1130,9 @@ class MapStage(NoOutputOp):
         """Builds the stateful op `MapStage`.
 
         Args:
-            key: A tensor of int64.
-            indices: A tensor of int32.
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
-        Dtypes:
-            fake_dtypes: any, for each tensor.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapStage
         """
@@ -1285,13 +1181,9 @@ class MapUnstage(ListOp[Any]):
         """Builds the stateful op `MapUnstage`.
 
         Args:
-            key: A tensor of int64.
-            indices: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1345,12 +1237,9 @@ class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
         """Builds the stateful op `MapUnstageNoKey`.
 
         Args:
-            indices: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             key: A tensor of int64.
@@ -1408,11 +1297,8 @@ class OrderedMapClear(NoOutputOp):
         """Builds the stateful op `OrderedMapClear`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OrderedMapClear
         """
@@ -1455,11 +1341,8 @@ class OrderedMapIncompleteSize(OperandOp[Int32]):
         """Builds the stateful op `OrderedMapIncompleteSize`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             size: A tensor of int32.
@@ -1515,13 +1398,9 @@ class OrderedMapPeek(ListOp[Any]):
         """Builds the stateful op `OrderedMapPeek`.
 
         Args:
-            key: A tensor of int64.
-            indices: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1574,11 +1453,8 @@ class OrderedMapSize(OperandOp[Int32]):
         """Builds the stateful op `OrderedMapSize`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             size: A tensor of int32.
@@ -1635,17 +1511,9 @@ class OrderedMapStage(NoOutputOp):
         """Builds the stateful op `OrderedMapStage`.
 
         Args:
-            key: A tensor of int64.
-            indices: A tensor of int32.
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
-        Dtypes:
-            fake_dtypes: any, for each tensor.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OrderedMapStage
         """
@@ -1694,13 +1562,9 @@ class OrderedMapUnstage(ListOp[Any]):
         """Builds the stateful op `OrderedMapUnstage`.
 
         Args:
-            key: A tensor of int64.
-            indices: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1754,12 +1618,9 @@ class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...
         """Builds the stateful op `OrderedMapUnstageNoKey`.
 
         Args:
-            indices: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             key: A tensor of int64.
@@ -1817,11 +1678,7 @@ class PaddingFIFOQueue(OperandOp[String]):
         """Builds the stateful op `PaddingFIFOQueue`.
 
         Args:
-            component_types: A list of 1 or more dtypes.
-            shapes: A list of shapes. Default: ().
-            capacity: An int. Default: -1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            component_types: Its length is at least 1.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -1872,11 +1729,7 @@ class PaddingFIFOQueueV2(OperandOp[Resource]):
         """Builds the stateful op `PaddingFIFOQueueV2`.
 
         Args:
-            component_types: A list of 1 or more dtypes.
-            shapes: A list of shapes. Default: ().
-            capacity: An int. Default: -1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            component_types: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -1924,12 +1777,6 @@ class ParallelDynamicStitch(OperandOp[D]):
             indices: A list of `N` tensors of int32, at least 1.
             data: A list of `N` tensors of dtype `T`, at least 1.
 
-        Outputs:
-            merged: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelDynamicStitch
         """
         if name is not None:
@@ -1971,13 +1818,6 @@ class PriorityQueue(OperandOp[String]):
         name: str | None = None,
     ) -> PriorityQueue:
         """Builds the stateful op `PriorityQueue`.
-
-        Args:
-            shapes: A list of shapes.
-            component_types: A list of dtypes. Default: ().
-            capacity: An int. Default: -1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -2027,13 +1867,6 @@ class PriorityQueueV2(OperandOp[Resource]):
     ) -> PriorityQueueV2:
         """Builds the stateful op `PriorityQueueV2`.
 
-        Args:
-            shapes: A list of shapes.
-            component_types: A list of dtypes. Default: ().
-            capacity: An int. Default: -1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             handle: A tensor of resource.
 
@@ -2078,7 +1911,6 @@ class QueueClose(NoOutputOp):
 
         Args:
             handle: A mutable tensor of string.
-            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueClose
         """
@@ -2111,10 +1943,6 @@ class QueueCloseV2(NoOutputOp):
         name: str | None = None,
     ) -> QueueCloseV2:
         """Builds the stateful op `QueueCloseV2`.
-
-        Args:
-            handle: A tensor of resource.
-            cancel_pending_enqueues: A bool. Default: False.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueCloseV2
         """
@@ -2151,8 +1979,7 @@ class QueueDequeue(ListOp[Any]):
 
         Args:
             handle: A mutable tensor of string.
-            component_types: A list of 1 or more dtypes.
-            timeout_ms: An int. Default: -1.
+            component_types: Its length is at least 1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2199,9 +2026,7 @@ class QueueDequeueMany(ListOp[Any]):
 
         Args:
             handle: A mutable tensor of string.
-            n: A tensor of int32.
-            component_types: A list of 1 or more dtypes.
-            timeout_ms: An int. Default: -1.
+            component_types: Its length is at least 1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2248,10 +2073,7 @@ class QueueDequeueManyV2(ListOp[Any]):
         """Builds the stateful op `QueueDequeueManyV2`.
 
         Args:
-            handle: A tensor of resource.
-            n: A tensor of int32.
-            component_types: A list of 1 or more dtypes.
-            timeout_ms: An int. Default: -1.
+            component_types: Its length is at least 1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2299,9 +2121,7 @@ class QueueDequeueUpTo(ListOp[Any]):
 
         Args:
             handle: A mutable tensor of string.
-            n: A tensor of int32.
-            component_types: A list of 1 or more dtypes.
-            timeout_ms: An int. Default: -1.
+            component_types: Its length is at least 1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2348,10 +2168,7 @@ class QueueDequeueUpToV2(ListOp[Any]):
         """Builds the stateful op `QueueDequeueUpToV2`.
 
         Args:
-            handle: A tensor of resource.
-            n: A tensor of int32.
-            component_types: A list of 1 or more dtypes.
-            timeout_ms: An int. Default: -1.
+            component_types: Its length is at least 1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2396,9 +2213,7 @@ class QueueDequeueV2(ListOp[Any]):
         """Builds the stateful op `QueueDequeueV2`.
 
         Args:
-            handle: A tensor of resource.
-            component_types: A list of 1 or more dtypes.
-            timeout_ms: An int. Default: -1.
+            component_types: Its length is at least 1.
 
         Outputs:
             components: A list of tensors of dtypes `component_types`, at least 1.
@@ -2445,10 +2260,6 @@ class QueueEnqueue(NoOutputOp):
         Args:
             handle: A mutable tensor of string.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int. Default: -1.
-
-        Dtypes:
-            Tcomponents: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueEnqueue
         """
@@ -2487,10 +2298,6 @@ class QueueEnqueueMany(NoOutputOp):
         Args:
             handle: A mutable tensor of string.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int. Default: -1.
-
-        Dtypes:
-            Tcomponents: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueEnqueueMany
         """
@@ -2527,12 +2334,7 @@ class QueueEnqueueManyV2(NoOutputOp):
         """Builds the stateful op `QueueEnqueueManyV2`.
 
         Args:
-            handle: A tensor of resource.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int. Default: -1.
-
-        Dtypes:
-            Tcomponents: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueEnqueueManyV2
         """
@@ -2569,12 +2371,7 @@ class QueueEnqueueV2(NoOutputOp):
         """Builds the stateful op `QueueEnqueueV2`.
 
         Args:
-            handle: A tensor of resource.
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
-            timeout_ms: An int. Default: -1.
-
-        Dtypes:
-            Tcomponents: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueEnqueueV2
         """
@@ -2638,9 +2435,6 @@ class QueueIsClosedV2(OperandOp[Bool]):
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueIsClosedV2:
         """Builds the stateful op `QueueIsClosedV2`.
-
-        Args:
-            handle: A tensor of resource.
 
         Outputs:
             is_closed: A tensor of bool.
@@ -2711,9 +2505,6 @@ class QueueSizeV2(OperandOp[Int32]):
     ) -> QueueSizeV2:
         """Builds the stateful op `QueueSizeV2`.
 
-        Args:
-            handle: A tensor of resource.
-
         Outputs:
             size: A tensor of int32.
 
@@ -2765,14 +2556,7 @@ class RandomShuffleQueue(OperandOp[String]):
         """Builds the stateful op `RandomShuffleQueue`.
 
         Args:
-            component_types: A list of 1 or more dtypes.
-            shapes: A list of shapes. Default: ().
-            capacity: An int. Default: -1.
-            min_after_dequeue: An int. Default: 0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            component_types: Its length is at least 1.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -2832,14 +2616,7 @@ class RandomShuffleQueueV2(OperandOp[Resource]):
         """Builds the stateful op `RandomShuffleQueueV2`.
 
         Args:
-            component_types: A list of 1 or more dtypes.
-            shapes: A list of shapes. Default: ().
-            capacity: An int. Default: -1.
-            min_after_dequeue: An int. Default: 0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            component_types: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -2896,15 +2673,6 @@ class RecordInput(OperandOp[String]):
     ) -> RecordInput:
         """Builds the stateful op `RecordInput`.
 
-        Args:
-            file_pattern: A string.
-            file_random_seed: An int. Default: 301.
-            file_shuffle_shift_ratio: A float. Default: 0.0.
-            file_buffer_size: An int. Default: 10000.
-            file_parallelism: An int. Default: 16.
-            batch_size: An int. Default: 32.
-            compression_type: A string. Default: "".
-
         Outputs:
             records: A tensor of string.
 
@@ -2945,21 +2713,11 @@ class ResourceAccumulatorApplyGradient(NoOutputOp):
         scope: Scope,
         handle: Operand[Resource],
         local_step: OperandLike[Int64],
-        gradient: OperandLike[Dtype_Number],
+        gradient: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorApplyGradient:
         """Builds the stateful op `ResourceAccumulatorApplyGradient`.
-
-        Args:
-            handle: A tensor of resource.
-            local_step: A tensor of int64.
-            gradient: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorApplyGradient
         """
@@ -2989,9 +2747,6 @@ class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> ResourceAccumulatorNumAccumulated:
         """Builds the stateful op `ResourceAccumulatorNumAccumulated`.
-
-        Args:
-            handle: A tensor of resource.
 
         Outputs:
             num_accumulated: A tensor of int32.
@@ -3033,10 +2788,6 @@ class ResourceAccumulatorSetGlobalStep(NoOutputOp):
     ) -> ResourceAccumulatorSetGlobalStep:
         """Builds the stateful op `ResourceAccumulatorSetGlobalStep`.
 
-        Args:
-            handle: A tensor of resource.
-            new_global_step: A tensor of int64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorSetGlobalStep
         """
         if name is not None:
@@ -3066,21 +2817,11 @@ class ResourceAccumulatorTakeGradient(OperandOp[D]):
         scope: Scope,
         handle: Operand[Resource],
         num_required: OperandLike[Int32],
-        dtype: type[Dtype_Number],
+        dtype: type[Dtype_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> ResourceAccumulatorTakeGradient[Dtype_Number]:
+    ) -> ResourceAccumulatorTakeGradient[Dtype_Number_Quantized]:
         """Builds the stateful op `ResourceAccumulatorTakeGradient`.
-
-        Args:
-            handle: A tensor of resource.
-            num_required: A tensor of int32.
-            dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
-                uint8, uint16, uint32, uint64.
-
-        Outputs:
-            average: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorTakeGradient
         """
@@ -3147,15 +2888,6 @@ class ResourceConditionalAccumulator(OperandOp[Resource]):
     ) -> ResourceConditionalAccumulator:
         """Builds the stateful op `ResourceConditionalAccumulator`.
 
-        Args:
-            dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
-                uint8, uint16, uint32, uint64.
-            shape: A shape.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
-
         Outputs:
             handle: A tensor of resource.
 
@@ -3206,7 +2938,7 @@ class SparseAccumulatorApplyGradient(NoOutputOp):
         handle: Operand[String],
         local_step: OperandLike[Int64],
         gradient_indices: OperandLike[Int64],
-        gradient_values: OperandLike[Dtype_Number],
+        gradient_values: OperandLike[Dtype_Number_Quantized],
         gradient_shape: OperandLike[Int64],
         has_known_shape: bool,
         *,
@@ -3216,16 +2948,6 @@ class SparseAccumulatorApplyGradient(NoOutputOp):
 
         Args:
             handle: A mutable tensor of string.
-            local_step: A tensor of int64.
-            gradient_indices: A tensor of int64.
-            gradient_values: A tensor of dtype `dtype`.
-            gradient_shape: A tensor of int64.
-            has_known_shape: A bool.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseAccumulatorApplyGradient
         """
@@ -3259,18 +2981,14 @@ class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int
         scope: Scope,
         handle: Operand[String],
         num_required: OperandLike[Int32],
-        dtype: type[Dtype_Number],
+        dtype: type[Dtype_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> SparseAccumulatorTakeGradient[Dtype_Number]:
+    ) -> SparseAccumulatorTakeGradient[Dtype_Number_Quantized]:
         """Builds the op `SparseAccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
-            num_required: A tensor of int32.
-            dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
-                uint8, uint16, uint32, uint64.
 
         Outputs:
             indices: A tensor of int64.
@@ -3352,15 +3070,6 @@ class SparseConditionalAccumulator(OperandOp[String]):
     ) -> SparseConditionalAccumulator:
         """Builds the stateful op `SparseConditionalAccumulator`.
 
-        Args:
-            dtype: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int8, int16, int32, int64, qint8, qint16, qint32, quint8, quint16,
-                uint8, uint16, uint32, uint64.
-            shape: A shape.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            reduction_type: A string: "MEAN", "SUM". Default: "MEAN".
-
         Outputs:
             handle: A mutable tensor of string.
 
@@ -3404,10 +3113,6 @@ class Stack(OperandOp[String]):
         name: str | None = None,
     ) -> Stack:
         """Builds the stateful op `Stack`.
-
-        Args:
-            elem_type: A dtype.
-            stack_name: A string. Default: "".
 
         Outputs:
             handle: A mutable tensor of string.
@@ -3471,9 +3176,6 @@ class StackCloseV2(NoOutputOp):
     ) -> StackCloseV2:
         """Builds the stateful op `StackCloseV2`.
 
-        Args:
-            handle: A tensor of resource.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackCloseV2
         """
         if name is not None:
@@ -3506,10 +3208,6 @@ class StackPop(OperandOp[D]):
 
         Args:
             handle: A mutable tensor of string.
-            elem_type: A dtype.
-
-        Outputs:
-            elem: A tensor of dtype `elem_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPop
         """
@@ -3546,13 +3244,6 @@ class StackPopV2(OperandOp[D]):
         name: str | None = None,
     ) -> StackPopV2[Elem_type_Any]:
         """Builds the stateful op `StackPopV2`.
-
-        Args:
-            handle: A tensor of resource.
-            elem_type: A dtype.
-
-        Outputs:
-            elem: A tensor of dtype `elem_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPopV2
         """
@@ -3594,14 +3285,6 @@ class StackPush(OperandOp[D]):
 
         Args:
             handle: A mutable tensor of string.
-            elem: A tensor of dtype `T`.
-            swap_memory: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPush
         """
@@ -3643,17 +3326,6 @@ class StackPushV2(OperandOp[D]):
     ) -> StackPushV2[T_Any]:
         """Builds the stateful op `StackPushV2`.
 
-        Args:
-            handle: A tensor of resource.
-            elem: A tensor of dtype `T`.
-            swap_memory: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPushV2
         """
         if name is not None:
@@ -3693,11 +3365,6 @@ class StackV2(OperandOp[Resource]):
         name: str | None = None,
     ) -> StackV2:
         """Builds the stateful op `StackV2`.
-
-        Args:
-            max_size: A tensor of int32.
-            elem_type: A dtype.
-            stack_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -3747,13 +3414,8 @@ class Stage(NoOutputOp):
 
         Args:
             values: A list of tensors of dtypes `dtypes`, at least 1.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
-        Dtypes:
-            dtypes: any, for each tensor.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Stage
         """
@@ -3796,11 +3458,8 @@ class StageClear(NoOutputOp):
         """Builds the stateful op `StageClear`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StageClear
         """
@@ -3844,12 +3503,9 @@ class StagePeek(ListOp[Any]):
         """Builds the stateful op `StagePeek`.
 
         Args:
-            index: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -3901,11 +3557,8 @@ class StageSize(OperandOp[Int32]):
         """Builds the stateful op `StageSize`.
 
         Args:
-            dtypes: A list of dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             size: A tensor of int32.
@@ -3961,12 +3614,7 @@ class TensorArray(OperandOp[String]):
         Removed in GraphDef version 16; use TensorArrayV3.
 
         Args:
-            size: A tensor of int32.
-            dtype: A dtype.
-            dynamic_size: A bool. Default: False.
-            clear_after_read: A bool. Default: True.
-            tensor_array_name: A string. Default: "".
-            element_shape: A shape. Default: None, for unknown rank.
+            element_shape: None is an unknown rank.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -4046,9 +3694,6 @@ class TensorArrayCloseV2(NoOutputOp):
 
         Removed in GraphDef version 26; use TensorArrayCloseV3.
 
-        Args:
-            handle: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayCloseV2
         """
         if name is not None:
@@ -4073,9 +3718,6 @@ class TensorArrayCloseV3(NoOutputOp):
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> TensorArrayCloseV3:
         """Builds the stateful op `TensorArrayCloseV3`.
-
-        Args:
-            handle: A tensor of resource.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayCloseV3
         """
@@ -4115,9 +3757,7 @@ class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
 
         Args:
             handle: A mutable tensor of string.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-            element_shape_except0: A shape. Default: None, for unknown rank.
+            element_shape_except0: None is an unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -4170,10 +3810,7 @@ class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
         """Builds the op `TensorArrayConcatV2`.
 
         Args:
-            handle: A tensor of string.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-            element_shape_except0: A shape. Default: None, for unknown rank.
+            element_shape_except0: None is an unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -4226,10 +3863,7 @@ class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
         """Builds the stateful op `TensorArrayConcatV3`.
 
         Args:
-            handle: A tensor of resource.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-            element_shape_except0: A shape. Default: None, for unknown rank.
+            element_shape_except0: None is an unknown rank.
 
         Outputs:
             value: A tensor of dtype `dtype`.
@@ -4291,13 +3925,7 @@ class TensorArrayGather(OperandOp[D]):
 
         Args:
             handle: A mutable tensor of string.
-            indices: A tensor of int32.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-            element_shape: A shape. Default: None, for unknown rank.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
+            element_shape: None is an unknown rank.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayGather
         """
@@ -4350,14 +3978,7 @@ class TensorArrayGatherV2(OperandOp[D]):
         Removed in GraphDef version 26; use TensorArrayGatherV3.
 
         Args:
-            handle: A tensor of string.
-            indices: A tensor of int32.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-            element_shape: A shape. Default: None, for unknown rank.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
+            element_shape: None is an unknown rank.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayGatherV2
         """
@@ -4405,14 +4026,7 @@ class TensorArrayGatherV3(OperandOp[D]):
         """Builds the stateful op `TensorArrayGatherV3`.
 
         Args:
-            handle: A tensor of resource.
-            indices: A tensor of int32.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-            element_shape: A shape. Default: None, for unknown rank.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
+            element_shape: None is an unknown rank.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayGatherV3
         """
@@ -4457,11 +4071,6 @@ class TensorArrayGrad(OperandOp[String]):
         """Builds the stateful op `TensorArrayGrad`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
-
-        Args:
-            handle: A tensor of string.
-            flow_in: A tensor of float32.
-            source: A string.
 
         Outputs:
             grad_handle: A mutable tensor of string.
@@ -4508,11 +4117,6 @@ class TensorArrayGradV2(OperandOp[String]):
 
         Removed in GraphDef version 26; use TensorArrayGradV3.
 
-        Args:
-            handle: A tensor of string.
-            flow_in: A tensor of float32.
-            source: A string.
-
         Outputs:
             grad_handle: A tensor of string.
 
@@ -4553,11 +4157,6 @@ class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
         name: str | None = None,
     ) -> TensorArrayGradV3:
         """Builds the stateful op `TensorArrayGradV3`.
-
-        Args:
-            handle: A tensor of resource.
-            flow_in: A tensor of float32.
-            source: A string.
 
         Outputs:
             grad_handle: A tensor of resource.
@@ -4607,12 +4206,6 @@ class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
         name: str | None = None,
     ) -> TensorArrayGradWithShape:
         """Builds the stateful op `TensorArrayGradWithShape`.
-
-        Args:
-            handle: A tensor of resource.
-            flow_in: A tensor of float32.
-            shape_to_prepend: A tensor of int32.
-            source: A string.
 
         Outputs:
             grad_handle: A tensor of resource.
@@ -4674,12 +4267,7 @@ class TensorArrayPack(OperandOp[D]):
 
         Args:
             handle: A mutable tensor of string.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-            element_shape: A shape. Default: None, for unknown rank.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
+            element_shape: None is an unknown rank.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayPack
         """
@@ -4728,12 +4316,6 @@ class TensorArrayRead(OperandOp[D]):
 
         Args:
             handle: A mutable tensor of string.
-            index: A tensor of int32.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayRead
         """
@@ -4780,15 +4362,6 @@ class TensorArrayReadV2(OperandOp[D]):
 
         Removed in GraphDef version 26; use TensorArrayReadV3.
 
-        Args:
-            handle: A tensor of string.
-            index: A tensor of int32.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayReadV2
         """
         if name is not None:
@@ -4830,15 +4403,6 @@ class TensorArrayReadV3(OperandOp[D]):
         name: str | None = None,
     ) -> TensorArrayReadV3[Dtype_Any]:
         """Builds the stateful op `TensorArrayReadV3`.
-
-        Args:
-            handle: A tensor of resource.
-            index: A tensor of int32.
-            flow_in: A tensor of float32.
-            dtype: A dtype.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayReadV3
         """
@@ -4887,15 +4451,9 @@ class TensorArrayScatter(OperandOp[Float32]):
 
         Args:
             handle: A mutable tensor of string.
-            indices: A tensor of int32.
-            value: A tensor of dtype `T`.
-            flow_in: A tensor of float32.
 
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayScatter
         """
@@ -4944,17 +4502,8 @@ class TensorArrayScatterV2(OperandOp[Float32]):
 
         Removed in GraphDef version 26; use TensorArrayScatterV3.
 
-        Args:
-            handle: A tensor of string.
-            indices: A tensor of int32.
-            value: A tensor of dtype `T`.
-            flow_in: A tensor of float32.
-
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayScatterV2
         """
@@ -4998,17 +4547,8 @@ class TensorArrayScatterV3(OperandOp[Float32]):
     ) -> TensorArrayScatterV3:
         """Builds the stateful op `TensorArrayScatterV3`.
 
-        Args:
-            handle: A tensor of resource.
-            indices: A tensor of int32.
-            value: A tensor of dtype `T`.
-            flow_in: A tensor of float32.
-
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayScatterV3
         """
@@ -5053,7 +4593,6 @@ class TensorArraySize(OperandOp[Int32]):
 
         Args:
             handle: A mutable tensor of string.
-            flow_in: A tensor of float32.
 
         Outputs:
             size: A tensor of int32.
@@ -5097,10 +4636,6 @@ class TensorArraySizeV2(OperandOp[Int32]):
 
         Removed in GraphDef version 26; use TensorArraySizeV3.
 
-        Args:
-            handle: A tensor of string.
-            flow_in: A tensor of float32.
-
         Outputs:
             size: A tensor of int32.
 
@@ -5139,10 +4674,6 @@ class TensorArraySizeV3(OperandOp[Int32]):
         name: str | None = None,
     ) -> TensorArraySizeV3:
         """Builds the stateful op `TensorArraySizeV3`.
-
-        Args:
-            handle: A tensor of resource.
-            flow_in: A tensor of float32.
 
         Outputs:
             size: A tensor of int32.
@@ -5194,15 +4725,9 @@ class TensorArraySplit(OperandOp[Float32]):
 
         Args:
             handle: A mutable tensor of string.
-            value: A tensor of dtype `T`.
-            lengths: A tensor of int64.
-            flow_in: A tensor of float32.
 
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArraySplit
         """
@@ -5251,17 +4776,8 @@ class TensorArraySplitV2(OperandOp[Float32]):
 
         Removed in GraphDef version 26; use TensorArraySplitV3.
 
-        Args:
-            handle: A tensor of string.
-            value: A tensor of dtype `T`.
-            lengths: A tensor of int64.
-            flow_in: A tensor of float32.
-
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArraySplitV2
         """
@@ -5305,17 +4821,8 @@ class TensorArraySplitV3(OperandOp[Float32]):
     ) -> TensorArraySplitV3:
         """Builds the stateful op `TensorArraySplitV3`.
 
-        Args:
-            handle: A tensor of resource.
-            value: A tensor of dtype `T`.
-            lengths: A tensor of int64.
-            flow_in: A tensor of float32.
-
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArraySplitV3
         """
@@ -5364,14 +4871,9 @@ class TensorArrayUnpack(OperandOp[Float32]):
 
         Args:
             handle: A mutable tensor of string.
-            value: A tensor of dtype `T`.
-            flow_in: A tensor of float32.
 
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayUnpack
         """
@@ -5422,12 +4924,7 @@ class TensorArrayV2(OperandOp[String]):
         Removed in GraphDef version 26; use TensorArrayV3.
 
         Args:
-            size: A tensor of int32.
-            dtype: A dtype.
-            element_shape: A shape. Default: None, for unknown rank.
-            dynamic_size: A bool. Default: False.
-            clear_after_read: A bool. Default: True.
-            tensor_array_name: A string. Default: "".
+            element_shape: None is an unknown rank.
 
         Outputs:
             handle: A tensor of string.
@@ -5484,13 +4981,7 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
         """Builds the stateful op `TensorArrayV3`.
 
         Args:
-            size: A tensor of int32.
-            dtype: A dtype.
-            element_shape: A shape. Default: None, for unknown rank.
-            dynamic_size: A bool. Default: False.
-            clear_after_read: A bool. Default: True.
-            identical_element_shapes: A bool. Default: False.
-            tensor_array_name: A string. Default: "".
+            element_shape: None is an unknown rank.
 
         Outputs:
             handle: A tensor of resource.
@@ -5556,15 +5047,9 @@ class TensorArrayWrite(OperandOp[Float32]):
 
         Args:
             handle: A mutable tensor of string.
-            index: A tensor of int32.
-            value: A tensor of dtype `T`.
-            flow_in: A tensor of float32.
 
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayWrite
         """
@@ -5613,17 +5098,8 @@ class TensorArrayWriteV2(OperandOp[Float32]):
 
         Removed in GraphDef version 26; use TensorArrayWriteV3.
 
-        Args:
-            handle: A tensor of string.
-            index: A tensor of int32.
-            value: A tensor of dtype `T`.
-            flow_in: A tensor of float32.
-
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayWriteV2
         """
@@ -5667,17 +5143,8 @@ class TensorArrayWriteV3(OperandOp[Float32]):
     ) -> TensorArrayWriteV3:
         """Builds the stateful op `TensorArrayWriteV3`.
 
-        Args:
-            handle: A tensor of resource.
-            index: A tensor of int32.
-            value: A tensor of dtype `T`.
-            flow_in: A tensor of float32.
-
         Outputs:
             flow_out: A tensor of float32.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayWriteV3
         """
@@ -5723,11 +5190,9 @@ class Unstage(ListOp[Any]):
         """Builds the stateful op `Unstage`.
 
         Args:
-            dtypes: A list of 1 or more dtypes.
-            capacity: An int, at least 0. Default: 0.
-            memory_limit: An int, at least 0. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
+            dtypes: Its length is at least 1.
+            capacity: At least 0.
+            memory_limit: At least 0.
 
         Outputs:
             values: A list of tensors of dtypes `dtypes`, at least 1.

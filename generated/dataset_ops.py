@@ -59,8 +59,8 @@ class AnonymousIterator(OperandOp[Resource]):
         """Builds the stateful op `AnonymousIterator`.
 
         Args:
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -101,8 +101,8 @@ class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
         """Builds the stateful op `AnonymousIteratorV2`.
 
         Args:
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -150,8 +150,8 @@ class AnonymousIteratorV3(OperandOp[Resource]):
         """Builds the stateful op `AnonymousIteratorV3`.
 
         Args:
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -227,9 +227,9 @@ class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
         """Builds the stateful op `AnonymousMultiDeviceIterator`.
 
         Args:
-            devices: A list of 1 or more strings.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            devices: Its length is at least 1.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -282,9 +282,9 @@ class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
         """Builds the stateful op `AnonymousMultiDeviceIteratorV3`.
 
         Args:
-            devices: A list of 1 or more strings.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            devices: Its length is at least 1.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -326,10 +326,6 @@ class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
         name: str | None = None,
     ) -> AnonymousRandomSeedGenerator:
         """Builds the stateful op `AnonymousRandomSeedGenerator`.
-
-        Args:
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
 
         Outputs:
             handle: A tensor of resource.
@@ -378,11 +374,6 @@ class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
         name: str | None = None,
     ) -> AnonymousSeedGenerator:
         """Builds the stateful op `AnonymousSeedGenerator`.
-
-        Args:
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            reshuffle: A tensor of bool.
 
         Outputs:
             handle: A tensor of resource.
@@ -437,13 +428,9 @@ class BatchDataset(OperandOp[Variant]):
         """Builds the op `BatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_size: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -498,15 +485,9 @@ class BatchDatasetV2(OperandOp[Variant]):
         """Builds the op `BatchDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_size: A tensor of int64.
-            drop_remainder: A tensor of bool.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            parallel_copy: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -560,13 +541,9 @@ class CacheDataset(OperandOp[Variant]):
         """Builds the op `CacheDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            filename: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -619,14 +596,9 @@ class CacheDatasetV2(OperandOp[Variant]):
         """Builds the stateful op `CacheDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            filename: A tensor of string.
-            cache: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -678,13 +650,9 @@ class ConcatenateDataset(OperandOp[Variant]):
         """Builds the op `ConcatenateDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            another_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -728,10 +696,6 @@ class DatasetCardinality(OperandOp[Int64]):
     ) -> DatasetCardinality:
         """Builds the op `DatasetCardinality`.
 
-        Args:
-            input_dataset: A tensor of variant.
-            cardinality_options: A string. Default: "".
-
         Outputs:
             cardinality: A tensor of int64.
 
@@ -765,9 +729,6 @@ class DatasetFingerprint(OperandOp[UInt64]):
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> DatasetFingerprint:
         """Builds the op `DatasetFingerprint`.
-
-        Args:
-            input_dataset: A tensor of variant.
 
         Outputs:
             fingerprint: A tensor of uint64.
@@ -810,12 +771,6 @@ class DatasetToGraph(OperandOp[String]):
         name: str | None = None,
     ) -> DatasetToGraph:
         """Builds the op `DatasetToGraph`.
-
-        Args:
-            input_dataset: A tensor of variant.
-            stateful_whitelist: A list of strings. Default: ().
-            allow_stateful: A bool. Default: False.
-            strip_device_assignment: A bool. Default: False.
 
         Outputs:
             graph: A tensor of string.
@@ -862,11 +817,6 @@ class DatasetToGraphV2(OperandOp[String]):
     ) -> DatasetToGraphV2:
         """Builds the op `DatasetToGraphV2`.
 
-        Args:
-            input_dataset: A tensor of variant.
-            external_state_policy: An int. Default: 0.
-            strip_device_assignment: A bool. Default: False.
-
         Outputs:
             graph: A tensor of string.
 
@@ -912,12 +862,9 @@ class DatasetToSingleElement(ListOp[Any]):
         """Builds the stateful op `DatasetToSingleElement`.
 
         Args:
-            dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -960,10 +907,6 @@ class DeleteIterator(NoOutputOp):
     ) -> DeleteIterator:
         """Builds the stateful op `DeleteIterator`.
 
-        Args:
-            handle: A tensor of resource.
-            deleter: A tensor of variant.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteIterator
         """
         if name is not None:
@@ -994,10 +937,6 @@ class DeleteMemoryCache(NoOutputOp):
         name: str | None = None,
     ) -> DeleteMemoryCache:
         """Builds the stateful op `DeleteMemoryCache`.
-
-        Args:
-            handle: A tensor of resource.
-            deleter: A tensor of variant.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteMemoryCache
         """
@@ -1033,9 +972,7 @@ class DeleteMultiDeviceIterator(NoOutputOp):
         """Builds the stateful op `DeleteMultiDeviceIterator`.
 
         Args:
-            multi_device_iterator: A tensor of resource.
             iterators: A list of `N` tensors of resource.
-            deleter: A tensor of variant.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteMultiDeviceIterator
         """
@@ -1071,10 +1008,6 @@ class DeleteRandomSeedGenerator(NoOutputOp):
     ) -> DeleteRandomSeedGenerator:
         """Builds the stateful op `DeleteRandomSeedGenerator`.
 
-        Args:
-            handle: A tensor of resource.
-            deleter: A tensor of variant.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteRandomSeedGenerator
         """
         if name is not None:
@@ -1108,10 +1041,6 @@ class DeleteSeedGenerator(NoOutputOp):
     ) -> DeleteSeedGenerator:
         """Builds the stateful op `DeleteSeedGenerator`.
 
-        Args:
-            handle: A tensor of resource.
-            deleter: A tensor of variant.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteSeedGenerator
         """
         if name is not None:
@@ -1142,10 +1071,6 @@ class DeserializeIterator(NoOutputOp):
         name: str | None = None,
     ) -> DeserializeIterator:
         """Builds the stateful op `DeserializeIterator`.
-
-        Args:
-            resource_handle: A tensor of resource.
-            serialized: A tensor of variant.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeserializeIterator
         """
@@ -1237,10 +1162,8 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
         """Builds the op `FilterByLastComponentDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1294,20 +1217,13 @@ class FilterDataset(OperandOp[Variant]):
         """Builds the op `FilterDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            predicate: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FilterDataset
         """
@@ -1354,12 +1270,9 @@ class FinalizeDataset(OperandOp[Variant]):
         """Builds the op `FinalizeDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            has_captured_ref: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -1416,14 +1329,6 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
         name: str | None = None,
     ) -> FixedLengthRecordDataset:
         """Builds the stateful op `FixedLengthRecordDataset`.
-
-        Args:
-            filenames: A tensor of string.
-            header_bytes: A tensor of int64.
-            record_bytes: A tensor of int64.
-            footer_bytes: A tensor of int64.
-            buffer_size: A tensor of int64.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -1487,15 +1392,6 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
     ) -> FixedLengthRecordDatasetV2:
         """Builds the stateful op `FixedLengthRecordDatasetV2`.
 
-        Args:
-            filenames: A tensor of string.
-            header_bytes: A tensor of int64.
-            record_bytes: A tensor of int64.
-            footer_bytes: A tensor of int64.
-            buffer_size: A tensor of int64.
-            compression_type: A tensor of string.
-            metadata: A string. Default: "".
-
         Outputs:
             handle: A tensor of variant.
 
@@ -1551,20 +1447,13 @@ class FlatMapDataset(OperandOp[Variant]):
         """Builds the op `FlatMapDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FlatMapDataset
         """
@@ -1628,22 +1517,12 @@ class GeneratorDataset(OperandOp[Variant]):
             init_func_other_args: A list of tensors of dtypes `Tinit_func_args`.
             next_func_other_args: A list of tensors of dtypes `Tnext_func_args`.
             finalize_func_other_args: A list of tensors of dtypes `Tfinalize_func_args`.
-            init_func: A function.
-            next_func: A function.
-            finalize_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tinit_func_args: any, for each tensor.
-            Tnext_func_args: any, for each tensor.
-            Tfinalize_func_args: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GeneratorDataset
         """
@@ -1682,9 +1561,6 @@ class GetOptions(OperandOp[String]):
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> GetOptions:
         """Builds the op `GetOptions`.
-
-        Args:
-            input_dataset: A tensor of variant.
 
         Outputs:
             serialized_options: A tensor of string.
@@ -1742,22 +1618,13 @@ class InterleaveDataset(OperandOp[Variant]):
         """Builds the op `InterleaveDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            cycle_length: A tensor of int64.
-            block_length: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InterleaveDataset
         """
@@ -1806,10 +1673,8 @@ class Iterator(OperandOp[Resource]):
         """Builds the stateful op `Iterator`.
 
         Args:
-            shared_name: A string.
-            container: A string.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -1853,11 +1718,6 @@ class IteratorFromStringHandle(OperandOp[Resource]):
         name: str | None = None,
     ) -> IteratorFromStringHandle:
         """Builds the stateful op `IteratorFromStringHandle`.
-
-        Args:
-            string_handle: A tensor of string.
-            output_types: A list of dtypes. Default: ().
-            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -1903,11 +1763,6 @@ class IteratorFromStringHandleV2(OperandOp[Resource]):
     ) -> IteratorFromStringHandleV2:
         """Builds the stateful op `IteratorFromStringHandleV2`.
 
-        Args:
-            string_handle: A tensor of string.
-            output_types: A list of dtypes. Default: ().
-            output_shapes: A list of shapes. Default: ().
-
         Outputs:
             resource_handle: A tensor of resource.
 
@@ -1952,10 +1807,8 @@ class IteratorGetNext(ListOp[Any]):
         """Builds the stateful op `IteratorGetNext`.
 
         Args:
-            iterator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2001,10 +1854,8 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
         """Builds the stateful op `IteratorGetNextAsOptional`.
 
         Args:
-            iterator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2051,10 +1902,8 @@ class IteratorGetNextSync(ListOp[Any]):
         """Builds the stateful op `IteratorGetNextSync`.
 
         Args:
-            iterator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2091,9 +1940,6 @@ class IteratorToStringHandle(OperandOp[String]):
         scope: Scope, resource_handle: Operand[Resource], *, name: str | None = None
     ) -> IteratorToStringHandle:
         """Builds the stateful op `IteratorToStringHandle`.
-
-        Args:
-            resource_handle: A tensor of resource.
 
         Outputs:
             string_handle: A tensor of string.
@@ -2138,10 +1984,8 @@ class IteratorV2(OperandOp[Resource]):
         """Builds the stateful op `IteratorV2`.
 
         Args:
-            shared_name: A string.
-            container: A string.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -2183,10 +2027,6 @@ class MakeIterator(NoOutputOp):
         name: str | None = None,
     ) -> MakeIterator:
         """Builds the stateful op `MakeIterator`.
-
-        Args:
-            dataset: A tensor of variant.
-            iterator: A tensor of resource.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MakeIterator
         """
@@ -2234,23 +2074,13 @@ class MapDataset(OperandOp[Variant]):
         """Builds the op `MapDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            use_inter_op_parallelism: A bool. Default: True.
-            preserve_cardinality: A bool. Default: False.
-            force_synchronous: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapDataset
         """
@@ -2308,19 +2138,12 @@ class MapDefun(ListOp[Any]):
         Args:
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
             captured_inputs: A list of tensors of dtypes `Tcaptured`.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            max_intra_op_parallelism: An int. Default: 1.
 
         Outputs:
             output: A list of tensors of dtypes `output_types`, at least 1.
-
-        Dtypes:
-            Targuments: any, for each tensor.
-            Tcaptured: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapDefun
         """
@@ -2371,14 +2194,9 @@ class ModelDataset(OperandOp[Variant]):
         """Builds the op `ModelDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            algorithm: An int. Default: 0.
-            cpu_budget: An int. Default: 0.
-            ram_budget: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -2430,11 +2248,9 @@ class MultiDeviceIterator(OperandOp[Resource]):
         """Builds the stateful op `MultiDeviceIterator`.
 
         Args:
-            devices: A list of 1 or more strings.
-            shared_name: A string.
-            container: A string.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            devices: Its length is at least 1.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of resource.
@@ -2479,11 +2295,6 @@ class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
         name: str | None = None,
     ) -> MultiDeviceIteratorFromStringHandle:
         """Builds the stateful op `MultiDeviceIteratorFromStringHandle`.
-
-        Args:
-            string_handle: A tensor of string.
-            output_types: A list of dtypes. Default: ().
-            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             multi_device_iterator: A tensor of resource.
@@ -2533,12 +2344,8 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
         """Builds the stateful op `MultiDeviceIteratorGetNextFromShard`.
 
         Args:
-            multi_device_iterator: A tensor of resource.
-            shard_num: A tensor of int32.
-            incarnation_id: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2587,11 +2394,6 @@ class MultiDeviceIteratorInit(OperandOp[Int64]):
     ) -> MultiDeviceIteratorInit:
         """Builds the stateful op `MultiDeviceIteratorInit`.
 
-        Args:
-            dataset: A tensor of variant.
-            multi_device_iterator: A tensor of resource.
-            max_buffer_size: A tensor of int64.
-
         Outputs:
             incarnation_id: A tensor of int64.
 
@@ -2629,9 +2431,6 @@ class MultiDeviceIteratorToStringHandle(OperandOp[String]):
         name: str | None = None,
     ) -> MultiDeviceIteratorToStringHandle:
         """Builds the stateful op `MultiDeviceIteratorToStringHandle`.
-
-        Args:
-            multi_device_iterator: A tensor of resource.
 
         Outputs:
             string_handle: A tensor of string.
@@ -2680,13 +2479,9 @@ class OneShotIterator(OperandOp[Resource]):
         """Builds the stateful op `OneShotIterator`.
 
         Args:
-            dataset_factory: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -2737,13 +2532,9 @@ class OptimizeDataset(OperandOp[Variant]):
         """Builds the op `OptimizeDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            optimizations: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            optimization_configs: A list of strings. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -2803,15 +2594,9 @@ class OptimizeDatasetV2(OperandOp[Variant]):
         """Builds the op `OptimizeDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            optimizations_enabled: A tensor of string.
-            optimizations_disabled: A tensor of string.
-            optimizations_default: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            optimization_configs: A list of strings. Default: ().
 
         Outputs:
             handle: A tensor of variant.
@@ -2861,9 +2646,6 @@ class OptionalFromValue(OperandOp[Variant]):
         Outputs:
             optional: A tensor of variant.
 
-        Dtypes:
-            Toutput_types: any, for each tensor.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OptionalFromValue
         """
         if name is not None:
@@ -2901,10 +2683,8 @@ class OptionalGetValue(ListOp[Any]):
         """Builds the op `OptionalGetValue`.
 
         Args:
-            optional: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2941,9 +2721,6 @@ class OptionalHasValue(OperandOp[Bool]):
         scope: Scope, optional: Operand[Variant], *, name: str | None = None
     ) -> OptionalHasValue:
         """Builds the op `OptionalHasValue`.
-
-        Args:
-            optional: A tensor of variant.
 
         Outputs:
             has_value: A tensor of bool.
@@ -3018,13 +2795,9 @@ class OptionsDataset(OperandOp[Variant]):
         """Builds the op `OptionsDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            serialized_options: A string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3077,19 +2850,13 @@ class PaddedBatchDataset(OperandOp[Variant]):
         """Builds the op `PaddedBatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_size: A tensor of int64.
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Toutput_types: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PaddedBatchDataset
         """
@@ -3150,21 +2917,13 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
         """Builds the op `PaddedBatchDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_size: A tensor of int64.
             padded_shapes: A list of `N` tensors of int64, at least 1.
             padding_values: A list of tensors of dtypes `Toutput_types`, at least 1.
-            drop_remainder: A tensor of bool.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            parallel_copy: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Toutput_types: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PaddedBatchDatasetV2
         """
@@ -3229,17 +2988,9 @@ class ParallelBatchDataset(OperandOp[Variant]):
         """Builds the op `ParallelBatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_size: A tensor of int64.
-            num_parallel_calls: A tensor of int64.
-            drop_remainder: A tensor of bool.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            parallel_copy: A bool. Default: False.
-            deterministic: A string. Default: "default".
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3301,22 +3052,13 @@ class ParallelFilterDataset(OperandOp[Variant]):
         """Builds the op `ParallelFilterDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            num_parallel_calls: A tensor of int64.
-            predicate: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            deterministic: A string. Default: "default".
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelFilterDataset
         """
@@ -3383,24 +3125,13 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
         """Builds the op `ParallelInterleaveDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            cycle_length: A tensor of int64.
-            block_length: A tensor of int64.
-            num_parallel_calls: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            sloppy: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelInterleaveDatasetV2
         """
@@ -3472,24 +3203,13 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
         """Builds the op `ParallelInterleaveDatasetV3`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            cycle_length: A tensor of int64.
-            block_length: A tensor of int64.
-            num_parallel_calls: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            deterministic: A string. Default: "default".
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelInterleaveDatasetV3
         """
@@ -3566,26 +3286,13 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
         """Builds the op `ParallelInterleaveDatasetV4`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            cycle_length: A tensor of int64.
-            block_length: A tensor of int64.
-            buffer_output_elements: A tensor of int64.
-            prefetch_input_elements: A tensor of int64.
-            num_parallel_calls: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            deterministic: A string. Default: "default".
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelInterleaveDatasetV4
         """
@@ -3652,24 +3359,13 @@ class ParallelMapDataset(OperandOp[Variant]):
         """Builds the op `ParallelMapDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            num_parallel_calls: A tensor of int32.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            use_inter_op_parallelism: A bool. Default: True.
-            sloppy: A bool. Default: False.
-            preserve_cardinality: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelMapDataset
         """
@@ -3737,25 +3433,13 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
         """Builds the op `ParallelMapDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            num_parallel_calls: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            use_inter_op_parallelism: A bool. Default: True.
-            deterministic: A string. Default: "default".
-            preserve_cardinality: A bool. Default: False.
-            use_unbounded_threadpool: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelMapDatasetV2
         """
@@ -3818,16 +3502,9 @@ class PrefetchDataset(OperandOp[Variant]):
         """Builds the op `PrefetchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            buffer_size: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            slack_period: An int. Default: 0.
-            legacy_autotune: A bool. Default: True.
-            buffer_size_min: An int. Default: 0.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3886,15 +3563,9 @@ class RangeDataset(OperandOp[Variant]):
         """Builds the stateful op `RangeDataset`.
 
         Args:
-            start: A tensor of int64.
-            stop: A tensor of int64.
-            step: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
-            replicate_on_split: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -3953,23 +3624,14 @@ class ReduceDataset(ListOp[Any]):
         """Builds the stateful op `ReduceDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            use_inter_op_parallelism: A bool. Default: True.
-            metadata: A string. Default: "".
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
-
-        Dtypes:
-            Tstate: any, for each tensor.
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReduceDataset
         """
@@ -4021,13 +3683,9 @@ class RepeatDataset(OperandOp[Variant]):
         """Builds the op `RepeatDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            count: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4076,11 +3734,8 @@ class RewriteDataset(OperandOp[Variant]):
         """Builds the op `RewriteDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            rewrite_name: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4123,10 +3778,6 @@ class SerializeIterator(OperandOp[Variant]):
         name: str | None = None,
     ) -> SerializeIterator:
         """Builds the stateful op `SerializeIterator`.
-
-        Args:
-            resource_handle: A tensor of resource.
-            external_state_policy: An int. Default: 0.
 
         Outputs:
             serialized: A tensor of variant.
@@ -4178,15 +3829,9 @@ class ShardDataset(OperandOp[Variant]):
         """Builds the op `ShardDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_shards: A tensor of int64.
-            index: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            require_non_empty: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4248,17 +3893,9 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
         """Builds the op `ShuffleAndRepeatDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            buffer_size: A tensor of int64.
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            count: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4331,18 +3968,9 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
         """Builds the stateful op `ShuffleAndRepeatDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            buffer_size: A tensor of int64.
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            count: A tensor of int64.
-            seed_generator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4407,16 +4035,9 @@ class ShuffleDataset(OperandOp[Variant]):
         """Builds the op `ShuffleDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            buffer_size: A tensor of int64.
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4473,14 +4094,9 @@ class ShuffleDatasetV2(OperandOp[Variant]):
         """Builds the stateful op `ShuffleDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            buffer_size: A tensor of int64.
-            seed_generator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4540,17 +4156,9 @@ class ShuffleDatasetV3(OperandOp[Variant]):
         """Builds the stateful op `ShuffleDatasetV3`.
 
         Args:
-            input_dataset: A tensor of variant.
-            buffer_size: A tensor of int64.
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            seed_generator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4606,13 +4214,9 @@ class SkipDataset(OperandOp[Variant]):
         """Builds the op `SkipDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            count: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4658,16 +4262,8 @@ class SparseTensorSliceDataset(OperandOp[Variant]):
     ) -> SparseTensorSliceDataset:
         """Builds the stateful op `SparseTensorSliceDataset`.
 
-        Args:
-            indices: A tensor of int64.
-            values: A tensor of dtype `Tvalues`.
-            dense_shape: A tensor of int64.
-
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tvalues: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorSliceDataset
         """
@@ -4711,12 +4307,6 @@ class TFRecordDataset(OperandOp[Variant]):
         name: str | None = None,
     ) -> TFRecordDataset:
         """Builds the stateful op `TFRecordDataset`.
-
-        Args:
-            filenames: A tensor of string.
-            compression_type: A tensor of string.
-            buffer_size: A tensor of int64.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4764,13 +4354,6 @@ class TFRecordDatasetV2(OperandOp[Variant]):
         name: str | None = None,
     ) -> TFRecordDatasetV2:
         """Builds the stateful op `TFRecordDatasetV2`.
-
-        Args:
-            filenames: A tensor of string.
-            compression_type: A tensor of string.
-            buffer_size: A tensor of int64.
-            byte_offsets: A tensor of int64.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4821,13 +4404,9 @@ class TakeDataset(OperandOp[Variant]):
         """Builds the op `TakeDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            count: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -4875,15 +4454,11 @@ class TensorDataset(OperandOp[Variant]):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Toutput_types: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorDataset
         """
@@ -4930,17 +4505,11 @@ class TensorSliceDataset(OperandOp[Variant]):
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            is_files: A bool. Default: False.
-            metadata: A string. Default: "".
-            replicate_on_split: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Toutput_types: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorSliceDataset
         """
@@ -4987,12 +4556,6 @@ class TextLineDataset(OperandOp[Variant]):
     ) -> TextLineDataset:
         """Builds the stateful op `TextLineDataset`.
 
-        Args:
-            filenames: A tensor of string.
-            compression_type: A tensor of string.
-            buffer_size: A tensor of int64.
-            metadata: A string. Default: "".
-
         Outputs:
             handle: A tensor of variant.
 
@@ -5028,9 +4591,6 @@ class UnwrapDatasetVariant(OperandOp[Variant]):
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> UnwrapDatasetVariant:
         """Builds the op `UnwrapDatasetVariant`.
-
-        Args:
-            input_handle: A tensor of variant.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -5083,16 +4643,9 @@ class WindowDataset(OperandOp[Variant]):
         """Builds the op `WindowDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            size: A tensor of int64.
-            shift: A tensor of int64.
-            stride: A tensor of int64.
-            drop_remainder: A tensor of bool.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5143,14 +4696,11 @@ class WindowOp(OperandOp[Variant]):
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tinputs: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WindowOp
         """
@@ -5183,9 +4733,6 @@ class WrapDatasetVariant(OperandOp[Variant]):
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> WrapDatasetVariant:
         """Builds the op `WrapDatasetVariant`.
-
-        Args:
-            input_handle: A tensor of variant.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -5231,11 +4778,9 @@ class ZipDataset(OperandOp[Variant]):
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.

@@ -21,7 +21,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, Output_dtype_Float, T_Any
+from ._type_vars import D, Output_dtype_Float32Or64_default_Float32, T_Any
 
 REGISTRY = registry_beside(__file__)
 
@@ -47,17 +47,6 @@ class Copy(OperandOp[D]):
         name: str | None = None,
     ) -> Copy[T_Any]:
         """Builds the op `Copy`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            tensor_name: A string. Default: "".
-            debug_ops_spec: A list of strings. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Copy
         """
@@ -97,17 +86,6 @@ class CopyHost(OperandOp[D]):
         name: str | None = None,
     ) -> CopyHost[T_Any]:
         """Builds the op `CopyHost`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            tensor_name: A string. Default: "".
-            debug_ops_spec: A list of strings. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CopyHost
         """
@@ -151,19 +129,6 @@ class DebugIdentity(OperandOp[D]):
         name: str | None = None,
     ) -> DebugIdentity[T_Any]:
         """Builds the op `DebugIdentity`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            device_name: A string. Default: "".
-            tensor_name: A string. Default: "".
-            debug_urls: A list of strings. Default: ().
-            gated_grpc: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentity
         """
@@ -216,22 +181,6 @@ class DebugIdentityV2(OperandOp[D]):
         name: str | None = None,
     ) -> DebugIdentityV2[T_Any]:
         """Builds the stateful op `DebugIdentityV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            tfdbg_context_id: A string. Default: "".
-            op_name: A string. Default: "".
-            output_slot: An int. Default: -1.
-            tensor_debug_mode: An int. Default: -1.
-            debug_urls: A list of strings. Default: ().
-            circular_buffer_size: An int. Default: 1000.
-            tfdbg_run_id: A string. Default: "".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV2
         """
@@ -287,22 +236,6 @@ class DebugIdentityV3(OperandOp[D]):
     ) -> DebugIdentityV3[T_Any]:
         """Builds the stateful op `DebugIdentityV3`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            device_name: A string. Default: "".
-            tensor_name: A string. Default: "".
-            io_of_node: A string. Default: "".
-            is_input: A bool. Default: False.
-            io_index: An int. Default: -1.
-            debug_urls: A list of strings. Default: ().
-            gated_grpc: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV3
         """
         if name is not None:
@@ -353,18 +286,8 @@ class DebugNanCount(OperandOp[Int64]):
     ) -> DebugNanCount:
         """Builds the op `DebugNanCount`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            device_name: A string. Default: "".
-            tensor_name: A string. Default: "".
-            debug_urls: A list of strings. Default: ().
-            gated_grpc: A bool. Default: False.
-
         Outputs:
             output: A tensor of int64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugNanCount
         """
@@ -418,21 +341,8 @@ class DebugNumericSummary(OperandOp[Float64]):
     ) -> DebugNumericSummary:
         """Builds the op `DebugNumericSummary`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            device_name: A string. Default: "".
-            tensor_name: A string. Default: "".
-            debug_urls: A list of strings. Default: ().
-            lower_bound: A float. Default: -inf.
-            upper_bound: A float. Default: inf.
-            mute_if_healthy: A bool. Default: False.
-            gated_grpc: A bool. Default: False.
-
         Outputs:
             output: A tensor of float64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugNumericSummary
         """
@@ -475,24 +385,14 @@ class DebugNumericSummaryV2(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Any],
         *,
-        output_dtype: type[Output_dtype_Float | Float32] = Float32,
+        output_dtype: type[
+            Output_dtype_Float32Or64_default_Float32 | Float32
+        ] = Float32,
         tensor_debug_mode: int = -1,
         tensor_id: int = -1,
         name: str | None = None,
-    ) -> DebugNumericSummaryV2[Output_dtype_Float]:
+    ) -> DebugNumericSummaryV2[Output_dtype_Float32Or64_default_Float32]:
         """Builds the op `DebugNumericSummaryV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            output_dtype: A dtype: float32, float64. Default: Float32.
-            tensor_debug_mode: An int. Default: -1.
-            tensor_id: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `output_dtype`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugNumericSummaryV2
         """
@@ -538,19 +438,7 @@ class DumpTensor(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DumpTensor:
-        """Builds the stateful op `DumpTensor`.
-
-        Args:
-            tensor_data: A tensor of dtype `T`.
-            log_dir_path: A string.
-            file_name: A string.
-            enabled: A bool.
-            func_name: A string.
-            node_name: A string.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the stateful op `DumpTensor`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DumpTensor")

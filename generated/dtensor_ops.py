@@ -27,10 +27,10 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D,
     T_Any,
-    T_RealBool3,
-    T_RealBool5,
-    T_RealBool6,
-    T_RealStringBool,
+    T_Float_Bool_Int32Or64_UInt32,
+    T_Float_Bool_Int32Or64_UInt32_but_Float64,
+    T_Real_Bool_but_Int16_UInt16,
+    T_Real_Bool_String_but_Int16_UInt16,
     U_Any,
 )
 
@@ -51,9 +51,6 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
         scope: Scope, *, use_tfrt_host_runtime: bool = True, name: str | None = None
     ) -> ConfigureAndInitializeGlobalTPU:
         """Builds the stateful op `ConfigureAndInitializeGlobalTPU`.
-
-        Args:
-            use_tfrt_host_runtime: A bool. Default: True.
 
         Outputs:
             output: A tensor of int32.
@@ -92,18 +89,7 @@ class CopyToMesh(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CopyToMesh[T_Any]:
-        """Builds the op `CopyToMesh`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            mesh: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `CopyToMesh`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("CopyToMesh")
@@ -136,18 +122,7 @@ class CopyToMeshGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CopyToMeshGrad[T_Any]:
-        """Builds the op `CopyToMeshGrad`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            forward_input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `CopyToMeshGrad`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("CopyToMeshGrad")
@@ -176,26 +151,13 @@ class DTensorAllGather(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool3],
+        input: OperandLike[T_Real_Bool_but_Int16_UInt16],
         input_layout: str | bytes,
         output_layout: str | bytes,
         *,
         name: str | None = None,
-    ) -> DTensorAllGather[T_RealBool3]:
-        """Builds the op `DTensorAllGather`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            input_layout: A string.
-            output_layout: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, float16, float32, float64, int8, int32, int64, uint8,
-                uint32, uint64.
-        """
+    ) -> DTensorAllGather[T_Real_Bool_but_Int16_UInt16]:
+        """Builds the op `DTensorAllGather`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllGather")
@@ -228,28 +190,14 @@ class DTensorAllReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool3],
+        input: OperandLike[T_Real_Bool_but_Int16_UInt16],
         group_assignment: OperandLike[Int32],
         reduce_op: Literal["Min", "Max", "Mul", "Add", "Mean", "Any", "All"],
         device_type: str | bytes,
         *,
         name: str | None = None,
-    ) -> DTensorAllReduce[T_RealBool3]:
-        """Builds the op `DTensorAllReduce`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_assignment: A tensor of int32.
-            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean", "Any", "All".
-            device_type: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, float16, float32, float64, int8, int32, int64, uint8,
-                uint32, uint64.
-        """
+    ) -> DTensorAllReduce[T_Real_Bool_but_Int16_UInt16]:
+        """Builds the op `DTensorAllReduce`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllReduce")
@@ -280,26 +228,13 @@ class DTensorAllScatter(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealStringBool],
+        input: OperandLike[T_Real_Bool_String_but_Int16_UInt16],
         input_layout: str | bytes,
         output_layout: str | bytes,
         *,
         name: str | None = None,
-    ) -> DTensorAllScatter[T_RealStringBool]:
-        """Builds the op `DTensorAllScatter`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            input_layout: A string.
-            output_layout: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, float16, float32, float64, int8, int32, int64, string,
-                uint8, uint32, uint64.
-        """
+    ) -> DTensorAllScatter[T_Real_Bool_String_but_Int16_UInt16]:
+        """Builds the op `DTensorAllScatter`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllScatter")
@@ -329,25 +264,13 @@ class DTensorAllToAll(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool5],
+        input: OperandLike[T_Float_Bool_Int32Or64_UInt32],
         input_layout: str | bytes,
         output_layout: str | bytes,
         *,
         name: str | None = None,
-    ) -> DTensorAllToAll[T_RealBool5]:
-        """Builds the op `DTensorAllToAll`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            input_layout: A string.
-            output_layout: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, float16, float32, float64, int32, int64, uint32.
-        """
+    ) -> DTensorAllToAll[T_Float_Bool_Int32Or64_UInt32]:
+        """Builds the op `DTensorAllToAll`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllToAll")
@@ -381,29 +304,15 @@ class DTensorReduceScatter(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool6],
+        input: OperandLike[T_Float_Bool_Int32Or64_UInt32_but_Float64],
         group_assignment: OperandLike[Int32],
         scatter_dimension: OperandLike[Int32],
         reduce_op: Literal["Min", "Max", "Mul", "Add", "Mean", "Any", "All"],
         device_type: str | bytes,
         *,
         name: str | None = None,
-    ) -> DTensorReduceScatter[T_RealBool6]:
-        """Builds the op `DTensorReduceScatter`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_assignment: A tensor of int32.
-            scatter_dimension: A tensor of int32.
-            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean", "Any", "All".
-            device_type: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, float16, float32, int32, int64, uint32.
-        """
+    ) -> DTensorReduceScatter[T_Float_Bool_Int32Or64_UInt32_but_Float64]:
+        """Builds the op `DTensorReduceScatter`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorReduceScatter")
@@ -449,12 +358,7 @@ class DTensorRestoreV2(ListOp[Any]):
         """Builds the stateful op `DTensorRestoreV2`.
 
         Args:
-            prefix: A tensor of string.
-            tensor_names: A tensor of string.
-            shape_and_slices: A tensor of string.
-            input_shapes: A list of shapes.
-            input_layouts: A list of strings.
-            dtypes: A list of 1 or more dtypes.
+            dtypes: Its length is at least 1.
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
@@ -490,11 +394,7 @@ class DTensorSetGlobalTPUArray(NoOutputOp):
     def create(
         scope: Scope, topology: OperandLike[String], *, name: str | None = None
     ) -> DTensorSetGlobalTPUArray:
-        """Builds the stateful op `DTensorSetGlobalTPUArray`.
-
-        Args:
-            topology: A tensor of string.
-        """
+        """Builds the stateful op `DTensorSetGlobalTPUArray`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorSetGlobalTPUArray")
@@ -523,18 +423,7 @@ class Relayout(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Relayout[T_Any]:
-        """Builds the op `Relayout`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            layout: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `Relayout`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("Relayout")
@@ -567,19 +456,7 @@ class RelayoutLike(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RelayoutLike[T_Any]:
-        """Builds the op `RelayoutLike`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            layout_input: A tensor of dtype `U`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            U: any.
-        """
+        """Builds the op `RelayoutLike`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RelayoutLike")

@@ -63,11 +63,8 @@ class AssertCardinalityDataset(OperandOp[Variant]):
         """Builds the op `AssertCardinalityDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            cardinality: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -118,11 +115,8 @@ class AssertNextDataset(OperandOp[Variant]):
         """Builds the op `AssertNextDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            transformations: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -171,11 +165,8 @@ class AssertPrevDataset(OperandOp[Variant]):
         """Builds the op `AssertPrevDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            transformations: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -230,15 +221,9 @@ class AutoShardDataset(OperandOp[Variant]):
         """Builds the op `AutoShardDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_workers: A tensor of int64.
-            index: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            auto_shard_policy: An int. Default: 0.
-            num_replicas: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -289,11 +274,8 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
         """Builds the op `BytesProducedStatsDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            tag: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -373,23 +355,12 @@ class CSVDataset(OperandOp[Variant]):
         """Builds the stateful op `CSVDataset`.
 
         Args:
-            filenames: A tensor of string.
-            compression_type: A tensor of string.
-            buffer_size: A tensor of int64.
-            header: A tensor of bool.
-            field_delim: A tensor of string.
-            use_quote_delim: A tensor of bool.
-            na_value: A tensor of string.
-            select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            output_types: float32, float64, int32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CSVDataset
         """
@@ -472,24 +443,12 @@ class CSVDatasetV2(OperandOp[Variant]):
         """Builds the stateful op `CSVDatasetV2`.
 
         Args:
-            filenames: A tensor of string.
-            compression_type: A tensor of string.
-            buffer_size: A tensor of int64.
-            header: A tensor of bool.
-            field_delim: A tensor of string.
-            use_quote_delim: A tensor of bool.
-            na_value: A tensor of string.
-            select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            exclude_cols: A tensor of int64.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            output_types: float32, float64, int32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CSVDatasetV2
         """
@@ -530,15 +489,6 @@ class CheckPinned(OperandOp[D]):
         scope: Scope, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> CheckPinned[T_Any]:
         """Builds the op `CheckPinned`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckPinned
         """
@@ -595,23 +545,16 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
         """Builds the op `ChooseFastestBranchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            ratio_numerator: A tensor of int64.
-            ratio_denominator: A tensor of int64.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            num_elements_per_branch: An int, at least 1.
-            branches: A list of 1 or more functions.
-            other_arguments_lengths: A list of 1 or more ints.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            num_elements_per_branch: At least 1.
+            branches: Its length is at least 1.
+            other_arguments_lengths: Its length is at least 1.
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ChooseFastestBranchDataset
         """
@@ -664,10 +607,8 @@ class ChooseFastestDataset(OperandOp[Variant]):
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
-            num_experiments: An int.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -715,9 +656,6 @@ class CompressElement(OperandOp[Variant]):
         Outputs:
             compressed: A tensor of variant.
 
-        Dtypes:
-            input_types: any, for each tensor.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CompressElement
         """
         if name is not None:
@@ -747,9 +685,6 @@ class ComputeBatchSize(OperandOp[Int64]):
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ComputeBatchSize:
         """Builds the op `ComputeBatchSize`.
-
-        Args:
-            input_dataset: A tensor of variant.
 
         Outputs:
             batch_size: A tensor of int64.
@@ -820,19 +755,8 @@ class DataServiceDataset(OperandOp[Variant]):
         """Builds the stateful op `DataServiceDataset`.
 
         Args:
-            dataset_id: A tensor of int64.
-            processing_mode: A tensor of string.
-            address: A tensor of string.
-            protocol: A tensor of string.
-            job_name: A tensor of string.
-            max_outstanding_requests: A tensor of int64.
-            iteration_counter: A tensor of resource.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
-            task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: "".
-            target_workers: A string. Default: "AUTO".
-            cross_trainer_cache_options: A string. Default: "".
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
@@ -921,21 +845,8 @@ class DataServiceDatasetV2(OperandOp[Variant]):
         """Builds the stateful op `DataServiceDatasetV2`.
 
         Args:
-            dataset_id: A tensor of int64.
-            processing_mode: A tensor of string.
-            address: A tensor of string.
-            protocol: A tensor of string.
-            job_name: A tensor of string.
-            consumer_index: A tensor of int64.
-            num_consumers: A tensor of int64.
-            max_outstanding_requests: A tensor of int64.
-            iteration_counter: A tensor of resource.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
-            task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: "".
-            target_workers: A string. Default: "AUTO".
-            cross_trainer_cache_options: A string. Default: "".
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
@@ -1030,23 +941,8 @@ class DataServiceDatasetV3(OperandOp[Variant]):
         """Builds the stateful op `DataServiceDatasetV3`.
 
         Args:
-            dataset_id: A tensor of int64.
-            processing_mode: A tensor of string.
-            address: A tensor of string.
-            protocol: A tensor of string.
-            job_name: A tensor of string.
-            consumer_index: A tensor of int64.
-            num_consumers: A tensor of int64.
-            max_outstanding_requests: A tensor of int64.
-            iteration_counter: A tensor of resource.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
-            uncompress_fn: A function.
-            task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: "".
-            target_workers: A string. Default: "AUTO".
-            uncompress: A bool. Default: False.
-            cross_trainer_cache_options: A string. Default: "".
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
@@ -1144,23 +1040,8 @@ class DataServiceDatasetV4(OperandOp[Variant]):
         """Builds the stateful op `DataServiceDatasetV4`.
 
         Args:
-            dataset_id: A tensor of string.
-            processing_mode: A tensor of string.
-            address: A tensor of string.
-            protocol: A tensor of string.
-            job_name: A tensor of string.
-            consumer_index: A tensor of int64.
-            num_consumers: A tensor of int64.
-            max_outstanding_requests: A tensor of int64.
-            iteration_counter: A tensor of resource.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
-            uncompress_fn: A function.
-            task_refresh_interval_hint_ms: An int. Default: -1.
-            data_transfer_protocol: A string. Default: "".
-            target_workers: A string. Default: "AUTO".
-            uncompress: A bool. Default: False.
-            cross_trainer_cache_options: A string. Default: "".
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
@@ -1212,9 +1093,6 @@ class DatasetFromGraph(OperandOp[Variant]):
     ) -> DatasetFromGraph:
         """Builds the op `DatasetFromGraph`.
 
-        Args:
-            graph_def: A tensor of string.
-
         Outputs:
             handle: A tensor of variant.
 
@@ -1255,11 +1133,6 @@ class DatasetToTFRecord(NoOutputOp):
     ) -> DatasetToTFRecord:
         """Builds the stateful op `DatasetToTFRecord`.
 
-        Args:
-            input_dataset: A tensor of variant.
-            filename: A tensor of string.
-            compression_type: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DatasetToTFRecord
         """
         if name is not None:
@@ -1299,12 +1172,8 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
         """Builds the op `DenseToSparseBatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_size: A tensor of int64.
-            row_shape: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1358,13 +1227,10 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
         """Builds the op `DirectedInterleaveDataset`.
 
         Args:
-            selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            stop_on_empty_dataset: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -1414,12 +1280,6 @@ class DistributedSave(NoOutputOp):
         name: str | None = None,
     ) -> DistributedSave:
         """Builds the stateful op `DistributedSave`.
-
-        Args:
-            dataset: A tensor of variant.
-            directory: A tensor of string.
-            address: A tensor of string.
-            metadata: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DistributedSave
         """
@@ -1487,11 +1347,8 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalAssertNextDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            transformations: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1546,14 +1403,9 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalAutoShardDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_workers: A tensor of int64.
-            index: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            auto_shard_policy: An int. Default: 0.
 
         Outputs:
             handle: A tensor of variant.
@@ -1605,11 +1457,8 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalBytesProducedStatsDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            tag: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1689,23 +1538,12 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
         """Builds the stateful op `ExperimentalCSVDataset`.
 
         Args:
-            filenames: A tensor of string.
-            compression_type: A tensor of string.
-            buffer_size: A tensor of int64.
-            header: A tensor of bool.
-            field_delim: A tensor of string.
-            use_quote_delim: A tensor of bool.
-            na_value: A tensor of string.
-            select_cols: A tensor of int64.
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            output_types: float32, float64, int32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalCSVDataset
         """
@@ -1757,10 +1595,8 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
-            num_experiments: An int.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1800,9 +1636,6 @@ class ExperimentalDatasetCardinality(OperandOp[Int64]):
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ExperimentalDatasetCardinality:
         """Builds the op `ExperimentalDatasetCardinality`.
-
-        Args:
-            input_dataset: A tensor of variant.
 
         Outputs:
             cardinality: A tensor of int64.
@@ -1846,11 +1679,6 @@ class ExperimentalDatasetToTFRecord(NoOutputOp):
     ) -> ExperimentalDatasetToTFRecord:
         """Builds the stateful op `ExperimentalDatasetToTFRecord`.
 
-        Args:
-            input_dataset: A tensor of variant.
-            filename: A tensor of string.
-            compression_type: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalDatasetToTFRecord
         """
         if name is not None:
@@ -1892,12 +1720,8 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalDenseToSparseBatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_size: A tensor of int64.
-            row_shape: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -1949,11 +1773,9 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalDirectedInterleaveDataset`.
 
         Args:
-            selector_input_dataset: A tensor of variant.
             data_input_datasets: A list of `N` tensors of variant, at least 1.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2024,7 +1846,6 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
         """Builds the stateful op `ExperimentalGroupByReducerDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             key_func_other_arguments: A list of tensors of dtypes
                 `Tkey_func_other_arguments`.
             init_func_other_arguments: A list of tensors of dtypes
@@ -2033,23 +1854,12 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
                 `Treduce_func_other_arguments`.
             finalize_func_other_arguments: A list of tensors of dtypes
                 `Tfinalize_func_other_arguments`.
-            key_func: A function.
-            init_func: A function.
-            reduce_func: A function.
-            finalize_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tkey_func_other_arguments: any, for each tensor.
-            Tinit_func_other_arguments: any, for each tensor.
-            Treduce_func_other_arguments: any, for each tensor.
-            Tfinalize_func_other_arguments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalGroupByReducerDataset
         """
@@ -2120,28 +1930,18 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalGroupByWindowDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             key_func_other_arguments: A list of tensors of dtypes
                 `Tkey_func_other_arguments`.
             reduce_func_other_arguments: A list of tensors of dtypes
                 `Treduce_func_other_arguments`.
             window_size_func_other_arguments: A list of tensors of dtypes
                 `Twindow_size_func_other_arguments`.
-            key_func: A function.
-            reduce_func: A function.
-            window_size_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tkey_func_other_arguments: any, for each tensor.
-            Treduce_func_other_arguments: any, for each tensor.
-            Twindow_size_func_other_arguments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalGroupByWindowDataset
         """
@@ -2193,12 +1993,9 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalIgnoreErrorsDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            log_warning: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -2238,9 +2035,6 @@ class ExperimentalIteratorGetDevice(OperandOp[String]):
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalIteratorGetDevice:
         """Builds the stateful op `ExperimentalIteratorGetDevice`.
-
-        Args:
-            resource: A tensor of resource.
 
         Outputs:
             device: A tensor of string.
@@ -2285,10 +2079,8 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
         """Builds the stateful op `ExperimentalLMDBDataset`.
 
         Args:
-            filenames: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2336,11 +2128,8 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalLatencyStatsDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            tag: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2407,23 +2196,13 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalMapAndBatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            batch_size: A tensor of int64.
-            num_parallel_calls: A tensor of int64.
-            drop_remainder: A tensor of bool.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            preserve_cardinality: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalMapAndBatchDataset
         """
@@ -2484,22 +2263,13 @@ class ExperimentalMapDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalMapDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            use_inter_op_parallelism: A bool. Default: True.
-            preserve_cardinality: A bool. Default: False.
-            force_synchronous: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalMapDataset
         """
@@ -2540,9 +2310,6 @@ class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
         scope: Scope, patterns: OperandLike[String], *, name: str | None = None
     ) -> ExperimentalMatchingFilesDataset:
         """Builds the stateful op `ExperimentalMatchingFilesDataset`.
-
-        Args:
-            patterns: A tensor of string.
 
         Outputs:
             handle: A tensor of variant.
@@ -2589,11 +2356,8 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalMaxIntraOpParallelismDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2642,10 +2406,8 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalNonSerializableDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2715,24 +2477,13 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalParallelInterleaveDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            cycle_length: A tensor of int64.
-            block_length: A tensor of int64.
-            sloppy: A tensor of bool.
-            buffer_output_elements: A tensor of int64.
-            prefetch_input_elements: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalParallelInterleaveDataset
         """
@@ -2799,24 +2550,13 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalParseExampleDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_parallel_calls: A tensor of int64.
             dense_defaults: A list of tensors of dtypes `Tdense`.
-            sparse_keys: A list of strings.
-            dense_keys: A list of strings.
-            sparse_types: A list of dtypes: float32, int64, string.
-            dense_shapes: A list of shapes.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            sloppy: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tdense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalParseExampleDataset
         """
@@ -2870,11 +2610,8 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalPrivateThreadPoolDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_threads: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2925,11 +2662,8 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
         """Builds the stateful op `ExperimentalRandomDataset`.
 
         Args:
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -2982,13 +2716,9 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalRebatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_replicas: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            use_fallback: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -3046,22 +2776,14 @@ class ExperimentalScanDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalScanDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            preserve_cardinality: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tstate: any, for each tensor.
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalScanDataset
         """
@@ -3114,13 +2836,8 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
         """Builds the stateful op `ExperimentalSetStatsAggregatorDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            stats_aggregator: A tensor of resource.
-            tag: A tensor of string.
-            counter_prefix: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3173,11 +2890,8 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalSleepDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            sleep_microseconds: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3232,13 +2946,8 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalSlidingWindowDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            window_size: A tensor of int64.
-            window_shift: A tensor of int64.
-            window_stride: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3293,12 +3002,8 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
         """Builds the stateful op `ExperimentalSqlDataset`.
 
         Args:
-            driver_name: A tensor of string.
-            data_source_name: A tensor of string.
-            query: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3343,10 +3048,6 @@ class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
     ) -> ExperimentalStatsAggregatorHandle:
         """Builds the stateful op `ExperimentalStatsAggregatorHandle`.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             handle: A tensor of resource.
 
@@ -3382,9 +3083,6 @@ class ExperimentalStatsAggregatorSummary(OperandOp[String]):
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalStatsAggregatorSummary:
         """Builds the stateful op `ExperimentalStatsAggregatorSummary`.
-
-        Args:
-            iterator: A tensor of resource.
 
         Outputs:
             summary: A tensor of string.
@@ -3433,19 +3131,13 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalTakeWhileDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            predicate: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalTakeWhileDataset
         """
@@ -3493,11 +3185,8 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
         """Builds the stateful op `ExperimentalThreadPoolDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            thread_pool: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3549,13 +3238,6 @@ class ExperimentalThreadPoolHandle(OperandOp[Resource]):
     ) -> ExperimentalThreadPoolHandle:
         """Builds the stateful op `ExperimentalThreadPoolHandle`.
 
-        Args:
-            num_threads: An int.
-            display_name: A string.
-            max_intra_op_parallelism: An int. Default: 1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             handle: A tensor of resource.
 
@@ -3603,10 +3285,8 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalUnbatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3654,10 +3334,8 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
         """Builds the op `ExperimentalUniqueDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3706,11 +3384,8 @@ class GetElementAtIndex(ListOp[Any]):
         """Builds the op `GetElementAtIndex`.
 
         Args:
-            dataset: A tensor of variant.
-            index: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -3767,16 +3442,9 @@ class GlobalShuffleDataset(OperandOp[Variant]):
         """Builds the stateful op `GlobalShuffleDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            seed_generator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            reshuffle_each_iteration: A bool. Default: True.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -3849,7 +3517,6 @@ class GroupByReducerDataset(OperandOp[Variant]):
         """Builds the stateful op `GroupByReducerDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             key_func_other_arguments: A list of tensors of dtypes
                 `Tkey_func_other_arguments`.
             init_func_other_arguments: A list of tensors of dtypes
@@ -3858,23 +3525,12 @@ class GroupByReducerDataset(OperandOp[Variant]):
                 `Treduce_func_other_arguments`.
             finalize_func_other_arguments: A list of tensors of dtypes
                 `Tfinalize_func_other_arguments`.
-            key_func: A function.
-            init_func: A function.
-            reduce_func: A function.
-            finalize_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tkey_func_other_arguments: any, for each tensor.
-            Tinit_func_other_arguments: any, for each tensor.
-            Treduce_func_other_arguments: any, for each tensor.
-            Tfinalize_func_other_arguments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GroupByReducerDataset
         """
@@ -3945,29 +3601,18 @@ class GroupByWindowDataset(OperandOp[Variant]):
         """Builds the op `GroupByWindowDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             key_func_other_arguments: A list of tensors of dtypes
                 `Tkey_func_other_arguments`.
             reduce_func_other_arguments: A list of tensors of dtypes
                 `Treduce_func_other_arguments`.
             window_size_func_other_arguments: A list of tensors of dtypes
                 `Twindow_size_func_other_arguments`.
-            key_func: A function.
-            reduce_func: A function.
-            window_size_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tkey_func_other_arguments: any, for each tensor.
-            Treduce_func_other_arguments: any, for each tensor.
-            Twindow_size_func_other_arguments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GroupByWindowDataset
         """
@@ -4018,12 +3663,9 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
         """Builds the op `IgnoreErrorsDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            log_warning: A bool. Default: False.
 
         Outputs:
             handle: A tensor of variant.
@@ -4087,25 +3729,15 @@ class IndexFlatMapDataset(OperandOp[Variant]):
         """Builds the op `IndexFlatMapDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             map_func_other_args: A list of tensors of dtypes `Tmap_func_args`.
             index_map_func_other_args: A list of tensors of dtypes
                 `Tindex_map_func_args`.
-            output_cardinality: A tensor of int64.
-            map_func: A function.
-            index_map_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tmap_func_args: any, for each tensor.
-            Tindex_map_func_args: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IndexFlatMapDataset
         """
@@ -4150,10 +3782,6 @@ class InitializeTableFromDataset(NoOutputOp):
     ) -> InitializeTableFromDataset:
         """Builds the stateful op `InitializeTableFromDataset`.
 
-        Args:
-            table_handle: A tensor of resource.
-            dataset: A tensor of variant.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromDataset
         """
         if name is not None:
@@ -4181,9 +3809,6 @@ class IteratorGetDevice(OperandOp[String]):
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetDevice:
         """Builds the stateful op `IteratorGetDevice`.
-
-        Args:
-            resource: A tensor of resource.
 
         Outputs:
             device: A tensor of string.
@@ -4217,9 +3842,6 @@ class IteratorGetModelProto(OperandOp[String]):
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetModelProto:
         """Builds the stateful op `IteratorGetModelProto`.
-
-        Args:
-            iterator: A tensor of resource.
 
         Outputs:
             model_proto: A tensor of string.
@@ -4262,10 +3884,8 @@ class LMDBDataset(OperandOp[Variant]):
         """Builds the stateful op `LMDBDataset`.
 
         Args:
-            filenames: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4313,11 +3933,8 @@ class LatencyStatsDataset(OperandOp[Variant]):
         """Builds the op `LatencyStatsDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            tag: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4387,25 +4004,13 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
         """Builds the op `LegacyParallelInterleaveDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            cycle_length: A tensor of int64.
-            block_length: A tensor of int64.
-            buffer_output_elements: A tensor of int64.
-            prefetch_input_elements: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            deterministic: A string. Default: "default".
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LegacyParallelInterleaveDatasetV2
         """
@@ -4460,15 +4065,11 @@ class ListDataset(OperandOp[Variant]):
 
         Args:
             tensors: A list of tensors of dtypes `Tinput_types`, at least 1.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
-            metadata: A string. Default: "".
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tinput_types: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ListDataset
         """
@@ -4511,10 +4112,8 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
         """Builds the stateful op `ListSnapshotChunksDataset`.
 
         Args:
-            snapshot_path: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4568,20 +4167,13 @@ class LoadDataset(OperandOp[Variant]):
         """Builds the stateful op `LoadDataset`.
 
         Args:
-            path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
-            reader_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            compression: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Treader_func_args: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadDataset
         """
@@ -4646,24 +4238,13 @@ class MapAndBatchDataset(OperandOp[Variant]):
         """Builds the op `MapAndBatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            batch_size: A tensor of int64.
-            num_parallel_calls: A tensor of int64.
-            drop_remainder: A tensor of bool.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            preserve_cardinality: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapAndBatchDataset
         """
@@ -4704,9 +4285,6 @@ class MatchingFilesDataset(OperandOp[Variant]):
         scope: Scope, patterns: OperandLike[String], *, name: str | None = None
     ) -> MatchingFilesDataset:
         """Builds the stateful op `MatchingFilesDataset`.
-
-        Args:
-            patterns: A tensor of string.
 
         Outputs:
             handle: A tensor of variant.
@@ -4751,11 +4329,8 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
         """Builds the op `MaxIntraOpParallelismDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            max_intra_op_parallelism: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4804,10 +4379,8 @@ class NonSerializableDataset(OperandOp[Variant]):
         """Builds the op `NonSerializableDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -4877,25 +4450,13 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
         """Builds the op `ParallelInterleaveDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            cycle_length: A tensor of int64.
-            block_length: A tensor of int64.
-            sloppy: A tensor of bool.
-            buffer_output_elements: A tensor of int64.
-            prefetch_input_elements: A tensor of int64.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParallelInterleaveDataset
         """
@@ -4969,27 +4530,13 @@ class ParseExampleDataset(OperandOp[Variant]):
         """Builds the op `ParseExampleDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_parallel_calls: A tensor of int64.
             dense_defaults: A list of tensors of dtypes `Tdense`.
-            sparse_keys: A list of strings.
-            dense_keys: A list of strings.
-            sparse_types: A list of dtypes: float32, int64, string.
-            dense_shapes: A list of shapes.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            sloppy: A bool. Default: False.
-            ragged_keys: A list of strings. Default: ().
-            ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
-            ragged_split_types: A list of dtypes: int32, int64. Default: ().
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tdense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseExampleDataset
         """
@@ -5064,27 +4611,13 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
         """Builds the op `ParseExampleDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_parallel_calls: A tensor of int64.
             dense_defaults: A list of tensors of dtypes `Tdense`.
-            sparse_keys: A list of strings.
-            dense_keys: A list of strings.
-            sparse_types: A list of dtypes: float32, int64, string.
-            dense_shapes: A list of shapes.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            deterministic: A string. Default: "default".
-            ragged_keys: A list of strings. Default: ().
-            ragged_value_types: A list of dtypes: float32, int64, string. Default: ().
-            ragged_split_types: A list of dtypes: int32, int64. Default: ().
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tdense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseExampleDatasetV2
         """
@@ -5138,11 +4671,8 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
         """Builds the op `PrivateThreadPoolDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_threads: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5195,13 +4725,9 @@ class RandomDataset(OperandOp[Variant]):
         """Builds the stateful op `RandomDataset`.
 
         Args:
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5256,15 +4782,9 @@ class RandomDatasetV2(OperandOp[Variant]):
         """Builds the stateful op `RandomDatasetV2`.
 
         Args:
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            seed_generator: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            rerandomize_each_iteration: A bool. Default: False.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -5318,13 +4838,9 @@ class RebatchDataset(OperandOp[Variant]):
         """Builds the op `RebatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            num_replicas: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            use_fallback: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -5376,12 +4892,8 @@ class RebatchDatasetV2(OperandOp[Variant]):
         """Builds the op `RebatchDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            batch_sizes: A tensor of int64.
-            drop_remainder: A tensor of bool.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5433,14 +4945,6 @@ class RegisterDataset(OperandOp[Int64]):
         name: str | None = None,
     ) -> RegisterDataset:
         """Builds the op `RegisterDataset`.
-
-        Args:
-            dataset: A tensor of variant.
-            address: A tensor of string.
-            protocol: A tensor of string.
-            external_state_policy: An int.
-            element_spec: A string. Default: "".
-            metadata: A string. Default: "".
 
         Outputs:
             dataset_id: A tensor of int64.
@@ -5495,15 +4999,6 @@ class RegisterDatasetV2(OperandOp[String]):
     ) -> RegisterDatasetV2:
         """Builds the op `RegisterDatasetV2`.
 
-        Args:
-            dataset: A tensor of variant.
-            address: A tensor of string.
-            protocol: A tensor of string.
-            external_state_policy: An int.
-            element_spec: A string. Default: "".
-            requested_dataset_id: A string. Default: "".
-            metadata: A string. Default: "".
-
         Outputs:
             dataset_id: A tensor of string.
 
@@ -5557,13 +5052,8 @@ class SamplingDataset(OperandOp[Variant]):
         """Builds the op `SamplingDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            rate: A tensor of float32.
-            seed: A tensor of int64.
-            seed2: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5618,15 +5108,7 @@ class SaveDataset(NoOutputOp):
         """Builds the stateful op `SaveDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
-            shard_func: A function.
-            compression: A string. Default: "".
-            use_shard_func: A bool. Default: True.
-
-        Dtypes:
-            Tshard_func_args: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SaveDataset
         """
@@ -5677,22 +5159,13 @@ class SaveDatasetV2(OperandOp[Variant]):
         """Builds the stateful op `SaveDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            path: A tensor of string.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
-            shard_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            compression: A string. Default: "".
-            use_shard_func: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tshard_func_args: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SaveDatasetV2
         """
@@ -5752,24 +5225,14 @@ class ScanDataset(OperandOp[Variant]):
         """Builds the op `ScanDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            f: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            preserve_cardinality: A bool. Default: False.
-            use_default_device: A bool. Default: True.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Tstate: any, for each tensor.
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScanDataset
         """
@@ -5825,13 +5288,8 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
         """Builds the stateful op `SetStatsAggregatorDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            stats_aggregator: A tensor of resource.
-            tag: A tensor of string.
-            counter_prefix: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5884,11 +5342,8 @@ class SleepDataset(OperandOp[Variant]):
         """Builds the op `SleepDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            sleep_microseconds: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -5943,15 +5398,9 @@ class SlidingWindowDataset(OperandOp[Variant]):
         """Builds the op `SlidingWindowDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            window_size: A tensor of int64.
-            window_shift: A tensor of int64.
-            window_stride: A tensor of int64.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            drop_remainder: A bool. Default: True.
 
         Outputs:
             handle: A tensor of variant.
@@ -6003,10 +5452,8 @@ class SnapshotChunkDataset(OperandOp[Variant]):
         """Builds the op `SnapshotChunkDataset`.
 
         Args:
-            chunk_file: A tensor of string.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
-            compression: A string. Default: "".
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
@@ -6082,26 +5529,9 @@ class SnapshotDataset(OperandOp[Variant]):
         """Builds the op `SnapshotDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            path: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            compression: A string. Default: "".
-            reader_path_prefix: A string. Default: "".
-            writer_path_prefix: A string. Default: "".
-            shard_size_bytes: An int. Default: 10737418240.
-            pending_snapshot_expiry_seconds: An int. Default: 86400.
-            num_reader_threads: An int. Default: 1.
-            reader_buffer_size: An int. Default: 1.
-            num_writer_threads: An int. Default: 1.
-            writer_buffer_size: An int. Default: 1.
-            shuffle_on_read: A bool. Default: False.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            mode: A string. Default: "auto".
-            snapshot_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -6170,12 +5600,8 @@ class SnapshotDatasetReader(OperandOp[Variant]):
         """Builds the op `SnapshotDatasetReader`.
 
         Args:
-            shard_dir: A tensor of string.
-            start_index: A tensor of int64.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
-            version: An int.
-            compression: A string. Default: "".
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
@@ -6250,29 +5676,14 @@ class SnapshotDatasetV2(OperandOp[Variant]):
         """Builds the op `SnapshotDatasetV2`.
 
         Args:
-            input_dataset: A tensor of variant.
-            path: A tensor of string.
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
-            reader_func: A function.
-            shard_func: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            compression: A string. Default: "".
-            reader_prefix: A string. Default: "".
-            writer_prefix: A string. Default: "".
-            hash_valid: A bool. Default: False.
-            hash: An int. Default: 0.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Treader_func_args: any, for each tensor.
-            Tshard_func_args: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SnapshotDatasetV2
         """
@@ -6327,8 +5738,8 @@ class SnapshotNestedDatasetReader(OperandOp[Variant]):
 
         Args:
             inputs: A list of `N` tensors of variant, at least 1.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             handle: A tensor of variant.
@@ -6379,12 +5790,8 @@ class SqlDataset(OperandOp[Variant]):
         """Builds the stateful op `SqlDataset`.
 
         Args:
-            driver_name: A tensor of string.
-            data_source_name: A tensor of string.
-            query: A tensor of string.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -6429,10 +5836,6 @@ class StatsAggregatorHandle(OperandOp[Resource]):
     ) -> StatsAggregatorHandle:
         """Builds the stateful op `StatsAggregatorHandle`.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             handle: A tensor of resource.
 
@@ -6471,10 +5874,6 @@ class StatsAggregatorHandleV2(OperandOp[Resource]):
         name: str | None = None,
     ) -> StatsAggregatorHandleV2:
         """Builds the stateful op `StatsAggregatorHandleV2`.
-
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             handle: A tensor of resource.
@@ -6515,10 +5914,6 @@ class StatsAggregatorSetSummaryWriter(NoOutputOp):
     ) -> StatsAggregatorSetSummaryWriter:
         """Builds the stateful op `StatsAggregatorSetSummaryWriter`.
 
-        Args:
-            stats_aggregator: A tensor of resource.
-            summary: A tensor of resource.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatsAggregatorSetSummaryWriter
         """
         if name is not None:
@@ -6546,9 +5941,6 @@ class StatsAggregatorSummary(OperandOp[String]):
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> StatsAggregatorSummary:
         """Builds the stateful op `StatsAggregatorSummary`.
-
-        Args:
-            iterator: A tensor of resource.
 
         Outputs:
             summary: A tensor of string.
@@ -6597,20 +5989,13 @@ class TakeWhileDataset(OperandOp[Variant]):
         """Builds the op `TakeWhileDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
             other_arguments: A list of tensors of dtypes `Targuments`.
-            predicate: A function.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            Targuments: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TakeWhileDataset
         """
@@ -6657,11 +6042,8 @@ class ThreadPoolDataset(OperandOp[Variant]):
         """Builds the stateful op `ThreadPoolDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            thread_pool: A tensor of resource.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
-                inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
 
         Outputs:
@@ -6711,13 +6093,6 @@ class ThreadPoolHandle(OperandOp[Resource]):
     ) -> ThreadPoolHandle:
         """Builds the stateful op `ThreadPoolHandle`.
 
-        Args:
-            num_threads: An int.
-            display_name: A string.
-            max_intra_op_parallelism: An int. Default: 1.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             handle: A tensor of resource.
 
@@ -6765,12 +6140,9 @@ class UnbatchDataset(OperandOp[Variant]):
         """Builds the op `UnbatchDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -6815,9 +6187,8 @@ class UncompressElement(ListOp[Any]):
         """Builds the op `UncompressElement`.
 
         Args:
-            compressed: A tensor of variant.
-            output_types: A list of 1 or more dtypes.
-            output_shapes: A list of 1 or more shapes.
+            output_types: Its length is at least 1.
+            output_shapes: Its length is at least 1.
 
         Outputs:
             components: A list of tensors of dtypes `output_types`, at least 1.
@@ -6864,12 +6235,9 @@ class UniqueDataset(OperandOp[Variant]):
         """Builds the op `UniqueDataset`.
 
         Args:
-            input_dataset: A tensor of variant.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.
@@ -6921,11 +6289,9 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
             weights: A list of `M` tensors of float64, at least 2.
-            output_types: A list of 1 or more dtypes. If None, it follows from the
+            output_types: Its length is at least 1. If None, it follows from the inputs.
+            output_shapes: Its length is at least 1. If None, it follows from the
                 inputs.
-            output_shapes: A list of 1 or more shapes. If None, it follows from the
-                inputs.
-            metadata: A string. Default: "".
 
         Outputs:
             handle: A tensor of variant.

@@ -72,23 +72,11 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
 
         Args:
             in_tensors: A list of tensors of dtypes `T`, at least 1.
-            num_batch_threads: An int.
-            max_batch_size: An int.
-            batch_timeout_micros: An int.
-            grad_timeout_micros: An int.
-            max_enqueued_batches: An int. Default: 10.
-            allowed_batch_sizes: A list of ints. Default: ().
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            batching_queue: A string. Default: "".
 
         Outputs:
             batched_tensors: A list of tensors of dtypes `T`, at least 1.
             batch_index: A tensor of int64.
             id: A tensor of int64.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Batch
         """
@@ -220,39 +208,10 @@ class BatchFunction(ListOp[Any]):
         Args:
             in_tensors: A list of tensors of dtypes `Tin`, at least 1.
             captured_tensors: A list of tensors of dtypes `Tcaptured`.
-            f: A function.
-            num_batch_threads: An int.
-            max_batch_size: An int.
-            batch_timeout_micros: An int.
-            Tout: A list of 1 or more dtypes.
-            max_enqueued_batches: An int. Default: 10.
-            allowed_batch_sizes: A list of ints. Default: ().
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            batching_queue: A string. Default: "".
-            low_priority_max_batch_size: An int. Default: 0.
-            low_priority_batch_timeout_micros: An int. Default: 0.
-            low_priority_allowed_batch_sizes: A list of ints. Default: ().
-            low_priority_max_enqueued_batches: An int. Default: 0.
-            mixed_priority_policy: A string: "low_priority_padding_with_max_batch_size",
-                "low_priority_padding_with_next_allowed_batch_size",
-                "priority_isolation", "priority_merge". Default:
-                "low_priority_padding_with_max_batch_size".
-            batch_padding_policy: A string: "PAD_UP", "BATCH_DOWN",
-                "MINIMIZE_TPU_COST_PER_REQUEST". Default: "PAD_UP".
-            enable_large_batch_splitting: A bool. Default: False.
-            enable_priority_aware_batch_scheduler: A bool. Default: False.
-            enable_priority_aware_batch_scheduler_resplit: A bool. Default: False.
-            per_criticality_batch_timeout_micros: A list of ints. Default: ().
-            enable_batching_task_lazy_cancellation: A bool. Default: False.
-            num_warmup_batch_threads: An int. Default: 0.
+            Tout: Its length is at least 1.
 
         Outputs:
             out_tensors: A list of tensors of dtypes `Tout`, at least 1.
-
-        Dtypes:
-            Tin: any, for each tensor.
-            Tcaptured: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchFunction
         """
@@ -341,17 +300,11 @@ class Case(ListOp[Any]):
         """Builds the stateful op `Case`.
 
         Args:
-            branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
-            Tout: A list of dtypes.
-            branches: A list of 1 or more functions.
-            output_shapes: A list of shapes. Default: ().
+            branches: Its length is at least 1.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Case
         """
@@ -394,13 +347,9 @@ class CompositeTensorVariantFromComponents(OperandOp[Variant]):
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`.
-            metadata: A string.
 
         Outputs:
             encoded: A tensor of variant.
-
-        Dtypes:
-            Tcomponents: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CompositeTensorVariantFromComponents
         """
@@ -441,11 +390,6 @@ class CompositeTensorVariantToComponents(ListOp[Any]):
     ) -> CompositeTensorVariantToComponents:
         """Builds the op `CompositeTensorVariantToComponents`.
 
-        Args:
-            encoded: A tensor of variant.
-            metadata: A string.
-            Tcomponents: A list of dtypes.
-
         Outputs:
             components: A list of tensors of dtypes `Tcomponents`.
 
@@ -482,9 +426,6 @@ class DeviceIndex(OperandOp[Int32]):
         scope: Scope, device_names: Sequence[str | bytes], *, name: str | None = None
     ) -> DeviceIndex:
         """Builds the stateful op `DeviceIndex`.
-
-        Args:
-            device_names: A list of strings.
 
         Outputs:
             index: A tensor of int32.
@@ -529,15 +470,9 @@ class EagerPyFunc(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `Tin`.
-            token: A string.
-            Tout: A list of dtypes.
-            is_async: A bool. Default: False.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EagerPyFunc
         """
@@ -577,13 +512,6 @@ class FakeParam(OperandOp[D]):
         name: str | None = None,
     ) -> FakeParam[Dtype_Any]:
         """Builds the op `FakeParam`.
-
-        Args:
-            dtype: A dtype.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FakeParam
         """
@@ -627,17 +555,10 @@ class For(ListOp[Any]):
         """Builds the op `For`.
 
         Args:
-            start: A tensor of int32.
-            limit: A tensor of int32.
-            delta: A tensor of int32.
             input: A list of tensors of dtypes `T`.
-            body: A function.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/For
         """
@@ -686,19 +607,10 @@ class If(ListOp[Any]):
         """Builds the stateful op `If`.
 
         Args:
-            cond: A tensor of dtype `Tcond`.
             input: A list of tensors of dtypes `Tin`.
-            Tout: A list of dtypes.
-            then_branch: A function.
-            else_branch: A function.
-            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tcond: any.
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/If
         """
@@ -743,14 +655,9 @@ class MlirPassthroughOp(ListOp[Any]):
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
-            mlir_module: A string.
-            Toutputs: A list of dtypes.
 
         Outputs:
             outputs: A list of tensors of dtypes `Toutputs`.
-
-        Dtypes:
-            Tinputs: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -796,17 +703,9 @@ class PartitionedCall(ListOp[Any]):
 
         Args:
             args: A list of tensors of dtypes `Tin`.
-            Tout: A list of dtypes.
-            f: A function.
-            config: A string. Default: "".
-            config_proto: A string. Default: "".
-            executor_type: A string. Default: "".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PartitionedCall
         """
@@ -851,14 +750,9 @@ class PyFunc(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `Tin`.
-            token: A string.
-            Tout: A list of dtypes.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PyFunc
         """
@@ -900,14 +794,9 @@ class PyFuncStateless(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `Tin`.
-            token: A string.
-            Tout: A list of dtypes.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PyFuncStateless
         """
@@ -950,16 +839,11 @@ class RemoteCall(ListOp[Any]):
         """Builds the stateful op `RemoteCall`.
 
         Args:
-            target: A tensor of string.
             args: A list of tensors of dtypes `Tin`, at least 1.
-            Tout: A list of 1 or more dtypes.
-            f: A function.
+            Tout: Its length is at least 1.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`, at least 1.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RemoteCall
         """
@@ -1008,17 +892,9 @@ class StatefulPartitionedCall(ListOp[Any]):
 
         Args:
             args: A list of tensors of dtypes `Tin`.
-            Tout: A list of dtypes.
-            f: A function.
-            config: A string. Default: "".
-            config_proto: A string. Default: "".
-            executor_type: A string. Default: "".
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulPartitionedCall
         """
@@ -1066,17 +942,11 @@ class StatelessCase(ListOp[Any]):
         """Builds the op `StatelessCase`.
 
         Args:
-            branch_index: A tensor of int32.
             input: A list of tensors of dtypes `Tin`.
-            Tout: A list of dtypes.
-            branches: A list of 1 or more functions.
-            output_shapes: A list of shapes. Default: ().
+            branches: Its length is at least 1.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessCase
         """
@@ -1125,19 +995,10 @@ class StatelessIf(ListOp[Any]):
         """Builds the op `StatelessIf`.
 
         Args:
-            cond: A tensor of dtype `Tcond`.
             input: A list of tensors of dtypes `Tin`.
-            Tout: A list of dtypes.
-            then_branch: A function.
-            else_branch: A function.
-            output_shapes: A list of shapes. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tcond: any.
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessIf
         """
@@ -1186,16 +1047,9 @@ class StatelessWhile(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `T`.
-            cond: A function.
-            body: A function.
-            output_shapes: A list of shapes. Default: ().
-            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessWhile
         """
@@ -1239,14 +1093,10 @@ class SymbolicGradient(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `Tin`, at least 1.
-            Tout: A list of 1 or more dtypes.
-            f: A function.
+            Tout: Its length is at least 1.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`, at least 1.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SymbolicGradient
         """
@@ -1280,14 +1130,8 @@ class ToBool(OperandOp[Bool]):
     ) -> ToBool:
         """Builds the op `ToBool`.
 
-        Args:
-            input: A tensor of dtype `T`.
-
         Outputs:
             output: A tensor of bool.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ToBool
         """
@@ -1331,20 +1175,6 @@ class Unbatch(OperandOp[D]):
         name: str | None = None,
     ) -> Unbatch[T_Any]:
         """Builds the op `Unbatch`.
-
-        Args:
-            batched_tensor: A tensor of dtype `T`.
-            batch_index: A tensor of int64.
-            id: A tensor of int64.
-            timeout_micros: An int.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
-        Outputs:
-            unbatched_tensor: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unbatch
         """
@@ -1394,20 +1224,6 @@ class UnbatchGrad(OperandOp[D]):
     ) -> UnbatchGrad[T_Any]:
         """Builds the op `UnbatchGrad`.
 
-        Args:
-            original_input: A tensor of dtype `T`.
-            batch_index: A tensor of int64.
-            grad: A tensor of dtype `T`.
-            id: A tensor of int64.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
-        Outputs:
-            batched_grad: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnbatchGrad
         """
         if name is not None:
@@ -1455,16 +1271,9 @@ class While(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `T`.
-            cond: A function.
-            body: A function.
-            output_shapes: A list of shapes. Default: ().
-            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/While
         """

@@ -25,23 +25,23 @@ from opsmith.core.bindings import (
 
 from ._type_vars import (
     D,
-    Dtype_Int6,
-    Dtype_Real2,
-    Dtype_Real4,
-    Output_type_Int2,
+    Dtype_Float32_UInt8Or16_default_UInt8,
+    Dtype_Float_Int32Or64_UInt8,
+    Dtype_UInt8Or16_default_UInt8,
+    Output_type_Int32Or64_default_Int32,
     T_Float,
-    T_Float2,
-    T_Float3,
-    T_Float5,
-    T_FloatQuantized,
-    T_Int3,
-    T_Int4,
-    T_Real5,
-    T_Real7,
-    T_Real10,
-    T_Real15,
-    T_threshold_Float,
-    Tseed_Int,
+    T_Float16Or32,
+    T_Float16Or32Or64,
+    T_Float32_QInt32_QUInt8,
+    T_Float32Or64,
+    T_Float_Int8Or32_UInt8,
+    T_Real_but_UInt32Or64,
+    T_Signed_Float16Or32Or64_UInt8Or16,
+    T_Signed_Float32Or64_UInt8,
+    T_Signed_UInt8,
+    T_threshold_Float16Or32,
+    T_UInt8Or16,
+    Tseed_Int32Or64,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -63,7 +63,7 @@ class AdjustContrast(OperandOp[Float32]):
     @deprecated("Removed in GraphDef version 2; use AdjustContrastv2.", category=None)
     def create(
         scope: Scope,
-        images: OperandLike[T_Real7],
+        images: OperandLike[T_Signed_Float32Or64_UInt8],
         contrast_factor: OperandLike[Float32],
         min_value: OperandLike[Float32],
         max_value: OperandLike[Float32],
@@ -74,17 +74,8 @@ class AdjustContrast(OperandOp[Float32]):
 
         Removed in GraphDef version 2; use AdjustContrastv2.
 
-        Args:
-            images: A tensor of dtype `T`.
-            contrast_factor: A tensor of float32.
-            min_value: A tensor of float32.
-            max_value: A tensor of float32.
-
         Outputs:
             output: A tensor of float32.
-
-        Dtypes:
-            T: float32, float64, int8, int16, int32, int64, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustContrast
         """
@@ -117,22 +108,15 @@ class AdjustContrastv2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Float3],
+        images: OperandLike[T_Float16Or32],
         contrast_factor: OperandLike[Float32],
         *,
         name: str | None = None,
-    ) -> AdjustContrastv2[T_Float3]:
+    ) -> AdjustContrastv2[T_Float16Or32]:
         """Builds the op `AdjustContrastv2`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            contrast_factor: A tensor of float32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustContrastv2
         """
@@ -163,22 +147,15 @@ class AdjustHue(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Float3],
+        images: OperandLike[T_Float16Or32],
         delta: OperandLike[Float32],
         *,
         name: str | None = None,
-    ) -> AdjustHue[T_Float3]:
+    ) -> AdjustHue[T_Float16Or32]:
         """Builds the op `AdjustHue`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            delta: A tensor of float32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustHue
         """
@@ -209,22 +186,15 @@ class AdjustSaturation(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Float3],
+        images: OperandLike[T_Float16Or32],
         scale: OperandLike[Float32],
         *,
         name: str | None = None,
-    ) -> AdjustSaturation[T_Float3]:
+    ) -> AdjustSaturation[T_Float16Or32]:
         """Builds the op `AdjustSaturation`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            scale: A tensor of float32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustSaturation
         """
@@ -281,16 +251,6 @@ class CombinedNonMaxSuppression(
         name: str | None = None,
     ) -> CombinedNonMaxSuppression:
         """Builds the op `CombinedNonMaxSuppression`.
-
-        Args:
-            boxes: A tensor of float32.
-            scores: A tensor of float32.
-            max_output_size_per_class: A tensor of int32.
-            max_total_size: A tensor of int32.
-            iou_threshold: A tensor of float32.
-            score_threshold: A tensor of float32.
-            pad_per_class: A bool. Default: False.
-            clip_boxes: A bool. Default: True.
 
         Outputs:
             nmsed_boxes: A tensor of float32.
@@ -356,7 +316,7 @@ class CropAndResize(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        image: OperandLike[T_Real10],
+        image: OperandLike[T_Signed_Float16Or32Or64_UInt8Or16],
         boxes: OperandLike[Float32],
         box_ind: OperandLike[Int32],
         crop_size: OperandLike[Int32],
@@ -367,19 +327,8 @@ class CropAndResize(OperandOp[Float32]):
     ) -> CropAndResize:
         """Builds the op `CropAndResize`.
 
-        Args:
-            image: A tensor of dtype `T`.
-            boxes: A tensor of float32.
-            box_ind: A tensor of int32.
-            crop_size: A tensor of int32.
-            method: A string: "bilinear", "nearest". Default: "bilinear".
-            extrapolation_value: A float. Default: 0.0.
-
         Outputs:
             crops: A tensor of float32.
-
-        Dtypes:
-            T: float16, float32, float64, int8, int16, int32, int64, uint8, uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CropAndResize
         """
@@ -418,7 +367,7 @@ class CropAndResizeGradBoxes(OperandOp[Float32]):
     def create(
         scope: Scope,
         grads: OperandLike[Float32],
-        image: OperandLike[T_Real10],
+        image: OperandLike[T_Signed_Float16Or32Or64_UInt8Or16],
         boxes: OperandLike[Float32],
         box_ind: OperandLike[Int32],
         *,
@@ -427,18 +376,8 @@ class CropAndResizeGradBoxes(OperandOp[Float32]):
     ) -> CropAndResizeGradBoxes:
         """Builds the op `CropAndResizeGradBoxes`.
 
-        Args:
-            grads: A tensor of float32.
-            image: A tensor of dtype `T`.
-            boxes: A tensor of float32.
-            box_ind: A tensor of int32.
-            method: A string: "bilinear". Default: "bilinear".
-
         Outputs:
             output: A tensor of float32.
-
-        Dtypes:
-            T: float16, float32, float64, int8, int16, int32, int64, uint8, uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CropAndResizeGradBoxes
         """
@@ -480,23 +419,12 @@ class CropAndResizeGradImage(OperandOp[D]):
         boxes: OperandLike[Float32],
         box_ind: OperandLike[Int32],
         image_size: OperandLike[Int32],
-        T: type[T_Float5],
+        T: type[T_Float16Or32Or64],
         *,
         method: Literal["bilinear", "nearest"] = "bilinear",
         name: str | None = None,
-    ) -> CropAndResizeGradImage[T_Float5]:
+    ) -> CropAndResizeGradImage[T_Float16Or32Or64]:
         """Builds the op `CropAndResizeGradImage`.
-
-        Args:
-            grads: A tensor of float32.
-            boxes: A tensor of float32.
-            box_ind: A tensor of int32.
-            image_size: A tensor of int32.
-            T: A dtype: float16, float32, float64.
-            method: A string: "bilinear", "nearest". Default: "bilinear".
-
-        Outputs:
-            output: A tensor of dtype `T`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CropAndResizeGradImage
         """
@@ -550,16 +478,6 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
     ) -> DecodeAndCropJpeg:
         """Builds the op `DecodeAndCropJpeg`.
 
-        Args:
-            contents: A tensor of string.
-            crop_window: A tensor of int32.
-            channels: An int. Default: 0.
-            ratio: An int. Default: 1.
-            fancy_upscaling: A bool. Default: True.
-            try_recover_truncated: A bool. Default: False.
-            acceptable_fraction: A float. Default: 1.0.
-            dct_method: A string. Default: "".
-
         Outputs:
             image: A tensor of uint8.
 
@@ -607,10 +525,6 @@ class DecodeBmp(OperandOp[UInt8]):
     ) -> DecodeBmp:
         """Builds the op `DecodeBmp`.
 
-        Args:
-            contents: A tensor of string.
-            channels: An int. Default: 0.
-
         Outputs:
             image: A tensor of uint8.
 
@@ -644,9 +558,6 @@ class DecodeGif(OperandOp[UInt8]):
         scope: Scope, contents: OperandLike[String], *, name: str | None = None
     ) -> DecodeGif:
         """Builds the op `DecodeGif`.
-
-        Args:
-            contents: A tensor of string.
 
         Outputs:
             image: A tensor of uint8.
@@ -684,20 +595,11 @@ class DecodeImage(OperandOp[D]):
         contents: OperandLike[String],
         *,
         channels: int = 0,
-        dtype: type[Dtype_Real4 | UInt8] = UInt8,
+        dtype: type[Dtype_Float32_UInt8Or16_default_UInt8 | UInt8] = UInt8,
         expand_animations: bool = True,
         name: str | None = None,
-    ) -> DecodeImage[Dtype_Real4]:
+    ) -> DecodeImage[Dtype_Float32_UInt8Or16_default_UInt8]:
         """Builds the op `DecodeImage`.
-
-        Args:
-            contents: A tensor of string.
-            channels: An int. Default: 0.
-            dtype: A dtype: float32, uint8, uint16. Default: UInt8.
-            expand_animations: A bool. Default: True.
-
-        Outputs:
-            image: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeImage
         """
@@ -748,15 +650,6 @@ class DecodeJpeg(OperandOp[UInt8]):
     ) -> DecodeJpeg:
         """Builds the op `DecodeJpeg`.
 
-        Args:
-            contents: A tensor of string.
-            channels: An int. Default: 0.
-            ratio: An int. Default: 1.
-            fancy_upscaling: A bool. Default: True.
-            try_recover_truncated: A bool. Default: False.
-            acceptable_fraction: A float. Default: 1.0.
-            dct_method: A string. Default: "".
-
         Outputs:
             image: A tensor of uint8.
 
@@ -805,14 +698,6 @@ class DecodeJxl(OperandOp[UInt8]):
     ) -> DecodeJxl:
         """Builds the op `DecodeJxl`.
 
-        Args:
-            contents: A tensor of string.
-            channels: An int. Default: 0.
-            dtype: A dtype: uint8. Default: UInt8.
-
-        Outputs:
-            image: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeJxl
         """
         if name is not None:
@@ -847,18 +732,10 @@ class DecodePng(OperandOp[D]):
         contents: OperandLike[String],
         *,
         channels: int = 0,
-        dtype: type[Dtype_Int6 | UInt8] = UInt8,
+        dtype: type[Dtype_UInt8Or16_default_UInt8 | UInt8] = UInt8,
         name: str | None = None,
-    ) -> DecodePng[Dtype_Int6]:
+    ) -> DecodePng[Dtype_UInt8Or16_default_UInt8]:
         """Builds the op `DecodePng`.
-
-        Args:
-            contents: A tensor of string.
-            channels: An int. Default: 0.
-            dtype: A dtype: uint8, uint16. Default: UInt8.
-
-        Outputs:
-            image: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodePng
         """
@@ -899,14 +776,6 @@ class DecodeWebP(OperandOp[UInt8]):
     ) -> DecodeWebP:
         """Builds the op `DecodeWebP`.
 
-        Args:
-            contents: A tensor of string.
-            channels: An int. Default: 0.
-            dtype: A dtype: uint8. Default: UInt8.
-
-        Outputs:
-            image: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeWebP
         """
         if name is not None:
@@ -937,22 +806,15 @@ class DrawBoundingBoxes(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Float3],
+        images: OperandLike[T_Float16Or32],
         boxes: OperandLike[Float32],
         *,
         name: str | None = None,
-    ) -> DrawBoundingBoxes[T_Float3]:
+    ) -> DrawBoundingBoxes[T_Float16Or32]:
         """Builds the op `DrawBoundingBoxes`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            boxes: A tensor of float32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DrawBoundingBoxes
         """
@@ -984,24 +846,16 @@ class DrawBoundingBoxesV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Float3],
+        images: OperandLike[T_Float16Or32],
         boxes: OperandLike[Float32],
         colors: OperandLike[Float32],
         *,
         name: str | None = None,
-    ) -> DrawBoundingBoxesV2[T_Float3]:
+    ) -> DrawBoundingBoxesV2[T_Float16Or32]:
         """Builds the op `DrawBoundingBoxesV2`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            boxes: A tensor of float32.
-            colors: A tensor of float32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DrawBoundingBoxesV2
         """
@@ -1056,18 +910,6 @@ class EncodeJpeg(OperandOp[String]):
     ) -> EncodeJpeg:
         """Builds the op `EncodeJpeg`.
 
-        Args:
-            image: A tensor of uint8.
-            format: A string: "", "grayscale", "rgb". Default: "".
-            quality: An int. Default: 95.
-            progressive: A bool. Default: False.
-            optimize_size: A bool. Default: False.
-            chroma_downsampling: A bool. Default: True.
-            density_unit: A string: "in", "cm". Default: "in".
-            x_density: An int. Default: 300.
-            y_density: An int. Default: 300.
-            xmp_metadata: A string. Default: "".
-
         Outputs:
             contents: A tensor of string.
 
@@ -1118,10 +960,6 @@ class EncodeJpegVariableQuality(OperandOp[String]):
     ) -> EncodeJpegVariableQuality:
         """Builds the op `EncodeJpegVariableQuality`.
 
-        Args:
-            images: A tensor of uint8.
-            quality: A tensor of int32.
-
         Outputs:
             contents: A tensor of string.
 
@@ -1156,22 +994,18 @@ class EncodePng(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        image: OperandLike[T_Int4],
+        image: OperandLike[T_UInt8Or16],
         *,
         compression: int = -1,
         name: str | None = None,
     ) -> EncodePng:
         """Builds the op `EncodePng`.
 
-        Args:
-            image: A tensor of dtype `T`.
-            compression: An int. Default: -1.
-
         Outputs:
             contents: A tensor of string.
 
         Dtypes:
-            T: uint8, uint16. Literals are uint8 if they fit.
+            T: Literals are uint8 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EncodePng
         """
@@ -1218,15 +1052,6 @@ class ExtractGlimpse(OperandOp[Float32]):
         name: str | None = None,
     ) -> ExtractGlimpse:
         """Builds the op `ExtractGlimpse`.
-
-        Args:
-            input: A tensor of float32.
-            size: A tensor of int32.
-            offsets: A tensor of float32.
-            centered: A bool. Default: True.
-            normalized: A bool. Default: True.
-            uniform_noise: A bool. Default: True.
-            noise: A string. Default: "uniform".
 
         Outputs:
             glimpse: A tensor of float32.
@@ -1285,15 +1110,6 @@ class ExtractGlimpseV2(OperandOp[Float32]):
     ) -> ExtractGlimpseV2:
         """Builds the op `ExtractGlimpseV2`.
 
-        Args:
-            input: A tensor of float32.
-            size: A tensor of int32.
-            offsets: A tensor of float32.
-            centered: A bool. Default: True.
-            normalized: A bool. Default: True.
-            uniform_noise: A bool. Default: True.
-            noise: A string. Default: "uniform".
-
         Outputs:
             glimpse: A tensor of float32.
 
@@ -1336,17 +1152,10 @@ class ExtractJpegShape(OperandOp[D]):
         scope: Scope,
         contents: OperandLike[String],
         *,
-        output_type: type[Output_type_Int2 | Int32] = Int32,
+        output_type: type[Output_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> ExtractJpegShape[Output_type_Int2]:
+    ) -> ExtractJpegShape[Output_type_Int32Or64_default_Int32]:
         """Builds the op `ExtractJpegShape`.
-
-        Args:
-            contents: A tensor of string.
-            output_type: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            image_shape: A tensor of dtype `output_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExtractJpegShape
         """
@@ -1403,16 +1212,6 @@ class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
     ) -> GenerateBoundingBoxProposals:
         """Builds the op `GenerateBoundingBoxProposals`.
 
-        Args:
-            scores: A tensor of float32.
-            bbox_deltas: A tensor of float32.
-            image_info: A tensor of float32.
-            anchors: A tensor of float32.
-            nms_threshold: A tensor of float32.
-            pre_nms_topn: A tensor of int32.
-            min_size: A tensor of float32.
-            post_nms_topn: An int. Default: 300.
-
         Outputs:
             rois: A tensor of float32.
             roi_probabilities: A tensor of float32.
@@ -1461,14 +1260,8 @@ class HSVToRGB(OperandOp[D]):
     ) -> HSVToRGB[T_Float]:
         """Builds the op `HSVToRGB`.
 
-        Args:
-            images: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HSVToRGB
         """
@@ -1501,28 +1294,15 @@ class ImageProjectiveTransformV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[Dtype_Real2],
+        images: OperandLike[Dtype_Float_Int32Or64_UInt8],
         transforms: OperandLike[Float32],
         output_shape: OperandLike[Int32],
         interpolation: str | bytes,
         *,
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
-    ) -> ImageProjectiveTransformV2[Dtype_Real2]:
+    ) -> ImageProjectiveTransformV2[Dtype_Float_Int32Or64_UInt8]:
         """Builds the op `ImageProjectiveTransformV2`.
-
-        Args:
-            images: A tensor of dtype `dtype`.
-            transforms: A tensor of float32.
-            output_shape: A tensor of int32.
-            interpolation: A string.
-            fill_mode: A string. Default: "CONSTANT".
-
-        Outputs:
-            transformed_images: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, float16, float32, float64, int32, int64, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageProjectiveTransformV2
         """
@@ -1562,7 +1342,7 @@ class ImageProjectiveTransformV3(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[Dtype_Real2],
+        images: OperandLike[Dtype_Float_Int32Or64_UInt8],
         transforms: OperandLike[Float32],
         output_shape: OperandLike[Int32],
         fill_value: OperandLike[Float32],
@@ -1570,22 +1350,8 @@ class ImageProjectiveTransformV3(OperandOp[D]):
         *,
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
-    ) -> ImageProjectiveTransformV3[Dtype_Real2]:
+    ) -> ImageProjectiveTransformV3[Dtype_Float_Int32Or64_UInt8]:
         """Builds the op `ImageProjectiveTransformV3`.
-
-        Args:
-            images: A tensor of dtype `dtype`.
-            transforms: A tensor of float32.
-            output_shape: A tensor of int32.
-            fill_value: A tensor of float32.
-            interpolation: A string.
-            fill_mode: A string. Default: "CONSTANT".
-
-        Outputs:
-            transformed_images: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, float16, float32, float64, int32, int64, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageProjectiveTransformV3
         """
@@ -1633,12 +1399,6 @@ class NonMaxSuppression(OperandOp[Int32]):
     ) -> NonMaxSuppression:
         """Builds the op `NonMaxSuppression`.
 
-        Args:
-            boxes: A tensor of float32.
-            scores: A tensor of float32.
-            max_output_size: A tensor of int32.
-            iou_threshold: A float. Default: 0.5.
-
         Outputs:
             selected_indices: A tensor of int32.
 
@@ -1675,27 +1435,21 @@ class NonMaxSuppressionV2(OperandOp[Int32]):
     @staticmethod
     def create(
         scope: Scope,
-        boxes: OperandLike[T_Float3],
-        scores: OperandLike[T_Float3],
+        boxes: OperandLike[T_Float16Or32],
+        scores: OperandLike[T_Float16Or32],
         max_output_size: OperandLike[Int32],
-        iou_threshold: OperandLike[T_threshold_Float],
+        iou_threshold: OperandLike[T_threshold_Float16Or32],
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV2:
         """Builds the op `NonMaxSuppressionV2`.
 
-        Args:
-            boxes: A tensor of dtype `T`.
-            scores: A tensor of dtype `T`.
-            max_output_size: A tensor of int32.
-            iou_threshold: A tensor of dtype `T_threshold`.
-
         Outputs:
             selected_indices: A tensor of int32.
 
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
-            T_threshold: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
+            T_threshold: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV2
         """
@@ -1737,29 +1491,22 @@ class NonMaxSuppressionV3(OperandOp[Int32]):
     @staticmethod
     def create(
         scope: Scope,
-        boxes: OperandLike[T_Float3],
-        scores: OperandLike[T_Float3],
+        boxes: OperandLike[T_Float16Or32],
+        scores: OperandLike[T_Float16Or32],
         max_output_size: OperandLike[Int32],
-        iou_threshold: OperandLike[T_threshold_Float],
-        score_threshold: OperandLike[T_threshold_Float],
+        iou_threshold: OperandLike[T_threshold_Float16Or32],
+        score_threshold: OperandLike[T_threshold_Float16Or32],
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV3:
         """Builds the op `NonMaxSuppressionV3`.
 
-        Args:
-            boxes: A tensor of dtype `T`.
-            scores: A tensor of dtype `T`.
-            max_output_size: A tensor of int32.
-            iou_threshold: A tensor of dtype `T_threshold`.
-            score_threshold: A tensor of dtype `T_threshold`.
-
         Outputs:
             selected_indices: A tensor of int32.
 
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
-            T_threshold: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
+            T_threshold: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV3
         """
@@ -1802,32 +1549,24 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
     @staticmethod
     def create(
         scope: Scope,
-        boxes: OperandLike[T_Float3],
-        scores: OperandLike[T_Float3],
+        boxes: OperandLike[T_Float16Or32],
+        scores: OperandLike[T_Float16Or32],
         max_output_size: OperandLike[Int32],
-        iou_threshold: OperandLike[T_threshold_Float],
-        score_threshold: OperandLike[T_threshold_Float],
+        iou_threshold: OperandLike[T_threshold_Float16Or32],
+        score_threshold: OperandLike[T_threshold_Float16Or32],
         *,
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV4:
         """Builds the op `NonMaxSuppressionV4`.
 
-        Args:
-            boxes: A tensor of dtype `T`.
-            scores: A tensor of dtype `T`.
-            max_output_size: A tensor of int32.
-            iou_threshold: A tensor of dtype `T_threshold`.
-            score_threshold: A tensor of dtype `T_threshold`.
-            pad_to_max_output_size: A bool. Default: False.
-
         Outputs:
             selected_indices: A tensor of int32.
             valid_outputs: A tensor of int32.
 
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
-            T_threshold: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
+            T_threshold: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV4
         """
@@ -1879,26 +1618,17 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
     @staticmethod
     def create(
         scope: Scope,
-        boxes: OperandLike[T_Float3],
-        scores: OperandLike[T_Float3],
+        boxes: OperandLike[T_Float16Or32],
+        scores: OperandLike[T_Float16Or32],
         max_output_size: OperandLike[Int32],
-        iou_threshold: OperandLike[T_Float3],
-        score_threshold: OperandLike[T_Float3],
-        soft_nms_sigma: OperandLike[T_Float3],
+        iou_threshold: OperandLike[T_Float16Or32],
+        score_threshold: OperandLike[T_Float16Or32],
+        soft_nms_sigma: OperandLike[T_Float16Or32],
         *,
         pad_to_max_output_size: bool = False,
         name: str | None = None,
-    ) -> NonMaxSuppressionV5[T_Float3]:
+    ) -> NonMaxSuppressionV5[T_Float16Or32]:
         """Builds the op `NonMaxSuppressionV5`.
-
-        Args:
-            boxes: A tensor of dtype `T`.
-            scores: A tensor of dtype `T`.
-            max_output_size: A tensor of int32.
-            iou_threshold: A tensor of dtype `T`.
-            score_threshold: A tensor of dtype `T`.
-            soft_nms_sigma: A tensor of dtype `T`.
-            pad_to_max_output_size: A bool. Default: False.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1906,7 +1636,7 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
             valid_outputs: A tensor of int32.
 
         Dtypes:
-            T: float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV5
         """
@@ -1972,13 +1702,6 @@ class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
     ) -> NonMaxSuppressionWithOverlaps:
         """Builds the op `NonMaxSuppressionWithOverlaps`.
 
-        Args:
-            overlaps: A tensor of float32.
-            scores: A tensor of float32.
-            max_output_size: A tensor of int32.
-            overlap_threshold: A tensor of float32.
-            score_threshold: A tensor of float32.
-
         Outputs:
             selected_indices: A tensor of int32.
 
@@ -2019,7 +1742,7 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_FloatQuantized],
+        images: OperandLike[T_Float32_QInt32_QUInt8],
         size: OperandLike[Int32],
         min: OperandLike[Float32],
         max: OperandLike[Float32],
@@ -2027,24 +1750,13 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
         align_corners: bool = False,
         half_pixel_centers: bool = False,
         name: str | None = None,
-    ) -> QuantizedResizeBilinear[T_FloatQuantized]:
+    ) -> QuantizedResizeBilinear[T_Float32_QInt32_QUInt8]:
         """Builds the op `QuantizedResizeBilinear`.
-
-        Args:
-            images: A tensor of dtype `T`.
-            size: A tensor of int32.
-            min: A tensor of float32.
-            max: A tensor of float32.
-            align_corners: A bool. Default: False.
-            half_pixel_centers: A bool. Default: False.
 
         Outputs:
             resized_images: A tensor of dtype `T`.
             out_min: A tensor of float32.
             out_max: A tensor of float32.
-
-        Dtypes:
-            T: float32, qint32, quint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedResizeBilinear
         """
@@ -2093,14 +1805,8 @@ class RGBToHSV(OperandOp[D]):
     ) -> RGBToHSV[T_Float]:
         """Builds the op `RGBToHSV`.
 
-        Args:
-            images: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RGBToHSV
         """
@@ -2133,28 +1839,16 @@ class RandomCrop(OperandOp[D]):
     @deprecated("Removed in GraphDef version 8.", category=None)
     def create(
         scope: Scope,
-        image: OperandLike[T_Real7],
+        image: OperandLike[T_Signed_Float32Or64_UInt8],
         size: OperandLike[Int64],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> RandomCrop[T_Real7]:
+    ) -> RandomCrop[T_Signed_Float32Or64_UInt8]:
         """Builds the stateful op `RandomCrop`.
 
         Removed in GraphDef version 8.
-
-        Args:
-            image: A tensor of dtype `T`.
-            size: A tensor of int64.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64, int8, int16, int32, int64, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomCrop
         """
@@ -2188,7 +1882,7 @@ class ResizeArea(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Real5],
+        images: OperandLike[T_Real_but_UInt32Or64],
         size: OperandLike[Int32],
         *,
         align_corners: bool = False,
@@ -2196,17 +1890,8 @@ class ResizeArea(OperandOp[Float32]):
     ) -> ResizeArea:
         """Builds the op `ResizeArea`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            size: A tensor of int32.
-            align_corners: A bool. Default: False.
-
         Outputs:
             resized_images: A tensor of float32.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeArea
         """
@@ -2241,7 +1926,7 @@ class ResizeBicubic(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Real5],
+        images: OperandLike[T_Real_but_UInt32Or64],
         size: OperandLike[Int32],
         *,
         align_corners: bool = False,
@@ -2250,18 +1935,8 @@ class ResizeBicubic(OperandOp[Float32]):
     ) -> ResizeBicubic:
         """Builds the op `ResizeBicubic`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            size: A tensor of int32.
-            align_corners: A bool. Default: False.
-            half_pixel_centers: A bool. Default: False.
-
         Outputs:
             resized_images: A tensor of float32.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBicubic
         """
@@ -2299,25 +1974,13 @@ class ResizeBicubicGrad(OperandOp[D]):
     def create(
         scope: Scope,
         grads: OperandLike[Float32],
-        original_image: OperandLike[T_Float2],
+        original_image: OperandLike[T_Float32Or64],
         *,
         align_corners: bool = False,
         half_pixel_centers: bool = False,
         name: str | None = None,
-    ) -> ResizeBicubicGrad[T_Float2]:
+    ) -> ResizeBicubicGrad[T_Float32Or64]:
         """Builds the op `ResizeBicubicGrad`.
-
-        Args:
-            grads: A tensor of float32.
-            original_image: A tensor of dtype `T`.
-            align_corners: A bool. Default: False.
-            half_pixel_centers: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBicubicGrad
         """
@@ -2354,7 +2017,7 @@ class ResizeBilinear(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Real5],
+        images: OperandLike[T_Real_but_UInt32Or64],
         size: OperandLike[Int32],
         *,
         align_corners: bool = False,
@@ -2363,18 +2026,8 @@ class ResizeBilinear(OperandOp[Float32]):
     ) -> ResizeBilinear:
         """Builds the op `ResizeBilinear`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            size: A tensor of int32.
-            align_corners: A bool. Default: False.
-            half_pixel_centers: A bool. Default: False.
-
         Outputs:
             resized_images: A tensor of float32.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBilinear
         """
@@ -2420,18 +2073,6 @@ class ResizeBilinearGrad(OperandOp[D]):
     ) -> ResizeBilinearGrad[T_Float]:
         """Builds the op `ResizeBilinearGrad`.
 
-        Args:
-            grads: A tensor of float32.
-            original_image: A tensor of dtype `T`.
-            align_corners: A bool. Default: False.
-            half_pixel_centers: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBilinearGrad
         """
         if name is not None:
@@ -2467,27 +2108,14 @@ class ResizeNearestNeighbor(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Real5],
+        images: OperandLike[T_Real_but_UInt32Or64],
         size: OperandLike[Int32],
         *,
         align_corners: bool = False,
         half_pixel_centers: bool = False,
         name: str | None = None,
-    ) -> ResizeNearestNeighbor[T_Real5]:
+    ) -> ResizeNearestNeighbor[T_Real_but_UInt32Or64]:
         """Builds the op `ResizeNearestNeighbor`.
-
-        Args:
-            images: A tensor of dtype `T`.
-            size: A tensor of int32.
-            align_corners: A bool. Default: False.
-            half_pixel_centers: A bool. Default: False.
-
-        Outputs:
-            resized_images: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeNearestNeighbor
         """
@@ -2524,26 +2152,14 @@ class ResizeNearestNeighborGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        grads: OperandLike[T_Real15],
+        grads: OperandLike[T_Float_Int8Or32_UInt8],
         size: OperandLike[Int32],
         *,
         align_corners: bool = False,
         half_pixel_centers: bool = False,
         name: str | None = None,
-    ) -> ResizeNearestNeighborGrad[T_Real15]:
+    ) -> ResizeNearestNeighborGrad[T_Float_Int8Or32_UInt8]:
         """Builds the op `ResizeNearestNeighborGrad`.
-
-        Args:
-            grads: A tensor of dtype `T`.
-            size: A tensor of int32.
-            align_corners: A bool. Default: False.
-            half_pixel_centers: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int32, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeNearestNeighborGrad
         """
@@ -2586,7 +2202,7 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
     @staticmethod
     def create(
         scope: Scope,
-        image_size: OperandLike[T_Int3],
+        image_size: OperandLike[T_Signed_UInt8],
         bounding_boxes: OperandLike[Float32],
         *,
         seed: int = 0,
@@ -2597,27 +2213,13 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
         max_attempts: int = 100,
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
-    ) -> SampleDistortedBoundingBox[T_Int3]:
+    ) -> SampleDistortedBoundingBox[T_Signed_UInt8]:
         """Builds the stateful op `SampleDistortedBoundingBox`.
-
-        Args:
-            image_size: A tensor of dtype `T`.
-            bounding_boxes: A tensor of float32.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            min_object_covered: A float. Default: 0.1.
-            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
-            area_range: A list of floats. Default: (0.05, 1.0).
-            max_attempts: An int. Default: 100.
-            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
             size: A tensor of dtype `T`.
             bboxes: A tensor of float32.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SampleDistortedBoundingBox
         """
@@ -2676,7 +2278,7 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
     @staticmethod
     def create(
         scope: Scope,
-        image_size: OperandLike[T_Int3],
+        image_size: OperandLike[T_Signed_UInt8],
         bounding_boxes: OperandLike[Float32],
         min_object_covered: OperandLike[Float32],
         *,
@@ -2687,27 +2289,13 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
         max_attempts: int = 100,
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
-    ) -> SampleDistortedBoundingBoxV2[T_Int3]:
+    ) -> SampleDistortedBoundingBoxV2[T_Signed_UInt8]:
         """Builds the stateful op `SampleDistortedBoundingBoxV2`.
-
-        Args:
-            image_size: A tensor of dtype `T`.
-            bounding_boxes: A tensor of float32.
-            min_object_covered: A tensor of float32.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
-            area_range: A list of floats. Default: (0.05, 1.0).
-            max_attempts: An int. Default: 100.
-            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
             size: A tensor of dtype `T`.
             bboxes: A tensor of float32.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SampleDistortedBoundingBoxV2
         """
@@ -2764,7 +2352,7 @@ class ScaleAndTranslate(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        images: OperandLike[T_Real5],
+        images: OperandLike[T_Real_but_UInt32Or64],
         size: OperandLike[Int32],
         scale: OperandLike[Float32],
         translation: OperandLike[Float32],
@@ -2775,20 +2363,8 @@ class ScaleAndTranslate(OperandOp[Float32]):
     ) -> ScaleAndTranslate:
         """Builds the op `ScaleAndTranslate`.
 
-        Args:
-            images: A tensor of dtype `T`.
-            size: A tensor of int32.
-            scale: A tensor of float32.
-            translation: A tensor of float32.
-            kernel_type: A string. Default: "lanczos3".
-            antialias: A bool. Default: True.
-
         Outputs:
             resized_images: A tensor of float32.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScaleAndTranslate
         """
@@ -2839,20 +2415,6 @@ class ScaleAndTranslateGrad(OperandOp[Float32]):
     ) -> ScaleAndTranslateGrad:
         """Builds the op `ScaleAndTranslateGrad`.
 
-        Args:
-            grads: A tensor of dtype `T`.
-            original_image: A tensor of dtype `T`.
-            scale: A tensor of float32.
-            translation: A tensor of float32.
-            kernel_type: A string. Default: "lanczos3".
-            antialias: A bool. Default: True.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScaleAndTranslateGrad
         """
         if name is not None:
@@ -2894,37 +2456,23 @@ class StatelessSampleDistortedBoundingBox(
     @staticmethod
     def create(
         scope: Scope,
-        image_size: OperandLike[T_Int3],
+        image_size: OperandLike[T_Signed_UInt8],
         bounding_boxes: OperandLike[Float32],
         min_object_covered: OperandLike[Float32],
-        seed: OperandLike[Tseed_Int],
+        seed: OperandLike[Tseed_Int32Or64],
         *,
         aspect_ratio_range: Sequence[float] = (0.75, 1.33),
         area_range: Sequence[float] = (0.05, 1.0),
         max_attempts: int = 100,
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
-    ) -> StatelessSampleDistortedBoundingBox[T_Int3]:
+    ) -> StatelessSampleDistortedBoundingBox[T_Signed_UInt8]:
         """Builds the op `StatelessSampleDistortedBoundingBox`.
-
-        Args:
-            image_size: A tensor of dtype `T`.
-            bounding_boxes: A tensor of float32.
-            min_object_covered: A tensor of float32.
-            seed: A tensor of dtype `Tseed`.
-            aspect_ratio_range: A list of floats. Default: (0.75, 1.33).
-            area_range: A list of floats. Default: (0.05, 1.0).
-            max_attempts: An int. Default: 100.
-            use_image_if_no_bounding_boxes: A bool. Default: False.
 
         Outputs:
             begin: A tensor of dtype `T`.
             size: A tensor of dtype `T`.
             bboxes: A tensor of float32.
-
-        Dtypes:
-            T: int8, int16, int32, int64, uint8.
-            Tseed: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessSampleDistortedBoundingBox
         """

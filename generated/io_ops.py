@@ -56,11 +56,6 @@ class FileSystemSetConfiguration(NoOutputOp):
     ) -> FileSystemSetConfiguration:
         """Builds the stateful op `FileSystemSetConfiguration`.
 
-        Args:
-            scheme: A tensor of string.
-            key: A tensor of string.
-            value: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FileSystemSetConfiguration
         """
         if name is not None:
@@ -107,14 +102,6 @@ class FixedLengthRecordReader(OperandOp[String]):
         """Builds the stateful op `FixedLengthRecordReader`.
 
         Removed in GraphDef version 26; use FixedLengthRecordReaderV2.
-
-        Args:
-            record_bytes: An int.
-            header_bytes: An int. Default: 0.
-            footer_bytes: An int. Default: 0.
-            hop_bytes: An int. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -169,15 +156,6 @@ class FixedLengthRecordReaderV2(OperandOp[Resource]):
     ) -> FixedLengthRecordReaderV2:
         """Builds the stateful op `FixedLengthRecordReaderV2`.
 
-        Args:
-            record_bytes: An int.
-            header_bytes: An int. Default: 0.
-            footer_bytes: An int. Default: 0.
-            hop_bytes: An int. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            encoding: A string. Default: "".
-
         Outputs:
             reader_handle: A tensor of resource.
 
@@ -230,11 +208,9 @@ class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
         """Builds the op `GenerateVocabRemapping`.
 
         Args:
-            new_vocab_file: A tensor of string.
-            old_vocab_file: A tensor of string.
-            new_vocab_offset: An int, at least 0.
-            num_new_vocab: An int, at least 0.
-            old_vocab_size: An int, at least -1. Default: -1.
+            new_vocab_offset: At least 0.
+            num_new_vocab: At least 0.
+            old_vocab_size: At least -1.
 
         Outputs:
             remapping: A tensor of int64.
@@ -287,10 +263,6 @@ class IdentityReader(OperandOp[String]):
 
         Removed in GraphDef version 26; use IdentityReaderV2.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             reader_handle: A mutable tensor of string.
 
@@ -330,10 +302,6 @@ class IdentityReaderV2(OperandOp[Resource]):
     ) -> IdentityReaderV2:
         """Builds the stateful op `IdentityReaderV2`.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             reader_handle: A tensor of resource.
 
@@ -372,10 +340,6 @@ class LMDBReader(OperandOp[String]):
         name: str | None = None,
     ) -> LMDBReader:
         """Builds the stateful op `LMDBReader`.
-
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -435,14 +399,8 @@ class LoadAndRemapMatrix(OperandOp[Float32]):
         """Builds the stateful op `LoadAndRemapMatrix`.
 
         Args:
-            ckpt_path: A tensor of string.
-            old_tensor_name: A tensor of string.
-            row_remapping: A tensor of int64.
-            col_remapping: A tensor of int64.
-            initializing_values: A tensor of float32.
-            num_rows: An int, at least 0.
-            num_cols: An int, at least 1.
-            max_rows_in_memory: An int. Default: -1.
+            num_rows: At least 0.
+            num_cols: At least 1.
 
         Outputs:
             output_matrix: A tensor of float32.
@@ -483,9 +441,6 @@ class MatchingFiles(OperandOp[String]):
         scope: Scope, pattern: OperandLike[String], *, name: str | None = None
     ) -> MatchingFiles:
         """Builds the op `MatchingFiles`.
-
-        Args:
-            pattern: A tensor of string.
 
         Outputs:
             filenames: A tensor of string.
@@ -529,12 +484,6 @@ class MergeV2Checkpoints(NoOutputOp):
     ) -> MergeV2Checkpoints:
         """Builds the stateful op `MergeV2Checkpoints`.
 
-        Args:
-            checkpoint_prefixes: A tensor of string.
-            destination_prefix: A tensor of string.
-            delete_old_dirs: A bool. Default: True.
-            allow_missing_files: A bool. Default: False.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MergeV2Checkpoints
         """
         if name is not None:
@@ -564,9 +513,6 @@ class ReadFile(OperandOp[String]):
         scope: Scope, filename: OperandLike[String], *, name: str | None = None
     ) -> ReadFile:
         """Builds the op `ReadFile`.
-
-        Args:
-            filename: A tensor of string.
 
         Outputs:
             contents: A tensor of string.
@@ -638,9 +584,6 @@ class ReaderNumRecordsProducedV2(OperandOp[Int64]):
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumRecordsProducedV2:
         """Builds the stateful op `ReaderNumRecordsProducedV2`.
-
-        Args:
-            reader_handle: A tensor of resource.
 
         Outputs:
             records_produced: A tensor of int64.
@@ -714,9 +657,6 @@ class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompletedV2:
         """Builds the stateful op `ReaderNumWorkUnitsCompletedV2`.
-
-        Args:
-            reader_handle: A tensor of resource.
 
         Outputs:
             units_completed: A tensor of int64.
@@ -810,7 +750,6 @@ class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
         Args:
             reader_handle: A mutable tensor of string.
             queue_handle: A mutable tensor of string.
-            num_records: A tensor of int64.
 
         Outputs:
             keys: A tensor of string.
@@ -859,11 +798,6 @@ class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
     ) -> ReaderReadUpToV2:
         """Builds the stateful op `ReaderReadUpToV2`.
 
-        Args:
-            reader_handle: A tensor of resource.
-            queue_handle: A tensor of resource.
-            num_records: A tensor of int64.
-
         Outputs:
             keys: A tensor of string.
             values: A tensor of string.
@@ -908,10 +842,6 @@ class ReaderReadV2(TupleOp[Output[String], Output[String]]):
         name: str | None = None,
     ) -> ReaderReadV2:
         """Builds the stateful op `ReaderReadV2`.
-
-        Args:
-            reader_handle: A tensor of resource.
-            queue_handle: A tensor of resource.
 
         Outputs:
             key: A tensor of string.
@@ -981,9 +911,6 @@ class ReaderResetV2(NoOutputOp):
     ) -> ReaderResetV2:
         """Builds the stateful op `ReaderResetV2`.
 
-        Args:
-            reader_handle: A tensor of resource.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReaderResetV2
         """
         if name is not None:
@@ -1016,7 +943,6 @@ class ReaderRestoreState(NoOutputOp):
 
         Args:
             reader_handle: A mutable tensor of string.
-            state: A tensor of string.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReaderRestoreState
         """
@@ -1048,10 +974,6 @@ class ReaderRestoreStateV2(NoOutputOp):
         name: str | None = None,
     ) -> ReaderRestoreStateV2:
         """Builds the stateful op `ReaderRestoreStateV2`.
-
-        Args:
-            reader_handle: A tensor of resource.
-            state: A tensor of string.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReaderRestoreStateV2
         """
@@ -1115,9 +1037,6 @@ class ReaderSerializeStateV2(OperandOp[String]):
     ) -> ReaderSerializeStateV2:
         """Builds the stateful op `ReaderSerializeStateV2`.
 
-        Args:
-            reader_handle: A tensor of resource.
-
         Outputs:
             state: A tensor of string.
 
@@ -1159,15 +1078,6 @@ class Restore(OperandOp[D]):
         name: str | None = None,
     ) -> Restore[Dt_Any]:
         """Builds the stateful op `Restore`.
-
-        Args:
-            file_pattern: A tensor of string.
-            tensor_name: A tensor of string.
-            dt: A dtype.
-            preferred_shard: An int. Default: -1.
-
-        Outputs:
-            tensor: A tensor of dtype `dt`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Restore
         """
@@ -1213,16 +1123,6 @@ class RestoreSlice(OperandOp[D]):
     ) -> RestoreSlice[Dt_Any]:
         """Builds the stateful op `RestoreSlice`.
 
-        Args:
-            file_pattern: A tensor of string.
-            tensor_name: A tensor of string.
-            shape_and_slice: A tensor of string.
-            dt: A dtype.
-            preferred_shard: An int. Default: -1.
-
-        Outputs:
-            tensor: A tensor of dtype `dt`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RestoreSlice
         """
         if name is not None:
@@ -1266,10 +1166,7 @@ class RestoreV2(ListOp[Any]):
         """Builds the stateful op `RestoreV2`.
 
         Args:
-            prefix: A tensor of string.
-            tensor_names: A tensor of string.
-            shape_and_slices: A tensor of string.
-            dtypes: A list of 1 or more dtypes.
+            dtypes: Its length is at least 1.
 
         Outputs:
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1315,12 +1212,7 @@ class Save(NoOutputOp):
         """Builds the stateful op `Save`.
 
         Args:
-            filename: A tensor of string.
-            tensor_names: A tensor of string.
             data: A list of tensors of dtypes `T`, at least 1.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Save
         """
@@ -1359,13 +1251,7 @@ class SaveSlices(NoOutputOp):
         """Builds the stateful op `SaveSlices`.
 
         Args:
-            filename: A tensor of string.
-            tensor_names: A tensor of string.
-            shapes_and_slices: A tensor of string.
             data: A list of tensors of dtypes `T`, at least 1.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SaveSlices
         """
@@ -1405,13 +1291,7 @@ class SaveV2(NoOutputOp):
         """Builds the stateful op `SaveV2`.
 
         Args:
-            prefix: A tensor of string.
-            tensor_names: A tensor of string.
-            shape_and_slices: A tensor of string.
             tensors: A list of tensors of dtypes `dtypes`, at least 1.
-
-        Dtypes:
-            dtypes: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SaveV2
         """
@@ -1447,11 +1327,6 @@ class ShardedFilename(OperandOp[String]):
         name: str | None = None,
     ) -> ShardedFilename:
         """Builds the op `ShardedFilename`.
-
-        Args:
-            basename: A tensor of string.
-            shard: A tensor of int32.
-            num_shards: A tensor of int32.
 
         Outputs:
             filename: A tensor of string.
@@ -1492,10 +1367,6 @@ class ShardedFilespec(OperandOp[String]):
         name: str | None = None,
     ) -> ShardedFilespec:
         """Builds the op `ShardedFilespec`.
-
-        Args:
-            basename: A tensor of string.
-            num_shards: A tensor of int32.
 
         Outputs:
             filename: A tensor of string.
@@ -1541,11 +1412,6 @@ class TFRecordReader(OperandOp[String]):
 
         Removed in GraphDef version 26; use TFRecordReaderV2.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            compression_type: A string. Default: "".
-
         Outputs:
             reader_handle: A mutable tensor of string.
 
@@ -1587,11 +1453,6 @@ class TFRecordReaderV2(OperandOp[Resource]):
         name: str | None = None,
     ) -> TFRecordReaderV2:
         """Builds the stateful op `TFRecordReaderV2`.
-
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            compression_type: A string. Default: "".
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1638,11 +1499,6 @@ class TextLineReader(OperandOp[String]):
 
         Removed in GraphDef version 26; use TextLineReaderV2.
 
-        Args:
-            skip_header_lines: An int. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             reader_handle: A mutable tensor of string.
 
@@ -1685,11 +1541,6 @@ class TextLineReaderV2(OperandOp[Resource]):
     ) -> TextLineReaderV2:
         """Builds the stateful op `TextLineReaderV2`.
 
-        Args:
-            skip_header_lines: An int. Default: 0.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             reader_handle: A tensor of resource.
 
@@ -1730,10 +1581,6 @@ class WholeFileReader(OperandOp[String]):
     ) -> WholeFileReader:
         """Builds the stateful op `WholeFileReader`.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             reader_handle: A mutable tensor of string.
 
@@ -1773,10 +1620,6 @@ class WholeFileReaderV2(OperandOp[Resource]):
     ) -> WholeFileReaderV2:
         """Builds the stateful op `WholeFileReaderV2`.
 
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             reader_handle: A tensor of resource.
 
@@ -1815,10 +1658,6 @@ class WriteFile(NoOutputOp):
         name: str | None = None,
     ) -> WriteFile:
         """Builds the stateful op `WriteFile`.
-
-        Args:
-            filename: A tensor of string.
-            contents: A tensor of string.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteFile
         """

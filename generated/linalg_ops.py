@@ -27,14 +27,14 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D2,
     D,
-    Output_idx_type_Int,
+    Output_idx_type_Int32Or64_default_Int32,
     T_Any,
     T_Complex,
-    T_Float2,
-    T_Float5,
-    T_FloatComplex,
-    T_FloatComplex2,
-    T_FloatComplex3,
+    T_Complex_Float16Or32Or64,
+    T_Complex_Float32Or64,
+    T_Float16Or32Or64,
+    T_Float32Or64,
+    T_Float_Complex,
     Tout_Complex,
 )
 
@@ -56,26 +56,14 @@ class BandedTriangularSolve(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        matrix: OperandLike[T_FloatComplex2],
-        rhs: OperandLike[T_FloatComplex2],
+        matrix: OperandLike[T_Complex_Float16Or32Or64],
+        rhs: OperandLike[T_Complex_Float16Or32Or64],
         *,
         lower: bool = True,
         adjoint: bool = False,
         name: str | None = None,
-    ) -> BandedTriangularSolve[T_FloatComplex2]:
+    ) -> BandedTriangularSolve[T_Complex_Float16Or32Or64]:
         """Builds the op `BandedTriangularSolve`.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            lower: A bool. Default: True.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BandedTriangularSolve
         """
@@ -109,20 +97,11 @@ class BatchCholesky(OperandOp[D]):
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use Cholesky.", category=None)
     def create(
-        scope: Scope, input: OperandLike[T_Float2], *, name: str | None = None
-    ) -> BatchCholesky[T_Float2]:
+        scope: Scope, input: OperandLike[T_Float32Or64], *, name: str | None = None
+    ) -> BatchCholesky[T_Float32Or64]:
         """Builds the op `BatchCholesky`.
 
         Removed in GraphDef version 13; use Cholesky.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchCholesky
         """
@@ -153,24 +132,14 @@ class BatchCholeskyGrad(OperandOp[D]):
     @deprecated("Removed in GraphDef version 13; use CholeskyGrad.", category=None)
     def create(
         scope: Scope,
-        l: OperandLike[T_Float2],
-        grad: OperandLike[T_Float2],
+        l: OperandLike[T_Float32Or64],
+        grad: OperandLike[T_Float32Or64],
         *,
         name: str | None = None,
-    ) -> BatchCholeskyGrad[T_Float2]:
+    ) -> BatchCholeskyGrad[T_Float32Or64]:
         """Builds the op `BatchCholeskyGrad`.
 
         Removed in GraphDef version 13; use CholeskyGrad.
-
-        Args:
-            l: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchCholeskyGrad
         """
@@ -200,20 +169,14 @@ class BatchMatrixDeterminant(OperandOp[D]):
     @staticmethod
     @deprecated("Removed in GraphDef version 13; use MatrixDeterminant.", category=None)
     def create(
-        scope: Scope, input: OperandLike[T_FloatComplex3], *, name: str | None = None
-    ) -> BatchMatrixDeterminant[T_FloatComplex3]:
+        scope: Scope,
+        input: OperandLike[T_Complex_Float32Or64],
+        *,
+        name: str | None = None,
+    ) -> BatchMatrixDeterminant[T_Complex_Float32Or64]:
         """Builds the op `BatchMatrixDeterminant`.
 
         Removed in GraphDef version 13; use MatrixDeterminant.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixDeterminant
         """
@@ -244,24 +207,14 @@ class BatchMatrixInverse(OperandOp[D]):
     @deprecated("Removed in GraphDef version 13; use MatrixInverse.", category=None)
     def create(
         scope: Scope,
-        input: OperandLike[T_Float2],
+        input: OperandLike[T_Float32Or64],
         *,
         adjoint: bool = False,
         name: str | None = None,
-    ) -> BatchMatrixInverse[T_Float2]:
+    ) -> BatchMatrixInverse[T_Float32Or64]:
         """Builds the op `BatchMatrixInverse`.
 
         Removed in GraphDef version 13; use MatrixInverse.
-
-        Args:
-            input: A tensor of dtype `T`.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixInverse
         """
@@ -295,26 +248,15 @@ class BatchMatrixSolve(OperandOp[D]):
     @deprecated("Removed in GraphDef version 13; use MatrixSolve.", category=None)
     def create(
         scope: Scope,
-        matrix: OperandLike[T_Float2],
-        rhs: OperandLike[T_Float2],
+        matrix: OperandLike[T_Float32Or64],
+        rhs: OperandLike[T_Float32Or64],
         *,
         adjoint: bool = False,
         name: str | None = None,
-    ) -> BatchMatrixSolve[T_Float2]:
+    ) -> BatchMatrixSolve[T_Float32Or64]:
         """Builds the op `BatchMatrixSolve`.
 
         Removed in GraphDef version 13; use MatrixSolve.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixSolve
         """
@@ -350,28 +292,16 @@ class BatchMatrixSolveLs(OperandOp[D]):
     @deprecated("Removed in GraphDef version 13; use MatrixSolveLs.", category=None)
     def create(
         scope: Scope,
-        matrix: OperandLike[T_Float2],
-        rhs: OperandLike[T_Float2],
+        matrix: OperandLike[T_Float32Or64],
+        rhs: OperandLike[T_Float32Or64],
         l2_regularizer: OperandLike[Float64],
         *,
         fast: bool = True,
         name: str | None = None,
-    ) -> BatchMatrixSolveLs[T_Float2]:
+    ) -> BatchMatrixSolveLs[T_Float32Or64]:
         """Builds the op `BatchMatrixSolveLs`.
 
         Removed in GraphDef version 13; use MatrixSolveLs.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            l2_regularizer: A tensor of float64.
-            fast: A bool. Default: True.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixSolveLs
         """
@@ -410,28 +340,16 @@ class BatchMatrixTriangularSolve(OperandOp[D]):
     )
     def create(
         scope: Scope,
-        matrix: OperandLike[T_Float2],
-        rhs: OperandLike[T_Float2],
+        matrix: OperandLike[T_Float32Or64],
+        rhs: OperandLike[T_Float32Or64],
         *,
         lower: bool = True,
         adjoint: bool = False,
         name: str | None = None,
-    ) -> BatchMatrixTriangularSolve[T_Float2]:
+    ) -> BatchMatrixTriangularSolve[T_Float32Or64]:
         """Builds the op `BatchMatrixTriangularSolve`.
 
         Removed in GraphDef version 13; use MatrixTriangularSolve.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            lower: A bool. Default: True.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatrixTriangularSolve
         """
@@ -467,20 +385,11 @@ class BatchSelfAdjointEig(OperandOp[D]):
     @staticmethod
     @deprecated("Removed in GraphDef version 11; use SelfAdjointEigV2.", category=None)
     def create(
-        scope: Scope, input: OperandLike[T_Float2], *, name: str | None = None
-    ) -> BatchSelfAdjointEig[T_Float2]:
+        scope: Scope, input: OperandLike[T_Float32Or64], *, name: str | None = None
+    ) -> BatchSelfAdjointEig[T_Float32Or64]:
         """Builds the op `BatchSelfAdjointEig`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchSelfAdjointEig
         """
@@ -510,25 +419,18 @@ class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
     @deprecated("Removed in GraphDef version 13; use SelfAdjointEigV2.", category=None)
     def create(
         scope: Scope,
-        input: OperandLike[T_Float2],
+        input: OperandLike[T_Float32Or64],
         *,
         compute_v: bool = True,
         name: str | None = None,
-    ) -> BatchSelfAdjointEigV2[T_Float2]:
+    ) -> BatchSelfAdjointEigV2[T_Float32Or64]:
         """Builds the op `BatchSelfAdjointEigV2`.
 
         Removed in GraphDef version 13; use SelfAdjointEigV2.
 
-        Args:
-            input: A tensor of dtype `T`.
-            compute_v: A bool. Default: True.
-
         Outputs:
             e: A tensor of dtype `T`.
             v: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchSelfAdjointEigV2
         """
@@ -566,28 +468,20 @@ class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
     @deprecated("Removed in GraphDef version 13; use Svd.", category=None)
     def create(
         scope: Scope,
-        input: OperandLike[T_FloatComplex3],
+        input: OperandLike[T_Complex_Float32Or64],
         *,
         compute_uv: bool = True,
         full_matrices: bool = False,
         name: str | None = None,
-    ) -> BatchSvd[T_FloatComplex3]:
+    ) -> BatchSvd[T_Complex_Float32Or64]:
         """Builds the op `BatchSvd`.
 
         Removed in GraphDef version 13; use Svd.
-
-        Args:
-            input: A tensor of dtype `T`.
-            compute_uv: A bool. Default: True.
-            full_matrices: A bool. Default: False.
 
         Outputs:
             s: A tensor of dtype `T`.
             u: A tensor of dtype `T`.
             v: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchSvd
         """
@@ -629,18 +523,12 @@ class Cholesky(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
-    ) -> Cholesky[T_FloatComplex2]:
+        scope: Scope,
+        input: OperandLike[T_Complex_Float16Or32Or64],
+        *,
+        name: str | None = None,
+    ) -> Cholesky[T_Complex_Float16Or32Or64]:
         """Builds the op `Cholesky`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cholesky
         """
@@ -670,22 +558,12 @@ class CholeskyGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        l: OperandLike[T_Float5],
-        grad: OperandLike[T_Float5],
+        l: OperandLike[T_Float16Or32Or64],
+        grad: OperandLike[T_Float16Or32Or64],
         *,
         name: str | None = None,
-    ) -> CholeskyGrad[T_Float5]:
+    ) -> CholeskyGrad[T_Float16Or32Or64]:
         """Builds the op `CholeskyGrad`.
-
-        Args:
-            l: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CholeskyGrad
         """
@@ -716,7 +594,7 @@ class Eig(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_FloatComplex3],
+        input: OperandLike[T_Complex_Float32Or64],
         Tout: type[Tout_Complex],
         *,
         compute_v: bool = True,
@@ -724,17 +602,9 @@ class Eig(TupleOp[Output[D], Output[D]]):
     ) -> Eig[Tout_Complex]:
         """Builds the op `Eig`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            Tout: A dtype: complex64, complex128.
-            compute_v: A bool. Default: True.
-
         Outputs:
             e: A tensor of dtype `Tout`.
             v: A tensor of dtype `Tout`.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Eig
         """
@@ -781,13 +651,6 @@ class Einsum(OperandOp[D]):
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            equation: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Einsum
         """
@@ -815,19 +678,16 @@ class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
 
     @staticmethod
     def create(
-        scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
-    ) -> LogMatrixDeterminant[T_FloatComplex2]:
+        scope: Scope,
+        input: OperandLike[T_Complex_Float16Or32Or64],
+        *,
+        name: str | None = None,
+    ) -> LogMatrixDeterminant[T_Complex_Float16Or32Or64]:
         """Builds the op `LogMatrixDeterminant`.
-
-        Args:
-            input: A tensor of dtype `T`.
 
         Outputs:
             sign: A tensor of dtype `T`.
             log_abs_determinant: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogMatrixDeterminant
         """
@@ -861,23 +721,16 @@ class Lu(TupleOp[Output[D], Output[D2]]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_FloatComplex2],
+        input: OperandLike[T_Complex_Float16Or32Or64],
         *,
-        output_idx_type: type[Output_idx_type_Int | Int32] = Int32,
+        output_idx_type: type[Output_idx_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> Lu[T_FloatComplex2, Output_idx_type_Int]:
+    ) -> Lu[T_Complex_Float16Or32Or64, Output_idx_type_Int32Or64_default_Int32]:
         """Builds the op `Lu`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            output_idx_type: A dtype: int32, int64. Default: Int32.
 
         Outputs:
             lu: A tensor of dtype `T`.
             p: A tensor of dtype `output_idx_type`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Lu
         """
@@ -911,18 +764,12 @@ class MatrixDeterminant(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
-    ) -> MatrixDeterminant[T_FloatComplex2]:
+        scope: Scope,
+        input: OperandLike[T_Complex_Float16Or32Or64],
+        *,
+        name: str | None = None,
+    ) -> MatrixDeterminant[T_Complex_Float16Or32Or64]:
         """Builds the op `MatrixDeterminant`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDeterminant
         """
@@ -951,20 +798,14 @@ class MatrixExponential(OperandOp[D]):
     @staticmethod
     @deprecated("Removed in GraphDef version 27.", category=None)
     def create(
-        scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
-    ) -> MatrixExponential[T_FloatComplex2]:
+        scope: Scope,
+        input: OperandLike[T_Complex_Float16Or32Or64],
+        *,
+        name: str | None = None,
+    ) -> MatrixExponential[T_Complex_Float16Or32Or64]:
         """Builds the op `MatrixExponential`.
 
         Removed in GraphDef version 27.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixExponential
         """
@@ -994,22 +835,12 @@ class MatrixInverse(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_FloatComplex2],
+        input: OperandLike[T_Complex_Float16Or32Or64],
         *,
         adjoint: bool = False,
         name: str | None = None,
-    ) -> MatrixInverse[T_FloatComplex2]:
+    ) -> MatrixInverse[T_Complex_Float16Or32Or64]:
         """Builds the op `MatrixInverse`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixInverse
         """
@@ -1043,15 +874,6 @@ class MatrixLogarithm(OperandOp[D]):
     ) -> MatrixLogarithm[T_Complex]:
         """Builds the op `MatrixLogarithm`.
 
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixLogarithm
         """
         if name is not None:
@@ -1081,24 +903,13 @@ class MatrixSolve(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        matrix: OperandLike[T_FloatComplex2],
-        rhs: OperandLike[T_FloatComplex2],
+        matrix: OperandLike[T_Complex_Float16Or32Or64],
+        rhs: OperandLike[T_Complex_Float16Or32Or64],
         *,
         adjoint: bool = False,
         name: str | None = None,
-    ) -> MatrixSolve[T_FloatComplex2]:
+    ) -> MatrixSolve[T_Complex_Float16Or32Or64]:
         """Builds the op `MatrixSolve`.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSolve
         """
@@ -1133,26 +944,14 @@ class MatrixSolveLs(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        matrix: OperandLike[T_FloatComplex2],
-        rhs: OperandLike[T_FloatComplex2],
+        matrix: OperandLike[T_Complex_Float16Or32Or64],
+        rhs: OperandLike[T_Complex_Float16Or32Or64],
         l2_regularizer: OperandLike[Float64],
         *,
         fast: bool = True,
         name: str | None = None,
-    ) -> MatrixSolveLs[T_FloatComplex2]:
+    ) -> MatrixSolveLs[T_Complex_Float16Or32Or64]:
         """Builds the op `MatrixSolveLs`.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            l2_regularizer: A tensor of float64.
-            fast: A bool. Default: True.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSolveLs
         """
@@ -1184,18 +983,12 @@ class MatrixSquareRoot(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, input: OperandLike[T_FloatComplex2], *, name: str | None = None
-    ) -> MatrixSquareRoot[T_FloatComplex2]:
+        scope: Scope,
+        input: OperandLike[T_Complex_Float16Or32Or64],
+        *,
+        name: str | None = None,
+    ) -> MatrixSquareRoot[T_Complex_Float16Or32Or64]:
         """Builds the op `MatrixSquareRoot`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSquareRoot
         """
@@ -1227,26 +1020,14 @@ class MatrixTriangularSolve(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        matrix: OperandLike[T_FloatComplex],
-        rhs: OperandLike[T_FloatComplex],
+        matrix: OperandLike[T_Float_Complex],
+        rhs: OperandLike[T_Float_Complex],
         *,
         lower: bool = True,
         adjoint: bool = False,
         name: str | None = None,
-    ) -> MatrixTriangularSolve[T_FloatComplex]:
+    ) -> MatrixTriangularSolve[T_Float_Complex]:
         """Builds the op `MatrixTriangularSolve`.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            lower: A bool. Default: True.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixTriangularSolve
         """
@@ -1280,23 +1061,16 @@ class Qr(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_FloatComplex2],
+        input: OperandLike[T_Complex_Float16Or32Or64],
         *,
         full_matrices: bool = False,
         name: str | None = None,
-    ) -> Qr[T_FloatComplex2]:
+    ) -> Qr[T_Complex_Float16Or32Or64]:
         """Builds the op `Qr`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            full_matrices: A bool. Default: False.
 
         Outputs:
             q: A tensor of dtype `T`.
             r: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Qr
         """
@@ -1332,20 +1106,11 @@ class SelfAdjointEig(OperandOp[D]):
     @staticmethod
     @deprecated("Removed in GraphDef version 11; use SelfAdjointEigV2.", category=None)
     def create(
-        scope: Scope, input: OperandLike[T_Float5], *, name: str | None = None
-    ) -> SelfAdjointEig[T_Float5]:
+        scope: Scope, input: OperandLike[T_Float16Or32Or64], *, name: str | None = None
+    ) -> SelfAdjointEig[T_Float16Or32Or64]:
         """Builds the op `SelfAdjointEig`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SelfAdjointEig
         """
@@ -1374,23 +1139,16 @@ class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_FloatComplex2],
+        input: OperandLike[T_Complex_Float16Or32Or64],
         *,
         compute_v: bool = True,
         name: str | None = None,
-    ) -> SelfAdjointEigV2[T_FloatComplex2]:
+    ) -> SelfAdjointEigV2[T_Complex_Float16Or32Or64]:
         """Builds the op `SelfAdjointEigV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            compute_v: A bool. Default: True.
 
         Outputs:
             e: A tensor of dtype `T`.
             v: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SelfAdjointEigV2
         """
@@ -1427,26 +1185,18 @@ class Svd(TupleOp[Output[D], Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_FloatComplex2],
+        input: OperandLike[T_Complex_Float16Or32Or64],
         *,
         compute_uv: bool = True,
         full_matrices: bool = False,
         name: str | None = None,
-    ) -> Svd[T_FloatComplex2]:
+    ) -> Svd[T_Complex_Float16Or32Or64]:
         """Builds the op `Svd`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            compute_uv: A bool. Default: True.
-            full_matrices: A bool. Default: False.
 
         Outputs:
             s: A tensor of dtype `T`.
             u: A tensor of dtype `T`.
             v: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Svd
         """
@@ -1492,26 +1242,14 @@ class TridiagonalMatMul(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        superdiag: OperandLike[T_FloatComplex3],
-        maindiag: OperandLike[T_FloatComplex3],
-        subdiag: OperandLike[T_FloatComplex3],
-        rhs: OperandLike[T_FloatComplex3],
+        superdiag: OperandLike[T_Complex_Float32Or64],
+        maindiag: OperandLike[T_Complex_Float32Or64],
+        subdiag: OperandLike[T_Complex_Float32Or64],
+        rhs: OperandLike[T_Complex_Float32Or64],
         *,
         name: str | None = None,
-    ) -> TridiagonalMatMul[T_FloatComplex3]:
+    ) -> TridiagonalMatMul[T_Complex_Float32Or64]:
         """Builds the op `TridiagonalMatMul`.
-
-        Args:
-            superdiag: A tensor of dtype `T`.
-            maindiag: A tensor of dtype `T`.
-            subdiag: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TridiagonalMatMul
         """
@@ -1546,26 +1284,14 @@ class TridiagonalSolve(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        diagonals: OperandLike[T_FloatComplex3],
-        rhs: OperandLike[T_FloatComplex3],
+        diagonals: OperandLike[T_Complex_Float32Or64],
+        rhs: OperandLike[T_Complex_Float32Or64],
         *,
         partial_pivoting: bool = True,
         perturb_singular: bool = False,
         name: str | None = None,
-    ) -> TridiagonalSolve[T_FloatComplex3]:
+    ) -> TridiagonalSolve[T_Complex_Float32Or64]:
         """Builds the op `TridiagonalSolve`.
-
-        Args:
-            diagonals: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            partial_pivoting: A bool. Default: True.
-            perturb_singular: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TridiagonalSolve
         """

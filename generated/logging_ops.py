@@ -26,7 +26,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, T_Any, T_Real, T_Real11
+from ._type_vars import D, T_Any, T_Float16Or32Or64_UInt8, T_Real
 
 REGISTRY = registry_beside(__file__)
 
@@ -54,12 +54,7 @@ class Assert(NoOutputOp):
         """Builds the stateful op `Assert`.
 
         Args:
-            condition: A tensor of bool.
             data: A list of tensors of dtypes `T`, at least 1.
-            summarize: An int. Default: 3.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Assert
         """
@@ -101,10 +96,7 @@ class AudioSummary(OperandOp[String]):
         Removed in GraphDef version 15; use AudioSummaryV2.
 
         Args:
-            tag: A tensor of string.
-            tensor: A tensor of float32.
-            sample_rate: A float.
-            max_outputs: An int, at least 1. Default: 3.
+            max_outputs: At least 1.
 
         Outputs:
             summary: A tensor of string.
@@ -152,10 +144,7 @@ class AudioSummaryV2(OperandOp[String]):
         """Builds the op `AudioSummaryV2`.
 
         Args:
-            tag: A tensor of string.
-            tensor: A tensor of float32.
-            sample_rate: A tensor of float32.
-            max_outputs: An int, at least 1. Default: 3.
+            max_outputs: At least 1.
 
         Outputs:
             summary: A tensor of string.
@@ -198,16 +187,11 @@ class HistogramSummary(OperandOp[String]):
     ) -> HistogramSummary:
         """Builds the op `HistogramSummary`.
 
-        Args:
-            tag: A tensor of string.
-            values: A tensor of dtype `T`.
-
         Outputs:
             summary: A tensor of string.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HistogramSummary
         """
@@ -241,7 +225,7 @@ class ImageSummary(OperandOp[String]):
     def create(
         scope: Scope,
         tag: OperandLike[String],
-        tensor: OperandLike[T_Real11],
+        tensor: OperandLike[T_Float16Or32Or64_UInt8],
         *,
         max_images: int = 3,
         bad_color: TensorLike | None = None,
@@ -250,16 +234,14 @@ class ImageSummary(OperandOp[String]):
         """Builds the op `ImageSummary`.
 
         Args:
-            tag: A tensor of string.
-            tensor: A tensor of dtype `T`.
-            max_images: An int, at least 1. Default: 3.
-            bad_color: A tensor's value. If None, the op's default.
+            max_images: At least 1.
+            bad_color: If None, the op's default.
 
         Outputs:
             summary: A tensor of string.
 
         Dtypes:
-            T: float16, float32, float64, uint8. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageSummary
         """
@@ -345,18 +327,7 @@ class Print(OperandOp[D]):
         """Builds the stateful op `Print`.
 
         Args:
-            input: A tensor of dtype `T`.
             data: A list of tensors of dtypes `U`.
-            message: A string. Default: "".
-            first_n: An int. Default: -1.
-            summarize: An int. Default: 3.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            U: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Print
         """
@@ -399,11 +370,6 @@ class PrintV2(NoOutputOp):
     ) -> PrintV2:
         """Builds the stateful op `PrintV2`.
 
-        Args:
-            input: A tensor of string.
-            output_stream: A string. Default: "stderr".
-            end: A string. Default: "\\n".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PrintV2
         """
         if name is not None:
@@ -436,16 +402,8 @@ class ScalarSummary(OperandOp[String]):
     ) -> ScalarSummary:
         """Builds the op `ScalarSummary`.
 
-        Args:
-            tags: A tensor of string.
-            values: A tensor of dtype `T`.
-
         Outputs:
             summary: A tensor of string.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScalarSummary
         """
@@ -487,17 +445,8 @@ class TensorSummary(OperandOp[String]):
     ) -> TensorSummary:
         """Builds the op `TensorSummary`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            description: A string. Default: "".
-            labels: A list of strings. Default: ().
-            display_name: A string. Default: "".
-
         Outputs:
             summary: A tensor of string.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorSummary
         """
@@ -539,16 +488,8 @@ class TensorSummaryV2(OperandOp[String]):
     ) -> TensorSummaryV2:
         """Builds the op `TensorSummaryV2`.
 
-        Args:
-            tag: A tensor of string.
-            tensor: A tensor of dtype `T`.
-            serialized_summary_metadata: A tensor of string.
-
         Outputs:
             summary: A tensor of string.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorSummaryV2
         """

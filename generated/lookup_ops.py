@@ -59,10 +59,6 @@ class AnonymousHashTable(OperandOp[Resource]):
     ) -> AnonymousHashTable:
         """Builds the stateful op `AnonymousHashTable`.
 
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-
         Outputs:
             table_handle: A tensor of resource.
 
@@ -110,19 +106,8 @@ class AnonymousMutableDenseHashTable(OperandOp[Resource]):
     ) -> AnonymousMutableDenseHashTable:
         """Builds the stateful op `AnonymousMutableDenseHashTable`.
 
-        Args:
-            empty_key: A tensor of dtype `key_dtype`.
-            deleted_key: A tensor of dtype `key_dtype`.
-            value_dtype: A dtype.
-            value_shape: A shape. Default: ().
-            initial_num_buckets: An int. Default: 131072.
-            max_load_factor: A float. Default: 0.8.
-
         Outputs:
             table_handle: A tensor of resource.
-
-        Dtypes:
-            key_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AnonymousMutableDenseHashTable
         """
@@ -166,10 +151,6 @@ class AnonymousMutableHashTable(OperandOp[Resource]):
     ) -> AnonymousMutableHashTable:
         """Builds the stateful op `AnonymousMutableHashTable`.
 
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-
         Outputs:
             table_handle: A tensor of resource.
 
@@ -212,11 +193,6 @@ class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
         name: str | None = None,
     ) -> AnonymousMutableHashTableOfTensors:
         """Builds the stateful op `AnonymousMutableHashTableOfTensors`.
-
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A tensor of resource.
@@ -265,13 +241,6 @@ class HashTable(OperandOp[String]):
         name: str | None = None,
     ) -> HashTable:
         """Builds the stateful op `HashTable`.
-
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -322,13 +291,6 @@ class HashTableV2(OperandOp[Resource]):
     ) -> HashTableV2:
         """Builds the stateful op `HashTableV2`.
 
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
-
         Outputs:
             table_handle: A tensor of resource.
 
@@ -376,12 +338,6 @@ class InitializeTable(NoOutputOp):
 
         Args:
             table_handle: A mutable tensor of string.
-            keys: A tensor of dtype `Tkey`.
-            values: A tensor of dtype `Tval`.
-
-        Dtypes:
-            Tkey: any.
-            Tval: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTable
         """
@@ -427,12 +383,9 @@ class InitializeTableFromTextFile(NoOutputOp):
 
         Args:
             table_handle: A mutable tensor of string.
-            filename: A tensor of string.
-            key_index: An int, at least -2.
-            value_index: An int, at least -2.
-            vocab_size: An int, at least -1. Default: -1.
-            delimiter: A string. Default: "\\t".
-            offset: An int. Default: 0.
+            key_index: At least -2.
+            value_index: At least -2.
+            vocab_size: At least -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFile
         """
@@ -483,13 +436,9 @@ class InitializeTableFromTextFileV2(NoOutputOp):
         """Builds the stateful op `InitializeTableFromTextFileV2`.
 
         Args:
-            table_handle: A tensor of resource.
-            filename: A tensor of string.
-            key_index: An int, at least -2.
-            value_index: An int, at least -2.
-            vocab_size: An int, at least -1. Default: -1.
-            delimiter: A string. Default: "\\t".
-            offset: An int. Default: 0.
+            key_index: At least -2.
+            value_index: At least -2.
+            vocab_size: At least -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFileV2
         """
@@ -531,15 +480,6 @@ class InitializeTableV2(NoOutputOp):
     ) -> InitializeTableV2:
         """Builds the stateful op `InitializeTableV2`.
 
-        Args:
-            table_handle: A tensor of resource.
-            keys: A tensor of dtype `Tkey`.
-            values: A tensor of dtype `Tval`.
-
-        Dtypes:
-            Tkey: any.
-            Tval: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableV2
         """
         if name is not None:
@@ -575,8 +515,6 @@ class LookupTableExport(TupleOp[Output[D], Output[D2]]):
 
         Args:
             table_handle: A mutable tensor of string.
-            Tkeys: A dtype.
-            Tvalues: A dtype.
 
         Outputs:
             keys: A tensor of dtype `Tkeys`.
@@ -624,11 +562,6 @@ class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
         name: str | None = None,
     ) -> LookupTableExportV2[Tkeys_Any, Tvalues_Any]:
         """Builds the stateful op `LookupTableExportV2`.
-
-        Args:
-            table_handle: A tensor of resource.
-            Tkeys: A dtype.
-            Tvalues: A dtype.
 
         Outputs:
             keys: A tensor of dtype `Tkeys`.
@@ -680,15 +613,6 @@ class LookupTableFind(OperandOp[D]):
 
         Args:
             table_handle: A mutable tensor of string.
-            keys: A tensor of dtype `Tin`.
-            default_value: A tensor of dtype `Tout`.
-
-        Outputs:
-            values: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: any.
-            Tout: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableFind
         """
@@ -728,18 +652,6 @@ class LookupTableFindV2(OperandOp[D]):
         name: str | None = None,
     ) -> LookupTableFindV2[Tout_Any]:
         """Builds the stateful op `LookupTableFindV2`.
-
-        Args:
-            table_handle: A tensor of resource.
-            keys: A tensor of dtype `Tin`.
-            default_value: A tensor of dtype `Tout`.
-
-        Outputs:
-            values: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: any.
-            Tout: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableFindV2
         """
@@ -782,12 +694,6 @@ class LookupTableImport(NoOutputOp):
 
         Args:
             table_handle: A mutable tensor of string.
-            keys: A tensor of dtype `Tin`.
-            values: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: any.
-            Tout: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableImport
         """
@@ -822,15 +728,6 @@ class LookupTableImportV2(NoOutputOp):
         name: str | None = None,
     ) -> LookupTableImportV2:
         """Builds the stateful op `LookupTableImportV2`.
-
-        Args:
-            table_handle: A tensor of resource.
-            keys: A tensor of dtype `Tin`.
-            values: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: any.
-            Tout: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableImportV2
         """
@@ -868,12 +765,6 @@ class LookupTableInsert(NoOutputOp):
 
         Args:
             table_handle: A mutable tensor of string.
-            keys: A tensor of dtype `Tin`.
-            values: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: any.
-            Tout: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableInsert
         """
@@ -909,15 +800,6 @@ class LookupTableInsertV2(NoOutputOp):
     ) -> LookupTableInsertV2:
         """Builds the stateful op `LookupTableInsertV2`.
 
-        Args:
-            table_handle: A tensor of resource.
-            keys: A tensor of dtype `Tin`.
-            values: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: any.
-            Tout: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableInsertV2
         """
         if name is not None:
@@ -949,13 +831,6 @@ class LookupTableRemoveV2(NoOutputOp):
         name: str | None = None,
     ) -> LookupTableRemoveV2:
         """Builds the stateful op `LookupTableRemoveV2`.
-
-        Args:
-            table_handle: A tensor of resource.
-            keys: A tensor of dtype `Tin`.
-
-        Dtypes:
-            Tin: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableRemoveV2
         """
@@ -1019,9 +894,6 @@ class LookupTableSizeV2(OperandOp[Int64]):
     ) -> LookupTableSizeV2:
         """Builds the stateful op `LookupTableSizeV2`.
 
-        Args:
-            table_handle: A tensor of resource.
-
         Outputs:
             size: A tensor of int64.
 
@@ -1072,21 +944,8 @@ class MutableDenseHashTable(OperandOp[String]):
     ) -> MutableDenseHashTable:
         """Builds the stateful op `MutableDenseHashTable`.
 
-        Args:
-            empty_key: A tensor of dtype `key_dtype`.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
-            value_shape: A shape. Default: ().
-            initial_num_buckets: An int. Default: 131072.
-            max_load_factor: A float. Default: 0.8.
-
         Outputs:
             table_handle: A mutable tensor of string.
-
-        Dtypes:
-            key_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MutableDenseHashTable
         """
@@ -1145,22 +1004,8 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
     ) -> MutableDenseHashTableV2:
         """Builds the stateful op `MutableDenseHashTableV2`.
 
-        Args:
-            empty_key: A tensor of dtype `key_dtype`.
-            deleted_key: A tensor of dtype `key_dtype`.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
-            value_shape: A shape. Default: ().
-            initial_num_buckets: An int. Default: 131072.
-            max_load_factor: A float. Default: 0.8.
-
         Outputs:
             table_handle: A tensor of resource.
-
-        Dtypes:
-            key_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MutableDenseHashTableV2
         """
@@ -1212,13 +1057,6 @@ class MutableHashTable(OperandOp[String]):
     ) -> MutableHashTable:
         """Builds the stateful op `MutableHashTable`.
 
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
-
         Outputs:
             table_handle: A mutable tensor of string.
 
@@ -1269,14 +1107,6 @@ class MutableHashTableOfTensors(OperandOp[String]):
         name: str | None = None,
     ) -> MutableHashTableOfTensors:
         """Builds the stateful op `MutableHashTableOfTensors`.
-
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
-            value_shape: A shape. Default: ().
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -1332,14 +1162,6 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
     ) -> MutableHashTableOfTensorsV2:
         """Builds the stateful op `MutableHashTableOfTensorsV2`.
 
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
-            value_shape: A shape. Default: ().
-
         Outputs:
             table_handle: A tensor of resource.
 
@@ -1391,13 +1213,6 @@ class MutableHashTableV2(OperandOp[Resource]):
         name: str | None = None,
     ) -> MutableHashTableV2:
         """Builds the stateful op `MutableHashTableV2`.
-
-        Args:
-            key_dtype: A dtype.
-            value_dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            use_node_name_sharing: A bool. Default: False.
 
         Outputs:
             table_handle: A tensor of resource.

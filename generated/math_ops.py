@@ -36,52 +36,52 @@ from ._type_vars import (
     D2,
     D,
     DstT_Any,
-    Dtype_Float4,
-    Dtype_Int5,
+    Dtype_Float32Or64_default_Float32,
+    Dtype_Int32Or64_default_Int32,
     Out_type_Quantized,
-    Out_type_Quantized3,
-    Output_type_Int,
-    Output_type_Int3,
+    Out_type_Quantized_default_QUInt8,
+    Output_type_Int16Or32Or64_UInt16_default_Int64,
+    Output_type_Int32Or64_default_Int64,
     SrcT_Any,
     T1_Quantized,
     T2_Quantized,
     T_Any,
     T_Complex,
-    T_ComplexVariant,
+    T_Complex_Variant,
     T_Float,
-    T_Float2,
-    T_FloatComplex,
+    T_Float32Or64,
+    T_Float32Or64_Int32Or64,
+    T_Float_Complex,
+    T_Float_Complex_Int32Or64,
+    T_Float_Int32Or64,
+    T_Float_Signed,
+    T_Float_Signed_Complex,
+    T_Float_Signed_Complex_String_UInt8,
     T_Number,
-    T_Number2,
-    T_Number3,
-    T_Number4,
-    T_Number5,
-    T_Number6,
-    T_NumberString,
-    T_NumberVariant,
+    T_Number_but_Int8,
+    T_Number_but_Int8Or16,
+    T_Number_Quantized,
+    T_Number_Quantized_Variant,
     T_Quantized,
     T_Real,
-    T_Real2,
-    T_Real3,
-    T_Real8,
-    T_Real16,
-    T_RealBool2,
-    Ta_Float,
-    Ta_Number,
-    Tb_Float,
-    Tb_Number,
-    Tidx_Int,
-    Tidx_Int2,
-    Tidx_Real,
-    Tindices_Int,
-    Tindices_Int2,
+    T_Real_Quantized,
+    T_Real_Quantized_Bool,
+    Ta_BFloat16_Float32,
+    Ta_Float_Signed_Complex_UInt8,
+    Tb_BFloat16_Float32,
+    Tb_Float_Signed_Complex_UInt8,
+    Tidx_Int16Or32Or64,
+    Tidx_Int32Or64,
+    Tidx_Real_but_UInt8,
+    Tindices_Int16Or32Or64,
+    Tindices_Int32Or64,
     Tinput_Quantized,
-    Tnumsegments_Int,
-    Tout_Complex2,
-    Tout_Float,
-    Tout_Number,
-    Toutput_Quantized,
-    Tsegmentids_Int,
+    Tnumsegments_Int32Or64,
+    Tout_Complex_default_Complex64,
+    Tout_Float32Or64_default_Float32,
+    Tout_Float_Complex_Int16Or32Or64,
+    Toutput_Quantized_default_QInt32,
+    Tsegmentids_Int32Or64,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -98,18 +98,9 @@ class Abs(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Real16], *, name: str | None = None
-    ) -> Abs[T_Real16]:
+        scope: Scope, x: OperandLike[T_Float_Signed], *, name: str | None = None
+    ) -> Abs[T_Float_Signed]:
         """Builds the op `Abs`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abs
         """
@@ -139,24 +130,15 @@ class AccumulateNV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Number] | TensorLike],
+        inputs: Sequence[Operand[T_Number_Quantized] | TensorLike],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
-    ) -> AccumulateNV2[T_Number]:
+    ) -> AccumulateNV2[T_Number_Quantized]:
         """Builds the op `AccumulateNV2`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            shape: A shape.
-
-        Outputs:
-            sum: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AccumulateNV2
         """
@@ -185,18 +167,9 @@ class Acos(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Acos[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Acos[T_Float_Complex]:
         """Builds the op `Acos`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Acos
         """
@@ -224,18 +197,9 @@ class Acosh(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Acosh[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Acosh[T_Float_Complex]:
         """Builds the op `Acosh`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Acosh
         """
@@ -265,23 +229,12 @@ class Add(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_NumberString],
-        y: OperandLike[T_NumberString],
+        x: OperandLike[T_Float_Signed_Complex_String_UInt8],
+        y: OperandLike[T_Float_Signed_Complex_String_UInt8],
         *,
         name: str | None = None,
-    ) -> Add[T_NumberString]:
+    ) -> Add[T_Float_Signed_Complex_String_UInt8]:
         """Builds the op `Add`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, string, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Add
         """
@@ -311,22 +264,14 @@ class AddN(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_NumberVariant] | TensorLike],
+        inputs: Sequence[Operand[T_Number_Quantized_Variant] | TensorLike],
         *,
         name: str | None = None,
-    ) -> AddN[T_NumberVariant]:
+    ) -> AddN[T_Number_Quantized_Variant]:
         """Builds the op `AddN`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-
-        Outputs:
-            sum: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64, variant.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddN
         """
@@ -356,23 +301,12 @@ class AddV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number2],
-        y: OperandLike[T_Number2],
+        x: OperandLike[T_Number],
+        y: OperandLike[T_Number],
         *,
         name: str | None = None,
-    ) -> AddV2[T_Number2]:
+    ) -> AddV2[T_Number]:
         """Builds the op `AddV2`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddV2
         """
@@ -405,23 +339,18 @@ class All(OperandOp[Bool]):
     def create(
         scope: Scope,
         input: OperandLike[Bool],
-        reduction_indices: OperandLike[Tidx_Int],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
     ) -> All:
         """Builds the op `All`.
 
-        Args:
-            input: A tensor of bool.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
         Outputs:
             output: A tensor of bool.
 
         Dtypes:
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/All
         """
@@ -456,20 +385,13 @@ class Angle(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Complex],
         *,
-        Tout: type[Tout_Float | Float32] = Float32,
+        Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> Angle[Tout_Float]:
+    ) -> Angle[Tout_Float32Or64_default_Float32]:
         """Builds the op `Angle`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
         Dtypes:
-            T: complex64, complex128. Literals are complex64 if they fit.
+            T: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Angle
         """
@@ -502,23 +424,18 @@ class Any(OperandOp[Bool]):
     def create(
         scope: Scope,
         input: OperandLike[Bool],
-        reduction_indices: OperandLike[Tidx_Int],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Any:
         """Builds the op `Any`.
 
-        Args:
-            input: A tensor of bool.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
         Outputs:
             output: A tensor of bool.
 
         Dtypes:
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Any
         """
@@ -552,26 +469,16 @@ class ApproximateEqual(OperandOp[Bool]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number],
-        y: OperandLike[T_Number],
+        x: OperandLike[T_Number_Quantized],
+        y: OperandLike[T_Number_Quantized],
         *,
         tolerance: float = 1e-05,
         name: str | None = None,
     ) -> ApproximateEqual:
         """Builds the op `ApproximateEqual`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            tolerance: A float. Default: 1e-05.
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApproximateEqual
         """
@@ -604,26 +511,18 @@ class ArgMax(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool2],
-        dimension: OperandLike[Tidx_Int2],
+        input: OperandLike[T_Real_Quantized_Bool],
+        dimension: OperandLike[Tidx_Int16Or32Or64],
         *,
-        output_type: type[Output_type_Int | Int64] = Int64,
+        output_type: type[
+            Output_type_Int16Or32Or64_UInt16_default_Int64 | Int64
+        ] = Int64,
         name: str | None = None,
-    ) -> ArgMax[Output_type_Int]:
+    ) -> ArgMax[Output_type_Int16Or32Or64_UInt16_default_Int64]:
         """Builds the op `ArgMax`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            dimension: A tensor of dtype `Tidx`.
-            output_type: A dtype: int16, int32, int64, uint16. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `output_type`.
-
         Dtypes:
-            T: bfloat16, bool, float16, float32, float64, int8, int16, int32, int64,
-                qint8, qint16, qint32, quint8, quint16, uint8, uint16, uint32, uint64.
-            Tidx: int16, int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ArgMax
         """
@@ -656,26 +555,16 @@ class ArgMin(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_RealBool2],
-        dimension: OperandLike[Tidx_Int],
+        input: OperandLike[T_Real_Quantized_Bool],
+        dimension: OperandLike[Tidx_Int32Or64],
         *,
-        output_type: type[Output_type_Int3 | Int64] = Int64,
+        output_type: type[Output_type_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> ArgMin[Output_type_Int3]:
+    ) -> ArgMin[Output_type_Int32Or64_default_Int64]:
         """Builds the op `ArgMin`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            dimension: A tensor of dtype `Tidx`.
-            output_type: A dtype: int32, int64. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `output_type`.
-
         Dtypes:
-            T: bfloat16, bool, float16, float32, float64, int8, int16, int32, int64,
-                qint8, qint16, qint32, quint8, quint16, uint8, uint16, uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ArgMin
         """
@@ -705,18 +594,9 @@ class Asin(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Asin[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Asin[T_Float_Complex]:
         """Builds the op `Asin`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Asin
         """
@@ -744,18 +624,9 @@ class Asinh(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Asinh[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Asinh[T_Float_Complex]:
         """Builds the op `Asinh`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Asinh
         """
@@ -783,18 +654,9 @@ class Atan(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Atan[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Atan[T_Float_Complex]:
         """Builds the op `Atan`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atan
         """
@@ -831,16 +693,6 @@ class Atan2(OperandOp[D]):
     ) -> Atan2[T_Float]:
         """Builds the op `Atan2`.
 
-        Args:
-            y: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atan2
         """
         if name is not None:
@@ -868,18 +720,9 @@ class Atanh(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Atanh[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Atanh[T_Float_Complex]:
         """Builds the op `Atanh`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atanh
         """
@@ -913,30 +756,16 @@ class BatchMatMul(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number4],
-        y: OperandLike[T_Number4],
+        x: OperandLike[T_Float_Complex_Int32Or64],
+        y: OperandLike[T_Float_Complex_Int32Or64],
         *,
         adj_x: bool = False,
         adj_y: bool = False,
         grad_x: bool = False,
         grad_y: bool = False,
         name: str | None = None,
-    ) -> BatchMatMul[T_Number4]:
+    ) -> BatchMatMul[T_Float_Complex_Int32Or64]:
         """Builds the op `BatchMatMul`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            adj_x: A bool. Default: False.
-            adj_y: A bool. Default: False.
-            grad_x: A bool. Default: False.
-            grad_y: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMul
         """
@@ -979,31 +808,16 @@ class BatchMatMulV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number5],
-        y: OperandLike[T_Number5],
+        x: OperandLike[T_Number_but_Int8],
+        y: OperandLike[T_Number_but_Int8],
         *,
         adj_x: bool = False,
         adj_y: bool = False,
         grad_x: bool = False,
         grad_y: bool = False,
         name: str | None = None,
-    ) -> BatchMatMulV2[T_Number5]:
+    ) -> BatchMatMulV2[T_Number_but_Int8]:
         """Builds the op `BatchMatMulV2`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            adj_x: A bool. Default: False.
-            adj_y: A bool. Default: False.
-            grad_x: A bool. Default: False.
-            grad_y: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int16, int32,
-                int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMulV2
         """
@@ -1047,36 +861,17 @@ class BatchMatMulV3(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[Ta_Number],
-        y: OperandLike[Tb_Number],
-        Tout: type[Tout_Number],
+        x: OperandLike[Ta_Float_Signed_Complex_UInt8],
+        y: OperandLike[Tb_Float_Signed_Complex_UInt8],
+        Tout: type[Tout_Float_Complex_Int16Or32Or64],
         *,
         adj_x: bool = False,
         adj_y: bool = False,
         grad_x: bool = False,
         grad_y: bool = False,
         name: str | None = None,
-    ) -> BatchMatMulV3[Tout_Number]:
+    ) -> BatchMatMulV3[Tout_Float_Complex_Int16Or32Or64]:
         """Builds the op `BatchMatMulV3`.
-
-        Args:
-            x: A tensor of dtype `Ta`.
-            y: A tensor of dtype `Tb`.
-            Tout: A dtype: bfloat16, complex64, complex128, float16, float32, float64,
-                int16, int32, int64.
-            adj_x: A bool. Default: False.
-            adj_y: A bool. Default: False.
-            grad_x: A bool. Default: False.
-            grad_y: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Ta: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8.
-            Tb: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMulV3
         """
@@ -1117,24 +912,13 @@ class Betainc(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[T_Float2],
-        b: OperandLike[T_Float2],
-        x: OperandLike[T_Float2],
+        a: OperandLike[T_Float32Or64],
+        b: OperandLike[T_Float32Or64],
+        x: OperandLike[T_Float32Or64],
         *,
         name: str | None = None,
-    ) -> Betainc[T_Float2]:
+    ) -> Betainc[T_Float32Or64]:
         """Builds the op `Betainc`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Betainc
         """
@@ -1169,22 +953,11 @@ class Bincount(OperandOp[D]):
         scope: Scope,
         arr: OperandLike[Int32],
         size: OperandLike[Int32],
-        weights: OperandLike[T_Real2],
+        weights: OperandLike[T_Float32Or64_Int32Or64],
         *,
         name: str | None = None,
-    ) -> Bincount[T_Real2]:
+    ) -> Bincount[T_Float32Or64_Int32Or64]:
         """Builds the op `Bincount`.
-
-        Args:
-            arr: A tensor of int32.
-            size: A tensor of int32.
-            weights: A tensor of dtype `T`.
-
-        Outputs:
-            bins: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bincount
         """
@@ -1216,22 +989,15 @@ class Bucketize(OperandOp[Int32]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real2],
+        input: OperandLike[T_Float32Or64_Int32Or64],
         boundaries: Sequence[float],
         *,
         name: str | None = None,
     ) -> Bucketize:
         """Builds the op `Bucketize`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            boundaries: A list of floats.
-
         Outputs:
             output: A tensor of int32.
-
-        Dtypes:
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bucketize
         """
@@ -1271,17 +1037,6 @@ class Cast(OperandOp[D]):
     ) -> Cast[DstT_Any]:
         """Builds the op `Cast`.
 
-        Args:
-            x: A tensor of dtype `SrcT`.
-            DstT: A dtype.
-            Truncate: A bool. Default: False.
-
-        Outputs:
-            y: A tensor of dtype `DstT`.
-
-        Dtypes:
-            SrcT: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cast
         """
         if name is not None:
@@ -1315,15 +1070,6 @@ class Ceil(OperandOp[D]):
     ) -> Ceil[T_Float]:
         """Builds the op `Ceil`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Ceil
         """
         if name is not None:
@@ -1353,26 +1099,13 @@ class ClipByValue(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        t: OperandLike[T_Number],
-        clip_value_min: OperandLike[T_Number],
-        clip_value_max: OperandLike[T_Number],
+        t: OperandLike[T_Number_Quantized],
+        clip_value_min: OperandLike[T_Number_Quantized],
+        clip_value_max: OperandLike[T_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> ClipByValue[T_Number]:
+    ) -> ClipByValue[T_Number_Quantized]:
         """Builds the op `ClipByValue`.
-
-        Args:
-            t: A tensor of dtype `T`.
-            clip_value_min: A tensor of dtype `T`.
-            clip_value_max: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ClipByValue
         """
@@ -1405,24 +1138,16 @@ class Complex(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        real: OperandLike[T_Float2],
-        imag: OperandLike[T_Float2],
+        real: OperandLike[T_Float32Or64],
+        imag: OperandLike[T_Float32Or64],
         *,
-        Tout: type[Tout_Complex2 | Complex64] = Complex64,
+        Tout: type[Tout_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
-    ) -> Complex[Tout_Complex2]:
+    ) -> Complex[Tout_Complex_default_Complex64]:
         """Builds the op `Complex`.
 
-        Args:
-            real: A tensor of dtype `T`.
-            imag: A tensor of dtype `T`.
-            Tout: A dtype: complex64, complex128. Default: Complex64.
-
-        Outputs:
-            out: A tensor of dtype `Tout`.
-
         Dtypes:
-            T: float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Complex
         """
@@ -1456,20 +1181,13 @@ class ComplexAbs(OperandOp[D]):
         scope: Scope,
         x: OperandLike[T_Complex],
         *,
-        Tout: type[Tout_Float | Float32] = Float32,
+        Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> ComplexAbs[Tout_Float]:
+    ) -> ComplexAbs[Tout_Float32Or64_default_Float32]:
         """Builds the op `ComplexAbs`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            y: A tensor of dtype `Tout`.
-
         Dtypes:
-            T: complex64, complex128. Literals are complex64 if they fit.
+            T: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComplexAbs
         """
@@ -1498,18 +1216,12 @@ class Conj(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, input: OperandLike[T_ComplexVariant], *, name: str | None = None
-    ) -> Conj[T_ComplexVariant]:
+        scope: Scope, input: OperandLike[T_Complex_Variant], *, name: str | None = None
+    ) -> Conj[T_Complex_Variant]:
         """Builds the op `Conj`.
 
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: complex64, complex128, variant. Literals are complex64 if they fit.
+            T: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conj
         """
@@ -1537,18 +1249,9 @@ class Cos(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Cos[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Cos[T_Float_Complex]:
         """Builds the op `Cos`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cos
         """
@@ -1576,18 +1279,9 @@ class Cosh(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Cosh[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Cosh[T_Float_Complex]:
         """Builds the op `Cosh`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cosh
         """
@@ -1624,17 +1318,6 @@ class Cross(OperandOp[D]):
     ) -> Cross[T_Real]:
         """Builds the op `Cross`.
 
-        Args:
-            a: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-
-        Outputs:
-            product: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cross
         """
         if name is not None:
@@ -1666,29 +1349,17 @@ class Cumprod(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number],
-        axis: OperandLike[Tidx_Int],
+        x: OperandLike[T_Number_Quantized],
+        axis: OperandLike[Tidx_Int32Or64],
         *,
         exclusive: bool = False,
         reverse: bool = False,
         name: str | None = None,
-    ) -> Cumprod[T_Number]:
+    ) -> Cumprod[T_Number_Quantized]:
         """Builds the op `Cumprod`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            axis: A tensor of dtype `Tidx`.
-            exclusive: A bool. Default: False.
-            reverse: A bool. Default: False.
-
-        Outputs:
-            out: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cumprod
         """
@@ -1725,29 +1396,17 @@ class Cumsum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number],
-        axis: OperandLike[Tidx_Int],
+        x: OperandLike[T_Number_Quantized],
+        axis: OperandLike[Tidx_Int32Or64],
         *,
         exclusive: bool = False,
         reverse: bool = False,
         name: str | None = None,
-    ) -> Cumsum[T_Number]:
+    ) -> Cumsum[T_Number_Quantized]:
         """Builds the op `Cumsum`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            axis: A tensor of dtype `Tidx`.
-            exclusive: A bool. Default: False.
-            reverse: A bool. Default: False.
-
-        Outputs:
-            out: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cumsum
         """
@@ -1785,7 +1444,7 @@ class CumulativeLogsumexp(OperandOp[D]):
     def create(
         scope: Scope,
         x: OperandLike[T_Float],
-        axis: OperandLike[Tidx_Int],
+        axis: OperandLike[Tidx_Int32Or64],
         *,
         exclusive: bool = False,
         reverse: bool = False,
@@ -1793,18 +1452,8 @@ class CumulativeLogsumexp(OperandOp[D]):
     ) -> CumulativeLogsumexp[T_Float]:
         """Builds the op `CumulativeLogsumexp`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            axis: A tensor of dtype `Tidx`.
-            exclusive: A bool. Default: False.
-            reverse: A bool. Default: False.
-
-        Outputs:
-            out: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CumulativeLogsumexp
         """
@@ -1841,27 +1490,14 @@ class DenseBincount(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[Tidx_Int],
-        size: OperandLike[Tidx_Int],
-        weights: OperandLike[T_Real2],
+        input: OperandLike[Tidx_Int32Or64],
+        size: OperandLike[Tidx_Int32Or64],
+        weights: OperandLike[T_Float32Or64_Int32Or64],
         *,
         binary_output: bool = False,
         name: str | None = None,
-    ) -> DenseBincount[T_Real2]:
+    ) -> DenseBincount[T_Float32Or64_Int32Or64]:
         """Builds the op `DenseBincount`.
-
-        Args:
-            input: A tensor of dtype `Tidx`.
-            size: A tensor of dtype `Tidx`.
-            weights: A tensor of dtype `T`.
-            binary_output: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            Tidx: int32, int64.
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DenseBincount
         """
@@ -1897,15 +1533,6 @@ class Digamma(OperandOp[D]):
     ) -> Digamma[T_Float]:
         """Builds the op `Digamma`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Digamma
         """
         if name is not None:
@@ -1934,23 +1561,12 @@ class Div(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number2],
-        y: OperandLike[T_Number2],
+        x: OperandLike[T_Number],
+        y: OperandLike[T_Number],
         *,
         name: str | None = None,
-    ) -> Div[T_Number2]:
+    ) -> Div[T_Number]:
         """Builds the op `Div`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Div
         """
@@ -1981,22 +1597,12 @@ class DivNoNan(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_FloatComplex],
-        y: OperandLike[T_FloatComplex],
+        x: OperandLike[T_Float_Complex],
+        y: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> DivNoNan[T_FloatComplex]:
+    ) -> DivNoNan[T_Float_Complex]:
         """Builds the op `DivNoNan`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DivNoNan
         """
@@ -2036,16 +1642,8 @@ class Equal(OperandOp[Bool]):
     ) -> Equal:
         """Builds the op `Equal`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            incompatible_shape_error: A bool. Default: True.
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Equal
         """
@@ -2080,15 +1678,6 @@ class Erf(OperandOp[D]):
     ) -> Erf[T_Float]:
         """Builds the op `Erf`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erf
         """
         if name is not None:
@@ -2118,15 +1707,6 @@ class Erfc(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfc[T_Float]:
         """Builds the op `Erfc`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erfc
         """
@@ -2158,15 +1738,6 @@ class Erfinv(OperandOp[D]):
     ) -> Erfinv[T_Float]:
         """Builds the op `Erfinv`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erfinv
         """
         if name is not None:
@@ -2196,27 +1767,16 @@ class EuclideanNorm(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Number],
-        reduction_indices: OperandLike[Tidx_Int],
+        input: OperandLike[T_Number_Quantized],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> EuclideanNorm[T_Number]:
+    ) -> EuclideanNorm[T_Number_Quantized]:
         """Builds the op `EuclideanNorm`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EuclideanNorm
         """
@@ -2247,18 +1807,9 @@ class Exp(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Exp[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Exp[T_Float_Complex]:
         """Builds the op `Exp`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Exp
         """
@@ -2286,18 +1837,9 @@ class Expm1(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Expm1[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Expm1[T_Float_Complex]:
         """Builds the op `Expm1`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Expm1
         """
@@ -2329,15 +1871,6 @@ class Floor(OperandOp[D]):
     ) -> Floor[T_Float]:
         """Builds the op `Floor`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Floor
         """
         if name is not None:
@@ -2366,23 +1899,12 @@ class FloorDiv(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number2],
-        y: OperandLike[T_Number2],
+        x: OperandLike[T_Number],
+        y: OperandLike[T_Number],
         *,
         name: str | None = None,
-    ) -> FloorDiv[T_Number2]:
+    ) -> FloorDiv[T_Number]:
         """Builds the op `FloorDiv`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FloorDiv
         """
@@ -2420,17 +1942,6 @@ class FloorMod(OperandOp[D]):
     ) -> FloorMod[T_Real]:
         """Builds the op `FloorMod`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FloorMod
         """
         if name is not None:
@@ -2467,16 +1978,8 @@ class Greater(OperandOp[Bool]):
     ) -> Greater:
         """Builds the op `Greater`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Greater
         """
@@ -2514,16 +2017,8 @@ class GreaterEqual(OperandOp[Bool]):
     ) -> GreaterEqual:
         """Builds the op `GreaterEqual`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GreaterEqual
         """
@@ -2556,26 +2051,14 @@ class HistogramFixedWidth(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: OperandLike[T_Real2],
-        value_range: OperandLike[T_Real2],
+        values: OperandLike[T_Float32Or64_Int32Or64],
+        value_range: OperandLike[T_Float32Or64_Int32Or64],
         nbins: OperandLike[Int32],
         *,
-        dtype: type[Dtype_Int5 | Int32] = Int32,
+        dtype: type[Dtype_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> HistogramFixedWidth[Dtype_Int5]:
+    ) -> HistogramFixedWidth[Dtype_Int32Or64_default_Int32]:
         """Builds the op `HistogramFixedWidth`.
-
-        Args:
-            values: A tensor of dtype `T`.
-            value_range: A tensor of dtype `T`.
-            nbins: A tensor of int32.
-            dtype: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            out: A tensor of dtype `dtype`.
-
-        Dtypes:
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HistogramFixedWidth
         """
@@ -2615,16 +2098,6 @@ class Igamma(OperandOp[D]):
     ) -> Igamma[T_Float]:
         """Builds the op `Igamma`.
 
-        Args:
-            a: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Igamma
         """
         if name is not None:
@@ -2654,22 +2127,12 @@ class IgammaGradA(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[T_Float2],
-        x: OperandLike[T_Float2],
+        a: OperandLike[T_Float32Or64],
+        x: OperandLike[T_Float32Or64],
         *,
         name: str | None = None,
-    ) -> IgammaGradA[T_Float2]:
+    ) -> IgammaGradA[T_Float32Or64]:
         """Builds the op `IgammaGradA`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IgammaGradA
         """
@@ -2707,16 +2170,6 @@ class Igammac(OperandOp[D]):
     ) -> Igammac[T_Float]:
         """Builds the op `Igammac`.
 
-        Args:
-            a: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Igammac
         """
         if name is not None:
@@ -2748,20 +2201,13 @@ class Imag(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Complex],
         *,
-        Tout: type[Tout_Float | Float32] = Float32,
+        Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> Imag[Tout_Float]:
+    ) -> Imag[Tout_Float32Or64_default_Float32]:
         """Builds the op `Imag`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
         Dtypes:
-            T: complex64, complex128. Literals are complex64 if they fit.
+            T: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Imag
         """
@@ -2790,19 +2236,9 @@ class Inv(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
-    ) -> Inv[T_Number3]:
+        scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
+    ) -> Inv[T_Float_Signed_Complex]:
         """Builds the op `Inv`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Inv
         """
@@ -2832,22 +2268,12 @@ class InvGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        y: OperandLike[T_FloatComplex],
-        dy: OperandLike[T_FloatComplex],
+        y: OperandLike[T_Float_Complex],
+        dy: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> InvGrad[T_FloatComplex]:
+    ) -> InvGrad[T_Float_Complex]:
         """Builds the op `InvGrad`.
-
-        Args:
-            y: A tensor of dtype `T`.
-            dy: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvGrad
         """
@@ -2880,14 +2306,8 @@ class IsFinite(OperandOp[Bool]):
     ) -> IsFinite:
         """Builds the op `IsFinite`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
         Outputs:
             y: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsFinite
         """
@@ -2919,14 +2339,8 @@ class IsInf(OperandOp[Bool]):
     ) -> IsInf:
         """Builds the op `IsInf`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
         Outputs:
             y: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsInf
         """
@@ -2958,14 +2372,8 @@ class IsNan(OperandOp[Bool]):
     ) -> IsNan:
         """Builds the op `IsNan`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
         Outputs:
             y: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsNan
         """
@@ -3002,16 +2410,8 @@ class Less(OperandOp[Bool]):
     ) -> Less:
         """Builds the op `Less`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Less
         """
@@ -3049,16 +2449,8 @@ class LessEqual(OperandOp[Bool]):
     ) -> LessEqual:
         """Builds the op `LessEqual`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LessEqual
         """
@@ -3091,15 +2483,6 @@ class Lgamma(OperandOp[D]):
     ) -> Lgamma[T_Float]:
         """Builds the op `Lgamma`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Lgamma
         """
         if name is not None:
@@ -3131,23 +2514,14 @@ class LinSpace(OperandOp[D]):
         scope: Scope,
         start: OperandLike[T_Float],
         stop: OperandLike[T_Float],
-        num: OperandLike[Tidx_Int],
+        num: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
     ) -> LinSpace[T_Float]:
         """Builds the op `LinSpace`.
 
-        Args:
-            start: A tensor of dtype `T`.
-            stop: A tensor of dtype `T`.
-            num: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LinSpace
         """
@@ -3177,18 +2551,9 @@ class Log(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Log[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Log[T_Float_Complex]:
         """Builds the op `Log`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Log
         """
@@ -3216,18 +2581,9 @@ class Log1p(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Log1p[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Log1p[T_Float_Complex]:
         """Builds the op `Log1p`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Log1p
         """
@@ -3264,10 +2620,6 @@ class LogicalAnd(OperandOp[Bool]):
     ) -> LogicalAnd:
         """Builds the op `LogicalAnd`.
 
-        Args:
-            x: A tensor of bool.
-            y: A tensor of bool.
-
         Outputs:
             z: A tensor of bool.
 
@@ -3301,9 +2653,6 @@ class LogicalNot(OperandOp[Bool]):
         scope: Scope, x: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalNot:
         """Builds the op `LogicalNot`.
-
-        Args:
-            x: A tensor of bool.
 
         Outputs:
             y: A tensor of bool.
@@ -3343,10 +2692,6 @@ class LogicalOr(OperandOp[Bool]):
     ) -> LogicalOr:
         """Builds the op `LogicalOr`.
 
-        Args:
-            x: A tensor of bool.
-            y: A tensor of bool.
-
         Outputs:
             z: A tensor of bool.
 
@@ -3383,31 +2728,16 @@ class MatMul(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[T_Number6],
-        b: OperandLike[T_Number6],
+        a: OperandLike[T_Number_but_Int8Or16],
+        b: OperandLike[T_Number_but_Int8Or16],
         *,
         transpose_a: bool = False,
         transpose_b: bool = False,
         grad_a: bool = False,
         grad_b: bool = False,
         name: str | None = None,
-    ) -> MatMul[T_Number6]:
+    ) -> MatMul[T_Number_but_Int8Or16]:
         """Builds the op `MatMul`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            grad_a: A bool. Default: False.
-            grad_b: A bool. Default: False.
-
-        Outputs:
-            product: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int32, int64,
-                uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatMul
         """
@@ -3447,26 +2777,16 @@ class Max(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real8],
-        reduction_indices: OperandLike[Tidx_Int],
+        input: OperandLike[T_Real_Quantized],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> Max[T_Real8]:
+    ) -> Max[T_Real_Quantized]:
         """Builds the op `Max`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, qint8,
-                qint16, qint32, quint8, quint16, uint8, uint16, uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Max
         """
@@ -3506,17 +2826,6 @@ class Maximum(OperandOp[D]):
     ) -> Maximum[T_Real]:
         """Builds the op `Maximum`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Maximum
         """
         if name is not None:
@@ -3547,27 +2856,16 @@ class Mean(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Number],
-        reduction_indices: OperandLike[Tidx_Int],
+        input: OperandLike[T_Number_Quantized],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> Mean[T_Number]:
+    ) -> Mean[T_Number_Quantized]:
         """Builds the op `Mean`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mean
         """
@@ -3601,26 +2899,16 @@ class Min(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real8],
-        reduction_indices: OperandLike[Tidx_Int],
+        input: OperandLike[T_Real_Quantized],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> Min[T_Real8]:
+    ) -> Min[T_Real_Quantized]:
         """Builds the op `Min`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, qint8,
-                qint16, qint32, quint8, quint16, uint8, uint16, uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Min
         """
@@ -3660,17 +2948,6 @@ class Minimum(OperandOp[D]):
     ) -> Minimum[T_Real]:
         """Builds the op `Minimum`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Minimum
         """
         if name is not None:
@@ -3700,22 +2977,12 @@ class Mod(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Real3],
-        y: OperandLike[T_Real3],
+        x: OperandLike[T_Float_Int32Or64],
+        y: OperandLike[T_Float_Int32Or64],
         *,
         name: str | None = None,
-    ) -> Mod[T_Real3]:
+    ) -> Mod[T_Float_Int32Or64]:
         """Builds the op `Mod`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mod
         """
@@ -3746,23 +3013,12 @@ class Mul(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number2],
-        y: OperandLike[T_Number2],
+        x: OperandLike[T_Number],
+        y: OperandLike[T_Number],
         *,
         name: str | None = None,
-    ) -> Mul[T_Number2]:
+    ) -> Mul[T_Number]:
         """Builds the op `Mul`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mul
         """
@@ -3793,22 +3049,12 @@ class MulNoNan(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_FloatComplex],
-        y: OperandLike[T_FloatComplex],
+        x: OperandLike[T_Float_Complex],
+        y: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> MulNoNan[T_FloatComplex]:
+    ) -> MulNoNan[T_Float_Complex]:
         """Builds the op `MulNoNan`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MulNoNan
         """
@@ -3841,15 +3087,6 @@ class Ndtri(OperandOp[D]):
     ) -> Ndtri[T_Float]:
         """Builds the op `Ndtri`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Ndtri
         """
         if name is not None:
@@ -3876,19 +3113,9 @@ class Neg(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
-    ) -> Neg[T_Number3]:
+        scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
+    ) -> Neg[T_Float_Signed_Complex]:
         """Builds the op `Neg`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Neg
         """
@@ -3918,22 +3145,15 @@ class NextAfter(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x1: OperandLike[T_Float2],
-        x2: OperandLike[T_Float2],
+        x1: OperandLike[T_Float32Or64],
+        x2: OperandLike[T_Float32Or64],
         *,
         name: str | None = None,
-    ) -> NextAfter[T_Float2]:
+    ) -> NextAfter[T_Float32Or64]:
         """Builds the op `NextAfter`.
 
-        Args:
-            x1: A tensor of dtype `T`.
-            x2: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NextAfter
         """
@@ -3973,16 +3193,8 @@ class NotEqual(OperandOp[Bool]):
     ) -> NotEqual:
         """Builds the op `NotEqual`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            incompatible_shape_error: A bool. Default: True.
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NotEqual
         """
@@ -4015,22 +3227,12 @@ class Polygamma(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[T_Float2],
-        x: OperandLike[T_Float2],
+        a: OperandLike[T_Float32Or64],
+        x: OperandLike[T_Float32Or64],
         *,
         name: str | None = None,
-    ) -> Polygamma[T_Float2]:
+    ) -> Polygamma[T_Float32Or64]:
         """Builds the op `Polygamma`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Polygamma
         """
@@ -4061,23 +3263,12 @@ class Pow(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number3],
-        y: OperandLike[T_Number3],
+        x: OperandLike[T_Float_Signed_Complex],
+        y: OperandLike[T_Float_Signed_Complex],
         *,
         name: str | None = None,
-    ) -> Pow[T_Number3]:
+    ) -> Pow[T_Float_Signed_Complex]:
         """Builds the op `Pow`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pow
         """
@@ -4109,27 +3300,16 @@ class Prod(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Number],
-        reduction_indices: OperandLike[Tidx_Int],
+        input: OperandLike[T_Number_Quantized],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> Prod[T_Number]:
+    ) -> Prod[T_Number_Quantized]:
         """Builds the op `Prod`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Prod
         """
@@ -4166,25 +3346,16 @@ class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Floa
         input: OperandLike[Tinput_Quantized],
         input_min: OperandLike[Float32],
         input_max: OperandLike[Float32],
-        out_type: type[Out_type_Quantized3],
+        out_type: type[Out_type_Quantized],
         *,
         name: str | None = None,
-    ) -> QuantizeDownAndShrinkRange[Out_type_Quantized3]:
+    ) -> QuantizeDownAndShrinkRange[Out_type_Quantized]:
         """Builds the op `QuantizeDownAndShrinkRange`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            input_min: A tensor of float32.
-            input_max: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
 
         Outputs:
             output: A tensor of dtype `out_type`.
             output_min: A tensor of float32.
             output_max: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeDownAndShrinkRange
         """
@@ -4240,28 +3411,15 @@ class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         min_y: OperandLike[Float32],
         max_y: OperandLike[Float32],
         *,
-        Toutput: type[Toutput_Quantized | QInt32] = QInt32,
+        Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         name: str | None = None,
-    ) -> QuantizedAdd[Toutput_Quantized]:
+    ) -> QuantizedAdd[Toutput_Quantized_default_QInt32]:
         """Builds the op `QuantizedAdd`.
-
-        Args:
-            x: A tensor of dtype `T1`.
-            y: A tensor of dtype `T2`.
-            min_x: A tensor of float32.
-            max_x: A tensor of float32.
-            min_y: A tensor of float32.
-            max_y: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
             min_z: A tensor of float32.
             max_z: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedAdd
         """
@@ -4321,35 +3479,18 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         min_b: OperandLike[Float32],
         max_b: OperandLike[Float32],
         *,
-        Toutput: type[Toutput_Quantized | QInt32] = QInt32,
+        Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         transpose_a: bool = False,
         transpose_b: bool = False,
         Tactivation: type[QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16] = QUInt8,
         name: str | None = None,
-    ) -> QuantizedMatMul[Toutput_Quantized]:
+    ) -> QuantizedMatMul[Toutput_Quantized_default_QInt32]:
         """Builds the op `QuantizedMatMul`.
-
-        Args:
-            a: A tensor of dtype `T1`.
-            b: A tensor of dtype `T2`.
-            min_a: A tensor of float32.
-            max_a: A tensor of float32.
-            min_b: A tensor of float32.
-            max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            Tactivation: A dtype: qint8, qint16, qint32, quint8, quint16. Default:
-                QUInt8.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
             min_out: A tensor of float32.
             max_out: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMul
         """
@@ -4411,28 +3552,15 @@ class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         min_y: OperandLike[Float32],
         max_y: OperandLike[Float32],
         *,
-        Toutput: type[Toutput_Quantized | QInt32] = QInt32,
+        Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         name: str | None = None,
-    ) -> QuantizedMul[Toutput_Quantized]:
+    ) -> QuantizedMul[Toutput_Quantized_default_QInt32]:
         """Builds the op `QuantizedMul`.
-
-        Args:
-            x: A tensor of dtype `T1`.
-            y: A tensor of dtype `T2`.
-            min_x: A tensor of float32.
-            max_x: A tensor of float32.
-            min_y: A tensor of float32.
-            max_y: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
             min_z: A tensor of float32.
             max_z: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMul
         """
@@ -4482,28 +3610,14 @@ class RaggedBincount(OperandOp[D]):
     def create(
         scope: Scope,
         splits: OperandLike[Int64],
-        values: OperandLike[Tidx_Int],
-        size: OperandLike[Tidx_Int],
-        weights: OperandLike[T_Real2],
+        values: OperandLike[Tidx_Int32Or64],
+        size: OperandLike[Tidx_Int32Or64],
+        weights: OperandLike[T_Float32Or64_Int32Or64],
         *,
         binary_output: bool = False,
         name: str | None = None,
-    ) -> RaggedBincount[T_Real2]:
+    ) -> RaggedBincount[T_Float32Or64_Int32Or64]:
         """Builds the op `RaggedBincount`.
-
-        Args:
-            splits: A tensor of int64.
-            values: A tensor of dtype `Tidx`.
-            size: A tensor of dtype `Tidx`.
-            weights: A tensor of dtype `T`.
-            binary_output: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            Tidx: int32, int64.
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedBincount
         """
@@ -4539,25 +3653,16 @@ class Range(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        start: OperandLike[Tidx_Real],
-        limit: OperandLike[Tidx_Real],
-        delta: OperandLike[Tidx_Real],
+        start: OperandLike[Tidx_Real_but_UInt8],
+        limit: OperandLike[Tidx_Real_but_UInt8],
+        delta: OperandLike[Tidx_Real_but_UInt8],
         *,
         name: str | None = None,
-    ) -> Range[Tidx_Real]:
+    ) -> Range[Tidx_Real_but_UInt8]:
         """Builds the op `Range`.
 
-        Args:
-            start: A tensor of dtype `Tidx`.
-            limit: A tensor of dtype `Tidx`.
-            delta: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `Tidx`.
-
         Dtypes:
-            Tidx: bfloat16, float16, float32, float64, int8, int16, int32, int64,
-                uint16, uint32, uint64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Range
         """
@@ -4591,20 +3696,13 @@ class Real(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Complex],
         *,
-        Tout: type[Tout_Float | Float32] = Float32,
+        Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> Real[Tout_Float]:
+    ) -> Real[Tout_Float32Or64_default_Float32]:
         """Builds the op `Real`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
         Dtypes:
-            T: complex64, complex128. Literals are complex64 if they fit.
+            T: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Real
         """
@@ -4635,23 +3733,12 @@ class RealDiv(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number2],
-        y: OperandLike[T_Number2],
+        x: OperandLike[T_Number],
+        y: OperandLike[T_Number],
         *,
         name: str | None = None,
-    ) -> RealDiv[T_Number2]:
+    ) -> RealDiv[T_Number]:
         """Builds the op `RealDiv`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RealDiv
         """
@@ -4680,19 +3767,9 @@ class Reciprocal(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
-    ) -> Reciprocal[T_Number3]:
+        scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
+    ) -> Reciprocal[T_Float_Signed_Complex]:
         """Builds the op `Reciprocal`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reciprocal
         """
@@ -4722,22 +3799,12 @@ class ReciprocalGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        y: OperandLike[T_FloatComplex],
-        dy: OperandLike[T_FloatComplex],
+        y: OperandLike[T_Float_Complex],
+        dy: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> ReciprocalGrad[T_FloatComplex]:
+    ) -> ReciprocalGrad[T_Float_Complex]:
         """Builds the op `ReciprocalGrad`.
-
-        Args:
-            y: A tensor of dtype `T`.
-            dy: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReciprocalGrad
         """
@@ -4776,17 +3843,9 @@ class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
     ) -> RequantizationRange:
         """Builds the op `RequantizationRange`.
 
-        Args:
-            input: A tensor of dtype `Tinput`.
-            input_min: A tensor of float32.
-            input_max: A tensor of float32.
-
         Outputs:
             output_min: A tensor of float32.
             output_max: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RequantizationRange
         """
@@ -4833,18 +3892,12 @@ class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
     ) -> RequantizationRangePerChannel:
         """Builds the op `RequantizationRangePerChannel`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_min: A tensor of float32.
-            input_max: A tensor of float32.
-            clip_value_max: A float.
-
         Outputs:
             output_min: A tensor of float32.
             output_max: A tensor of float32.
 
         Dtypes:
-            T: qint8, qint16, qint32, quint8, quint16. Literals are qint32 if they fit.
+            T: Literals are qint32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RequantizationRangePerChannel
         """
@@ -4898,27 +3951,16 @@ class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         input_max: OperandLike[Float32],
         requested_output_min: OperandLike[Float32],
         requested_output_max: OperandLike[Float32],
-        out_type: type[Out_type_Quantized3],
+        out_type: type[Out_type_Quantized],
         *,
         name: str | None = None,
-    ) -> Requantize[Out_type_Quantized3]:
+    ) -> Requantize[Out_type_Quantized]:
         """Builds the op `Requantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            input_min: A tensor of float32.
-            input_max: A tensor of float32.
-            requested_output_min: A tensor of float32.
-            requested_output_max: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
 
         Outputs:
             output: A tensor of dtype `out_type`.
             output_min: A tensor of float32.
             output_max: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Requantize
         """
@@ -4978,18 +4020,10 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
         requested_output_min: OperandLike[Float32],
         requested_output_max: OperandLike[Float32],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
-    ) -> RequantizePerChannel[Out_type_Quantized]:
+    ) -> RequantizePerChannel[Out_type_Quantized_default_QUInt8]:
         """Builds the op `RequantizePerChannel`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            input_min: A tensor of float32.
-            input_max: A tensor of float32.
-            requested_output_min: A tensor of float32.
-            requested_output_max: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4997,7 +4031,7 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
             output_max: A tensor of float32.
 
         Dtypes:
-            T: qint8, qint16, qint32, quint8, quint16. Literals are qint32 if they fit.
+            T: Literals are qint32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RequantizePerChannel
         """
@@ -5044,15 +4078,6 @@ class Rint(OperandOp[D]):
     ) -> Rint[T_Float]:
         """Builds the op `Rint`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rint
         """
         if name is not None:
@@ -5079,19 +4104,9 @@ class Round(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
-    ) -> Round[T_Number3]:
+        scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
+    ) -> Round[T_Float_Signed_Complex]:
         """Builds the op `Round`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Round
         """
@@ -5119,18 +4134,9 @@ class Rsqrt(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Rsqrt[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Rsqrt[T_Float_Complex]:
         """Builds the op `Rsqrt`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rsqrt
         """
@@ -5160,22 +4166,12 @@ class RsqrtGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        y: OperandLike[T_FloatComplex],
-        dy: OperandLike[T_FloatComplex],
+        y: OperandLike[T_Float_Complex],
+        dy: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> RsqrtGrad[T_FloatComplex]:
+    ) -> RsqrtGrad[T_Float_Complex]:
         """Builds the op `RsqrtGrad`.
-
-        Args:
-            y: A tensor of dtype `T`.
-            dy: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RsqrtGrad
         """
@@ -5207,23 +4203,11 @@ class SegmentMax(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        segment_ids: OperandLike[Tindices_Int],
+        segment_ids: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
     ) -> SegmentMax[T_Real]:
         """Builds the op `SegmentMax`.
-
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMax
         """
@@ -5256,26 +4240,15 @@ class SegmentMaxV2(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
     ) -> SegmentMaxV2[T_Real]:
         """Builds the op `SegmentMaxV2`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMaxV2
         """
@@ -5307,25 +4280,12 @@ class SegmentMean(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        data: OperandLike[T_Number],
-        segment_ids: OperandLike[Tindices_Int],
+        data: OperandLike[T_Number_Quantized],
+        segment_ids: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
-    ) -> SegmentMean[T_Number]:
+    ) -> SegmentMean[T_Number_Quantized]:
         """Builds the op `SegmentMean`.
-
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMean
         """
@@ -5357,23 +4317,11 @@ class SegmentMin(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        segment_ids: OperandLike[Tindices_Int],
+        segment_ids: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
     ) -> SegmentMin[T_Real]:
         """Builds the op `SegmentMin`.
-
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMin
         """
@@ -5406,26 +4354,15 @@ class SegmentMinV2(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
     ) -> SegmentMinV2[T_Real]:
         """Builds the op `SegmentMinV2`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMinV2
         """
@@ -5457,25 +4394,12 @@ class SegmentProd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        data: OperandLike[T_Number],
-        segment_ids: OperandLike[Tindices_Int],
+        data: OperandLike[T_Number_Quantized],
+        segment_ids: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
-    ) -> SegmentProd[T_Number]:
+    ) -> SegmentProd[T_Number_Quantized]:
         """Builds the op `SegmentProd`.
-
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentProd
         """
@@ -5507,28 +4431,16 @@ class SegmentProdV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        data: OperandLike[T_Number],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        data: OperandLike[T_Number_Quantized],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
-    ) -> SegmentProdV2[T_Number]:
+    ) -> SegmentProdV2[T_Number_Quantized]:
         """Builds the op `SegmentProdV2`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentProdV2
         """
@@ -5560,25 +4472,12 @@ class SegmentSum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        data: OperandLike[T_Number],
-        segment_ids: OperandLike[Tindices_Int],
+        data: OperandLike[T_Number_Quantized],
+        segment_ids: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
-    ) -> SegmentSum[T_Number]:
+    ) -> SegmentSum[T_Number_Quantized]:
         """Builds the op `SegmentSum`.
-
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentSum
         """
@@ -5610,28 +4509,16 @@ class SegmentSumV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        data: OperandLike[T_Number],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        data: OperandLike[T_Number_Quantized],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
-    ) -> SegmentSumV2[T_Number]:
+    ) -> SegmentSumV2[T_Number_Quantized]:
         """Builds the op `SegmentSumV2`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentSumV2
         """
@@ -5672,17 +4559,6 @@ class Select(OperandOp[D]):
     ) -> Select[T_Any]:
         """Builds the op `Select`.
 
-        Args:
-            condition: A tensor of bool.
-            t: A tensor of dtype `T`.
-            e: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Select
         """
         if name is not None:
@@ -5722,17 +4598,6 @@ class SelectV2(OperandOp[D]):
     ) -> SelectV2[T_Any]:
         """Builds the op `SelectV2`.
 
-        Args:
-            condition: A tensor of bool.
-            t: A tensor of dtype `T`.
-            e: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SelectV2
         """
         if name is not None:
@@ -5761,18 +4626,9 @@ class Sigmoid(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Sigmoid[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Sigmoid[T_Float_Complex]:
         """Builds the op `Sigmoid`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sigmoid
         """
@@ -5802,22 +4658,12 @@ class SigmoidGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        y: OperandLike[T_FloatComplex],
-        dy: OperandLike[T_FloatComplex],
+        y: OperandLike[T_Float_Complex],
+        dy: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> SigmoidGrad[T_FloatComplex]:
+    ) -> SigmoidGrad[T_Float_Complex]:
         """Builds the op `SigmoidGrad`.
-
-        Args:
-            y: A tensor of dtype `T`.
-            dy: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SigmoidGrad
         """
@@ -5846,19 +4692,9 @@ class Sign(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Number3], *, name: str | None = None
-    ) -> Sign[T_Number3]:
+        scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
+    ) -> Sign[T_Float_Signed_Complex]:
         """Builds the op `Sign`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sign
         """
@@ -5886,18 +4722,9 @@ class Sin(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Sin[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Sin[T_Float_Complex]:
         """Builds the op `Sin`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sin
         """
@@ -5925,18 +4752,9 @@ class Sinh(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Sinh[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Sinh[T_Float_Complex]:
         """Builds the op `Sinh`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sinh
         """
@@ -5972,19 +4790,10 @@ class SobolSample(OperandOp[D]):
         num_results: OperandLike[Int32],
         skip: OperandLike[Int32],
         *,
-        dtype: type[Dtype_Float4 | Float32] = Float32,
+        dtype: type[Dtype_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> SobolSample[Dtype_Float4]:
+    ) -> SobolSample[Dtype_Float32Or64_default_Float32]:
         """Builds the op `SobolSample`.
-
-        Args:
-            dim: A tensor of int32.
-            num_results: A tensor of int32.
-            skip: A tensor of int32.
-            dtype: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            samples: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SobolSample
         """
@@ -6022,30 +4831,15 @@ class SparseBincount(OperandOp[D]):
     def create(
         scope: Scope,
         indices: OperandLike[Int64],
-        values: OperandLike[Tidx_Int],
+        values: OperandLike[Tidx_Int32Or64],
         dense_shape: OperandLike[Int64],
-        size: OperandLike[Tidx_Int],
-        weights: OperandLike[T_Real2],
+        size: OperandLike[Tidx_Int32Or64],
+        weights: OperandLike[T_Float32Or64_Int32Or64],
         *,
         binary_output: bool = False,
         name: str | None = None,
-    ) -> SparseBincount[T_Real2]:
+    ) -> SparseBincount[T_Float32Or64_Int32Or64]:
         """Builds the op `SparseBincount`.
-
-        Args:
-            indices: A tensor of int64.
-            values: A tensor of dtype `Tidx`.
-            dense_shape: A tensor of int64.
-            size: A tensor of dtype `Tidx`.
-            weights: A tensor of dtype `T`.
-            binary_output: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            Tidx: int32, int64.
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseBincount
         """
@@ -6085,8 +4879,8 @@ class SparseMatMul(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[Ta_Float],
-        b: OperandLike[Tb_Float],
+        a: OperandLike[Ta_BFloat16_Float32],
+        b: OperandLike[Tb_BFloat16_Float32],
         *,
         transpose_a: bool = False,
         transpose_b: bool = False,
@@ -6096,20 +4890,12 @@ class SparseMatMul(OperandOp[Float32]):
     ) -> SparseMatMul:
         """Builds the op `SparseMatMul`.
 
-        Args:
-            a: A tensor of dtype `Ta`.
-            b: A tensor of dtype `Tb`.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            a_is_sparse: A bool. Default: False.
-            b_is_sparse: A bool. Default: False.
-
         Outputs:
             product: A tensor of float32.
 
         Dtypes:
-            Ta: bfloat16, float32. Literals are float32 if they fit.
-            Tb: bfloat16, float32. Literals are float32 if they fit.
+            Ta: Literals are float32 if they fit.
+            Tb: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatMul
         """
@@ -6151,27 +4937,17 @@ class SparseSegmentMean(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         *,
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMean[T_Float]:
         """Builds the op `SparseSegmentMean`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMean
         """
@@ -6208,27 +4984,17 @@ class SparseSegmentMeanGrad(OperandOp[D]):
     def create(
         scope: Scope,
         grad: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         output_dim0: OperandLike[Int32],
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGrad[T_Float]:
         """Builds the op `SparseSegmentMeanGrad`.
 
-        Args:
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            output_dim0: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanGrad
         """
@@ -6263,28 +5029,21 @@ class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
     def create(
         scope: Scope,
         grad: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         dense_output_dim0: OperandLike[Int32],
         *,
         name: str | None = None,
-    ) -> SparseSegmentMeanGradV2[T_Float, Tidx_Int]:
+    ) -> SparseSegmentMeanGradV2[T_Float, Tidx_Int32Or64]:
         """Builds the op `SparseSegmentMeanGradV2`.
-
-        Args:
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            dense_output_dim0: A tensor of int32.
 
         Outputs:
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanGradV2
         """
@@ -6326,30 +5085,19 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMeanWithNumSegments[T_Float]:
         """Builds the op `SparseSegmentMeanWithNumSegments`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanWithNumSegments
         """
@@ -6389,27 +5137,17 @@ class SparseSegmentSqrtN(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         *,
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtN[T_Float]:
         """Builds the op `SparseSegmentSqrtN`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtN
         """
@@ -6446,27 +5184,17 @@ class SparseSegmentSqrtNGrad(OperandOp[D]):
     def create(
         scope: Scope,
         grad: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         output_dim0: OperandLike[Int32],
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGrad[T_Float]:
         """Builds the op `SparseSegmentSqrtNGrad`.
 
-        Args:
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            output_dim0: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNGrad
         """
@@ -6501,28 +5229,21 @@ class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
     def create(
         scope: Scope,
         grad: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         dense_output_dim0: OperandLike[Int32],
         *,
         name: str | None = None,
-    ) -> SparseSegmentSqrtNGradV2[T_Float, Tidx_Int]:
+    ) -> SparseSegmentSqrtNGradV2[T_Float, Tidx_Int32Or64]:
         """Builds the op `SparseSegmentSqrtNGradV2`.
-
-        Args:
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            dense_output_dim0: A tensor of int32.
 
         Outputs:
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNGradV2
         """
@@ -6566,30 +5287,19 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtNWithNumSegments[T_Float]:
         """Builds the op `SparseSegmentSqrtNWithNumSegments`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNWithNumSegments
         """
@@ -6629,28 +5339,17 @@ class SparseSegmentSum(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         *,
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSum[T_Real]:
         """Builds the op `SparseSegmentSum`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            sparse_gradient: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSum
         """
@@ -6687,27 +5386,17 @@ class SparseSegmentSumGrad(OperandOp[D]):
     def create(
         scope: Scope,
         grad: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         output_dim0: OperandLike[Int32],
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGrad[T_Float]:
         """Builds the op `SparseSegmentSumGrad`.
 
-        Args:
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            output_dim0: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumGrad
         """
@@ -6742,28 +5431,21 @@ class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
     def create(
         scope: Scope,
         grad: OperandLike[T_Float],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
         dense_output_dim0: OperandLike[Int32],
         *,
         name: str | None = None,
-    ) -> SparseSegmentSumGradV2[T_Float, Tidx_Int]:
+    ) -> SparseSegmentSumGradV2[T_Float, Tidx_Int32Or64]:
         """Builds the op `SparseSegmentSumGradV2`.
-
-        Args:
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            dense_output_dim0: A tensor of int32.
 
         Outputs:
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumGradV2
         """
@@ -6805,31 +5487,19 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        indices: OperandLike[Tidx_Int],
-        segment_ids: OperandLike[Tsegmentids_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        indices: OperandLike[Tidx_Int32Or64],
+        segment_ids: OperandLike[Tsegmentids_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSumWithNumSegments[T_Real]:
         """Builds the op `SparseSegmentSumWithNumSegments`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tidx`.
-            segment_ids: A tensor of dtype `Tsegmentids`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-            sparse_gradient: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
-            Tsegmentids: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
+            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumWithNumSegments
         """
@@ -6864,18 +5534,9 @@ class Sqrt(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Sqrt[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Sqrt[T_Float_Complex]:
         """Builds the op `Sqrt`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sqrt
         """
@@ -6905,22 +5566,12 @@ class SqrtGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        y: OperandLike[T_FloatComplex],
-        dy: OperandLike[T_FloatComplex],
+        y: OperandLike[T_Float_Complex],
+        dy: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> SqrtGrad[T_FloatComplex]:
+    ) -> SqrtGrad[T_Float_Complex]:
         """Builds the op `SqrtGrad`.
-
-        Args:
-            y: A tensor of dtype `T`.
-            dy: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SqrtGrad
         """
@@ -6949,19 +5600,9 @@ class Square(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_Number2], *, name: str | None = None
-    ) -> Square[T_Number2]:
+        scope: Scope, x: OperandLike[T_Number], *, name: str | None = None
+    ) -> Square[T_Number]:
         """Builds the op `Square`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Square
         """
@@ -6991,22 +5632,12 @@ class SquaredDifference(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number4],
-        y: OperandLike[T_Number4],
+        x: OperandLike[T_Float_Complex_Int32Or64],
+        y: OperandLike[T_Float_Complex_Int32Or64],
         *,
         name: str | None = None,
-    ) -> SquaredDifference[T_Number4]:
+    ) -> SquaredDifference[T_Float_Complex_Int32Or64]:
         """Builds the op `SquaredDifference`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SquaredDifference
         """
@@ -7037,23 +5668,12 @@ class Sub(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number2],
-        y: OperandLike[T_Number2],
+        x: OperandLike[T_Number],
+        y: OperandLike[T_Number],
         *,
         name: str | None = None,
-    ) -> Sub[T_Number2]:
+    ) -> Sub[T_Number]:
         """Builds the op `Sub`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sub
         """
@@ -7085,27 +5705,16 @@ class Sum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Number],
-        reduction_indices: OperandLike[Tidx_Int],
+        input: OperandLike[T_Number_Quantized],
+        reduction_indices: OperandLike[Tidx_Int32Or64],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> Sum[T_Number]:
+    ) -> Sum[T_Number_Quantized]:
         """Builds the op `Sum`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            reduction_indices: A tensor of dtype `Tidx`.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sum
         """
@@ -7136,18 +5745,9 @@ class Tan(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Tan[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Tan[T_Float_Complex]:
         """Builds the op `Tan`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tan
         """
@@ -7175,18 +5775,9 @@ class Tanh(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, x: OperandLike[T_FloatComplex], *, name: str | None = None
-    ) -> Tanh[T_FloatComplex]:
+        scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
+    ) -> Tanh[T_Float_Complex]:
         """Builds the op `Tanh`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tanh
         """
@@ -7216,22 +5807,12 @@ class TanhGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        y: OperandLike[T_FloatComplex],
-        dy: OperandLike[T_FloatComplex],
+        y: OperandLike[T_Float_Complex],
+        dy: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> TanhGrad[T_FloatComplex]:
+    ) -> TanhGrad[T_Float_Complex]:
         """Builds the op `TanhGrad`.
-
-        Args:
-            y: A tensor of dtype `T`.
-            dy: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TanhGrad
         """
@@ -7262,23 +5843,12 @@ class TruncateDiv(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Number2],
-        y: OperandLike[T_Number2],
+        x: OperandLike[T_Number],
+        y: OperandLike[T_Number],
         *,
         name: str | None = None,
-    ) -> TruncateDiv[T_Number2]:
+    ) -> TruncateDiv[T_Number]:
         """Builds the op `TruncateDiv`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncateDiv
         """
@@ -7309,22 +5879,12 @@ class TruncateMod(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Real3],
-        y: OperandLike[T_Real3],
+        x: OperandLike[T_Float_Int32Or64],
+        y: OperandLike[T_Float_Int32Or64],
         *,
         name: str | None = None,
-    ) -> TruncateMod[T_Real3]:
+    ) -> TruncateMod[T_Float_Int32Or64]:
         """Builds the op `TruncateMod`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncateMod
         """
@@ -7357,26 +5917,15 @@ class UnsortedSegmentMax(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMax[T_Real]:
         """Builds the op `UnsortedSegmentMax`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentMax
         """
@@ -7410,26 +5959,15 @@ class UnsortedSegmentMin(OperandOp[D]):
     def create(
         scope: Scope,
         data: OperandLike[T_Real],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMin[T_Real]:
         """Builds the op `UnsortedSegmentMin`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentMin
         """
@@ -7462,28 +6000,16 @@ class UnsortedSegmentProd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        data: OperandLike[T_Number],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        data: OperandLike[T_Number_Quantized],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
-    ) -> UnsortedSegmentProd[T_Number]:
+    ) -> UnsortedSegmentProd[T_Number_Quantized]:
         """Builds the op `UnsortedSegmentProd`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentProd
         """
@@ -7516,28 +6042,16 @@ class UnsortedSegmentSum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        data: OperandLike[T_Number],
-        segment_ids: OperandLike[Tindices_Int2],
-        num_segments: OperandLike[Tnumsegments_Int],
+        data: OperandLike[T_Number_Quantized],
+        segment_ids: OperandLike[Tindices_Int16Or32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         name: str | None = None,
-    ) -> UnsortedSegmentSum[T_Number]:
+    ) -> UnsortedSegmentSum[T_Number_Quantized]:
         """Builds the op `UnsortedSegmentSum`.
 
-        Args:
-            data: A tensor of dtype `T`.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int16, int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentSum
         """
@@ -7569,22 +6083,12 @@ class Xdivy(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_FloatComplex],
-        y: OperandLike[T_FloatComplex],
+        x: OperandLike[T_Float_Complex],
+        y: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> Xdivy[T_FloatComplex]:
+    ) -> Xdivy[T_Float_Complex]:
         """Builds the op `Xdivy`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xdivy
         """
@@ -7615,22 +6119,12 @@ class Xlog1py(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_FloatComplex],
-        y: OperandLike[T_FloatComplex],
+        x: OperandLike[T_Float_Complex],
+        y: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> Xlog1py[T_FloatComplex]:
+    ) -> Xlog1py[T_Float_Complex]:
         """Builds the op `Xlog1py`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xlog1py
         """
@@ -7661,22 +6155,12 @@ class Xlogy(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_FloatComplex],
-        y: OperandLike[T_FloatComplex],
+        x: OperandLike[T_Float_Complex],
+        y: OperandLike[T_Float_Complex],
         *,
         name: str | None = None,
-    ) -> Xlogy[T_FloatComplex]:
+    ) -> Xlogy[T_Float_Complex]:
         """Builds the op `Xlogy`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xlogy
         """
@@ -7707,22 +6191,12 @@ class Zeta(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Float2],
-        q: OperandLike[T_Float2],
+        x: OperandLike[T_Float32Or64],
+        q: OperandLike[T_Float32Or64],
         *,
         name: str | None = None,
-    ) -> Zeta[T_Float2]:
+    ) -> Zeta[T_Float32Or64]:
         """Builds the op `Zeta`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            q: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Zeta
         """

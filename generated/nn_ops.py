@@ -28,38 +28,38 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D2,
     D,
-    Index_type_Int,
+    Index_type_Int16Or32Or64_default_Int32,
     Out_type_Quantized,
-    Out_type_Quantized2,
-    Out_type_Quantized3,
-    Out_type_Quantized4,
-    Output_dtype_Float2,
+    Out_type_Quantized_default_QInt8,
+    Out_type_Quantized_default_QInt32,
+    Out_type_Quantized_default_QUInt8,
+    Output_dtype_Float_default_Float32,
     T1_Quantized,
     T2_Quantized,
     T_Float,
-    T_Float4,
-    T_Float5,
-    T_Int,
-    T_Number,
+    T_Float16Or32Or64,
+    T_Float32Or64_Int32Or64,
+    T_Float_but_Float64,
+    T_Float_Int32,
+    T_Int32Or64,
+    T_Number_Quantized,
     T_Quantized,
     T_Real,
-    T_Real2,
-    T_Real6,
-    T_Real9,
-    T_Real14,
-    Targmax_Int,
-    Targmax_Int2,
-    Tbias_FloatQuantized,
+    T_Real_QInt8,
+    T_Real_QInt8_but_UInt32Or64,
+    Targmax_Int32Or64,
+    Targmax_Int32Or64_default_Int64,
+    Tbias_Float32_QInt32,
     Tfilter_Quantized,
-    TInput_Float,
+    TInput_Float_but_Float64,
     Tinput_Quantized,
-    Tk_Int,
-    Tlabels_Int,
-    Toutput_Quantized,
-    Toutput_Quantized2,
-    Tshape_Int,
+    Tk_Int16Or32Or64,
+    Tlabels_Int32Or64,
+    Toutput_Quantized_default_QInt32,
+    Toutput_Quantized_default_QUInt8,
+    Tshape_Int32Or64,
     Tsummand_Quantized,
-    U_Float,
+    U_BFloat16_Float32,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -82,7 +82,7 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Float4],
+        input: OperandLike[T_Float_but_Float64],
         k: int,
         *,
         reduction_dimension: int = -1,
@@ -91,24 +91,15 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
         reduction_input_size_override: int = -1,
         aggregate_to_topk: bool = True,
         name: str | None = None,
-    ) -> ApproxTopK[T_Float4]:
+    ) -> ApproxTopK[T_Float_but_Float64]:
         """Builds the op `ApproxTopK`.
 
         Args:
-            input: A tensor of dtype `T`.
-            k: An int, at least 0.
-            reduction_dimension: An int. Default: -1.
-            recall_target: A float. Default: 0.95.
-            is_max_k: A bool. Default: True.
-            reduction_input_size_override: An int. Default: -1.
-            aggregate_to_topk: A bool. Default: True.
+            k: At least 0.
 
         Outputs:
             values: A tensor of dtype `T`.
             indices: A tensor of int32.
-
-        Dtypes:
-            T: bfloat16, float16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApproxTopK
         """
@@ -165,17 +156,8 @@ class AvgPool(OperandOp[D]):
         """Builds the op `AvgPool`.
 
         Args:
-            value: A tensor of dtype `T`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPool
         """
@@ -223,17 +205,8 @@ class AvgPool3D(OperandOp[D]):
         """Builds the op `AvgPool3D`.
 
         Args:
-            input: A tensor of dtype `T`.
-            ksize: A list of 5 or more ints.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
+            ksize: Its length is at least 5.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPool3D
         """
@@ -283,18 +256,8 @@ class AvgPool3DGrad(OperandOp[D]):
         """Builds the op `AvgPool3DGrad`.
 
         Args:
-            orig_input_shape: A tensor of int32.
-            grad: A tensor of dtype `T`.
-            ksize: A list of 5 or more ints.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
+            ksize: Its length is at least 5.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPool3DGrad
         """
@@ -345,18 +308,8 @@ class AvgPoolGrad(OperandOp[D]):
         """Builds the op `AvgPoolGrad`.
 
         Args:
-            orig_input_shape: A tensor of int32.
-            grad: A tensor of dtype `T`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPoolGrad
         """
@@ -397,36 +350,19 @@ class BatchNormWithGlobalNormalization(OperandOp[D]):
     @deprecated("Removed in GraphDef version 9.", category=None)
     def create(
         scope: Scope,
-        t: OperandLike[T_Number],
-        m: OperandLike[T_Number],
-        v: OperandLike[T_Number],
-        beta: OperandLike[T_Number],
-        gamma: OperandLike[T_Number],
+        t: OperandLike[T_Number_Quantized],
+        m: OperandLike[T_Number_Quantized],
+        v: OperandLike[T_Number_Quantized],
+        beta: OperandLike[T_Number_Quantized],
+        gamma: OperandLike[T_Number_Quantized],
         variance_epsilon: float,
         scale_after_normalization: bool,
         *,
         name: str | None = None,
-    ) -> BatchNormWithGlobalNormalization[T_Number]:
+    ) -> BatchNormWithGlobalNormalization[T_Number_Quantized]:
         """Builds the op `BatchNormWithGlobalNormalization`.
 
         Removed in GraphDef version 9.
-
-        Args:
-            t: A tensor of dtype `T`.
-            m: A tensor of dtype `T`.
-            v: A tensor of dtype `T`.
-            beta: A tensor of dtype `T`.
-            gamma: A tensor of dtype `T`.
-            variance_epsilon: A float.
-            scale_after_normalization: A bool.
-
-        Outputs:
-            result: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchNormWithGlobalNormalization
         """
@@ -471,28 +407,19 @@ class BatchNormWithGlobalNormalizationGrad(
     @deprecated("Removed in GraphDef version 9.", category=None)
     def create(
         scope: Scope,
-        t: OperandLike[T_Number],
-        m: OperandLike[T_Number],
-        v: OperandLike[T_Number],
-        gamma: OperandLike[T_Number],
-        backprop: OperandLike[T_Number],
+        t: OperandLike[T_Number_Quantized],
+        m: OperandLike[T_Number_Quantized],
+        v: OperandLike[T_Number_Quantized],
+        gamma: OperandLike[T_Number_Quantized],
+        backprop: OperandLike[T_Number_Quantized],
         variance_epsilon: float,
         scale_after_normalization: bool,
         *,
         name: str | None = None,
-    ) -> BatchNormWithGlobalNormalizationGrad[T_Number]:
+    ) -> BatchNormWithGlobalNormalizationGrad[T_Number_Quantized]:
         """Builds the op `BatchNormWithGlobalNormalizationGrad`.
 
         Removed in GraphDef version 9.
-
-        Args:
-            t: A tensor of dtype `T`.
-            m: A tensor of dtype `T`.
-            v: A tensor of dtype `T`.
-            gamma: A tensor of dtype `T`.
-            backprop: A tensor of dtype `T`.
-            variance_epsilon: A float.
-            scale_after_normalization: A bool.
 
         Outputs:
             dx: A tensor of dtype `T`.
@@ -500,11 +427,6 @@ class BatchNormWithGlobalNormalizationGrad(
             dv: A tensor of dtype `T`.
             db: A tensor of dtype `T`.
             dg: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchNormWithGlobalNormalizationGrad
         """
@@ -563,26 +485,13 @@ class BiasAdd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        value: OperandLike[T_Number],
-        bias: OperandLike[T_Number],
+        value: OperandLike[T_Number_Quantized],
+        bias: OperandLike[T_Number_Quantized],
         *,
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
-    ) -> BiasAdd[T_Number]:
+    ) -> BiasAdd[T_Number_Quantized]:
         """Builds the op `BiasAdd`.
-
-        Args:
-            value: A tensor of dtype `T`.
-            bias: A tensor of dtype `T`.
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAdd
         """
@@ -614,24 +523,12 @@ class BiasAddGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        out_backprop: OperandLike[T_Number],
+        out_backprop: OperandLike[T_Number_Quantized],
         *,
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
-    ) -> BiasAddGrad[T_Number]:
+    ) -> BiasAddGrad[T_Number_Quantized]:
         """Builds the op `BiasAddGrad`.
-
-        Args:
-            out_backprop: A tensor of dtype `T`.
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAddGrad
         """
@@ -662,24 +559,12 @@ class BiasAddV1(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        value: OperandLike[T_Number],
-        bias: OperandLike[T_Number],
+        value: OperandLike[T_Number_Quantized],
+        bias: OperandLike[T_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> BiasAddV1[T_Number]:
+    ) -> BiasAddV1[T_Number_Quantized]:
         """Builds the op `BiasAddV1`.
-
-        Args:
-            value: A tensor of dtype `T`.
-            bias: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAddV1
         """
@@ -717,8 +602,8 @@ class Conv(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real6],
-        filter: OperandLike[T_Real6],
+        input: OperandLike[T_Float_Int32],
+        filter: OperandLike[T_Float_Int32],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID", "EXPLICIT"],
         *,
@@ -728,26 +613,8 @@ class Conv(OperandOp[D]):
         batch_dims: int = 1,
         groups: int = 1,
         name: str | None = None,
-    ) -> Conv[T_Real6]:
+    ) -> Conv[T_Float_Int32]:
         """Builds the op `Conv`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "CHANNELS_FIRST", "CHANNELS_LAST". Default:
-                "CHANNELS_LAST".
-            dilations: A list of ints. Default: ().
-            batch_dims: An int. Default: 1.
-            groups: An int. Default: 1.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv
         """
@@ -791,8 +658,8 @@ class Conv2D(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real6],
-        filter: OperandLike[T_Real6],
+        input: OperandLike[T_Float_Int32],
+        filter: OperandLike[T_Float_Int32],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID", "EXPLICIT"],
         *,
@@ -801,24 +668,8 @@ class Conv2D(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
-    ) -> Conv2D[T_Real6]:
+    ) -> Conv2D[T_Float_Int32]:
         """Builds the op `Conv2D`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            use_cudnn_on_gpu: A bool. Default: True.
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2D
         """
@@ -876,23 +727,6 @@ class Conv2DBackpropFilter(OperandOp[D]):
         name: str | None = None,
     ) -> Conv2DBackpropFilter[T_Float]:
         """Builds the op `Conv2DBackpropFilter`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            filter_sizes: A tensor of int32.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            use_cudnn_on_gpu: A bool. Default: True.
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropFilter
         """
@@ -952,23 +786,6 @@ class Conv2DBackpropFilterV2(OperandOp[D]):
     ) -> Conv2DBackpropFilterV2[T_Float]:
         """Builds the op `Conv2DBackpropFilterV2`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            use_cudnn_on_gpu: A bool. Default: True.
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropFilterV2
         """
         if name is not None:
@@ -1014,8 +831,8 @@ class Conv2DBackpropInput(OperandOp[D]):
     def create(
         scope: Scope,
         input_sizes: OperandLike[Int32],
-        filter: OperandLike[T_Real6],
-        out_backprop: OperandLike[T_Real6],
+        filter: OperandLike[T_Float_Int32],
+        out_backprop: OperandLike[T_Float_Int32],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID", "EXPLICIT"],
         *,
@@ -1024,25 +841,8 @@ class Conv2DBackpropInput(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
-    ) -> Conv2DBackpropInput[T_Real6]:
+    ) -> Conv2DBackpropInput[T_Float_Int32]:
         """Builds the op `Conv2DBackpropInput`.
-
-        Args:
-            input_sizes: A tensor of int32.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            use_cudnn_on_gpu: A bool. Default: True.
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropInput
         """
@@ -1088,9 +888,9 @@ class Conv2DBackpropInputV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real6],
-        filter: OperandLike[T_Real6],
-        out_backprop: OperandLike[T_Real6],
+        input: OperandLike[T_Float_Int32],
+        filter: OperandLike[T_Float_Int32],
+        out_backprop: OperandLike[T_Float_Int32],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID", "EXPLICIT"],
         *,
@@ -1099,25 +899,8 @@ class Conv2DBackpropInputV2(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
-    ) -> Conv2DBackpropInputV2[T_Real6]:
+    ) -> Conv2DBackpropInputV2[T_Float_Int32]:
         """Builds the op `Conv2DBackpropInputV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            use_cudnn_on_gpu: A bool. Default: True.
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropInputV2
         """
@@ -1172,18 +955,7 @@ class Conv3D(OperandOp[D]):
         """Builds the op `Conv3D`.
 
         Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3D
         """
@@ -1225,32 +997,21 @@ class Conv3DBackpropFilter(OperandOp[D]):
     )
     def create(
         scope: Scope,
-        input: OperandLike[T_Float5],
-        filter: OperandLike[T_Float5],
-        out_backprop: OperandLike[T_Float5],
+        input: OperandLike[T_Float16Or32Or64],
+        filter: OperandLike[T_Float16Or32Or64],
+        out_backprop: OperandLike[T_Float16Or32Or64],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
-    ) -> Conv3DBackpropFilter[T_Float5]:
+    ) -> Conv3DBackpropFilter[T_Float16Or32Or64]:
         """Builds the op `Conv3DBackpropFilter`.
 
         Removed in GraphDef version 10; use Conv3DBackpropFilterV2.
 
         Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3DBackpropFilter
         """
@@ -1303,19 +1064,7 @@ class Conv3DBackpropFilterV2(OperandOp[D]):
         """Builds the op `Conv3DBackpropFilterV2`.
 
         Args:
-            input: A tensor of dtype `T`.
-            filter_sizes: A tensor of int32.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3DBackpropFilterV2
         """
@@ -1358,32 +1107,21 @@ class Conv3DBackpropInput(OperandOp[D]):
     )
     def create(
         scope: Scope,
-        input: OperandLike[T_Float5],
-        filter: OperandLike[T_Float5],
-        out_backprop: OperandLike[T_Float5],
+        input: OperandLike[T_Float16Or32Or64],
+        filter: OperandLike[T_Float16Or32Or64],
+        out_backprop: OperandLike[T_Float16Or32Or64],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
-    ) -> Conv3DBackpropInput[T_Float5]:
+    ) -> Conv3DBackpropInput[T_Float16Or32Or64]:
         """Builds the op `Conv3DBackpropInput`.
 
         Removed in GraphDef version 10; use Conv3DBackpropInputV2.
 
         Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3DBackpropInput
         """
@@ -1423,7 +1161,7 @@ class Conv3DBackpropInputV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input_sizes: OperandLike[Tshape_Int],
+        input_sizes: OperandLike[Tshape_Int32Or64],
         filter: OperandLike[T_Float],
         out_backprop: OperandLike[T_Float],
         strides: Sequence[int],
@@ -1436,20 +1174,10 @@ class Conv3DBackpropInputV2(OperandOp[D]):
         """Builds the op `Conv3DBackpropInputV2`.
 
         Args:
-            input_sizes: A tensor of dtype `Tshape`.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
+            strides: Its length is at least 5.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3DBackpropInputV2
         """
@@ -1486,24 +1214,16 @@ class DataFormatDimMap(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Int],
+        x: OperandLike[T_Int32Or64],
         *,
         src_format: str | bytes = "NHWC",
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
-    ) -> DataFormatDimMap[T_Int]:
+    ) -> DataFormatDimMap[T_Int32Or64]:
         """Builds the op `DataFormatDimMap`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            src_format: A string. Default: "NHWC".
-            dst_format: A string. Default: "NCHW".
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DataFormatDimMap
         """
@@ -1536,24 +1256,16 @@ class DataFormatVecPermute(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Int],
+        x: OperandLike[T_Int32Or64],
         *,
         src_format: str | bytes = "NHWC",
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
-    ) -> DataFormatVecPermute[T_Int]:
+    ) -> DataFormatVecPermute[T_Int32Or64]:
         """Builds the op `DataFormatVecPermute`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            src_format: A string. Default: "NHWC".
-            dst_format: A string. Default: "NCHW".
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DataFormatVecPermute
         """
@@ -1601,21 +1313,6 @@ class DepthwiseConv2dNative(OperandOp[D]):
         name: str | None = None,
     ) -> DepthwiseConv2dNative[T_Float]:
         """Builds the op `DepthwiseConv2dNative`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNative
         """
@@ -1669,22 +1366,6 @@ class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropFilter[T_Float]:
         """Builds the op `DepthwiseConv2dNativeBackpropFilter`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            filter_sizes: A tensor of int32.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNativeBackpropFilter
         """
@@ -1742,22 +1423,6 @@ class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
     ) -> DepthwiseConv2dNativeBackpropInput[T_Float]:
         """Builds the op `DepthwiseConv2dNativeBackpropInput`.
 
-        Args:
-            input_sizes: A tensor of int32.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNativeBackpropInput
         """
         if name is not None:
@@ -1809,18 +1474,8 @@ class Dilation2D(OperandOp[D]):
         """Builds the op `Dilation2D`.
 
         Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            strides: A list of 4 or more ints.
-            rates: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            strides: Its length is at least 4.
+            rates: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dilation2D
         """
@@ -1870,19 +1525,8 @@ class Dilation2DBackpropFilter(OperandOp[D]):
         """Builds the op `Dilation2DBackpropFilter`.
 
         Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of 4 or more ints.
-            rates: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-
-        Outputs:
-            filter_backprop: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            strides: Its length is at least 4.
+            rates: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dilation2DBackpropFilter
         """
@@ -1935,19 +1579,8 @@ class Dilation2DBackpropInput(OperandOp[D]):
         """Builds the op `Dilation2DBackpropInput`.
 
         Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            strides: A list of 4 or more ints.
-            rates: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-
-        Outputs:
-            in_backprop: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            strides: Its length is at least 4.
+            rates: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dilation2DBackpropInput
         """
@@ -1984,15 +1617,6 @@ class Elu(OperandOp[D]):
     ) -> Elu[T_Float]:
         """Builds the op `Elu`.
 
-        Args:
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Elu
         """
         if name is not None:
@@ -2028,16 +1652,6 @@ class EluGrad(OperandOp[D]):
     ) -> EluGrad[T_Float]:
         """Builds the op `EluGrad`.
 
-        Args:
-            gradients: A tensor of dtype `T`.
-            outputs: A tensor of dtype `T`.
-
-        Outputs:
-            backprops: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EluGrad
         """
         if name is not None:
@@ -2071,7 +1685,7 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        value: OperandLike[T_Real2],
+        value: OperandLike[T_Float32Or64_Int32Or64],
         pooling_ratio: Sequence[float],
         *,
         pseudo_random: bool = False,
@@ -2080,25 +1694,16 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> FractionalAvgPool[T_Real2]:
+    ) -> FractionalAvgPool[T_Float32Or64_Int32Or64]:
         """Builds the op `FractionalAvgPool`.
 
         Args:
-            value: A tensor of dtype `T`.
-            pooling_ratio: A list of 4 or more floats.
-            pseudo_random: A bool. Default: False.
-            overlapping: A bool. Default: False.
-            deterministic: A bool. Default: False.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            pooling_ratio: Its length is at least 4.
 
         Outputs:
             output: A tensor of dtype `T`.
             row_pooling_sequence: A tensor of int64.
             col_pooling_sequence: A tensor of int64.
-
-        Dtypes:
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalAvgPool
         """
@@ -2156,27 +1761,14 @@ class FractionalAvgPoolGrad(OperandOp[D]):
     def create(
         scope: Scope,
         orig_input_tensor_shape: OperandLike[Int64],
-        out_backprop: OperandLike[T_Real2],
+        out_backprop: OperandLike[T_Float32Or64_Int32Or64],
         row_pooling_sequence: OperandLike[Int64],
         col_pooling_sequence: OperandLike[Int64],
         *,
         overlapping: bool = False,
         name: str | None = None,
-    ) -> FractionalAvgPoolGrad[T_Real2]:
+    ) -> FractionalAvgPoolGrad[T_Float32Or64_Int32Or64]:
         """Builds the op `FractionalAvgPoolGrad`.
-
-        Args:
-            orig_input_tensor_shape: A tensor of int64.
-            out_backprop: A tensor of dtype `T`.
-            row_pooling_sequence: A tensor of int64.
-            col_pooling_sequence: A tensor of int64.
-            overlapping: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalAvgPoolGrad
         """
@@ -2215,7 +1807,7 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        value: OperandLike[T_Real2],
+        value: OperandLike[T_Float32Or64_Int32Or64],
         pooling_ratio: Sequence[float],
         *,
         pseudo_random: bool = False,
@@ -2224,25 +1816,16 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> FractionalMaxPool[T_Real2]:
+    ) -> FractionalMaxPool[T_Float32Or64_Int32Or64]:
         """Builds the op `FractionalMaxPool`.
 
         Args:
-            value: A tensor of dtype `T`.
-            pooling_ratio: A list of 4 or more floats.
-            pseudo_random: A bool. Default: False.
-            overlapping: A bool. Default: False.
-            deterministic: A bool. Default: False.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            pooling_ratio: Its length is at least 4.
 
         Outputs:
             output: A tensor of dtype `T`.
             row_pooling_sequence: A tensor of int64.
             col_pooling_sequence: A tensor of int64.
-
-        Dtypes:
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalMaxPool
         """
@@ -2301,30 +1884,16 @@ class FractionalMaxPoolGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        orig_input: OperandLike[T_Real2],
-        orig_output: OperandLike[T_Real2],
-        out_backprop: OperandLike[T_Real2],
+        orig_input: OperandLike[T_Float32Or64_Int32Or64],
+        orig_output: OperandLike[T_Float32Or64_Int32Or64],
+        out_backprop: OperandLike[T_Float32Or64_Int32Or64],
         row_pooling_sequence: OperandLike[Int64],
         col_pooling_sequence: OperandLike[Int64],
         *,
         overlapping: bool = False,
         name: str | None = None,
-    ) -> FractionalMaxPoolGrad[T_Real2]:
+    ) -> FractionalMaxPoolGrad[T_Float32Or64_Int32Or64]:
         """Builds the op `FractionalMaxPoolGrad`.
-
-        Args:
-            orig_input: A tensor of dtype `T`.
-            orig_output: A tensor of dtype `T`.
-            out_backprop: A tensor of dtype `T`.
-            row_pooling_sequence: A tensor of int64.
-            col_pooling_sequence: A tensor of int64.
-            overlapping: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalMaxPoolGrad
         """
@@ -2388,26 +1957,12 @@ class FusedBatchNorm(
     ) -> FusedBatchNorm:
         """Builds the op `FusedBatchNorm`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            scale: A tensor of dtype `T`.
-            offset: A tensor of dtype `T`.
-            mean: A tensor of dtype `T`.
-            variance: A tensor of dtype `T`.
-            epsilon: A float. Default: 0.0001.
-            exponential_avg_factor: A float. Default: 1.0.
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            is_training: A bool. Default: True.
-
         Outputs:
             y: A tensor of dtype `T`.
             batch_mean: A tensor of dtype `T`.
             batch_variance: A tensor of dtype `T`.
             reserve_space_1: A tensor of dtype `T`.
             reserve_space_2: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNorm
         """
@@ -2492,25 +2047,12 @@ class FusedBatchNormGrad(
     ) -> FusedBatchNormGrad:
         """Builds the op `FusedBatchNormGrad`.
 
-        Args:
-            y_backprop: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-            scale: A tensor of dtype `T`.
-            reserve_space_1: A tensor of dtype `T`.
-            reserve_space_2: A tensor of dtype `T`.
-            epsilon: A float. Default: 0.0001.
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            is_training: A bool. Default: True.
-
         Outputs:
             x_backprop: A tensor of dtype `T`.
             scale_backprop: A tensor of dtype `T`.
             offset_backprop: A tensor of dtype `T`.
             reserve_space_3: A tensor of dtype `T`.
             reserve_space_4: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNormGrad
         """
@@ -2577,8 +2119,8 @@ class FusedBatchNormGradV2(
     @staticmethod
     def create(
         scope: Scope,
-        y_backprop: OperandLike[T_Float4],
-        x: OperandLike[T_Float4],
+        y_backprop: OperandLike[T_Float_but_Float64],
+        x: OperandLike[T_Float_but_Float64],
         scale: OperandLike[Float32],
         reserve_space_1: OperandLike[Float32],
         reserve_space_2: OperandLike[Float32],
@@ -2587,18 +2129,8 @@ class FusedBatchNormGradV2(
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         is_training: bool = True,
         name: str | None = None,
-    ) -> FusedBatchNormGradV2[T_Float4]:
+    ) -> FusedBatchNormGradV2[T_Float_but_Float64]:
         """Builds the op `FusedBatchNormGradV2`.
-
-        Args:
-            y_backprop: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-            scale: A tensor of float32.
-            reserve_space_1: A tensor of dtype `U`.
-            reserve_space_2: A tensor of dtype `U`.
-            epsilon: A float. Default: 0.0001.
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2606,10 +2138,6 @@ class FusedBatchNormGradV2(
             offset_backprop: A tensor of dtype `U`.
             reserve_space_3: A tensor of dtype `U`.
             reserve_space_4: A tensor of dtype `U`.
-
-        Dtypes:
-            T: bfloat16, float16, float32.
-            U: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNormGradV2
         """
@@ -2684,8 +2212,8 @@ class FusedBatchNormGradV3(
     @staticmethod
     def create(
         scope: Scope,
-        y_backprop: OperandLike[T_Float4],
-        x: OperandLike[T_Float4],
+        y_backprop: OperandLike[T_Float_but_Float64],
+        x: OperandLike[T_Float_but_Float64],
         scale: OperandLike[Float32],
         reserve_space_1: OperandLike[Float32],
         reserve_space_2: OperandLike[Float32],
@@ -2695,19 +2223,8 @@ class FusedBatchNormGradV3(
         data_format: Literal["NHWC", "NCHW", "NDHWC", "NCDHW"] = "NHWC",
         is_training: bool = True,
         name: str | None = None,
-    ) -> FusedBatchNormGradV3[T_Float4]:
+    ) -> FusedBatchNormGradV3[T_Float_but_Float64]:
         """Builds the op `FusedBatchNormGradV3`.
-
-        Args:
-            y_backprop: A tensor of dtype `T`.
-            x: A tensor of dtype `T`.
-            scale: A tensor of float32.
-            reserve_space_1: A tensor of dtype `U`.
-            reserve_space_2: A tensor of dtype `U`.
-            reserve_space_3: A tensor of dtype `U`.
-            epsilon: A float. Default: 0.0001.
-            data_format: A string: "NHWC", "NCHW", "NDHWC", "NCDHW". Default: "NHWC".
-            is_training: A bool. Default: True.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2715,10 +2232,6 @@ class FusedBatchNormGradV3(
             offset_backprop: A tensor of dtype `U`.
             reserve_space_4: A tensor of dtype `U`.
             reserve_space_5: A tensor of dtype `U`.
-
-        Dtypes:
-            T: bfloat16, float16, float32.
-            U: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNormGradV3
         """
@@ -2787,7 +2300,7 @@ class FusedBatchNormV2(
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Float4],
+        x: OperandLike[T_Float_but_Float64],
         scale: OperandLike[Float32],
         offset: OperandLike[Float32],
         mean: OperandLike[Float32],
@@ -2798,19 +2311,8 @@ class FusedBatchNormV2(
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         is_training: bool = True,
         name: str | None = None,
-    ) -> FusedBatchNormV2[T_Float4]:
+    ) -> FusedBatchNormV2[T_Float_but_Float64]:
         """Builds the op `FusedBatchNormV2`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            scale: A tensor of dtype `U`.
-            offset: A tensor of dtype `U`.
-            mean: A tensor of dtype `U`.
-            variance: A tensor of dtype `U`.
-            epsilon: A float. Default: 0.0001.
-            exponential_avg_factor: A float. Default: 1.0.
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2818,10 +2320,6 @@ class FusedBatchNormV2(
             batch_variance: A tensor of dtype `U`.
             reserve_space_1: A tensor of dtype `U`.
             reserve_space_2: A tensor of dtype `U`.
-
-        Dtypes:
-            T: bfloat16, float16, float32.
-            U: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNormV2
         """
@@ -2888,30 +2386,19 @@ class FusedBatchNormV3(
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Float4],
-        scale: OperandLike[U_Float],
-        offset: OperandLike[U_Float],
-        mean: OperandLike[U_Float],
-        variance: OperandLike[U_Float],
+        x: OperandLike[T_Float_but_Float64],
+        scale: OperandLike[U_BFloat16_Float32],
+        offset: OperandLike[U_BFloat16_Float32],
+        mean: OperandLike[U_BFloat16_Float32],
+        variance: OperandLike[U_BFloat16_Float32],
         *,
         epsilon: float = 0.0001,
         exponential_avg_factor: float = 1.0,
         data_format: Literal["NHWC", "NCHW", "NDHWC", "NCDHW"] = "NHWC",
         is_training: bool = True,
         name: str | None = None,
-    ) -> FusedBatchNormV3[T_Float4, U_Float]:
+    ) -> FusedBatchNormV3[T_Float_but_Float64, U_BFloat16_Float32]:
         """Builds the op `FusedBatchNormV3`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            scale: A tensor of dtype `U`.
-            offset: A tensor of dtype `U`.
-            mean: A tensor of dtype `U`.
-            variance: A tensor of dtype `U`.
-            epsilon: A float. Default: 0.0001.
-            exponential_avg_factor: A float. Default: 1.0.
-            data_format: A string: "NHWC", "NCHW", "NDHWC", "NCDHW". Default: "NHWC".
-            is_training: A bool. Default: True.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2920,10 +2407,6 @@ class FusedBatchNormV3(
             reserve_space_1: A tensor of dtype `U`.
             reserve_space_2: A tensor of dtype `U`.
             reserve_space_3: A tensor of dtype `U`.
-
-        Dtypes:
-            T: bfloat16, float16, float32.
-            U: bfloat16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNormV3
         """
@@ -3002,20 +2485,6 @@ class FusedPadConv2D(OperandOp[D]):
     ) -> FusedPadConv2D[T_Float]:
         """Builds the op `FusedPadConv2D`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            paddings: A tensor of int32.
-            filter: A tensor of dtype `T`.
-            mode: A string: "REFLECT", "SYMMETRIC".
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedPadConv2D
         """
         if name is not None:
@@ -3055,34 +2524,18 @@ class FusedResizeAndPadConv2D(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Float5],
+        input: OperandLike[T_Float16Or32Or64],
         size: OperandLike[Int32],
         paddings: OperandLike[Int32],
-        filter: OperandLike[T_Float5],
+        filter: OperandLike[T_Float16Or32Or64],
         mode: Literal["REFLECT", "SYMMETRIC"],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
         resize_align_corners: bool = False,
         name: str | None = None,
-    ) -> FusedResizeAndPadConv2D[T_Float5]:
+    ) -> FusedResizeAndPadConv2D[T_Float16Or32Or64]:
         """Builds the op `FusedResizeAndPadConv2D`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            size: A tensor of int32.
-            paddings: A tensor of int32.
-            filter: A tensor of dtype `T`.
-            mode: A string: "REFLECT", "SYMMETRIC".
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            resize_align_corners: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedResizeAndPadConv2D
         """
@@ -3122,23 +2575,18 @@ class InTopK(OperandOp[Bool]):
     def create(
         scope: Scope,
         predictions: OperandLike[Float32],
-        targets: OperandLike[T_Int],
+        targets: OperandLike[T_Int32Or64],
         k: int,
         *,
         name: str | None = None,
     ) -> InTopK:
         """Builds the op `InTopK`.
 
-        Args:
-            predictions: A tensor of float32.
-            targets: A tensor of dtype `T`.
-            k: An int.
-
         Outputs:
             precision: A tensor of bool.
 
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InTopK
         """
@@ -3172,23 +2620,18 @@ class InTopKV2(OperandOp[Bool]):
     def create(
         scope: Scope,
         predictions: OperandLike[Float32],
-        targets: OperandLike[T_Int],
-        k: OperandLike[T_Int],
+        targets: OperandLike[T_Int32Or64],
+        k: OperandLike[T_Int32Or64],
         *,
         name: str | None = None,
     ) -> InTopKV2:
         """Builds the op `InTopKV2`.
 
-        Args:
-            predictions: A tensor of float32.
-            targets: A tensor of dtype `T`.
-            k: A tensor of dtype `T`.
-
         Outputs:
             precision: A tensor of bool.
 
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InTopKV2
         """
@@ -3221,23 +2664,14 @@ class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
         scope: Scope,
         input: OperandLike[T_Real],
         *,
-        output_dtype: type[Output_dtype_Float2 | Float32] = Float32,
+        output_dtype: type[Output_dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> IsotonicRegression[Output_dtype_Float2]:
+    ) -> IsotonicRegression[Output_dtype_Float_default_Float32]:
         """Builds the op `IsotonicRegression`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            output_dtype: A dtype: bfloat16, float16, float32, float64. Default:
-                Float32.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
             segments: A tensor of int32.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsotonicRegression
         """
@@ -3275,15 +2709,6 @@ class L2Loss(OperandOp[D]):
     ) -> L2Loss[T_Float]:
         """Builds the op `L2Loss`.
 
-        Args:
-            t: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/L2Loss
         """
         if name is not None:
@@ -3315,28 +2740,18 @@ class LRN(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Float4],
+        input: OperandLike[T_Float_but_Float64],
         *,
         depth_radius: int = 5,
         bias: float = 1.0,
         alpha: float = 1.0,
         beta: float = 0.5,
         name: str | None = None,
-    ) -> LRN[T_Float4]:
+    ) -> LRN[T_Float_but_Float64]:
         """Builds the op `LRN`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            depth_radius: An int. Default: 5.
-            bias: A float. Default: 1.0.
-            alpha: A float. Default: 1.0.
-            beta: A float. Default: 0.5.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LRN
         """
@@ -3375,32 +2790,20 @@ class LRNGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input_grads: OperandLike[T_Float4],
-        input_image: OperandLike[T_Float4],
-        output_image: OperandLike[T_Float4],
+        input_grads: OperandLike[T_Float_but_Float64],
+        input_image: OperandLike[T_Float_but_Float64],
+        output_image: OperandLike[T_Float_but_Float64],
         *,
         depth_radius: int = 5,
         bias: float = 1.0,
         alpha: float = 1.0,
         beta: float = 0.5,
         name: str | None = None,
-    ) -> LRNGrad[T_Float4]:
+    ) -> LRNGrad[T_Float_but_Float64]:
         """Builds the op `LRNGrad`.
 
-        Args:
-            input_grads: A tensor of dtype `T`.
-            input_image: A tensor of dtype `T`.
-            output_image: A tensor of dtype `T`.
-            depth_radius: An int. Default: 5.
-            bias: A float. Default: 1.0.
-            alpha: A float. Default: 1.0.
-            beta: A float. Default: 0.5.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LRNGrad
         """
@@ -3443,15 +2846,8 @@ class LeakyRelu(OperandOp[D]):
     ) -> LeakyRelu[T_Float]:
         """Builds the op `LeakyRelu`.
 
-        Args:
-            features: A tensor of dtype `T`.
-            alpha: A float. Default: 0.2.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeakyRelu
         """
@@ -3491,16 +2887,8 @@ class LeakyReluGrad(OperandOp[D]):
     ) -> LeakyReluGrad[T_Float]:
         """Builds the op `LeakyReluGrad`.
 
-        Args:
-            gradients: A tensor of dtype `T`.
-            features: A tensor of dtype `T`.
-            alpha: A float. Default: 0.2.
-
-        Outputs:
-            backprops: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeakyReluGrad
         """
@@ -3534,15 +2922,6 @@ class LogSoftmax(OperandOp[D]):
     ) -> LogSoftmax[T_Float]:
         """Builds the op `LogSoftmax`.
 
-        Args:
-            logits: A tensor of dtype `T`.
-
-        Outputs:
-            logsoftmax: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogSoftmax
         """
         if name is not None:
@@ -3575,7 +2954,7 @@ class MaxPool(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real9],
+        input: OperandLike[T_Real_QInt8_but_UInt32Or64],
         ksize: Sequence[int],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID", "EXPLICIT"],
@@ -3583,23 +2962,15 @@ class MaxPool(OperandOp[D]):
         explicit_paddings: Sequence[int] = (),
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
-    ) -> MaxPool[T_Real9]:
+    ) -> MaxPool[T_Real_QInt8_but_UInt32Or64]:
         """Builds the op `MaxPool`.
 
         Args:
-            input: A tensor of dtype `T`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, qint8,
-                uint8, uint16. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool
         """
@@ -3637,28 +3008,19 @@ class MaxPool3D(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Float4],
+        input: OperandLike[T_Float_but_Float64],
         ksize: Sequence[int],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
-    ) -> MaxPool3D[T_Float4]:
+    ) -> MaxPool3D[T_Float_but_Float64]:
         """Builds the op `MaxPool3D`.
 
         Args:
-            input: A tensor of dtype `T`.
-            ksize: A list of 5 or more ints.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32.
+            ksize: Its length is at least 5.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool3D
         """
@@ -3697,33 +3059,25 @@ class MaxPool3DGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        orig_input: OperandLike[TInput_Float],
-        orig_output: OperandLike[TInput_Float],
-        grad: OperandLike[T_Float4],
+        orig_input: OperandLike[TInput_Float_but_Float64],
+        orig_output: OperandLike[TInput_Float_but_Float64],
+        grad: OperandLike[T_Float_but_Float64],
         ksize: Sequence[int],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
-    ) -> MaxPool3DGrad[T_Float4]:
+    ) -> MaxPool3DGrad[T_Float_but_Float64]:
         """Builds the op `MaxPool3DGrad`.
 
         Args:
-            orig_input: A tensor of dtype `TInput`.
-            orig_output: A tensor of dtype `TInput`.
-            grad: A tensor of dtype `T`.
-            ksize: A list of 5 or more ints.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
+            ksize: Its length is at least 5.
+            strides: Its length is at least 5.
 
         Dtypes:
-            T: bfloat16, float16, float32. Literals are float32 if they fit.
-            TInput: bfloat16, float16, float32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
+            TInput: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool3DGrad
         """
@@ -3777,20 +3131,8 @@ class MaxPool3DGradGrad(OperandOp[D]):
         """Builds the op `MaxPool3DGradGrad`.
 
         Args:
-            orig_input: A tensor of dtype `T`.
-            orig_output: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            ksize: A list of 5 or more ints.
-            strides: A list of 5 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NDHWC", "NCDHW". Default: "NDHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            ksize: Its length is at least 5.
+            strides: Its length is at least 5.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool3DGradGrad
         """
@@ -3846,21 +3188,11 @@ class MaxPoolGrad(OperandOp[D]):
         """Builds the op `MaxPoolGrad`.
 
         Args:
-            orig_input: A tensor of dtype `T`.
-            orig_output: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID", "EXPLICIT".
-            explicit_paddings: A list of ints. Default: ().
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGrad
         """
@@ -3915,20 +3247,8 @@ class MaxPoolGradGrad(OperandOp[D]):
         """Builds the op `MaxPoolGradGrad`.
 
         Args:
-            orig_input: A tensor of dtype `T`.
-            orig_output: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradGrad
         """
@@ -3981,22 +3301,6 @@ class MaxPoolGradGradV2(OperandOp[D]):
     ) -> MaxPoolGradGradV2[T_Real]:
         """Builds the op `MaxPoolGradGradV2`.
 
-        Args:
-            orig_input: A tensor of dtype `T`.
-            orig_output: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            ksize: A tensor of int32.
-            strides: A tensor of int32.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradGradV2
         """
         if name is not None:
@@ -4038,7 +3342,7 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Real],
         grad: OperandLike[T_Real],
-        argmax: OperandLike[Targmax_Int],
+        argmax: OperandLike[Targmax_Int32Or64],
         ksize: Sequence[int],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
@@ -4049,21 +3353,8 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
         """Builds the op `MaxPoolGradGradWithArgmax`.
 
         Args:
-            input: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            argmax: A tensor of dtype `Targmax`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-            include_batch_in_index: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            Targmax: int32, int64.
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradGradWithArgmax
         """
@@ -4119,21 +3410,8 @@ class MaxPoolGradV2(OperandOp[D]):
     ) -> MaxPoolGradV2[T_Real]:
         """Builds the op `MaxPoolGradV2`.
 
-        Args:
-            orig_input: A tensor of dtype `T`.
-            orig_output: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            ksize: A tensor of int32.
-            strides: A tensor of int32.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradV2
         """
@@ -4176,7 +3454,7 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Real],
         grad: OperandLike[T_Real],
-        argmax: OperandLike[Targmax_Int],
+        argmax: OperandLike[Targmax_Int32Or64],
         ksize: Sequence[int],
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
@@ -4187,21 +3465,8 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
         """Builds the op `MaxPoolGradWithArgmax`.
 
         Args:
-            input: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            argmax: A tensor of dtype `Targmax`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-            include_batch_in_index: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            Targmax: int32, int64.
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradWithArgmax
         """
@@ -4241,29 +3506,18 @@ class MaxPoolV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real9],
+        input: OperandLike[T_Real_QInt8_but_UInt32Or64],
         ksize: OperandLike[Int32],
         strides: OperandLike[Int32],
         padding: Literal["SAME", "VALID"],
         *,
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
-    ) -> MaxPoolV2[T_Real9]:
+    ) -> MaxPoolV2[T_Real_QInt8_but_UInt32Or64]:
         """Builds the op `MaxPoolV2`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            ksize: A tensor of int32.
-            strides: A tensor of int32.
-            padding: A string: "SAME", "VALID".
-            data_format: A string: "NHWC", "NCHW", "NCHW_VECT_C". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, qint8,
-                uint8, uint16. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolV2
         """
@@ -4305,27 +3559,19 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        Targmax: type[Targmax_Int2 | Int64] = Int64,
+        Targmax: type[Targmax_Int32Or64_default_Int64 | Int64] = Int64,
         include_batch_in_index: bool = False,
         name: str | None = None,
-    ) -> MaxPoolWithArgmax[T_Real, Targmax_Int2]:
+    ) -> MaxPoolWithArgmax[T_Real, Targmax_Int32Or64_default_Int64]:
         """Builds the op `MaxPoolWithArgmax`.
 
         Args:
-            input: A tensor of dtype `T`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            padding: A string: "SAME", "VALID".
-            Targmax: A dtype: int32, int64. Default: Int64.
-            include_batch_in_index: A bool. Default: False.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
 
         Outputs:
             output: A tensor of dtype `T`.
             argmax: A tensor of dtype `Targmax`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolWithArgmax
         """
@@ -4375,18 +3621,6 @@ class NthElement(OperandOp[D]):
     ) -> NthElement[T_Real]:
         """Builds the op `NthElement`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            n: A tensor of int32.
-            reverse: A bool. Default: False.
-
-        Outputs:
-            values: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NthElement
         """
         if name is not None:
@@ -4432,21 +3666,10 @@ class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     ) -> QuantizedAvgPool[T_Quantized]:
         """Builds the op `QuantizedAvgPool`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            ksize: A list of ints.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-
         Outputs:
             output: A tensor of dtype `T`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            T: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedAvgPool
         """
@@ -4539,41 +3762,18 @@ class QuantizedBatchNormWithGlobalNormalization(
         gamma: OperandLike[Tinput_Quantized],
         gamma_min: OperandLike[Float32],
         gamma_max: OperandLike[Float32],
-        out_type: type[Out_type_Quantized3],
+        out_type: type[Out_type_Quantized],
         variance_epsilon: float,
         scale_after_normalization: bool,
         *,
         name: str | None = None,
-    ) -> QuantizedBatchNormWithGlobalNormalization[Out_type_Quantized3]:
+    ) -> QuantizedBatchNormWithGlobalNormalization[Out_type_Quantized]:
         """Builds the op `QuantizedBatchNormWithGlobalNormalization`.
-
-        Args:
-            t: A tensor of dtype `Tinput`.
-            t_min: A tensor of float32.
-            t_max: A tensor of float32.
-            m: A tensor of dtype `Tinput`.
-            m_min: A tensor of float32.
-            m_max: A tensor of float32.
-            v: A tensor of dtype `Tinput`.
-            v_min: A tensor of float32.
-            v_max: A tensor of float32.
-            beta: A tensor of dtype `Tinput`.
-            beta_min: A tensor of float32.
-            beta_max: A tensor of float32.
-            gamma: A tensor of dtype `Tinput`.
-            gamma_min: A tensor of float32.
-            gamma_max: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
-            variance_epsilon: A float.
-            scale_after_normalization: A bool.
 
         Outputs:
             result: A tensor of dtype `out_type`.
             result_min: A tensor of float32.
             result_max: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedBatchNormWithGlobalNormalization
         """
@@ -4642,29 +3842,16 @@ class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         max_input: OperandLike[Float32],
         min_bias: OperandLike[Float32],
         max_bias: OperandLike[Float32],
-        out_type: type[Out_type_Quantized3],
+        out_type: type[Out_type_Quantized],
         *,
         name: str | None = None,
-    ) -> QuantizedBiasAdd[Out_type_Quantized3]:
+    ) -> QuantizedBiasAdd[Out_type_Quantized]:
         """Builds the op `QuantizedBiasAdd`.
-
-        Args:
-            input: A tensor of dtype `T1`.
-            bias: A tensor of dtype `T2`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_bias: A tensor of float32.
-            max_bias: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16.
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_out: A tensor of float32.
             max_out: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedBiasAdd
         """
@@ -4733,32 +3920,16 @@ class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
-    ) -> QuantizedConv2D[Out_type_Quantized2]:
+    ) -> QuantizedConv2D[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedConv2D`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2D
         """
@@ -4831,34 +4002,17 @@ class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DAndRelu[Out_type_Quantized2]:
+    ) -> QuantizedConv2DAndRelu[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedConv2DAndRelu`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DAndRelu
         """
@@ -4940,36 +4094,17 @@ class QuantizedConv2DAndReluAndRequantize(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DAndReluAndRequantize[Out_type_Quantized]:
+    ) -> QuantizedConv2DAndReluAndRequantize[Out_type_Quantized_default_QUInt8]:
         """Builds the op `QuantizedConv2DAndReluAndRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DAndReluAndRequantize
         """
@@ -5055,36 +4190,17 @@ class QuantizedConv2DAndRequantize(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized4 | QInt8] = QInt8,
+        out_type: type[Out_type_Quantized_default_QInt8 | QInt8] = QInt8,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DAndRequantize[Out_type_Quantized4]:
+    ) -> QuantizedConv2DAndRequantize[Out_type_Quantized_default_QInt8]:
         """Builds the op `QuantizedConv2DAndRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt8.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DAndRequantize
         """
@@ -5161,32 +4277,16 @@ class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
-    ) -> QuantizedConv2DPerChannel[Out_type_Quantized2]:
+    ) -> QuantizedConv2DPerChannel[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedConv2DPerChannel`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DPerChannel
         """
@@ -5264,35 +4364,17 @@ class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DWithBias[Out_type_Quantized2]:
+    ) -> QuantizedConv2DWithBias[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedConv2DWithBias`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of float32.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DWithBias
         """
@@ -5372,35 +4454,17 @@ class QuantizedConv2DWithBiasAndRelu(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DWithBiasAndRelu[Out_type_Quantized2]:
+    ) -> QuantizedConv2DWithBiasAndRelu[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedConv2DWithBiasAndRelu`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of float32.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DWithBiasAndRelu
         """
@@ -5478,7 +4542,7 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
         scope: Scope,
         input: OperandLike[Tinput_Quantized],
         filter: OperandLike[Tfilter_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_input: OperandLike[Float32],
         max_input: OperandLike[Float32],
         min_filter: OperandLike[Float32],
@@ -5488,38 +4552,17 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DWithBiasAndReluAndRequantize[Out_type_Quantized]:
+    ) -> QuantizedConv2DWithBiasAndReluAndRequantize[Out_type_Quantized_default_QUInt8]:
         """Builds the op `QuantizedConv2DWithBiasAndReluAndRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of dtype `Tbias`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DWithBiasAndReluAndRequantize
         """
@@ -5599,7 +4642,7 @@ class QuantizedConv2DWithBiasAndRequantize(
         scope: Scope,
         input: OperandLike[Tinput_Quantized],
         filter: OperandLike[Tfilter_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_input: OperandLike[Float32],
         max_input: OperandLike[Float32],
         min_filter: OperandLike[Float32],
@@ -5609,38 +4652,17 @@ class QuantizedConv2DWithBiasAndRequantize(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized4 | QInt8] = QInt8,
+        out_type: type[Out_type_Quantized_default_QInt8 | QInt8] = QInt8,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DWithBiasAndRequantize[Out_type_Quantized4]:
+    ) -> QuantizedConv2DWithBiasAndRequantize[Out_type_Quantized_default_QInt8]:
         """Builds the op `QuantizedConv2DWithBiasAndRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of dtype `Tbias`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt8.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DWithBiasAndRequantize
         """
@@ -5726,7 +4748,7 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
         scope: Scope,
         input: OperandLike[Tinput_Quantized],
         filter: OperandLike[Tfilter_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_input: OperandLike[Float32],
         max_input: OperandLike[Float32],
         min_filter: OperandLike[Float32],
@@ -5739,42 +4761,19 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DWithBiasSignedSumAndReluAndRequantize[Out_type_Quantized]:
+    ) -> QuantizedConv2DWithBiasSignedSumAndReluAndRequantize[
+        Out_type_Quantized_default_QUInt8
+    ]:
         """Builds the op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of dtype `Tbias`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            summand: A tensor of dtype `Tsummand`.
-            min_summand: A tensor of float32.
-            max_summand: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
-            Tsummand: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DWithBiasSignedSumAndReluAndRequantize
         """
@@ -5868,36 +4867,17 @@ class QuantizedConv2DWithBiasSumAndRelu(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DWithBiasSumAndRelu[Out_type_Quantized2]:
+    ) -> QuantizedConv2DWithBiasSumAndRelu[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedConv2DWithBiasSumAndRelu`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of float32.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            summand: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DWithBiasSumAndRelu
         """
@@ -5982,7 +4962,7 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
         scope: Scope,
         input: OperandLike[Tinput_Quantized],
         filter: OperandLike[Tfilter_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_input: OperandLike[Float32],
         max_input: OperandLike[Float32],
         min_filter: OperandLike[Float32],
@@ -5995,42 +4975,19 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedConv2DWithBiasSumAndReluAndRequantize[Out_type_Quantized]:
+    ) -> QuantizedConv2DWithBiasSumAndReluAndRequantize[
+        Out_type_Quantized_default_QUInt8
+    ]:
         """Builds the op `QuantizedConv2DWithBiasSumAndReluAndRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of dtype `Tbias`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            summand: A tensor of dtype `Tsummand`.
-            min_summand: A tensor of float32.
-            max_summand: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
-            Tsummand: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedConv2DWithBiasSumAndReluAndRequantize
         """
@@ -6111,32 +5068,16 @@ class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float3
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
-    ) -> QuantizedDepthwiseConv2D[Out_type_Quantized2]:
+    ) -> QuantizedDepthwiseConv2D[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedDepthwiseConv2D`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedDepthwiseConv2D
         """
@@ -6215,33 +5156,16 @@ class QuantizedDepthwiseConv2DWithBias(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
-    ) -> QuantizedDepthwiseConv2DWithBias[Out_type_Quantized2]:
+    ) -> QuantizedDepthwiseConv2DWithBias[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedDepthwiseConv2DWithBias`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of float32.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedDepthwiseConv2DWithBias
         """
@@ -6322,35 +5246,17 @@ class QuantizedDepthwiseConv2DWithBiasAndRelu(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized2 | QInt32] = QInt32,
+        out_type: type[Out_type_Quantized_default_QInt32 | QInt32] = QInt32,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedDepthwiseConv2DWithBiasAndRelu[Out_type_Quantized2]:
+    ) -> QuantizedDepthwiseConv2DWithBiasAndRelu[Out_type_Quantized_default_QInt32]:
         """Builds the op `QuantizedDepthwiseConv2DWithBiasAndRelu`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of float32.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedDepthwiseConv2DWithBiasAndRelu
         """
@@ -6428,7 +5334,7 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
         scope: Scope,
         input: OperandLike[Tinput_Quantized],
         filter: OperandLike[Tfilter_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_input: OperandLike[Float32],
         max_input: OperandLike[Float32],
         min_filter: OperandLike[Float32],
@@ -6438,38 +5344,19 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
         strides: Sequence[int],
         padding: Literal["SAME", "VALID"],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         dilations: Sequence[int] = (1, 1, 1, 1),
         padding_list: Sequence[int] = (),
         name: str | None = None,
-    ) -> QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize[Out_type_Quantized]:
+    ) -> QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize[
+        Out_type_Quantized_default_QUInt8
+    ]:
         """Builds the op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            filter: A tensor of dtype `Tfilter`.
-            bias: A tensor of dtype `Tbias`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            min_filter: A tensor of float32.
-            max_filter: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-            padding_list: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of dtype `out_type`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
-            Tfilter: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize
         """
@@ -6538,42 +5425,24 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
         scope: Scope,
         a: OperandLike[T1_Quantized],
         b: OperandLike[T2_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_a: OperandLike[Float32],
         max_a: OperandLike[Float32],
         min_b: OperandLike[Float32],
         max_b: OperandLike[Float32],
         *,
-        Toutput: type[Toutput_Quantized | QInt32] = QInt32,
+        Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         transpose_a: bool = False,
         transpose_b: bool = False,
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
-    ) -> QuantizedMatMulWithBias[Toutput_Quantized]:
+    ) -> QuantizedMatMulWithBias[Toutput_Quantized_default_QInt32]:
         """Builds the op `QuantizedMatMulWithBias`.
-
-        Args:
-            a: A tensor of dtype `T1`.
-            b: A tensor of dtype `T2`.
-            bias: A tensor of dtype `Tbias`.
-            min_a: A tensor of float32.
-            max_a: A tensor of float32.
-            min_b: A tensor of float32.
-            max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
             min_out: A tensor of float32.
             max_out: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMulWithBias
         """
@@ -6648,7 +5517,7 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
         scope: Scope,
         a: OperandLike[T1_Quantized],
         b: OperandLike[T2_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_a: OperandLike[Float32],
         max_a: OperandLike[Float32],
         min_b: OperandLike[Float32],
@@ -6663,29 +5532,6 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndDequantize:
         """Builds the op `QuantizedMatMulWithBiasAndDequantize`.
-
-        Args:
-            a: A tensor of dtype `T1`.
-            b: A tensor of dtype `T2`.
-            bias: A tensor of dtype `Tbias`.
-            min_a: A tensor of float32.
-            max_a: A tensor of float32.
-            min_b: A tensor of float32.
-            max_b: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            Toutput: A dtype: float32.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
-
-        Outputs:
-            out: A tensor of dtype `Toutput`.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMulWithBiasAndDequantize
         """
@@ -6749,35 +5595,18 @@ class QuantizedMatMulWithBiasAndRelu(
         min_b: OperandLike[Float32],
         max_b: OperandLike[Float32],
         *,
-        Toutput: type[Toutput_Quantized | QInt32] = QInt32,
+        Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         transpose_a: bool = False,
         transpose_b: bool = False,
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
-    ) -> QuantizedMatMulWithBiasAndRelu[Toutput_Quantized]:
+    ) -> QuantizedMatMulWithBiasAndRelu[Toutput_Quantized_default_QInt32]:
         """Builds the op `QuantizedMatMulWithBiasAndRelu`.
-
-        Args:
-            a: A tensor of dtype `T1`.
-            b: A tensor of dtype `T2`.
-            bias: A tensor of float32.
-            min_a: A tensor of float32.
-            max_a: A tensor of float32.
-            min_b: A tensor of float32.
-            max_b: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QInt32.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
             min_out: A tensor of float32.
             max_out: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMulWithBiasAndRelu
         """
@@ -6855,7 +5684,7 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
         scope: Scope,
         a: OperandLike[T1_Quantized],
         b: OperandLike[T2_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_a: OperandLike[Float32],
         max_a: OperandLike[Float32],
         min_b: OperandLike[Float32],
@@ -6863,38 +5692,18 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
         min_freezed_output: OperandLike[Float32],
         max_freezed_output: OperandLike[Float32],
         *,
-        Toutput: type[Toutput_Quantized2 | QUInt8] = QUInt8,
+        Toutput: type[Toutput_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         transpose_a: bool = False,
         transpose_b: bool = False,
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
-    ) -> QuantizedMatMulWithBiasAndReluAndRequantize[Toutput_Quantized2]:
+    ) -> QuantizedMatMulWithBiasAndReluAndRequantize[Toutput_Quantized_default_QUInt8]:
         """Builds the op `QuantizedMatMulWithBiasAndReluAndRequantize`.
-
-        Args:
-            a: A tensor of dtype `T1`.
-            b: A tensor of dtype `T2`.
-            bias: A tensor of dtype `Tbias`.
-            min_a: A tensor of float32.
-            max_a: A tensor of float32.
-            min_b: A tensor of float32.
-            max_b: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
             min_out: A tensor of float32.
             max_out: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMulWithBiasAndReluAndRequantize
         """
@@ -6974,7 +5783,7 @@ class QuantizedMatMulWithBiasAndRequantize(
         scope: Scope,
         a: OperandLike[T1_Quantized],
         b: OperandLike[T2_Quantized],
-        bias: OperandLike[Tbias_FloatQuantized],
+        bias: OperandLike[Tbias_Float32_QInt32],
         min_a: OperandLike[Float32],
         max_a: OperandLike[Float32],
         min_b: OperandLike[Float32],
@@ -6982,38 +5791,18 @@ class QuantizedMatMulWithBiasAndRequantize(
         min_freezed_output: OperandLike[Float32],
         max_freezed_output: OperandLike[Float32],
         *,
-        Toutput: type[Toutput_Quantized2 | QUInt8] = QUInt8,
+        Toutput: type[Toutput_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         transpose_a: bool = False,
         transpose_b: bool = False,
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
-    ) -> QuantizedMatMulWithBiasAndRequantize[Toutput_Quantized2]:
+    ) -> QuantizedMatMulWithBiasAndRequantize[Toutput_Quantized_default_QUInt8]:
         """Builds the op `QuantizedMatMulWithBiasAndRequantize`.
-
-        Args:
-            a: A tensor of dtype `T1`.
-            b: A tensor of dtype `T2`.
-            bias: A tensor of dtype `Tbias`.
-            min_a: A tensor of float32.
-            max_a: A tensor of float32.
-            min_b: A tensor of float32.
-            max_b: A tensor of float32.
-            min_freezed_output: A tensor of float32.
-            max_freezed_output: A tensor of float32.
-            Toutput: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            input_quant_mode: A string: "MIN_FIRST", "SCALED". Default: "MIN_FIRST".
 
         Outputs:
             out: A tensor of dtype `Toutput`.
             min_out: A tensor of float32.
             max_out: A tensor of float32.
-
-        Dtypes:
-            T1: qint8, qint16, qint32, quint8, quint16.
-            T2: qint8, qint16, qint32, quint8, quint16.
-            Tbias: float32, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMulWithBiasAndRequantize
         """
@@ -7083,21 +5872,10 @@ class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     ) -> QuantizedMaxPool[T_Quantized]:
         """Builds the op `QuantizedMaxPool`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            min_input: A tensor of float32.
-            max_input: A tensor of float32.
-            ksize: A list of ints.
-            strides: A list of ints.
-            padding: A string: "SAME", "VALID".
-
         Outputs:
             output: A tensor of dtype `T`.
             min_output: A tensor of float32.
             max_output: A tensor of float32.
-
-        Dtypes:
-            T: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMaxPool
         """
@@ -7147,24 +5925,15 @@ class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         min_features: OperandLike[Float32],
         max_features: OperandLike[Float32],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
-    ) -> QuantizedRelu[Out_type_Quantized]:
+    ) -> QuantizedRelu[Out_type_Quantized_default_QUInt8]:
         """Builds the op `QuantizedRelu`.
-
-        Args:
-            features: A tensor of dtype `Tinput`.
-            min_features: A tensor of float32.
-            max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
             min_activations: A tensor of float32.
             max_activations: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedRelu
         """
@@ -7212,24 +5981,15 @@ class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         min_features: OperandLike[Float32],
         max_features: OperandLike[Float32],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
-    ) -> QuantizedRelu6[Out_type_Quantized]:
+    ) -> QuantizedRelu6[Out_type_Quantized_default_QUInt8]:
         """Builds the op `QuantizedRelu6`.
-
-        Args:
-            features: A tensor of dtype `Tinput`.
-            min_features: A tensor of float32.
-            max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
             min_activations: A tensor of float32.
             max_activations: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedRelu6
         """
@@ -7279,25 +6039,15 @@ class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         min_features: OperandLike[Float32],
         max_features: OperandLike[Float32],
         *,
-        out_type: type[Out_type_Quantized | QUInt8] = QUInt8,
+        out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
-    ) -> QuantizedReluX[Out_type_Quantized]:
+    ) -> QuantizedReluX[Out_type_Quantized_default_QUInt8]:
         """Builds the op `QuantizedReluX`.
-
-        Args:
-            features: A tensor of dtype `Tinput`.
-            max_value: A tensor of float32.
-            min_features: A tensor of float32.
-            max_features: A tensor of float32.
-            out_type: A dtype: qint8, qint16, qint32, quint8, quint16. Default: QUInt8.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
             min_activations: A tensor of float32.
             max_activations: A tensor of float32.
-
-        Dtypes:
-            Tinput: qint8, qint16, qint32, quint8, quint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedReluX
         """
@@ -7339,19 +6089,9 @@ class Relu(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, features: OperandLike[T_Real14], *, name: str | None = None
-    ) -> Relu[T_Real14]:
+        scope: Scope, features: OperandLike[T_Real_QInt8], *, name: str | None = None
+    ) -> Relu[T_Real_QInt8]:
         """Builds the op `Relu`.
-
-        Args:
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, qint8,
-                uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu
         """
@@ -7382,16 +6122,6 @@ class Relu6(OperandOp[D]):
         scope: Scope, features: OperandLike[T_Real], *, name: str | None = None
     ) -> Relu6[T_Real]:
         """Builds the op `Relu6`.
-
-        Args:
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu6
         """
@@ -7427,17 +6157,6 @@ class Relu6Grad(OperandOp[D]):
         name: str | None = None,
     ) -> Relu6Grad[T_Real]:
         """Builds the op `Relu6Grad`.
-
-        Args:
-            gradients: A tensor of dtype `T`.
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            backprops: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu6Grad
         """
@@ -7475,17 +6194,6 @@ class ReluGrad(OperandOp[D]):
     ) -> ReluGrad[T_Real]:
         """Builds the op `ReluGrad`.
 
-        Args:
-            gradients: A tensor of dtype `T`.
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            backprops: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReluGrad
         """
         if name is not None:
@@ -7516,15 +6224,6 @@ class Selu(OperandOp[D]):
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Selu[T_Float]:
         """Builds the op `Selu`.
-
-        Args:
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Selu
         """
@@ -7561,16 +6260,6 @@ class SeluGrad(OperandOp[D]):
     ) -> SeluGrad[T_Float]:
         """Builds the op `SeluGrad`.
 
-        Args:
-            gradients: A tensor of dtype `T`.
-            outputs: A tensor of dtype `T`.
-
-        Outputs:
-            backprops: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SeluGrad
         """
         if name is not None:
@@ -7601,15 +6290,6 @@ class Softmax(OperandOp[D]):
         scope: Scope, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> Softmax[T_Float]:
         """Builds the op `Softmax`.
-
-        Args:
-            logits: A tensor of dtype `T`.
-
-        Outputs:
-            softmax: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softmax
         """
@@ -7645,16 +6325,9 @@ class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
     ) -> SoftmaxCrossEntropyWithLogits[T_Float]:
         """Builds the op `SoftmaxCrossEntropyWithLogits`.
 
-        Args:
-            features: A tensor of dtype `T`.
-            labels: A tensor of dtype `T`.
-
         Outputs:
             loss: A tensor of dtype `T`.
             backprop: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftmaxCrossEntropyWithLogits
         """
@@ -7694,15 +6367,6 @@ class Softplus(OperandOp[D]):
     ) -> Softplus[T_Float]:
         """Builds the op `Softplus`.
 
-        Args:
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softplus
         """
         if name is not None:
@@ -7738,16 +6402,6 @@ class SoftplusGrad(OperandOp[D]):
     ) -> SoftplusGrad[T_Float]:
         """Builds the op `SoftplusGrad`.
 
-        Args:
-            gradients: A tensor of dtype `T`.
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            backprops: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftplusGrad
         """
         if name is not None:
@@ -7778,15 +6432,6 @@ class Softsign(OperandOp[D]):
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softsign[T_Float]:
         """Builds the op `Softsign`.
-
-        Args:
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softsign
         """
@@ -7823,16 +6468,6 @@ class SoftsignGrad(OperandOp[D]):
     ) -> SoftsignGrad[T_Float]:
         """Builds the op `SoftsignGrad`.
 
-        Args:
-            gradients: A tensor of dtype `T`.
-            features: A tensor of dtype `T`.
-
-        Outputs:
-            backprops: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftsignGrad
         """
         if name is not None:
@@ -7862,23 +6497,18 @@ class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
     def create(
         scope: Scope,
         features: OperandLike[T_Float],
-        labels: OperandLike[Tlabels_Int],
+        labels: OperandLike[Tlabels_Int32Or64],
         *,
         name: str | None = None,
     ) -> SparseSoftmaxCrossEntropyWithLogits[T_Float]:
         """Builds the op `SparseSoftmaxCrossEntropyWithLogits`.
-
-        Args:
-            features: A tensor of dtype `T`.
-            labels: A tensor of dtype `Tlabels`.
 
         Outputs:
             loss: A tensor of dtype `T`.
             backprop: A tensor of dtype `T`.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tlabels: int32, int64. Literals are int64 if they fit.
+            Tlabels: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSoftmaxCrossEntropyWithLogits
         """
@@ -7928,17 +6558,11 @@ class TopK(TupleOp[Output[D], Output[Int32]]):
         Removed in GraphDef version 7; use TopKV2.
 
         Args:
-            input: A tensor of dtype `T`.
-            k: An int, at least 0.
-            sorted: A bool. Default: True.
+            k: At least 0.
 
         Outputs:
             values: A tensor of dtype `T`.
             indices: A tensor of int32.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopK
         """
@@ -7978,28 +6602,20 @@ class TopKV2(TupleOp[Output[D], Output[D2]]):
     def create(
         scope: Scope,
         input: OperandLike[T_Real],
-        k: OperandLike[Tk_Int],
+        k: OperandLike[Tk_Int16Or32Or64],
         *,
         sorted: bool = True,
-        index_type: type[Index_type_Int | Int32] = Int32,
+        index_type: type[Index_type_Int16Or32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> TopKV2[T_Real, Index_type_Int]:
+    ) -> TopKV2[T_Real, Index_type_Int16Or32Or64_default_Int32]:
         """Builds the op `TopKV2`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            k: A tensor of dtype `Tk`.
-            sorted: A bool. Default: True.
-            index_type: A dtype: int16, int32, int64. Default: Int32.
 
         Outputs:
             values: A tensor of dtype `T`.
             indices: A tensor of dtype `index_type`.
 
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tk: int16, int32, int64. Literals are int32 if they fit.
+            Tk: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopKV2
         """

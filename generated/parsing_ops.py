@@ -34,9 +34,9 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D,
     Out_type_Any,
-    Out_type_NumberBool,
-    Out_type_Real,
-    Out_type_Real2,
+    Out_type_Float32Or64_Int32Or64_UInt32Or64_default_Float32,
+    Out_type_Number_Bool_but_UInt32Or64,
+    Out_type_Real_but_UInt32Or64,
     T_Any,
 )
 
@@ -78,18 +78,10 @@ class DecodeCSV(ListOp[Any]):
         """Builds the op `DecodeCSV`.
 
         Args:
-            records: A tensor of string.
             record_defaults: A list of tensors of dtypes `OUT_TYPE`, at least 1.
-            field_delim: A string. Default: ",".
-            use_quote_delim: A bool. Default: True.
-            na_value: A string. Default: "".
-            select_cols: A list of ints. Default: ().
 
         Outputs:
             output: A list of tensors of dtypes `OUT_TYPE`, at least 1.
-
-        Dtypes:
-            OUT_TYPE: float32, float64, int32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeCSV
         """
@@ -132,10 +124,6 @@ class DecodeCompressed(OperandOp[String]):
     ) -> DecodeCompressed:
         """Builds the op `DecodeCompressed`.
 
-        Args:
-            bytes: A tensor of string.
-            compression_type: A string. Default: "".
-
         Outputs:
             output: A tensor of string.
 
@@ -169,9 +157,6 @@ class DecodeJSONExample(OperandOp[String]):
         scope: Scope, json_examples: OperandLike[String], *, name: str | None = None
     ) -> DecodeJSONExample:
         """Builds the op `DecodeJSONExample`.
-
-        Args:
-            json_examples: A tensor of string.
 
         Outputs:
             binary_examples: A tensor of string.
@@ -208,22 +193,12 @@ class DecodePaddedRaw(OperandOp[D]):
         scope: Scope,
         input_bytes: OperandLike[String],
         fixed_length: OperandLike[Int32],
-        out_type: type[Out_type_Real],
+        out_type: type[Out_type_Real_but_UInt32Or64],
         *,
         little_endian: bool = True,
         name: str | None = None,
-    ) -> DecodePaddedRaw[Out_type_Real]:
+    ) -> DecodePaddedRaw[Out_type_Real_but_UInt32Or64]:
         """Builds the op `DecodePaddedRaw`.
-
-        Args:
-            input_bytes: A tensor of string.
-            fixed_length: A tensor of int32.
-            out_type: A dtype: bfloat16, float16, float32, float64, int8, int16, int32,
-                int64, uint8, uint16.
-            little_endian: A bool. Default: True.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodePaddedRaw
         """
@@ -273,15 +248,6 @@ class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
     ) -> DecodeProtoV2:
         """Builds the op `DecodeProtoV2`.
 
-        Args:
-            bytes: A tensor of string.
-            message_type: A string.
-            field_names: A list of strings.
-            output_types: A list of dtypes.
-            descriptor_source: A string. Default: "local://".
-            message_format: A string. Default: "binary".
-            sanitize: A bool. Default: False.
-
         Outputs:
             sizes: A tensor of int32.
             values: A list of tensors of dtypes `output_types`.
@@ -328,21 +294,12 @@ class DecodeRaw(OperandOp[D]):
     def create(
         scope: Scope,
         bytes: OperandLike[String],
-        out_type: type[Out_type_NumberBool],
+        out_type: type[Out_type_Number_Bool_but_UInt32Or64],
         *,
         little_endian: bool = True,
         name: str | None = None,
-    ) -> DecodeRaw[Out_type_NumberBool]:
+    ) -> DecodeRaw[Out_type_Number_Bool_but_UInt32Or64]:
         """Builds the op `DecodeRaw`.
-
-        Args:
-            bytes: A tensor of string.
-            out_type: A dtype: bfloat16, bool, complex64, complex128, float16, float32,
-                float64, int8, int16, int32, int64, uint8, uint16.
-            little_endian: A bool. Default: True.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeRaw
         """
@@ -389,17 +346,10 @@ class EncodeProto(OperandOp[String]):
         """Builds the op `EncodeProto`.
 
         Args:
-            sizes: A tensor of int32.
             values: A list of tensors of dtypes `Tinput_types`, at least 1.
-            field_names: A list of strings.
-            message_type: A string.
-            descriptor_source: A string. Default: "local://".
 
         Outputs:
             bytes: A tensor of string.
-
-        Dtypes:
-            Tinput_types: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EncodeProto
         """
@@ -465,22 +415,15 @@ class ParseExample(
         """Builds the op `ParseExample`.
 
         Args:
-            serialized: A tensor of string.
-            names: A tensor of string.
             sparse_keys: A list of `Nsparse` tensors of string.
             dense_keys: A list of `Ndense` tensors of string.
             dense_defaults: A list of tensors of dtypes `Tdense`.
-            sparse_types: A list of dtypes: float32, int64, string.
-            dense_shapes: A list of shapes.
 
         Outputs:
             sparse_indices: A list of `Nsparse` tensors of int64.
             sparse_values: A list of tensors of dtypes `sparse_types`.
             sparse_shapes: A list of `Nsparse` tensors of int64.
             dense_values: A list of tensors of dtypes `Tdense`.
-
-        Dtypes:
-            Tdense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseExample
         """
@@ -574,17 +517,8 @@ class ParseExampleV2(
         """Builds the op `ParseExampleV2`.
 
         Args:
-            serialized: A tensor of string.
-            names: A tensor of string.
-            sparse_keys: A tensor of string.
-            dense_keys: A tensor of string.
-            ragged_keys: A tensor of string.
             dense_defaults: A list of tensors of dtypes `Tdense`.
-            num_sparse: An int, at least 0.
-            sparse_types: A list of dtypes: float32, int64, string.
-            ragged_value_types: A list of dtypes: float32, int64, string.
-            ragged_split_types: A list of dtypes: int32, int64.
-            dense_shapes: A list of shapes.
+            num_sparse: At least 0.
 
         Outputs:
             sparse_indices: A list of `num_sparse` tensors of int64.
@@ -593,9 +527,6 @@ class ParseExampleV2(
             dense_values: A list of tensors of dtypes `Tdense`.
             ragged_values: A list of tensors of dtypes `ragged_value_types`.
             ragged_row_splits: A list of tensors of dtypes `ragged_split_types`.
-
-        Dtypes:
-            Tdense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseExampleV2
         """
@@ -723,25 +654,11 @@ class ParseSequenceExample(
         """Builds the op `ParseSequenceExample`.
 
         Args:
-            serialized: A tensor of string.
-            debug_name: A tensor of string.
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
-            feature_list_dense_missing_assumed_empty: A list of strings.
-            context_sparse_keys: A list of strings.
-            context_dense_keys: A list of strings.
-            feature_list_sparse_keys: A list of strings.
-            feature_list_dense_keys: A list of strings.
-            Ncontext_sparse: An int, at least 0. Default: 0.
-            Ncontext_dense: An int, at least 0. Default: 0.
-            Nfeature_list_sparse: An int, at least 0. Default: 0.
-            Nfeature_list_dense: An int, at least 0. Default: 0.
-            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
-            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
-                ().
-            context_dense_shapes: A list of shapes. Default: ().
-            feature_list_sparse_types: A list of dtypes: float32, int64, string.
-                Default: ().
-            feature_list_dense_shapes: A list of shapes. Default: ().
+            Ncontext_sparse: At least 0.
+            Ncontext_dense: At least 0.
+            Nfeature_list_sparse: At least 0.
+            Nfeature_list_dense: At least 0.
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -758,9 +675,6 @@ class ParseSequenceExample(
                 `feature_list_dense_types`.
             feature_list_dense_lengths: A list of `Nfeature_list_dense` tensors of
                 int64.
-
-        Dtypes:
-            Tcontext_dense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseSequenceExample
         """
@@ -942,33 +856,10 @@ class ParseSequenceExampleV2(
         """Builds the op `ParseSequenceExampleV2`.
 
         Args:
-            serialized: A tensor of string.
-            debug_name: A tensor of string.
-            context_sparse_keys: A tensor of string.
-            context_dense_keys: A tensor of string.
-            context_ragged_keys: A tensor of string.
-            feature_list_sparse_keys: A tensor of string.
-            feature_list_dense_keys: A tensor of string.
-            feature_list_ragged_keys: A tensor of string.
-            feature_list_dense_missing_assumed_empty: A tensor of bool.
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
-            Ncontext_sparse: An int, at least 0. Default: 0.
-            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
-            context_ragged_value_types: A list of dtypes: float32, int64, string.
-                Default: ().
-            context_ragged_split_types: A list of dtypes: int32, int64. Default: ().
-            context_dense_shapes: A list of shapes. Default: ().
-            Nfeature_list_sparse: An int, at least 0. Default: 0.
-            Nfeature_list_dense: An int, at least 0. Default: 0.
-            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
-                ().
-            feature_list_sparse_types: A list of dtypes: float32, int64, string.
-                Default: ().
-            feature_list_ragged_value_types: A list of dtypes: float32, int64, string.
-                Default: ().
-            feature_list_ragged_split_types: A list of dtypes: int32, int64. Default:
-                ().
-            feature_list_dense_shapes: A list of shapes. Default: ().
+            Ncontext_sparse: At least 0.
+            Nfeature_list_sparse: At least 0.
+            Nfeature_list_dense: At least 0.
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -995,9 +886,6 @@ class ParseSequenceExampleV2(
                 `feature_list_ragged_split_types`.
             feature_list_ragged_inner_splits: A list of tensors of dtypes
                 `feature_list_ragged_split_types`.
-
-        Dtypes:
-            Tcontext_dense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseSequenceExampleV2
         """
@@ -1143,22 +1031,14 @@ class ParseSingleExample(
         """Builds the op `ParseSingleExample`.
 
         Args:
-            serialized: A tensor of string.
             dense_defaults: A list of tensors of dtypes `Tdense`.
-            num_sparse: An int, at least 0.
-            sparse_keys: A list of strings.
-            dense_keys: A list of strings.
-            sparse_types: A list of dtypes: float32, int64, string.
-            dense_shapes: A list of shapes.
+            num_sparse: At least 0.
 
         Outputs:
             sparse_indices: A list of `num_sparse` tensors of int64.
             sparse_values: A list of tensors of dtypes `sparse_types`.
             sparse_shapes: A list of `num_sparse` tensors of int64.
             dense_values: A list of tensors of dtypes `Tdense`.
-
-        Dtypes:
-            Tdense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseSingleExample
         """
@@ -1268,22 +1148,12 @@ class ParseSingleSequenceExample(
         """Builds the op `ParseSingleSequenceExample`.
 
         Args:
-            serialized: A tensor of string.
-            feature_list_dense_missing_assumed_empty: A tensor of string.
             context_sparse_keys: A list of `Ncontext_sparse` tensors of string.
             context_dense_keys: A list of `Ncontext_dense` tensors of string.
             feature_list_sparse_keys: A list of `Nfeature_list_sparse` tensors of
                 string.
             feature_list_dense_keys: A list of `Nfeature_list_dense` tensors of string.
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
-            debug_name: A tensor of string.
-            context_sparse_types: A list of dtypes: float32, int64, string. Default: ().
-            feature_list_dense_types: A list of dtypes: float32, int64, string. Default:
-                ().
-            context_dense_shapes: A list of shapes. Default: ().
-            feature_list_sparse_types: A list of dtypes: float32, int64, string.
-                Default: ().
-            feature_list_dense_shapes: A list of shapes. Default: ().
 
         Outputs:
             context_sparse_indices: A list of `Ncontext_sparse` tensors of int64.
@@ -1298,9 +1168,6 @@ class ParseSingleSequenceExample(
                 int64.
             feature_list_dense_values: A list of tensors of dtypes
                 `feature_list_dense_types`.
-
-        Dtypes:
-            Tcontext_dense: float32, int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseSingleSequenceExample
         """
@@ -1386,13 +1253,6 @@ class ParseTensor(OperandOp[D]):
     ) -> ParseTensor[Out_type_Any]:
         """Builds the op `ParseTensor`.
 
-        Args:
-            serialized: A tensor of string.
-            out_type: A dtype.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseTensor
         """
         if name is not None:
@@ -1424,14 +1284,8 @@ class SerializeTensor(OperandOp[String]):
     ) -> SerializeTensor:
         """Builds the op `SerializeTensor`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-
         Outputs:
             serialized: A tensor of string.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SerializeTensor
         """
@@ -1463,18 +1317,12 @@ class StringToNumber(OperandOp[D]):
         scope: Scope,
         string_tensor: OperandLike[String],
         *,
-        out_type: type[Out_type_Real2 | Float32] = Float32,
+        out_type: type[
+            Out_type_Float32Or64_Int32Or64_UInt32Or64_default_Float32 | Float32
+        ] = Float32,
         name: str | None = None,
-    ) -> StringToNumber[Out_type_Real2]:
+    ) -> StringToNumber[Out_type_Float32Or64_Int32Or64_UInt32Or64_default_Float32]:
         """Builds the op `StringToNumber`.
-
-        Args:
-            string_tensor: A tensor of string.
-            out_type: A dtype: float32, float64, int32, int64, uint32, uint64. Default:
-                Float32.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringToNumber
         """

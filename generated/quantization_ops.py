@@ -30,13 +30,13 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D,
     T_Any,
-    Tidx_Int,
+    Tidx_Int32Or64,
     Tin_Float,
-    Tin_Quantized,
-    Tin_Quantized2,
-    Tout_Int,
-    Tout_Quantized,
-    Tout_Quantized2,
+    Tin_QInt8Or32,
+    Tin_QInt8Or32_QUInt8,
+    Tout_Int8Or16Or32,
+    Tout_QInt8Or32,
+    Tout_QInt8Or32_QUInt8,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -68,12 +68,8 @@ class CalibrationStatisticsSaver(NoOutputOp):
 
         Args:
             args: A list of tensors of dtypes `Tin`.
-            ids: A list of 1 or more strings.
-            calibration_methods: A list of 1 or more ints.
-            output_file_path: A string.
-
-        Dtypes:
-            Tin: any, for each tensor.
+            ids: Its length is at least 1.
+            calibration_methods: Its length is at least 1.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -116,14 +112,6 @@ class CustomAggregator(
         name: str | None = None,
     ) -> CustomAggregator:
         """Builds the op `CustomAggregator`.
-
-        Args:
-            input: A tensor of float32.
-            id: A string.
-            calibration_method: An int. Default: 0.
-            num_bins: An int. Default: 0.
-            min_percentile: A float. Default: 0.0.
-            max_percentile: A float. Default: 0.0.
 
         Outputs:
             output: A tensor of float32.
@@ -179,7 +167,7 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     def create(
         scope: Scope,
         values: Sequence[Operand[T_Any] | TensorLike],
-        axis: OperandLike[Tidx_Int],
+        axis: OperandLike[Tidx_Int32Or64],
         input_mins: Sequence[Operand[Float32] | TensorLike],
         input_maxes: Sequence[Operand[Float32] | TensorLike],
         *,
@@ -189,7 +177,6 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
-            axis: A tensor of dtype `Tidx`.
             input_mins: A list of `N` tensors of float32, at least 2.
             input_maxes: A list of `N` tensors of float32, at least 2.
 
@@ -199,8 +186,7 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             output_max: A tensor of float32.
 
         Dtypes:
-            T: any.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -248,25 +234,11 @@ class StochasticCastToInt(OperandOp[D]):
         key: OperandLike[UInt64],
         counter: OperandLike[UInt64],
         alg: OperandLike[Int32],
-        Tout: type[Tout_Int],
+        Tout: type[Tout_Int8Or16Or32],
         *,
         name: str | None = None,
-    ) -> StochasticCastToInt[Tout_Int]:
-        """Builds the op `StochasticCastToInt`.
-
-        Args:
-            input: A tensor of dtype `Tin`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-            Tout: A dtype: int8, int16, int32.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: bfloat16, float16, float32, float64.
-        """
+    ) -> StochasticCastToInt[Tout_Int8Or16Or32]:
+        """Builds the op `StochasticCastToInt`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("StochasticCastToInt")
@@ -302,7 +274,7 @@ class UniformDequantize(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[Tin_Quantized],
+        input: OperandLike[Tin_QInt8Or32_QUInt8],
         scales: OperandLike[Float32],
         zero_points: OperandLike[Int32],
         Tout: type[Float32],
@@ -313,21 +285,6 @@ class UniformDequantize(OperandOp[Float32]):
         name: str | None = None,
     ) -> UniformDequantize:
         """Builds the op `UniformDequantize`.
-
-        Args:
-            input: A tensor of dtype `Tin`.
-            scales: A tensor of float32.
-            zero_points: A tensor of int32.
-            Tout: A dtype: float32.
-            quantization_min_val: An int.
-            quantization_max_val: An int.
-            quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: qint8, qint32, quint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformDequantize
         """
@@ -371,29 +328,14 @@ class UniformQuantize(OperandOp[D]):
         input: OperandLike[Float32],
         scales: OperandLike[Float32],
         zero_points: OperandLike[Int32],
-        Tout: type[Tout_Quantized],
+        Tout: type[Tout_QInt8Or32_QUInt8],
         quantization_min_val: int,
         quantization_max_val: int,
         *,
         quantization_axis: int = -1,
         name: str | None = None,
-    ) -> UniformQuantize[Tout_Quantized]:
+    ) -> UniformQuantize[Tout_QInt8Or32_QUInt8]:
         """Builds the op `UniformQuantize`.
-
-        Args:
-            input: A tensor of dtype `Tin`.
-            scales: A tensor of float32.
-            zero_points: A tensor of int32.
-            Tout: A dtype: qint8, qint32, quint8.
-            quantization_min_val: An int.
-            quantization_max_val: An int.
-            quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantize
         """
@@ -475,31 +417,6 @@ class UniformQuantizedAdd(OperandOp[QInt32]):
     ) -> UniformQuantizedAdd:
         """Builds the op `UniformQuantizedAdd`.
 
-        Args:
-            lhs: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            lhs_scales: A tensor of float32.
-            lhs_zero_points: A tensor of int32.
-            rhs_scales: A tensor of float32.
-            rhs_zero_points: A tensor of int32.
-            output_scales: A tensor of float32.
-            output_zero_points: A tensor of int32.
-            lhs_quantization_min_val: An int.
-            lhs_quantization_max_val: An int.
-            rhs_quantization_min_val: An int.
-            rhs_quantization_max_val: An int.
-            output_quantization_min_val: An int.
-            output_quantization_max_val: An int.
-            lhs_quantization_axis: An int. Default: -1.
-            rhs_quantization_axis: An int. Default: -1.
-            output_quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: qint32.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedAdd
         """
         if name is not None:
@@ -562,22 +479,6 @@ class UniformQuantizedClipByValue(OperandOp[QInt32]):
         name: str | None = None,
     ) -> UniformQuantizedClipByValue:
         """Builds the op `UniformQuantizedClipByValue`.
-
-        Args:
-            operand: A tensor of dtype `T`.
-            min: A tensor of dtype `T`.
-            max: A tensor of dtype `T`.
-            scales: A tensor of float32.
-            zero_points: A tensor of int32.
-            quantization_min_val: An int.
-            quantization_max_val: An int.
-            quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedClipByValue
         """
@@ -680,40 +581,6 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
     ) -> UniformQuantizedConvolution:
         """Builds the op `UniformQuantizedConvolution`.
 
-        Args:
-            lhs: A tensor of dtype `Tin`.
-            rhs: A tensor of dtype `Tin`.
-            lhs_scales: A tensor of float32.
-            lhs_zero_points: A tensor of int32.
-            rhs_scales: A tensor of float32.
-            rhs_zero_points: A tensor of int32.
-            output_scales: A tensor of float32.
-            output_zero_points: A tensor of int32.
-            Tout: A dtype: qint32.
-            padding: A string.
-            lhs_quantization_min_val: An int.
-            lhs_quantization_max_val: An int.
-            rhs_quantization_min_val: An int.
-            rhs_quantization_max_val: An int.
-            output_quantization_min_val: An int.
-            output_quantization_max_val: An int.
-            window_strides: A list of ints. Default: ().
-            explicit_padding: A list of ints. Default: ().
-            lhs_dilation: A list of ints. Default: ().
-            rhs_dilation: A list of ints. Default: ().
-            batch_group_count: An int. Default: 1.
-            feature_group_count: An int. Default: 1.
-            dimension_numbers: A string. Default: "".
-            lhs_quantization_axis: An int. Default: -1.
-            rhs_quantization_axis: An int. Default: -1.
-            output_quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: qint8.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedConvolution
         """
         if name is not None:
@@ -803,31 +670,6 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
         name: str | None = None,
     ) -> UniformQuantizedConvolutionHybrid:
         """Builds the op `UniformQuantizedConvolutionHybrid`.
-
-        Args:
-            lhs: A tensor of dtype `Tlhs`.
-            rhs: A tensor of dtype `Trhs`.
-            rhs_scales: A tensor of float32.
-            rhs_zero_points: A tensor of int32.
-            Tout: A dtype: float32.
-            padding: A string.
-            rhs_quantization_min_val: An int.
-            rhs_quantization_max_val: An int.
-            window_strides: A list of ints. Default: ().
-            explicit_padding: A list of ints. Default: ().
-            lhs_dilation: A list of ints. Default: ().
-            rhs_dilation: A list of ints. Default: ().
-            batch_group_count: An int. Default: 1.
-            feature_group_count: An int. Default: 1.
-            dimension_numbers: A string. Default: "".
-            rhs_quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tlhs: float32.
-            Trhs: qint8.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedConvolutionHybrid
         """
@@ -922,32 +764,6 @@ class UniformQuantizedDot(OperandOp[QInt32]):
     ) -> UniformQuantizedDot:
         """Builds the op `UniformQuantizedDot`.
 
-        Args:
-            lhs: A tensor of dtype `Tin`.
-            rhs: A tensor of dtype `Tin`.
-            lhs_scales: A tensor of float32.
-            lhs_zero_points: A tensor of int32.
-            rhs_scales: A tensor of float32.
-            rhs_zero_points: A tensor of int32.
-            output_scales: A tensor of float32.
-            output_zero_points: A tensor of int32.
-            Tout: A dtype: qint32.
-            lhs_quantization_min_val: An int.
-            lhs_quantization_max_val: An int.
-            rhs_quantization_min_val: An int.
-            rhs_quantization_max_val: An int.
-            output_quantization_min_val: An int.
-            output_quantization_max_val: An int.
-            lhs_quantization_axis: An int. Default: -1.
-            rhs_quantization_axis: An int. Default: -1.
-            output_quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: qint8.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedDot
         """
         if name is not None:
@@ -1012,23 +828,6 @@ class UniformQuantizedDotHybrid(OperandOp[Float32]):
     ) -> UniformQuantizedDotHybrid:
         """Builds the op `UniformQuantizedDotHybrid`.
 
-        Args:
-            lhs: A tensor of dtype `Tlhs`.
-            rhs: A tensor of dtype `Trhs`.
-            rhs_scales: A tensor of float32.
-            rhs_zero_points: A tensor of int32.
-            Tout: A dtype: float32.
-            rhs_quantization_min_val: An int.
-            rhs_quantization_max_val: An int.
-            rhs_quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tlhs: float32.
-            Trhs: qint8.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedDotHybrid
         """
         if name is not None:
@@ -1082,12 +881,12 @@ class UniformRequantize(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[Tin_Quantized2],
+        input: OperandLike[Tin_QInt8Or32],
         input_scales: OperandLike[Float32],
         input_zero_points: OperandLike[Int32],
         output_scales: OperandLike[Float32],
         output_zero_points: OperandLike[Int32],
-        Tout: type[Tout_Quantized2],
+        Tout: type[Tout_QInt8Or32],
         input_quantization_min_val: int,
         input_quantization_max_val: int,
         output_quantization_min_val: int,
@@ -1096,28 +895,8 @@ class UniformRequantize(OperandOp[D]):
         input_quantization_axis: int = -1,
         output_quantization_axis: int = -1,
         name: str | None = None,
-    ) -> UniformRequantize[Tout_Quantized2]:
+    ) -> UniformRequantize[Tout_QInt8Or32]:
         """Builds the op `UniformRequantize`.
-
-        Args:
-            input: A tensor of dtype `Tin`.
-            input_scales: A tensor of float32.
-            input_zero_points: A tensor of int32.
-            output_scales: A tensor of float32.
-            output_zero_points: A tensor of int32.
-            Tout: A dtype: qint8, qint32.
-            input_quantization_min_val: An int.
-            input_quantization_max_val: An int.
-            output_quantization_min_val: An int.
-            output_quantization_max_val: An int.
-            input_quantization_axis: An int. Default: -1.
-            output_quantization_axis: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tin: qint8, qint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformRequantize
         """

@@ -29,15 +29,15 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D2,
     D,
-    Out_row_splits_type_Int,
-    Out_values_type_StringInt,
+    Out_row_splits_type_Int32Or64,
+    Out_values_type_Int64_String,
     T_Any,
-    T_Real17,
-    Tindex_Int,
-    Tindices_Int,
-    Tshape_Int,
-    Tsplits_Int,
-    Tsplits_Int2,
+    T_Float_Int32Or64_but_Float16,
+    Tindex_Int32Or64,
+    Tindices_Int32Or64,
+    Tshape_Int32Or64,
+    Tsplits_Int32Or64,
+    Tsplits_Int32Or64_default_Int64,
     Tvalues_Any,
 )
 
@@ -83,11 +83,11 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
         hashed_output: bool,
         num_buckets: int,
         hash_key: int,
-        out_values_type: type[Out_values_type_StringInt],
-        out_row_splits_type: type[Out_row_splits_type_Int],
+        out_values_type: type[Out_values_type_Int64_String],
+        out_row_splits_type: type[Out_row_splits_type_Int32Or64],
         *,
         name: str | None = None,
-    ) -> RaggedCross[Out_values_type_StringInt, Out_row_splits_type_Int]:
+    ) -> RaggedCross[Out_values_type_Int64_String, Out_row_splits_type_Int32Or64]:
         """Builds the op `RaggedCross`.
 
         Args:
@@ -97,22 +97,11 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
             sparse_values: A list of tensors of dtypes `sparse_values_types`.
             sparse_shape: A list of `Nsparse` tensors of int64.
             dense_inputs: A list of tensors of dtypes `dense_types`.
-            input_order: A string.
-            hashed_output: A bool.
-            num_buckets: An int, at least 0.
-            hash_key: An int.
-            out_values_type: A dtype: int64, string.
-            out_row_splits_type: A dtype: int32, int64.
+            num_buckets: At least 0.
 
         Outputs:
             output_values: A tensor of dtype `out_values_type`.
             output_row_splits: A tensor of dtype `out_row_splits_type`.
-
-        Dtypes:
-            ragged_values_types: int64, string, for each tensor.
-            ragged_splits_types: int32, int64, for each tensor.
-            sparse_values_types: int64, string, for each tensor.
-            dense_types: int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedCross
         """
@@ -170,20 +159,11 @@ class RaggedFillEmptyRows(
     ) -> RaggedFillEmptyRows[T_Any]:
         """Builds the op `RaggedFillEmptyRows`.
 
-        Args:
-            value_rowids: A tensor of int64.
-            values: A tensor of dtype `T`.
-            nrows: A tensor of int64.
-            default_value: A tensor of dtype `T`.
-
         Outputs:
             output_value_rowids: A tensor of int64.
             output_values: A tensor of dtype `T`.
             empty_row_indicator: A tensor of bool.
             reverse_index_map: A tensor of int64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedFillEmptyRows
         """
@@ -237,16 +217,9 @@ class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
     ) -> RaggedFillEmptyRowsGrad[T_Any]:
         """Builds the op `RaggedFillEmptyRowsGrad`.
 
-        Args:
-            reverse_index_map: A tensor of int64.
-            grad_values: A tensor of dtype `T`.
-
         Outputs:
             d_values: A tensor of dtype `T`.
             d_default_value: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedFillEmptyRowsGrad
         """
@@ -283,21 +256,19 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
     @staticmethod
     def create(
         scope: Scope,
-        params_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
+        params_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
         params_dense_values: OperandLike[Tvalues_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         OUTPUT_RAGGED_RANK: int,
         *,
         name: str | None = None,
-    ) -> RaggedGather[Tsplits_Int, Tvalues_Any]:
+    ) -> RaggedGather[Tsplits_Int32Or64, Tvalues_Any]:
         """Builds the op `RaggedGather`.
 
         Args:
             params_nested_splits: A list of `PARAMS_RAGGED_RANK` tensors of dtype
                 `Tsplits`, at least 1.
-            params_dense_values: A tensor of dtype `Tvalues`.
-            indices: A tensor of dtype `Tindices`.
-            OUTPUT_RAGGED_RANK: An int, at least 0.
+            OUTPUT_RAGGED_RANK: At least 0.
 
         Outputs:
             output_nested_splits: A list of `OUTPUT_RAGGED_RANK` tensors of dtype
@@ -305,9 +276,7 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
             output_dense_values: A tensor of dtype `Tvalues`.
 
         Dtypes:
-            Tvalues: any.
-            Tindices: int32, int64.
-            Tsplits: int32, int64. Literals are int64 if they fit.
+            Tsplits: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedGather
         """
@@ -346,27 +315,21 @@ class RaggedRange(TupleOp[Output[D], Output[D2]]):
     @staticmethod
     def create(
         scope: Scope,
-        starts: OperandLike[T_Real17],
-        limits: OperandLike[T_Real17],
-        deltas: OperandLike[T_Real17],
+        starts: OperandLike[T_Float_Int32Or64_but_Float16],
+        limits: OperandLike[T_Float_Int32Or64_but_Float16],
+        deltas: OperandLike[T_Float_Int32Or64_but_Float16],
         *,
-        Tsplits: type[Tsplits_Int2 | Int64] = Int64,
+        Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> RaggedRange[Tsplits_Int2, T_Real17]:
+    ) -> RaggedRange[Tsplits_Int32Or64_default_Int64, T_Float_Int32Or64_but_Float16]:
         """Builds the op `RaggedRange`.
-
-        Args:
-            starts: A tensor of dtype `T`.
-            limits: A tensor of dtype `T`.
-            deltas: A tensor of dtype `T`.
-            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             rt_nested_splits: A tensor of dtype `Tsplits`.
             rt_dense_values: A tensor of dtype `T`.
 
         Dtypes:
-            T: bfloat16, float32, float64, int32, int64. Literals are int32 if they fit.
+            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedRange
         """
@@ -411,17 +374,14 @@ class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
         output_ragged_rank: int,
         Tvalues: type[Tvalues_Any],
         *,
-        Tsplits: type[Tsplits_Int2 | Int64] = Int64,
+        Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> RaggedTensorFromVariant[Tsplits_Int2, Tvalues_Any]:
+    ) -> RaggedTensorFromVariant[Tsplits_Int32Or64_default_Int64, Tvalues_Any]:
         """Builds the op `RaggedTensorFromVariant`.
 
         Args:
-            encoded_ragged: A tensor of variant.
-            input_ragged_rank: An int, at least -1.
-            output_ragged_rank: An int, at least 0.
-            Tvalues: A dtype.
-            Tsplits: A dtype: int32, int64. Default: Int64.
+            input_ragged_rank: At least -1.
+            output_ragged_rank: At least 0.
 
         Outputs:
             output_nested_splits: A list of `output_ragged_rank` tensors of dtype
@@ -464,7 +424,7 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        rt_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
+        rt_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
         rt_dense_values: OperandLike[T_Any],
         *,
         name: str | None = None,
@@ -474,7 +434,6 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`, at
                 least 1.
-            rt_dense_values: A tensor of dtype `T`.
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -482,8 +441,7 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
             sparse_dense_shape: A tensor of int64.
 
         Dtypes:
-            T: any.
-            Tsplits: int32, int64. Literals are int64 if they fit.
+            Tsplits: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToSparse
         """
@@ -527,10 +485,10 @@ class RaggedTensorToTensor(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         values: OperandLike[T_Any],
         default_value: OperandLike[T_Any],
-        row_partition_tensors: Sequence[Operand[Tindex_Int] | TensorLike],
+        row_partition_tensors: Sequence[Operand[Tindex_Int32Or64] | TensorLike],
         row_partition_types: Sequence[str | bytes],
         *,
         name: str | None = None,
@@ -538,20 +496,8 @@ class RaggedTensorToTensor(OperandOp[D]):
         """Builds the op `RaggedTensorToTensor`.
 
         Args:
-            shape: A tensor of dtype `Tshape`.
-            values: A tensor of dtype `T`.
-            default_value: A tensor of dtype `T`.
             row_partition_tensors: A list of `num_row_partition_tensors` tensors of
                 dtype `Tindex`, at least 1.
-            row_partition_types: A list of strings.
-
-        Outputs:
-            result: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindex: int32, int64.
-            Tshape: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToTensor
         """
@@ -586,7 +532,7 @@ class RaggedTensorToVariant(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        rt_nested_splits: Sequence[Operand[Tsplits_Int] | TensorLike],
+        rt_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
         rt_dense_values: OperandLike[Tvalues_Any],
         batched_input: bool,
         *,
@@ -596,15 +542,12 @@ class RaggedTensorToVariant(OperandOp[Variant]):
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`.
-            rt_dense_values: A tensor of dtype `Tvalues`.
-            batched_input: A bool.
 
         Outputs:
             encoded_ragged: A tensor of variant.
 
         Dtypes:
-            Tvalues: any.
-            Tsplits: int32, int64. Literals are int64 if they fit.
+            Tsplits: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToVariant
         """
@@ -639,7 +582,7 @@ class RaggedTensorToVariantGradient(OperandOp[D]):
     def create(
         scope: Scope,
         encoded_ragged_grad: Operand[Variant],
-        row_splits: OperandLike[Tsplits_Int],
+        row_splits: OperandLike[Tsplits_Int32Or64],
         dense_values_shape: OperandLike[Int32],
         Tvalues: type[Tvalues_Any],
         *,
@@ -647,17 +590,8 @@ class RaggedTensorToVariantGradient(OperandOp[D]):
     ) -> RaggedTensorToVariantGradient[Tvalues_Any]:
         """Builds the op `RaggedTensorToVariantGradient`.
 
-        Args:
-            encoded_ragged_grad: A tensor of variant.
-            row_splits: A tensor of dtype `Tsplits`.
-            dense_values_shape: A tensor of int32.
-            Tvalues: A dtype.
-
-        Outputs:
-            dense_values_grad: A tensor of dtype `Tvalues`.
-
         Dtypes:
-            Tsplits: int32, int64. Literals are int64 if they fit.
+            Tsplits: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToVariantGradient
         """

@@ -20,18 +20,18 @@ from opsmith.core.bindings import (
 
 from ._type_vars import (
     D,
-    Dtype_Float2,
-    Dtype_Float3,
-    Dtype_Real,
-    Output_dtype_Int,
-    R_Real,
-    S_Int,
+    Dtype_Float,
+    Dtype_Float16Or32Or64,
+    Dtype_Float16Or32Or64_Int32Or64_default_Int64,
+    Output_dtype_Int32Or64_default_Int64,
+    R_Float16Or32Or64_Int32Or64,
+    S_Int32Or64,
     T_Any,
-    T_Float2,
-    T_Float5,
-    T_Int,
+    T_Float16Or32Or64,
+    T_Float32Or64,
+    T_Int32Or64,
     T_Real,
-    Tout_Int2,
+    Tout_Int32Or64,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -58,24 +58,10 @@ class Multinomial(OperandOp[D]):
         *,
         seed: int = 0,
         seed2: int = 0,
-        output_dtype: type[Output_dtype_Int | Int64] = Int64,
+        output_dtype: type[Output_dtype_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> Multinomial[Output_dtype_Int]:
+    ) -> Multinomial[Output_dtype_Int32Or64_default_Int64]:
         """Builds the stateful op `Multinomial`.
-
-        Args:
-            logits: A tensor of dtype `T`.
-            num_samples: A tensor of int32.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            output_dtype: A dtype: int32, int64. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `output_dtype`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Multinomial
         """
@@ -114,33 +100,17 @@ class ParameterizedTruncatedNormal(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        means: OperandLike[Dtype_Float2],
-        stdevs: OperandLike[Dtype_Float2],
-        minvals: OperandLike[Dtype_Float2],
-        maxvals: OperandLike[Dtype_Float2],
+        shape: OperandLike[T_Int32Or64],
+        means: OperandLike[Dtype_Float],
+        stdevs: OperandLike[Dtype_Float],
+        minvals: OperandLike[Dtype_Float],
+        maxvals: OperandLike[Dtype_Float],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> ParameterizedTruncatedNormal[Dtype_Float2]:
+    ) -> ParameterizedTruncatedNormal[Dtype_Float]:
         """Builds the stateful op `ParameterizedTruncatedNormal`.
-
-        Args:
-            shape: A tensor of dtype `T`.
-            means: A tensor of dtype `dtype`.
-            stdevs: A tensor of dtype `dtype`.
-            minvals: A tensor of dtype `dtype`.
-            maxvals: A tensor of dtype `dtype`.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, float16, float32, float64.
-            T: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParameterizedTruncatedNormal
         """
@@ -180,27 +150,14 @@ class RandomGamma(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[S_Int],
-        alpha: OperandLike[T_Float5],
+        shape: OperandLike[S_Int32Or64],
+        alpha: OperandLike[T_Float16Or32Or64],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> RandomGamma[T_Float5]:
+    ) -> RandomGamma[T_Float16Or32Or64]:
         """Builds the stateful op `RandomGamma`.
-
-        Args:
-            shape: A tensor of dtype `S`.
-            alpha: A tensor of dtype `T`.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            S: int32, int64.
-            T: float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomGamma
         """
@@ -233,22 +190,12 @@ class RandomGammaGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        alpha: OperandLike[T_Float2],
-        sample: OperandLike[T_Float2],
+        alpha: OperandLike[T_Float32Or64],
+        sample: OperandLike[T_Float32Or64],
         *,
         name: str | None = None,
-    ) -> RandomGammaGrad[T_Float2]:
+    ) -> RandomGammaGrad[T_Float32Or64]:
         """Builds the op `RandomGammaGrad`.
-
-        Args:
-            alpha: A tensor of dtype `T`.
-            sample: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomGammaGrad
         """
@@ -282,29 +229,16 @@ class RandomPoisson(OperandOp[D]):
     @deprecated("Removed in GraphDef version 25; use RandomPoissonV2.", category=None)
     def create(
         scope: Scope,
-        shape: OperandLike[S_Int],
-        rate: OperandLike[Dtype_Float3],
+        shape: OperandLike[S_Int32Or64],
+        rate: OperandLike[Dtype_Float16Or32Or64],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> RandomPoisson[Dtype_Float3]:
+    ) -> RandomPoisson[Dtype_Float16Or32Or64]:
         """Builds the stateful op `RandomPoisson`.
 
         Removed in GraphDef version 25; use RandomPoissonV2.
-
-        Args:
-            shape: A tensor of dtype `S`.
-            rate: A tensor of dtype `dtype`.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            S: int32, int64.
-            dtype: float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomPoisson
         """
@@ -340,30 +274,18 @@ class RandomPoissonV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[S_Int],
-        rate: OperandLike[R_Real],
+        shape: OperandLike[S_Int32Or64],
+        rate: OperandLike[R_Float16Or32Or64_Int32Or64],
         *,
         seed: int = 0,
         seed2: int = 0,
-        dtype: type[Dtype_Real | Int64] = Int64,
+        dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> RandomPoissonV2[Dtype_Real]:
+    ) -> RandomPoissonV2[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
         """Builds the stateful op `RandomPoissonV2`.
 
-        Args:
-            shape: A tensor of dtype `S`.
-            rate: A tensor of dtype `R`.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            S: int32, int64.
-            R: float16, float32, float64, int32, int64. Literals are float64 if they
-                fit.
+            R: Literals are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomPoissonV2
         """
@@ -406,17 +328,6 @@ class RandomShuffle(OperandOp[D]):
     ) -> RandomShuffle[T_Any]:
         """Builds the stateful op `RandomShuffle`.
 
-        Args:
-            value: A tensor of dtype `T`.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomShuffle
         """
         if name is not None:
@@ -449,26 +360,14 @@ class RandomStandardNormal(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        dtype: type[Dtype_Float2],
+        shape: OperandLike[T_Int32Or64],
+        dtype: type[Dtype_Float],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> RandomStandardNormal[Dtype_Float2]:
+    ) -> RandomStandardNormal[Dtype_Float]:
         """Builds the stateful op `RandomStandardNormal`.
-
-        Args:
-            shape: A tensor of dtype `T`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            T: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomStandardNormal
         """
@@ -503,26 +402,14 @@ class RandomUniform(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        dtype: type[Dtype_Float2],
+        shape: OperandLike[T_Int32Or64],
+        dtype: type[Dtype_Float],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> RandomUniform[Dtype_Float2]:
+    ) -> RandomUniform[Dtype_Float]:
         """Builds the stateful op `RandomUniform`.
-
-        Args:
-            shape: A tensor of dtype `T`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            T: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomUniform
         """
@@ -558,29 +445,15 @@ class RandomUniformInt(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        minval: OperandLike[Tout_Int2],
-        maxval: OperandLike[Tout_Int2],
+        shape: OperandLike[T_Int32Or64],
+        minval: OperandLike[Tout_Int32Or64],
+        maxval: OperandLike[Tout_Int32Or64],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> RandomUniformInt[Tout_Int2]:
+    ) -> RandomUniformInt[Tout_Int32Or64]:
         """Builds the stateful op `RandomUniformInt`.
-
-        Args:
-            shape: A tensor of dtype `T`.
-            minval: A tensor of dtype `Tout`.
-            maxval: A tensor of dtype `Tout`.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
-        Dtypes:
-            Tout: int32, int64.
-            T: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomUniformInt
         """
@@ -616,26 +489,14 @@ class TruncatedNormal(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        dtype: type[Dtype_Float2],
+        shape: OperandLike[T_Int32Or64],
+        dtype: type[Dtype_Float],
         *,
         seed: int = 0,
         seed2: int = 0,
         name: str | None = None,
-    ) -> TruncatedNormal[Dtype_Float2]:
+    ) -> TruncatedNormal[Dtype_Float]:
         """Builds the stateful op `TruncatedNormal`.
-
-        Args:
-            shape: A tensor of dtype `T`.
-            dtype: A dtype: bfloat16, float16, float32, float64.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            T: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncatedNormal
         """

@@ -25,7 +25,13 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, Dtype_Any, Dtype_Number, Out_type_Int, Tindices_Int
+from ._type_vars import (
+    D,
+    Dtype_Any,
+    Dtype_Number_Quantized,
+    Out_type_Int32Or64_default_Int32,
+    Tindices_Int32Or64,
+)
 
 REGISTRY = registry_beside(__file__)
 
@@ -49,13 +55,6 @@ class AssignAddVariableOp(NoOutputOp):
         name: str | None = None,
     ) -> AssignAddVariableOp:
         """Builds the stateful op `AssignAddVariableOp`.
-
-        Args:
-            resource: A tensor of resource.
-            value: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignAddVariableOp
         """
@@ -87,13 +86,6 @@ class AssignSubVariableOp(NoOutputOp):
         name: str | None = None,
     ) -> AssignSubVariableOp:
         """Builds the stateful op `AssignSubVariableOp`.
-
-        Args:
-            resource: A tensor of resource.
-            value: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignSubVariableOp
         """
@@ -128,14 +120,6 @@ class AssignVariableOp(NoOutputOp):
     ) -> AssignVariableOp:
         """Builds the stateful op `AssignVariableOp`.
 
-        Args:
-            resource: A tensor of resource.
-            value: A tensor of dtype `dtype`.
-            validate_shape: A bool. Default: False.
-
-        Dtypes:
-            dtype: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignVariableOp
         """
         if name is not None:
@@ -163,9 +147,6 @@ class ConsumeMutexLock(NoOutputOp):
         scope: Scope, mutex_lock: Operand[Variant], *, name: str | None = None
     ) -> ConsumeMutexLock:
         """Builds the stateful op `ConsumeMutexLock`.
-
-        Args:
-            mutex_lock: A tensor of variant.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConsumeMutexLock
         """
@@ -197,10 +178,6 @@ class DestroyResourceOp(NoOutputOp):
     ) -> DestroyResourceOp:
         """Builds the stateful op `DestroyResourceOp`.
 
-        Args:
-            resource: A tensor of resource.
-            ignore_lookup_error: A bool. Default: True.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DestroyResourceOp
         """
         if name is not None:
@@ -228,9 +205,6 @@ class DisableCopyOnRead(NoOutputOp):
     ) -> DisableCopyOnRead:
         """Builds the stateful op `DisableCopyOnRead`.
 
-        Args:
-            resource: A tensor of resource.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DisableCopyOnRead
         """
         if name is not None:
@@ -255,9 +229,6 @@ class MutexLock(OperandOp[Variant]):
         scope: Scope, mutex: Operand[Resource], *, name: str | None = None
     ) -> MutexLock:
         """Builds the stateful op `MutexLock`.
-
-        Args:
-            mutex: A tensor of resource.
 
         Outputs:
             mutex_lock: A tensor of variant.
@@ -296,10 +267,6 @@ class MutexV2(OperandOp[Resource]):
         name: str | None = None,
     ) -> MutexV2:
         """Builds the stateful op `MutexV2`.
-
-        Args:
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             resource: A tensor of resource.
@@ -340,13 +307,6 @@ class ReadVariableOp(OperandOp[D]):
     ) -> ReadVariableOp[Dtype_Any]:
         """Builds the stateful op `ReadVariableOp`.
 
-        Args:
-            resource: A tensor of resource.
-            dtype: A dtype.
-
-        Outputs:
-            value: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReadVariableOp
         """
         if name is not None:
@@ -380,7 +340,7 @@ class ResourceGather(OperandOp[D]):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         dtype: type[Dtype_Any],
         *,
         batch_dims: int = 0,
@@ -388,19 +348,6 @@ class ResourceGather(OperandOp[D]):
         name: str | None = None,
     ) -> ResourceGather[Dtype_Any]:
         """Builds the stateful op `ResourceGather`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            dtype: A dtype.
-            batch_dims: An int. Default: 0.
-            validate_indices: A bool. Default: True.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceGather
         """
@@ -437,23 +384,12 @@ class ResourceGatherNd(OperandOp[D]):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         dtype: type[Dtype_Any],
         *,
         name: str | None = None,
     ) -> ResourceGatherNd[Dtype_Any]:
         """Builds the stateful op `ResourceGatherNd`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            dtype: A dtype.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceGatherNd
         """
@@ -487,23 +423,12 @@ class ResourceScatterAdd(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[Dtype_Number],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> ResourceScatterAdd:
         """Builds the stateful op `ResourceScatterAdd`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterAdd
         """
@@ -532,23 +457,12 @@ class ResourceScatterDiv(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[Dtype_Number],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> ResourceScatterDiv:
         """Builds the stateful op `ResourceScatterDiv`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterDiv
         """
@@ -577,23 +491,12 @@ class ResourceScatterMax(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[Dtype_Number],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> ResourceScatterMax:
         """Builds the stateful op `ResourceScatterMax`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMax
         """
@@ -622,23 +525,12 @@ class ResourceScatterMin(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[Dtype_Number],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> ResourceScatterMin:
         """Builds the stateful op `ResourceScatterMin`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMin
         """
@@ -667,23 +559,12 @@ class ResourceScatterMul(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[Dtype_Number],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> ResourceScatterMul:
         """Builds the stateful op `ResourceScatterMul`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMul
         """
@@ -712,23 +593,12 @@ class ResourceScatterSub(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[Dtype_Number],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[Dtype_Number_Quantized],
         *,
         name: str | None = None,
     ) -> ResourceScatterSub:
         """Builds the stateful op `ResourceScatterSub`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterSub
         """
@@ -757,21 +627,12 @@ class ResourceScatterUpdate(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[Dtype_Any],
         *,
         name: str | None = None,
     ) -> ResourceScatterUpdate:
         """Builds the stateful op `ResourceScatterUpdate`.
-
-        Args:
-            resource: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterUpdate
         """
@@ -813,14 +674,6 @@ class VarHandleOp(OperandOp[Resource]):
     ) -> VarHandleOp:
         """Builds the stateful op `VarHandleOp`.
 
-        Args:
-            dtype: A dtype.
-            shape: A shape.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-            debug_name: A string. Default: "".
-            allowed_devices: A list of strings. Default: ().
-
         Outputs:
             resource: A tensor of resource.
 
@@ -859,9 +712,6 @@ class VarIsInitializedOp(OperandOp[Bool]):
     ) -> VarIsInitializedOp:
         """Builds the stateful op `VarIsInitializedOp`.
 
-        Args:
-            resource: A tensor of resource.
-
         Outputs:
             is_initialized: A tensor of bool.
 
@@ -895,17 +745,10 @@ class VariableShape(OperandOp[D]):
         scope: Scope,
         input: Operand[Resource],
         *,
-        out_type: type[Out_type_Int | Int32] = Int32,
+        out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> VariableShape[Out_type_Int]:
+    ) -> VariableShape[Out_type_Int32Or64_default_Int32]:
         """Builds the stateful op `VariableShape`.
-
-        Args:
-            input: A tensor of resource.
-            out_type: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/VariableShape
         """

@@ -30,23 +30,23 @@ from ._type_vars import (
     D,
     DstT_Any,
     DstT_Float,
-    Index_Int,
-    Out_type_Int,
+    Index_Int32Or64,
+    Out_type_Int32Or64_default_Int32,
     SrcT_Any,
     SrcT_Float,
     T_Any,
     T_Complex,
     T_Float,
-    T_Int,
-    Taxis_Int,
+    T_Int32Or64,
+    Taxis_Int32Or64,
     Tcomplex_Complex,
-    Tidx_Int,
-    Tindices_Int,
-    Tout_Float,
-    Tpaddings_Int,
+    Tidx_Int32Or64,
+    Tindices_Int32Or64,
+    Tout_Float32Or64_default_Float32,
+    Tpaddings_Int32Or64,
     Tparams_Any,
-    Tperm_Int,
-    Tshape_Int,
+    Tperm_Int32Or64,
+    Tshape_Int32Or64,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -65,17 +65,7 @@ class RiscAbs(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscAbs[T_Float]:
-        """Builds the op `RiscAbs`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscAbs`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscAbs")
@@ -107,18 +97,7 @@ class RiscAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscAdd[T_Float]:
-        """Builds the op `RiscAdd`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscAdd`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscAdd")
@@ -155,19 +134,7 @@ class RiscBinaryArithmetic(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBinaryArithmetic[T_Float]:
-        """Builds the op `RiscBinaryArithmetic`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            op_type: A string: "ADD", "SUB", "MUL", "DIV", "REM", "MIN", "POW".
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscBinaryArithmetic`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscBinaryArithmetic")
@@ -205,16 +172,8 @@ class RiscBinaryComparison(OperandOp[Bool]):
     ) -> RiscBinaryComparison:
         """Builds the op `RiscBinaryComparison`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-            op_type: A string: "EQ", "NE", "GE", "GT", "LE", "LT".
-
         Outputs:
             z: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -249,18 +208,7 @@ class RiscBitcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBitcast[DstT_Any]:
-        """Builds the op `RiscBitcast`.
-
-        Args:
-            x: A tensor of dtype `SrcT`.
-            DstT: A dtype.
-
-        Outputs:
-            y: A tensor of dtype `DstT`.
-
-        Dtypes:
-            SrcT: any.
-        """
+        """Builds the op `RiscBitcast`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscBitcast")
@@ -289,22 +237,14 @@ class RiscBroadcast(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        shape: OperandLike[Tidx_Int],
+        shape: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
     ) -> RiscBroadcast[T_Any]:
         """Builds the op `RiscBroadcast`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            shape: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -338,18 +278,7 @@ class RiscCast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscCast[DstT_Any]:
-        """Builds the op `RiscCast`.
-
-        Args:
-            x: A tensor of dtype `SrcT`.
-            DstT: A dtype.
-
-        Outputs:
-            y: A tensor of dtype `DstT`.
-
-        Dtypes:
-            SrcT: any.
-        """
+        """Builds the op `RiscCast`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCast")
@@ -377,17 +306,7 @@ class RiscCeil(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCeil[T_Float]:
-        """Builds the op `RiscCeil`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscCeil`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCeil")
@@ -414,17 +333,7 @@ class RiscCholesky(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCholesky[T_Float]:
-        """Builds the op `RiscCholesky`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscCholesky`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCholesky")
@@ -452,7 +361,7 @@ class RiscConcat(OperandOp[D]):
     def create(
         scope: Scope,
         values: Sequence[Operand[T_Any] | TensorLike],
-        axis: OperandLike[Tidx_Int],
+        axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
     ) -> RiscConcat[T_Any]:
@@ -460,14 +369,9 @@ class RiscConcat(OperandOp[D]):
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
-            axis: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
 
         Dtypes:
-            T: any.
-            Tidx: int32, int64. Literals are int32 if they fit.
+            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -509,22 +413,7 @@ class RiscCondition(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscCondition[DstT_Float]:
-        """Builds the op `RiscCondition`.
-
-        Args:
-            pred: A tensor of bool.
-            input_true: A tensor of dtype `SrcT`.
-            input_false: A tensor of dtype `SrcT`.
-            func_true: A function.
-            func_false: A function.
-            DstT: A dtype: bfloat16, float16, float32, float64.
-
-        Outputs:
-            output: A tensor of dtype `DstT`.
-
-        Dtypes:
-            SrcT: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscCondition`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCondition")
@@ -567,21 +456,7 @@ class RiscConv(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> RiscConv[T_Float]:
-        """Builds the op `RiscConv`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            filter: A tensor of dtype `T`.
-            strides: A list of ints.
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-            dilations: A list of ints. Default: (1, 1, 1, 1).
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscConv`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscConv")
@@ -612,17 +487,7 @@ class RiscCos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCos[T_Float]:
-        """Builds the op `RiscCos`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscCos`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCos")
@@ -654,18 +519,7 @@ class RiscDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscDiv[T_Float]:
-        """Builds the op `RiscDiv`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscDiv`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscDiv")
@@ -702,20 +556,7 @@ class RiscDot(OperandOp[D]):
         transpose_b: bool = False,
         name: str | None = None,
     ) -> RiscDot[T_Float]:
-        """Builds the op `RiscDot`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-
-        Outputs:
-            product: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscDot`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscDot")
@@ -747,17 +588,7 @@ class RiscExp(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscExp[T_Float]:
-        """Builds the op `RiscExp`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscExp`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscExp")
@@ -786,14 +617,8 @@ class RiscFft(OperandOp[D]):
     ) -> RiscFft[Tcomplex_Complex]:
         """Builds the op `RiscFft`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -821,17 +646,7 @@ class RiscFloor(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscFloor[T_Float]:
-        """Builds the op `RiscFloor`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscFloor`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscFloor")
@@ -861,28 +676,13 @@ class RiscGather(OperandOp[D]):
     def create(
         scope: Scope,
         params: OperandLike[Tparams_Any],
-        indices: OperandLike[Tindices_Int],
-        axis: OperandLike[Taxis_Int],
+        indices: OperandLike[Tindices_Int32Or64],
+        axis: OperandLike[Taxis_Int32Or64],
         *,
         batch_dims: int = 0,
         name: str | None = None,
     ) -> RiscGather[Tparams_Any]:
-        """Builds the op `RiscGather`.
-
-        Args:
-            params: A tensor of dtype `Tparams`.
-            indices: A tensor of dtype `Tindices`.
-            axis: A tensor of dtype `Taxis`.
-            batch_dims: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `Tparams`.
-
-        Dtypes:
-            Tparams: any.
-            Tindices: int32, int64.
-            Taxis: int32, int64.
-        """
+        """Builds the op `RiscGather`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscGather")
@@ -914,20 +714,13 @@ class RiscImag(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Complex],
         *,
-        Tout: type[Tout_Float | Float32] = Float32,
+        Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> RiscImag[Tout_Float]:
+    ) -> RiscImag[Tout_Float32Or64_default_Float32]:
         """Builds the op `RiscImag`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
         Dtypes:
-            T: complex64, complex128. Literals are complex64 if they fit.
+            T: Literals are complex64 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -958,14 +751,8 @@ class RiscIsFinite(OperandOp[Bool]):
     ) -> RiscIsFinite:
         """Builds the op `RiscIsFinite`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
         Outputs:
             y: A tensor of bool.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -993,17 +780,7 @@ class RiscLog(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscLog[T_Float]:
-        """Builds the op `RiscLog`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscLog`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscLog")
@@ -1037,10 +814,6 @@ class RiscLogicalAnd(OperandOp[Bool]):
     ) -> RiscLogicalAnd:
         """Builds the op `RiscLogicalAnd`.
 
-        Args:
-            x: A tensor of bool.
-            y: A tensor of bool.
-
         Outputs:
             z: A tensor of bool.
         """
@@ -1072,9 +845,6 @@ class RiscLogicalNot(OperandOp[Bool]):
         scope: Scope, x: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalNot:
         """Builds the op `RiscLogicalNot`.
-
-        Args:
-            x: A tensor of bool.
 
         Outputs:
             z: A tensor of bool.
@@ -1112,10 +882,6 @@ class RiscLogicalOr(OperandOp[Bool]):
     ) -> RiscLogicalOr:
         """Builds the op `RiscLogicalOr`.
 
-        Args:
-            x: A tensor of bool.
-            y: A tensor of bool.
-
         Outputs:
             z: A tensor of bool.
         """
@@ -1151,18 +917,7 @@ class RiscMax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMax[T_Float]:
-        """Builds the op `RiscMax`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            max: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscMax`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscMax")
@@ -1195,18 +950,7 @@ class RiscMin(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMin[T_Float]:
-        """Builds the op `RiscMin`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscMin`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscMin")
@@ -1239,18 +983,7 @@ class RiscMul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMul[T_Float]:
-        """Builds the op `RiscMul`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscMul`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscMul")
@@ -1278,17 +1011,7 @@ class RiscNeg(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscNeg[T_Float]:
-        """Builds the op `RiscNeg`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscNeg`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscNeg")
@@ -1317,24 +1040,15 @@ class RiscPad(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Float],
-        paddings: OperandLike[Tpaddings_Int],
+        paddings: OperandLike[Tpaddings_Int32Or64],
         constant_values: OperandLike[T_Float],
         *,
         name: str | None = None,
     ) -> RiscPad[T_Float]:
         """Builds the op `RiscPad`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            paddings: A tensor of dtype `Tpaddings`.
-            constant_values: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tpaddings: int32, int64. Literals are int32 if they fit.
+            Tpaddings: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1378,17 +1092,8 @@ class RiscPool(OperandOp[D]):
         """Builds the op `RiscPool`.
 
         Args:
-            value: A tensor of dtype `T`.
-            ksize: A list of 4 or more ints.
-            strides: A list of 4 or more ints.
-            pooling_type: A string: "AVG", "MAX".
-            data_format: A string: "NHWC", "NCHW". Default: "NHWC".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
+            ksize: Its length is at least 4.
+            strides: Its length is at least 4.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1425,18 +1130,7 @@ class RiscPow(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscPow[T_Float]:
-        """Builds the op `RiscPow`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscPow`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscPow")
@@ -1464,22 +1158,15 @@ class RiscRandomUniform(OperandOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
+        shape: OperandLike[T_Int32Or64],
         *,
         seed: int = 0,
         name: str | None = None,
     ) -> RiscRandomUniform:
         """Builds the op `RiscRandomUniform`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: An int. Default: 0.
-
         Outputs:
             output: A tensor of float32.
-
-        Dtypes:
-            T: int32, int64.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1510,20 +1197,13 @@ class RiscReal(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Complex],
         *,
-        Tout: type[Tout_Float | Float32] = Float32,
+        Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> RiscReal[Tout_Float]:
+    ) -> RiscReal[Tout_Float32Or64_default_Float32]:
         """Builds the op `RiscReal`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            Tout: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Tout`.
-
         Dtypes:
-            T: complex64, complex128. Literals are complex64 if they fit.
+            T: Literals are complex64 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1554,24 +1234,15 @@ class RiscReduce(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Float],
-        axis: OperandLike[Index_Int],
+        axis: OperandLike[Index_Int32Or64],
         reduce_type: Literal["MEAN", "SUM"],
         *,
         name: str | None = None,
     ) -> RiscReduce[T_Float]:
         """Builds the op `RiscReduce`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            axis: A tensor of dtype `Index`.
-            reduce_type: A string: "MEAN", "SUM".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            Index: int32, int64. Literals are int32 if they fit.
-            T: bfloat16, float16, float32, float64.
+            Index: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1606,18 +1277,7 @@ class RiscRem(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscRem[T_Float]:
-        """Builds the op `RiscRem`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscRem`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscRem")
@@ -1646,22 +1306,14 @@ class RiscReshape(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Float],
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         *,
         name: str | None = None,
     ) -> RiscReshape[T_Float]:
         """Builds the op `RiscReshape`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            shape: A tensor of dtype `Tshape`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1691,22 +1343,14 @@ class RiscReverse(OperandOp[D]):
     def create(
         scope: Scope,
         tensor: OperandLike[T_Float],
-        axis: OperandLike[Tidx_Int],
+        axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
     ) -> RiscReverse[T_Float]:
         """Builds the op `RiscReverse`.
 
-        Args:
-            tensor: A tensor of dtype `T`.
-            axis: A tensor of dtype `Tidx`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            Tidx: int32, int64. Literals are int32 if they fit.
-            T: bfloat16, float16, float32, float64.
+            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1736,26 +1380,13 @@ class RiscScatter(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Float],
-        shape: OperandLike[Tindices_Int],
+        shape: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
     ) -> RiscScatter[T_Float]:
-        """Builds the op `RiscScatter`.
-
-        Args:
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            shape: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Tindices: int32, int64.
-        """
+        """Builds the op `RiscScatter`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscScatter")
@@ -1786,21 +1417,10 @@ class RiscShape(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Float],
         *,
-        out_type: type[Out_type_Int | Int32] = Int32,
+        out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
-    ) -> RiscShape[Out_type_Int]:
-        """Builds the op `RiscShape`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            out_type: A dtype: int32, int64. Default: Int32.
-
-        Outputs:
-            output: A tensor of dtype `out_type`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+    ) -> RiscShape[Out_type_Int32Or64_default_Int32]:
+        """Builds the op `RiscShape`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscShape")
@@ -1828,17 +1448,7 @@ class RiscSign(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscSign[T_Float]:
-        """Builds the op `RiscSign`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscSign`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSign")
@@ -1867,25 +1477,12 @@ class RiscSlice(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Float],
-        begin: OperandLike[Index_Int],
-        size: OperandLike[Index_Int],
+        begin: OperandLike[Index_Int32Or64],
+        size: OperandLike[Index_Int32Or64],
         *,
         name: str | None = None,
     ) -> RiscSlice[T_Float]:
-        """Builds the op `RiscSlice`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            begin: A tensor of dtype `Index`.
-            size: A tensor of dtype `Index`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-            Index: int32, int64.
-        """
+        """Builds the op `RiscSlice`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSlice")
@@ -1916,24 +1513,15 @@ class RiscSort(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Float],
-        axis: OperandLike[Index_Int],
+        axis: OperandLike[Index_Int32Or64],
         direction: Literal["ASCENDING", "DESCENDING"],
         *,
         name: str | None = None,
     ) -> RiscSort[T_Float]:
         """Builds the op `RiscSort`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            axis: A tensor of dtype `Index`.
-            direction: A string: "ASCENDING", "DESCENDING".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
         Dtypes:
-            Index: int32, int64. Literals are int32 if they fit.
-            T: bfloat16, float16, float32, float64.
+            Index: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1968,18 +1556,7 @@ class RiscSqueeze(OperandOp[D]):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> RiscSqueeze[T_Any]:
-        """Builds the op `RiscSqueeze`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            squeeze_dims: A list of ints. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `RiscSqueeze`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSqueeze")
@@ -2012,18 +1589,7 @@ class RiscSub(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscSub[T_Float]:
-        """Builds the op `RiscSub`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            y: A tensor of dtype `T`.
-
-        Outputs:
-            z: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscSub`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSub")
@@ -2052,22 +1618,14 @@ class RiscTranspose(OperandOp[D]):
     def create(
         scope: Scope,
         x: OperandLike[T_Any],
-        perm: OperandLike[Tperm_Int],
+        perm: OperandLike[Tperm_Int32Or64],
         *,
         name: str | None = None,
     ) -> RiscTranspose[T_Any]:
         """Builds the op `RiscTranspose`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            perm: A tensor of dtype `Tperm`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tperm: int32, int64. Literals are int32 if they fit.
+            Tperm: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2105,20 +1663,7 @@ class RiscTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> RiscTriangularSolve[T_Float]:
-        """Builds the op `RiscTriangularSolve`.
-
-        Args:
-            matrix: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            lower: A bool. Default: True.
-            adjoint: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscTriangularSolve`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscTriangularSolve")
@@ -2161,19 +1706,7 @@ class RiscUnary(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscUnary[T_Float]:
-        """Builds the op `RiscUnary`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            op_type: A string: "ABL", "CEIL", "COS", "EXP", "FLOOR", "IMAG", "LOG",
-                "NEG", "REAL", "SIGN".
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `RiscUnary`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscUnary")
@@ -2215,16 +1748,9 @@ class RiscWhile(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `T`.
-            cond: A function.
-            body: A function.
-            output_shapes: A list of shapes. Default: ().
-            parallel_iterations: An int. Default: 10.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
-
-        Dtypes:
-            T: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -28,7 +28,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, S_Int, T_Float, T_Float2, T_Float3
+from ._type_vars import D, S_Int32Or64, T_Float, T_Float16Or32, T_Float32Or64
 
 REGISTRY = registry_beside(__file__)
 
@@ -68,35 +68,21 @@ class BlockLSTM(
     def create(
         scope: Scope,
         seq_len_max: OperandLike[Int64],
-        x: OperandLike[T_Float3],
-        cs_prev: OperandLike[T_Float3],
-        h_prev: OperandLike[T_Float3],
-        w: OperandLike[T_Float3],
-        wci: OperandLike[T_Float3],
-        wcf: OperandLike[T_Float3],
-        wco: OperandLike[T_Float3],
-        b: OperandLike[T_Float3],
+        x: OperandLike[T_Float16Or32],
+        cs_prev: OperandLike[T_Float16Or32],
+        h_prev: OperandLike[T_Float16Or32],
+        w: OperandLike[T_Float16Or32],
+        wci: OperandLike[T_Float16Or32],
+        wcf: OperandLike[T_Float16Or32],
+        wco: OperandLike[T_Float16Or32],
+        b: OperandLike[T_Float16Or32],
         *,
         forget_bias: float = 1.0,
         cell_clip: float = 3.0,
         use_peephole: bool = False,
         name: str | None = None,
-    ) -> BlockLSTM[T_Float3]:
+    ) -> BlockLSTM[T_Float16Or32]:
         """Builds the op `BlockLSTM`.
-
-        Args:
-            seq_len_max: A tensor of int64.
-            x: A tensor of dtype `T`.
-            cs_prev: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w: A tensor of dtype `T`.
-            wci: A tensor of dtype `T`.
-            wcf: A tensor of dtype `T`.
-            wco: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            forget_bias: A float. Default: 1.0.
-            cell_clip: A float. Default: 3.0.
-            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -106,9 +92,6 @@ class BlockLSTM(
             ci: A tensor of dtype `T`.
             co: A tensor of dtype `T`.
             h: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BlockLSTM
         """
@@ -227,49 +210,28 @@ class BlockLSTMGrad(
     def create(
         scope: Scope,
         seq_len_max: OperandLike[Int64],
-        x: OperandLike[T_Float3],
-        cs_prev: OperandLike[T_Float3],
-        h_prev: OperandLike[T_Float3],
-        w: OperandLike[T_Float3],
-        wci: OperandLike[T_Float3],
-        wcf: OperandLike[T_Float3],
-        wco: OperandLike[T_Float3],
-        b: OperandLike[T_Float3],
-        i: OperandLike[T_Float3],
-        cs: OperandLike[T_Float3],
-        f: OperandLike[T_Float3],
-        o: OperandLike[T_Float3],
-        ci: OperandLike[T_Float3],
-        co: OperandLike[T_Float3],
-        h: OperandLike[T_Float3],
-        cs_grad: OperandLike[T_Float3],
-        h_grad: OperandLike[T_Float3],
+        x: OperandLike[T_Float16Or32],
+        cs_prev: OperandLike[T_Float16Or32],
+        h_prev: OperandLike[T_Float16Or32],
+        w: OperandLike[T_Float16Or32],
+        wci: OperandLike[T_Float16Or32],
+        wcf: OperandLike[T_Float16Or32],
+        wco: OperandLike[T_Float16Or32],
+        b: OperandLike[T_Float16Or32],
+        i: OperandLike[T_Float16Or32],
+        cs: OperandLike[T_Float16Or32],
+        f: OperandLike[T_Float16Or32],
+        o: OperandLike[T_Float16Or32],
+        ci: OperandLike[T_Float16Or32],
+        co: OperandLike[T_Float16Or32],
+        h: OperandLike[T_Float16Or32],
+        cs_grad: OperandLike[T_Float16Or32],
+        h_grad: OperandLike[T_Float16Or32],
         use_peephole: bool,
         *,
         name: str | None = None,
-    ) -> BlockLSTMGrad[T_Float3]:
+    ) -> BlockLSTMGrad[T_Float16Or32]:
         """Builds the op `BlockLSTMGrad`.
-
-        Args:
-            seq_len_max: A tensor of int64.
-            x: A tensor of dtype `T`.
-            cs_prev: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w: A tensor of dtype `T`.
-            wci: A tensor of dtype `T`.
-            wcf: A tensor of dtype `T`.
-            wco: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            i: A tensor of dtype `T`.
-            cs: A tensor of dtype `T`.
-            f: A tensor of dtype `T`.
-            o: A tensor of dtype `T`.
-            ci: A tensor of dtype `T`.
-            co: A tensor of dtype `T`.
-            h: A tensor of dtype `T`.
-            cs_grad: A tensor of dtype `T`.
-            h_grad: A tensor of dtype `T`.
-            use_peephole: A bool.
 
         Outputs:
             x_grad: A tensor of dtype `T`.
@@ -280,9 +242,6 @@ class BlockLSTMGrad(
             wcf_grad: A tensor of dtype `T`.
             wco_grad: A tensor of dtype `T`.
             b_grad: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BlockLSTMGrad
         """
@@ -412,49 +371,28 @@ class BlockLSTMGradV2(
     def create(
         scope: Scope,
         seq_len_max: OperandLike[Int64],
-        x: OperandLike[T_Float3],
-        cs_prev: OperandLike[T_Float3],
-        h_prev: OperandLike[T_Float3],
-        w: OperandLike[T_Float3],
-        wci: OperandLike[T_Float3],
-        wcf: OperandLike[T_Float3],
-        wco: OperandLike[T_Float3],
-        b: OperandLike[T_Float3],
-        i: OperandLike[T_Float3],
-        cs: OperandLike[T_Float3],
-        f: OperandLike[T_Float3],
-        o: OperandLike[T_Float3],
-        ci: OperandLike[T_Float3],
-        co: OperandLike[T_Float3],
-        h: OperandLike[T_Float3],
-        cs_grad: OperandLike[T_Float3],
-        h_grad: OperandLike[T_Float3],
+        x: OperandLike[T_Float16Or32],
+        cs_prev: OperandLike[T_Float16Or32],
+        h_prev: OperandLike[T_Float16Or32],
+        w: OperandLike[T_Float16Or32],
+        wci: OperandLike[T_Float16Or32],
+        wcf: OperandLike[T_Float16Or32],
+        wco: OperandLike[T_Float16Or32],
+        b: OperandLike[T_Float16Or32],
+        i: OperandLike[T_Float16Or32],
+        cs: OperandLike[T_Float16Or32],
+        f: OperandLike[T_Float16Or32],
+        o: OperandLike[T_Float16Or32],
+        ci: OperandLike[T_Float16Or32],
+        co: OperandLike[T_Float16Or32],
+        h: OperandLike[T_Float16Or32],
+        cs_grad: OperandLike[T_Float16Or32],
+        h_grad: OperandLike[T_Float16Or32],
         use_peephole: bool,
         *,
         name: str | None = None,
-    ) -> BlockLSTMGradV2[T_Float3]:
+    ) -> BlockLSTMGradV2[T_Float16Or32]:
         """Builds the op `BlockLSTMGradV2`.
-
-        Args:
-            seq_len_max: A tensor of int64.
-            x: A tensor of dtype `T`.
-            cs_prev: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w: A tensor of dtype `T`.
-            wci: A tensor of dtype `T`.
-            wcf: A tensor of dtype `T`.
-            wco: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            i: A tensor of dtype `T`.
-            cs: A tensor of dtype `T`.
-            f: A tensor of dtype `T`.
-            o: A tensor of dtype `T`.
-            ci: A tensor of dtype `T`.
-            co: A tensor of dtype `T`.
-            h: A tensor of dtype `T`.
-            cs_grad: A tensor of dtype `T`.
-            h_grad: A tensor of dtype `T`.
-            use_peephole: A bool.
 
         Outputs:
             x_grad: A tensor of dtype `T`.
@@ -465,9 +403,6 @@ class BlockLSTMGradV2(
             wcf_grad: A tensor of dtype `T`.
             wco_grad: A tensor of dtype `T`.
             b_grad: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BlockLSTMGradV2
         """
@@ -571,33 +506,20 @@ class BlockLSTMV2(
     def create(
         scope: Scope,
         seq_len_max: OperandLike[Int64],
-        x: OperandLike[T_Float3],
-        cs_prev: OperandLike[T_Float3],
-        h_prev: OperandLike[T_Float3],
-        w: OperandLike[T_Float3],
-        wci: OperandLike[T_Float3],
-        wcf: OperandLike[T_Float3],
-        wco: OperandLike[T_Float3],
-        b: OperandLike[T_Float3],
+        x: OperandLike[T_Float16Or32],
+        cs_prev: OperandLike[T_Float16Or32],
+        h_prev: OperandLike[T_Float16Or32],
+        w: OperandLike[T_Float16Or32],
+        wci: OperandLike[T_Float16Or32],
+        wcf: OperandLike[T_Float16Or32],
+        wco: OperandLike[T_Float16Or32],
+        b: OperandLike[T_Float16Or32],
         *,
         cell_clip: float = 0.0,
         use_peephole: bool = False,
         name: str | None = None,
-    ) -> BlockLSTMV2[T_Float3]:
+    ) -> BlockLSTMV2[T_Float16Or32]:
         """Builds the op `BlockLSTMV2`.
-
-        Args:
-            seq_len_max: A tensor of int64.
-            x: A tensor of dtype `T`.
-            cs_prev: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w: A tensor of dtype `T`.
-            wci: A tensor of dtype `T`.
-            wcf: A tensor of dtype `T`.
-            wco: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            cell_clip: A float. Default: 0.0.
-            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -607,9 +529,6 @@ class BlockLSTMV2(
             ci: A tensor of dtype `T`.
             co: A tensor of dtype `T`.
             h: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BlockLSTMV2
         """
@@ -689,22 +608,19 @@ class CTCBeamSearchDecoder(
     @staticmethod
     def create(
         scope: Scope,
-        inputs: OperandLike[T_Float2],
+        inputs: OperandLike[T_Float32Or64],
         sequence_length: OperandLike[Int32],
         beam_width: int,
         top_paths: int,
         *,
         merge_repeated: bool = True,
         name: str | None = None,
-    ) -> CTCBeamSearchDecoder[T_Float2]:
+    ) -> CTCBeamSearchDecoder[T_Float32Or64]:
         """Builds the op `CTCBeamSearchDecoder`.
 
         Args:
-            inputs: A tensor of dtype `T`.
-            sequence_length: A tensor of int32.
-            beam_width: An int, at least 1.
-            top_paths: An int, at least 1.
-            merge_repeated: A bool. Default: True.
+            beam_width: At least 1.
+            top_paths: At least 1.
 
         Outputs:
             decoded_indices: A list of `top_paths` tensors of int64, at least 1.
@@ -713,7 +629,7 @@ class CTCBeamSearchDecoder(
             log_probability: A tensor of dtype `T`.
 
         Dtypes:
-            T: float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCBeamSearchDecoder
         """
@@ -764,20 +680,14 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
     @staticmethod
     def create(
         scope: Scope,
-        inputs: OperandLike[T_Float2],
+        inputs: OperandLike[T_Float32Or64],
         sequence_length: OperandLike[Int32],
         *,
         merge_repeated: bool = False,
         blank_index: int = -1,
         name: str | None = None,
-    ) -> CTCGreedyDecoder[T_Float2]:
+    ) -> CTCGreedyDecoder[T_Float32Or64]:
         """Builds the op `CTCGreedyDecoder`.
-
-        Args:
-            inputs: A tensor of dtype `T`.
-            sequence_length: A tensor of int32.
-            merge_repeated: A bool. Default: False.
-            blank_index: An int. Default: -1.
 
         Outputs:
             decoded_indices: A tensor of int64.
@@ -786,7 +696,7 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
             log_probability: A tensor of dtype `T`.
 
         Dtypes:
-            T: float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCGreedyDecoder
         """
@@ -841,7 +751,7 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: OperandLike[T_Float2],
+        inputs: OperandLike[T_Float32Or64],
         labels_indices: OperandLike[Int64],
         labels_values: OperandLike[Int32],
         sequence_length: OperandLike[Int32],
@@ -850,24 +760,15 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
         ctc_merge_repeated: bool = True,
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
-    ) -> CTCLoss[T_Float2]:
+    ) -> CTCLoss[T_Float32Or64]:
         """Builds the op `CTCLoss`.
-
-        Args:
-            inputs: A tensor of dtype `T`.
-            labels_indices: A tensor of int64.
-            labels_values: A tensor of int32.
-            sequence_length: A tensor of int32.
-            preprocess_collapse_repeated: A bool. Default: False.
-            ctc_merge_repeated: A bool. Default: True.
-            ignore_longer_outputs_than_inputs: A bool. Default: False.
 
         Outputs:
             loss: A tensor of dtype `T`.
             gradient: A tensor of dtype `T`.
 
         Dtypes:
-            T: float32, float64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCLoss
         """
@@ -932,15 +833,6 @@ class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
         name: str | None = None,
     ) -> CTCLossV2:
         """Builds the op `CTCLossV2`.
-
-        Args:
-            inputs: A tensor of float32.
-            labels_indices: A tensor of int64.
-            labels_values: A tensor of int32.
-            sequence_length: A tensor of int32.
-            preprocess_collapse_repeated: A bool. Default: False.
-            ctc_merge_repeated: A bool. Default: True.
-            ignore_longer_outputs_than_inputs: A bool. Default: False.
 
         Outputs:
             loss: A tensor of float32.
@@ -1020,29 +912,11 @@ class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     ) -> CudnnRNN[T_Float]:
         """Builds the stateful op `CudnnRNN`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_h: A tensor of dtype `T`.
-            input_c: A tensor of dtype `T`.
-            params: A tensor of dtype `T`.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            is_training: A bool. Default: True.
-
         Outputs:
             output: A tensor of dtype `T`.
             output_h: A tensor of dtype `T`.
             output_c: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNN
         """
@@ -1150,35 +1024,11 @@ class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     ) -> CudnnRNNBackprop[T_Float]:
         """Builds the stateful op `CudnnRNNBackprop`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_h: A tensor of dtype `T`.
-            input_c: A tensor of dtype `T`.
-            params: A tensor of dtype `T`.
-            output: A tensor of dtype `T`.
-            output_h: A tensor of dtype `T`.
-            output_c: A tensor of dtype `T`.
-            output_backprop: A tensor of dtype `T`.
-            output_h_backprop: A tensor of dtype `T`.
-            output_c_backprop: A tensor of dtype `T`.
-            reserve_space: A tensor of dtype `T`.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
         Outputs:
             input_backprop: A tensor of dtype `T`.
             input_h_backprop: A tensor of dtype `T`.
             input_c_backprop: A tensor of dtype `T`.
             params_backprop: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNBackprop
         """
@@ -1294,36 +1144,11 @@ class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     ) -> CudnnRNNBackpropV2[T_Float]:
         """Builds the stateful op `CudnnRNNBackpropV2`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_h: A tensor of dtype `T`.
-            input_c: A tensor of dtype `T`.
-            params: A tensor of dtype `T`.
-            output: A tensor of dtype `T`.
-            output_h: A tensor of dtype `T`.
-            output_c: A tensor of dtype `T`.
-            output_backprop: A tensor of dtype `T`.
-            output_h_backprop: A tensor of dtype `T`.
-            output_c_backprop: A tensor of dtype `T`.
-            reserve_space: A tensor of dtype `T`.
-            host_reserved: A tensor of int8.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
         Outputs:
             input_backprop: A tensor of dtype `T`.
             input_h_backprop: A tensor of dtype `T`.
             input_c_backprop: A tensor of dtype `T`.
             params_backprop: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNBackpropV2
         """
@@ -1447,39 +1272,11 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
     ) -> CudnnRNNBackpropV3[T_Float]:
         """Builds the stateful op `CudnnRNNBackpropV3`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_h: A tensor of dtype `T`.
-            input_c: A tensor of dtype `T`.
-            params: A tensor of dtype `T`.
-            sequence_lengths: A tensor of int32.
-            output: A tensor of dtype `T`.
-            output_h: A tensor of dtype `T`.
-            output_c: A tensor of dtype `T`.
-            output_backprop: A tensor of dtype `T`.
-            output_h_backprop: A tensor of dtype `T`.
-            output_c_backprop: A tensor of dtype `T`.
-            reserve_space: A tensor of dtype `T`.
-            host_reserved: A tensor of int8.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            num_proj: An int. Default: 0.
-            time_major: A bool. Default: True.
-
         Outputs:
             input_backprop: A tensor of dtype `T`.
             input_h_backprop: A tensor of dtype `T`.
             input_c_backprop: A tensor of dtype `T`.
             params_backprop: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNBackpropV3
         """
@@ -1575,25 +1372,8 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
         """Builds the op `CudnnRNNCanonicalToParams`.
 
         Args:
-            num_layers: A tensor of int32.
-            num_units: A tensor of int32.
-            input_size: A tensor of int32.
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
             biases: A list of `num_params` tensors of dtype `T`, at least 1.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-
-        Outputs:
-            params: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNCanonicalToParams
         """
@@ -1667,26 +1447,8 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
         """Builds the op `CudnnRNNCanonicalToParamsV2`.
 
         Args:
-            num_layers: A tensor of int32.
-            num_units: A tensor of int32.
-            input_size: A tensor of int32.
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
             biases: A list of `num_params_biases` tensors of dtype `T`, at least 1.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            num_proj: An int. Default: 0.
-
-        Outputs:
-            params: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNCanonicalToParamsV2
         """
@@ -1745,7 +1507,7 @@ class CudnnRNNParamsSize(OperandOp[D]):
         num_units: OperandLike[Int32],
         input_size: OperandLike[Int32],
         T: type[Float32 | Float64 | BFloat16 | Float16],
-        S: type[S_Int],
+        S: type[S_Int32Or64],
         *,
         rnn_mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"] = "lstm",
         input_mode: Literal[
@@ -1757,27 +1519,8 @@ class CudnnRNNParamsSize(OperandOp[D]):
         seed2: int = 0,
         num_proj: int = 0,
         name: str | None = None,
-    ) -> CudnnRNNParamsSize[S_Int]:
+    ) -> CudnnRNNParamsSize[S_Int32Or64]:
         """Builds the op `CudnnRNNParamsSize`.
-
-        Args:
-            num_layers: A tensor of int32.
-            num_units: A tensor of int32.
-            input_size: A tensor of int32.
-            T: A dtype: bfloat16, float16, float32, float64.
-            S: A dtype: int32, int64.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            num_proj: An int. Default: 0.
-
-        Outputs:
-            params_size: A tensor of dtype `S`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNParamsSize
         """
@@ -1849,26 +1592,11 @@ class CudnnRNNParamsToCanonical(
         """Builds the op `CudnnRNNParamsToCanonical`.
 
         Args:
-            num_layers: A tensor of int32.
-            num_units: A tensor of int32.
-            input_size: A tensor of int32.
-            params: A tensor of dtype `T`.
-            num_params: An int, at least 1.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
+            num_params: At least 1.
 
         Outputs:
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
             biases: A list of `num_params` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNParamsToCanonical
         """
@@ -1950,28 +1678,12 @@ class CudnnRNNParamsToCanonicalV2(
         """Builds the op `CudnnRNNParamsToCanonicalV2`.
 
         Args:
-            num_layers: A tensor of int32.
-            num_units: A tensor of int32.
-            input_size: A tensor of int32.
-            params: A tensor of dtype `T`.
-            num_params_weights: An int, at least 1.
-            num_params_biases: An int, at least 1.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            num_proj: An int. Default: 0.
+            num_params_weights: At least 1.
+            num_params_biases: At least 1.
 
         Outputs:
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
             biases: A list of `num_params_biases` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNParamsToCanonicalV2
         """
@@ -2048,30 +1760,12 @@ class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
     ) -> CudnnRNNV2[T_Float]:
         """Builds the stateful op `CudnnRNNV2`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_h: A tensor of dtype `T`.
-            input_c: A tensor of dtype `T`.
-            params: A tensor of dtype `T`.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            is_training: A bool. Default: True.
-
         Outputs:
             output: A tensor of dtype `T`.
             output_h: A tensor of dtype `T`.
             output_c: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
             host_reserved: A tensor of int8.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNV2
         """
@@ -2166,33 +1860,12 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
     ) -> CudnnRNNV3[T_Float]:
         """Builds the stateful op `CudnnRNNV3`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            input_h: A tensor of dtype `T`.
-            input_c: A tensor of dtype `T`.
-            params: A tensor of dtype `T`.
-            sequence_lengths: A tensor of int32.
-            rnn_mode: A string: "rnn_relu", "rnn_tanh", "lstm", "gru". Default: "lstm".
-            input_mode: A string: "linear_input", "skip_input", "auto_select". Default:
-                "linear_input".
-            direction: A string: "unidirectional", "bidirectional". Default:
-                "unidirectional".
-            dropout: A float. Default: 0.0.
-            seed: An int. Default: 0.
-            seed2: An int. Default: 0.
-            num_proj: An int. Default: 0.
-            is_training: A bool. Default: True.
-            time_major: A bool. Default: True.
-
         Outputs:
             output: A tensor of dtype `T`.
             output_h: A tensor of dtype `T`.
             output_c: A tensor of dtype `T`.
             reserve_space: A tensor of dtype `T`.
             host_reserved: A tensor of int8.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNV3
         """
@@ -2273,22 +1946,11 @@ class GRUBlockCell(
     ) -> GRUBlockCell:
         """Builds the op `GRUBlockCell`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w_ru: A tensor of dtype `T`.
-            w_c: A tensor of dtype `T`.
-            b_ru: A tensor of dtype `T`.
-            b_c: A tensor of dtype `T`.
-
         Outputs:
             r: A tensor of dtype `T`.
             u: A tensor of dtype `T`.
             c: A tensor of dtype `T`.
             h: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GRUBlockCell
         """
@@ -2362,26 +2024,11 @@ class GRUBlockCellGrad(
     ) -> GRUBlockCellGrad:
         """Builds the op `GRUBlockCellGrad`.
 
-        Args:
-            x: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w_ru: A tensor of dtype `T`.
-            w_c: A tensor of dtype `T`.
-            b_ru: A tensor of dtype `T`.
-            b_c: A tensor of dtype `T`.
-            r: A tensor of dtype `T`.
-            u: A tensor of dtype `T`.
-            c: A tensor of dtype `T`.
-            d_h: A tensor of dtype `T`.
-
         Outputs:
             d_x: A tensor of dtype `T`.
             d_h_prev: A tensor of dtype `T`.
             d_c_bar: A tensor of dtype `T`.
             d_r_bar_u_bar: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GRUBlockCellGrad
         """
@@ -2445,34 +2092,21 @@ class LSTMBlockCell(
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Float3],
-        cs_prev: OperandLike[T_Float3],
-        h_prev: OperandLike[T_Float3],
-        w: OperandLike[T_Float3],
-        wci: OperandLike[T_Float3],
-        wcf: OperandLike[T_Float3],
-        wco: OperandLike[T_Float3],
-        b: OperandLike[T_Float3],
+        x: OperandLike[T_Float16Or32],
+        cs_prev: OperandLike[T_Float16Or32],
+        h_prev: OperandLike[T_Float16Or32],
+        w: OperandLike[T_Float16Or32],
+        wci: OperandLike[T_Float16Or32],
+        wcf: OperandLike[T_Float16Or32],
+        wco: OperandLike[T_Float16Or32],
+        b: OperandLike[T_Float16Or32],
         *,
         forget_bias: float = 1.0,
         cell_clip: float = 3.0,
         use_peephole: bool = False,
         name: str | None = None,
-    ) -> LSTMBlockCell[T_Float3]:
+    ) -> LSTMBlockCell[T_Float16Or32]:
         """Builds the op `LSTMBlockCell`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            cs_prev: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w: A tensor of dtype `T`.
-            wci: A tensor of dtype `T`.
-            wcf: A tensor of dtype `T`.
-            wco: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            forget_bias: A float. Default: 1.0.
-            cell_clip: A float. Default: 3.0.
-            use_peephole: A bool. Default: False.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -2482,9 +2116,6 @@ class LSTMBlockCell(
             ci: A tensor of dtype `T`.
             co: A tensor of dtype `T`.
             h: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LSTMBlockCell
         """
@@ -2586,46 +2217,27 @@ class LSTMBlockCellGrad(TupleOp[Output[D], Output[D], Output[D], Output[D], Outp
     @staticmethod
     def create(
         scope: Scope,
-        x: OperandLike[T_Float3],
-        cs_prev: OperandLike[T_Float3],
-        h_prev: OperandLike[T_Float3],
-        w: OperandLike[T_Float3],
-        wci: OperandLike[T_Float3],
-        wcf: OperandLike[T_Float3],
-        wco: OperandLike[T_Float3],
-        b: OperandLike[T_Float3],
-        i: OperandLike[T_Float3],
-        cs: OperandLike[T_Float3],
-        f: OperandLike[T_Float3],
-        o: OperandLike[T_Float3],
-        ci: OperandLike[T_Float3],
-        co: OperandLike[T_Float3],
-        cs_grad: OperandLike[T_Float3],
-        h_grad: OperandLike[T_Float3],
+        x: OperandLike[T_Float16Or32],
+        cs_prev: OperandLike[T_Float16Or32],
+        h_prev: OperandLike[T_Float16Or32],
+        w: OperandLike[T_Float16Or32],
+        wci: OperandLike[T_Float16Or32],
+        wcf: OperandLike[T_Float16Or32],
+        wco: OperandLike[T_Float16Or32],
+        b: OperandLike[T_Float16Or32],
+        i: OperandLike[T_Float16Or32],
+        cs: OperandLike[T_Float16Or32],
+        f: OperandLike[T_Float16Or32],
+        o: OperandLike[T_Float16Or32],
+        ci: OperandLike[T_Float16Or32],
+        co: OperandLike[T_Float16Or32],
+        cs_grad: OperandLike[T_Float16Or32],
+        h_grad: OperandLike[T_Float16Or32],
         use_peephole: bool,
         *,
         name: str | None = None,
-    ) -> LSTMBlockCellGrad[T_Float3]:
+    ) -> LSTMBlockCellGrad[T_Float16Or32]:
         """Builds the op `LSTMBlockCellGrad`.
-
-        Args:
-            x: A tensor of dtype `T`.
-            cs_prev: A tensor of dtype `T`.
-            h_prev: A tensor of dtype `T`.
-            w: A tensor of dtype `T`.
-            wci: A tensor of dtype `T`.
-            wcf: A tensor of dtype `T`.
-            wco: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            i: A tensor of dtype `T`.
-            cs: A tensor of dtype `T`.
-            f: A tensor of dtype `T`.
-            o: A tensor of dtype `T`.
-            ci: A tensor of dtype `T`.
-            co: A tensor of dtype `T`.
-            cs_grad: A tensor of dtype `T`.
-            h_grad: A tensor of dtype `T`.
-            use_peephole: A bool.
 
         Outputs:
             cs_prev_grad: A tensor of dtype `T`.
@@ -2633,9 +2245,6 @@ class LSTMBlockCellGrad(TupleOp[Output[D], Output[D], Output[D], Output[D], Outp
             wci_grad: A tensor of dtype `T`.
             wcf_grad: A tensor of dtype `T`.
             wco_grad: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LSTMBlockCellGrad
         """

@@ -49,12 +49,7 @@ class DeleteRpcFutureResource(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteRpcFutureResource:
-        """Builds the stateful op `DeleteRpcFutureResource`.
-
-        Args:
-            handle: A tensor of resource.
-            deleter: A tensor of variant.
-        """
+        """Builds the stateful op `DeleteRpcFutureResource`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DeleteRpcFutureResource")
@@ -88,17 +83,11 @@ class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
         """Builds the stateful op `RpcCall`.
 
         Args:
-            client: A tensor of resource.
-            method_name: A tensor of string.
             args: A list of tensors of dtypes `Tin`.
-            timeout_in_ms: A tensor of int64.
 
         Outputs:
             future: A tensor of resource.
             deleter: A tensor of variant.
-
-        Dtypes:
-            Tin: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -134,9 +123,6 @@ class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
         scope: Scope, status_or: Operand[Resource], *, name: str | None = None
     ) -> RpcCheckStatus:
         """Builds the stateful op `RpcCheckStatus`.
-
-        Args:
-            status_or: A tensor of resource.
 
         Outputs:
             error_code: A tensor of int64.
@@ -183,12 +169,6 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
     ) -> RpcClient:
         """Builds the stateful op `RpcClient`.
 
-        Args:
-            server_address: A tensor of string.
-            timeout_in_ms: A tensor of int64.
-            shared_name: A string. Default: "".
-            list_registered_methods: A bool. Default: False.
-
         Outputs:
             client: A tensor of resource.
             method_specs: A tensor of string.
@@ -234,10 +214,6 @@ class RpcGetValue(ListOp[Any]):
     ) -> RpcGetValue:
         """Builds the stateful op `RpcGetValue`.
 
-        Args:
-            status_or: A tensor of resource.
-            Tout: A list of dtypes.
-
         Outputs:
             output: A list of tensors of dtypes `Tout`.
         """
@@ -269,9 +245,6 @@ class RpcServer(OperandOp[Resource]):
         scope: Scope, server_address: OperandLike[String], *, name: str | None = None
     ) -> RpcServer:
         """Builds the stateful op `RpcServer`.
-
-        Args:
-            server_address: A tensor of string.
 
         Outputs:
             server: A tensor of resource.
@@ -318,15 +291,7 @@ class RpcServerRegister(NoOutputOp):
         """Builds the stateful op `RpcServerRegister`.
 
         Args:
-            server: A tensor of resource.
-            method_name: A tensor of string.
             captured_inputs: A list of tensors of dtypes `Tin`.
-            f: A function.
-            output_specs: A string.
-            input_specs: A string. Default: "".
-
-        Dtypes:
-            Tin: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -354,11 +319,7 @@ class RpcServerStart(NoOutputOp):
     def create(
         scope: Scope, server: Operand[Resource], *, name: str | None = None
     ) -> RpcServerStart:
-        """Builds the stateful op `RpcServerStart`.
-
-        Args:
-            server: A tensor of resource.
-        """
+        """Builds the stateful op `RpcServerStart`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RpcServerStart")

@@ -25,7 +25,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, T_Any, T_FloatComplex3, Type_FloatComplex
+from ._type_vars import D, T_Any, T_Complex_Float32Or64, Type_Complex_Float32Or64
 
 REGISTRY = registry_beside(__file__)
 
@@ -45,16 +45,11 @@ class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]
         scope: Scope,
         csr_sparse_matrix: Operand[Variant],
         index: OperandLike[Int32],
-        type: _type[Type_FloatComplex],
+        type: _type[Type_Complex_Float32Or64],
         *,
         name: str | None = None,
-    ) -> CSRSparseMatrixComponents[Type_FloatComplex]:
+    ) -> CSRSparseMatrixComponents[Type_Complex_Float32Or64]:
         """Builds the op `CSRSparseMatrixComponents`.
-
-        Args:
-            csr_sparse_matrix: A tensor of variant.
-            index: A tensor of int32.
-            type: A dtype: complex64, complex128, float32, float64.
 
         Outputs:
             row_ptrs: A tensor of int32.
@@ -104,18 +99,11 @@ class CSRSparseMatrixToDense(OperandOp[D]):
     def create(
         scope: Scope,
         sparse_input: Operand[Variant],
-        type: _type[Type_FloatComplex],
+        type: _type[Type_Complex_Float32Or64],
         *,
         name: str | None = None,
-    ) -> CSRSparseMatrixToDense[Type_FloatComplex]:
+    ) -> CSRSparseMatrixToDense[Type_Complex_Float32Or64]:
         """Builds the op `CSRSparseMatrixToDense`.
-
-        Args:
-            sparse_input: A tensor of variant.
-            type: A dtype: complex64, complex128, float32, float64.
-
-        Outputs:
-            dense_output: A tensor of dtype `type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CSRSparseMatrixToDense
         """
@@ -146,15 +134,11 @@ class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int
     def create(
         scope: Scope,
         sparse_matrix: Operand[Variant],
-        type: _type[Type_FloatComplex],
+        type: _type[Type_Complex_Float32Or64],
         *,
         name: str | None = None,
-    ) -> CSRSparseMatrixToSparseTensor[Type_FloatComplex]:
+    ) -> CSRSparseMatrixToSparseTensor[Type_Complex_Float32Or64]:
         """Builds the op `CSRSparseMatrixToSparseTensor`.
-
-        Args:
-            sparse_matrix: A tensor of variant.
-            type: A dtype: complex64, complex128, float32, float64.
 
         Outputs:
             indices: A tensor of int64.
@@ -202,22 +186,15 @@ class DenseToCSRSparseMatrix(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        dense_input: OperandLike[T_FloatComplex3],
+        dense_input: OperandLike[T_Complex_Float32Or64],
         indices: OperandLike[Int64],
         *,
         name: str | None = None,
     ) -> DenseToCSRSparseMatrix:
         """Builds the op `DenseToCSRSparseMatrix`.
 
-        Args:
-            dense_input: A tensor of dtype `T`.
-            indices: A tensor of int64.
-
         Outputs:
             sparse_output: A tensor of variant.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DenseToCSRSparseMatrix
         """
@@ -252,24 +229,15 @@ class SparseMatrixAdd(OperandOp[Variant]):
         scope: Scope,
         a: Operand[Variant],
         b: Operand[Variant],
-        alpha: OperandLike[T_FloatComplex3],
-        beta: OperandLike[T_FloatComplex3],
+        alpha: OperandLike[T_Complex_Float32Or64],
+        beta: OperandLike[T_Complex_Float32Or64],
         *,
         name: str | None = None,
     ) -> SparseMatrixAdd:
         """Builds the op `SparseMatrixAdd`.
 
-        Args:
-            a: A tensor of variant.
-            b: A tensor of variant.
-            alpha: A tensor of dtype `T`.
-            beta: A tensor of dtype `T`.
-
         Outputs:
             c: A tensor of variant.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatrixAdd
         """
@@ -321,22 +289,6 @@ class SparseMatrixMatMul(OperandOp[D]):
     ) -> SparseMatrixMatMul[T_Any]:
         """Builds the op `SparseMatrixMatMul`.
 
-        Args:
-            a: A tensor of variant.
-            b: A tensor of dtype `T`.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            adjoint_a: A bool. Default: False.
-            adjoint_b: A bool. Default: False.
-            transpose_output: A bool. Default: False.
-            conjugate_output: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatrixMatMul
         """
         if name is not None:
@@ -385,15 +337,8 @@ class SparseMatrixMul(OperandOp[Variant]):
     ) -> SparseMatrixMul:
         """Builds the op `SparseMatrixMul`.
 
-        Args:
-            a: A tensor of variant.
-            b: A tensor of dtype `T`.
-
         Outputs:
             output: A tensor of variant.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatrixMul
         """
@@ -425,9 +370,6 @@ class SparseMatrixNNZ(OperandOp[Int32]):
         scope: Scope, sparse_matrix: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixNNZ:
         """Builds the op `SparseMatrixNNZ`.
-
-        Args:
-            sparse_matrix: A tensor of variant.
 
         Outputs:
             nnz: A tensor of int32.
@@ -461,9 +403,6 @@ class SparseMatrixOrderingAMD(OperandOp[Int32]):
         scope: Scope, input: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixOrderingAMD:
         """Builds the op `SparseMatrixOrderingAMD`.
-
-        Args:
-            input: A tensor of variant.
 
         Outputs:
             output: A tensor of int32.
@@ -502,10 +441,6 @@ class SparseMatrixSoftmax(OperandOp[Variant]):
         name: str | None = None,
     ) -> SparseMatrixSoftmax:
         """Builds the op `SparseMatrixSoftmax`.
-
-        Args:
-            logits: A tensor of variant.
-            type: A dtype: float32, float64.
 
         Outputs:
             softmax: A tensor of variant.
@@ -548,11 +483,6 @@ class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
     ) -> SparseMatrixSoftmaxGrad:
         """Builds the op `SparseMatrixSoftmaxGrad`.
 
-        Args:
-            softmax: A tensor of variant.
-            grad_softmax: A tensor of variant.
-            type: A dtype: float32, float64.
-
         Outputs:
             gradient: A tensor of variant.
 
@@ -594,11 +524,6 @@ class SparseMatrixSparseCholesky(OperandOp[Variant]):
         name: str | None = None,
     ) -> SparseMatrixSparseCholesky:
         """Builds the op `SparseMatrixSparseCholesky`.
-
-        Args:
-            input: A tensor of variant.
-            permutation: A tensor of int32.
-            type: A dtype: complex64, complex128, float32, float64.
 
         Outputs:
             output: A tensor of variant.
@@ -652,15 +577,6 @@ class SparseMatrixSparseMatMul(OperandOp[Variant]):
     ) -> SparseMatrixSparseMatMul:
         """Builds the op `SparseMatrixSparseMatMul`.
 
-        Args:
-            a: A tensor of variant.
-            b: A tensor of variant.
-            type: A dtype: complex64, complex128, float32, float64.
-            transpose_a: A bool. Default: False.
-            transpose_b: A bool. Default: False.
-            adjoint_a: A bool. Default: False.
-            adjoint_b: A bool. Default: False.
-
         Outputs:
             c: A tensor of variant.
 
@@ -713,11 +629,6 @@ class SparseMatrixTranspose(OperandOp[Variant]):
     ) -> SparseMatrixTranspose:
         """Builds the op `SparseMatrixTranspose`.
 
-        Args:
-            input: A tensor of variant.
-            type: A dtype: complex64, complex128, float32, float64.
-            conjugate: A bool. Default: False.
-
         Outputs:
             output: A tensor of variant.
 
@@ -759,10 +670,6 @@ class SparseMatrixZeros(OperandOp[Variant]):
     ) -> SparseMatrixZeros:
         """Builds the op `SparseMatrixZeros`.
 
-        Args:
-            dense_shape: A tensor of int64.
-            type: A dtype: complex64, complex128, float32, float64.
-
         Outputs:
             sparse_matrix: A tensor of variant.
 
@@ -797,23 +704,15 @@ class SparseTensorToCSRSparseMatrix(OperandOp[Variant]):
     def create(
         scope: Scope,
         indices: OperandLike[Int64],
-        values: OperandLike[T_FloatComplex3],
+        values: OperandLike[T_Complex_Float32Or64],
         dense_shape: OperandLike[Int64],
         *,
         name: str | None = None,
     ) -> SparseTensorToCSRSparseMatrix:
         """Builds the op `SparseTensorToCSRSparseMatrix`.
 
-        Args:
-            indices: A tensor of int64.
-            values: A tensor of dtype `T`.
-            dense_shape: A tensor of int64.
-
         Outputs:
             sparse_matrix: A tensor of variant.
-
-        Dtypes:
-            T: complex64, complex128, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorToCSRSparseMatrix
         """

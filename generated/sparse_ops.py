@@ -28,18 +28,18 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D,
     Dtype_Any,
-    Out_type_StringInt,
-    Out_type_StringVariant,
-    Output_type_Real,
+    Out_type_Int64_String,
+    Out_type_String_Variant_default_String,
+    Output_type_Float32Or64_Int32Or64,
     T_Any,
-    T_Float5,
-    T_Int,
-    T_IntString,
-    T_Number,
+    T_Float16Or32Or64,
+    T_Int32Or64,
+    T_Number_Quantized,
     T_Real,
-    Tindices_Int,
+    T_Signed_String_UInt8Or16,
+    Tindices_Int32Or64,
     Treal_Real,
-    Tserialized_StringVariant,
+    Tserialized_String_Variant,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -71,18 +71,8 @@ class AddManySparseToTensorsMap(OperandOp[Int64]):
     ) -> AddManySparseToTensorsMap:
         """Builds the stateful op `AddManySparseToTensorsMap`.
 
-        Args:
-            sparse_indices: A tensor of int64.
-            sparse_values: A tensor of dtype `T`.
-            sparse_shape: A tensor of int64.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             sparse_handles: A tensor of int64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddManySparseToTensorsMap
         """
@@ -131,18 +121,8 @@ class AddSparseToTensorsMap(OperandOp[Int64]):
     ) -> AddSparseToTensorsMap:
         """Builds the stateful op `AddSparseToTensorsMap`.
 
-        Args:
-            sparse_indices: A tensor of int64.
-            sparse_values: A tensor of dtype `T`.
-            sparse_shape: A tensor of int64.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             sparse_handle: A tensor of int64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddSparseToTensorsMap
         """
@@ -178,31 +158,24 @@ class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        values: OperandLike[T_Int],
-        weights: OperandLike[Output_type_Real],
+        values: OperandLike[T_Int32Or64],
+        weights: OperandLike[Output_type_Float32Or64_Int32Or64],
         binary_output: bool,
         *,
         minlength: int = -1,
         maxlength: int = -1,
         name: str | None = None,
-    ) -> DenseCountSparseOutput[Output_type_Real]:
+    ) -> DenseCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
         """Builds the op `DenseCountSparseOutput`.
 
         Args:
-            values: A tensor of dtype `T`.
-            weights: A tensor of dtype `output_type`.
-            binary_output: A bool.
-            minlength: An int, at least -1. Default: -1.
-            maxlength: An int, at least -1. Default: -1.
+            minlength: At least -1.
+            maxlength: At least -1.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `output_type`.
             output_dense_shape: A tensor of int64.
-
-        Dtypes:
-            T: int32, int64.
-            output_type: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DenseCountSparseOutput
         """
@@ -247,28 +220,19 @@ class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]])
     @staticmethod
     def create(
         scope: Scope,
-        set1: OperandLike[T_IntString],
-        set2: OperandLike[T_IntString],
+        set1: OperandLike[T_Signed_String_UInt8Or16],
+        set2: OperandLike[T_Signed_String_UInt8Or16],
         set_operation: str | bytes,
         *,
         validate_indices: bool = True,
         name: str | None = None,
-    ) -> DenseToDenseSetOperation[T_IntString]:
+    ) -> DenseToDenseSetOperation[T_Signed_String_UInt8Or16]:
         """Builds the op `DenseToDenseSetOperation`.
-
-        Args:
-            set1: A tensor of dtype `T`.
-            set2: A tensor of dtype `T`.
-            set_operation: A string.
-            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
             result_values: A tensor of dtype `T`.
             result_shape: A tensor of int64.
-
-        Dtypes:
-            T: int8, int16, int32, int64, string, uint8, uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DenseToDenseSetOperation
         """
@@ -317,32 +281,21 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
     @staticmethod
     def create(
         scope: Scope,
-        set1: OperandLike[T_IntString],
+        set1: OperandLike[T_Signed_String_UInt8Or16],
         set2_indices: OperandLike[Int64],
-        set2_values: OperandLike[T_IntString],
+        set2_values: OperandLike[T_Signed_String_UInt8Or16],
         set2_shape: OperandLike[Int64],
         set_operation: str | bytes,
         *,
         validate_indices: bool = True,
         name: str | None = None,
-    ) -> DenseToSparseSetOperation[T_IntString]:
+    ) -> DenseToSparseSetOperation[T_Signed_String_UInt8Or16]:
         """Builds the op `DenseToSparseSetOperation`.
-
-        Args:
-            set1: A tensor of dtype `T`.
-            set2_indices: A tensor of int64.
-            set2_values: A tensor of dtype `T`.
-            set2_shape: A tensor of int64.
-            set_operation: A string.
-            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
             result_values: A tensor of dtype `T`.
             result_shape: A tensor of int64.
-
-        Dtypes:
-            T: int8, int16, int32, int64, string, uint8, uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DenseToSparseSetOperation
         """
@@ -396,10 +349,6 @@ class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     ) -> DeserializeManySparse[Dtype_Any]:
         """Builds the op `DeserializeManySparse`.
 
-        Args:
-            serialized_sparse: A tensor of string.
-            dtype: A dtype.
-
         Outputs:
             sparse_indices: A tensor of int64.
             sparse_values: A tensor of dtype `dtype`.
@@ -443,16 +392,12 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        serialized_sparse: OperandLike[Tserialized_StringVariant],
+        serialized_sparse: OperandLike[Tserialized_String_Variant],
         dtype: type[Dtype_Any],
         *,
         name: str | None = None,
     ) -> DeserializeSparse[Dtype_Any]:
         """Builds the op `DeserializeSparse`.
-
-        Args:
-            serialized_sparse: A tensor of dtype `Tserialized`.
-            dtype: A dtype.
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -460,7 +405,7 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
             sparse_shape: A tensor of int64.
 
         Dtypes:
-            Tserialized: string, variant. Literals are string if they fit.
+            Tserialized: Literals are string if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeserializeSparse
         """
@@ -505,32 +450,24 @@ class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     def create(
         scope: Scope,
         splits: OperandLike[Int64],
-        values: OperandLike[T_Int],
-        weights: OperandLike[Output_type_Real],
+        values: OperandLike[T_Int32Or64],
+        weights: OperandLike[Output_type_Float32Or64_Int32Or64],
         binary_output: bool,
         *,
         minlength: int = -1,
         maxlength: int = -1,
         name: str | None = None,
-    ) -> RaggedCountSparseOutput[Output_type_Real]:
+    ) -> RaggedCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
         """Builds the op `RaggedCountSparseOutput`.
 
         Args:
-            splits: A tensor of int64.
-            values: A tensor of dtype `T`.
-            weights: A tensor of dtype `output_type`.
-            binary_output: A bool.
-            minlength: An int, at least -1. Default: -1.
-            maxlength: An int, at least -1. Default: -1.
+            minlength: At least -1.
+            maxlength: At least -1.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `output_type`.
             output_dense_shape: A tensor of int64.
-
-        Dtypes:
-            T: int32, int64.
-            output_type: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedCountSparseOutput
         """
@@ -581,22 +518,10 @@ class SerializeManySparse(OperandOp[D]):
         sparse_values: OperandLike[T_Any],
         sparse_shape: OperandLike[Int64],
         *,
-        out_type: type[Out_type_StringVariant | String] = String,
+        out_type: type[Out_type_String_Variant_default_String | String] = String,
         name: str | None = None,
-    ) -> SerializeManySparse[Out_type_StringVariant]:
+    ) -> SerializeManySparse[Out_type_String_Variant_default_String]:
         """Builds the op `SerializeManySparse`.
-
-        Args:
-            sparse_indices: A tensor of int64.
-            sparse_values: A tensor of dtype `T`.
-            sparse_shape: A tensor of int64.
-            out_type: A dtype: string, variant. Default: String.
-
-        Outputs:
-            serialized_sparse: A tensor of dtype `out_type`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SerializeManySparse
         """
@@ -635,22 +560,10 @@ class SerializeSparse(OperandOp[D]):
         sparse_values: OperandLike[T_Any],
         sparse_shape: OperandLike[Int64],
         *,
-        out_type: type[Out_type_StringVariant | String] = String,
+        out_type: type[Out_type_String_Variant_default_String | String] = String,
         name: str | None = None,
-    ) -> SerializeSparse[Out_type_StringVariant]:
+    ) -> SerializeSparse[Out_type_String_Variant_default_String]:
         """Builds the op `SerializeSparse`.
-
-        Args:
-            sparse_indices: A tensor of int64.
-            sparse_values: A tensor of dtype `T`.
-            sparse_shape: A tensor of int64.
-            out_type: A dtype: string, variant. Default: String.
-
-        Outputs:
-            serialized_sparse: A tensor of dtype `out_type`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SerializeSparse
         """
@@ -686,7 +599,7 @@ class SetSize(OperandOp[Int32]):
     def create(
         scope: Scope,
         set_indices: OperandLike[Int64],
-        set_values: OperandLike[T_IntString],
+        set_values: OperandLike[T_Signed_String_UInt8Or16],
         set_shape: OperandLike[Int64],
         *,
         validate_indices: bool = True,
@@ -694,17 +607,8 @@ class SetSize(OperandOp[Int32]):
     ) -> SetSize:
         """Builds the op `SetSize`.
 
-        Args:
-            set_indices: A tensor of int64.
-            set_values: A tensor of dtype `T`.
-            set_shape: A tensor of int64.
-            validate_indices: A bool. Default: True.
-
         Outputs:
             size: A tensor of int32.
-
-        Dtypes:
-            T: int8, int16, int32, int64, string, uint8, uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SetSize
         """
@@ -751,37 +655,21 @@ class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     def create(
         scope: Scope,
         a_indices: OperandLike[Int64],
-        a_values: OperandLike[T_Number],
+        a_values: OperandLike[T_Number_Quantized],
         a_shape: OperandLike[Int64],
         b_indices: OperandLike[Int64],
-        b_values: OperandLike[T_Number],
+        b_values: OperandLike[T_Number_Quantized],
         b_shape: OperandLike[Int64],
         thresh: OperandLike[Treal_Real],
         *,
         name: str | None = None,
-    ) -> SparseAdd[T_Number]:
+    ) -> SparseAdd[T_Number_Quantized]:
         """Builds the op `SparseAdd`.
-
-        Args:
-            a_indices: A tensor of int64.
-            a_values: A tensor of dtype `T`.
-            a_shape: A tensor of int64.
-            b_indices: A tensor of int64.
-            b_values: A tensor of dtype `T`.
-            b_shape: A tensor of int64.
-            thresh: A tensor of dtype `Treal`.
 
         Outputs:
             sum_indices: A tensor of int64.
             sum_values: A tensor of dtype `T`.
             sum_shape: A tensor of int64.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Treal: bfloat16, float16, float32, float64, int8, int16, int32, int64,
-                uint8, uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseAdd
         """
@@ -828,29 +716,18 @@ class SparseAddGrad(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        backprop_val_grad: OperandLike[T_Number],
+        backprop_val_grad: OperandLike[T_Number_Quantized],
         a_indices: OperandLike[Int64],
         b_indices: OperandLike[Int64],
         sum_indices: OperandLike[Int64],
         *,
         name: str | None = None,
-    ) -> SparseAddGrad[T_Number]:
+    ) -> SparseAddGrad[T_Number_Quantized]:
         """Builds the op `SparseAddGrad`.
-
-        Args:
-            backprop_val_grad: A tensor of dtype `T`.
-            a_indices: A tensor of int64.
-            b_indices: A tensor of int64.
-            sum_indices: A tensor of int64.
 
         Outputs:
             a_val_grad: A tensor of dtype `T`.
             b_val_grad: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseAddGrad
         """
@@ -902,15 +779,11 @@ class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
             indices: A list of `N` tensors of int64, at least 2.
             values: A list of `N` tensors of dtype `T`, at least 2.
             shapes: A list of `N` tensors of int64, at least 2.
-            concat_dim: An int.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
             output_shape: A tensor of int64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseConcat
         """
@@ -958,34 +831,25 @@ class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     def create(
         scope: Scope,
         indices: OperandLike[Int64],
-        values: OperandLike[T_Int],
+        values: OperandLike[T_Int32Or64],
         dense_shape: OperandLike[Int64],
-        weights: OperandLike[Output_type_Real],
+        weights: OperandLike[Output_type_Float32Or64_Int32Or64],
         binary_output: bool,
         *,
         minlength: int = -1,
         maxlength: int = -1,
         name: str | None = None,
-    ) -> SparseCountSparseOutput[Output_type_Real]:
+    ) -> SparseCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
         """Builds the op `SparseCountSparseOutput`.
 
         Args:
-            indices: A tensor of int64.
-            values: A tensor of dtype `T`.
-            dense_shape: A tensor of int64.
-            weights: A tensor of dtype `output_type`.
-            binary_output: A bool.
-            minlength: An int, at least -1. Default: -1.
-            maxlength: An int, at least -1. Default: -1.
+            minlength: At least -1.
+            maxlength: At least -1.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `output_type`.
             output_dense_shape: A tensor of int64.
-
-        Dtypes:
-            T: int32, int64.
-            output_type: float32, float64, int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseCountSparseOutput
         """
@@ -1044,11 +908,11 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         hashed_output: bool,
         num_buckets: int,
         hash_key: int,
-        out_type: type[Out_type_StringInt],
+        out_type: type[Out_type_Int64_String],
         internal_type: type[String | Int64],
         *,
         name: str | None = None,
-    ) -> SparseCross[Out_type_StringInt]:
+    ) -> SparseCross[Out_type_Int64_String]:
         """Builds the op `SparseCross`.
 
         Args:
@@ -1056,20 +920,12 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
             values: A list of tensors of dtypes `sparse_types`.
             shapes: A list of `N` tensors of int64.
             dense_inputs: A list of tensors of dtypes `dense_types`.
-            hashed_output: A bool.
-            num_buckets: An int, at least 0.
-            hash_key: An int.
-            out_type: A dtype: int64, string.
-            internal_type: A dtype: int64, string.
+            num_buckets: At least 0.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `out_type`.
             output_shape: A tensor of int64.
-
-        Dtypes:
-            sparse_types: int64, string, for each tensor.
-            dense_types: int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseCross
         """
@@ -1146,18 +1002,11 @@ class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
             values: A list of tensors of dtypes `sparse_types`.
             shapes: A list of `N` tensors of int64.
             dense_inputs: A list of tensors of dtypes `dense_types`.
-            num_buckets: A tensor of int64.
-            strong_hash: A tensor of bool.
-            salt: A tensor of int64.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of int64.
             output_shape: A tensor of int64.
-
-        Dtypes:
-            sparse_types: int64, string, for each tensor.
-            dense_types: int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseCrossHashed
         """
@@ -1220,16 +1069,11 @@ class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
             values: A list of tensors of dtypes `sparse_types`.
             shapes: A list of `N` tensors of int64.
             dense_inputs: A list of tensors of dtypes `dense_types`.
-            sep: A tensor of string.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of string.
             output_shape: A tensor of int64.
-
-        Dtypes:
-            sparse_types: int64, string, for each tensor.
-            dense_types: int64, string, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseCrossV2
         """
@@ -1276,27 +1120,13 @@ class SparseDenseCwiseAdd(OperandOp[D]):
     def create(
         scope: Scope,
         sp_indices: OperandLike[Int64],
-        sp_values: OperandLike[T_Number],
+        sp_values: OperandLike[T_Number_Quantized],
         sp_shape: OperandLike[Int64],
-        dense: OperandLike[T_Number],
+        dense: OperandLike[T_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> SparseDenseCwiseAdd[T_Number]:
+    ) -> SparseDenseCwiseAdd[T_Number_Quantized]:
         """Builds the op `SparseDenseCwiseAdd`.
-
-        Args:
-            sp_indices: A tensor of int64.
-            sp_values: A tensor of dtype `T`.
-            sp_shape: A tensor of int64.
-            dense: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseAdd
         """
@@ -1332,27 +1162,13 @@ class SparseDenseCwiseDiv(OperandOp[D]):
     def create(
         scope: Scope,
         sp_indices: OperandLike[Int64],
-        sp_values: OperandLike[T_Number],
+        sp_values: OperandLike[T_Number_Quantized],
         sp_shape: OperandLike[Int64],
-        dense: OperandLike[T_Number],
+        dense: OperandLike[T_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> SparseDenseCwiseDiv[T_Number]:
+    ) -> SparseDenseCwiseDiv[T_Number_Quantized]:
         """Builds the op `SparseDenseCwiseDiv`.
-
-        Args:
-            sp_indices: A tensor of int64.
-            sp_values: A tensor of dtype `T`.
-            sp_shape: A tensor of int64.
-            dense: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseDiv
         """
@@ -1388,27 +1204,13 @@ class SparseDenseCwiseMul(OperandOp[D]):
     def create(
         scope: Scope,
         sp_indices: OperandLike[Int64],
-        sp_values: OperandLike[T_Number],
+        sp_values: OperandLike[T_Number_Quantized],
         sp_shape: OperandLike[Int64],
-        dense: OperandLike[T_Number],
+        dense: OperandLike[T_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> SparseDenseCwiseMul[T_Number]:
+    ) -> SparseDenseCwiseMul[T_Number_Quantized]:
         """Builds the op `SparseDenseCwiseMul`.
-
-        Args:
-            sp_indices: A tensor of int64.
-            sp_values: A tensor of dtype `T`.
-            sp_shape: A tensor of int64.
-            dense: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseMul
         """
@@ -1453,20 +1255,11 @@ class SparseFillEmptyRows(
     ) -> SparseFillEmptyRows[T_Any]:
         """Builds the op `SparseFillEmptyRows`.
 
-        Args:
-            indices: A tensor of int64.
-            values: A tensor of dtype `T`.
-            dense_shape: A tensor of int64.
-            default_value: A tensor of dtype `T`.
-
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
             empty_row_indicator: A tensor of bool.
             reverse_index_map: A tensor of int64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseFillEmptyRows
         """
@@ -1520,16 +1313,9 @@ class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
     ) -> SparseFillEmptyRowsGrad[T_Any]:
         """Builds the op `SparseFillEmptyRowsGrad`.
 
-        Args:
-            reverse_index_map: A tensor of int64.
-            grad_values: A tensor of dtype `T`.
-
         Outputs:
             d_values: A tensor of dtype `T`.
             d_default_value: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseFillEmptyRowsGrad
         """
@@ -1578,20 +1364,6 @@ class SparseReduceMax(OperandOp[D]):
     ) -> SparseReduceMax[T_Real]:
         """Builds the op `SparseReduceMax`.
 
-        Args:
-            input_indices: A tensor of int64.
-            input_values: A tensor of dtype `T`.
-            input_shape: A tensor of int64.
-            reduction_axes: A tensor of int32.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceMax
         """
         if name is not None:
@@ -1637,21 +1409,10 @@ class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     ) -> SparseReduceMaxSparse[T_Real]:
         """Builds the op `SparseReduceMaxSparse`.
 
-        Args:
-            input_indices: A tensor of int64.
-            input_values: A tensor of dtype `T`.
-            input_shape: A tensor of int64.
-            reduction_axes: A tensor of int32.
-            keep_dims: A bool. Default: False.
-
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
             output_shape: A tensor of int64.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceMaxSparse
         """
@@ -1700,29 +1461,14 @@ class SparseReduceSum(OperandOp[D]):
     def create(
         scope: Scope,
         input_indices: OperandLike[Int64],
-        input_values: OperandLike[T_Number],
+        input_values: OperandLike[T_Number_Quantized],
         input_shape: OperandLike[Int64],
         reduction_axes: OperandLike[Int32],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> SparseReduceSum[T_Number]:
+    ) -> SparseReduceSum[T_Number_Quantized]:
         """Builds the op `SparseReduceSum`.
-
-        Args:
-            input_indices: A tensor of int64.
-            input_values: A tensor of dtype `T`.
-            input_shape: A tensor of int64.
-            reduction_axes: A tensor of int32.
-            keep_dims: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceSum
         """
@@ -1760,31 +1506,19 @@ class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     def create(
         scope: Scope,
         input_indices: OperandLike[Int64],
-        input_values: OperandLike[T_Number],
+        input_values: OperandLike[T_Number_Quantized],
         input_shape: OperandLike[Int64],
         reduction_axes: OperandLike[Int32],
         *,
         keep_dims: bool = False,
         name: str | None = None,
-    ) -> SparseReduceSumSparse[T_Number]:
+    ) -> SparseReduceSumSparse[T_Number_Quantized]:
         """Builds the op `SparseReduceSumSparse`.
-
-        Args:
-            input_indices: A tensor of int64.
-            input_values: A tensor of dtype `T`.
-            input_shape: A tensor of int64.
-            reduction_axes: A tensor of int32.
-            keep_dims: A bool. Default: False.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
             output_shape: A tensor of int64.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceSumSparse
         """
@@ -1837,17 +1571,9 @@ class SparseReorder(TupleOp[Output[Int64], Output[D]]):
     ) -> SparseReorder[T_Any]:
         """Builds the op `SparseReorder`.
 
-        Args:
-            input_indices: A tensor of int64.
-            input_values: A tensor of dtype `T`.
-            input_shape: A tensor of int64.
-
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReorder
         """
@@ -1891,11 +1617,6 @@ class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
         name: str | None = None,
     ) -> SparseReshape:
         """Builds the op `SparseReshape`.
-
-        Args:
-            input_indices: A tensor of int64.
-            input_shape: A tensor of int64.
-            new_shape: A tensor of int64.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1948,20 +1669,10 @@ class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     ) -> SparseSlice[T_Any]:
         """Builds the op `SparseSlice`.
 
-        Args:
-            indices: A tensor of int64.
-            values: A tensor of dtype `T`.
-            shape: A tensor of int64.
-            start: A tensor of int64.
-            size: A tensor of int64.
-
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
             output_shape: A tensor of int64.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSlice
         """
@@ -2012,28 +1723,14 @@ class SparseSliceGrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        backprop_val_grad: OperandLike[T_Number],
+        backprop_val_grad: OperandLike[T_Number_Quantized],
         input_indices: OperandLike[Int64],
         input_start: OperandLike[Int64],
         output_indices: OperandLike[Int64],
         *,
         name: str | None = None,
-    ) -> SparseSliceGrad[T_Number]:
+    ) -> SparseSliceGrad[T_Number_Quantized]:
         """Builds the op `SparseSliceGrad`.
-
-        Args:
-            backprop_val_grad: A tensor of dtype `T`.
-            input_indices: A tensor of int64.
-            input_start: A tensor of int64.
-            output_indices: A tensor of int64.
-
-        Outputs:
-            val_grad: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSliceGrad
         """
@@ -2068,23 +1765,12 @@ class SparseSoftmax(OperandOp[D]):
     def create(
         scope: Scope,
         sp_indices: OperandLike[Int64],
-        sp_values: OperandLike[T_Float5],
+        sp_values: OperandLike[T_Float16Or32Or64],
         sp_shape: OperandLike[Int64],
         *,
         name: str | None = None,
-    ) -> SparseSoftmax[T_Float5]:
+    ) -> SparseSoftmax[T_Float16Or32Or64]:
         """Builds the op `SparseSoftmax`.
-
-        Args:
-            sp_indices: A tensor of int64.
-            sp_values: A tensor of dtype `T`.
-            sp_shape: A tensor of int64.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSoftmax
         """
@@ -2137,21 +1823,9 @@ class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
     ) -> SparseSparseMaximum[T_Real]:
         """Builds the op `SparseSparseMaximum`.
 
-        Args:
-            a_indices: A tensor of int64.
-            a_values: A tensor of dtype `T`.
-            a_shape: A tensor of int64.
-            b_indices: A tensor of int64.
-            b_values: A tensor of dtype `T`.
-            b_shape: A tensor of int64.
-
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSparseMaximum
         """
@@ -2202,32 +1876,19 @@ class SparseSparseMinimum(TupleOp[Output[Int64], Output[D]]):
     def create(
         scope: Scope,
         a_indices: OperandLike[Int64],
-        a_values: OperandLike[T_Number],
+        a_values: OperandLike[T_Number_Quantized],
         a_shape: OperandLike[Int64],
         b_indices: OperandLike[Int64],
-        b_values: OperandLike[T_Number],
+        b_values: OperandLike[T_Number_Quantized],
         b_shape: OperandLike[Int64],
         *,
         name: str | None = None,
-    ) -> SparseSparseMinimum[T_Number]:
+    ) -> SparseSparseMinimum[T_Number_Quantized]:
         """Builds the op `SparseSparseMinimum`.
-
-        Args:
-            a_indices: A tensor of int64.
-            a_values: A tensor of dtype `T`.
-            a_shape: A tensor of int64.
-            b_indices: A tensor of int64.
-            b_values: A tensor of dtype `T`.
-            b_shape: A tensor of int64.
 
         Outputs:
             output_indices: A tensor of int64.
             output_values: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSparseMinimum
         """
@@ -2284,19 +1945,12 @@ class SparseSplit(
         """Builds the op `SparseSplit`.
 
         Args:
-            split_dim: A tensor of int64.
-            indices: A tensor of int64.
-            values: A tensor of dtype `T`.
-            shape: A tensor of int64.
-            num_split: An int, at least 1.
+            num_split: At least 1.
 
         Outputs:
             output_indices: A list of `num_split` tensors of int64, at least 1.
             output_values: A list of `num_split` tensors of dtype `T`, at least 1.
             output_shape: A list of `num_split` tensors of int64, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSplit
         """
@@ -2342,29 +1996,14 @@ class SparseTensorDenseAdd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        a_indices: OperandLike[Tindices_Int],
-        a_values: OperandLike[T_Number],
-        a_shape: OperandLike[Tindices_Int],
-        b: OperandLike[T_Number],
+        a_indices: OperandLike[Tindices_Int32Or64],
+        a_values: OperandLike[T_Number_Quantized],
+        a_shape: OperandLike[Tindices_Int32Or64],
+        b: OperandLike[T_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> SparseTensorDenseAdd[T_Number]:
+    ) -> SparseTensorDenseAdd[T_Number_Quantized]:
         """Builds the op `SparseTensorDenseAdd`.
-
-        Args:
-            a_indices: A tensor of dtype `Tindices`.
-            a_values: A tensor of dtype `T`.
-            a_shape: A tensor of dtype `Tindices`.
-            b: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorDenseAdd
         """
@@ -2401,7 +2040,7 @@ class SparseTensorDenseMatMul(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        a_indices: OperandLike[Tindices_Int],
+        a_indices: OperandLike[Tindices_Int32Or64],
         a_values: OperandLike[T_Any],
         a_shape: OperandLike[Int64],
         b: OperandLike[T_Any],
@@ -2412,20 +2051,8 @@ class SparseTensorDenseMatMul(OperandOp[D]):
     ) -> SparseTensorDenseMatMul[T_Any]:
         """Builds the op `SparseTensorDenseMatMul`.
 
-        Args:
-            a_indices: A tensor of dtype `Tindices`.
-            a_values: A tensor of dtype `T`.
-            a_shape: A tensor of int64.
-            b: A tensor of dtype `T`.
-            adjoint_a: A bool. Default: False.
-            adjoint_b: A bool. Default: False.
-
-        Outputs:
-            product: A tensor of dtype `T`.
-
         Dtypes:
-            T: any.
-            Tindices: int32, int64. Literals are int64 if they fit.
+            Tindices: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorDenseMatMul
         """
@@ -2470,8 +2097,8 @@ class SparseToDense(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        sparse_indices: OperandLike[Tindices_Int],
-        output_shape: OperandLike[Tindices_Int],
+        sparse_indices: OperandLike[Tindices_Int32Or64],
+        output_shape: OperandLike[Tindices_Int32Or64],
         sparse_values: OperandLike[T_Any],
         default_value: OperandLike[T_Any],
         *,
@@ -2479,20 +2106,6 @@ class SparseToDense(OperandOp[D]):
         name: str | None = None,
     ) -> SparseToDense[T_Any]:
         """Builds the op `SparseToDense`.
-
-        Args:
-            sparse_indices: A tensor of dtype `Tindices`.
-            output_shape: A tensor of dtype `Tindices`.
-            sparse_values: A tensor of dtype `T`.
-            default_value: A tensor of dtype `T`.
-            validate_indices: A bool. Default: True.
-
-        Outputs:
-            dense: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseToDense
         """
@@ -2540,35 +2153,22 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
     def create(
         scope: Scope,
         set1_indices: OperandLike[Int64],
-        set1_values: OperandLike[T_IntString],
+        set1_values: OperandLike[T_Signed_String_UInt8Or16],
         set1_shape: OperandLike[Int64],
         set2_indices: OperandLike[Int64],
-        set2_values: OperandLike[T_IntString],
+        set2_values: OperandLike[T_Signed_String_UInt8Or16],
         set2_shape: OperandLike[Int64],
         set_operation: str | bytes,
         *,
         validate_indices: bool = True,
         name: str | None = None,
-    ) -> SparseToSparseSetOperation[T_IntString]:
+    ) -> SparseToSparseSetOperation[T_Signed_String_UInt8Or16]:
         """Builds the op `SparseToSparseSetOperation`.
-
-        Args:
-            set1_indices: A tensor of int64.
-            set1_values: A tensor of dtype `T`.
-            set1_shape: A tensor of int64.
-            set2_indices: A tensor of int64.
-            set2_values: A tensor of dtype `T`.
-            set2_shape: A tensor of int64.
-            set_operation: A string.
-            validate_indices: A bool. Default: True.
 
         Outputs:
             result_indices: A tensor of int64.
             result_values: A tensor of dtype `T`.
             result_shape: A tensor of int64.
-
-        Dtypes:
-            T: int8, int16, int32, int64, string, uint8, uint16.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseToSparseSetOperation
         """
@@ -2627,12 +2227,6 @@ class TakeManySparseFromTensorsMap(TupleOp[Output[Int64], Output[D], Output[Int6
         name: str | None = None,
     ) -> TakeManySparseFromTensorsMap[Dtype_Any]:
         """Builds the stateful op `TakeManySparseFromTensorsMap`.
-
-        Args:
-            sparse_handles: A tensor of int64.
-            dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             sparse_indices: A tensor of int64.

@@ -32,15 +32,6 @@ class BesselI0(OperandOp[D]):
     ) -> BesselI0[T_Float]:
         """Builds the op `BesselI0`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI0
         """
         if name is not None:
@@ -70,15 +61,6 @@ class BesselI0e(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0e[T_Float]:
         """Builds the op `BesselI0e`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI0e
         """
@@ -110,15 +92,6 @@ class BesselI1(OperandOp[D]):
     ) -> BesselI1[T_Float]:
         """Builds the op `BesselI1`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI1
         """
         if name is not None:
@@ -148,15 +121,6 @@ class BesselI1e(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1e[T_Float]:
         """Builds the op `BesselI1e`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI1e
         """
@@ -188,15 +152,6 @@ class BesselJ0(OperandOp[D]):
     ) -> BesselJ0[T_Float]:
         """Builds the op `BesselJ0`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselJ0
         """
         if name is not None:
@@ -226,15 +181,6 @@ class BesselJ1(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ1[T_Float]:
         """Builds the op `BesselJ1`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselJ1
         """
@@ -266,15 +212,6 @@ class BesselK0(OperandOp[D]):
     ) -> BesselK0[T_Float]:
         """Builds the op `BesselK0`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK0
         """
         if name is not None:
@@ -304,15 +241,6 @@ class BesselK0e(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0e[T_Float]:
         """Builds the op `BesselK0e`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK0e
         """
@@ -344,15 +272,6 @@ class BesselK1(OperandOp[D]):
     ) -> BesselK1[T_Float]:
         """Builds the op `BesselK1`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK1
         """
         if name is not None:
@@ -382,15 +301,6 @@ class BesselK1e(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1e[T_Float]:
         """Builds the op `BesselK1e`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK1e
         """
@@ -422,15 +332,6 @@ class BesselY0(OperandOp[D]):
     ) -> BesselY0[T_Float]:
         """Builds the op `BesselY0`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselY0
         """
         if name is not None:
@@ -460,15 +361,6 @@ class BesselY1(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY1[T_Float]:
         """Builds the op `BesselY1`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselY1
         """
@@ -500,15 +392,6 @@ class Dawsn(OperandOp[D]):
     ) -> Dawsn[T_Float]:
         """Builds the op `Dawsn`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dawsn
         """
         if name is not None:
@@ -538,15 +421,6 @@ class Expint(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Expint[T_Float]:
         """Builds the op `Expint`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Expint
         """
@@ -578,15 +452,6 @@ class FresnelCos(OperandOp[D]):
     ) -> FresnelCos[T_Float]:
         """Builds the op `FresnelCos`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FresnelCos
         """
         if name is not None:
@@ -617,15 +482,6 @@ class FresnelSin(OperandOp[D]):
     ) -> FresnelSin[T_Float]:
         """Builds the op `FresnelSin`.
 
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FresnelSin
         """
         if name is not None:
@@ -655,15 +511,6 @@ class Spence(OperandOp[D]):
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Spence[T_Float]:
         """Builds the op `Spence`.
-
-        Args:
-            x: A tensor of dtype `T`.
-
-        Outputs:
-            y: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Spence
         """

@@ -22,9 +22,9 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D,
     Tcomplex_Complex,
-    Tcomplex_Complex2,
-    Treal_Float,
-    Treal_Float2,
+    Tcomplex_Complex_default_Complex64,
+    Treal_Float32Or64,
+    Treal_Float32Or64_default_Float32,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -47,9 +47,6 @@ class BatchFFT(OperandOp[Complex64]):
         """Builds the op `BatchFFT`.
 
         Removed in GraphDef version 15; use FFT.
-
-        Args:
-            input: A tensor of complex64.
 
         Outputs:
             output: A tensor of complex64.
@@ -87,9 +84,6 @@ class BatchFFT2D(OperandOp[Complex64]):
 
         Removed in GraphDef version 15; use FFT2D.
 
-        Args:
-            input: A tensor of complex64.
-
         Outputs:
             output: A tensor of complex64.
 
@@ -125,9 +119,6 @@ class BatchFFT3D(OperandOp[Complex64]):
         """Builds the op `BatchFFT3D`.
 
         Removed in GraphDef version 15; use FFT3D.
-
-        Args:
-            input: A tensor of complex64.
 
         Outputs:
             output: A tensor of complex64.
@@ -165,9 +156,6 @@ class BatchIFFT(OperandOp[Complex64]):
 
         Removed in GraphDef version 15; use IFFT.
 
-        Args:
-            input: A tensor of complex64.
-
         Outputs:
             output: A tensor of complex64.
 
@@ -203,9 +191,6 @@ class BatchIFFT2D(OperandOp[Complex64]):
         """Builds the op `BatchIFFT2D`.
 
         Removed in GraphDef version 15; use IFFT2D.
-
-        Args:
-            input: A tensor of complex64.
 
         Outputs:
             output: A tensor of complex64.
@@ -243,9 +228,6 @@ class BatchIFFT3D(OperandOp[Complex64]):
 
         Removed in GraphDef version 15; use IFFT3D.
 
-        Args:
-            input: A tensor of complex64.
-
         Outputs:
             output: A tensor of complex64.
 
@@ -279,14 +261,8 @@ class FFT(OperandOp[D]):
     ) -> FFT[Tcomplex_Complex]:
         """Builds the op `FFT`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT
         """
@@ -318,14 +294,8 @@ class FFT2D(OperandOp[D]):
     ) -> FFT2D[Tcomplex_Complex]:
         """Builds the op `FFT2D`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT2D
         """
@@ -357,14 +327,8 @@ class FFT3D(OperandOp[D]):
     ) -> FFT3D[Tcomplex_Complex]:
         """Builds the op `FFT3D`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT3D
         """
@@ -403,16 +367,8 @@ class FFTND(OperandOp[D]):
     ) -> FFTND[Tcomplex_Complex]:
         """Builds the op `FFTND`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-            fft_length: A tensor of int32.
-            axes: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFTND
         """
@@ -446,14 +402,8 @@ class IFFT(OperandOp[D]):
     ) -> IFFT[Tcomplex_Complex]:
         """Builds the op `IFFT`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT
         """
@@ -485,14 +435,8 @@ class IFFT2D(OperandOp[D]):
     ) -> IFFT2D[Tcomplex_Complex]:
         """Builds the op `IFFT2D`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT2D
         """
@@ -524,14 +468,8 @@ class IFFT3D(OperandOp[D]):
     ) -> IFFT3D[Tcomplex_Complex]:
         """Builds the op `IFFT3D`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT3D
         """
@@ -570,16 +508,8 @@ class IFFTND(OperandOp[D]):
     ) -> IFFTND[Tcomplex_Complex]:
         """Builds the op `IFFTND`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-            fft_length: A tensor of int32.
-            axes: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFTND
         """
@@ -615,21 +545,13 @@ class IRFFT(OperandOp[D]):
         input: OperandLike[Tcomplex_Complex],
         fft_length: OperandLike[Int32],
         *,
-        Treal: type[Treal_Float2 | Float32] = Float32,
+        Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> IRFFT[Treal_Float2]:
+    ) -> IRFFT[Treal_Float32Or64_default_Float32]:
         """Builds the op `IRFFT`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-            fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Treal`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT
         """
@@ -665,21 +587,13 @@ class IRFFT2D(OperandOp[D]):
         input: OperandLike[Tcomplex_Complex],
         fft_length: OperandLike[Int32],
         *,
-        Treal: type[Treal_Float2 | Float32] = Float32,
+        Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> IRFFT2D[Treal_Float2]:
+    ) -> IRFFT2D[Treal_Float32Or64_default_Float32]:
         """Builds the op `IRFFT2D`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-            fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Treal`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT2D
         """
@@ -715,21 +629,13 @@ class IRFFT3D(OperandOp[D]):
         input: OperandLike[Tcomplex_Complex],
         fft_length: OperandLike[Int32],
         *,
-        Treal: type[Treal_Float2 | Float32] = Float32,
+        Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> IRFFT3D[Treal_Float2]:
+    ) -> IRFFT3D[Treal_Float32Or64_default_Float32]:
         """Builds the op `IRFFT3D`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-            fft_length: A tensor of int32.
-            Treal: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Treal`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT3D
         """
@@ -767,22 +673,13 @@ class IRFFTND(OperandOp[D]):
         fft_length: OperandLike[Int32],
         axes: OperandLike[Int32],
         *,
-        Treal: type[Treal_Float2 | Float32] = Float32,
+        Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> IRFFTND[Treal_Float2]:
+    ) -> IRFFTND[Treal_Float32Or64_default_Float32]:
         """Builds the op `IRFFTND`.
 
-        Args:
-            input: A tensor of dtype `Tcomplex`.
-            fft_length: A tensor of int32.
-            axes: A tensor of int32.
-            Treal: A dtype: float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `Treal`.
-
         Dtypes:
-            Tcomplex: complex64, complex128. Literals are complex64 if they fit.
+            Tcomplex: Literals are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFTND
         """
@@ -816,24 +713,16 @@ class RFFT(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[Treal_Float],
+        input: OperandLike[Treal_Float32Or64],
         fft_length: OperandLike[Int32],
         *,
-        Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
+        Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
-    ) -> RFFT[Tcomplex_Complex2]:
+    ) -> RFFT[Tcomplex_Complex_default_Complex64]:
         """Builds the op `RFFT`.
 
-        Args:
-            input: A tensor of dtype `Treal`.
-            fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Treal: float32, float64. Literals are float32 if they fit.
+            Treal: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT
         """
@@ -866,24 +755,16 @@ class RFFT2D(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[Treal_Float],
+        input: OperandLike[Treal_Float32Or64],
         fft_length: OperandLike[Int32],
         *,
-        Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
+        Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
-    ) -> RFFT2D[Tcomplex_Complex2]:
+    ) -> RFFT2D[Tcomplex_Complex_default_Complex64]:
         """Builds the op `RFFT2D`.
 
-        Args:
-            input: A tensor of dtype `Treal`.
-            fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Treal: float32, float64. Literals are float32 if they fit.
+            Treal: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT2D
         """
@@ -916,24 +797,16 @@ class RFFT3D(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[Treal_Float],
+        input: OperandLike[Treal_Float32Or64],
         fft_length: OperandLike[Int32],
         *,
-        Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
+        Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
-    ) -> RFFT3D[Tcomplex_Complex2]:
+    ) -> RFFT3D[Tcomplex_Complex_default_Complex64]:
         """Builds the op `RFFT3D`.
 
-        Args:
-            input: A tensor of dtype `Treal`.
-            fft_length: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Treal: float32, float64. Literals are float32 if they fit.
+            Treal: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT3D
         """
@@ -967,26 +840,17 @@ class RFFTND(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[Treal_Float],
+        input: OperandLike[Treal_Float32Or64],
         fft_length: OperandLike[Int32],
         axes: OperandLike[Int32],
         *,
-        Tcomplex: type[Tcomplex_Complex2 | Complex64] = Complex64,
+        Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
-    ) -> RFFTND[Tcomplex_Complex2]:
+    ) -> RFFTND[Tcomplex_Complex_default_Complex64]:
         """Builds the op `RFFTND`.
 
-        Args:
-            input: A tensor of dtype `Treal`.
-            fft_length: A tensor of int32.
-            axes: A tensor of int32.
-            Tcomplex: A dtype: complex64, complex128. Default: Complex64.
-
-        Outputs:
-            output: A tensor of dtype `Tcomplex`.
-
         Dtypes:
-            Treal: float32, float64. Literals are float32 if they fit.
+            Treal: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFTND
         """

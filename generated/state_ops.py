@@ -21,7 +21,15 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, Dtype_Any, T_Any, T_Int, T_Number, T_Real3, Tindices_Int
+from ._type_vars import (
+    D,
+    Dtype_Any,
+    T_Any,
+    T_Float_Int32Or64,
+    T_Int32Or64,
+    T_Number_Quantized,
+    Tindices_Int32Or64,
+)
 
 REGISTRY = registry_beside(__file__)
 
@@ -52,15 +60,9 @@ class Assign(OperandOp[D]):
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            value: A tensor of dtype `T`.
-            validate_shape: A bool. Default: True.
-            use_locking: A bool. Default: True.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Assign
         """
@@ -96,26 +98,19 @@ class AssignAdd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        value: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        value: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> AssignAdd[T_Number]:
+    ) -> AssignAdd[T_Number_Quantized]:
         """Builds the op `AssignAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            value: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignAdd
         """
@@ -149,26 +144,19 @@ class AssignSub(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        value: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        value: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> AssignSub[T_Number]:
+    ) -> AssignSub[T_Number_Quantized]:
         """Builds the op `AssignSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            value: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignSub
         """
@@ -200,19 +188,12 @@ class CountUpTo(OperandOp[D]):
 
     @staticmethod
     def create(
-        scope: Scope, ref: Operand[T_Int], limit: int, *, name: str | None = None
-    ) -> CountUpTo[T_Int]:
+        scope: Scope, ref: Operand[T_Int32Or64], limit: int, *, name: str | None = None
+    ) -> CountUpTo[T_Int32Or64]:
         """Builds the op `CountUpTo`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            limit: An int.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CountUpTo
         """
@@ -252,13 +233,6 @@ class DestroyTemporaryVariable(OperandOp[D]):
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            var_name: A string.
-
-        Outputs:
-            value: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DestroyTemporaryVariable
         """
@@ -299,9 +273,6 @@ class IsVariableInitialized(OperandOp[Bool]):
         Outputs:
             is_initialized: A tensor of bool.
 
-        Dtypes:
-            dtype: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsVariableInitialized
         """
         if name is not None:
@@ -333,19 +304,11 @@ class ResourceCountUpTo(OperandOp[D]):
         scope: Scope,
         resource: Operand[Resource],
         limit: int,
-        T: type[T_Int],
+        T: type[T_Int32Or64],
         *,
         name: str | None = None,
-    ) -> ResourceCountUpTo[T_Int]:
+    ) -> ResourceCountUpTo[T_Int32Or64]:
         """Builds the stateful op `ResourceCountUpTo`.
-
-        Args:
-            resource: A tensor of resource.
-            limit: An int.
-            T: A dtype: int32, int64.
-
-        Outputs:
-            output: A tensor of dtype `T`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceCountUpTo
         """
@@ -381,7 +344,7 @@ class ResourceScatterNdAdd(NoOutputOp):
     def create(
         scope: Scope,
         ref: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         use_locking: bool = True,
@@ -389,17 +352,6 @@ class ResourceScatterNdAdd(NoOutputOp):
         name: str | None = None,
     ) -> ResourceScatterNdAdd:
         """Builds the stateful op `ResourceScatterNdAdd`.
-
-        Args:
-            ref: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: "".
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdAdd
         """
@@ -433,7 +385,7 @@ class ResourceScatterNdMax(NoOutputOp):
     def create(
         scope: Scope,
         ref: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         use_locking: bool = True,
@@ -441,17 +393,6 @@ class ResourceScatterNdMax(NoOutputOp):
         name: str | None = None,
     ) -> ResourceScatterNdMax:
         """Builds the stateful op `ResourceScatterNdMax`.
-
-        Args:
-            ref: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: "".
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdMax
         """
@@ -485,7 +426,7 @@ class ResourceScatterNdMin(NoOutputOp):
     def create(
         scope: Scope,
         ref: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         use_locking: bool = True,
@@ -493,17 +434,6 @@ class ResourceScatterNdMin(NoOutputOp):
         name: str | None = None,
     ) -> ResourceScatterNdMin:
         """Builds the stateful op `ResourceScatterNdMin`.
-
-        Args:
-            ref: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: "".
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdMin
         """
@@ -537,7 +467,7 @@ class ResourceScatterNdSub(NoOutputOp):
     def create(
         scope: Scope,
         ref: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         use_locking: bool = True,
@@ -545,17 +475,6 @@ class ResourceScatterNdSub(NoOutputOp):
         name: str | None = None,
     ) -> ResourceScatterNdSub:
         """Builds the stateful op `ResourceScatterNdSub`.
-
-        Args:
-            ref: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: "".
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdSub
         """
@@ -589,7 +508,7 @@ class ResourceScatterNdUpdate(NoOutputOp):
     def create(
         scope: Scope,
         ref: Operand[Resource],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         use_locking: bool = True,
@@ -597,17 +516,6 @@ class ResourceScatterNdUpdate(NoOutputOp):
         name: str | None = None,
     ) -> ResourceScatterNdUpdate:
         """Builds the stateful op `ResourceScatterNdUpdate`.
-
-        Args:
-            ref: A tensor of resource.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: "".
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdUpdate
         """
@@ -639,29 +547,20 @@ class ScatterAdd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ScatterAdd[T_Number]:
+    ) -> ScatterAdd[T_Number_Quantized]:
         """Builds the op `ScatterAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterAdd
         """
@@ -697,29 +596,20 @@ class ScatterDiv(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ScatterDiv[T_Number]:
+    ) -> ScatterDiv[T_Number_Quantized]:
         """Builds the op `ScatterDiv`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterDiv
         """
@@ -755,27 +645,20 @@ class ScatterMax(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Real3],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Real3],
+        ref: Operand[T_Float_Int32Or64],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Float_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ScatterMax[T_Real3]:
+    ) -> ScatterMax[T_Float_Int32Or64]:
         """Builds the op `ScatterMax`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterMax
         """
@@ -811,27 +694,20 @@ class ScatterMin(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Real3],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Real3],
+        ref: Operand[T_Float_Int32Or64],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Float_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ScatterMin[T_Real3]:
+    ) -> ScatterMin[T_Float_Int32Or64]:
         """Builds the op `ScatterMin`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, int64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterMin
         """
@@ -867,29 +743,20 @@ class ScatterMul(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ScatterMul[T_Number]:
+    ) -> ScatterMul[T_Number_Quantized]:
         """Builds the op `ScatterMul`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterMul
         """
@@ -926,31 +793,21 @@ class ScatterNdAdd(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
-    ) -> ScatterNdAdd[T_Number]:
+    ) -> ScatterNdAdd[T_Number_Quantized]:
         """Builds the op `ScatterNdAdd`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdAdd
         """
@@ -988,31 +845,21 @@ class ScatterNdMax(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
-    ) -> ScatterNdMax[T_Number]:
+    ) -> ScatterNdMax[T_Number_Quantized]:
         """Builds the op `ScatterNdMax`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdMax
         """
@@ -1050,31 +897,21 @@ class ScatterNdMin(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
-    ) -> ScatterNdMin[T_Number]:
+    ) -> ScatterNdMin[T_Number_Quantized]:
         """Builds the op `ScatterNdMin`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdMin
         """
@@ -1112,31 +949,21 @@ class ScatterNdSub(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
-    ) -> ScatterNdSub[T_Number]:
+    ) -> ScatterNdSub[T_Number_Quantized]:
         """Builds the op `ScatterNdSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdSub
         """
@@ -1175,7 +1002,7 @@ class ScatterNdUpdate(OperandOp[D]):
     def create(
         scope: Scope,
         ref: Operand[T_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         use_locking: bool = True,
@@ -1186,17 +1013,9 @@ class ScatterNdUpdate(OperandOp[D]):
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: True.
-            bad_indices_policy: A string. Default: "".
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdUpdate
         """
@@ -1233,29 +1052,20 @@ class ScatterSub(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        ref: Operand[T_Number],
-        indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_Number],
+        ref: Operand[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ScatterSub[T_Number]:
+    ) -> ScatterSub[T_Number_Quantized]:
         """Builds the op `ScatterSub`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterSub
         """
@@ -1292,7 +1102,7 @@ class ScatterUpdate(OperandOp[D]):
     def create(
         scope: Scope,
         ref: Operand[T_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         updates: OperandLike[T_Any],
         *,
         use_locking: bool = True,
@@ -1302,16 +1112,9 @@ class ScatterUpdate(OperandOp[D]):
 
         Args:
             ref: A mutable tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            use_locking: A bool. Default: True.
 
         Outputs:
             output_ref: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterUpdate
         """
@@ -1353,11 +1156,6 @@ class TemporaryVariable(OperandOp[D]):
         name: str | None = None,
     ) -> TemporaryVariable[Dtype_Any]:
         """Builds the stateful op `TemporaryVariable`.
-
-        Args:
-            shape: A shape.
-            dtype: A dtype.
-            var_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -1403,12 +1201,6 @@ class Variable(OperandOp[D]):
     ) -> Variable[Dtype_Any]:
         """Builds the stateful op `Variable`.
 
-        Args:
-            shape: A shape.
-            dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
-
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
 
@@ -1453,12 +1245,6 @@ class VariableV2(OperandOp[D]):
         name: str | None = None,
     ) -> VariableV2[Dtype_Any]:
         """Builds the stateful op `VariableV2`.
-
-        Args:
-            shape: A shape.
-            dtype: A dtype.
-            container: A string. Default: "".
-            shared_name: A string. Default: "".
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.

@@ -26,13 +26,13 @@ from opsmith.core.bindings import (
 from ._type_vars import (
     D,
     Dtype_Any,
-    Dtype_Any2,
-    Dtype_Any3,
-    Dtype_Any4,
-    Dtype_Real,
-    S_Int,
+    Dtype_Any_default_Float32,
+    Dtype_Any_default_Int64,
+    Dtype_Any_default_UInt64,
+    Dtype_Float16Or32Or64_Int32Or64_default_Int64,
+    S_Int32Or64,
     Shape_dtype_Any,
-    T_Real4,
+    T_Float16Or32Or64_Int32Or64,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -53,20 +53,13 @@ class NonDeterministicInts(OperandOp[D]):
         scope: Scope,
         shape: OperandLike[Shape_dtype_Any],
         *,
-        dtype: type[Dtype_Any3 | Int64] = Int64,
+        dtype: type[Dtype_Any_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> NonDeterministicInts[Dtype_Any3]:
+    ) -> NonDeterministicInts[Dtype_Any_default_Int64]:
         """Builds the stateful op `NonDeterministicInts`.
 
-        Args:
-            shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            shape_dtype: any. Literals are int64 if they fit.
+            shape_dtype: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonDeterministicInts
         """
@@ -105,11 +98,6 @@ class RngReadAndSkip(OperandOp[Int64]):
         name: str | None = None,
     ) -> RngReadAndSkip:
         """Builds the stateful op `RngReadAndSkip`.
-
-        Args:
-            resource: A tensor of resource.
-            alg: A tensor of int32.
-            delta: A tensor of uint64.
 
         Outputs:
             value: A tensor of int64.
@@ -153,11 +141,6 @@ class RngSkip(NoOutputOp):
     ) -> RngSkip:
         """Builds the stateful op `RngSkip`.
 
-        Args:
-            resource: A tensor of resource.
-            algorithm: A tensor of int64.
-            delta: A tensor of int64.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RngSkip
         """
         if name is not None:
@@ -189,30 +172,17 @@ class StatefulRandomBinomial(OperandOp[D]):
         scope: Scope,
         resource: Operand[Resource],
         algorithm: OperandLike[Int64],
-        shape: OperandLike[S_Int],
-        counts: OperandLike[T_Real4],
-        probs: OperandLike[T_Real4],
+        shape: OperandLike[S_Int32Or64],
+        counts: OperandLike[T_Float16Or32Or64_Int32Or64],
+        probs: OperandLike[T_Float16Or32Or64_Int32Or64],
         *,
-        dtype: type[Dtype_Real | Int64] = Int64,
+        dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> StatefulRandomBinomial[Dtype_Real]:
+    ) -> StatefulRandomBinomial[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
         """Builds the stateful op `StatefulRandomBinomial`.
 
-        Args:
-            resource: A tensor of resource.
-            algorithm: A tensor of int64.
-            shape: A tensor of dtype `S`.
-            counts: A tensor of dtype `T`.
-            probs: A tensor of dtype `T`.
-            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            S: int32, int64.
-            T: float16, float32, float64, int32, int64. Literals are float64 if they
-                fit.
+            T: Literals are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulRandomBinomial
         """
@@ -254,23 +224,15 @@ class StatefulStandardNormal(OperandOp[D]):
         resource: Operand[Resource],
         shape: OperandLike[Shape_dtype_Any],
         *,
-        dtype: type[Dtype_Any2 | Float32] = Float32,
+        dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatefulStandardNormal[Dtype_Any2]:
+    ) -> StatefulStandardNormal[Dtype_Any_default_Float32]:
         """Builds the stateful op `StatefulStandardNormal`.
 
         Removed in GraphDef version 29; use StatefulStandardNormalV2.
 
-        Args:
-            resource: A tensor of resource.
-            shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            shape_dtype: any. Literals are int64 if they fit.
+            shape_dtype: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulStandardNormal
         """
@@ -308,22 +270,13 @@ class StatefulStandardNormalV2(OperandOp[D]):
         algorithm: OperandLike[Int64],
         shape: OperandLike[Shape_dtype_Any],
         *,
-        dtype: type[Dtype_Any2 | Float32] = Float32,
+        dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatefulStandardNormalV2[Dtype_Any2]:
+    ) -> StatefulStandardNormalV2[Dtype_Any_default_Float32]:
         """Builds the stateful op `StatefulStandardNormalV2`.
 
-        Args:
-            resource: A tensor of resource.
-            algorithm: A tensor of int64.
-            shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            shape_dtype: any. Literals are int64 if they fit.
+            shape_dtype: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulStandardNormalV2
         """
@@ -364,22 +317,13 @@ class StatefulTruncatedNormal(OperandOp[D]):
         algorithm: OperandLike[Int64],
         shape: OperandLike[Shape_dtype_Any],
         *,
-        dtype: type[Dtype_Any2 | Float32] = Float32,
+        dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatefulTruncatedNormal[Dtype_Any2]:
+    ) -> StatefulTruncatedNormal[Dtype_Any_default_Float32]:
         """Builds the stateful op `StatefulTruncatedNormal`.
 
-        Args:
-            resource: A tensor of resource.
-            algorithm: A tensor of int64.
-            shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            shape_dtype: any. Literals are int64 if they fit.
+            shape_dtype: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulTruncatedNormal
         """
@@ -418,22 +362,13 @@ class StatefulUniform(OperandOp[D]):
         algorithm: OperandLike[Int64],
         shape: OperandLike[Shape_dtype_Any],
         *,
-        dtype: type[Dtype_Any2 | Float32] = Float32,
+        dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatefulUniform[Dtype_Any2]:
+    ) -> StatefulUniform[Dtype_Any_default_Float32]:
         """Builds the stateful op `StatefulUniform`.
 
-        Args:
-            resource: A tensor of resource.
-            algorithm: A tensor of int64.
-            shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            shape_dtype: any. Literals are int64 if they fit.
+            shape_dtype: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniform
         """
@@ -472,22 +407,13 @@ class StatefulUniformFullInt(OperandOp[D]):
         algorithm: OperandLike[Int64],
         shape: OperandLike[Shape_dtype_Any],
         *,
-        dtype: type[Dtype_Any4 | UInt64] = UInt64,
+        dtype: type[Dtype_Any_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
-    ) -> StatefulUniformFullInt[Dtype_Any4]:
+    ) -> StatefulUniformFullInt[Dtype_Any_default_UInt64]:
         """Builds the stateful op `StatefulUniformFullInt`.
 
-        Args:
-            resource: A tensor of resource.
-            algorithm: A tensor of int64.
-            shape: A tensor of dtype `shape_dtype`.
-            dtype: A dtype. Default: UInt64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            shape_dtype: any. Literals are int64 if they fit.
+            shape_dtype: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniformFullInt
         """
@@ -533,19 +459,9 @@ class StatefulUniformInt(OperandOp[D]):
     ) -> StatefulUniformInt[Dtype_Any]:
         """Builds the stateful op `StatefulUniformInt`.
 
-        Args:
-            resource: A tensor of resource.
-            algorithm: A tensor of int64.
-            shape: A tensor of dtype `shape_dtype`.
-            minval: A tensor of dtype `dtype`.
-            maxval: A tensor of dtype `dtype`.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            dtype: any. Literals are int64 if they fit.
-            shape_dtype: any. Literals are int64 if they fit.
+            dtype: Literals are int64 if they fit.
+            shape_dtype: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniformInt
         """

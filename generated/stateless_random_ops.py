@@ -22,24 +22,24 @@ from opsmith.core.bindings import (
 
 from ._type_vars import (
     D,
-    Dtype_Float,
-    Dtype_Float3,
-    Dtype_Int,
-    Dtype_Int2,
-    Dtype_Int4,
-    Dtype_Real,
-    Dtype_Real3,
-    Output_dtype_Int,
-    Rtype_Real,
-    S_Int,
-    Shape_dtype_Int,
+    Dtype_Float16Or32Or64,
+    Dtype_Float16Or32Or64_Int32Or64,
+    Dtype_Float16Or32Or64_Int32Or64_default_Int64,
+    Dtype_Float_default_Float32,
+    Dtype_Int32Or64,
+    Dtype_Int32Or64_UInt32Or64,
+    Dtype_Int32Or64_UInt32Or64_default_UInt64,
+    Output_dtype_Int32Or64_default_Int64,
+    Rtype_Float16Or32Or64_Int32Or64,
+    S_Int32Or64,
+    Shape_dtype_Int32Or64,
     T_Any,
-    T_Int,
+    T_Float16Or32Or64_Int32Or64,
+    T_Int32Or64,
     T_Real,
-    T_Real4,
-    Tseed_Int,
-    Tseed_Int2,
-    Tshape_Int,
+    Tseed_Int32Or64,
+    Tseed_Int32Or64_UInt32Or64,
+    Tshape_Int32Or64,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -60,27 +60,14 @@ class RandomIndexShuffle(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        index: OperandLike[Dtype_Int],
-        seed: OperandLike[Tseed_Int2],
-        max_index: OperandLike[Dtype_Int],
+        index: OperandLike[Dtype_Int32Or64_UInt32Or64],
+        seed: OperandLike[Tseed_Int32Or64_UInt32Or64],
+        max_index: OperandLike[Dtype_Int32Or64_UInt32Or64],
         *,
         rounds: int = 4,
         name: str | None = None,
-    ) -> RandomIndexShuffle[Dtype_Int]:
+    ) -> RandomIndexShuffle[Dtype_Int32Or64_UInt32Or64]:
         """Builds the op `RandomIndexShuffle`.
-
-        Args:
-            index: A tensor of dtype `dtype`.
-            seed: A tensor of dtype `Tseed`.
-            max_index: A tensor of dtype `dtype`.
-            rounds: An int. Default: 4.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: int32, int64, uint32, uint64.
-            Tseed: int32, int64, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomIndexShuffle
         """
@@ -117,26 +104,15 @@ class StatelessMultinomial(OperandOp[D]):
         scope: Scope,
         logits: OperandLike[T_Real],
         num_samples: OperandLike[Int32],
-        seed: OperandLike[Tseed_Int],
+        seed: OperandLike[Tseed_Int32Or64],
         *,
-        output_dtype: type[Output_dtype_Int | Int64] = Int64,
+        output_dtype: type[Output_dtype_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> StatelessMultinomial[Output_dtype_Int]:
+    ) -> StatelessMultinomial[Output_dtype_Int32Or64_default_Int64]:
         """Builds the op `StatelessMultinomial`.
 
-        Args:
-            logits: A tensor of dtype `T`.
-            num_samples: A tensor of int32.
-            seed: A tensor of dtype `Tseed`.
-            output_dtype: A dtype: int32, int64. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `output_dtype`.
-
         Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            Tseed: int32, int64. Literals are int64 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessMultinomial
         """
@@ -173,32 +149,19 @@ class StatelessParameterizedTruncatedNormal(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[S_Int],
-        seed: OperandLike[Tseed_Int],
-        means: OperandLike[Dtype_Float3],
-        stddevs: OperandLike[Dtype_Float3],
-        minvals: OperandLike[Dtype_Float3],
-        maxvals: OperandLike[Dtype_Float3],
+        shape: OperandLike[S_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
+        means: OperandLike[Dtype_Float16Or32Or64],
+        stddevs: OperandLike[Dtype_Float16Or32Or64],
+        minvals: OperandLike[Dtype_Float16Or32Or64],
+        maxvals: OperandLike[Dtype_Float16Or32Or64],
         *,
         name: str | None = None,
-    ) -> StatelessParameterizedTruncatedNormal[Dtype_Float3]:
+    ) -> StatelessParameterizedTruncatedNormal[Dtype_Float16Or32Or64]:
         """Builds the op `StatelessParameterizedTruncatedNormal`.
 
-        Args:
-            shape: A tensor of dtype `S`.
-            seed: A tensor of dtype `Tseed`.
-            means: A tensor of dtype `dtype`.
-            stddevs: A tensor of dtype `dtype`.
-            minvals: A tensor of dtype `dtype`.
-            maxvals: A tensor of dtype `dtype`.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            S: int32, int64.
-            Tseed: int32, int64. Literals are int64 if they fit.
-            dtype: float16, float32, float64.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessParameterizedTruncatedNormal
         """
@@ -238,31 +201,19 @@ class StatelessRandomBinomial(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[S_Int],
-        seed: OperandLike[Tseed_Int],
-        counts: OperandLike[T_Real4],
-        probs: OperandLike[T_Real4],
+        shape: OperandLike[S_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
+        counts: OperandLike[T_Float16Or32Or64_Int32Or64],
+        probs: OperandLike[T_Float16Or32Or64_Int32Or64],
         *,
-        dtype: type[Dtype_Real | Int64] = Int64,
+        dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> StatelessRandomBinomial[Dtype_Real]:
+    ) -> StatelessRandomBinomial[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
         """Builds the op `StatelessRandomBinomial`.
 
-        Args:
-            shape: A tensor of dtype `S`.
-            seed: A tensor of dtype `Tseed`.
-            counts: A tensor of dtype `T`.
-            probs: A tensor of dtype `T`.
-            dtype: A dtype: float16, float32, float64, int32, int64. Default: Int64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            S: int32, int64.
-            Tseed: int32, int64. Literals are int64 if they fit.
-            T: float16, float32, float64, int32, int64. Literals are float64 if they
-                fit.
+            Tseed: Literals are int64 if they fit.
+            T: Literals are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomBinomial
         """
@@ -297,26 +248,16 @@ class StatelessRandomGammaV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        seed: OperandLike[Tseed_Int],
-        alpha: OperandLike[Dtype_Float3],
+        shape: OperandLike[T_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
+        alpha: OperandLike[Dtype_Float16Or32Or64],
         *,
         name: str | None = None,
-    ) -> StatelessRandomGammaV2[Dtype_Float3]:
+    ) -> StatelessRandomGammaV2[Dtype_Float16Or32Or64]:
         """Builds the op `StatelessRandomGammaV2`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: A tensor of dtype `Tseed`.
-            alpha: A tensor of dtype `dtype`.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            dtype: float16, float32, float64.
-            T: int32, int64.
-            Tseed: int32, int64. Literals are int64 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGammaV2
         """
@@ -351,29 +292,18 @@ class StatelessRandomGammaV3(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Shape_dtype_Int],
+        shape: OperandLike[Shape_dtype_Int32Or64],
         key: OperandLike[UInt64],
         counter: OperandLike[UInt64],
         alg: OperandLike[Int32],
-        alpha: OperandLike[Dtype_Float3],
+        alpha: OperandLike[Dtype_Float16Or32Or64],
         *,
         name: str | None = None,
-    ) -> StatelessRandomGammaV3[Dtype_Float3]:
+    ) -> StatelessRandomGammaV3[Dtype_Float16Or32Or64]:
         """Builds the op `StatelessRandomGammaV3`.
 
-        Args:
-            shape: A tensor of dtype `shape_dtype`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-            alpha: A tensor of dtype `dtype`.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            dtype: float16, float32, float64.
-            shape_dtype: int32, int64. Literals are int32 if they fit.
+            shape_dtype: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGammaV3
         """
@@ -432,19 +362,16 @@ class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
 
     @staticmethod
     def create(
-        scope: Scope, seed: OperandLike[Tseed_Int], *, name: str | None = None
+        scope: Scope, seed: OperandLike[Tseed_Int32Or64], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounter:
         """Builds the op `StatelessRandomGetKeyCounter`.
-
-        Args:
-            seed: A tensor of dtype `Tseed`.
 
         Outputs:
             key: A tensor of uint64.
             counter: A tensor of uint64.
 
         Dtypes:
-            Tseed: int32, int64. Literals are int64 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGetKeyCounter
         """
@@ -480,12 +407,9 @@ class StatelessRandomGetKeyCounterAlg(
 
     @staticmethod
     def create(
-        scope: Scope, seed: OperandLike[Tseed_Int], *, name: str | None = None
+        scope: Scope, seed: OperandLike[Tseed_Int32Or64], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounterAlg:
         """Builds the op `StatelessRandomGetKeyCounterAlg`.
-
-        Args:
-            seed: A tensor of dtype `Tseed`.
 
         Outputs:
             key: A tensor of uint64.
@@ -493,7 +417,7 @@ class StatelessRandomGetKeyCounterAlg(
             alg: A tensor of int32.
 
         Dtypes:
-            Tseed: int32, int64. Literals are int64 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGetKeyCounterAlg
         """
@@ -536,25 +460,17 @@ class StatelessRandomNormal(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        seed: OperandLike[Tseed_Int],
+        shape: OperandLike[T_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
         *,
-        dtype: type[Dtype_Float | Float32] = Float32,
+        dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatelessRandomNormal[Dtype_Float]:
+    ) -> StatelessRandomNormal[Dtype_Float_default_Float32]:
         """Builds the op `StatelessRandomNormal`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
-            Tseed: int32, int64. Literals are int64 if they fit.
+            T: Literals are int32 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomNormal
         """
@@ -589,28 +505,18 @@ class StatelessRandomNormalV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         key: OperandLike[UInt64],
         counter: OperandLike[UInt64],
         alg: OperandLike[Int32],
         *,
-        dtype: type[Dtype_Float | Float32] = Float32,
+        dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatelessRandomNormalV2[Dtype_Float]:
+    ) -> StatelessRandomNormalV2[Dtype_Float_default_Float32]:
         """Builds the op `StatelessRandomNormalV2`.
 
-        Args:
-            shape: A tensor of dtype `Tshape`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomNormalV2
         """
@@ -646,28 +552,17 @@ class StatelessRandomPoisson(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        seed: OperandLike[Tseed_Int],
-        lam: OperandLike[Rtype_Real],
-        dtype: type[Dtype_Real3],
+        shape: OperandLike[T_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
+        lam: OperandLike[Rtype_Float16Or32Or64_Int32Or64],
+        dtype: type[Dtype_Float16Or32Or64_Int32Or64],
         *,
         name: str | None = None,
-    ) -> StatelessRandomPoisson[Dtype_Real3]:
+    ) -> StatelessRandomPoisson[Dtype_Float16Or32Or64_Int32Or64]:
         """Builds the op `StatelessRandomPoisson`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: A tensor of dtype `Tseed`.
-            lam: A tensor of dtype `Rtype`.
-            dtype: A dtype: float16, float32, float64, int32, int64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            Rtype: float16, float32, float64, int32, int64.
-            T: int32, int64.
-            Tseed: int32, int64. Literals are int64 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomPoisson
         """
@@ -701,25 +596,17 @@ class StatelessRandomUniform(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        seed: OperandLike[Tseed_Int],
+        shape: OperandLike[T_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
         *,
-        dtype: type[Dtype_Float | Float32] = Float32,
+        dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatelessRandomUniform[Dtype_Float]:
+    ) -> StatelessRandomUniform[Dtype_Float_default_Float32]:
         """Builds the op `StatelessRandomUniform`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
-            Tseed: int32, int64. Literals are int64 if they fit.
+            T: Literals are int32 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniform
         """
@@ -752,25 +639,17 @@ class StatelessRandomUniformFullInt(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        seed: OperandLike[Tseed_Int2],
+        shape: OperandLike[T_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64_UInt32Or64],
         *,
-        dtype: type[Dtype_Int2 | UInt64] = UInt64,
+        dtype: type[Dtype_Int32Or64_UInt32Or64_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
-    ) -> StatelessRandomUniformFullInt[Dtype_Int2]:
+    ) -> StatelessRandomUniformFullInt[Dtype_Int32Or64_UInt32Or64_default_UInt64]:
         """Builds the op `StatelessRandomUniformFullInt`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: int32, int64, uint32, uint64. Default: UInt64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
-            Tseed: int32, int64, uint32, uint64. Literals are int64 if they fit.
+            T: Literals are int32 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformFullInt
         """
@@ -807,28 +686,18 @@ class StatelessRandomUniformFullIntV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         key: OperandLike[UInt64],
         counter: OperandLike[UInt64],
         alg: OperandLike[Int32],
         *,
-        dtype: type[Dtype_Int2 | UInt64] = UInt64,
+        dtype: type[Dtype_Int32Or64_UInt32Or64_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
-    ) -> StatelessRandomUniformFullIntV2[Dtype_Int2]:
+    ) -> StatelessRandomUniformFullIntV2[Dtype_Int32Or64_UInt32Or64_default_UInt64]:
         """Builds the op `StatelessRandomUniformFullIntV2`.
 
-        Args:
-            shape: A tensor of dtype `Tshape`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-            dtype: A dtype: int32, int64, uint32, uint64. Default: UInt64.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformFullIntV2
         """
@@ -866,28 +735,17 @@ class StatelessRandomUniformInt(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        seed: OperandLike[Tseed_Int],
-        minval: OperandLike[Dtype_Int4],
-        maxval: OperandLike[Dtype_Int4],
+        shape: OperandLike[T_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
+        minval: OperandLike[Dtype_Int32Or64],
+        maxval: OperandLike[Dtype_Int32Or64],
         *,
         name: str | None = None,
-    ) -> StatelessRandomUniformInt[Dtype_Int4]:
+    ) -> StatelessRandomUniformInt[Dtype_Int32Or64]:
         """Builds the op `StatelessRandomUniformInt`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: A tensor of dtype `Tseed`.
-            minval: A tensor of dtype `dtype`.
-            maxval: A tensor of dtype `dtype`.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            dtype: int32, int64.
-            T: int32, int64.
-            Tseed: int32, int64. Literals are int64 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformInt
         """
@@ -926,31 +784,19 @@ class StatelessRandomUniformIntV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         key: OperandLike[UInt64],
         counter: OperandLike[UInt64],
         alg: OperandLike[Int32],
-        minval: OperandLike[Dtype_Int],
-        maxval: OperandLike[Dtype_Int],
+        minval: OperandLike[Dtype_Int32Or64_UInt32Or64],
+        maxval: OperandLike[Dtype_Int32Or64_UInt32Or64],
         *,
         name: str | None = None,
-    ) -> StatelessRandomUniformIntV2[Dtype_Int]:
+    ) -> StatelessRandomUniformIntV2[Dtype_Int32Or64_UInt32Or64]:
         """Builds the op `StatelessRandomUniformIntV2`.
 
-        Args:
-            shape: A tensor of dtype `Tshape`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-            minval: A tensor of dtype `dtype`.
-            maxval: A tensor of dtype `dtype`.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            dtype: int32, int64, uint32, uint64.
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformIntV2
         """
@@ -990,28 +836,18 @@ class StatelessRandomUniformV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         key: OperandLike[UInt64],
         counter: OperandLike[UInt64],
         alg: OperandLike[Int32],
         *,
-        dtype: type[Dtype_Float | Float32] = Float32,
+        dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatelessRandomUniformV2[Dtype_Float]:
+    ) -> StatelessRandomUniformV2[Dtype_Float_default_Float32]:
         """Builds the op `StatelessRandomUniformV2`.
 
-        Args:
-            shape: A tensor of dtype `Tshape`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformV2
         """
@@ -1058,18 +894,6 @@ class StatelessShuffle(OperandOp[D]):
     ) -> StatelessShuffle[T_Any]:
         """Builds the op `StatelessShuffle`.
 
-        Args:
-            value: A tensor of dtype `T`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessShuffle
         """
         if name is not None:
@@ -1102,25 +926,17 @@ class StatelessTruncatedNormal(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[T_Int],
-        seed: OperandLike[Tseed_Int],
+        shape: OperandLike[T_Int32Or64],
+        seed: OperandLike[Tseed_Int32Or64],
         *,
-        dtype: type[Dtype_Float | Float32] = Float32,
+        dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatelessTruncatedNormal[Dtype_Float]:
+    ) -> StatelessTruncatedNormal[Dtype_Float_default_Float32]:
         """Builds the op `StatelessTruncatedNormal`.
 
-        Args:
-            shape: A tensor of dtype `T`.
-            seed: A tensor of dtype `Tseed`.
-            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            T: int32, int64. Literals are int32 if they fit.
-            Tseed: int32, int64. Literals are int64 if they fit.
+            T: Literals are int32 if they fit.
+            Tseed: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessTruncatedNormal
         """
@@ -1157,28 +973,18 @@ class StatelessTruncatedNormalV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         key: OperandLike[UInt64],
         counter: OperandLike[UInt64],
         alg: OperandLike[Int32],
         *,
-        dtype: type[Dtype_Float | Float32] = Float32,
+        dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
-    ) -> StatelessTruncatedNormalV2[Dtype_Float]:
+    ) -> StatelessTruncatedNormalV2[Dtype_Float_default_Float32]:
         """Builds the op `StatelessTruncatedNormalV2`.
 
-        Args:
-            shape: A tensor of dtype `Tshape`.
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
-            alg: A tensor of int32.
-            dtype: A dtype: bfloat16, float16, float32, float64. Default: Float32.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         Dtypes:
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessTruncatedNormalV2
         """

@@ -26,12 +26,12 @@ from opsmith.core.bindings import (
 
 from ._type_vars import (
     D,
-    T_Int,
-    T_NumberStringBoolVariant,
-    Tindices_Int,
-    Tnumsegments_Int,
-    Tsplits_Int,
-    Tsplits_Int2,
+    T_Int32Or64,
+    T_Number_Bool_String_Variant,
+    Tindices_Int32Or64,
+    Tnumsegments_Int32Or64,
+    Tsplits_Int32Or64,
+    Tsplits_Int32Or64_default_Int64,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -54,7 +54,7 @@ class AsString(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_NumberStringBoolVariant],
+        input: OperandLike[T_Number_Bool_String_Variant],
         *,
         precision: int = -1,
         scientific: bool = False,
@@ -65,20 +65,8 @@ class AsString(OperandOp[String]):
     ) -> AsString:
         """Builds the op `AsString`.
 
-        Args:
-            input: A tensor of dtype `T`.
-            precision: An int. Default: -1.
-            scientific: A bool. Default: False.
-            shortest: A bool. Default: False.
-            width: An int. Default: -1.
-            fill: A string. Default: "".
-
         Outputs:
             output: A tensor of string.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, string, uint8, uint16, uint32, uint64, variant.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AsString
         """
@@ -117,9 +105,6 @@ class DecodeBase64(OperandOp[String]):
     ) -> DecodeBase64:
         """Builds the op `DecodeBase64`.
 
-        Args:
-            input: A tensor of string.
-
         Outputs:
             output: A tensor of string.
 
@@ -157,10 +142,6 @@ class EncodeBase64(OperandOp[String]):
         name: str | None = None,
     ) -> EncodeBase64:
         """Builds the op `EncodeBase64`.
-
-        Args:
-            input: A tensor of string.
-            pad: A bool. Default: False.
 
         Outputs:
             output: A tensor of string.
@@ -206,12 +187,6 @@ class ReduceJoin(OperandOp[String]):
     ) -> ReduceJoin:
         """Builds the op `ReduceJoin`.
 
-        Args:
-            inputs: A tensor of string.
-            reduction_indices: A tensor of int32.
-            keep_dims: A bool. Default: False.
-            separator: A string. Default: "".
-
         Outputs:
             output: A tensor of string.
 
@@ -253,10 +228,6 @@ class RegexFullMatch(OperandOp[Bool]):
         name: str | None = None,
     ) -> RegexFullMatch:
         """Builds the op `RegexFullMatch`.
-
-        Args:
-            input: A tensor of string.
-            pattern: A tensor of string.
 
         Outputs:
             output: A tensor of bool.
@@ -301,12 +272,6 @@ class RegexReplace(OperandOp[String]):
     ) -> RegexReplace:
         """Builds the op `RegexReplace`.
 
-        Args:
-            input: A tensor of string.
-            pattern: A tensor of string.
-            rewrite: A tensor of string.
-            replace_global: A bool. Default: True.
-
         Outputs:
             output: A tensor of string.
 
@@ -348,10 +313,6 @@ class StaticRegexFullMatch(OperandOp[Bool]):
         name: str | None = None,
     ) -> StaticRegexFullMatch:
         """Builds the op `StaticRegexFullMatch`.
-
-        Args:
-            input: A tensor of string.
-            pattern: A string.
 
         Outputs:
             output: A tensor of bool.
@@ -395,12 +356,6 @@ class StaticRegexReplace(OperandOp[String]):
         name: str | None = None,
     ) -> StaticRegexReplace:
         """Builds the op `StaticRegexReplace`.
-
-        Args:
-            input: A tensor of string.
-            pattern: A string.
-            rewrite: A string.
-            replace_global: A bool. Default: True.
 
         Outputs:
             output: A tensor of string.
@@ -450,15 +405,9 @@ class StringFormat(OperandOp[String]):
 
         Args:
             inputs: A list of tensors of dtypes `T`.
-            template: A string. Default: "%s".
-            placeholder: A string. Default: "%s".
-            summarize: An int. Default: 3.
 
         Outputs:
             output: A tensor of string.
-
-        Dtypes:
-            T: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringFormat
         """
@@ -500,7 +449,6 @@ class StringJoin(OperandOp[String]):
 
         Args:
             inputs: A list of `N` tensors of string.
-            separator: A string. Default: "".
 
         Outputs:
             output: A tensor of string.
@@ -541,10 +489,6 @@ class StringLength(OperandOp[Int32]):
     ) -> StringLength:
         """Builds the op `StringLength`.
 
-        Args:
-            input: A tensor of string.
-            unit: A string: "BYTE", "UTF8_CHAR". Default: "BYTE".
-
         Outputs:
             output: A tensor of int32.
 
@@ -584,10 +528,6 @@ class StringLower(OperandOp[String]):
     ) -> StringLower:
         """Builds the op `StringLower`.
 
-        Args:
-            input: A tensor of string.
-            encoding: A string. Default: "".
-
         Outputs:
             output: A tensor of string.
 
@@ -626,7 +566,7 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
     def create(
         scope: Scope,
         data: OperandLike[String],
-        data_splits: OperandLike[Tsplits_Int],
+        data_splits: OperandLike[Tsplits_Int32Or64],
         separator: str | bytes,
         ngram_widths: Sequence[int],
         left_pad: str | bytes,
@@ -635,25 +575,15 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
         preserve_short_sequences: bool,
         *,
         name: str | None = None,
-    ) -> StringNGrams[Tsplits_Int]:
+    ) -> StringNGrams[Tsplits_Int32Or64]:
         """Builds the op `StringNGrams`.
-
-        Args:
-            data: A tensor of string.
-            data_splits: A tensor of dtype `Tsplits`.
-            separator: A string.
-            ngram_widths: A list of ints.
-            left_pad: A string.
-            right_pad: A string.
-            pad_width: An int.
-            preserve_short_sequences: A bool.
 
         Outputs:
             ngrams: A tensor of string.
             ngrams_splits: A tensor of dtype `Tsplits`.
 
         Dtypes:
-            Tsplits: int32, int64. Literals are int64 if they fit.
+            Tsplits: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringNGrams
         """
@@ -702,11 +632,6 @@ class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
         name: str | None = None,
     ) -> StringSplit:
         """Builds the op `StringSplit`.
-
-        Args:
-            input: A tensor of string.
-            delimiter: A tensor of string.
-            skip_empty: A bool. Default: True.
 
         Outputs:
             indices: A tensor of int64.
@@ -762,11 +687,6 @@ class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
     ) -> StringSplitV2:
         """Builds the op `StringSplitV2`.
 
-        Args:
-            input: A tensor of string.
-            sep: A tensor of string.
-            maxsplit: An int. Default: -1.
-
         Outputs:
             indices: A tensor of int64.
             values: A tensor of string.
@@ -814,9 +734,6 @@ class StringStrip(OperandOp[String]):
     ) -> StringStrip:
         """Builds the op `StringStrip`.
 
-        Args:
-            input: A tensor of string.
-
         Outputs:
             output: A tensor of string.
 
@@ -856,8 +773,7 @@ class StringToHashBucket(OperandOp[Int64]):
         """Builds the op `StringToHashBucket`.
 
         Args:
-            string_tensor: A tensor of string.
-            num_buckets: An int, at least 1.
+            num_buckets: At least 1.
 
         Outputs:
             output: A tensor of int64.
@@ -899,8 +815,7 @@ class StringToHashBucketFast(OperandOp[Int64]):
         """Builds the op `StringToHashBucketFast`.
 
         Args:
-            input: A tensor of string.
-            num_buckets: An int, at least 1.
+            num_buckets: At least 1.
 
         Outputs:
             output: A tensor of int64.
@@ -944,9 +859,7 @@ class StringToHashBucketStrong(OperandOp[Int64]):
         """Builds the op `StringToHashBucketStrong`.
 
         Args:
-            input: A tensor of string.
-            num_buckets: An int, at least 1.
-            key: A list of ints.
+            num_buckets: At least 1.
 
         Outputs:
             output: A tensor of int64.
@@ -990,10 +903,6 @@ class StringUpper(OperandOp[String]):
     ) -> StringUpper:
         """Builds the op `StringUpper`.
 
-        Args:
-            input: A tensor of string.
-            encoding: A string. Default: "".
-
         Outputs:
             output: A tensor of string.
 
@@ -1029,25 +938,16 @@ class Substr(OperandOp[String]):
     def create(
         scope: Scope,
         input: OperandLike[String],
-        pos: OperandLike[T_Int],
-        len: OperandLike[T_Int],
+        pos: OperandLike[T_Int32Or64],
+        len: OperandLike[T_Int32Or64],
         *,
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> Substr:
         """Builds the op `Substr`.
 
-        Args:
-            input: A tensor of string.
-            pos: A tensor of dtype `T`.
-            len: A tensor of dtype `T`.
-            unit: A string: "BYTE", "UTF8_CHAR". Default: "BYTE".
-
         Outputs:
             output: A tensor of string.
-
-        Dtypes:
-            T: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Substr
         """
@@ -1089,18 +989,10 @@ class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
         errors: Literal["strict", "replace", "ignore"] = "replace",
         replacement_char: int = 65533,
         replace_control_characters: bool = False,
-        Tsplits: type[Tsplits_Int2 | Int64] = Int64,
+        Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> UnicodeDecode[Tsplits_Int2]:
+    ) -> UnicodeDecode[Tsplits_Int32Or64_default_Int64]:
         """Builds the op `UnicodeDecode`.
-
-        Args:
-            input: A tensor of string.
-            input_encoding: A string.
-            errors: A string: "strict", "replace", "ignore". Default: "replace".
-            replacement_char: An int. Default: 65533.
-            replace_control_characters: A bool. Default: False.
-            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -1154,18 +1046,10 @@ class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]])
         errors: Literal["strict", "replace", "ignore"] = "replace",
         replacement_char: int = 65533,
         replace_control_characters: bool = False,
-        Tsplits: type[Tsplits_Int2 | Int64] = Int64,
+        Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
-    ) -> UnicodeDecodeWithOffsets[Tsplits_Int2]:
+    ) -> UnicodeDecodeWithOffsets[Tsplits_Int32Or64_default_Int64]:
         """Builds the op `UnicodeDecodeWithOffsets`.
-
-        Args:
-            input: A tensor of string.
-            input_encoding: A string.
-            errors: A string: "strict", "replace", "ignore". Default: "replace".
-            replacement_char: An int. Default: 65533.
-            replace_control_characters: A bool. Default: False.
-            Tsplits: A dtype: int32, int64. Default: Int64.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -1224,7 +1108,7 @@ class UnicodeEncode(OperandOp[String]):
     def create(
         scope: Scope,
         input_values: OperandLike[Int32],
-        input_splits: OperandLike[Tsplits_Int],
+        input_splits: OperandLike[Tsplits_Int32Or64],
         output_encoding: Literal["UTF-8", "UTF-16-BE", "UTF-32-BE"],
         *,
         errors: Literal["ignore", "replace", "strict"] = "replace",
@@ -1233,18 +1117,11 @@ class UnicodeEncode(OperandOp[String]):
     ) -> UnicodeEncode:
         """Builds the op `UnicodeEncode`.
 
-        Args:
-            input_values: A tensor of int32.
-            input_splits: A tensor of dtype `Tsplits`.
-            output_encoding: A string: "UTF-8", "UTF-16-BE", "UTF-32-BE".
-            errors: A string: "ignore", "replace", "strict". Default: "replace".
-            replacement_char: An int. Default: 65533.
-
         Outputs:
             output: A tensor of string.
 
         Dtypes:
-            Tsplits: int32, int64. Literals are int64 if they fit.
+            Tsplits: Literals are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnicodeEncode
         """
@@ -1279,9 +1156,6 @@ class UnicodeScript(OperandOp[Int32]):
         scope: Scope, input: OperandLike[Int32], *, name: str | None = None
     ) -> UnicodeScript:
         """Builds the op `UnicodeScript`.
-
-        Args:
-            input: A tensor of int32.
 
         Outputs:
             output: A tensor of int32.
@@ -1331,14 +1205,6 @@ class UnicodeTranscode(OperandOp[String]):
     ) -> UnicodeTranscode:
         """Builds the op `UnicodeTranscode`.
 
-        Args:
-            input: A tensor of string.
-            input_encoding: A string.
-            output_encoding: A string: "UTF-8", "UTF-16-BE", "UTF-32-BE".
-            errors: A string: "strict", "replace", "ignore". Default: "replace".
-            replacement_char: An int. Default: 65533.
-            replace_control_characters: A bool. Default: False.
-
         Outputs:
             output: A tensor of string.
 
@@ -1379,26 +1245,19 @@ class UnsortedSegmentJoin(OperandOp[String]):
     def create(
         scope: Scope,
         inputs: OperandLike[String],
-        segment_ids: OperandLike[Tindices_Int],
-        num_segments: OperandLike[Tnumsegments_Int],
+        segment_ids: OperandLike[Tindices_Int32Or64],
+        num_segments: OperandLike[Tnumsegments_Int32Or64],
         *,
         separator: str | bytes = "",
         name: str | None = None,
     ) -> UnsortedSegmentJoin:
         """Builds the op `UnsortedSegmentJoin`.
 
-        Args:
-            inputs: A tensor of string.
-            segment_ids: A tensor of dtype `Tindices`.
-            num_segments: A tensor of dtype `Tnumsegments`.
-            separator: A string. Default: "".
-
         Outputs:
             output: A tensor of string.
 
         Dtypes:
-            Tindices: int32, int64.
-            Tnumsegments: int32, int64. Literals are int32 if they fit.
+            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentJoin
         """

@@ -23,7 +23,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import T_Any, T_Real, T_Real11, T_RealBool4
+from ._type_vars import T_Any, T_Float16Or32Or64_UInt8, T_Real, T_Real_Bool
 
 REGISTRY = registry_beside(__file__)
 
@@ -42,9 +42,6 @@ class CloseSummaryWriter(NoOutputOp):
         scope: Scope, writer: Operand[Resource], *, name: str | None = None
     ) -> CloseSummaryWriter:
         """Builds the stateful op `CloseSummaryWriter`.
-
-        Args:
-            writer: A tensor of resource.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CloseSummaryWriter
         """
@@ -81,13 +78,6 @@ class CreateSummaryDbWriter(NoOutputOp):
         name: str | None = None,
     ) -> CreateSummaryDbWriter:
         """Builds the stateful op `CreateSummaryDbWriter`.
-
-        Args:
-            writer: A tensor of resource.
-            db_uri: A tensor of string.
-            experiment_name: A tensor of string.
-            run_name: A tensor of string.
-            user_name: A tensor of string.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CreateSummaryDbWriter
         """
@@ -135,13 +125,6 @@ class CreateSummaryFileWriter(NoOutputOp):
     ) -> CreateSummaryFileWriter:
         """Builds the stateful op `CreateSummaryFileWriter`.
 
-        Args:
-            writer: A tensor of resource.
-            logdir: A tensor of string.
-            max_queue: A tensor of int32.
-            flush_millis: A tensor of int32.
-            filename_suffix: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CreateSummaryFileWriter
         """
         if name is not None:
@@ -170,9 +153,6 @@ class FlushSummaryWriter(NoOutputOp):
         scope: Scope, writer: Operand[Resource], *, name: str | None = None
     ) -> FlushSummaryWriter:
         """Builds the stateful op `FlushSummaryWriter`.
-
-        Args:
-            writer: A tensor of resource.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FlushSummaryWriter
         """
@@ -204,10 +184,6 @@ class ImportEvent(NoOutputOp):
     ) -> ImportEvent:
         """Builds the stateful op `ImportEvent`.
 
-        Args:
-            writer: A tensor of resource.
-            event: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImportEvent
         """
         if name is not None:
@@ -238,10 +214,6 @@ class SummaryWriter(OperandOp[Resource]):
         name: str | None = None,
     ) -> SummaryWriter:
         """Builds the stateful op `SummaryWriter`.
-
-        Args:
-            shared_name: A string. Default: "".
-            container: A string. Default: "".
 
         Outputs:
             writer: A tensor of resource.
@@ -291,12 +263,7 @@ class WriteAudioSummary(NoOutputOp):
         """Builds the stateful op `WriteAudioSummary`.
 
         Args:
-            writer: A tensor of resource.
-            step: A tensor of int64.
-            tag: A tensor of string.
-            tensor: A tensor of float32.
-            sample_rate: A tensor of float32.
-            max_outputs: An int, at least 1. Default: 3.
+            max_outputs: At least 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteAudioSummary
         """
@@ -335,11 +302,6 @@ class WriteGraphSummary(NoOutputOp):
     ) -> WriteGraphSummary:
         """Builds the stateful op `WriteGraphSummary`.
 
-        Args:
-            writer: A tensor of resource.
-            step: A tensor of int64.
-            tensor: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteGraphSummary
         """
         if name is not None:
@@ -370,21 +332,14 @@ class WriteHistogramSummary(NoOutputOp):
         writer: Operand[Resource],
         step: OperandLike[Int64],
         tag: OperandLike[String],
-        values: OperandLike[T_RealBool4],
+        values: OperandLike[T_Real_Bool],
         *,
         name: str | None = None,
     ) -> WriteHistogramSummary:
         """Builds the stateful op `WriteHistogramSummary`.
 
-        Args:
-            writer: A tensor of resource.
-            step: A tensor of int64.
-            tag: A tensor of string.
-            values: A tensor of dtype `T`.
-
         Dtypes:
-            T: bfloat16, bool, float16, float32, float64, int8, int16, int32, int64,
-                uint8, uint16, uint32, uint64. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteHistogramSummary
         """
@@ -419,7 +374,7 @@ class WriteImageSummary(NoOutputOp):
         writer: Operand[Resource],
         step: OperandLike[Int64],
         tag: OperandLike[String],
-        tensor: OperandLike[T_Real11],
+        tensor: OperandLike[T_Float16Or32Or64_UInt8],
         bad_color: OperandLike[UInt8],
         *,
         max_images: int = 3,
@@ -428,15 +383,10 @@ class WriteImageSummary(NoOutputOp):
         """Builds the stateful op `WriteImageSummary`.
 
         Args:
-            writer: A tensor of resource.
-            step: A tensor of int64.
-            tag: A tensor of string.
-            tensor: A tensor of dtype `T`.
-            bad_color: A tensor of uint8.
-            max_images: An int, at least 1. Default: 3.
+            max_images: At least 1.
 
         Dtypes:
-            T: float16, float32, float64, uint8. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteImageSummary
         """
@@ -475,11 +425,6 @@ class WriteRawProtoSummary(NoOutputOp):
     ) -> WriteRawProtoSummary:
         """Builds the stateful op `WriteRawProtoSummary`.
 
-        Args:
-            writer: A tensor of resource.
-            step: A tensor of int64.
-            tensor: A tensor of string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteRawProtoSummary
         """
         if name is not None:
@@ -515,16 +460,6 @@ class WriteScalarSummary(NoOutputOp):
         name: str | None = None,
     ) -> WriteScalarSummary:
         """Builds the stateful op `WriteScalarSummary`.
-
-        Args:
-            writer: A tensor of resource.
-            step: A tensor of int64.
-            tag: A tensor of string.
-            value: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteScalarSummary
         """
@@ -564,16 +499,6 @@ class WriteSummary(NoOutputOp):
         name: str | None = None,
     ) -> WriteSummary:
         """Builds the stateful op `WriteSummary`.
-
-        Args:
-            writer: A tensor of resource.
-            step: A tensor of int64.
-            tensor: A tensor of dtype `T`.
-            tag: A tensor of string.
-            summary_metadata: A tensor of string.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteSummary
         """

@@ -23,7 +23,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, Element_dtype_Any, Shape_type_Int, Tshape_Int
+from ._type_vars import D, Element_dtype_Any, Shape_type_Int32Or64, Tshape_Int32Or64
 
 REGISTRY = registry_beside(__file__)
 
@@ -42,7 +42,7 @@ class EmptyTensorList(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        element_shape: OperandLike[Shape_type_Int],
+        element_shape: OperandLike[Shape_type_Int32Or64],
         max_num_elements: OperandLike[Int32],
         element_dtype: type[DType],
         *,
@@ -50,16 +50,8 @@ class EmptyTensorList(OperandOp[Variant]):
     ) -> EmptyTensorList:
         """Builds the op `EmptyTensorList`.
 
-        Args:
-            element_shape: A tensor of dtype `shape_type`.
-            max_num_elements: A tensor of int32.
-            element_dtype: A dtype.
-
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            shape_type: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EmptyTensorList
         """
@@ -100,9 +92,7 @@ class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
         """Builds the op `TensorListConcat`.
 
         Args:
-            input_handle: A tensor of variant.
-            element_dtype: A dtype.
-            element_shape: A shape. Default: None, for unknown rank.
+            element_shape: None is an unknown rank.
 
         Outputs:
             tensor: A tensor of dtype `element_dtype`.
@@ -152,11 +142,6 @@ class TensorListConcatLists(OperandOp[Variant]):
     ) -> TensorListConcatLists:
         """Builds the op `TensorListConcatLists`.
 
-        Args:
-            input_a: A tensor of variant.
-            input_b: A tensor of variant.
-            element_dtype: A dtype.
-
         Outputs:
             output: A tensor of variant.
 
@@ -192,7 +177,7 @@ class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
     def create(
         scope: Scope,
         input_handle: Operand[Variant],
-        element_shape: OperandLike[Shape_type_Int],
+        element_shape: OperandLike[Shape_type_Int32Or64],
         leading_dims: OperandLike[Int64],
         element_dtype: type[Element_dtype_Any],
         *,
@@ -200,18 +185,9 @@ class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
     ) -> TensorListConcatV2[Element_dtype_Any]:
         """Builds the op `TensorListConcatV2`.
 
-        Args:
-            input_handle: A tensor of variant.
-            element_shape: A tensor of dtype `shape_type`.
-            leading_dims: A tensor of int64.
-            element_dtype: A dtype.
-
         Outputs:
             tensor: A tensor of dtype `element_dtype`.
             lengths: A tensor of int64.
-
-        Dtypes:
-            shape_type: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListConcatV2
         """
@@ -250,18 +226,11 @@ class TensorListElementShape(OperandOp[D]):
     def create(
         scope: Scope,
         input_handle: Operand[Variant],
-        shape_type: type[Shape_type_Int],
+        shape_type: type[Shape_type_Int32Or64],
         *,
         name: str | None = None,
-    ) -> TensorListElementShape[Shape_type_Int]:
+    ) -> TensorListElementShape[Shape_type_Int32Or64]:
         """Builds the op `TensorListElementShape`.
-
-        Args:
-            input_handle: A tensor of variant.
-            shape_type: A dtype: int32, int64.
-
-        Outputs:
-            element_shape: A tensor of dtype `shape_type`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListElementShape
         """
@@ -293,22 +262,14 @@ class TensorListFromTensor(OperandOp[Variant]):
     def create(
         scope: Scope,
         tensor: OperandLike[Element_dtype_Any],
-        element_shape: OperandLike[Shape_type_Int],
+        element_shape: OperandLike[Shape_type_Int32Or64],
         *,
         name: str | None = None,
     ) -> TensorListFromTensor:
         """Builds the op `TensorListFromTensor`.
 
-        Args:
-            tensor: A tensor of dtype `element_dtype`.
-            element_shape: A tensor of dtype `shape_type`.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
-            shape_type: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListFromTensor
         """
@@ -350,15 +311,6 @@ class TensorListGather(OperandOp[D]):
     ) -> TensorListGather[Element_dtype_Any]:
         """Builds the op `TensorListGather`.
 
-        Args:
-            input_handle: A tensor of variant.
-            indices: A tensor of int32.
-            element_shape: A tensor of int32.
-            element_dtype: A dtype.
-
-        Outputs:
-            values: A tensor of dtype `element_dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListGather
         """
         if name is not None:
@@ -394,24 +346,15 @@ class TensorListGetItem(OperandOp[D]):
         scope: Scope,
         input_handle: Operand[Variant],
         index: OperandLike[Int32],
-        element_shape: OperandLike[Tshape_Int],
+        element_shape: OperandLike[Tshape_Int32Or64],
         element_dtype: type[Element_dtype_Any],
         *,
         name: str | None = None,
     ) -> TensorListGetItem[Element_dtype_Any]:
         """Builds the op `TensorListGetItem`.
 
-        Args:
-            input_handle: A tensor of variant.
-            index: A tensor of int32.
-            element_shape: A tensor of dtype `Tshape`.
-            element_dtype: A dtype.
-
-        Outputs:
-            item: A tensor of dtype `element_dtype`.
-
         Dtypes:
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListGetItem
         """
@@ -445,9 +388,6 @@ class TensorListLength(OperandOp[Int32]):
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorListLength:
         """Builds the op `TensorListLength`.
-
-        Args:
-            input_handle: A tensor of variant.
 
         Outputs:
             length: A tensor of int32.
@@ -487,11 +427,6 @@ class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
         name: str | None = None,
     ) -> TensorListPopBack[Element_dtype_Any]:
         """Builds the op `TensorListPopBack`.
-
-        Args:
-            input_handle: A tensor of variant.
-            element_shape: A tensor of int32.
-            element_dtype: A dtype.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -539,15 +474,8 @@ class TensorListPushBack(OperandOp[Variant]):
     ) -> TensorListPushBack:
         """Builds the op `TensorListPushBack`.
 
-        Args:
-            input_handle: A tensor of variant.
-            tensor: A tensor of dtype `element_dtype`.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListPushBack
         """
@@ -585,15 +513,8 @@ class TensorListPushBackBatch(OperandOp[Variant]):
     ) -> TensorListPushBackBatch:
         """Builds the op `TensorListPushBackBatch`.
 
-        Args:
-            input_handles: A tensor of variant.
-            tensor: A tensor of dtype `element_dtype`.
-
         Outputs:
             output_handles: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListPushBackBatch
         """
@@ -625,7 +546,7 @@ class TensorListReserve(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        element_shape: OperandLike[Shape_type_Int],
+        element_shape: OperandLike[Shape_type_Int32Or64],
         num_elements: OperandLike[Int32],
         element_dtype: type[DType],
         *,
@@ -633,16 +554,8 @@ class TensorListReserve(OperandOp[Variant]):
     ) -> TensorListReserve:
         """Builds the op `TensorListReserve`.
 
-        Args:
-            element_shape: A tensor of dtype `shape_type`.
-            num_elements: A tensor of int32.
-            element_dtype: A dtype.
-
         Outputs:
             handle: A tensor of variant.
-
-        Dtypes:
-            shape_type: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListReserve
         """
@@ -681,10 +594,6 @@ class TensorListResize(OperandOp[Variant]):
     ) -> TensorListResize:
         """Builds the op `TensorListResize`.
 
-        Args:
-            input_handle: A tensor of variant.
-            size: A tensor of int32.
-
         Outputs:
             output_handle: A tensor of variant.
 
@@ -720,23 +629,14 @@ class TensorListScatter(OperandOp[Variant]):
         scope: Scope,
         tensor: OperandLike[Element_dtype_Any],
         indices: OperandLike[Int32],
-        element_shape: OperandLike[Shape_type_Int],
+        element_shape: OperandLike[Shape_type_Int32Or64],
         *,
         name: str | None = None,
     ) -> TensorListScatter:
         """Builds the op `TensorListScatter`.
 
-        Args:
-            tensor: A tensor of dtype `element_dtype`.
-            indices: A tensor of int32.
-            element_shape: A tensor of dtype `shape_type`.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
-            shape_type: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListScatter
         """
@@ -777,16 +677,8 @@ class TensorListScatterIntoExistingList(OperandOp[Variant]):
     ) -> TensorListScatterIntoExistingList:
         """Builds the op `TensorListScatterIntoExistingList`.
 
-        Args:
-            input_handle: A tensor of variant.
-            tensor: A tensor of dtype `element_dtype`.
-            indices: A tensor of int32.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListScatterIntoExistingList
         """
@@ -824,25 +716,15 @@ class TensorListScatterV2(OperandOp[Variant]):
         scope: Scope,
         tensor: OperandLike[Element_dtype_Any],
         indices: OperandLike[Int32],
-        element_shape: OperandLike[Shape_type_Int],
+        element_shape: OperandLike[Shape_type_Int32Or64],
         num_elements: OperandLike[Int32],
         *,
         name: str | None = None,
     ) -> TensorListScatterV2:
         """Builds the op `TensorListScatterV2`.
 
-        Args:
-            tensor: A tensor of dtype `element_dtype`.
-            indices: A tensor of int32.
-            element_shape: A tensor of dtype `shape_type`.
-            num_elements: A tensor of int32.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
-            shape_type: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListScatterV2
         """
@@ -886,17 +768,8 @@ class TensorListSetItem(OperandOp[Variant]):
     ) -> TensorListSetItem:
         """Builds the op `TensorListSetItem`.
 
-        Args:
-            input_handle: A tensor of variant.
-            index: A tensor of int32.
-            item: A tensor of dtype `element_dtype`.
-            resize_if_index_out_of_bounds: A bool. Default: False.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListSetItem
         """
@@ -934,24 +807,15 @@ class TensorListSplit(OperandOp[Variant]):
     def create(
         scope: Scope,
         tensor: OperandLike[Element_dtype_Any],
-        element_shape: OperandLike[Shape_type_Int],
+        element_shape: OperandLike[Shape_type_Int32Or64],
         lengths: OperandLike[Int64],
         *,
         name: str | None = None,
     ) -> TensorListSplit:
         """Builds the op `TensorListSplit`.
 
-        Args:
-            tensor: A tensor of dtype `element_dtype`.
-            element_shape: A tensor of dtype `shape_type`.
-            lengths: A tensor of int64.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            element_dtype: any.
-            shape_type: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListSplit
         """
@@ -993,15 +857,6 @@ class TensorListStack(OperandOp[D]):
         name: str | None = None,
     ) -> TensorListStack[Element_dtype_Any]:
         """Builds the op `TensorListStack`.
-
-        Args:
-            input_handle: A tensor of variant.
-            element_shape: A tensor of int32.
-            element_dtype: A dtype.
-            num_elements: An int. Default: -1.
-
-        Outputs:
-            tensor: A tensor of dtype `element_dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListStack
         """

@@ -75,16 +75,8 @@ class TensorMapErase(OperandOp[Variant]):
     ) -> TensorMapErase:
         """Builds the op `TensorMapErase`.
 
-        Args:
-            input_handle: A tensor of variant.
-            key: A tensor of dtype `key_dtype`.
-            value_dtype: A dtype.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            key_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapErase
         """
@@ -123,15 +115,8 @@ class TensorMapHasKey(OperandOp[Bool]):
     ) -> TensorMapHasKey:
         """Builds the op `TensorMapHasKey`.
 
-        Args:
-            input_handle: A tensor of variant.
-            key: A tensor of dtype `key_dtype`.
-
         Outputs:
             has_key: A tensor of bool.
-
-        Dtypes:
-            key_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapHasKey
         """
@@ -171,17 +156,8 @@ class TensorMapInsert(OperandOp[Variant]):
     ) -> TensorMapInsert:
         """Builds the op `TensorMapInsert`.
 
-        Args:
-            input_handle: A tensor of variant.
-            key: A tensor of dtype `key_dtype`.
-            value: A tensor of dtype `value_dtype`.
-
         Outputs:
             output_handle: A tensor of variant.
-
-        Dtypes:
-            key_dtype: any.
-            value_dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapInsert
         """
@@ -222,17 +198,6 @@ class TensorMapLookup(OperandOp[D]):
     ) -> TensorMapLookup[Value_dtype_Any]:
         """Builds the op `TensorMapLookup`.
 
-        Args:
-            input_handle: A tensor of variant.
-            key: A tensor of dtype `key_dtype`.
-            value_dtype: A dtype.
-
-        Outputs:
-            value: A tensor of dtype `value_dtype`.
-
-        Dtypes:
-            key_dtype: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapLookup
         """
         if name is not None:
@@ -264,9 +229,6 @@ class TensorMapSize(OperandOp[Int32]):
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorMapSize:
         """Builds the op `TensorMapSize`.
-
-        Args:
-            input_handle: A tensor of variant.
 
         Outputs:
             size: A tensor of int32.
@@ -305,13 +267,6 @@ class TensorMapStackKeys(OperandOp[D]):
         name: str | None = None,
     ) -> TensorMapStackKeys[Key_dtype_Any]:
         """Builds the op `TensorMapStackKeys`.
-
-        Args:
-            input_handle: A tensor of variant.
-            key_dtype: A dtype.
-
-        Outputs:
-            keys: A tensor of dtype `key_dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapStackKeys
         """

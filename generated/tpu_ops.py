@@ -38,16 +38,16 @@ from ._type_vars import (
     D2,
     D,
     Dtype_Any,
-    Dtype_Float5,
-    Float_type_Float,
-    Integer_type_Int,
-    T1_Int,
-    T2_Int,
-    T3_Float,
+    Dtype_BFloat16_Float32,
+    Float_type_Float_but_Float64,
+    Integer_type_Int32Or64_UInt32Or64,
+    T1_Int32Or64,
+    T2_Int32Or64,
+    T3_Float32Or64,
     T_Any,
-    T_Number,
-    T_NumberBool,
-    T_Real18,
+    T_Float_Int32_UInt32,
+    T_Number_Quantized,
+    T_Number_Quantized_Bool,
 )
 
 REGISTRY = registry_beside(__file__)
@@ -69,30 +69,15 @@ class AllToAll(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_NumberBool],
+        input: OperandLike[T_Number_Quantized_Bool],
         group_assignment: OperandLike[Int32],
         concat_dimension: int,
         split_dimension: int,
         split_count: int,
         *,
         name: str | None = None,
-    ) -> AllToAll[T_NumberBool]:
+    ) -> AllToAll[T_Number_Quantized_Bool]:
         """Builds the stateful op `AllToAll`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_assignment: A tensor of int32.
-            concat_dimension: An int.
-            split_dimension: An int.
-            split_count: An int.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AllToAll
         """
@@ -138,13 +123,7 @@ class AssignVariableXlaConcatND(NoOutputOp):
         """Builds the stateful op `AssignVariableXlaConcatND`.
 
         Args:
-            resource: A tensor of resource.
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            num_concats: A list of ints.
-            paddings: A list of ints. Default: ().
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignVariableXlaConcatND
         """
@@ -213,24 +192,12 @@ class CollectivePermute(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Number],
+        input: OperandLike[T_Number_Quantized],
         source_target_pairs: OperandLike[Int32],
         *,
         name: str | None = None,
-    ) -> CollectivePermute[T_Number]:
+    ) -> CollectivePermute[T_Number_Quantized]:
         """Builds the stateful op `CollectivePermute`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            source_target_pairs: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectivePermute
         """
@@ -262,9 +229,6 @@ class ComputeDedupDataSize(OperandOp[Int32]):
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataSize:
         """Builds the stateful op `ComputeDedupDataSize`.
-
-        Args:
-            config: A string.
 
         Outputs:
             num_elements: A tensor of int32.
@@ -306,12 +270,6 @@ class ComputeDedupDataSizeV2(OperandOp[Int32]):
     ) -> ComputeDedupDataSizeV2:
         """Builds the stateful op `ComputeDedupDataSizeV2`.
 
-        Args:
-            config: A string.
-            embedding_partitions: A string.
-            hbm_buffers_config: A string.
-            tpu_topology: A string.
-
         Outputs:
             num_elements: A tensor of int32.
         """
@@ -345,9 +303,6 @@ class ComputeDedupDataTupleMask(OperandOp[Int32]):
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataTupleMask:
         """Builds the stateful op `ComputeDedupDataTupleMask`.
-
-        Args:
-            config: A string.
 
         Outputs:
             output_shape: A tensor of int32.
@@ -390,12 +345,6 @@ class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
         name: str | None = None,
     ) -> ComputeDedupDataTupleMaskV2:
         """Builds the stateful op `ComputeDedupDataTupleMaskV2`.
-
-        Args:
-            config: A string.
-            embedding_partitions: A string.
-            hbm_buffers_config: A string.
-            tpu_topology: A string.
 
         Outputs:
             output_shape: A tensor of int32.
@@ -448,14 +397,6 @@ class ConfigureDistributedTPU(OperandOp[String]):
     ) -> ConfigureDistributedTPU:
         """Builds the stateful op `ConfigureDistributedTPU`.
 
-        Args:
-            embedding_config: A string. Default: "".
-            tpu_embedding_config: A string. Default: "".
-            is_global_init: A bool. Default: False.
-            enable_whole_mesh_compilations: A bool. Default: False.
-            compilation_failure_closes_chips: A bool. Default: True.
-            tpu_cancellation_closes_chips: An int. Default: 0.
-
         Outputs:
             topology: A tensor of string.
 
@@ -501,9 +442,6 @@ class ConfigureTPUEmbedding(NoOutputOp):
     ) -> ConfigureTPUEmbedding:
         """Builds the stateful op `ConfigureTPUEmbedding`.
 
-        Args:
-            config: A string.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureTPUEmbedding
         """
         if name is not None:
@@ -535,11 +473,6 @@ class ConfigureTPUEmbeddingHost(OperandOp[String]):
         name: str | None = None,
     ) -> ConfigureTPUEmbeddingHost:
         """Builds the stateful op `ConfigureTPUEmbeddingHost`.
-
-        Args:
-            common_config: A tensor of string.
-            memory_config: A tensor of string.
-            config: A string.
 
         Outputs:
             network_config: A tensor of string.
@@ -575,9 +508,6 @@ class ConfigureTPUEmbeddingMemory(OperandOp[String]):
         scope: Scope, common_config: OperandLike[String], *, name: str | None = None
     ) -> ConfigureTPUEmbeddingMemory:
         """Builds the stateful op `ConfigureTPUEmbeddingMemory`.
-
-        Args:
-            common_config: A tensor of string.
 
         Outputs:
             memory_config: A tensor of string.
@@ -641,22 +571,12 @@ class CrossReplicaSum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real18],
+        input: OperandLike[T_Float_Int32_UInt32],
         group_assignment: OperandLike[Int32],
         *,
         name: str | None = None,
-    ) -> CrossReplicaSum[T_Real18]:
+    ) -> CrossReplicaSum[T_Float_Int32_UInt32]:
         """Builds the stateful op `CrossReplicaSum`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_assignment: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64, int32, uint32.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CrossReplicaSum
         """
@@ -697,9 +617,9 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices_or_row_splits: Sequence[Operand[T1_Int] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
+        sample_indices_or_row_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         *,
@@ -713,14 +633,11 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
                 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
-            mode_override: A tensor of string.
-            device_ordinal: A tensor of int32.
-            combiners: A list of strings. Default: ().
 
         Dtypes:
-            T1: int32, int64. Literals are int32 if they fit.
-            T2: int32, int64. Literals are int32 if they fit.
-            T3: float32, float64. Literals are float32 if they fit.
+            T1: Literals are int32 if they fit.
+            T2: Literals are int32 if they fit.
+            T3: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicEnqueueTPUEmbeddingArbitraryTensorBatch
         """
@@ -765,9 +682,9 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_splits: Sequence[Operand[T1_Int] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
+        sample_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         table_ids: Sequence[int],
@@ -783,17 +700,11 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
-            mode_override: A tensor of string.
-            device_ordinal: A tensor of int32.
-            table_ids: A list of ints.
-            combiners: A list of strings. Default: ().
-            max_sequence_lengths: A list of ints. Default: ().
-            num_features: A list of ints. Default: ().
 
         Dtypes:
-            T1: int32, int64. Literals are int32 if they fit.
-            T2: int32, int64. Literals are int32 if they fit.
-            T3: float32, float64. Literals are float32 if they fit.
+            T1: Literals are int32 if they fit.
+            T2: Literals are int32 if they fit.
+            T3: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicEnqueueTPUEmbeddingRaggedTensorBatch
         """
@@ -837,9 +748,9 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices_or_row_splits: Sequence[Operand[T1_Int] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
+        sample_indices_or_row_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -853,14 +764,11 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
                 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
-            mode_override: A tensor of string.
-            device_ordinal: An int. Default: -1.
-            combiners: A list of strings. Default: ().
 
         Dtypes:
-            T1: int32, int64. Literals are int32 if they fit.
-            T2: int32, int64. Literals are int32 if they fit.
-            T3: float32, float64. Literals are float32 if they fit.
+            T1: Literals are int32 if they fit.
+            T2: Literals are int32 if they fit.
+            T3: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingArbitraryTensorBatch
         """
@@ -905,9 +813,6 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
 
         Args:
             batch: A list of `N` tensors of string, at least 1.
-            mode_override: A tensor of string.
-            device_ordinal: An int. Default: -1.
-            combiners: A list of strings. Default: ().
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -946,8 +851,6 @@ class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
 
         Args:
             batch: A list of `N` tensors of int32, at least 1.
-            mode_override: A tensor of string.
-            device_ordinal: An int. Default: -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingIntegerBatch
         """
@@ -988,9 +891,9 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_splits: Sequence[Operand[T1_Int] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
+        sample_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -1006,17 +909,11 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
-            mode_override: A tensor of string.
-            table_ids: A list of ints.
-            device_ordinal: An int. Default: -1.
-            combiners: A list of strings. Default: ().
-            max_sequence_lengths: A list of ints. Default: ().
-            num_features: A list of ints. Default: ().
 
         Dtypes:
-            T1: int32, int64. Literals are int32 if they fit.
-            T2: int32, int64. Literals are int32 if they fit.
-            T3: float32, float64. Literals are float32 if they fit.
+            T1: Literals are int32 if they fit.
+            T2: Literals are int32 if they fit.
+            T3: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingRaggedTensorBatch
         """
@@ -1060,9 +957,9 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices: Sequence[Operand[T1_Int] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
+        sample_indices: Sequence[Operand[T1_Int32Or64] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -1075,14 +972,11 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
-            mode_override: A tensor of string.
-            device_ordinal: An int. Default: -1.
-            combiners: A list of strings. Default: ().
 
         Dtypes:
-            T1: int32, int64. Literals are int32 if they fit.
-            T2: int32, int64. Literals are int32 if they fit.
-            T3: float32, float64. Literals are float32 if they fit.
+            T1: Literals are int32 if they fit.
+            T2: Literals are int32 if they fit.
+            T3: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingSparseBatch
         """
@@ -1126,9 +1020,9 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices: Sequence[Operand[T1_Int] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float] | TensorLike],
+        sample_indices: Sequence[Operand[T1_Int32Or64] | TensorLike],
+        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
+        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -1144,17 +1038,11 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
             embedding_indices: A list of `N` tensors of dtype `T2`, at least 1.
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
-            mode_override: A tensor of string.
-            table_ids: A list of ints.
-            device_ordinal: An int. Default: -1.
-            combiners: A list of strings. Default: ().
-            max_sequence_lengths: A list of ints. Default: ().
-            num_features: A list of ints. Default: ().
 
         Dtypes:
-            T1: int32, int64. Literals are int32 if they fit.
-            T2: int32, int64. Literals are int32 if they fit.
-            T3: float32, float64. Literals are float32 if they fit.
+            T1: Literals are int32 if they fit.
+            T2: Literals are int32 if they fit.
+            T3: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingSparseTensorBatch
         """
@@ -1190,9 +1078,6 @@ class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ExecuteTPUEmbeddingPartitioner:
         """Builds the stateful op `ExecuteTPUEmbeddingPartitioner`.
-
-        Args:
-            config: A string.
 
         Outputs:
             common_config: A tensor of string.
@@ -1230,12 +1115,7 @@ class FinalizeTPUEmbedding(NoOutputOp):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbedding:
-        """Builds the stateful op `FinalizeTPUEmbedding`.
-
-        Args:
-            common_config: A tensor of string.
-            memory_config: A tensor of string.
-        """
+        """Builds the stateful op `FinalizeTPUEmbedding`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("FinalizeTPUEmbedding")
@@ -1263,10 +1143,6 @@ class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
         name: str | None = None,
     ) -> FinalizeTPUEmbeddingV2:
         """Builds the stateful op `FinalizeTPUEmbeddingV2`.
-
-        Args:
-            common_config: A tensor of string.
-            memory_config: A tensor of string.
 
         Outputs:
             embedding_partitions: A tensor of string.
@@ -1337,13 +1213,6 @@ class InfeedDequeue(OperandOp[D]):
     ) -> InfeedDequeue[Dtype_Any]:
         """Builds the stateful op `InfeedDequeue`.
 
-        Args:
-            dtype: A dtype.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedDequeue
         """
         if name is not None:
@@ -1380,8 +1249,7 @@ class InfeedDequeueTuple(ListOp[Any]):
         """Builds the stateful op `InfeedDequeueTuple`.
 
         Args:
-            dtypes: A list of 1 or more dtypes.
-            shapes: A list of shapes.
+            dtypes: Its length is at least 1.
 
         Outputs:
             outputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1426,15 +1294,6 @@ class InfeedEnqueue(NoOutputOp):
     ) -> InfeedEnqueue:
         """Builds the stateful op `InfeedEnqueue`.
 
-        Args:
-            input: A tensor of dtype `dtype`.
-            shape: A shape. Default: ().
-            layout: A list of ints. Default: ().
-            device_ordinal: An int. Default: -1.
-
-        Dtypes:
-            dtype: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueue
         """
         if name is not None:
@@ -1467,10 +1326,6 @@ class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
         name: str | None = None,
     ) -> InfeedEnqueuePrelinearizedBuffer:
         """Builds the op `InfeedEnqueuePrelinearizedBuffer`.
-
-        Args:
-            input: A tensor of variant.
-            device_ordinal: An int. Default: -1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueuePrelinearizedBuffer
         """
@@ -1511,12 +1366,6 @@ class InfeedEnqueueTuple(NoOutputOp):
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
-            shapes: A list of shapes.
-            layouts: A list of ints. Default: ().
-            device_ordinal: An int. Default: -1.
-
-        Dtypes:
-            dtypes: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueueTuple
         """
@@ -1545,9 +1394,6 @@ class IsTPUEmbeddingInitialized(OperandOp[Bool]):
         scope: Scope, *, config: str | bytes = "", name: str | None = None
     ) -> IsTPUEmbeddingInitialized:
         """Builds the stateful op `IsTPUEmbeddingInitialized`.
-
-        Args:
-            config: A string. Default: "".
 
         Outputs:
             is_tpu_embedding_initialized: A tensor of bool.
@@ -1584,10 +1430,6 @@ class KthOrderStatistic(OperandOp[Float32]):
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> KthOrderStatistic:
         """Builds the op `KthOrderStatistic`.
-
-        Args:
-            input: A tensor of float32.
-            k: An int.
 
         Outputs:
             output: A tensor of float32.
@@ -1662,9 +1504,6 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
             auxiliary5: A list of `NumTables` tensors of float32, at least 1.
             auxiliary6: A list of `NumTables` tensors of float32, at least 1.
             auxiliary7: A list of `NumTables` tensors of float32, at least 1.
-            config: A string.
-            num_shards: An int.
-            shard_id: An int.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1718,16 +1557,6 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingADAMParameters:
         """Builds the stateful op `LoadTPUEmbeddingADAMParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            momenta: A tensor of float32.
-            velocities: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingADAMParameters
         """
         if name is not None:
@@ -1778,16 +1607,6 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdadeltaParameters:
         """Builds the stateful op `LoadTPUEmbeddingAdadeltaParameters`.
-
-        Args:
-            parameters: A tensor of float32.
-            accumulators: A tensor of float32.
-            updates: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdadeltaParameters
         """
@@ -1840,16 +1659,6 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingAdagradMomentumParameters:
         """Builds the stateful op `LoadTPUEmbeddingAdagradMomentumParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            accumulators: A tensor of float32.
-            momenta: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradMomentumParameters
         """
         if name is not None:
@@ -1898,15 +1707,6 @@ class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradParameters:
         """Builds the stateful op `LoadTPUEmbeddingAdagradParameters`.
-
-        Args:
-            parameters: A tensor of float32.
-            accumulators: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradParameters
         """
@@ -1960,17 +1760,6 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingCenteredRMSPropParameters:
         """Builds the stateful op `LoadTPUEmbeddingCenteredRMSPropParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            ms: A tensor of float32.
-            mom: A tensor of float32.
-            mg: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingCenteredRMSPropParameters
         """
         if name is not None:
@@ -2023,16 +1812,6 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingFTRLParameters:
         """Builds the stateful op `LoadTPUEmbeddingFTRLParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            accumulators: A tensor of float32.
-            linears: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFTRLParameters
         """
         if name is not None:
@@ -2081,15 +1860,6 @@ class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
         name: str | None = None,
     ) -> LoadTPUEmbeddingFrequencyEstimatorParameters:
         """Builds the stateful op `LoadTPUEmbeddingFrequencyEstimatorParameters`.
-
-        Args:
-            parameters: A tensor of float32.
-            last_hit_step: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFrequencyEstimatorParameters
         """
@@ -2143,17 +1913,6 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingMDLAdagradLightParameters:
         """Builds the stateful op `LoadTPUEmbeddingMDLAdagradLightParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            accumulators: A tensor of float32.
-            weights: A tensor of float32.
-            benefits: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMDLAdagradLightParameters
         """
         if name is not None:
@@ -2204,15 +1963,6 @@ class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingMomentumParameters:
         """Builds the stateful op `LoadTPUEmbeddingMomentumParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            momenta: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMomentumParameters
         """
         if name is not None:
@@ -2260,15 +2010,6 @@ class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalAdagradParameters:
         """Builds the stateful op `LoadTPUEmbeddingProximalAdagradParameters`.
-
-        Args:
-            parameters: A tensor of float32.
-            accumulators: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalAdagradParameters
         """
@@ -2319,16 +2060,6 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalYogiParameters:
         """Builds the stateful op `LoadTPUEmbeddingProximalYogiParameters`.
-
-        Args:
-            parameters: A tensor of float32.
-            v: A tensor of float32.
-            m: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalYogiParameters
         """
@@ -2381,16 +2112,6 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingRMSPropParameters:
         """Builds the stateful op `LoadTPUEmbeddingRMSPropParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            ms: A tensor of float32.
-            mom: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingRMSPropParameters
         """
         if name is not None:
@@ -2438,14 +2159,6 @@ class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
     ) -> LoadTPUEmbeddingStochasticGradientDescentParameters:
         """Builds the stateful op `LoadTPUEmbeddingStochasticGradientDescentParameters`.
 
-        Args:
-            parameters: A tensor of float32.
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingStochasticGradientDescentParameters
         """
         if name is not None:
@@ -2478,9 +2191,6 @@ class MakeUnique(OperandOp[Float32]):
     ) -> MakeUnique:
         """Builds the op `MakeUnique`.
 
-        Args:
-            input: A tensor of float32.
-
         Outputs:
             output: A tensor of float32.
         """
@@ -2512,8 +2222,8 @@ class MergeDedupData(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        integer_tensor: OperandLike[Integer_type_Int],
-        float_tensor: OperandLike[Float_type_Float],
+        integer_tensor: OperandLike[Integer_type_Int32Or64_UInt32Or64],
+        float_tensor: OperandLike[Float_type_Float_but_Float64],
         tuple_mask: str | bytes,
         *,
         config: str | bytes = "",
@@ -2521,18 +2231,8 @@ class MergeDedupData(OperandOp[Variant]):
     ) -> MergeDedupData:
         """Builds the op `MergeDedupData`.
 
-        Args:
-            integer_tensor: A tensor of dtype `integer_type`.
-            float_tensor: A tensor of dtype `float_type`.
-            tuple_mask: A string.
-            config: A string. Default: "".
-
         Outputs:
             output: A tensor of variant.
-
-        Dtypes:
-            integer_type: int32, int64, uint32, uint64.
-            float_type: bfloat16, float16, float32.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2571,14 +2271,6 @@ class OutfeedDequeue(OperandOp[D]):
         name: str | None = None,
     ) -> OutfeedDequeue[Dtype_Any]:
         """Builds the stateful op `OutfeedDequeue`.
-
-        Args:
-            dtype: A dtype.
-            shape: A shape.
-            device_ordinal: An int. Default: -1.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedDequeue
         """
@@ -2619,9 +2311,7 @@ class OutfeedDequeueTuple(ListOp[Any]):
         """Builds the stateful op `OutfeedDequeueTuple`.
 
         Args:
-            dtypes: A list of 1 or more dtypes.
-            shapes: A list of shapes.
-            device_ordinal: An int. Default: -1.
+            dtypes: Its length is at least 1.
 
         Outputs:
             outputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -2665,9 +2355,7 @@ class OutfeedDequeueTupleV2(ListOp[Any]):
         """Builds the stateful op `OutfeedDequeueTupleV2`.
 
         Args:
-            device_ordinal: A tensor of int32.
-            dtypes: A list of 1 or more dtypes.
-            shapes: A list of shapes.
+            dtypes: Its length is at least 1.
 
         Outputs:
             outputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -2711,14 +2399,6 @@ class OutfeedDequeueV2(OperandOp[D]):
     ) -> OutfeedDequeueV2[Dtype_Any]:
         """Builds the stateful op `OutfeedDequeueV2`.
 
-        Args:
-            device_ordinal: A tensor of int32.
-            dtype: A dtype.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedDequeueV2
         """
         if name is not None:
@@ -2751,12 +2431,6 @@ class OutfeedEnqueue(NoOutputOp):
     ) -> OutfeedEnqueue:
         """Builds the stateful op `OutfeedEnqueue`.
 
-        Args:
-            input: A tensor of dtype `dtype`.
-
-        Dtypes:
-            dtype: any.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedEnqueue
         """
         if name is not None:
@@ -2787,9 +2461,6 @@ class OutfeedEnqueueTuple(NoOutputOp):
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
-
-        Dtypes:
-            dtypes: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedEnqueueTuple
         """
@@ -2823,16 +2494,8 @@ class Prelinearize(OperandOp[Variant]):
     ) -> Prelinearize:
         """Builds the op `Prelinearize`.
 
-        Args:
-            input: A tensor of dtype `dtype`.
-            shape: A shape. Default: ().
-            layout: A list of ints. Default: ().
-
         Outputs:
             output: A tensor of variant.
-
-        Dtypes:
-            dtype: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Prelinearize
         """
@@ -2875,14 +2538,9 @@ class PrelinearizeTuple(OperandOp[Variant]):
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
-            shapes: A list of shapes.
-            layouts: A list of ints. Default: ().
 
         Outputs:
             output: A tensor of variant.
-
-        Dtypes:
-            dtypes: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PrelinearizeTuple
         """
@@ -2927,11 +2585,7 @@ class ReadVariableXlaSplitND(ListOp[D]):
         """Builds the stateful op `ReadVariableXlaSplitND`.
 
         Args:
-            resource: A tensor of resource.
-            T: A dtype.
-            N: An int, at least 1.
-            num_splits: A list of ints.
-            paddings: A list of ints. Default: ().
+            N: At least 1.
 
         Outputs:
             outputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -2971,8 +2625,7 @@ class RecvTPUEmbeddingActivations(ListOp[Float32]):
         """Builds the stateful op `RecvTPUEmbeddingActivations`.
 
         Args:
-            num_outputs: An int, at least 1.
-            config: A string.
+            num_outputs: At least 1.
 
         Outputs:
             outputs: A list of `num_outputs` tensors of float32, at least 1.
@@ -3030,10 +2683,7 @@ class RetrieveAllTPUEmbeddingParameters(
         """Builds the stateful op `RetrieveAllTPUEmbeddingParameters`.
 
         Args:
-            NumTables: An int, at least 1.
-            config: A string.
-            num_shards: An int.
-            shard_id: An int.
+            NumTables: At least 1.
 
         Outputs:
             parameters: A list of `NumTables` tensors of float32, at least 1.
@@ -3125,13 +2775,6 @@ class RetrieveTPUEmbeddingADAMParameters(
     ) -> RetrieveTPUEmbeddingADAMParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingADAMParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             momenta: A tensor of float32.
@@ -3194,13 +2837,6 @@ class RetrieveTPUEmbeddingAdadeltaParameters(
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdadeltaParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingAdadeltaParameters`.
-
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3265,13 +2901,6 @@ class RetrieveTPUEmbeddingAdagradMomentumParameters(
     ) -> RetrieveTPUEmbeddingAdagradMomentumParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingAdagradMomentumParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
@@ -3333,13 +2962,6 @@ class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Floa
     ) -> RetrieveTPUEmbeddingAdagradParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingAdagradParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
@@ -3396,13 +3018,6 @@ class RetrieveTPUEmbeddingCenteredRMSPropParameters(
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingCenteredRMSPropParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingCenteredRMSPropParameters`.
-
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3473,13 +3088,6 @@ class RetrieveTPUEmbeddingFTRLParameters(
     ) -> RetrieveTPUEmbeddingFTRLParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingFTRLParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
@@ -3543,13 +3151,6 @@ class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
     ) -> RetrieveTPUEmbeddingFrequencyEstimatorParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             last_hit_step: A tensor of float32.
@@ -3606,13 +3207,6 @@ class RetrieveTPUEmbeddingMDLAdagradLightParameters(
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMDLAdagradLightParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingMDLAdagradLightParameters`.
-
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3681,13 +3275,6 @@ class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Flo
     ) -> RetrieveTPUEmbeddingMomentumParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingMomentumParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             momenta: A tensor of float32.
@@ -3745,13 +3332,6 @@ class RetrieveTPUEmbeddingProximalAdagradParameters(
     ) -> RetrieveTPUEmbeddingProximalAdagradParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingProximalAdagradParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             accumulators: A tensor of float32.
@@ -3808,13 +3388,6 @@ class RetrieveTPUEmbeddingProximalYogiParameters(
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalYogiParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingProximalYogiParameters`.
-
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
 
         Outputs:
             parameters: A tensor of float32.
@@ -3879,13 +3452,6 @@ class RetrieveTPUEmbeddingRMSPropParameters(
     ) -> RetrieveTPUEmbeddingRMSPropParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingRMSPropParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
             ms: A tensor of float32.
@@ -3948,13 +3514,6 @@ class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]
     ) -> RetrieveTPUEmbeddingStochasticGradientDescentParameters:
         """Builds the stateful op `RetrieveTPUEmbeddingStochasticGradientDescentParameters`.
 
-        Args:
-            num_shards: An int.
-            shard_id: An int.
-            table_id: An int. Default: -1.
-            table_name: A string. Default: "".
-            config: A string. Default: "".
-
         Outputs:
             parameters: A tensor of float32.
 
@@ -4008,7 +3567,6 @@ class SendTPUEmbeddingGradients(NoOutputOp):
         Args:
             inputs: A list of `N` tensors of float32, at least 1.
             learning_rates: A list of `NN` tensors of float32.
-            config: A string.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SendTPUEmbeddingGradients
         """
@@ -4060,21 +3618,16 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
     def create(
         scope: Scope,
         input: Operand[Variant],
-        integer_type: type[Integer_type_Int],
-        float_type: type[Float_type_Float],
+        integer_type: type[Integer_type_Int32Or64_UInt32Or64],
+        float_type: type[Float_type_Float_but_Float64],
         tuple_mask: str | bytes,
         *,
         config: str | bytes = "",
         name: str | None = None,
-    ) -> SplitDedupData[Integer_type_Int, Float_type_Float]:
+    ) -> SplitDedupData[
+        Integer_type_Int32Or64_UInt32Or64, Float_type_Float_but_Float64
+    ]:
         """Builds the op `SplitDedupData`.
-
-        Args:
-            input: A tensor of variant.
-            integer_type: A dtype: int32, int64, uint32, uint64.
-            float_type: A dtype: bfloat16, float16, float32.
-            tuple_mask: A string.
-            config: A string. Default: "".
 
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
@@ -4160,17 +3713,12 @@ class TPUCompile(
         Args:
             dynamic_shapes: A list of `NumDynamicShapes` tensors of int64.
             guaranteed_constants: A list of tensors of dtypes `Tguaranteed_constants`.
-            num_computations: An int, at least 0.
-            function: A function.
-            metadata: A string.
+            num_computations: At least 0.
 
         Outputs:
             compilation_status: A tensor of string.
             program: A list of `num_computations` tensors of string.
             may_modify_variables: A list of `num_computations` tensors of bool.
-
-        Dtypes:
-            Tguaranteed_constants: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4215,11 +3763,7 @@ class TPUCompileSucceededAssert(NoOutputOp):
         *,
         name: str | None = None,
     ) -> TPUCompileSucceededAssert:
-        """Builds the stateful op `TPUCompileSucceededAssert`.
-
-        Args:
-            compilation_status: A tensor of string.
-        """
+        """Builds the stateful op `TPUCompileSucceededAssert`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("TPUCompileSucceededAssert")
@@ -4243,19 +3787,12 @@ class TPUDummyInput(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        dtype: type[Dtype_Float5],
+        dtype: type[Dtype_BFloat16_Float32],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
-    ) -> TPUDummyInput[Dtype_Float5]:
+    ) -> TPUDummyInput[Dtype_BFloat16_Float32]:
         """Builds the stateful op `TPUDummyInput`.
-
-        Args:
-            dtype: A dtype: bfloat16, float32.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUDummyInput
         """
@@ -4298,10 +3835,8 @@ class TPUEmbeddingActivations(OperandOp[Float32]):
         """Builds the op `TPUEmbeddingActivations`.
 
         Args:
-            embedding_variable: A tensor of float32.
-            sliced_activations: A tensor of float32.
-            table_id: An int, at least 0.
-            lookup_id: An int, at least 0.
+            table_id: At least 0.
+            lookup_id: At least 0.
 
         Outputs:
             output: A tensor of float32.
@@ -4347,14 +3882,9 @@ class TPUExecute(ListOp[Any]):
 
         Args:
             args: A list of tensors of dtypes `Targs`.
-            key: A tensor of string.
-            Tresults: A list of dtypes.
 
         Outputs:
             results: A list of tensors of dtypes `Tresults`.
-
-        Dtypes:
-            Targs: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4400,16 +3930,9 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
 
         Args:
             args: A list of tensors of dtypes `Targs`.
-            key: A tensor of string.
-            Tresults: A list of dtypes.
-            device_var_reads_indices: A list of ints.
-            device_var_updates_indices: A list of ints.
 
         Outputs:
             results: A list of tensors of dtypes `Tresults`.
-
-        Dtypes:
-            Targs: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4485,16 +4008,9 @@ class TPUPartitionedCall(ListOp[Any]):
 
         Args:
             args: A list of tensors of dtypes `Tin`.
-            device_ordinal: A tensor of int32.
-            Tout: A list of dtypes.
-            f: A function.
-            autotuner_thresh: An int. Default: 0.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUPartitionedCall
         """
@@ -4537,13 +4053,6 @@ class TPUPartitionedInput(OperandOp[D]):
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            partition_dim: An int. Default: 0.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUPartitionedInput
         """
@@ -4585,14 +4094,6 @@ class TPUPartitionedInputV2(OperandOp[D]):
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            partition_dims: A list of ints.
-            is_packed: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUPartitionedInputV2
         """
@@ -4634,15 +4135,10 @@ class TPUPartitionedOutput(ListOp[D]):
         """Builds the op `TPUPartitionedOutput`.
 
         Args:
-            inputs: A tensor of dtype `T`.
-            num_splits: An int, at least 1.
-            partition_dim: An int. Default: 0.
+            num_splits: At least 1.
 
         Outputs:
             output: A list of `num_splits` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUPartitionedOutput
         """
@@ -4683,15 +4179,10 @@ class TPUPartitionedOutputV2(ListOp[D]):
         """Builds the op `TPUPartitionedOutputV2`.
 
         Args:
-            inputs: A tensor of dtype `T`.
-            num_splits: An int, at least 1.
-            partition_dims: A list of ints.
+            num_splits: At least 1.
 
         Outputs:
             output: A list of `num_splits` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUPartitionedOutputV2
         """
@@ -4753,19 +4244,7 @@ class TPUReplicateMetadata(NoOutputOp):
         """Builds the op `TPUReplicateMetadata`.
 
         Args:
-            num_replicas: An int, at least 0.
-            num_cores_per_replica: An int. Default: 1.
-            topology: A string. Default: "".
-            use_tpu: A bool. Default: True.
-            device_assignment: A list of ints. Default: ().
-            computation_shape: A list of ints. Default: ().
-            host_compute_core: A list of strings. Default: ().
-            padding_map: A list of strings. Default: ().
-            step_marker_location: A string. Default: "STEP_MARK_AT_ENTRY".
-            allow_soft_placement: A bool. Default: False.
-            use_spmd_for_xla_partitioning: A bool. Default: False.
-            use_shardy_partitioner: A bool. Default: False.
-            tpu_compile_options_proto: A string. Default: "".
+            num_replicas: At least 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReplicateMetadata
         """
@@ -4821,15 +4300,6 @@ class TPUReplicatedInput(OperandOp[D]):
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            is_mirrored_variable: A bool. Default: False.
-            index: An int. Default: -1.
-            is_packed: A bool. Default: False.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReplicatedInput
         """
@@ -4871,14 +4341,10 @@ class TPUReplicatedOutput(ListOp[D]):
         """Builds the op `TPUReplicatedOutput`.
 
         Args:
-            input: A tensor of dtype `T`.
-            num_replicas: An int, at least 1.
+            num_replicas: At least 1.
 
         Outputs:
             outputs: A list of `num_replicas` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUReplicatedOutput
         """
@@ -4920,8 +4386,6 @@ class TPUReshardVariables(NoOutputOp):
 
         Args:
             vars: A list of `N` tensors of resource.
-            new_format_key: A tensor of string.
-            format_state_var: A tensor of resource.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -4974,10 +4438,6 @@ class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
     ) -> TopKUnique:
         """Builds the op `TopKUnique`.
 
-        Args:
-            input: A tensor of float32.
-            k: An int.
-
         Outputs:
             topk: A tensor of float32.
             topk_indices: A tensor of int32.
@@ -5015,10 +4475,6 @@ class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKWithUnique:
         """Builds the op `TopKWithUnique`.
-
-        Args:
-            input: A tensor of float32.
-            k: An int.
 
         Outputs:
             topk: A tensor of float32.
@@ -5090,9 +4546,6 @@ class WorkerHeartbeat(OperandOp[String]):
     ) -> WorkerHeartbeat:
         """Builds the stateful op `WorkerHeartbeat`.
 
-        Args:
-            request: A tensor of string.
-
         Outputs:
             response: A tensor of string.
 
@@ -5135,14 +4588,6 @@ class XlaConcatND(OperandOp[D]):
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
-            num_concats: A list of ints.
-            paddings: A list of ints. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaConcatND
         """
@@ -5183,9 +4628,7 @@ class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
         """Builds the stateful op `XlaRecvTPUEmbeddingActivations`.
 
         Args:
-            deduplication_data: A tensor of variant.
-            num_tables: An int, at least 1.
-            config: A string.
+            num_tables: At least 1.
 
         Outputs:
             outputs: A list of `num_tables` tensors of float32, at least 1.
@@ -5235,12 +4678,7 @@ class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
         """Builds the stateful op `XlaRecvTPUEmbeddingActivationsV2`.
 
         Args:
-            deduplication_data: A tensor of variant.
-            num_tables: An int, at least 1.
-            config: A string.
-            embedding_partitions: A string.
-            hbm_buffers_config: A string.
-            tpu_topology: A string.
+            num_tables: At least 1.
 
         Outputs:
             outputs: A list of `num_tables` tensors of float32, at least 1.
@@ -5279,9 +4717,6 @@ class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> XlaRecvTPUEmbeddingDeduplicationData:
         """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationData`.
-
-        Args:
-            config: A string.
 
         Outputs:
             output: A tensor of variant.
@@ -5324,12 +4759,6 @@ class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingDeduplicationDataV2:
         """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationDataV2`.
-
-        Args:
-            config: A string.
-            embedding_partitions: A string.
-            hbm_buffers_config: A string.
-            tpu_topology: A string.
 
         Outputs:
             output: A tensor of variant.
@@ -5379,8 +4808,6 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
             learning_rates: A list of `NumLearningRateTags` tensors of float32.
-            deduplication_data: A tensor of variant.
-            config: A string.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5428,11 +4855,6 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
             learning_rates: A list of `NumLearningRateTags` tensors of float32.
-            deduplication_data: A tensor of variant.
-            config: A string.
-            embedding_partitions: A string.
-            hbm_buffers_config: A string.
-            tpu_topology: A string.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5474,16 +4896,10 @@ class XlaSplitND(ListOp[D]):
         """Builds the op `XlaSplitND`.
 
         Args:
-            input: A tensor of dtype `T`.
-            N: An int, at least 1.
-            num_splits: A list of ints.
-            paddings: A list of ints. Default: ().
+            N: At least 1.
 
         Outputs:
             outputs: A list of `N` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: any.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSplitND
         """

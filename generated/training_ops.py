@@ -28,7 +28,7 @@ from opsmith.core.bindings import (
     registry_beside,
 )
 
-from ._type_vars import D, T_Number, Tindices_Int
+from ._type_vars import D, T_Number_Quantized, Tindices_Int32Or64
 
 REGISTRY = registry_beside(__file__)
 
@@ -64,40 +64,28 @@ class ApplyAdaMax(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        m: Operand[T_Number],
-        v: Operand[T_Number],
-        beta1_power: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        beta1: OperandLike[T_Number],
-        beta2: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        m: Operand[T_Number_Quantized],
+        v: Operand[T_Number_Quantized],
+        beta1_power: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        beta1: OperandLike[T_Number_Quantized],
+        beta2: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyAdaMax[T_Number]:
+    ) -> ApplyAdaMax[T_Number_Quantized]:
         """Builds the op `ApplyAdaMax`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             m: A mutable tensor of dtype `T`.
             v: A mutable tensor of dtype `T`.
-            beta1_power: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            beta1: A tensor of dtype `T`.
-            beta2: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyAdaMax
         """
@@ -143,36 +131,26 @@ class ApplyAdadelta(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        accum_update: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        accum_update: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyAdadelta[T_Number]:
+    ) -> ApplyAdadelta[T_Number_Quantized]:
         """Builds the op `ApplyAdadelta`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             accum_update: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyAdadelta
         """
@@ -214,32 +192,23 @@ class ApplyAdagrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
-    ) -> ApplyAdagrad[T_Number]:
+    ) -> ApplyAdagrad[T_Number_Quantized]:
         """Builds the op `ApplyAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyAdagrad
         """
@@ -292,38 +261,27 @@ class ApplyAdagradDA(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        gradient_accumulator: Operand[T_Number],
-        gradient_squared_accumulator: Operand[T_Number],
-        grad: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        gradient_accumulator: Operand[T_Number_Quantized],
+        gradient_squared_accumulator: Operand[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
         global_step: OperandLike[Int64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyAdagradDA[T_Number]:
+    ) -> ApplyAdagradDA[T_Number_Quantized]:
         """Builds the op `ApplyAdagradDA`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             gradient_accumulator: A mutable tensor of dtype `T`.
             gradient_squared_accumulator: A mutable tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            global_step: A tensor of int64.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyAdagradDA
         """
@@ -367,34 +325,24 @@ class ApplyAdagradV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
-    ) -> ApplyAdagradV2[T_Number]:
+    ) -> ApplyAdagradV2[T_Number_Quantized]:
         """Builds the op `ApplyAdagradV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyAdagradV2
         """
@@ -453,44 +401,30 @@ class ApplyAdam(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        m: Operand[T_Number],
-        v: Operand[T_Number],
-        beta1_power: OperandLike[T_Number],
-        beta2_power: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        beta1: OperandLike[T_Number],
-        beta2: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        m: Operand[T_Number_Quantized],
+        v: Operand[T_Number_Quantized],
+        beta1_power: OperandLike[T_Number_Quantized],
+        beta2_power: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        beta1: OperandLike[T_Number_Quantized],
+        beta2: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
-    ) -> ApplyAdam[T_Number]:
+    ) -> ApplyAdam[T_Number_Quantized]:
         """Builds the op `ApplyAdam`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             m: A mutable tensor of dtype `T`.
             v: A mutable tensor of dtype `T`.
-            beta1_power: A tensor of dtype `T`.
-            beta2_power: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            beta1: A tensor of dtype `T`.
-            beta2: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyAdam
         """
@@ -539,36 +473,25 @@ class ApplyAddSign(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        m: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        alpha: OperandLike[T_Number],
-        sign_decay: OperandLike[T_Number],
-        beta: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        m: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        alpha: OperandLike[T_Number_Quantized],
+        sign_decay: OperandLike[T_Number_Quantized],
+        beta: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyAddSign[T_Number]:
+    ) -> ApplyAddSign[T_Number_Quantized]:
         """Builds the op `ApplyAddSign`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             m: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            alpha: A tensor of dtype `T`.
-            sign_decay: A tensor of dtype `T`.
-            beta: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyAddSign
         """
@@ -624,19 +547,19 @@ class ApplyCenteredRMSProp(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        mg: Operand[T_Number],
-        ms: Operand[T_Number],
-        mom: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        mg: Operand[T_Number_Quantized],
+        ms: Operand[T_Number_Quantized],
+        mom: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyCenteredRMSProp[T_Number]:
+    ) -> ApplyCenteredRMSProp[T_Number_Quantized]:
         """Builds the op `ApplyCenteredRMSProp`.
 
         Args:
@@ -644,20 +567,9 @@ class ApplyCenteredRMSProp(OperandOp[D]):
             mg: A mutable tensor of dtype `T`.
             ms: A mutable tensor of dtype `T`.
             mom: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyCenteredRMSProp
         """
@@ -705,40 +617,28 @@ class ApplyFtrl(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        linear: Operand[T_Number],
-        grad: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        linear: Operand[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
-    ) -> ApplyFtrl[T_Number]:
+    ) -> ApplyFtrl[T_Number_Quantized]:
         """Builds the op `ApplyFtrl`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             linear: A mutable tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyFtrl
         """
@@ -798,42 +698,29 @@ class ApplyFtrlV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        linear: Operand[T_Number],
-        grad: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        l2_shrinkage: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        linear: Operand[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        l2_shrinkage: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
-    ) -> ApplyFtrlV2[T_Number]:
+    ) -> ApplyFtrlV2[T_Number_Quantized]:
         """Builds the op `ApplyFtrlV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             linear: A mutable tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            l2_shrinkage: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyFtrlV2
         """
@@ -877,28 +764,20 @@ class ApplyGradientDescent(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        alpha: OperandLike[T_Number],
-        delta: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        alpha: OperandLike[T_Number_Quantized],
+        delta: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyGradientDescent[T_Number]:
+    ) -> ApplyGradientDescent[T_Number_Quantized]:
         """Builds the op `ApplyGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
-            alpha: A tensor of dtype `T`.
-            delta: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyGradientDescent
         """
@@ -937,34 +816,24 @@ class ApplyMomentum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
-    ) -> ApplyMomentum[T_Number]:
+    ) -> ApplyMomentum[T_Number_Quantized]:
         """Builds the op `ApplyMomentum`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyMomentum
         """
@@ -1008,36 +877,25 @@ class ApplyPowerSign(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        m: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        logbase: OperandLike[T_Number],
-        sign_decay: OperandLike[T_Number],
-        beta: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        m: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        logbase: OperandLike[T_Number_Quantized],
+        sign_decay: OperandLike[T_Number_Quantized],
+        beta: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyPowerSign[T_Number]:
+    ) -> ApplyPowerSign[T_Number_Quantized]:
         """Builds the op `ApplyPowerSign`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             m: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            logbase: A tensor of dtype `T`.
-            sign_decay: A tensor of dtype `T`.
-            beta: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyPowerSign
         """
@@ -1080,34 +938,24 @@ class ApplyProximalAdagrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyProximalAdagrad[T_Number]:
+    ) -> ApplyProximalAdagrad[T_Number_Quantized]:
         """Builds the op `ApplyProximalAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyProximalAdagrad
         """
@@ -1148,32 +996,22 @@ class ApplyProximalGradientDescent(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        alpha: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        delta: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        alpha: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        delta: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyProximalGradientDescent[T_Number]:
+    ) -> ApplyProximalGradientDescent[T_Number_Quantized]:
         """Builds the op `ApplyProximalGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
-            alpha: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            delta: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyProximalGradientDescent
         """
@@ -1218,38 +1056,27 @@ class ApplyRMSProp(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        ms: Operand[T_Number],
-        mom: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        ms: Operand[T_Number_Quantized],
+        mom: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> ApplyRMSProp[T_Number]:
+    ) -> ApplyRMSProp[T_Number_Quantized]:
         """Builds the op `ApplyRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             ms: A mutable tensor of dtype `T`.
             mom: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ApplyRMSProp
         """
@@ -1311,11 +1138,6 @@ class NegTrain(NoOutputOp):
         Args:
             w_in: A mutable tensor of float32.
             w_out: A mutable tensor of float32.
-            examples: A tensor of int32.
-            labels: A tensor of int32.
-            lr: A tensor of float32.
-            vocab_count: A list of ints.
-            num_negative_samples: An int.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1365,34 +1187,17 @@ class ResourceApplyAdaMax(NoOutputOp):
         var: Operand[Resource],
         m: Operand[Resource],
         v: Operand[Resource],
-        beta1_power: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        beta1: OperandLike[T_Number],
-        beta2: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        beta1_power: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        beta1: OperandLike[T_Number_Quantized],
+        beta2: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdaMax:
         """Builds the stateful op `ResourceApplyAdaMax`.
-
-        Args:
-            var: A tensor of resource.
-            m: A tensor of resource.
-            v: A tensor of resource.
-            beta1_power: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            beta1: A tensor of dtype `T`.
-            beta2: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdaMax
         """
@@ -1436,30 +1241,15 @@ class ResourceApplyAdadelta(NoOutputOp):
         var: Operand[Resource],
         accum: Operand[Resource],
         accum_update: Operand[Resource],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdadelta:
         """Builds the stateful op `ResourceApplyAdadelta`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            accum_update: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdadelta
         """
@@ -1498,27 +1288,14 @@ class ResourceApplyAdagrad(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagrad:
         """Builds the stateful op `ResourceApplyAdagrad`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagrad
         """
@@ -1571,32 +1348,16 @@ class ResourceApplyAdagradDA(NoOutputOp):
         var: Operand[Resource],
         gradient_accumulator: Operand[Resource],
         gradient_squared_accumulator: Operand[Resource],
-        grad: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
+        grad: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
         global_step: OperandLike[Int64],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdagradDA:
         """Builds the stateful op `ResourceApplyAdagradDA`.
-
-        Args:
-            var: A tensor of resource.
-            gradient_accumulator: A tensor of resource.
-            gradient_squared_accumulator: A tensor of resource.
-            grad: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            global_step: A tensor of int64.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagradDA
         """
@@ -1637,29 +1398,15 @@ class ResourceApplyAdagradV2(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagradV2:
         """Builds the stateful op `ResourceApplyAdagradV2`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagradV2
         """
@@ -1716,38 +1463,19 @@ class ResourceApplyAdam(NoOutputOp):
         var: Operand[Resource],
         m: Operand[Resource],
         v: Operand[Resource],
-        beta1_power: OperandLike[T_Number],
-        beta2_power: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        beta1: OperandLike[T_Number],
-        beta2: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        beta1_power: OperandLike[T_Number_Quantized],
+        beta2_power: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        beta1: OperandLike[T_Number_Quantized],
+        beta2: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdam:
         """Builds the stateful op `ResourceApplyAdam`.
-
-        Args:
-            var: A tensor of resource.
-            m: A tensor of resource.
-            v: A tensor of resource.
-            beta1_power: A tensor of dtype `T`.
-            beta2_power: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            beta1: A tensor of dtype `T`.
-            beta2: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdam
         """
@@ -1811,37 +1539,18 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
         m: Operand[Resource],
         v: Operand[Resource],
         vhat: Operand[Resource],
-        beta1_power: OperandLike[T_Number],
-        beta2_power: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        beta1: OperandLike[T_Number],
-        beta2: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        beta1_power: OperandLike[T_Number_Quantized],
+        beta2_power: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        beta1: OperandLike[T_Number_Quantized],
+        beta2: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdamWithAmsgrad:
         """Builds the stateful op `ResourceApplyAdamWithAmsgrad`.
-
-        Args:
-            var: A tensor of resource.
-            m: A tensor of resource.
-            v: A tensor of resource.
-            vhat: A tensor of resource.
-            beta1_power: A tensor of dtype `T`.
-            beta2_power: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            beta1: A tensor of dtype `T`.
-            beta2: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdamWithAmsgrad
         """
@@ -1888,31 +1597,16 @@ class ResourceApplyAddSign(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         m: Operand[Resource],
-        lr: OperandLike[T_Number],
-        alpha: OperandLike[T_Number],
-        sign_decay: OperandLike[T_Number],
-        beta: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        alpha: OperandLike[T_Number_Quantized],
+        sign_decay: OperandLike[T_Number_Quantized],
+        beta: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAddSign:
         """Builds the stateful op `ResourceApplyAddSign`.
-
-        Args:
-            var: A tensor of resource.
-            m: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            alpha: A tensor of dtype `T`.
-            sign_decay: A tensor of dtype `T`.
-            beta: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAddSign
         """
@@ -1967,33 +1661,16 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
         mg: Operand[Resource],
         ms: Operand[Resource],
         mom: Operand[Resource],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyCenteredRMSProp:
         """Builds the stateful op `ResourceApplyCenteredRMSProp`.
-
-        Args:
-            var: A tensor of resource.
-            mg: A tensor of resource.
-            ms: A tensor of resource.
-            mom: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyCenteredRMSProp
         """
@@ -2041,34 +1718,17 @@ class ResourceApplyFtrl(NoOutputOp):
         var: Operand[Resource],
         accum: Operand[Resource],
         linear: Operand[Resource],
-        grad: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        grad: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrl:
         """Builds the stateful op `ResourceApplyFtrl`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            linear: A tensor of resource.
-            grad: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyFtrl
         """
@@ -2126,36 +1786,18 @@ class ResourceApplyFtrlV2(NoOutputOp):
         var: Operand[Resource],
         accum: Operand[Resource],
         linear: Operand[Resource],
-        grad: OperandLike[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        l2_shrinkage: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        grad: OperandLike[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        l2_shrinkage: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrlV2:
         """Builds the stateful op `ResourceApplyFtrlV2`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            linear: A tensor of resource.
-            grad: A tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            l2_shrinkage: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyFtrlV2
         """
@@ -2195,24 +1837,13 @@ class ResourceApplyGradientDescent(NoOutputOp):
     def create(
         scope: Scope,
         var: Operand[Resource],
-        alpha: OperandLike[T_Number],
-        delta: OperandLike[T_Number],
+        alpha: OperandLike[T_Number_Quantized],
+        delta: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyGradientDescent:
         """Builds the stateful op `ResourceApplyGradientDescent`.
-
-        Args:
-            var: A tensor of resource.
-            alpha: A tensor of dtype `T`.
-            delta: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyGradientDescent
         """
@@ -2250,29 +1881,15 @@ class ResourceApplyKerasMomentum(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyKerasMomentum:
         """Builds the stateful op `ResourceApplyKerasMomentum`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyKerasMomentum
         """
@@ -2314,29 +1931,15 @@ class ResourceApplyMomentum(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyMomentum:
         """Builds the stateful op `ResourceApplyMomentum`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyMomentum
         """
@@ -2377,31 +1980,16 @@ class ResourceApplyPowerSign(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         m: Operand[Resource],
-        lr: OperandLike[T_Number],
-        logbase: OperandLike[T_Number],
-        sign_decay: OperandLike[T_Number],
-        beta: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        logbase: OperandLike[T_Number_Quantized],
+        sign_decay: OperandLike[T_Number_Quantized],
+        beta: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyPowerSign:
         """Builds the stateful op `ResourceApplyPowerSign`.
-
-        Args:
-            var: A tensor of resource.
-            m: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            logbase: A tensor of dtype `T`.
-            sign_decay: A tensor of dtype `T`.
-            beta: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyPowerSign
         """
@@ -2441,29 +2029,15 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalAdagrad:
         """Builds the stateful op `ResourceApplyProximalAdagrad`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyProximalAdagrad
         """
@@ -2502,28 +2076,15 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
     def create(
         scope: Scope,
         var: Operand[Resource],
-        alpha: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        delta: OperandLike[T_Number],
+        alpha: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        delta: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalGradientDescent:
         """Builds the stateful op `ResourceApplyProximalGradientDescent`.
-
-        Args:
-            var: A tensor of resource.
-            alpha: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            delta: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyProximalGradientDescent
         """
@@ -2566,32 +2127,16 @@ class ResourceApplyRMSProp(NoOutputOp):
         var: Operand[Resource],
         ms: Operand[Resource],
         mom: Operand[Resource],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyRMSProp:
         """Builds the stateful op `ResourceApplyRMSProp`.
-
-        Args:
-            var: A tensor of resource.
-            ms: A tensor of resource.
-            mom: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyRMSProp
         """
@@ -2644,33 +2189,16 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
         var: Operand[Resource],
         accum: Operand[Resource],
         accum_update: Operand[Resource],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdadelta:
         """Builds the stateful op `ResourceSparseApplyAdadelta`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            accum_update: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdadelta
         """
@@ -2713,30 +2241,15 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagrad:
         """Builds the stateful op `ResourceSparseApplyAdagrad`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagrad
         """
@@ -2794,35 +2307,17 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
         var: Operand[Resource],
         gradient_accumulator: Operand[Resource],
         gradient_squared_accumulator: Operand[Resource],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
         global_step: OperandLike[Int64],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradDA:
         """Builds the stateful op `ResourceSparseApplyAdagradDA`.
-
-        Args:
-            var: A tensor of resource.
-            gradient_accumulator: A tensor of resource.
-            gradient_squared_accumulator: A tensor of resource.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            global_step: A tensor of int64.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagradDA
         """
@@ -2867,32 +2362,16 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        lr: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradV2:
         """Builds the stateful op `ResourceSparseApplyAdagradV2`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagradV2
         """
@@ -2952,36 +2431,17 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
         mg: Operand[Resource],
         ms: Operand[Resource],
         mom: Operand[Resource],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyCenteredRMSProp:
         """Builds the stateful op `ResourceSparseApplyCenteredRMSProp`.
-
-        Args:
-            var: A tensor of resource.
-            mg: A tensor of resource.
-            ms: A tensor of resource.
-            mom: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyCenteredRMSProp
         """
@@ -3041,37 +2501,18 @@ class ResourceSparseApplyFtrl(NoOutputOp):
         var: Operand[Resource],
         accum: Operand[Resource],
         linear: Operand[Resource],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrl:
         """Builds the stateful op `ResourceSparseApplyFtrl`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            linear: A tensor of resource.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyFtrl
         """
@@ -3132,39 +2573,19 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
         var: Operand[Resource],
         accum: Operand[Resource],
         linear: Operand[Resource],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        l2_shrinkage: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        l2_shrinkage: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrlV2:
         """Builds the stateful op `ResourceSparseApplyFtrlV2`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            linear: A tensor of resource.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            l2_shrinkage: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyFtrlV2
         """
@@ -3212,32 +2633,16 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        momentum: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        momentum: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyKerasMomentum:
         """Builds the stateful op `ResourceSparseApplyKerasMomentum`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            momentum: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyKerasMomentum
         """
@@ -3281,32 +2686,16 @@ class ResourceSparseApplyMomentum(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        momentum: OperandLike[T_Number],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        momentum: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyMomentum:
         """Builds the stateful op `ResourceSparseApplyMomentum`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            momentum: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyMomentum
         """
@@ -3350,32 +2739,16 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
         scope: Scope,
         var: Operand[Resource],
         accum: Operand[Resource],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalAdagrad:
         """Builds the stateful op `ResourceSparseApplyProximalAdagrad`.
-
-        Args:
-            var: A tensor of resource.
-            accum: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyProximalAdagrad
         """
@@ -3416,31 +2789,16 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
     def create(
         scope: Scope,
         var: Operand[Resource],
-        alpha: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        alpha: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalGradientDescent:
         """Builds the stateful op `ResourceSparseApplyProximalGradientDescent`.
-
-        Args:
-            var: A tensor of resource.
-            alpha: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyProximalGradientDescent
         """
@@ -3495,35 +2853,17 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
         var: Operand[Resource],
         ms: Operand[Resource],
         mom: Operand[Resource],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyRMSProp:
         """Builds the stateful op `ResourceSparseApplyRMSProp`.
-
-        Args:
-            var: A tensor of resource.
-            ms: A tensor of resource.
-            mom: A tensor of resource.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyRMSProp
         """
@@ -3561,9 +2901,6 @@ class SdcaFprint(OperandOp[Int64]):
         scope: Scope, input: OperandLike[String], *, name: str | None = None
     ) -> SdcaFprint:
         """Builds the op `SdcaFprint`.
-
-        Args:
-            input: A tensor of string.
 
         Outputs:
             output: A tensor of int64.
@@ -3665,19 +3002,11 @@ class SdcaOptimizer(
             sparse_feature_values: A list of `num_sparse_features_with_values` tensors
                 of float32.
             dense_features: A list of `num_dense_features` tensors of float32.
-            example_weights: A tensor of float32.
-            example_labels: A tensor of float32.
             sparse_indices: A list of `num_sparse_features` tensors of int64.
             sparse_weights: A list of `num_sparse_features` tensors of float32.
             dense_weights: A list of `num_dense_features` tensors of float32.
-            example_state_data: A tensor of float32.
-            loss_type: A string: "logistic_loss", "squared_loss", "hinge_loss",
-                "smooth_hinge_loss", "poisson_loss".
-            l1: A float.
-            l2: A float.
-            num_loss_partitions: An int, at least 1.
-            num_inner_iterations: An int, at least 1.
-            adaptative: A bool. Default: False.
+            num_loss_partitions: At least 1.
+            num_inner_iterations: At least 1.
 
         Outputs:
             out_example_state_data: A tensor of float32.
@@ -3808,19 +3137,11 @@ class SdcaOptimizerV2(
             sparse_feature_values: A list of `num_sparse_features_with_values` tensors
                 of float32.
             dense_features: A list of `num_dense_features` tensors of float32.
-            example_weights: A tensor of float32.
-            example_labels: A tensor of float32.
             sparse_indices: A list of `num_sparse_features` tensors of int64.
             sparse_weights: A list of `num_sparse_features` tensors of float32.
             dense_weights: A list of `num_dense_features` tensors of float32.
-            example_state_data: A tensor of float32.
-            loss_type: A string: "logistic_loss", "squared_loss", "hinge_loss",
-                "smooth_hinge_loss", "poisson_loss".
-            l1: A float.
-            l2: A float.
-            num_loss_partitions: An int, at least 1.
-            num_inner_iterations: An int, at least 1.
-            adaptive: A bool. Default: False.
+            num_loss_partitions: At least 1.
+            num_inner_iterations: At least 1.
 
         Outputs:
             out_example_state_data: A tensor of float32.
@@ -3893,8 +3214,6 @@ class SdcaShrinkL1(NoOutputOp):
 
         Args:
             weights: A list of `num_features` mutable tensors of float32.
-            l1: A float.
-            l2: A float.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SdcaShrinkL1
         """
@@ -3945,13 +3264,6 @@ class Skipgram(
         """Builds the stateful op `Skipgram`.
 
         Removed in GraphDef version 19.
-
-        Args:
-            filename: A string.
-            batch_size: An int.
-            window_size: An int. Default: 5.
-            min_count: An int. Default: 5.
-            subsample: A float. Default: 0.001.
 
         Outputs:
             vocab_word: A tensor of string.
@@ -4038,39 +3350,27 @@ class SparseApplyAdadelta(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        accum_update: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        accum_update: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> SparseApplyAdadelta[T_Number]:
+    ) -> SparseApplyAdadelta[T_Number_Quantized]:
         """Builds the op `SparseApplyAdadelta`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             accum_update: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyAdadelta
         """
@@ -4114,35 +3414,24 @@ class SparseApplyAdagrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
-    ) -> SparseApplyAdagrad[T_Number]:
+    ) -> SparseApplyAdagrad[T_Number_Quantized]:
         """Builds the op `SparseApplyAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyAdagrad
         """
@@ -4198,41 +3487,28 @@ class SparseApplyAdagradDA(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        gradient_accumulator: Operand[T_Number],
-        gradient_squared_accumulator: Operand[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        gradient_accumulator: Operand[T_Number_Quantized],
+        gradient_squared_accumulator: Operand[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
         global_step: OperandLike[Int64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> SparseApplyAdagradDA[T_Number]:
+    ) -> SparseApplyAdagradDA[T_Number_Quantized]:
         """Builds the op `SparseApplyAdagradDA`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             gradient_accumulator: A mutable tensor of dtype `T`.
             gradient_squared_accumulator: A mutable tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            global_step: A tensor of int64.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyAdagradDA
         """
@@ -4278,37 +3554,25 @@ class SparseApplyAdagradV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         update_slots: bool = True,
         name: str | None = None,
-    ) -> SparseApplyAdagradV2[T_Number]:
+    ) -> SparseApplyAdagradV2[T_Number_Quantized]:
         """Builds the op `SparseApplyAdagradV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
-            update_slots: A bool. Default: True.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyAdagradV2
         """
@@ -4367,20 +3631,20 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        mg: Operand[T_Number],
-        ms: Operand[T_Number],
-        mom: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        var: Operand[T_Number_Quantized],
+        mg: Operand[T_Number_Quantized],
+        ms: Operand[T_Number_Quantized],
+        mom: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> SparseApplyCenteredRMSProp[T_Number]:
+    ) -> SparseApplyCenteredRMSProp[T_Number_Quantized]:
         """Builds the op `SparseApplyCenteredRMSProp`.
 
         Args:
@@ -4388,22 +3652,9 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
             mg: A mutable tensor of dtype `T`.
             ms: A mutable tensor of dtype `T`.
             mom: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyCenteredRMSProp
         """
@@ -4465,43 +3716,29 @@ class SparseApplyFtrl(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        linear: Operand[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        linear: Operand[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
-    ) -> SparseApplyFtrl[T_Number]:
+    ) -> SparseApplyFtrl[T_Number_Quantized]:
         """Builds the op `SparseApplyFtrl`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             linear: A mutable tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyFtrl
         """
@@ -4564,45 +3801,30 @@ class SparseApplyFtrlV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        linear: Operand[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        l2_shrinkage: OperandLike[T_Number],
-        lr_power: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        linear: Operand[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        l2_shrinkage: OperandLike[T_Number_Quantized],
+        lr_power: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
-    ) -> SparseApplyFtrlV2[T_Number]:
+    ) -> SparseApplyFtrlV2[T_Number_Quantized]:
         """Builds the op `SparseApplyFtrlV2`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
             linear: A mutable tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            l2_shrinkage: A tensor of dtype `T`.
-            lr_power: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            multiply_linear_by_lr: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyFtrlV2
         """
@@ -4651,37 +3873,25 @@ class SparseApplyMomentum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
-        momentum: OperandLike[T_Number],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
+        momentum: OperandLike[T_Number_Quantized],
         *,
         use_locking: bool = False,
         use_nesterov: bool = False,
         name: str | None = None,
-    ) -> SparseApplyMomentum[T_Number]:
+    ) -> SparseApplyMomentum[T_Number_Quantized]:
         """Builds the op `SparseApplyMomentum`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            momentum: A tensor of dtype `T`.
-            use_locking: A bool. Default: False.
-            use_nesterov: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyMomentum
         """
@@ -4726,37 +3936,25 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        accum: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        var: Operand[T_Number_Quantized],
+        accum: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> SparseApplyProximalAdagrad[T_Number]:
+    ) -> SparseApplyProximalAdagrad[T_Number_Quantized]:
         """Builds the op `SparseApplyProximalAdagrad`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             accum: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyProximalAdagrad
         """
@@ -4801,35 +3999,23 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        alpha: OperandLike[T_Number],
-        l1: OperandLike[T_Number],
-        l2: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        var: Operand[T_Number_Quantized],
+        alpha: OperandLike[T_Number_Quantized],
+        l1: OperandLike[T_Number_Quantized],
+        l2: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> SparseApplyProximalGradientDescent[T_Number]:
+    ) -> SparseApplyProximalGradientDescent[T_Number_Quantized]:
         """Builds the op `SparseApplyProximalGradientDescent`.
 
         Args:
             var: A mutable tensor of dtype `T`.
-            alpha: A tensor of dtype `T`.
-            l1: A tensor of dtype `T`.
-            l2: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyProximalGradientDescent
         """
@@ -4886,41 +4072,28 @@ class SparseApplyRMSProp(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        var: Operand[T_Number],
-        ms: Operand[T_Number],
-        mom: Operand[T_Number],
-        lr: OperandLike[T_Number],
-        rho: OperandLike[T_Number],
-        momentum: OperandLike[T_Number],
-        epsilon: OperandLike[T_Number],
-        grad: OperandLike[T_Number],
-        indices: OperandLike[Tindices_Int],
+        var: Operand[T_Number_Quantized],
+        ms: Operand[T_Number_Quantized],
+        mom: Operand[T_Number_Quantized],
+        lr: OperandLike[T_Number_Quantized],
+        rho: OperandLike[T_Number_Quantized],
+        momentum: OperandLike[T_Number_Quantized],
+        epsilon: OperandLike[T_Number_Quantized],
+        grad: OperandLike[T_Number_Quantized],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         use_locking: bool = False,
         name: str | None = None,
-    ) -> SparseApplyRMSProp[T_Number]:
+    ) -> SparseApplyRMSProp[T_Number_Quantized]:
         """Builds the op `SparseApplyRMSProp`.
 
         Args:
             var: A mutable tensor of dtype `T`.
             ms: A mutable tensor of dtype `T`.
             mom: A mutable tensor of dtype `T`.
-            lr: A tensor of dtype `T`.
-            rho: A tensor of dtype `T`.
-            momentum: A tensor of dtype `T`.
-            epsilon: A tensor of dtype `T`.
-            grad: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-            use_locking: A bool. Default: False.
 
         Outputs:
             out: A mutable tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseApplyRMSProp
         """

@@ -40,24 +40,24 @@ from ._type_vars import (
     D2,
     D,
     Dtype_Any,
-    Dtype_Int3,
+    Dtype_Integer_but_Int16_UInt16_default_UInt64,
     Input_dtype_Any,
     K_Real,
-    LhsT_Number,
-    Preferred_element_type_Number,
-    RhsT_Number,
+    LhsT_Number_Quantized,
+    Preferred_element_type_Number_Quantized,
+    RhsT_Number_Quantized,
     T_Any,
+    T_BFloat16_Complex64_Float32,
     T_Float,
-    T_FloatComplex4,
-    T_Number,
-    T_NumberBool,
-    T_Real12,
-    T_Real13,
+    T_Float32_Int32,
+    T_Float_Int32_UInt32_but_Float64,
+    T_Number_Quantized,
+    T_Number_Quantized_Bool,
     Tcond_Any,
-    Tindices_Int,
+    Tindices_Int32Or64,
     Tinput_Any,
     Toutput_Any,
-    Tshape_Int,
+    Tshape_Int32Or64,
     V_Any,
 )
 
@@ -90,11 +90,7 @@ class ConvertToCooTensor(TupleOp[Output[Int32], Output[Int32], Output[Float32]])
         """Builds the stateful op `ConvertToCooTensor`.
 
         Args:
-            indices_or_row_splits: A tensor of int32.
-            values: A tensor of int32.
-            weights: A tensor of float32.
-            sample_count: An int, at least 1.
-            combiner: A string.
+            sample_count: At least 1.
 
         Outputs:
             row_ids: A tensor of int32.
@@ -174,17 +170,13 @@ class ConvertToListOfSparseCoreCooTensors(
         """Builds the op `ConvertToListOfSparseCoreCooTensors`.
 
         Args:
-            indices_or_row_splits: A tensor of int32.
-            values: A tensor of int32.
-            weights: A tensor of float32.
-            sample_count: An int, at least 1.
-            num_sc_per_chip: An int, at least 1.
-            row_offset: An int, at least 0.
-            col_offset: An int, at least 0.
-            col_shift: An int, at least 0.
-            num_sc_shards: An int, at least 1.
-            stacked_table_sample_count: An int, at least 1.
-            combiner: A string.
+            sample_count: At least 1.
+            num_sc_per_chip: At least 1.
+            row_offset: At least 0.
+            col_offset: At least 0.
+            col_shift: At least 0.
+            num_sc_shards: At least 1.
+            stacked_table_sample_count: At least 1.
 
         Outputs:
             row_ids_list: A list of `num_sc_per_chip` tensors of int32, at least 1.
@@ -293,15 +285,12 @@ class ConvertToSparseCoreCsrWrappedCooTensor(
             sorted_gains_list: A list of `num_sc_per_chip` tensors of float32, at least
                 1.
             id_counts_list: A list of `num_sc_per_chip` tensors of int32, at least 1.
-            splits: A tensor of int64.
-            sample_count_per_sc: An int, at least 1.
-            num_replica: An int, at least 1.
-            max_minibatches_per_sc: An int, at least 1.
-            max_ids_per_chip_per_sample: An int, at least 1.
-            table_vocab_size: An int, at least 1.
-            feature_width: An int, at least 1.
-            table_name: A string.
-            allow_id_dropping: A bool.
+            sample_count_per_sc: At least 1.
+            num_replica: At least 1.
+            max_minibatches_per_sc: At least 1.
+            max_ids_per_chip_per_sample: At least 1.
+            table_vocab_size: At least 1.
+            feature_width: At least 1.
 
         Outputs:
             row_pointers: A tensor of int32.
@@ -419,17 +408,11 @@ class GetMinibatchSplitsWithPhysicalReplica(
         """Builds the stateful op `GetMinibatchSplitsWithPhysicalReplica`.
 
         Args:
-            program_key: A tensor of string.
-            row_ids: A tensor of int32.
-            col_ids: A tensor of int32.
-            gains: A tensor of float32.
-            sample_count: An int, at least 1.
-            num_replica: An int, at least 1.
-            table_vocab_size: An int, at least 1.
-            feature_width: An int, at least 1.
-            num_sc_per_chip: An int, at least 1.
-            table_name: A string.
-            mini_batch_splits: A string.
+            sample_count: At least 1.
+            num_replica: At least 1.
+            table_vocab_size: At least 1.
+            feature_width: At least 1.
+            num_sc_per_chip: At least 1.
 
         Outputs:
             sorted_row_ids: A tensor of int32.
@@ -560,21 +543,13 @@ class GetMinibatchesInCsrWithPhysicalReplica(
         """Builds the stateful op `GetMinibatchesInCsrWithPhysicalReplica`.
 
         Args:
-            program_key: A tensor of string.
-            row_ids: A tensor of int32.
-            col_ids: A tensor of int32.
-            gains: A tensor of float32.
-            splits: A tensor of int64.
-            id_counts: A tensor of int32.
-            sample_count: An int, at least 1.
-            num_replica: An int, at least 1.
-            max_minibatches_per_sc: An int, at least 1.
-            max_ids_per_chip_per_sample: An int, at least 1.
-            table_vocab_size: An int, at least 1.
-            feature_width: An int, at least 1.
-            num_sc_per_chip: An int, at least 1.
-            table_name: A string.
-            mini_batch_in_csr: A string.
+            sample_count: At least 1.
+            num_replica: At least 1.
+            max_minibatches_per_sc: At least 1.
+            max_ids_per_chip_per_sample: At least 1.
+            table_vocab_size: At least 1.
+            feature_width: At least 1.
+            num_sc_per_chip: At least 1.
 
         Outputs:
             row_pointers: A tensor of int32.
@@ -685,13 +660,10 @@ class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32
             row_ids_list: A list of `N` tensors of int32, at least 1.
             col_ids_list: A list of `N` tensors of int32, at least 1.
             gains_list: A list of `N` tensors of float32, at least 1.
-            sample_count_list: A list of ints.
-            col_offset_list: A list of ints.
-            num_replica: An int, at least 1.
-            table_vocab_size: An int, at least 1.
-            feature_width: An int, at least 1.
-            num_sc_per_chip: An int, at least 1.
-            table_name: A string.
+            num_replica: At least 1.
+            table_vocab_size: At least 1.
+            feature_width: At least 1.
+            num_sc_per_chip: At least 1.
 
         Outputs:
             max_ids_per_sparse_core: A tensor of int32.
@@ -801,15 +773,12 @@ class SortListOfSparseCoreCooTensors(
             row_ids_list: A list of `N` tensors of int32, at least 1.
             col_ids_list: A list of `N` tensors of int32, at least 1.
             gains_list: A list of `N` tensors of float32, at least 1.
-            sample_count_list: A list of ints.
-            col_offset_list: A list of ints.
-            num_replica: An int, at least 1.
-            table_vocab_size: An int, at least 1.
-            feature_width: An int, at least 1.
-            num_sc_per_chip: An int, at least 1.
-            max_ids_per_sparse_core: An int, at least 1.
-            max_unique_ids_per_sparse_core: An int, at least 1.
-            table_name: A string.
+            num_replica: At least 1.
+            table_vocab_size: At least 1.
+            feature_width: At least 1.
+            num_sc_per_chip: At least 1.
+            max_ids_per_sparse_core: At least 1.
+            max_unique_ids_per_sparse_core: At least 1.
 
         Outputs:
             sorted_row_ids: A tensor of int32.
@@ -897,15 +866,10 @@ class StoreMinibatchStatisticsInFdo(NoOutputOp):
         """Builds the stateful op `StoreMinibatchStatisticsInFdo`.
 
         Args:
-            program_key: A tensor of string.
-            max_ids: A tensor of int32.
-            max_uniques: A tensor of int32.
-            sample_count: An int, at least 1.
-            num_replica: An int, at least 1.
-            feature_width: An int, at least 1.
-            num_sc_per_chip: An int, at least 1.
-            table_name: A string.
-            mini_batch_splits: A string.
+            sample_count: At least 1.
+            num_replica: At least 1.
+            feature_width: At least 1.
+            num_sc_per_chip: At least 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StoreMinibatchStatisticsInFdo
         """
@@ -950,9 +914,6 @@ class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
         Outputs:
             tpu_tensors: A list of tensors of dtypes `T`, at least 1.
 
-        Dtypes:
-            T: any, for each tensor.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUAnnotateTensorsWithDynamicShape
         """
         if name is not None:
@@ -996,9 +957,6 @@ class TPUCopyWithDynamicShape(ListOp[Any]):
         Outputs:
             tpu_tensors: A list of tensors of dtypes `T`, at least 1.
 
-        Dtypes:
-            T: any, for each tensor.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUCopyWithDynamicShape
         """
         if name is not None:
@@ -1030,27 +988,14 @@ class XlaAllReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real13],
+        input: OperandLike[T_Float_Int32_UInt32_but_Float64],
         group_assignment: OperandLike[Int32],
         reduce_op: Literal["Min", "Max", "Mul", "Add", "Mean"],
         mode: Literal["CrossReplica", "CrossReplicaAndPartition"],
         *,
         name: str | None = None,
-    ) -> XlaAllReduce[T_Real13]:
-        """Builds the op `XlaAllReduce`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_assignment: A tensor of int32.
-            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean".
-            mode: A string: "CrossReplica", "CrossReplicaAndPartition".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, int32, uint32.
-        """
+    ) -> XlaAllReduce[T_Float_Int32_UInt32_but_Float64]:
+        """Builds the op `XlaAllReduce`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaAllReduce")
@@ -1080,28 +1025,17 @@ class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        lhs: OperandLike[T_Number],
-        rhs: OperandLike[T_Number],
-        broadcast_dims: OperandLike[Tindices_Int],
+        lhs: OperandLike[T_Number_Quantized],
+        rhs: OperandLike[T_Number_Quantized],
+        broadcast_dims: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
-    ) -> XlaBroadcastHelper[T_Number]:
+    ) -> XlaBroadcastHelper[T_Number_Quantized]:
         """Builds the op `XlaBroadcastHelper`.
-
-        Args:
-            lhs: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            broadcast_dims: A tensor of dtype `Tindices`.
 
         Outputs:
             lhs_output: A tensor of dtype `T`.
             rhs_output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1162,22 +1096,9 @@ class XlaCallModule(ListOp[Any]):
 
         Args:
             args: A list of tensors of dtypes `Tin`.
-            version: An int.
-            module: A string.
-            Sout: A list of shapes.
-            Tout: A list of dtypes.
-            dim_args_spec: A list of strings. Default: ().
-            platforms: A list of strings. Default: ().
-            function_list: A list of functions. Default: ().
-            has_token_input_output: A bool. Default: False.
-            disabled_checks: A list of strings. Default: ().
-            use_shardy_partitioner: A bool. Default: False.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tin: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1217,17 +1138,7 @@ class XlaClusterOutput(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaClusterOutput[T_Any]:
-        """Builds the op `XlaClusterOutput`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            outputs: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `XlaClusterOutput`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaClusterOutput")
@@ -1269,40 +1180,19 @@ class XlaConv(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        lhs: OperandLike[T_Number],
-        rhs: OperandLike[T_Number],
-        window_strides: OperandLike[Tindices_Int],
-        padding: OperandLike[Tindices_Int],
-        lhs_dilation: OperandLike[Tindices_Int],
-        rhs_dilation: OperandLike[Tindices_Int],
-        feature_group_count: OperandLike[Tindices_Int],
+        lhs: OperandLike[T_Number_Quantized],
+        rhs: OperandLike[T_Number_Quantized],
+        window_strides: OperandLike[Tindices_Int32Or64],
+        padding: OperandLike[Tindices_Int32Or64],
+        lhs_dilation: OperandLike[Tindices_Int32Or64],
+        rhs_dilation: OperandLike[Tindices_Int32Or64],
+        feature_group_count: OperandLike[Tindices_Int32Or64],
         dimension_numbers: str | bytes,
         precision_config: str | bytes,
         *,
         name: str | None = None,
-    ) -> XlaConv[T_Number]:
-        """Builds the op `XlaConv`.
-
-        Args:
-            lhs: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            window_strides: A tensor of dtype `Tindices`.
-            padding: A tensor of dtype `Tindices`.
-            lhs_dilation: A tensor of dtype `Tindices`.
-            rhs_dilation: A tensor of dtype `Tindices`.
-            feature_group_count: A tensor of dtype `Tindices`.
-            dimension_numbers: A string.
-            precision_config: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
-        """
+    ) -> XlaConv[T_Number_Quantized]:
+        """Builds the op `XlaConv`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaConv")
@@ -1354,49 +1244,21 @@ class XlaConvV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        lhs: OperandLike[LhsT_Number],
-        rhs: OperandLike[RhsT_Number],
-        window_strides: OperandLike[Tindices_Int],
-        padding: OperandLike[Tindices_Int],
-        lhs_dilation: OperandLike[Tindices_Int],
-        rhs_dilation: OperandLike[Tindices_Int],
-        feature_group_count: OperandLike[Tindices_Int],
+        lhs: OperandLike[LhsT_Number_Quantized],
+        rhs: OperandLike[RhsT_Number_Quantized],
+        window_strides: OperandLike[Tindices_Int32Or64],
+        padding: OperandLike[Tindices_Int32Or64],
+        lhs_dilation: OperandLike[Tindices_Int32Or64],
+        rhs_dilation: OperandLike[Tindices_Int32Or64],
+        feature_group_count: OperandLike[Tindices_Int32Or64],
         dimension_numbers: str | bytes,
         precision_config: str | bytes,
-        preferred_element_type: type[Preferred_element_type_Number],
+        preferred_element_type: type[Preferred_element_type_Number_Quantized],
         *,
         batch_group_count: int = 1,
         name: str | None = None,
-    ) -> XlaConvV2[Preferred_element_type_Number]:
-        """Builds the op `XlaConvV2`.
-
-        Args:
-            lhs: A tensor of dtype `LhsT`.
-            rhs: A tensor of dtype `RhsT`.
-            window_strides: A tensor of dtype `Tindices`.
-            padding: A tensor of dtype `Tindices`.
-            lhs_dilation: A tensor of dtype `Tindices`.
-            rhs_dilation: A tensor of dtype `Tindices`.
-            feature_group_count: A tensor of dtype `Tindices`.
-            dimension_numbers: A string.
-            precision_config: A string.
-            preferred_element_type: A dtype: bfloat16, complex64, complex128, float16,
-                float32, float64, int8, int16, int32, int64, qint8, qint16, qint32,
-                quint8, quint16, uint8, uint16, uint32, uint64.
-            batch_group_count: An int. Default: 1.
-
-        Outputs:
-            output: A tensor of dtype `preferred_element_type`.
-
-        Dtypes:
-            LhsT: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            RhsT: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-        """
+    ) -> XlaConvV2[Preferred_element_type_Number_Quantized]:
+        """Builds the op `XlaConvV2`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaConvV2")
@@ -1448,16 +1310,6 @@ class XlaCustomCall(OperandOp[D]):
 
         Args:
             args: A list of tensors of dtypes `T`.
-            target_name: A string.
-            backend_config: A string.
-            dtype: A dtype.
-            shape: A shape.
-
-        Outputs:
-            output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            T: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1505,17 +1357,9 @@ class XlaCustomCallV2(ListOp[Any]):
 
         Args:
             operands: A list of tensors of dtypes `operand_dtypes`.
-            call_target_name: A string.
-            backend_config: A string.
-            has_side_effect: A bool.
-            result_dtypes: A list of dtypes.
-            result_shapes: A list of shapes.
 
         Outputs:
             results: A list of tensors of dtypes `result_dtypes`.
-
-        Dtypes:
-            operand_dtypes: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1561,13 +1405,6 @@ class XlaDequantize(OperandOp[BFloat16]):
     ) -> XlaDequantize:
         """Builds the stateful op `XlaDequantize`.
 
-        Args:
-            input: A tensor of uint32.
-            min_range: A float.
-            max_range: A float.
-            mode: A string.
-            transpose_output: A bool.
-
         Outputs:
             output: A tensor of bfloat16.
         """
@@ -1603,29 +1440,14 @@ class XlaDot(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        lhs: OperandLike[T_Number],
-        rhs: OperandLike[T_Number],
+        lhs: OperandLike[T_Number_Quantized],
+        rhs: OperandLike[T_Number_Quantized],
         dimension_numbers: str | bytes,
         precision_config: str | bytes,
         *,
         name: str | None = None,
-    ) -> XlaDot[T_Number]:
-        """Builds the op `XlaDot`.
-
-        Args:
-            lhs: A tensor of dtype `T`.
-            rhs: A tensor of dtype `T`.
-            dimension_numbers: A string.
-            precision_config: A string.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-        """
+    ) -> XlaDot[T_Number_Quantized]:
+        """Builds the op `XlaDot`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDot")
@@ -1658,36 +1480,15 @@ class XlaDotV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        lhs: OperandLike[LhsT_Number],
-        rhs: OperandLike[RhsT_Number],
+        lhs: OperandLike[LhsT_Number_Quantized],
+        rhs: OperandLike[RhsT_Number_Quantized],
         dimension_numbers: str | bytes,
         precision_config: str | bytes,
-        preferred_element_type: type[Preferred_element_type_Number],
+        preferred_element_type: type[Preferred_element_type_Number_Quantized],
         *,
         name: str | None = None,
-    ) -> XlaDotV2[Preferred_element_type_Number]:
-        """Builds the op `XlaDotV2`.
-
-        Args:
-            lhs: A tensor of dtype `LhsT`.
-            rhs: A tensor of dtype `RhsT`.
-            dimension_numbers: A string.
-            precision_config: A string.
-            preferred_element_type: A dtype: bfloat16, complex64, complex128, float16,
-                float32, float64, int8, int16, int32, int64, qint8, qint16, qint32,
-                quint8, quint16, uint8, uint16, uint32, uint64.
-
-        Outputs:
-            output: A tensor of dtype `preferred_element_type`.
-
-        Dtypes:
-            LhsT: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            RhsT: bfloat16, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-        """
+    ) -> XlaDotV2[Preferred_element_type_Number_Quantized]:
+        """Builds the op `XlaDotV2`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDotV2")
@@ -1720,25 +1521,12 @@ class XlaDynamicSlice(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        start_indices: OperandLike[Tindices_Int],
-        size_indices: OperandLike[Tindices_Int],
+        start_indices: OperandLike[Tindices_Int32Or64],
+        size_indices: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
     ) -> XlaDynamicSlice[T_Any]:
-        """Builds the op `XlaDynamicSlice`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            start_indices: A tensor of dtype `Tindices`.
-            size_indices: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
-        """
+        """Builds the op `XlaDynamicSlice`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDynamicSlice")
@@ -1770,24 +1558,11 @@ class XlaDynamicUpdateSlice(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Any],
         update: OperandLike[T_Any],
-        indices: OperandLike[Tindices_Int],
+        indices: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
     ) -> XlaDynamicUpdateSlice[T_Any]:
-        """Builds the op `XlaDynamicUpdateSlice`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            update: A tensor of dtype `T`.
-            indices: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
-        """
+        """Builds the op `XlaDynamicUpdateSlice`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDynamicUpdateSlice")
@@ -1817,25 +1592,13 @@ class XlaEinsum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[T_FloatComplex4],
-        b: OperandLike[T_FloatComplex4],
+        a: OperandLike[T_BFloat16_Complex64_Float32],
+        b: OperandLike[T_BFloat16_Complex64_Float32],
         equation: str | bytes,
         *,
         name: str | None = None,
-    ) -> XlaEinsum[T_FloatComplex4]:
-        """Builds the op `XlaEinsum`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            b: A tensor of dtype `T`.
-            equation: A string.
-
-        Outputs:
-            product: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, float32.
-        """
+    ) -> XlaEinsum[T_BFloat16_Complex64_Float32]:
+        """Builds the op `XlaEinsum`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaEinsum")
@@ -1867,32 +1630,15 @@ class XlaGather(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        operand: OperandLike[T_NumberBool],
-        start_indices: OperandLike[Tindices_Int],
-        slice_sizes: OperandLike[Tindices_Int],
+        operand: OperandLike[T_Number_Quantized_Bool],
+        start_indices: OperandLike[Tindices_Int32Or64],
+        slice_sizes: OperandLike[Tindices_Int32Or64],
         dimension_numbers: str | bytes,
         indices_are_sorted: bool,
         *,
         name: str | None = None,
-    ) -> XlaGather[T_NumberBool]:
-        """Builds the op `XlaGather`.
-
-        Args:
-            operand: A tensor of dtype `T`.
-            start_indices: A tensor of dtype `Tindices`.
-            slice_sizes: A tensor of dtype `Tindices`.
-            dimension_numbers: A string.
-            indices_are_sorted: A bool.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-        """
+    ) -> XlaGather[T_Number_Quantized_Bool]:
+        """Builds the op `XlaGather`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaGather")
@@ -1947,21 +1693,9 @@ class XlaHostCompute(ListOp[Any]):
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
-            Toutputs: A list of dtypes.
-            ancestors: A list of strings.
-            shapes: A list of shapes.
-            shape_inference_graph: A function.
-            key: A string.
-            send_key: A string. Default: "".
-            recv_key: A string. Default: "".
-            cost_estimate_ns: An int. Default: 1000000.
-            tpu_core: An int. Default: 0.
 
         Outputs:
             outputs: A list of tensors of dtypes `Toutputs`.
-
-        Dtypes:
-            Tinputs: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2011,18 +1745,10 @@ class XlaIf(ListOp[Any]):
         """Builds the stateful op `XlaIf`.
 
         Args:
-            cond: A tensor of dtype `Tcond`.
             inputs: A list of tensors of dtypes `Tin`.
-            then_branch: A function.
-            else_branch: A function.
-            Tout: A list of dtypes.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
-
-        Dtypes:
-            Tcond: any.
-            Tin: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2060,18 +1786,9 @@ class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
     ) -> XlaKeyValueSort[K_Real, V_Any]:
         """Builds the op `XlaKeyValueSort`.
 
-        Args:
-            keys: A tensor of dtype `K`.
-            values: A tensor of dtype `V`.
-
         Outputs:
             sorted_keys: A tensor of dtype `K`.
             sorted_values: A tensor of dtype `V`.
-
-        Dtypes:
-            K: bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8,
-                uint16, uint32, uint64.
-            V: any.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2121,15 +1838,9 @@ class XlaLaunch(ListOp[Any]):
             constants: A list of tensors of dtypes `Tconstants`.
             args: A list of tensors of dtypes `Targs`.
             resources: A list of `Nresources` tensors of resource.
-            Tresults: A list of dtypes.
-            function: A function.
 
         Outputs:
             results: A list of tensors of dtypes `Tresults`.
-
-        Dtypes:
-            Tconstants: any, for each tensor.
-            Targs: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2175,16 +1886,9 @@ class XlaLaunchV2(ListOp[Any]):
 
         Args:
             args: A list of tensors of dtypes `Targs`.
-            Tresults: A list of dtypes.
-            constants: A list of ints.
-            resources: A list of ints.
-            function: A function.
 
         Outputs:
             results: A list of tensors of dtypes `Tresults`.
-
-        Dtypes:
-            Targs: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2225,9 +1929,6 @@ class XlaOptimizationBarrier(ListOp[Any]):
 
         Outputs:
             output: A list of tensors of dtypes `T`.
-
-        Dtypes:
-            T: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2266,28 +1967,13 @@ class XlaPad(OperandOp[D]):
         scope: Scope,
         input: OperandLike[T_Any],
         padding_value: OperandLike[T_Any],
-        padding_low: OperandLike[Tindices_Int],
-        padding_high: OperandLike[Tindices_Int],
-        padding_interior: OperandLike[Tindices_Int],
+        padding_low: OperandLike[Tindices_Int32Or64],
+        padding_high: OperandLike[Tindices_Int32Or64],
+        padding_interior: OperandLike[Tindices_Int32Or64],
         *,
         name: str | None = None,
     ) -> XlaPad[T_Any]:
-        """Builds the op `XlaPad`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            padding_value: A tensor of dtype `T`.
-            padding_low: A tensor of dtype `Tindices`.
-            padding_high: A tensor of dtype `Tindices`.
-            padding_interior: A tensor of dtype `Tindices`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-            Tindices: int32, int64.
-        """
+        """Builds the op `XlaPad`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaPad")
@@ -2325,16 +2011,7 @@ class XlaRecv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRecv[Dtype_Any]:
-        """Builds the stateful op `XlaRecv`.
-
-        Args:
-            dtype: A dtype.
-            tensor_name: A string.
-            shape: A shape.
-
-        Outputs:
-            tensor: A tensor of dtype `dtype`.
-        """
+        """Builds the stateful op `XlaRecv`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaRecv")
@@ -2370,16 +2047,7 @@ class XlaRecvFromHost(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRecvFromHost[Toutput_Any]:
-        """Builds the stateful op `XlaRecvFromHost`.
-
-        Args:
-            Toutput: A dtype.
-            shape: A shape.
-            key: A string.
-
-        Outputs:
-            output: A tensor of dtype `Toutput`.
-        """
+        """Builds the stateful op `XlaRecvFromHost`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaRecvFromHost")
@@ -2410,29 +2078,14 @@ class XlaReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_NumberBool],
-        init_value: OperandLike[T_NumberBool],
+        input: OperandLike[T_Number_Quantized_Bool],
+        init_value: OperandLike[T_Number_Quantized_Bool],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
-    ) -> XlaReduce[T_NumberBool]:
-        """Builds the op `XlaReduce`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            init_value: A tensor of dtype `T`.
-            dimensions_to_reduce: A list of ints.
-            reducer: A function.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-        """
+    ) -> XlaReduce[T_Number_Quantized_Bool]:
+        """Builds the op `XlaReduce`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReduce")
@@ -2469,19 +2122,7 @@ class XlaReducePrecision(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReducePrecision[T_Float]:
-        """Builds the op `XlaReducePrecision`.
-
-        Args:
-            operand: A tensor of dtype `T`.
-            exponent_bits: An int.
-            mantissa_bits: An int.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, float64.
-        """
+        """Builds the op `XlaReducePrecision`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReducePrecision")
@@ -2512,27 +2153,14 @@ class XlaReduceScatter(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_Real13],
+        input: OperandLike[T_Float_Int32_UInt32_but_Float64],
         group_assignment: OperandLike[Int32],
         scatter_dimension: OperandLike[Int32],
         reduce_op: Literal["Min", "Max", "Mul", "Add", "Mean"],
         *,
         name: str | None = None,
-    ) -> XlaReduceScatter[T_Real13]:
-        """Builds the op `XlaReduceScatter`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            group_assignment: A tensor of int32.
-            scatter_dimension: A tensor of int32.
-            reduce_op: A string: "Min", "Max", "Mul", "Add", "Mean".
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, float16, float32, int32, uint32.
-        """
+    ) -> XlaReduceScatter[T_Float_Int32_UInt32_but_Float64]:
+        """Builds the op `XlaReduceScatter`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReduceScatter")
@@ -2576,38 +2204,18 @@ class XlaReduceWindow(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: OperandLike[T_NumberBool],
-        init_value: OperandLike[T_NumberBool],
-        window_dimensions: OperandLike[Tindices_Int],
-        window_strides: OperandLike[Tindices_Int],
-        base_dilations: OperandLike[Tindices_Int],
-        window_dilations: OperandLike[Tindices_Int],
-        padding: OperandLike[Tindices_Int],
+        input: OperandLike[T_Number_Quantized_Bool],
+        init_value: OperandLike[T_Number_Quantized_Bool],
+        window_dimensions: OperandLike[Tindices_Int32Or64],
+        window_strides: OperandLike[Tindices_Int32Or64],
+        base_dilations: OperandLike[Tindices_Int32Or64],
+        window_dilations: OperandLike[Tindices_Int32Or64],
+        padding: OperandLike[Tindices_Int32Or64],
         computation: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
-    ) -> XlaReduceWindow[T_NumberBool]:
-        """Builds the op `XlaReduceWindow`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            init_value: A tensor of dtype `T`.
-            window_dimensions: A tensor of dtype `Tindices`.
-            window_strides: A tensor of dtype `Tindices`.
-            base_dilations: A tensor of dtype `Tindices`.
-            window_dilations: A tensor of dtype `Tindices`.
-            padding: A tensor of dtype `Tindices`.
-            computation: A function.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-        """
+    ) -> XlaReduceWindow[T_Number_Quantized_Bool]:
+        """Builds the op `XlaReduceWindow`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReduceWindow")
@@ -2646,18 +2254,7 @@ class XlaRemoveDynamicDimensionSize(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRemoveDynamicDimensionSize[T_Any]:
-        """Builds the op `XlaRemoveDynamicDimensionSize`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            dim_index: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `XlaRemoveDynamicDimensionSize`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaRemoveDynamicDimensionSize")
@@ -2716,25 +2313,19 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
         scope: Scope,
         algorithm: OperandLike[Int32],
         initial_state: OperandLike[UInt64],
-        shape: OperandLike[Tshape_Int],
+        shape: OperandLike[Tshape_Int32Or64],
         *,
-        dtype: type[Dtype_Int3 | UInt64] = UInt64,
+        dtype: type[Dtype_Integer_but_Int16_UInt16_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
-    ) -> XlaRngBitGenerator[Dtype_Int3]:
+    ) -> XlaRngBitGenerator[Dtype_Integer_but_Int16_UInt16_default_UInt64]:
         """Builds the op `XlaRngBitGenerator`.
-
-        Args:
-            algorithm: A tensor of int32.
-            initial_state: A tensor of uint64.
-            shape: A tensor of dtype `Tshape`.
-            dtype: A dtype: int8, int32, int64, uint8, uint32, uint64. Default: UInt64.
 
         Outputs:
             output_key: A tensor of uint64.
             output: A tensor of dtype `dtype`.
 
         Dtypes:
-            Tshape: int32, int64. Literals are int32 if they fit.
+            Tshape: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2774,34 +2365,16 @@ class XlaScatter(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        operand: OperandLike[T_NumberBool],
-        scatter_indices: OperandLike[Tindices_Int],
-        updates: OperandLike[T_NumberBool],
+        operand: OperandLike[T_Number_Quantized_Bool],
+        scatter_indices: OperandLike[Tindices_Int32Or64],
+        updates: OperandLike[T_Number_Quantized_Bool],
         update_computation: FunctionRef | Callable[..., object],
         dimension_numbers: str | bytes,
         indices_are_sorted: bool,
         *,
         name: str | None = None,
-    ) -> XlaScatter[T_NumberBool]:
-        """Builds the op `XlaScatter`.
-
-        Args:
-            operand: A tensor of dtype `T`.
-            scatter_indices: A tensor of dtype `Tindices`.
-            updates: A tensor of dtype `T`.
-            update_computation: A function.
-            dimension_numbers: A string.
-            indices_are_sorted: A bool.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
-            Tindices: int32, int64.
-        """
+    ) -> XlaScatter[T_Number_Quantized_Bool]:
+        """Builds the op `XlaScatter`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaScatter")
@@ -2846,38 +2419,18 @@ class XlaSelectAndScatter(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        operand: OperandLike[T_Number],
-        window_dimensions: OperandLike[Tindices_Int],
-        window_strides: OperandLike[Tindices_Int],
-        padding: OperandLike[Tindices_Int],
-        source: OperandLike[T_Number],
-        init_value: OperandLike[T_Number],
+        operand: OperandLike[T_Number_Quantized],
+        window_dimensions: OperandLike[Tindices_Int32Or64],
+        window_strides: OperandLike[Tindices_Int32Or64],
+        padding: OperandLike[Tindices_Int32Or64],
+        source: OperandLike[T_Number_Quantized],
+        init_value: OperandLike[T_Number_Quantized],
         select: FunctionRef | Callable[..., object],
         scatter: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
-    ) -> XlaSelectAndScatter[T_Number]:
-        """Builds the op `XlaSelectAndScatter`.
-
-        Args:
-            operand: A tensor of dtype `T`.
-            window_dimensions: A tensor of dtype `Tindices`.
-            window_strides: A tensor of dtype `Tindices`.
-            padding: A tensor of dtype `Tindices`.
-            source: A tensor of dtype `T`.
-            init_value: A tensor of dtype `T`.
-            select: A function.
-            scatter: A function.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
-            Tindices: int32, int64.
-        """
+    ) -> XlaSelectAndScatter[T_Number_Quantized]:
+        """Builds the op `XlaSelectAndScatter`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSelectAndScatter")
@@ -2912,29 +2465,18 @@ class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[T_Number],
+        a: OperandLike[T_Number_Quantized],
         lower: bool,
         max_iter: int,
         epsilon: float,
         *,
         name: str | None = None,
-    ) -> XlaSelfAdjointEig[T_Number]:
+    ) -> XlaSelfAdjointEig[T_Number_Quantized]:
         """Builds the op `XlaSelfAdjointEig`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            lower: A bool.
-            max_iter: An int.
-            epsilon: A float.
 
         Outputs:
             w: A tensor of dtype `T`.
             v: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -2975,15 +2517,7 @@ class XlaSend(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSend:
-        """Builds the stateful op `XlaSend`.
-
-        Args:
-            tensor: A tensor of dtype `T`.
-            tensor_name: A string.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the stateful op `XlaSend`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSend")
@@ -3011,15 +2545,7 @@ class XlaSendToHost(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSendToHost:
-        """Builds the stateful op `XlaSendToHost`.
-
-        Args:
-            input: A tensor of dtype `Tinput`.
-            key: A string.
-
-        Dtypes:
-            Tinput: any.
-        """
+        """Builds the stateful op `XlaSendToHost`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSendToHost")
@@ -3048,10 +2574,6 @@ class XlaSetBound(OperandOp[Int32]):
         name: str | None = None,
     ) -> XlaSetBound:
         """Builds the op `XlaSetBound`.
-
-        Args:
-            input: A tensor of int32.
-            bound: A tensor of int32.
 
         Outputs:
             output: A tensor of int32.
@@ -3090,19 +2612,7 @@ class XlaSetDynamicDimensionSize(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSetDynamicDimensionSize[T_Any]:
-        """Builds the op `XlaSetDynamicDimensionSize`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            dim_index: A tensor of int32.
-            size: A tensor of int32.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `XlaSetDynamicDimensionSize`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSetDynamicDimensionSize")
@@ -3140,19 +2650,7 @@ class XlaSharding(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSharding[T_Any]:
-        """Builds the op `XlaSharding`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            sharding: A string. Default: "".
-            unspecified_dims: A list of ints. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `XlaSharding`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSharding")
@@ -3181,17 +2679,7 @@ class XlaSort(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaSort[T_Any]:
-        """Builds the op `XlaSort`.
-
-        Args:
-            input: A tensor of dtype `T`.
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `XlaSort`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSort")
@@ -3233,19 +2721,13 @@ class XlaSparseActivationsUnstack(ListOp[D]):
         """Builds the op `XlaSparseActivationsUnstack`.
 
         Args:
-            stacked_activations: A tensor of dtype `input_dtype`.
-            num_tables: An int, at least 1.
-            sample_counts: A list of 1 or more ints.
-            features: A list of 1 or more ints.
-            interleaved: A bool.
-            dtype: A dtype.
+            num_tables: At least 1.
+            sample_counts: Its length is at least 1.
+            features: Its length is at least 1.
 
         Outputs:
             unstacked_activations: A list of `num_tables` tensors of dtype `dtype`, at
                 least 1.
-
-        Dtypes:
-            input_dtype: any.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -3299,14 +2781,6 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
         name: str | None = None,
     ) -> XlaSparseCoreAdagrad:
         """Builds the stateful op `XlaSparseCoreAdagrad`.
-
-        Args:
-            indices: A tensor of int32.
-            gradient: A tensor of float32.
-            learning_rate: A tensor of float32.
-            accumulator: A tensor of float32.
-            embedding_table: A tensor of float32.
-            feature_width: An int.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3386,20 +2860,6 @@ class XlaSparseCoreAdagradMomentum(
         name: str | None = None,
     ) -> XlaSparseCoreAdagradMomentum:
         """Builds the stateful op `XlaSparseCoreAdagradMomentum`.
-
-        Args:
-            indices: A tensor of int32.
-            gradient: A tensor of float32.
-            learning_rate: A tensor of float32.
-            beta_1: A tensor of float32.
-            epsilon: A tensor of float32.
-            accumulator: A tensor of float32.
-            momentum: A tensor of float32.
-            embedding_table: A tensor of float32.
-            feature_width: An int.
-            use_nesterov: A bool.
-            beta_2: A float.
-            exponent: A float.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3490,19 +2950,6 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
         name: str | None = None,
     ) -> XlaSparseCoreAdam:
         """Builds the stateful op `XlaSparseCoreAdam`.
-
-        Args:
-            embedding_table: A tensor of float32.
-            indices: A tensor of int32.
-            gradient: A tensor of float32.
-            learning_rate: A tensor of float32.
-            momentum: A tensor of float32.
-            velocity: A tensor of float32.
-            beta_1: A tensor of float32.
-            beta_2: A tensor of float32.
-            epsilon: A tensor of float32.
-            feature_width: An int.
-            use_sum_inside_sqrt: A bool.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3595,20 +3042,6 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
     ) -> XlaSparseCoreFtrl:
         """Builds the stateful op `XlaSparseCoreFtrl`.
 
-        Args:
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            linear: A tensor of float32.
-            learning_rate: A tensor of float32.
-            indices: A tensor of int32.
-            gradient: A tensor of float32.
-            beta: A tensor of float32.
-            learning_rate_power: A tensor of float32.
-            l2_regularization_strength: A tensor of float32.
-            feature_width: An int.
-            multiply_linear_by_learning_rate: A bool.
-            l1_regularization_strength: A float.
-
         Outputs:
             updated_embedding_table: A tensor of float32.
             updated_accumulator: A tensor of float32.
@@ -3678,13 +3111,6 @@ class XlaSparseCoreSgd(OperandOp[Float32]):
     ) -> XlaSparseCoreSgd:
         """Builds the stateful op `XlaSparseCoreSgd`.
 
-        Args:
-            indices: A tensor of int32.
-            gradient: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            feature_width: An int.
-
         Outputs:
             updated_embedding_table: A tensor of float32.
 
@@ -3743,14 +3169,9 @@ class XlaSparseDenseMatmul(
         """Builds the op `XlaSparseDenseMatmul`.
 
         Args:
-            row_ids: A tensor of int32.
-            col_ids: A tensor of uint32.
-            values: A tensor of float32.
-            offsets: A tensor of uint32.
-            embedding_table: A tensor of float32.
-            max_ids_per_partition: An int, at least 0.
-            max_unique_ids_per_partition: An int, at least 0.
-            input_size: An int, at least 0.
+            max_ids_per_partition: At least 0.
+            max_unique_ids_per_partition: At least 0.
+            input_size: At least 0.
 
         Outputs:
             activations: A tensor of float32.
@@ -3884,28 +3305,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
         """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            weights: A tensor of float32.
-            preserved_valencies: A tensor of int32.
-            preserved_vectors: A tensor of float32.
-            preserved_weights: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            combiner_weights_learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            max_valency: An int, at least 0.
-            num_weights: An int, at least 0.
-            combiner_table_vjp_computation: A function.
-            combiner_weights_vjp_computation: A function.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_valency: At least 0.
+            num_weights: At least 0.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4068,34 +3469,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
         """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            weights: A tensor of float32.
-            preserved_valencies: A tensor of int32.
-            preserved_vectors: A tensor of float32.
-            preserved_weights: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            combiner_weights_learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            momenta: A tensor of float32.
-            use_nesterov: A bool.
-            exponent: A float.
-            beta1: A float.
-            beta2: A float.
-            epsilon: A float.
-            max_valency: An int, at least 0.
-            num_weights: An int, at least 0.
-            combiner_table_vjp_computation: A function.
-            combiner_weights_vjp_computation: A function.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_valency: At least 0.
+            num_weights: At least 0.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4268,33 +3643,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
         """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            weights: A tensor of float32.
-            preserved_valencies: A tensor of int32.
-            preserved_vectors: A tensor of float32.
-            preserved_weights: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            combiner_weights_learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            momenta: A tensor of float32.
-            velocity: A tensor of float32.
-            use_sum_inside_sqrt: A bool.
-            beta1: A float.
-            beta2: A float.
-            epsilon: A float.
-            max_valency: An int, at least 0.
-            num_weights: An int, at least 0.
-            combiner_table_vjp_computation: A function.
-            combiner_weights_vjp_computation: A function.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_valency: At least 0.
+            num_weights: At least 0.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4450,26 +3800,10 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
         """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            weights: A tensor of float32.
-            preserved_valencies: A tensor of int32.
-            preserved_vectors: A tensor of float32.
-            preserved_weights: A tensor of float32.
-            activation_gradients: A tensor of float32.
             tables: A list of `N` tensors of float32, at least 1.
             hyperparameters: A list of `M` tensors of float32, at least 1.
-            combiner_weights_learning_rate: A tensor of float32.
-            max_valency: An int, at least 0.
-            num_weights: An int, at least 0.
-            combiner_table_vjp_computation: A function.
-            combiner_weights_vjp_computation: A function.
-            optimizer_custom_computation: A function.
-            table_name: A string.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_valency: At least 0.
+            num_weights: At least 0.
 
         Outputs:
             updated_tables: A list of `N` tensors of float32, at least 1.
@@ -4622,34 +3956,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
         """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            weights: A tensor of float32.
-            preserved_valencies: A tensor of int32.
-            preserved_vectors: A tensor of float32.
-            preserved_weights: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            combiner_weights_learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            linear: A tensor of float32.
-            multiply_linear_by_learning_rate: A bool.
-            beta: A float.
-            learning_rate_power: A float.
-            l1_regularization_strength: A float.
-            l2_regularization_strength: A float.
-            max_valency: An int, at least 0.
-            num_weights: An int, at least 0.
-            combiner_table_vjp_computation: A function.
-            combiner_weights_vjp_computation: A function.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_valency: At least 0.
+            num_weights: At least 0.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4808,27 +4116,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
         """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            weights: A tensor of float32.
-            preserved_valencies: A tensor of int32.
-            preserved_vectors: A tensor of float32.
-            preserved_weights: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            combiner_weights_learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            max_valency: An int, at least 0.
-            num_weights: An int, at least 0.
-            combiner_table_vjp_computation: A function.
-            combiner_weights_vjp_computation: A function.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_valency: At least 0.
+            num_weights: At least 0.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4944,22 +4233,10 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
         """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            embedding_table: A tensor of float32.
-            weights: A tensor of float32.
-            input_size: An int, at least 0.
-            max_valency: An int, at least 0.
-            num_weights: An int, at least 0.
-            combiner_computation: A function.
-            quantization_config_low: A float.
-            quantization_config_high: A float.
-            quantization_config_num_buckets: An int, at least 0.
-            table_name: A string.
-            num_sparsecores_per_device: An int. Default: -1.
+            input_size: At least 0.
+            max_valency: At least 0.
+            num_weights: At least 0.
+            quantization_config_num_buckets: At least 0.
 
         Outputs:
             activations: A tensor of float32.
@@ -5065,21 +4342,6 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
     ) -> XlaSparseDenseMatmulGradWithAdagradAndCsrInput:
         """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`.
 
-        Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
-
         Outputs:
             updated_embedding_table: A tensor of float32.
             updated_accumulator: A tensor of float32.
@@ -5178,21 +4440,8 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
         """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            max_ids_per_sparse_core: An int, at least 1.
-            max_unique_ids_per_sparse_core: An int, at least 1.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_ids_per_sparse_core: At least 1.
+            max_unique_ids_per_sparse_core: At least 1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5307,27 +4556,6 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput:
         """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`.
-
-        Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            momenta: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            use_nesterov: A bool.
-            exponent: A float.
-            beta1: A float.
-            beta2: A float.
-            epsilon: A float.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5456,27 +4684,8 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
         """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            momenta: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            use_nesterov: A bool.
-            exponent: A float.
-            beta1: A float.
-            beta2: A float.
-            epsilon: A float.
-            max_ids_per_sparse_core: An int, at least 1.
-            max_unique_ids_per_sparse_core: An int, at least 1.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_ids_per_sparse_core: At least 1.
+            max_unique_ids_per_sparse_core: At least 1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5604,26 +4813,6 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
     ) -> XlaSparseDenseMatmulGradWithAdamAndCsrInput:
         """Builds the op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`.
 
-        Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            momenta: A tensor of float32.
-            velocity: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            use_sum_inside_sqrt: A bool.
-            beta1: A float.
-            beta2: A float.
-            epsilon: A float.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
-
         Outputs:
             updated_embedding_table: A tensor of float32.
             updated_momenta: A tensor of float32.
@@ -5744,26 +4933,8 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
         """Builds the op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            momenta: A tensor of float32.
-            velocity: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            use_sum_inside_sqrt: A bool.
-            beta1: A float.
-            beta2: A float.
-            epsilon: A float.
-            max_ids_per_sparse_core: An int, at least 1.
-            max_unique_ids_per_sparse_core: An int, at least 1.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_ids_per_sparse_core: At least 1.
+            max_unique_ids_per_sparse_core: At least 1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5855,7 +5026,7 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
         sorted_token_ids: OperandLike[Int32],
         sorted_gains: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[Operand[T_Real12] | TensorLike],
+        tables: Sequence[Operand[T_Float32_Int32] | TensorLike],
         hyperparameters: Sequence[Operand[Float32] | TensorLike],
         num_minibatches_per_physical_sparse_core: OperandLike[Int32],
         custom_computation: FunctionRef | Callable[..., object],
@@ -5863,27 +5034,18 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
         *,
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
-    ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Real12]:
+    ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Float32_Int32]:
         """Builds the op `XlaSparseDenseMatmulGradWithCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
             tables: A list of `N` tensors of dtype `T`, at least 1.
             hyperparameters: A list of `M` tensors of float32, at least 1.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            custom_computation: A function.
-            table_name: A string.
-            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_tables: A list of `N` tensors of dtype `T`, at least 1.
 
         Dtypes:
-            T: float32, int32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseDenseMatmulGradWithCsrInput
         """
@@ -5981,27 +5143,6 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndCsrInput:
         """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`.
-
-        Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            linear: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            multiply_linear_by_learning_rate: A bool.
-            beta: A float.
-            learning_rate_power: A float.
-            l1_regularization_strength: A float.
-            l2_regularization_strength: A float.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -6130,27 +5271,8 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
         """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            accumulator: A tensor of float32.
-            linear: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            multiply_linear_by_learning_rate: A bool.
-            beta: A float.
-            learning_rate_power: A float.
-            l1_regularization_strength: A float.
-            l2_regularization_strength: A float.
-            max_ids_per_sparse_core: An int, at least 1.
-            max_unique_ids_per_sparse_core: An int, at least 1.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_ids_per_sparse_core: At least 1.
+            max_unique_ids_per_sparse_core: At least 1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -6259,20 +5381,6 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
     ) -> XlaSparseDenseMatmulGradWithSgdAndCsrInput:
         """Builds the op `XlaSparseDenseMatmulGradWithSgdAndCsrInput`.
 
-        Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
-
         Outputs:
             updated_embedding_table: A tensor of float32.
 
@@ -6360,20 +5468,8 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
         """Builds the op `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            activation_gradients: A tensor of float32.
-            learning_rate: A tensor of float32.
-            embedding_table: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            max_ids_per_sparse_core: An int, at least 1.
-            max_unique_ids_per_sparse_core: An int, at least 1.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            max_ids_per_sparse_core: At least 1.
+            max_unique_ids_per_sparse_core: At least 1.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -6487,27 +5583,10 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
         """Builds the op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            activation_gradients: A tensor of float32.
-            preserved_received_unique_vectors: A tensor of float32.
-            preserved_weights: A tensor of float32.
-            embedding_table: A tensor of float32.
-            embedding_table_accumulator: A tensor of float32.
-            embedding_table_learning_rate: A tensor of float32.
             weights: A list of `N` tensors of float32, at least 1.
             hyperparameters: A list of `M` tensors of float32.
-            num_weights: An int, at least 0.
-            custom_computation: A function.
-            quantization_config_low: A float.
-            quantization_config_high: A float.
-            quantization_config_num_buckets: An int, at least 0.
-            table_name: A string.
-            clip_weight_min: A float. Default: -inf.
-            clip_weight_max: A float. Default: inf.
-            num_sparsecores_per_device: An int. Default: -1.
+            num_weights: At least 0.
+            quantization_config_num_buckets: At least 0.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -6624,20 +5703,10 @@ class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
         """Builds the op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_pos_ids: A tensor of int32.
-            embedding_table: A tensor of float32.
-            weights: A tensor of float32.
-            input_size: An int, at least 0.
-            num_weights: An int, at least 0.
-            num_logical_devices: An int, at least 0.
-            quantization_config_low: A float.
-            quantization_config_high: A float.
-            quantization_config_num_buckets: An int, at least 0.
-            table_name: A string.
-            num_sparsecores_per_device: An int. Default: -1.
+            input_size: At least 0.
+            num_weights: At least 0.
+            num_logical_devices: At least 0.
+            quantization_config_num_buckets: At least 0.
 
         Outputs:
             activations: A tensor of float32.
@@ -6716,7 +5785,7 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
         sorted_sample_ids: OperandLike[Int32],
         sorted_token_ids: OperandLike[Int32],
         sorted_gains: OperandLike[Float32],
-        embedding_table: OperandLike[T_Real12],
+        embedding_table: OperandLike[T_Float32_Int32],
         num_minibatches_per_physical_sparse_core: OperandLike[Int32],
         input_size: int,
         quantization_config_low: float,
@@ -6726,28 +5795,15 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
         *,
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
-    ) -> XlaSparseDenseMatmulWithCsrInput[T_Real12]:
+    ) -> XlaSparseDenseMatmulWithCsrInput[T_Float32_Int32]:
         """Builds the op `XlaSparseDenseMatmulWithCsrInput`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            embedding_table: A tensor of dtype `T`.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            input_size: An int, at least 0.
-            quantization_config_low: A float.
-            quantization_config_high: A float.
-            quantization_config_num_buckets: An int, at least 0.
-            table_name: A string.
-            num_sparsecores_per_device: An int. Default: -1.
-
-        Outputs:
-            activations: A tensor of dtype `T`.
+            input_size: At least 0.
+            quantization_config_num_buckets: At least 0.
 
         Dtypes:
-            T: float32, int32. Literals are float32 if they fit.
+            T: Literals are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseDenseMatmulWithCsrInput
         """
@@ -6833,20 +5889,10 @@ class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
         """Builds the op `XlaSparseDenseMatmulWithStaticBufferSize`.
 
         Args:
-            row_pointers: A tensor of int32.
-            sorted_sample_ids: A tensor of int32.
-            sorted_token_ids: A tensor of int32.
-            sorted_gains: A tensor of float32.
-            embedding_table: A tensor of float32.
-            num_minibatches_per_physical_sparse_core: A tensor of int32.
-            input_size: An int, at least 0.
-            quantization_config_low: A float.
-            quantization_config_high: A float.
-            quantization_config_num_buckets: An int, at least 0.
-            max_ids_per_sparse_core: An int, at least 1.
-            max_unique_ids_per_sparse_core: An int, at least 1.
-            table_name: A string.
-            num_sparsecores_per_device: An int. Default: -1.
+            input_size: At least 0.
+            quantization_config_num_buckets: At least 0.
+            max_ids_per_sparse_core: At least 1.
+            max_unique_ids_per_sparse_core: At least 1.
 
         Outputs:
             activations: A tensor of float32.
@@ -6910,14 +5956,6 @@ class XlaSparseGradientsStack(OperandOp[D]):
         Args:
             unstacked_gradients: A list of `num_tables` tensors of dtype `input_dtype`,
                 at least 1.
-            interleaved: A bool.
-            dtype: A dtype.
-
-        Outputs:
-            stacked_gradients: A tensor of dtype `dtype`.
-
-        Dtypes:
-            input_dtype: any.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -6956,20 +5994,7 @@ class XlaSpmdFullToShardShape(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdFullToShardShape[T_Any]:
-        """Builds the op `XlaSpmdFullToShardShape`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            manual_sharding: A string.
-            dim: An int. Default: -1.
-            unspecified_dims: A list of ints. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `XlaSpmdFullToShardShape`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSpmdFullToShardShape")
@@ -7010,21 +6035,7 @@ class XlaSpmdShardToFullShape(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdShardToFullShape[T_Any]:
-        """Builds the op `XlaSpmdShardToFullShape`.
-
-        Args:
-            input: A tensor of dtype `T`.
-            manual_sharding: A string.
-            full_shape: A shape.
-            dim: An int. Default: -1.
-            unspecified_dims: A list of ints. Default: ().
-
-        Outputs:
-            output: A tensor of dtype `T`.
-
-        Dtypes:
-            T: any.
-        """
+        """Builds the op `XlaSpmdShardToFullShape`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSpmdShardToFullShape")
@@ -7056,30 +6067,19 @@ class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
     @staticmethod
     def create(
         scope: Scope,
-        a: OperandLike[T_Number],
+        a: OperandLike[T_Number_Quantized],
         max_iter: int,
         epsilon: float,
         precision_config: str | bytes,
         *,
         name: str | None = None,
-    ) -> XlaSvd[T_Number]:
+    ) -> XlaSvd[T_Number_Quantized]:
         """Builds the op `XlaSvd`.
-
-        Args:
-            a: A tensor of dtype `T`.
-            max_iter: An int.
-            epsilon: A float.
-            precision_config: A string.
 
         Outputs:
             s: A tensor of dtype `T`.
             u: A tensor of dtype `T`.
             v: A tensor of dtype `T`.
-
-        Dtypes:
-            T: bfloat16, complex64, complex128, float16, float32, float64, int8, int16,
-                int32, int64, qint8, qint16, qint32, quint8, quint16, uint8, uint16,
-                uint32, uint64.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -7121,28 +6121,21 @@ class XlaVariadicReduce(ListOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[T_NumberBool] | TensorLike],
-        init_value: Sequence[Operand[T_NumberBool] | TensorLike],
+        input: Sequence[Operand[T_Number_Quantized_Bool] | TensorLike],
+        init_value: Sequence[Operand[T_Number_Quantized_Bool] | TensorLike],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
-    ) -> XlaVariadicReduce[T_NumberBool]:
+    ) -> XlaVariadicReduce[T_Number_Quantized_Bool]:
         """Builds the op `XlaVariadicReduce`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
             init_value: A list of `N` tensors of dtype `T`, at least 1.
-            dimensions_to_reduce: A list of ints.
-            reducer: A function.
 
         Outputs:
             output: A list of `N` tensors of dtype `T`, at least 1.
-
-        Dtypes:
-            T: bfloat16, bool, complex64, complex128, float16, float32, float64, int8,
-                int16, int32, int64, qint8, qint16, qint32, quint8, quint16, uint8,
-                uint16, uint32, uint64.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -7186,14 +6179,9 @@ class XlaVariadicReduceV2(ListOp[Any]):
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
             init_values: A list of tensors of dtypes `T`, at least 1.
-            dimensions_to_reduce: A list of ints.
-            reducer: A function.
 
         Outputs:
             outputs: A list of tensors of dtypes `T`, at least 1.
-
-        Dtypes:
-            T: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -7236,15 +6224,9 @@ class XlaVariadicSort(ListOp[Any]):
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
-            dimension: A tensor of int32.
-            comparator: A function.
-            is_stable: A bool.
 
         Outputs:
             outputs: A list of tensors of dtypes `T`, at least 1.
-
-        Dtypes:
-            T: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -7285,14 +6267,9 @@ class XlaWhile(ListOp[Any]):
 
         Args:
             input: A list of tensors of dtypes `T`.
-            cond: A function.
-            body: A function.
 
         Outputs:
             output: A list of tensors of dtypes `T`.
-
-        Dtypes:
-            T: any, for each tensor.
         """
         if name is not None:
             scope = scope.with_name(name)
