@@ -44,7 +44,7 @@ def test_did_you_mean_knows_familiar_names(ops, name, method):
 def test_a_familiar_name_leads_to_a_class_and_to_an_option(tmp_path):
     with pytest.raises(ImportError, match="did you mean Mean[?]"):
         from opsmith.ops import ReduceMean  # noqa: F401
-    failed = run("generate", "--only", "concatenate", "--out", tmp_path / "p", code=2)
+    failed = run("generate", "--only", "concatenate", "--out", tmp_path / "p", exit_code=2)
     assert "did you mean ConcatV2?" in failed.stderr
 
 
@@ -86,7 +86,7 @@ def test_search_looks_in_summaries_and_puts_the_best_first():
     assert "SelfAdjointEigV2" in found("--search", "eigenvalues")
     assert found("eigenvalues") == []
     assert found("Grad", "--search", "bilinear") == ["ResizeBilinearGrad"]
-    assert "no word" in run("list", "--search", " - ", code=2).stderr
+    assert "no word" in run("list", "--search", " - ", exit_code=2).stderr
 
 
 def test_list_shows_each_summary():
