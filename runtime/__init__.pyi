@@ -27,7 +27,7 @@ from opsmith.errors import EngineError as EngineError
 from opsmith.errors import OpsmithError as OpsmithError
 from opsmith.functions.control_flow import cond as cond
 from opsmith.functions.control_flow import switch_case as switch_case
-from opsmith.functions.control_flow import while_loop as while_loop
+from opsmith.functions.loops import while_loop as while_loop
 from opsmith.saved_model import SavedModel as SavedModel
 from opsmith.state.resource_variable import ResourceVariable as ResourceVariable
 from opsmith.values.attrs import AttrPlaceholder as AttrPlaceholder

@@ -1,7 +1,7 @@
 """`Function`, and the types of `Function.trace`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Unpack, cast, overload
+from typing import Any, Concatenate, TypeAlias, Unpack, cast, overload
 
 from google.protobuf.message import Message
 from typing_extensions import TypedDict, TypeVar
@@ -22,10 +22,11 @@ from opsmith.functions.function import (
     with_attrs,
 )
 from opsmith.functions.importing import FunctionDefs, import_definition
-from opsmith.functions.results import Layout
 from opsmith.ops import Ops
+from opsmith.values.structures import AnyRecord, Container
 
 R = TypeVar("R")
+_Spec: TypeAlias = TensorSpec | Container
 
 
 class _Options(TypedDict, total=False):
@@ -74,10 +75,55 @@ def trace_function(
     *specs: TensorSpec,
     **options: Unpack[_Options],
 ) -> "Function[..., R]": ...
+@overload
+def trace_function(
+    fn: Callable[[Ops, AnyRecord], R], a: AnyRecord, /, **options: Unpack[_Options]
+) -> "Function[[AnyRecord], R]": ...
+
+
+# With a structure among the specs, the types are those that `fn` declares.
+@overload
+def trace_function(
+    fn: Callable[Concatenate[Ops, P], R],
+    a: Container,
+    /,
+    *specs: _Spec,
+    **options: Unpack[_Options],
+) -> "Function[P, R]": ...
+@overload
+def trace_function(
+    fn: Callable[Concatenate[Ops, P], R],
+    a: TensorSpec,
+    b: Container,
+    /,
+    *specs: _Spec,
+    **options: Unpack[_Options],
+) -> "Function[P, R]": ...
+@overload
+def trace_function(
+    fn: Callable[Concatenate[Ops, P], R],
+    a: TensorSpec,
+    b: TensorSpec,
+    c: Container,
+    /,
+    *specs: _Spec,
+    **options: Unpack[_Options],
+) -> "Function[P, R]": ...
+@overload
+def trace_function(
+    fn: Callable[Concatenate[Ops, P], R],
+    a: TensorSpec,
+    b: TensorSpec,
+    c: TensorSpec,
+    d: _Spec,
+    /,
+    *specs: _Spec,
+    **options: Unpack[_Options],
+) -> "Function[P, R]": ...
 def trace_function(
     fn: Callable[..., Any],
     /,
-    *specs: TensorSpec,
+    *specs: _Spec,
     name: str | None = None,
     attrs: Mapping[str, str] | None = None,
     jit_compile: bool = False,
@@ -85,6 +131,7 @@ def trace_function(
 ) -> "Function[..., Any]":
     """Records the ops that `fn(ops, *operands)` builds, for operands of `specs`.
 
+    A spec may be a structure of specs, or of operands that stand for theirs.
     `attrs` gives the kind of each attr of the function's own, as `{"n": "int"}`.
     Init ops go to the graph of `scope`. With none, a function that makes init ops
     is traced again for each graph that calls it.
@@ -109,7 +156,7 @@ class Function(BaseFunction[P, R_co]):
         FunctionDefs, or `graph.functions`. A call gives a tuple, even of one result.
         """
         definition = import_definition(function_def, library)
-        return Function(definition, Layout("tuple"))
+        return Function(definition)
 
     def instantiate(self, **attrs: object) -> "Function[..., R_co]":
         """The same function, with values for some or all of its own attrs."""

@@ -17,13 +17,19 @@ from opsmith.errors import OpsmithTypeError
 from opsmith.files.reading import StrPath
 from opsmith.graphs.backend import graph_of
 from opsmith.values.dtypes import String
+from opsmith.values.structures import Record
 from opsmith.wording import expect
 
 K = TypeVar("K")
 
 
 Fetches: TypeAlias = (
-    Operation | HasOperation | str | Sequence["Fetches"] | Mapping[Any, "Fetches"]
+    Operation
+    | HasOperation
+    | str
+    | Record
+    | Sequence["Fetches"]
+    | Mapping[Any, "Fetches"]
 )
 Feeds: TypeAlias = Mapping[Any, object]
 """Values by operand or name. A closer type would refuse a dict of mixed items."""
@@ -84,6 +90,12 @@ class Session:
         feeds: Feeds | None = None,
         **options: Unpack[_Options],
     ) -> NDArray[Any]: ...
+
+    # A record comes back with arrays in fields that its class declares as operands.
+    @overload
+    def run(
+        self, fetches: Record, feeds: Feeds | None = None, **options: Unpack[_Options]
+    ) -> Any: ...
     @overload
     def run(
         self,
@@ -122,8 +134,9 @@ class Session:
     ) -> Any:
         """Computes `fetches`, and gives their values in the same structure.
 
-        A fetch is an operand, an op or a name, or a list, tuple or dict of them. An
-        operand gives an array, or at rank 0 a NumPy scalar or bytes; an op gives None.
+        A fetch is an operand, an op or a name, or a tuple, list, dict, NamedTuple or
+        dataclass of them. An operand gives an array, or at rank 0 a NumPy scalar or
+        bytes; an op gives None.
         `feeds` replaces tensors with values for this run.
         """
         if timeout is not None:

@@ -18,7 +18,7 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.protos.messages import ConfigProto
 from opsmith.protos.parsing import as_message, copy_of
 from opsmith.values.dtypes import kind_of
-from opsmith.values.structures import leaves_of, map_leaves
+from opsmith.values.structures import LEAF, Structure, take_apart
 
 _MOST_PLANS = 4096
 
@@ -78,16 +78,17 @@ class Runner:
         elif type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise OpsmithTypeError(f"feeds are a dict of values, not {feeds!r:.60}")
         if is_single := isinstance(fetches, Operand):
+            structure = LEAF
             request: tuple[object, ...] = (1, fetches, *feeds)
         else:
-            leaves = leaves_of(fetches)
+            leaves, structure = take_apart(fetches, _is_one_fetch)
             request = (len(leaves), *leaves, *feeds)
         try:
             plan = self._plans[request]
         except (KeyError, TypeError):
             plan = None
         if plan is None or plan.revision != self.mirror.revision:
-            plan = self._plan(leaves_of(fetches), feeds)
+            plan = self._plan([fetches] if is_single else leaves, structure, feeds)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[request] = plan
@@ -98,12 +99,14 @@ class Runner:
         results = self.native.run(program, arrays, timeout or self.timeout)
         if is_single and results:
             return results[0] if results[0].ndim else results[0][()]
-        values = _values(places, results, arrays)
-        return map_leaves(lambda _: next(values), fetches)
+        return structure.pack(_values(places, results, arrays))
 
-    def _plan(self, leaves: Sequence[object], feeds: Iterable[object]) -> _Plan:
+    def _plan(
+        self, leaves: Sequence[object], structure: Structure, feeds: Iterable[object]
+    ) -> _Plan:
         self.native.check_open()
-        fetched = [_resolve_fetch(self.graph, leaf) for leaf in leaves]
+        paths = zip(leaves, structure.paths(), strict=True)
+        fetched = [_resolve_fetch(self.graph, leaf, path) for leaf, path in paths]
         fed = [_resolve_feed(self.graph, key) for key in feeds]
         self._check_request(fetched, fed)
         # TensorFlow refuses to fetch a fed tensor, so its value comes from the feeds.
@@ -152,7 +155,15 @@ class Runner:
             raise OpsmithValueError(f"{twice.name!r} is fed twice")
 
 
-def _resolve_fetch(graph: OpGraph, fetch: object) -> Output[Any] | Operation:
+def _is_one_fetch(fetch: object) -> bool:
+    """A dataclass may be an operand, or stand for an op that is none of its fields."""
+    if isinstance(fetch, Operand):
+        return True
+    fields = getattr(fetch, "__dataclass_fields__", None)
+    return fields is not None and "op" not in fields and hasattr(fetch, "op")
+
+
+def _resolve_fetch(graph: OpGraph, fetch: object, path: str) -> Output[Any] | Operation:
     """A tensor to give the value of, or an op to run for its effect."""
     if isinstance(fetch, Operand):
         return output_of(fetch)
@@ -162,9 +173,10 @@ def _resolve_fetch(graph: OpGraph, fetch: object) -> Output[Any] | Operation:
     target = getattr(fetch, "op", fetch)
     if isinstance(target, Operation):
         return target
+    place = f" in fetches{path}" if path else ""
     raise OpsmithTypeError(
-        f"cannot fetch {fetch!r:.60}: expected an operand, an op or a name, or a list, "
-        "tuple or dict of them"
+        f"cannot fetch {fetch!r:.60}{place}: expected an operand, an op or a name, or a "
+        "tuple, list, dict, NamedTuple or dataclass of them"
     )
 
 

@@ -10,6 +10,7 @@ from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
 from opsmith.datasets.specs import Specs, dtypes_of
 from opsmith.functions.calls import build_caller
+from opsmith.functions.results import pack
 from opsmith.functions.tracing import Trace, finish_together, settle_branches
 from opsmith.functions.xla import LOWERING_ATTR
 from opsmith.graphs.backend import backend_of
@@ -29,7 +30,7 @@ def build_branches(
     traces = [Trace(fn, (), scope, subject, role) for role, fn in branches.items()]
     results = settle_branches(traces)
     op = _choose(scope, subject, op_type, selector, traces, results)
-    return traces[0].layout.pack(op.outputs, op)
+    return pack(traces[0].structure, op.outputs, op)
 
 
 def variant(scope: Scope, op_type: str, is_stateful: bool) -> str:

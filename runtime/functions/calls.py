@@ -10,7 +10,7 @@ from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
 from opsmith.datasets.elements import elements_attr
 from opsmith.datasets.specs import Specs, TensorSpec, dtypes_of
-from opsmith.errors import OpsmithValueError
+from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs, check_arguments
 from opsmith.functions.xla import JIT_ATTR
@@ -22,6 +22,7 @@ from opsmith.protos.op_kinds import SHAPES_ATTR
 from opsmith.protos.parsing import copy_of
 from opsmith.values.attrs import FunctionRef
 from opsmith.values.dtypes import Resource
+from opsmith.wording import relabelled
 
 
 class Instance(NamedTuple):
@@ -46,17 +47,23 @@ class Instance(NamedTuple):
     def op_type(self) -> str:
         return "StatefulPartitionedCall" if self.is_stateful else "PartitionedCall"
 
-    def inputs(self, scope: Scope, args: Sequence[Any]) -> list[Output[Any]]:
+    def inputs(
+        self, scope: Scope, args: Sequence[Any], names: Sequence[str] = ()
+    ) -> list[Output[Any]]:
         """The checked arguments, and then the captures."""
-        check_arguments(args, dtypes_of(self.arguments))
+        check_arguments(args, dtypes_of(self.arguments), names)
         inputs = []
         for index, (value, spec) in enumerate(zip(args, self.arguments, strict=True)):
-            inputs.append(as_output(scope, value, spec.dtype))
+            name = names[index] if names else index
+            try:
+                inputs.append(as_output(scope, value, spec.dtype))
+            except OpsmithError as error:
+                raise relabelled(error, f"argument {name}") from None
             if spec.shape.rank is not None:
                 shape = known_shape(inputs[-1])
                 if not spec.shape.is_compatible_with(shape):
                     raise OpsmithValueError(
-                        f"argument {index} has shape {shape}, but must have {spec.shape}"
+                        f"argument {name} has shape {shape}, but must have {spec.shape}"
                     )
         return inputs + [as_output(scope, capture) for capture in self.captures]
 

@@ -7,22 +7,28 @@ from typing import Any, Generic, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from opsmith.core.bindings import NoOutputOp
 from opsmith.core.environment import Environment
 from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.operators import traced_body
 from opsmith.core.scope import Scope, beside, innermost
-from opsmith.datasets.specs import Specs, TensorSpec, as_specs
+from opsmith.datasets.elements import spec_of
+from opsmith.datasets.packing import is_operand, is_tensor
+from opsmith.datasets.specs import Specs, TensorSpec
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueError
 from opsmith.functions import calls, importing
 from opsmith.functions.body import UnknownGraph
 from opsmith.functions.calls import Instance
-from opsmith.functions.results import Layout
-from opsmith.functions.signatures import argument_specs, bind_attrs, encode_attrs
+from opsmith.functions.results import Nested, Nothing, pack
+from opsmith.functions.signatures import (
+    argument_specs,
+    bind_attrs,
+    check_count,
+    encode_attrs,
+)
 from opsmith.functions.specializing import specialize
-from opsmith.functions.tracing import Trace, function_name
+from opsmith.functions.tracing import Trace, function_name, parameter_names
 from opsmith.functions.unrolling import can_unroll, unroll
 from opsmith.functions.xla import JIT_ATTRS, without_lowering
 from opsmith.graphs.backend import Backend, HigherLayers, backend_of, transaction
@@ -33,6 +39,14 @@ from opsmith.protos.messages import FunctionDef
 from opsmith.protos.parsing import copy_of
 from opsmith.values.attrs import AttrPlaceholder, FunctionRef, function_refs
 from opsmith.values.dtypes import DType
+from opsmith.values.structures import (
+    LEAF,
+    Mismatch,
+    Record,
+    Structure,
+    take_apart,
+    tuple_of,
+)
 from opsmith.wording import expect
 
 P = ParamSpec("P", default=...)
@@ -40,8 +54,7 @@ R_co = TypeVar("R_co", covariant=True, default=Any)
 A = TypeVar("A", bound=DType)
 B = TypeVar("B", bound=DType)
 C = TypeVar("C", bound=DType)
-
-
+K = TypeVar("K")
 F = TypeVar("F", bound="BaseFunction")
 
 
@@ -49,7 +62,7 @@ def trace_into(
     function_class: type[F],
     layers: HigherLayers,
     fn: Callable[..., Any],
-    specs: Sequence[TensorSpec],
+    specs: Sequence[object],
     name: str | None,
     attrs: Mapping[str, str] | None,
     jit_compile: bool,
@@ -58,7 +71,8 @@ def trace_into(
     """Does the work of `Function.trace`."""
     subject = Subject("Function", name or function_name(fn, "function"))
     with subject.blamed():
-        arguments = as_specs(specs)
+        roots = parameter_names(fn, len(specs))
+        arguments, parameters, paths = _take_specs(specs, roots)
         kinds = _attr_kinds(arguments, attrs or {})
         _check_name(subject.name)
 
@@ -72,13 +86,16 @@ def trace_into(
                 "it",
                 name=subject.name,
                 attr_kinds=kinds,
+                parameters=parameters,
             )
             results = trace.settle()
             captures = tuple(trace.body.captures)
             definition = trace.finish(captures, attrs=JIT_ATTRS if jit_compile else {})
         if jit_compile:
             definition = without_lowering(definition)
-        function = function_class(definition, trace.layout)
+        function = function_class(definition, trace.structure)
+        if not parameters.is_flat:
+            function._parameters, function._names = parameters, (roots, paths)
         function.attrs = MappingProxyType(trace.inherited_attrs())
         function._captures = captures
         function._outer_controls = tuple(trace.body.outer_controls)
@@ -96,14 +113,39 @@ def trace_into(
     return function
 
 
+def _take_specs(
+    given: Sequence[object], roots: Sequence[str]
+) -> tuple[Specs, Structure, list[str]]:
+    """The spec and the path of each tensor, and the tuple that they are packed into."""
+    specs, parts, paths = [], [], []
+    for root, each in zip(roots, given, strict=True):
+        leaves, part = take_apart(each, is_operand)
+        parts.append(part)
+        for leaf, path in zip(leaves, part.paths(root), strict=True):
+            if part is not LEAF and isinstance(leaf, Operand):
+                leaf = spec_of(leaf)
+            place = "" if part is LEAF else f" or an operand for {path}"
+            expect(leaf, TensorSpec, f"expected a TensorSpec{place}")
+            specs.append(leaf)
+            paths.append(path)
+    return tuple(specs), tuple_of(parts), paths
+
+
 class BaseFunction(FunctionRef, Generic[P, R_co]):
     """All of the public `Function` but the ways to make one."""
 
-    def __init__(self, definition: Definition, layout: Layout) -> None:
+    def __init__(
+        self, definition: Definition, results: Structure | None = None
+    ) -> None:
         """Not for users."""
         super().__init__(definition.name)
         self._definition = definition
-        self._layout = layout
+        self._results = results
+        """None gives a tuple of any length."""
+        self._parameters: Structure | None = None
+        """The tuple of its arguments, if any of them is a structure."""
+        self._names: tuple[Sequence[str], Sequence[str]] = (), ()
+        """With `_parameters`, the name of each, and the path of each tensor in them."""
         self._captures: tuple[Output[Any], ...] = ()
         self._outer_controls: tuple[Operation, ...] = ()
         self._specs: tuple[Specs, Specs] | None = None
@@ -134,6 +176,10 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
     ) -> Output[A]: ...
     @overload
     def __call__(
+        self: "BaseFunction[P, Record]", scope: Scope, /, *args: P.args, **kw: P.kwargs
+    ) -> R_co: ...
+    @overload
+    def __call__(
         self: "BaseFunction[P, tuple[Operand[A], Operand[B]]]",
         scope: Scope,
         /,
@@ -150,7 +196,7 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
     ) -> tuple[Output[A], Output[B], Output[C]]: ...
     @overload
     def __call__(
-        self: "BaseFunction[P, NoOutputOp | Operation | None]",
+        self: "BaseFunction[P, Nothing]",
         scope: Scope,
         /,
         *args: P.args,
@@ -165,6 +211,18 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
         **kw: P.kwargs,
     ) -> tuple[Output[Any], ...]: ...
     @overload
+    def __call__(
+        self: "BaseFunction[P, Mapping[K, Operand[A]]]",
+        scope: Scope,
+        /,
+        *args: P.args,
+        **kw: P.kwargs,
+    ) -> dict[K, Output[A]]: ...
+    @overload
+    def __call__(
+        self: "BaseFunction[P, Nested]", scope: Scope, /, *args: P.args, **kw: P.kwargs
+    ) -> R_co: ...
+    @overload
     def __call__(self, scope: Scope, /, *args: P.args, **kw: P.kwargs) -> Any: ...
     def __call__(self, scope: Scope, /, *args: Any, **kw: Any) -> Any:
         """Gives outputs as the body returned them, or the op if it returned nothing."""
@@ -177,7 +235,9 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
                     raise OpsmithTypeError("its arguments go by position")
                 instance = function._instance_in(backend)
                 name = scope.make_op_name(instance.op_type)
-                inputs = instance.inputs(beside(scope), args)
+                inputs = instance.inputs(
+                    beside(scope), self._flat(args), self._names[1]
+                )
                 # In a graph, each call has tables of its own, as each op's kernel does.
                 owner = "" if backend.is_eager else f"{name}/"
                 instance = function._add_to(backend, instance, owner, inputs)
@@ -188,9 +248,25 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
             ):
                 attrs = instance.reference.attrs
                 outputs = unroll(scope, instance.definition, attrs, inputs)
-                return self._layout.pack(outputs, None)
+                return pack(self._results, outputs, None)
             op = instance.call(scope, name, inputs)
-        return self._layout.pack(op.outputs, op)
+        return pack(self._results, op.outputs, op)
+
+    def _flat(self, args: Sequence[object]) -> Sequence[object]:
+        if self._parameters is None:
+            return args
+        check_count(len(args), len(self._parameters.parts))
+        each = zip(self._parameters.parts, args, self._names[0], strict=True)
+        try:
+            return [
+                x
+                for part, arg, root in each
+                for x in part.leaves_in(arg, is_tensor, root)
+            ]
+        except Mismatch as error:
+            raise OpsmithTypeError(
+                f"argument {error.path} is {error.found}, but must be {error.wanted}"
+            ) from None
 
     def _for(self, backend: Backend) -> "BaseFunction":
         """This function, with its init ops in the graph of `backend`."""

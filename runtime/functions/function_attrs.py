@@ -23,7 +23,6 @@ from opsmith.datasets.specs import (
 )
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.function import BaseFunction, add_nested_functions, with_attrs
-from opsmith.functions.results import Layout
 from opsmith.functions.tracing import Trace, check_results, finish_together
 from opsmith.functions.widening import trace_loop
 from opsmith.functions.xla import without_lowering
@@ -157,7 +156,7 @@ class _Completion:
         """A function that the library has can still tell what the op yields."""
         definition = self.backend.library.find(slot.value.name)
         if definition is not None and self._wanted_attrs():
-            function: BaseFunction = BaseFunction(definition, Layout("tuple"))
+            function: BaseFunction = BaseFunction(definition)
             instance = with_attrs(function, slot.value.attrs)._instance_in(self.backend)
             self._note_results(slot, instance.results)
 
@@ -195,7 +194,13 @@ class _Completion:
             )
 
         def trace_with(specs: Specs) -> Trace:
-            return Trace(slot.value, specs, self.scope, self.subject, slot.role)
+            fn = slot.value
+            parameters = fn._parameters if isinstance(fn, BaseFunction) else None
+            if parameters is not None and parameters.size != len(specs):
+                parameters = None
+            return Trace(
+                fn, specs, self.scope, self.subject, slot.role, parameters=parameters
+            )
 
         if rule.loops and rule.extra:
             start = len(specs) - len(ingredients.inputs[rule.extra])

@@ -37,17 +37,22 @@ def bind_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> OpForm:
     return OpForm(schema, node)
 
 
-def check_arguments(given: Sequence[object], dtypes: Sequence[type[DType]]) -> None:
-    if len(given) != len(dtypes):
-        raise OpsmithTypeError(
-            f"it takes {len(dtypes)} arguments, but got {len(given)}"
-        )
+def check_count(given: int, wanted: int) -> None:
+    if given != wanted:
+        raise OpsmithTypeError(f"it takes {wanted} arguments, but got {given}")
+
+
+def check_arguments(
+    given: Sequence[object], dtypes: Sequence[type[DType]], names: Sequence[str] = ()
+) -> None:
+    """Without `names`, messages number the arguments."""
+    check_count(len(given), len(dtypes))
     for index, (value, dtype) in enumerate(zip(given, dtypes, strict=True)):
         found = value.dtype if isinstance(value, Operand) else dtype
         if found is not dtype:
             raise OpsmithTypeError(
-                f"argument {index} is {found.name}, but must be {dtype.name}"
-                + handle_hint(found)
+                f"argument {names[index] if names else index} is {found.name}, but "
+                f"must be {dtype.name}" + handle_hint(found)
             )
 
 

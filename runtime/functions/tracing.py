@@ -15,11 +15,12 @@ from opsmith.core.operation import Operation, as_operation
 from opsmith.core.registry import bundled_registry
 from opsmith.core.scope import Scope
 from opsmith.datasets.elements import spec_of
+from opsmith.datasets.packing import is_operand
 from opsmith.datasets.specs import Specs, TensorSpec, common_specs, describe, dtypes_of
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import FunctionBody, tracing
 from opsmith.functions.recording import record
-from opsmith.functions.results import Layout, as_output, unpack
+from opsmith.functions.results import as_outputs, result_names, unpack
 from opsmith.graphs.backend import Backend, backend_of
 from opsmith.graphs.library import Definition
 from opsmith.graphs.private_state import with_named_state
@@ -27,6 +28,7 @@ from opsmith.ops import Ops
 from opsmith.values.attrs import AttrPlaceholder, FunctionRef
 from opsmith.values.dtypes import DType
 from opsmith.values.literals import natural_dtype
+from opsmith.values.structures import LEAF, Mismatch, Structure, tuple_of
 
 _is_arg_name = re.compile(r"[a-z][a-z0-9_]*").fullmatch
 _is_nested = ContextVar("inside a callable", default=False)
@@ -48,11 +50,14 @@ def call(
     arguments: Sequence[Output[Any]],
     subject: Subject,
     role: str,
+    parameters: Structure | None = None,
 ) -> object:
+    """`parameters` is the tuple that the flat `arguments` are packed into."""
+    given = arguments if parameters is None else parameters.pack(arguments)
     is_outermost = not _is_nested.get()
     token = _is_nested.set(True)
     try:
-        return fn(ops, *arguments)
+        return fn(ops, *given)
     except RecursionError as error:
         # Only the outermost call has the room on the stack to say what happened.
         frames = traceback.walk_tb(error.__traceback__) if is_outermost else ()
@@ -67,10 +72,12 @@ def call(
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
+        wanted = f"{len(arguments)} operands {describe(dtypes_of(arguments))}"
+        if parameters is not None and not parameters.is_flat:
+            wanted = ", ".join(map(str, parameters.parts))
         with subject.blamed():
             raise OpsmithTypeError(
-                f"{role} must be a callable that takes `ops` and then "
-                f"{len(arguments)} operands {describe(dtypes_of(arguments))}: {error}"
+                f"{role} must be a callable that takes `ops` and then {wanted}: {error}"
             ) from None
     finally:
         _is_nested.reset(token)
@@ -81,12 +88,24 @@ def function_name(fn: object, default: str) -> str:
     return name if name[:1].isalpha() and name != "lambda" else default
 
 
-def _argument_names(fn: object, count: int) -> list[str]:
+def parameter_names(fn: object, count: int) -> list[str]:
     code = fn.__code__ if inspect.isfunction(fn) else None
     names = code.co_varnames[1 : code.co_argcount] if code else ()
     return [
         names[i] if i < len(names) and _is_arg_name(names[i]) else f"arg_{i}"
         for i in range(count)
+    ]
+
+
+def _argument_names(fn: object, parameters: Structure) -> list[str]:
+    """A name for each tensor, such as `state_cache_2_keys`."""
+    roots = zip(
+        parameter_names(fn, len(parameters.parts)), parameters.parts, strict=True
+    )
+    return [
+        root if part is LEAF else "_".join(re.findall("[a-z0-9]+", path.lower()))
+        for root, part in roots
+        for path in part.paths(root)
     ]
 
 
@@ -103,19 +122,26 @@ class Trace:
         *,
         name: str | None = None,
         attr_kinds: Mapping[str, str] | None = None,
+        parameters: Structure | None = None,
+        read: Callable[[object], tuple[list[Any], Structure]] = unpack,
     ) -> None:
-        """`role` is what messages call the callable."""
+        """`role` is what messages call the callable.
+
+        `parameters` is as for `call`, and `read` takes apart what the callable returns.
+        """
         default = re.sub(r"\W+", "_", f"{subject.kind} {role}").strip("_")
         body = FunctionBody(
             name or function_name(fn, default), backend_of(scope.env), attr_kinds
         )
         self.body, self.subject, self.role, self.specs = body, subject, role, specs
-        names = _argument_names(fn, len(specs))
+        names = _argument_names(fn, parameters or tuple_of([LEAF] * len(specs)))
         self.arguments = list(map(body.add_stand_in, names, specs))
         with tracing(body):
             ops = ops_for(Scope(body.env), scope)
-            returned = call(fn, ops, self.arguments, subject, role)
-        self.values, self.layout = unpack(returned)
+            returned = call(fn, ops, self.arguments, subject, role, parameters)
+        with subject.blamed():
+            self.values, self.structure = read(returned)
+        self._is_positional = read is unpack
         self.results: list[Output[Any]] = []
         if isinstance(returned, Operation | NoOutputOp):
             self._run_on_each_call(as_operation(returned))
@@ -133,17 +159,19 @@ class Trace:
 
     def settle(self, dtypes: Sequence[type[DType] | None] = ()) -> Specs:
         """Makes a tensor of each result. Literals take `dtypes`, as far as they go."""
-        scope, hints = Scope(self.body.env), dict(enumerate(dtypes))
-        for index, value in enumerate(self.values):
-            with self.subject.blamed(f"result {index} of {self.role}"):
-                self.results.append(as_output(scope, value, hints.get(index)))
+        scope = Scope(self.body.env)
+        with self.subject.blamed():
+            self.results = as_outputs(
+                scope, self.values, self.structure, self.role, dtypes
+            )
         return tuple(map(spec_of, self.results))
 
     def settle_as(self, dtypes: Sequence[type[DType]], *, more: bool = False) -> Specs:
         """`settle`, where the results must have these dtypes, or start with them."""
         specs = self.settle(dtypes)
         with self.subject.blamed():
-            check_ordered(self.role, self.layout)
+            if self._is_positional:
+                check_ordered(self.role, self.structure)
             check_results(self.role, specs, dtypes, more=more)
         return specs
 
@@ -165,10 +193,10 @@ class Trace:
         return {name: AttrPlaceholder(name) for name in self.body.inherited_attrs}
 
 
-def check_ordered(role: str, layout: Layout) -> None:
-    if layout.kind == "dict":
+def check_ordered(role: str, structure: Structure) -> None:
+    if structure.kind == "mapping":
         raise OpsmithTypeError(
-            f"{role} returns {layout}, but its results go by position; return a tuple"
+            f"{role} returns {structure}, but its results go by position; return a tuple"
         )
 
 
@@ -192,13 +220,9 @@ def settle_branches(traces: Sequence[Trace]) -> Specs:
     first = traces[0]
     dtypes: list[type[DType] | None] = []
     with first.subject.blamed():
-        for trace in traces:
-            if trace.layout != first.layout:
-                raise OpsmithTypeError(
-                    f"{first.role} returns {first.layout}, but {trace.role} returns "
-                    f"{trace.layout}"
-                )
-        for index, key in enumerate(first.layout.keys or range(len(first.values))):
+        for trace in traces[1:]:
+            _align(trace, first)
+        for index, name in enumerate(result_names(first.structure)):
             values = [trace.values[index] for trace in traces]
             typed = {
                 value.dtype: trace.role
@@ -209,9 +233,24 @@ def settle_branches(traces: Sequence[Trace]) -> Specs:
                 found = ", but ".join(
                     f"{d.name} in {role}" for d, role in typed.items()
                 )
-                raise OpsmithTypeError(f"result {key!r} is {found}; cast one of them")
+                raise OpsmithTypeError(f"{name} is {found}; cast one of them")
             dtypes.append(next(iter(typed), None) or natural_dtype(values))
     return common_specs([trace.settle(dtypes) for trace in traces])
+
+
+def _align(trace: Trace, first: Trace) -> None:
+    """Gives a branch the structure of the first, and so its order of results."""
+    numbered = trace.structure.pack(range(len(trace.values)))
+    try:
+        order = first.structure.leaves_in(numbered, is_operand)
+    except Mismatch as error:
+        place = f"for result{error.path}, " if error.path else ""
+        raise OpsmithTypeError(
+            f"{place}{first.role} returns {error.wanted}, but {trace.role} returns "
+            f"{error.found}"
+        ) from None
+    trace.values = [trace.values[index] for index in order]
+    trace.structure = first.structure
 
 
 class Finished(NamedTuple):

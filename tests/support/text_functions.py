@@ -3,7 +3,6 @@
 from google.protobuf import text_format
 
 from opsmith import Function, TensorSpec
-from opsmith.functions.results import Layout
 from opsmith.graphs.library import Definition
 from opsmith.protos.messages import FunctionDef
 from opsmith.values.dtypes import dtype_of_number
@@ -14,7 +13,7 @@ class TextFunction(Function):
 
     def __init__(self, text):
         proto = text_format.Parse(text, FunctionDef())
-        super().__init__(Definition(proto, []), Layout("tuple"))
+        super().__init__(Definition(proto, []))
         self._specs = tuple(
             tuple(TensorSpec(dtype_of_number(arg.type)) for arg in args)
             for args in (proto.signature.input_arg, proto.signature.output_arg)

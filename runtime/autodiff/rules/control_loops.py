@@ -21,8 +21,8 @@ from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import FixedScope, altered
 from opsmith.datasets.specs import TensorSpec, dtypes_of
-from opsmith.functions.control_flow import while_loop
 from opsmith.functions.inlining import inline
+from opsmith.functions.loops import while_loop
 from opsmith.graphs.known_values import constant_value, stated_shape, without_inference
 from opsmith.graphs.walking import before_identities
 from opsmith.ops import Ops
