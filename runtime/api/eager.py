@@ -17,7 +17,8 @@ from opsmith.protos.parsing import as_message
 class Eager(Environment):
     """The environment in which ops run as they are built: `Ops(Eager())`.
 
-    `registry` is as for `Graph`, and `config` is a `ConfigProto`. Threads may share one.
+    `registry` is as for `Graph`, and `config` is a `ConfigProto`. With `check_numerics`,
+    an op that gives a NaN or an infinity raises. Threads may share one.
     """
 
     def __init__(
@@ -25,9 +26,15 @@ class Eager(Environment):
         *,
         registry: Registry | ModuleType | StrPath | None = None,
         config: Message | bytes | None = None,
+        check_numerics: bool = False,
     ) -> None:
         options = as_message(b"" if config is None else config, ConfigProto)
-        super().__init__(EagerBackend(as_registry(registry), LAYERS, options, self))
+        backend = EagerBackend
+        if check_numerics:
+            from opsmith.engine.checked_eager import CheckedEagerBackend
+
+            backend = CheckedEagerBackend
+        super().__init__(backend(as_registry(registry), LAYERS, options, self))
 
     def __reduce__(self) -> str:
         raise OpsmithTypeError("an Eager cannot be copied or pickled")

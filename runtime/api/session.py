@@ -47,7 +47,8 @@ class Session:
     `target`, such as `grpc://host:2222`, runs it on a cluster. `config` is a
     `ConfigProto`. `timeout` limits each run, in seconds. With `inline`, ops run one by
     one on the calling thread, which is quickest for small graphs. Init ops run by
-    themselves unless `initialize` is false, as it is by default with a `target`.
+    themselves unless `initialize` is false, as it is by default with a `target`. With
+    `check_numerics`, a run fails at the first op that gives a NaN or an infinity.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Session:
         timeout: float | None = None,
         inline: bool = False,
         initialize: bool | None = None,
+        check_numerics: bool = False,
     ) -> None:
         expect(graph, Graph, "a session runs a Graph")
         if not isinstance(target, str) or not target.isprintable():
@@ -68,7 +70,12 @@ class Session:
         check_timeout(timeout)
         self._graph = graph
         initializes = not target if initialize is None else initialize
-        self._runner = Runner(
+        runner = Runner
+        if check_numerics:
+            from opsmith.engine.checked_runner import CheckedRunner
+
+            runner = CheckedRunner
+        self._runner = runner(
             graph_of(graph), config, target, timeout, inline, initializes
         )
 

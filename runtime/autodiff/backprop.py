@@ -6,11 +6,12 @@ from typing import Any
 from opsmith.autodiff.paths import Step, is_differentiable
 from opsmith.autodiff.rule import Gradient, Gradients
 from opsmith.core.operands import Operand, Output, read
-from opsmith.core.operation import Operation, label_of
+from opsmith.core.operation import Operation, label_of, location_of
 from opsmith.core.operators import preferred_scope
 from opsmith.core.scope import Scope, altered, beside, prefix_of
 from opsmith.errors import NoGradientError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import backend_of
+from opsmith.locations import forward_op, origin_of
 from opsmith.ops import Ops
 from opsmith.values.dtypes import kind_of
 
@@ -39,12 +40,13 @@ def run_steps(
             parts[:] = [ops.add_n(parts).sum]
         return None if parts is None else parts[0]
 
-    token = preferred_scope.set(root)
+    token, outer = preferred_scope.set(root), forward_op.get()
     try:
         for op, rule, needed in reversed(steps):
             ops = altered(
                 root, prefix=f"{prefix}{op.name}_grad/", device=device or op.device
             )
+            forward_op.set((location_of(op), op.type, op.name))
             grads = [total(ops, output) for output in op.outputs]
             if grads.count(None) == len(grads):
                 continue
@@ -57,13 +59,17 @@ def run_steps(
                         if settled is not None:
                             terms.setdefault(op.inputs[index], []).append(settled)
             except NoGradientError as error:
-                raise NoGradientError(f"{label_of(op)}: {error}") from None
+                raise NoGradientError(
+                    f"{label_of(op)}: {error}{origin_of(location_of(op))}"
+                ) from None
             except Exception as error:
                 error.add_note(f"in the gradient of {label_of(op)}")
                 raise
+        forward_op.set(outer)
         return [total(root, source) for source in sources]
     finally:
         preferred_scope.reset(token)
+        forward_op.set(outer)
 
 
 def _one_per_input(op: Operation, results: Gradients) -> Sequence[Gradient]:

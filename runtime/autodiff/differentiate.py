@@ -15,13 +15,13 @@ from opsmith.autodiff.paths import (
 from opsmith.autodiff.shared_work import shared_work
 from opsmith.core.environment import Environment
 from opsmith.core.forms import settle_form
-from opsmith.core.locations import format_location, user_location
 from opsmith.core.operands import D, Operand, OperandLike, Output, output_of, read
 from opsmith.core.operation import Operation
 from opsmith.core.operators import traced_body
 from opsmith.core.scope import Scope, innermost
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import backend_of
+from opsmith.locations import format_location, user_location
 from opsmith.ops import Ops
 from opsmith.state.reference_variable import ReferenceVariable
 from opsmith.state.resource_variable import ResourceVariable

@@ -8,11 +8,12 @@ from opsmith.autodiff.registry import is_flat, rule_for, rule_key, user_rule_for
 from opsmith.autodiff.rule import Rule
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, form_of, label_of, schema_of
+from opsmith.core.operation import Operation, form_of, label_of, location_of, schema_of
 from opsmith.errors import NoGradientError
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.renaming import OVERRIDE_ATTR
 from opsmith.graphs.walking import walk
+from opsmith.locations import origin_of
 from opsmith.protos.op_kinds import LOOP_OPS
 from opsmith.values.dtypes import kind_of
 
@@ -115,7 +116,8 @@ def _describe_missing(ops: Sequence[Operation]) -> str:
             note = " (a TensorFlow 1 loop; build it with while_loop)"
         elif override := override_of(op):
             note = f" (its gradient, {override!r}, {_why_lost(op, override)})"
-        lines.append(f"  {label_of(op)}{note}")
+        origin = origin_of(location_of(op)).replace("\n", "\n  ")
+        lines.append(f"  {label_of(op)}{note}{origin}")
     advice = "cut the path with StopGradient"
     if others := [op for op in ops if op.type not in LOOP_OPS]:
         has_rule = any(is_flat(op.type) or rule_for(op.type) for op in others)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core import operators
-from opsmith.core.locations import user_location
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithError, OpsmithValueError
+from opsmith.locations import user_location
 from opsmith.values.dtypes import Bool, String
 from opsmith.values.literals import natural_dtype, to_array
 

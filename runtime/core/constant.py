@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Generic, Never, TypeAlias, TypeVar, overl
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Composite, D
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError
+from opsmith.locations import Subject
 from opsmith.values import dtypes as dt
 from opsmith.values.literals import TensorLike, typed_array
 from opsmith.wording import relabelled

@@ -5,10 +5,10 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opsmith.core.forms import OpForm
-from opsmith.core.locations import Location, format_location, op_label
 from opsmith.core.operands import Output
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueError
+from opsmith.locations import Location, format_location, op_label
 from opsmith.protos import wire
 from opsmith.protos.messages import AttrValue, NodeDef
 from opsmith.protos.op_kinds import INIT_ATTR

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, TypeVar, cast
 
-from opsmith.core.locations import hide_package
 from opsmith.core.op_classes import Op
 from opsmith.core.operation import Operation, schema_of
 from opsmith.core.registry import registry_beside
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithAttributeError, OpsmithImportError
+from opsmith.locations import hide_package
 from opsmith.protos.familiar_names import did_you_mean_op
 
 OpsClass = TypeVar("OpsClass", bound=type)

@@ -1,13 +1,13 @@
 """An iterator over a dataset, without restating the dataset's elements."""
 
 from opsmith.core.builder import build_op
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output
 from opsmith.core.scope import Scope, altered, innermost, named
 from opsmith.datasets.elements import elements_attr
 from opsmith.datasets.specs import TensorSpec, dtypes_of
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.backend import backend_of, transaction
+from opsmith.locations import Subject
 from opsmith.values.dtypes import Resource, Variant
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opsmith.core.locations import op_label
-from opsmith.core.operation import Operation, form_of, label_of
+from opsmith.core.operation import Operation, form_of, label_of, location_of
 from opsmith.engine.kernels import kernel_devices, kernel_dtypes
 from opsmith.engine.library import release
 from opsmith.errors import EngineError, InvalidArgumentError, ShapeError
 from opsmith.graphs.library import Library
+from opsmith.locations import op_label, origin_of
 from opsmith.protos.data_types import DATA_TYPES
 from opsmith.protos.messages import POOL
 from opsmith.protos.op_kinds import UNSET
@@ -68,6 +68,7 @@ class _InnerNode(NamedTuple):
 
     function: str
     label: str
+    origin: str
 
 
 def explain(
@@ -84,9 +85,11 @@ def explain(
             message = _missing_value(form_of(handle).attr("shared_name").s.decode())
     if op is not None and inner is not None:
         caller = f"in function {inner.function!r}, called at {label_of(op)}"
-        message = f"{inner.label}: {message}\n  {caller}"
+        message = f"{inner.label}: {message}{inner.origin}\n  {caller}"
     elif op is not None:
         message = f"{label_of(op)}: {message}"
+    if op is not None:
+        message += origin_of(location_of(op))
     is_shape = type(error) is InvalidArgumentError and "' with input shapes: " in text
     return (ShapeError if is_shape else type(error))(message)
 
@@ -142,14 +145,16 @@ def _find_inner(op: Operation, path: str, library: Library) -> _InnerNode | None
     if not matches:
         return None
     longest = max(len(node.name) for _, node in matches)
-    labels = {}
+    labels, origin = {}, ""
     for function, node in matches:
         if len(node.name) == longest:
             definition = library.find(function)
             location = definition.locations.get(node.name) if definition else None
             labels[function] = op_label(location, node.op, node.name)
+            origin = origin or origin_of(location)
     # TensorFlow does not always say which of an op's functions failed.
-    return _InnerNode(next(iter(labels)), " or ".join(dict.fromkeys(labels.values())))
+    either = " or ".join(dict.fromkeys(labels.values()))
+    return _InnerNode(next(iter(labels)), either, origin)
 
 
 def _cause(text: str) -> str:
@@ -192,7 +197,8 @@ def _missing_kernel(op_type: str, text: str) -> str:
     }
     offered = kernel_dtypes(op_type)
     # If each dtype has a kernel, it is their combination that has none.
-    wrong = [a for a in offered if a in given and given[a] not in offered[a]] or offered
+    wrong = [a for a in offered if a in given and given[a] not in offered[a]]
+    wrong = wrong or list(offered) * (len(offered) > 1)
     if not wrong:
         return "no kernel takes these attrs"
     asked = ", ".join(f"{attr}={given.get(attr, '?')}" for attr in wrong)

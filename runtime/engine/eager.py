@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from opsmith.core.environment import Environment
 from opsmith.core.forms import OpForm, settle_form
-from opsmith.core.locations import user_location
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, OpFields, form_of, label_of, schema_of
 from opsmith.core.registry import Registry
@@ -32,6 +31,7 @@ from opsmith.engine.lifetimes import hold
 from opsmith.engine.op_libraries import load_libraries_of
 from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import Backend, HigherLayers
+from opsmith.locations import user_location
 from opsmith.protos.messages import ConfigProto, NodeDef
 from opsmith.protos.name_table import NameTable, check_name
 from opsmith.values.dtypes import DType, kind_of
@@ -149,7 +149,8 @@ class EagerBackend(Backend):
 
     def _twin(self, fields: OpFields, handles: list[Pointer]) -> Operation:
         """An op with equal outputs that keeps its inputs and knows the user's line."""
-        return self._new_op((*fields[:3], (), *fields[4:7], user_location()), handles)
+        location = fields[7] or user_location()  # A copy of an op comes with its line.
+        return self._new_op((*fields[:3], (), *fields[4:7], location), handles)
 
     def _add_const_op(
         self, form: OpForm, name: str, own_bytes: bytes, scope: Scope | None
@@ -179,7 +180,7 @@ class EagerBackend(Backend):
         places = [i for i, x in enumerate(form.output_dtypes) if kind_of(x) == "handle"]
         keeps = may_keep_handles(form, self.library, self.registry)
         plan = self._plans[form] = _Plan(
-            kernel_for(form, self.library),
+            self._kernel_for(form),
             names,
             places,
             makes_resource(form),
@@ -187,6 +188,9 @@ class EagerBackend(Backend):
             not (places or keeps),
         )
         return plan
+
+    def _kernel_for(self, form: OpForm) -> Kernel:
+        return kernel_for(form, self.library)
 
     def __repr__(self) -> str:
         return f"<Eager at {id(self.env):#x}>"

@@ -125,6 +125,14 @@ class GraphMirror:
                 self._helpers[key] = prefix
             return self._helpers[key]
 
+    def add_function(
+        self, function: FunctionDef, gradient: FunctionDef | None = None
+    ) -> None:
+        name = function.signature.name
+        if self._functions.get(name) is not function:
+            self.native.add_function(function, gradient)
+            self._functions[name] = function
+
     def renamed(
         self, op: Operation, new_names: Mapping[Operation, str], controls: Iterable[str]
     ) -> NodeDef:
@@ -213,10 +221,7 @@ class GraphMirror:
             functions += library.called_by(calls)
         load_libraries_of(forms, functions)
         for function in functions:
-            name = function.signature.name
-            if self._functions.get(name) is not function:
-                self.native.add_function(function, gradients.get(name))
-                self._functions[name] = function
+            self.add_function(function, gradients.get(function.signature.name))
 
     def _import(self, ops: list[Operation]) -> None:
         try:

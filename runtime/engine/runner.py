@@ -119,18 +119,28 @@ class Runner:
         mirror = self.mirror
         with mirror.lock:
             mirror.hand_over([*ops, *[output.op for output in fed]])
-            program = self.native.prepare(
-                ops,
-                [(mirror.endpoint(output), output.dtype) for output in fed],
-                [(mirror.endpoint(output), output.dtype) for output in outputs],
-                list(map(mirror.name, targets)),
-            )
+            program = self._prepare(ops, fed, outputs, targets)
             return _Plan(
                 program,
                 [Feed(output, mirror.shape_of(output)) for output in fed],
                 list(map(places.get, fetched)),
                 mirror.revision,
             )
+
+    def _prepare(
+        self,
+        ops: list[Operation],
+        fed: list[Output[Any]],
+        outputs: list[Output[Any]],
+        targets: list[Operation],
+    ) -> Program:
+        mirror = self.mirror
+        return self.native.prepare(
+            ops,
+            [(mirror.endpoint(output), output.dtype) for output in fed],
+            [(mirror.endpoint(output), output.dtype) for output in outputs],
+            list(map(mirror.name, targets)),
+        )
 
     def _check_request(
         self, fetched: list[Output[Any] | Operation], fed: list[Output[Any]]

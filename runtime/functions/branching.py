@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
@@ -14,6 +13,7 @@ from opsmith.functions.results import pack
 from opsmith.functions.tracing import Trace, finish_together, settle_branches
 from opsmith.functions.xla import LOWERING_ATTR
 from opsmith.graphs.backend import backend_of
+from opsmith.locations import Subject
 from opsmith.ops import Ops
 
 MAX_FAN_OUT = 16

@@ -7,13 +7,13 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from opsmith.core.builder import build_op
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope, beside, innermost, named
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.results import as_output
 from opsmith.graphs.known_values import known_shape
+from opsmith.locations import Subject
 from opsmith.values.dtypes import DType
 
 A = TypeVar("A", bound=DType, default=Any)

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias, overload
 
 from typing_extensions import TypeVar
 
-from opsmith.core.locations import Subject
 from opsmith.core.operands import OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
@@ -35,6 +34,7 @@ from opsmith.functions.tracing import (
     ops_for,
 )
 from opsmith.graphs.backend import backend_of, transaction
+from opsmith.locations import Subject
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Bool, Int32
 from opsmith.values.structures import AnyRecord

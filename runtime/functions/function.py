@@ -8,7 +8,6 @@ from typing import Any, Generic, overload
 from typing_extensions import ParamSpec, TypeVar
 
 from opsmith.core.environment import Environment
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.operators import traced_body
@@ -34,6 +33,7 @@ from opsmith.functions.xla import JIT_ATTRS, without_lowering
 from opsmith.graphs.backend import Backend, HigherLayers, backend_of, transaction
 from opsmith.graphs.library import Definition, with_unique_names
 from opsmith.graphs.private_state import with_named_state
+from opsmith.locations import Subject
 from opsmith.protos.attr_kinds import FIELDS, is_kind
 from opsmith.protos.messages import FunctionDef
 from opsmith.protos.parsing import copy_of

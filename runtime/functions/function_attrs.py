@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from opsmith.core.builder import Draft
 from opsmith.core.inputs import InputList, type_inputs
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand
 from opsmith.core.scope import Scope
 from opsmith.datasets.elements import (
@@ -28,6 +27,7 @@ from opsmith.functions.widening import trace_loop
 from opsmith.functions.xla import without_lowering
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.private_state import CALLERS
+from opsmith.locations import Subject
 from opsmith.protos.op_kinds import CALLS
 from opsmith.protos.op_rules import FunctionRule, OpRule, op_rules
 from opsmith.values.attrs import FunctionRef

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, TypeVarTuple, Unpack, ove
 
 import numpy as np
 
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import FixedScope, Scope
@@ -44,6 +43,7 @@ from opsmith.functions.tracing import (
 from opsmith.functions.widening import trace_loop
 from opsmith.functions.xla import LOWERING_ATTR
 from opsmith.graphs.backend import backend_of, transaction
+from opsmith.locations import Subject
 from opsmith.ops import AddV2, Cast, ClipByValue, Less, LogicalAnd, Ops
 from opsmith.values.dtypes import Bool, Int32, Int64
 from opsmith.values.structures import AnyRecord, Container

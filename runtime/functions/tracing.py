@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
 
 from opsmith.core.bindings import BaseOps, NoOutputOp
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation, as_operation
 from opsmith.core.registry import bundled_registry
@@ -24,6 +23,7 @@ from opsmith.functions.results import as_outputs, result_names, unpack
 from opsmith.graphs.backend import Backend, backend_of
 from opsmith.graphs.library import Definition
 from opsmith.graphs.private_state import with_named_state
+from opsmith.locations import Subject
 from opsmith.ops import Ops
 from opsmith.values.attrs import AttrPlaceholder, FunctionRef
 from opsmith.values.dtypes import DType

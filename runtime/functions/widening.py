@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 
-from opsmith.core.locations import user_location
 from opsmith.datasets.specs import Specs, TensorSpec, common_specs, dtypes_of
 from opsmith.functions.tracing import Trace
 from opsmith.graphs.known_values import infers_shapes
+from opsmith.locations import user_location
 
 
 class _Loop:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from opsmith.core.forms import OpForm
-from opsmith.core.locations import Location
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.walking import walk
+from opsmith.locations import Location
 from opsmith.protos.function_names import names_used, rename_functions
 from opsmith.protos.messages import FunctionDef, NodeDef
 from opsmith.protos.parsing import copy_of

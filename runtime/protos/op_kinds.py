@@ -1,5 +1,7 @@
 """The op types and free attrs that mean something to opsmith itself."""
 
+import re
+
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 INPUTS = (*PLACEHOLDERS, "PlaceholderWithDefault")
@@ -23,6 +25,9 @@ NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
 LOOP_OPS = (*ENTERS, *NEXT_ITERATIONS, "Exit", "RefExit")
 FLOW_OPS = frozenset([*SWITCHES, *MERGES, *LOOP_OPS])
 """Whether and how often an op runs depends on those among its ancestors."""
+
+UNSPECIFIED_VALUES = re.compile(r"Empty:output|.*:reserve_space\w*").fullmatch
+"""Matches `Op:output` for outputs that may hold any bits, a NaN's among them."""
 
 SHAPES_ATTR = "_output_shapes"
 INIT_ATTR = "_opsmith_init"

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.core.builder import build_op
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope, beside, innermost
@@ -18,6 +17,7 @@ from opsmith.functions.results import as_output
 from opsmith.graphs.backend import backend_of, transaction
 from opsmith.graphs.importing import transaction_of_import
 from opsmith.graphs.known_values import known_shape
+from opsmith.locations import Subject
 from opsmith.protos.messages import SignatureDef, TensorInfo
 from opsmith.protos.tensor_names import components
 from opsmith.saved_model.applied_state import Origin

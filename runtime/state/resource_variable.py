@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from opsmith.core.builder import build_op, draft_of
 from opsmith.core.constant import ArrayOf, Nested, overloaded_static
-from opsmith.core.locations import Subject
 from opsmith.core.operands import D, Operand, OperandLike, Output, is_lazy
 from opsmith.core.operation import Operation
 from opsmith.core.operators import build, home_of
@@ -19,6 +18,7 @@ from opsmith.core.scope import Scope, altered, named, plain
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.known_values import evident_shape, known_shape
+from opsmith.locations import Subject
 from opsmith.ops import AssignAddVariableOp, AssignSubVariableOp, AssignVariableOp
 from opsmith.protos.messages import VariableDef
 from opsmith.protos.op_kinds import ANONYMOUS, UNSET

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opsmith.core.builder import tensor_in
 from opsmith.core.constant import make_constant
-from opsmith.core.locations import format_location
 from opsmith.core.op_classes import Op
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation, position_of
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.locations import format_location
 from opsmith.ops import Ops
 from opsmith.values.literals import TensorLike
 from opsmith.wording import relabelled

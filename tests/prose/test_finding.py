@@ -44,7 +44,9 @@ def test_did_you_mean_knows_familiar_names(ops, name, method):
 def test_a_familiar_name_leads_to_a_class_and_to_an_option(tmp_path):
     with pytest.raises(ImportError, match="did you mean Mean[?]"):
         from opsmith.ops import ReduceMean  # noqa: F401
-    failed = run("generate", "--only", "concatenate", "--out", tmp_path / "p", exit_code=2)
+    failed = run(
+        "generate", "--only", "concatenate", "--out", tmp_path / "p", exit_code=2
+    )
     assert "did you mean ConcatV2?" in failed.stderr
 
 

@@ -12,7 +12,6 @@ from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import Tensor, refuse
 from opsmith.autodiff.shared_work import once
 from opsmith.core.bindings import Op
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, attr_of, schema_of
 from opsmith.datasets.specs import dtypes_of
@@ -23,6 +22,7 @@ from opsmith.functions.signatures import bind_attrs
 from opsmith.functions.xla import JIT_ATTR
 from opsmith.graphs.known_values import without_inference
 from opsmith.graphs.walking import consumers
+from opsmith.locations import Subject
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import CALLS
 from opsmith.values.attrs import FunctionRef
