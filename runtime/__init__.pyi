@@ -20,6 +20,8 @@ from opsmith.core.operands import Output as Output
 from opsmith.core.operation import Operation as Operation
 from opsmith.core.scope import Scope as Scope
 from opsmith.datasets.iterators import iterator_of as iterator_of
+from opsmith.datasets.packing import flatten as flatten
+from opsmith.datasets.packing import unflatten as unflatten
 from opsmith.datasets.specs import TensorSpec as TensorSpec
 from opsmith.engine.op_libraries import load_op_library as load_op_library
 from opsmith.engine.server import Server as Server

@@ -1,9 +1,13 @@
 """`gradients`, and the checks of its arguments, which a tape shares."""
 
+# A NamedTuple is also a sequence. The first overload that matches is right.
+# mypy: disable-error-code="overload-overlap"
+# pyright: reportOverlappingOverload=false
+
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias, overload
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, overload
 
 from opsmith.autodiff.backprop import run_steps
 from opsmith.autodiff.paths import (
@@ -19,37 +23,63 @@ from opsmith.core.operands import D, Operand, OperandLike, Output, output_of, re
 from opsmith.core.operation import Operation
 from opsmith.core.operators import traced_body
 from opsmith.core.scope import Scope, innermost
+from opsmith.datasets.packing import is_operand, is_tensor
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.functions.results import AnyNested
 from opsmith.graphs.backend import backend_of
 from opsmith.locations import format_location, user_location
 from opsmith.ops import Ops
 from opsmith.state.reference_variable import ReferenceVariable
 from opsmith.state.resource_variable import ResourceVariable
 from opsmith.values.dtypes import DType, kind_of
+from opsmith.values.structures import (
+    LEAF,
+    AnyRecord,
+    Container,
+    Mismatch,
+    Structure,
+    is_container,
+    take_apart,
+)
 from opsmith.wording import expect
 
 Operands: TypeAlias = Operand[Any] | Sequence[Operand[Any]]
-Seeds: TypeAlias = OperandLike[Any] | Sequence[OperandLike[Any] | None] | None
+Targets: TypeAlias = Operands | Container
+Seeds: TypeAlias = (
+    OperandLike[Any] | Sequence[OperandLike[Any] | None] | Container | None
+)
+K = TypeVar("K")
 
 
 @overload
 def gradients(
+    scope: Scope, ys: Targets, xs: AnyRecord, grad_ys: Seeds = None
+) -> AnyRecord: ...
+@overload
+def gradients(
     scope: Scope,
-    ys: Operands,
+    ys: Targets,
     xs: Operand[D] | Sequence[Operand[D]],
     grad_ys: Seeds = None,
 ) -> list[Output[D] | None]: ...
 @overload
 def gradients(
-    scope: Scope, ys: Operands, xs: Operands, grad_ys: Seeds = None
+    scope: Scope, ys: Targets, xs: Operands, grad_ys: Seeds = None
 ) -> list[Output[Any] | None]: ...
+@overload
 def gradients(
-    scope: Scope, ys: Operands, xs: Operands, grad_ys: Seeds = None
-) -> list[Output[Any] | None]:
+    scope: Scope, ys: Targets, xs: Mapping[K, Operand[D]], grad_ys: Seeds = None
+) -> dict[K, Output[D] | None]: ...
+@overload
+def gradients(
+    scope: Scope, ys: Targets, xs: AnyNested, grad_ys: Seeds = None
+) -> AnyNested: ...
+def gradients(scope: Scope, ys: Targets, xs: Targets, grad_ys: Seeds = None) -> Any:
     """Builds the gradient of the sum of `ys` with respect to each of `xs`.
 
-    An x that no y depends on smoothly gets None. `grad_ys` weighs each y, and defaults
-    to ones. If this raises, it has added nothing.
+    An operand or a flat sequence of `xs` gives a list, and any other structure gives
+    its like. An x that no y depends on smoothly gets None. `grad_ys` weighs each y, and
+    defaults to ones. If this raises, it has added nothing.
     """
     expect(scope, Scope, "gradients takes a scope first")
     scope = innermost(scope)
@@ -58,14 +88,20 @@ def gradients(
             "eager execution keeps no graph to differentiate; use a GradientTape"
         )
     producer = _through_captures() if traced_body.get() else graph_producer
-    return differentiate(scope, ys, xs, grad_ys, producer)
+    (y_list, y_structure), (x_list, x_structure) = operands_in(ys, "ys"), operands_in(
+        xs, "xs"
+    )
+    weights = one_per_y(y_structure, grad_ys)
+    return like_xs(x_structure, differentiate(scope, y_list, x_list, weights, producer))
 
 
 def differentiate(
-    scope: Scope, ys: Operands, xs: Operands, grad_ys: Seeds, producer: Producer
+    scope: Scope,
+    y_list: Sequence[Operand[Any]],
+    x_list: Sequence[Operand[Any]],
+    weights: Sequence[object],
+    producer: Producer,
 ) -> list[Output[Any] | None]:
-    y_list, x_list = as_operands(ys, "ys"), as_operands(xs, "xs")
-    weights = _one_per_y(ys, y_list, grad_ys)
     for operand in (*y_list, *x_list):
         home = operand.op.env
         if not backend_of(scope.env).can_use(home):
@@ -96,15 +132,24 @@ def _all_or_nothing(env: Environment) -> Iterator[None]:
         yield
 
 
-def as_operands(values: object, argument: str) -> list[Operand[Any]]:
-    operands: list[Any] = list(values) if isinstance(values, Sequence) else [values]
-    for operand in operands:
+def operands_in(values: object, argument: str) -> tuple[list[Operand[Any]], Structure]:
+    if isinstance(values, Sequence) and not is_container(values):
+        values = list(values)
+    operands, structure = take_apart(values, is_operand)
+    for index, operand in enumerate(operands):
         if not isinstance(operand, Operand):
+            place = (
+                "" if structure.is_plain else f" in {structure.paths(argument)[index]}"
+            )
             raise refusal(
-                f"{argument} takes operands or variables, not {operand!r:.60}",
+                f"{argument} takes operands or variables, not {operand!r:.60}{place}",
                 OpsmithTypeError,
             )
-    return operands
+    return operands, structure
+
+
+def like_xs(structure: Structure, grads: list[Output[Any] | None]) -> Any:
+    return grads if structure.is_plain else structure.pack(grads)
 
 
 def gathering_point(x: Operand[Any]) -> Output[Any]:
@@ -131,16 +176,23 @@ def _through_captures() -> Producer:
     return producer
 
 
-def _one_per_y(ys: Operands, y_list: Sequence[object], grad_ys: Any) -> Sequence[Any]:
+def one_per_y(ys: Structure, grad_ys: Any) -> Sequence[Any]:
     if grad_ys is None:
-        return [None] * len(y_list)
+        return [None] * ys.size
+    if not ys.is_plain:
+        try:
+            return ys.leaves_in(grad_ys, lambda x: x is None or is_tensor(x))
+        except Mismatch as error:
+            raise refusal(
+                f"grad_ys{error.path} is {error.found}, but ys{error.path} is {error.wanted}"
+            ) from None
     is_list = isinstance(grad_ys, list | tuple)
-    if isinstance(ys, Operand):
+    if ys is LEAF:
         # For a single y, a list of numbers is one weight and not a list of weights.
         is_list = is_list and any(g is None or isinstance(g, Operand) for g in grad_ys)
     weights = grad_ys if is_list else [grad_ys]
-    if len(weights) != len(y_list):
-        raise refusal(f"grad_ys has {len(weights)} items, but ys has {len(y_list)}")
+    if len(weights) != ys.size:
+        raise refusal(f"grad_ys has {len(weights)} items, but ys has {ys.size}")
     return weights
 
 

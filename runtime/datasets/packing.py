@@ -1,8 +1,16 @@
 """Turns a structure of tensors into the flat list that ops take, and back."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import (
+    Any,
+    TypeVar,
+    get_origin,
+    overload,
+)
 
 from opsmith.core.operands import Operand
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.values.declared_structures import structure_of_class
 from opsmith.values.structures import (
     MAX_NESTING,
     Structure,
@@ -10,6 +18,37 @@ from opsmith.values.structures import (
     is_plain_sequence,
     take_apart,
 )
+from opsmith.wording import listing
+
+T = TypeVar("T")
+
+
+def flatten(structure: object) -> list[Any]:
+    """The operands and literals in a structure, in the order of a dataset's element."""
+    return tensors_of(structure)[0]
+
+
+@overload
+def unflatten(like: type[T], tensors: Iterable[object]) -> T: ...
+@overload
+def unflatten(like: T, tensors: Iterable[object]) -> T: ...
+def unflatten(like: object, tensors: Iterable[object]) -> Any:
+    """Undoes `flatten`, giving the structure of `like`.
+
+    That is an example, or a NamedTuple, dataclass or TypedDict class with annotations.
+    """
+    is_class = isinstance(get_origin(like) or like, type)
+    structure = structure_of_class(like) if is_class else tensors_of(like)[1]
+    if isinstance(tensors, Operand) or not isinstance(tensors, Iterable):
+        raise OpsmithTypeError(
+            f"unflatten takes a list of tensors, not {tensors!r:.60}"
+        )
+    if len(leaves := list(tensors)) != structure.size:
+        raise OpsmithValueError(
+            f"unflatten got {len(leaves)} tensors, but {structure} takes "
+            f"{structure.size}: {listing(structure.paths())}"
+        )
+    return structure.pack(leaves)
 
 
 def is_operand(value: object) -> bool:

@@ -94,6 +94,20 @@ def explain(
     return (ShapeError if is_shape else type(error))(message)
 
 
+def lacks_a_feed(error: EngineError) -> bool:
+    return "You must feed a value for placeholder" in str(error)
+
+
+def missing_feeds(placeholders: Sequence[Operation]) -> EngineError:
+    """TensorFlow names only the first one that it meets."""
+    lines = [f"You must feed a value for each of {len(placeholders)} placeholders:"]
+    for op in placeholders:
+        (x,) = op.outputs
+        shape = "" if x.shape.rank is None else f" and shape {x.shape}"
+        lines.append(f"  {label_of(op)} with dtype {x.dtype.name}{shape}")
+    return InvalidArgumentError("\n".join(lines))
+
+
 def _first_error(text: str) -> str:
     """Of several errors, the first that is more than the result of another."""
     errors = _ONE_OF_MANY.findall(text) if "root error(s) found" in text else []

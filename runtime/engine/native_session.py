@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opsmith.core.operation import Operation, form_of, label_of
-from opsmith.engine.diagnosis import explain
+from opsmith.engine.diagnosis import explain, lacks_a_feed, missing_feeds
 from opsmith.engine.helper_nodes import cancelling_queue, pinning
 from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
@@ -27,8 +27,9 @@ from opsmith.errors import (
     EngineError,
     OpsmithValueError,
 )
-from opsmith.graphs.walking import ancestors, walk
+from opsmith.graphs.walking import ancestors, in_graph_order, walk
 from opsmith.protos.messages import ConfigProto, RunOptions
+from opsmith.protos.op_kinds import PLACEHOLDERS
 
 _CALLING_THREAD = -1
 _LONGEST_TIMEOUT = 10**9  # seconds; TensorFlow's clock overflows on much more
@@ -159,17 +160,23 @@ class NativeSession:
         if pointer is not None and not is_forked():
             _close(pointer)
 
-    def _place(
-        self, placement: Placement, ops: Sequence[Operation], feeds: Sequence[Port]
-    ) -> list[str]:
-        """The targets that a run needs to have its ops on the right devices."""
+    def _running(
+        self, ops: Sequence[Operation], feeds: Sequence[Port]
+    ) -> list[Operation]:
+        """These ops and all that they need, up to the fed tensors."""
         mirror, fed = self.mirror, {endpoint for endpoint, _ in feeds}
 
         def needs(op: Operation) -> list[Operation]:
             inputs = [x.op for x in op.inputs if mirror.endpoint(x) not in fed]
             return [*inputs, *op.control_inputs]
 
-        running = walk(ops, needs)
+        return walk(ops, needs)
+
+    def _place(
+        self, placement: Placement, ops: Sequence[Operation], feeds: Sequence[Port]
+    ) -> list[str]:
+        """The targets that a run needs to have its ops on the right devices."""
+        mirror, running = self.mirror, self._running(ops, feeds)
         placement.check(running)
         if not (pins := placement.pins(running)):
             return []
@@ -257,6 +264,15 @@ class NativeSession:
 
         return dropped_error(run) or error
 
+    def _unfed(self, program: Program) -> list[Operation]:
+        fed = {endpoint for endpoint, _ in program.feeds}
+        return in_graph_order(
+            op
+            for op in self._running(program.ops, program.feeds)
+            if op.type in PLACEHOLDERS
+            and self.mirror.endpoint(op.outputs[0]) not in fed
+        )
+
     def _explained(
         self, error: EngineError, program: Program, timeout: float | None
     ) -> EngineError:
@@ -266,6 +282,8 @@ class NativeSession:
             )
         if isinstance(error, CancelledError) and self._pointer is None:
             return CancelledError("the session was closed during the run")
+        if lacks_a_feed(error) and len(unfed := self._unfed(program)) > 1:
+            return missing_feeds(unfed)
         if self._placement is not None:  # TensorFlow may list the devices.
             spare = self._placement.spare_device
             error = type(error)(str(error).replace(f", {spare}", ""))

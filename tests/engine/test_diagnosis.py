@@ -45,6 +45,21 @@ def test_a_missing_feed(ops, session):
     assert message == f"{line}: Placeholder 'x': You must feed a value with dtype float"
 
 
+def test_all_missing_feeds_are_named_at_once(ops, session):
+    x, first = ops.placeholder(Float32, shape=(None, 2), name="x"), here()
+    y, second = ops.placeholder(Float32, name="y"), here()
+    fed, cut_off, _unused = (ops.placeholder(Float32) for _ in range(3))
+    middle, optional = -cut_off, ops.placeholder_with_default(1.0, ())
+    total = ops.with_control_dependencies([fed]).add_n([y, fed, middle, optional])
+    feeds = {fed: 1, middle: 1}
+    message = message_of(errors.InvalidArgumentError, session.run, [total, x], feeds)
+    assert message.splitlines() == [
+        "You must feed a value for each of 2 placeholders:",
+        f"  {first}: Placeholder 'x' with dtype float32 and shape (None, 2)",
+        f"  {second}: Placeholder 'y' with dtype float32",
+    ]
+
+
 def test_a_missing_kernel_lists_the_dtypes_that_have_one(ops, session):
     x = ops.constant([[1]], UInt8)
     y, line = ops.mat_mul(x, x), here()

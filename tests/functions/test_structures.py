@@ -1,6 +1,6 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 import pytest
@@ -15,7 +15,10 @@ from opsmith import (
     OpsmithError,
     TensorSpec,
     cond,
+    flatten,
+    iterator_of,
     switch_case,
+    unflatten,
     while_loop,
 )
 
@@ -360,3 +363,72 @@ def test_a_fed_limit(run):
         while_loop(
             ops, always, always, True, maximum_iterations=ops.constant(1, Float32)
         )
+
+
+class Extras(TypedDict):
+    weight: Operand[Float32]
+    pair: tuple[Operand[Int32], Operand[Int32] | Operand[Int64]]
+
+
+class Example(NamedTuple):
+    cache: Cache[Pair]
+    extras: Extras
+
+
+def test_elements_are_flat_until_the_user_asks(either):
+    ops = either.ops
+    rows = {"y": [10, 20], "x": ops.constant([1, 2])}
+
+    def describe(ops, *flat):
+        row = unflatten(rows, flat)
+        cache = Cache(keys=Pair(row["x"], 3), values=Pair(4, row["y"]))
+        return Example(cache, {"weight": 0.5, "pair": (row["x"], -row["y"])})
+
+    dataset = ops.map_dataset(ops.tensor_slice_dataset(flatten(rows)), [], describe)
+    element = ops.iterator_get_next(iterator_of(ops, ops.skip_dataset(dataset, 1)))
+    flat, example = values(either, (tuple(element), unflatten(Example, element)))
+    assert flat == (2, 3, 4, 20, 2, -20, 0.5)
+    cache = Cache(keys=Pair(2, 3), values=Pair(4, 20))
+    assert example == Example(cache, {"weight": 0.5, "pair": (2, -20)})
+
+
+def test_a_function_of_structures_takes_elements_and_state(either):
+    ops = either.ops
+    spec, scale = TensorSpec(Int32, ()), ops.constant(1) + 1
+    dataset = ops.tensor_slice_dataset([[1, 2], [10, 20]])
+    add = Function.trace(
+        lambda _, total, c: total + c.keys * scale + c.values,
+        spec,
+        Cache(keys=spec, values=spec),
+    )
+    assert either(ops.reduce_dataset(dataset, [0], [], add)) == [36]
+    test = Function.trace(lambda _, p: p.first < scale, Pair(spec, spec))
+    step = Function.trace(
+        lambda _, p: Pair(p.first + 1, p.second * scale), Pair(spec, spec)
+    )
+    assert either(ops.while_([0, 1], test, step)[:2]) == [2, 4]
+
+
+def test_unflatten_names_its_mistakes():
+    @dataclass
+    class Open:
+        layers: tuple[Pair, ...]
+
+    @dataclass
+    class Maybe:
+        pair: Pair | None
+
+    @dataclass
+    class Unresolved:
+        pair: "Open"
+
+    for like, tensors, message in [
+        (Pair, [1], r"got 1 tensors, but a Pair takes 2: '\.first', '\.second'"),
+        (Pair, 1, "takes a list of tensors"),
+        (Open, [1, 2], r"Open\.layers does not say how many .* give an example"),
+        (Maybe, [1, 2], r"Maybe\.pair does not say how many"),
+        (Unresolved, [1, 2], "cannot read the annotations of Unresolved"),
+    ]:
+        with pytest.raises(OpsmithError, match=message):
+            unflatten(like, tensors)
+    assert unflatten(Open((Pair(0, 0),)), [1, 2]) == Open((Pair(1, 2),))

@@ -8,6 +8,7 @@ from opsmith import (
     DType,
     Float32,
     Function,
+    GradientTape,
     Int32,
     Int64,
     Operand,
@@ -15,7 +16,10 @@ from opsmith import (
     Session,
     TensorSpec,
     cond,
+    flatten,
+    gradients,
     switch_case,
+    unflatten,
     while_loop,
 )
 from opsmith.ops import Ops
@@ -131,6 +135,28 @@ def functions(ops: Ops, s: State, c: Cache[Float32], pair: Pair, x: F, n: N) -> 
     assert_type(while_loop(ops, lambda *_: True, function, s), State)
     function(ops, c)  # wrong
     Function.trace(scaled, TensorSpec(Float32), c)(ops, c, x)  # wrong
+
+
+def slopes(ops: Ops, tape: GradientTape, s: State, pair: Pair, x: F, n: N) -> None:
+    assert_type(gradients(ops, x, s), State)
+    assert_type(gradients(ops, s, pair, s), Pair)
+    assert_type(gradients(ops, x, s.cache), tuple[Cache[Float32], ...])
+    assert_type(gradients(ops, {"y": x}, {"x": x}), dict[str, F | None])
+    assert_type(gradients(ops, x, (x, x)), list[F | None])
+    assert_type(gradients(ops, x, [x, n]), list[Output[Any] | None])
+    tape.watch(s)
+    assert_type(tape.gradient(x, s.cache[0]), Cache[Float32])
+    assert_type(tape.gradient(x, [s]), list[State])
+    assert_type(tape.gradient(x, x), list[F | None])
+    gradients(ops, x, 3)  # wrong
+
+
+def elements(ops: Ops, s: State) -> None:
+    element = ops.dataset_to_single_element(ops.tensor_dataset(flatten(s)))
+    assert_type(unflatten(s, element), State)
+    assert_type(unflatten(Pair, element), Pair)
+    assert_type(unflatten(Row, element), Row)
+    assert_type(unflatten(Cache[Float32], element), Cache[Float32])
 
 
 def fetches(session: Session, s: State, c: Cache[Float32]) -> None:

@@ -21,6 +21,7 @@ ADDED = {
     "opsmith.Op.op",
     "opsmith.ResourceVariable.declare",
     "opsmith.Session.assign",
+    "opsmith.flatten",
     "opsmith.rebuild.load_weights",
     "opsmith.saved_model.Signature.apply",
     "opsmith.training.AdamW",
@@ -38,6 +39,7 @@ ADDED = {
     "opsmith.transforms.rewrite",
     "opsmith.transforms.set_shapes",
     "opsmith.typed",
+    "opsmith.unflatten",
 }
 """The public paths that no release has yet. Listing one here makes it deliberate."""
 

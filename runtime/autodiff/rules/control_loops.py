@@ -58,7 +58,8 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     )
     at_hand: AtHand = {arguments[place]: value for place, value in fixed.items()}
     to_save = backward.missing(at_hand)
-    turns, stacks = _count_and_stack(ops, op, forward, to_save)
+    limit = _limit_of(op, forward, fixed)
+    turns, stacks = _count_and_stack(ops, op, forward, to_save, limit)
 
     # A variable's gradient is summed over the turns. That of any other loop value is
     # passed on to the turn before.
@@ -87,7 +88,11 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
         return ops.sub(left, 1), *earlier, *(each.output_handle for each in popped)
 
     _, *first = while_loop(
-        ops, lambda ops, left, *_: ops.greater(left, 0), unwind, [turns, *last, *stacks]
+        ops,
+        lambda ops, left, *_: ops.greater(left, 0),
+        unwind,
+        [turns, *last, *stacks],
+        maximum_iterations=limit,
     )
     found = {i: seeds[i] for i in handles if i in seeds}
     found.update(zip(places, first, strict=False))
@@ -116,8 +121,28 @@ def _active_values(
     return sorted(place for place in active if is_differentiable(arguments[place]))
 
 
+def _limit_of(
+    op: Operation, step: Forward, fixed: Mapping[int, Tensor]
+) -> Tensor | None:
+    """The loop's `maximum_iterations`, which XLA needs to make room for the lists."""
+    if 1 not in fixed or not _counts(step, 0) or constant_value(op.inputs[0]) != 0:
+        return None
+    test = Forward(op, op.get_attr("cond"))
+    both = before_identities(test.results[0]).op
+    if both.type != "LogicalAnd":
+        return None
+    less = before_identities(both.inputs[0]).op
+    counts = zip(less.inputs, test.arguments, strict=False)
+    is_limited = less.type == "Less" and all(x is argument for x, argument in counts)
+    return fixed[1] if is_limited else None
+
+
 def _count_and_stack(
-    ops: Ops, op: Operation, forward: Forward, to_save: Sequence[Output[Any]]
+    ops: Ops,
+    op: Operation,
+    forward: Forward,
+    to_save: Sequence[Output[Any]],
+    limit: Tensor | None,
 ) -> tuple[Tensor, list[Tensor]]:
     """The number of turns, and for each tensor a list of its values, the latest last."""
     if any(x.dtype is Resource for x in to_save):
@@ -126,7 +151,7 @@ def _count_and_stack(
     missing = [x for x in (None, *to_save) if x not in places]
     if missing:
         places.update(zip(missing, itertools.count(len(op.inputs))))
-        _keep(op, forward, missing)
+        _keep(op, forward, missing, limit)
     turns = ops.sub(op.outputs[places[None]], op.inputs[places[None]])
     return turns, [op.outputs[places[x]] for x in to_save]
 
@@ -134,21 +159,37 @@ def _count_and_stack(
 def _already_kept(forward: Forward) -> dict[_Kept, int]:
     """Finds the counter and lists that the loop has, so that none is added twice."""
     places: dict[_Kept, int] = {}
-    for place, argument in enumerate(forward.arguments):
-        step = before_identities(forward.results[place]).op
-        if len(step.inputs) != 2 or before_identities(step.inputs[0]) is not argument:
-            continue
-        added = before_identities(step.inputs[1])
-        if step.type == "TensorListPushBack":
-            places[added] = place
-        elif step.type == "AddV2" and added.dtype is Int32:
-            is_scalar = stated_shape(argument).rank == stated_shape(added).rank == 0
-            if is_scalar and constant_value(added) == 1:
-                places[None] = place
+    for place in range(len(forward.arguments)):
+        if (pushed := _added(forward, place, "TensorListPushBack")) is not None:
+            places[pushed] = place
+        elif _counts(forward, place):
+            places[None] = place
     return places
 
 
-def _keep(op: Operation, forward: Forward, kept: Sequence[_Kept]) -> None:
+def _counts(forward: Forward, place: int) -> bool:
+    """Whether each turn adds one to this value."""
+    added = _added(forward, place, "AddV2")
+    if added is None or added.dtype is not Int32:
+        return False
+    ranks = stated_shape(forward.arguments[place]).rank, stated_shape(added).rank
+    return ranks == (0, 0) and bool(constant_value(added) == 1)
+
+
+def _added(forward: Forward, place: int, op_type: str) -> Output[Any] | None:
+    """The tensor that each turn joins to this value, if it does so by such an op."""
+    step = before_identities(forward.results[place]).op
+    if (
+        step.type != op_type
+        or before_identities(step.inputs[0]) is not forward.arguments[place]
+    ):
+        return None
+    return before_identities(step.inputs[1])
+
+
+def _keep(
+    op: Operation, forward: Forward, kept: Sequence[_Kept], limit: Tensor | None
+) -> None:
     """Gives the loop one more value for each of `kept`."""
     outer = altered(FixedScope(op.env), prefix=f"{op.name}_saving/", device=op.device)
     test = Forward(op, op.get_attr("cond"))
@@ -163,7 +204,8 @@ def _keep(op: Operation, forward: Forward, kept: Sequence[_Kept]) -> None:
             starts.append(o.Const.create(outer, 0, Int32).output)
             results.append(o.AddV2.create(forward.scope, value, 1))
         else:
-            starts.append(o.EmptyTensorList.create(outer, _ANY, _ANY, x.dtype).handle)
+            room = _ANY if limit is None else limit
+            starts.append(o.EmptyTensorList.create(outer, _ANY, room, x.dtype).handle)
             results.append(o.TensorListPushBack.create(forward.scope, value, x))
     attrs = {
         "cond": stored(op.env, test.finish([])),
