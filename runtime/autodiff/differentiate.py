@@ -44,7 +44,7 @@ from opsmith.values.structures import (
 from opsmith.wording import expect
 
 Operands: TypeAlias = Operand[Any] | Sequence[Operand[Any]]
-Targets: TypeAlias = Operands | Container
+Targets: TypeAlias = Operand[Any] | Sequence[Any] | Container
 Seeds: TypeAlias = (
     OperandLike[Any] | Sequence[OperandLike[Any] | None] | Container | None
 )

@@ -3,6 +3,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from opsmith import (
     Eager,
@@ -92,7 +93,7 @@ def test_grad_ys_follows_the_structure_of_ys(ops):
     with pytest.raises(
         OpsmithError, match=r"operands or variables, not 3 in \w+\.bias"
     ):
-        slopes(ops, apply, Layer(x, 3))
+        slopes(ops, lambda _: x, Layer(x, 3))
 
 
 def power(ops, x, limit):
@@ -108,9 +109,9 @@ def power(ops, x, limit):
     return last.layers["y"]
 
 
-@pytest.mark.parametrize("limit, slope", [(0, 1), (2, 12), (9, 80)])
+@pytest.mark.parametrize("limit, slope", [(-5, 1), (0, 1), (2, 12), (9, 80)])
 def test_a_limited_loop_is_differentiable(ops, limit, slope):
-    for given in limit, ops.constant(limit) + 0:
+    for given in max(limit, 0), ops.constant(limit) + 0:
         found = slopes(ops, lambda x, n=given: power(ops, x, n), ops.constant(2.0))
         assert found == [slope]
 
@@ -127,3 +128,31 @@ def test_xla_differentiates_a_limited_loop(ops, limit, expected, is_argument):
     compiled = Function.trace(derivatives, *specs, jit_compile=True)
     found = value_of(ops, compiled(ops, [2, 2, 2], limit))
     np.testing.assert_allclose(found, np.transpose([expected] * 3))
+
+
+def test_a_growing_cache_is_differentiable(ops):
+    def total(start):
+        def step(ops, layer):
+            row = layer.weight[-1:] * layer.bias
+            return Layer(ops.concat_v2([layer.weight, row], 0), layer.bias)
+
+        return while_loop(
+            ops, lambda *_: True, step, start, maximum_iterations=2
+        ).weight
+
+    # The rows are w, w * b and w * b * b.
+    start = Layer(ops.constant([2.0]), ops.constant(3.0))
+    assert slopes(ops, total, start) == Layer([13], 14)
+
+
+def test_tensorflow_differentiates_a_limited_loop():
+    ops = Ops(Graph())
+    x = ops.placeholder(Float32, shape=())
+    y = power(ops, x, 2)
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        graph_def = tf.compat.v1.GraphDef.FromString(
+            ops.env.to_graph_def().SerializeToString()
+        )
+        tf.import_graph_def(graph_def, name="")
+        slope = tf.gradients(*map(graph.get_tensor_by_name, (y.name, x.name)))
+        assert session.run([y.name, slope], {x.name: 2}) == [8, [12]]

@@ -193,6 +193,8 @@ def _keep(
     """Gives the loop one more value for each of `kept`."""
     outer = altered(FixedScope(op.env), prefix=f"{op.name}_saving/", device=op.device)
     test = Forward(op, op.get_attr("cond"))
+    # A negative limit allows no turn, but TensorFlow cannot fold a list of that size.
+    room = _ANY if limit is None else o.Maximum.create(outer, limit, 0)
     starts: list[Output[Any]] = []
     results: list[Tensor] = []
     for x in kept:
@@ -204,7 +206,6 @@ def _keep(
             starts.append(o.Const.create(outer, 0, Int32).output)
             results.append(o.AddV2.create(forward.scope, value, 1))
         else:
-            room = _ANY if limit is None else limit
             starts.append(o.EmptyTensorList.create(outer, _ANY, room, x.dtype).handle)
             results.append(o.TensorListPushBack.create(forward.scope, value, x))
     attrs = {
