@@ -84,13 +84,17 @@ def _classify(frame: FrameType) -> str:
     return _kinds.setdefault(path, kind)
 
 
+def line_of(location: Location) -> int:
+    code, offset = location[:2]
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return next(lines, None) or int(code.co_firstlineno)
+
+
 def format_location(location: Location | None) -> str | None:
     """The innermost line, as `model.py:14`."""
     if location is None:
         return None
-    code, offset = location[:2]
-    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
-    return f"{os.path.basename(code.co_filename)}:{next(lines, code.co_firstlineno)}"
+    return f"{os.path.basename(location[0].co_filename)}:{line_of(location)}"
 
 
 def origin_of(location: Location | None) -> str:

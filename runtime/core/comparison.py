@@ -14,13 +14,14 @@ from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.locations import user_location
 from opsmith.values.dtypes import Bool, String
+from opsmith.values.foreign import adopted
 from opsmith.values.literals import natural_dtype, to_array
 
 _NO_TENSOR: Operand[Bool] = NotImplemented
 
 
 def compare(symbol: str, left: Operand[Any], right: object) -> Operand[Bool]:
-    if not isinstance(right, Operand):
+    if not isinstance(right := adopted(right), Operand):
         try:
             dtype = natural_dtype([right], left.dtype)
         except OpsmithError:

@@ -14,7 +14,8 @@ from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.values import dtypes
 from opsmith.values.attrs import AttrPlaceholder
-from opsmith.values.dtypes import DType, DTypeMeta, as_dtype, dtype_of_number, kind_of
+from opsmith.values.dtypes import DType, as_dtype, dtype_of_number, is_dtype, kind_of
+from opsmith.values.foreign import adopted
 from opsmith.values.literals import ARRAY_TYPES, natural_dtype, to_array, typed_array
 from opsmith.values.tensors import tensor_attr_entry
 from opsmith.wording import relabelled
@@ -46,7 +47,7 @@ def type_inputs(
 ) -> list[list[TypedInput]]:
     """The inputs of each argument, with literals converted."""
     check_arity(schema, [type(given) is InputList for given in args])
-    groups = [given if type(given) is InputList else [given] for given in args]
+    groups = [given if type(given) is InputList else [given] for given in adopted(args)]
     decided: dict[_Slot, type[DType]] = {}
     literals: dict[_Slot, list[object]] = {}
     for arg, slot, value in _slots(schema, groups):
@@ -97,7 +98,7 @@ def _given(slot: _Slot, attrs: Mapping[str, object]) -> type[DType] | None:
     given = attrs.get(name)
     if index >= 0 and isinstance(given, Sequence) and index < len(given):
         given = given[index]
-    return dtypes.as_dtype(given) if isinstance(given, DTypeMeta) else None
+    return dtypes.as_dtype(given) if is_dtype(given) else None
 
 
 def literal_dtype(spec: AttrSpec, values: list[object]) -> type[DType]:
@@ -127,7 +128,7 @@ def encode_tensor_attrs(schema: OpSchema, attrs: Mapping[str, object]) -> bytes:
             value = spec.default
         # By TensorFlow's custom, an attr `dtype` types the op's tensor attr.
         dtype = attrs.get("dtype")
-        if not isinstance(dtype, DTypeMeta):
+        if not is_dtype(dtype):
             encoded += spec.encode(value)
         elif isinstance(value, Message | AttrPlaceholder):
             encoded += spec.encode(value)

@@ -1,7 +1,7 @@
 """What is known of a tensor before it has a value."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
@@ -30,8 +30,7 @@ class TensorSpec(Generic[D]):
         *,
         elements: "Iterable[TensorSpec] | None" = None,
     ) -> None:
-        as_dtype(dtype)
-        self.dtype: type[D] = dtype
+        self.dtype = cast(type[D], as_dtype(dtype))
         self.shape: Shape = as_shape(shape)
         self.elements = None if elements is None else as_specs(elements)
 

@@ -14,6 +14,7 @@ from opsmith.core.scope import Scope
 from opsmith.datasets.packing import is_tensor, tensors_of
 from opsmith.errors import OpsmithError
 from opsmith.values.dtypes import DType, Float64
+from opsmith.values.foreign import adopted
 from opsmith.values.literals import natural_dtype
 from opsmith.values.structures import LEAF, NOTHING, Container, Structure
 from opsmith.wording import relabelled
@@ -70,6 +71,7 @@ def as_output(
     scope: Scope, value: Any, dtype: type[DType] | None = None
 ) -> Output[Any]:
     """A tensor of the scope's environment. A literal becomes one of `dtype`."""
+    value = adopted(value)
     if not isinstance(value, Operand):
         if dtype is None or dtype.number:
             return output_of(make_constant(scope, value, dtype))

@@ -14,8 +14,9 @@ from opsmith.protos.messages import AttrValue, NameAttrList, TensorProto
 from opsmith.protos.parsing import as_message
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DTypeMeta
+from opsmith.values.foreign import foreign_array, is_foreign_tensor
 from opsmith.values.literals import to_array, to_bytes, typed_array
-from opsmith.values.shapes import Shape, shape_from_proto, shape_to_proto
+from opsmith.values.shapes import Shape, as_shape, shape_from_proto, shape_to_proto
 from opsmith.values.tensors import tensor_from_proto, tensor_to_proto
 from opsmith.wording import expect
 
@@ -171,6 +172,10 @@ def attr_to_proto(value: object, kind: str | None = None) -> AttrValue:
         if not dtype.number:
             return AttrValue(placeholder=dtype.name)
     kind = kind or _natural_kind(value)
+    if kind != "tensor" and is_foreign_tensor(type(value)):
+        value = foreign_array(value)[()]
+    elif kind == "list(int)" and hasattr(value, "as_list"):
+        value = as_shape(value)
     item_kind, is_list = split_kind(kind)
     if item_kind not in FIELDS:
         raise OpsmithTypeError(f"{kind!r} is not a kind of attr")
@@ -203,6 +208,12 @@ def _natural_kind(value: object) -> str:
     for kind, (types, _, _) in _CONVERTERS.items():
         if isinstance(value, types):
             return kind
+    if dtypes.is_dtype(value):
+        return "type"
+    if is_foreign_tensor(type(value)):
+        return "tensor"
+    if hasattr(value, "as_list"):
+        return "shape"
     if not isinstance(value, list | tuple):
         raise _expected("an attr value", value)
     if any(isinstance(x, list | tuple) and not isinstance(x, Shape) for x in value):

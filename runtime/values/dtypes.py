@@ -16,6 +16,11 @@ Kind = Literal[
 
 _BY_NUMBER: dict[int, "type[DType]"] = {}
 _BY_NAME: dict[str, "type[DType]"] = {}
+# These are bases of NumPy's scalar types. NumPy 1 would pick a dtype for each.
+_NUMPY_FAMILIES = {
+    *("generic", "number", "integer", "signedinteger", "unsignedinteger"),
+    *("inexact", "floating", "complexfloating", "flexible", "character"),
+}
 
 
 class DTypeMeta(type):
@@ -186,9 +191,21 @@ kind_of: Callable[[type[DType]], Kind] = attrgetter("_kind")
 dtype_named: Callable[[str], type[DType]] = _BY_NAME.__getitem__
 
 
-def as_dtype(value: object) -> type[DType]:
-    if isinstance(value, type) and issubclass(value, DType) and value is not DType:
-        return value
+def is_dtype(value: object) -> bool:
+    """Whether it is a dtype of ours, of NumPy or of TensorFlow."""
+    if isinstance(value, type):
+        return issubclass(value, DType) or issubclass(value, np.generic)
+    return isinstance(value, np.dtype) or hasattr(type(value), "as_datatype_enum")
+
+
+def as_dtype(value: Any) -> type[DType]:
+    if isinstance(value, type) and issubclass(value, DType):
+        if value is not DType:
+            return value
+    elif hasattr(type(value), "as_datatype_enum"):
+        return dtype_of_number(value.as_datatype_enum)
+    elif is_dtype(value) and getattr(value, "__name__", "") not in _NUMPY_FAMILIES:
+        return dtype_of_numpy(np.dtype(value))
     raise OpsmithTypeError(
         f"expected a dtype such as opsmith.Float32, not {value!r:.60}"
     )

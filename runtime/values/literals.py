@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DType, Kind
+from opsmith.values.foreign import ForeignTensor, foreign_array, is_foreign_tensor
 
 TensorLike: TypeAlias = (
-    complex | str | bytes | np.generic | NDArray[Any] | Sequence["TensorLike"]
+    complex | str | bytes | np.generic | NDArray[Any] | ForeignTensor | Sequence["TensorLike"]
 )
 
 MAX_NESTING = 32  # the most dimensions that NumPy 1 allows
@@ -162,6 +163,8 @@ def _flatten(value: object) -> _Flat | NDArray[Any]:
     if _is_array(value):
         return _plain_array(value)
     value_type: type = type(value)
+    if is_foreign_tensor(value_type):
+        return foreign_array(value)
     kind = _kind_of_type(value_type)
     if kind:
         return _Flat([value], [], kind)
@@ -169,6 +172,9 @@ def _flatten(value: object) -> _Flat | NDArray[Any]:
     shape: list[int] = []
     while len(shape) <= MAX_NESTING:
         types = set(map(type, items))
+        if foreign := set(filter(is_foreign_tensor, types)):
+            items = [foreign_array(x) if type(x) in foreign else x for x in items]
+            types = set(map(type, items))
         if any(issubclass(each, ARRAY_TYPES) for each in types):
             layouts = {(x.dtype, x.shape) for x in items if isinstance(x, ARRAY_TYPES)}
             for numpy_dtype, _ in layouts:

@@ -11,8 +11,9 @@ from google.protobuf.message import Message
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import TensorShapeProto
 from opsmith.protos.parsing import as_message
+from opsmith.values.foreign import ForeignShape, foreign_array, is_foreign_tensor
 
-ShapeLike: TypeAlias = Sequence[int | None]
+ShapeLike: TypeAlias = Sequence[int | None] | ForeignShape
 
 # TensorFlow aborts on a shape past either of these.
 MAX_RANK = 253
@@ -34,6 +35,8 @@ class Shape(tuple[int | None, ...]):
 
     def is_compatible_with(self, other: ShapeLike | None) -> bool:
         """Whether one tensor could have both shapes."""
+        if other is not None and not isinstance(other, Sequence):
+            other = as_shape(other)
         if self is UNKNOWN_RANK or other is None or other is UNKNOWN_RANK:
             return True
         return len(self) == len(other) and all(
@@ -75,12 +78,16 @@ class _UnknownRank(Shape):
 UNKNOWN_RANK: Final[Shape] = _UnknownRank()
 
 
-def as_shape(value: object) -> Shape:
+def as_shape(value: Any) -> Shape:
     """A checked shape. `None` is unknown rank, and a size of -1 is unknown."""
     if value is None or value is UNKNOWN_RANK:
         return UNKNOWN_RANK
     if isinstance(value, Message):
         return shape_from_proto(as_message(value, TensorShapeProto))
+    if hasattr(value, "as_list"):
+        return as_shape(None if value.rank is None else value.as_list())
+    if is_foreign_tensor(type(value)):
+        value = foreign_array(value)
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, Sequence) or isinstance(value, str | bytes):
