@@ -3,6 +3,7 @@
 This is the one part of opsmith that imports TensorFlow.
 """
 
+from opsmith.interop.inward import ConvertedFunction, from_tensorflow
 from opsmith.interop.outward import to_tensorflow
 
-__all__ = ["to_tensorflow"]
+__all__ = ["ConvertedFunction", "from_tensorflow", "to_tensorflow"]

@@ -1,8 +1,8 @@
 """`to_tensorflow`."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, Concatenate
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Concatenate, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 import tensorflow as tf
@@ -10,71 +10,122 @@ import tensorflow as tf
 from opsmith.core.locations import Subject, hide_package
 from opsmith.core.operands import Operand
 from opsmith.errors import OpsmithTypeError
+from opsmith.functions.results import pack
 from opsmith.functions.tracing import function_name
-from opsmith.interop.replaying import replay_trace
+from opsmith.interop.replaying import Tensors, replay_trace
 from opsmith.interop.staging import Stage, unwrapped
 from opsmith.ops import Ops
 from opsmith.values.foreign import is_foreign_tensor
+from opsmith.values.structures import Structure, take_apart
+
+MAX_TRACES = 256
+"""How many traces one function keeps for its eager calls."""
+
+K = TypeVar("K")
+R = TypeVar("R")
+_Code: TypeAlias = Callable[Concatenate[Ops, ...], R]
+_Any: TypeAlias = Operand[Any]
 
 hide_package("tensorflow")
 
 
-def to_tensorflow(fn: Callable[Concatenate[Ops, ...], object]) -> Callable[..., Any]:
+@overload
+def to_tensorflow(fn: _Code[_Any]) -> Callable[..., tf.Tensor]: ...
+@overload
+def to_tensorflow(
+    fn: _Code[tuple[_Any, _Any]],
+) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]: ...
+@overload
+def to_tensorflow(
+    fn: _Code[list[_Any]],
+) -> Callable[..., tuple[tf.Tensor, ...]]: ...
+@overload
+def to_tensorflow(fn: _Code[Mapping[K, _Any]]) -> Callable[..., dict[K, tf.Tensor]]: ...
+@overload
+def to_tensorflow(fn: _Code[object]) -> Callable[..., Any]: ...
+@tf.autograph.experimental.do_not_convert
+def to_tensorflow(fn: _Code[object]) -> Callable[..., Any]:
     """Turns `fn(ops, *operands)` into a function on `tf.Tensor`s and `tf.Variable`s.
 
     A tensor or an array arrives as an operand, a variable as a `ResourceVariable`, and
     any other argument as it is. As with `tf.function`, eager calls trace `fn` once for
-    each set of dtypes, shapes, variables and other arguments.
+    each set of dtypes, shapes and other arguments.
     """
     if not callable(fn):
         raise OpsmithTypeError(f"to_tensorflow takes a callable, not {fn!r:.60}")
-    subject = Subject("to_tensorflow", function_name(fn, "function"))
-    signature = _without_ops(fn)
+    converter = _Converter(fn)
 
-    def build(*args: Any, **kwargs: Any) -> Any:
-        stage = Stage(subject)
-
-        def operand(value: Any) -> Any:
-            return stage.operand(value) if is_foreign_tensor(type(value)) else value
-
-        args, kwargs = tf.nest.map_structure(operand, (args, kwargs))
-        trace = stage.trace(lambda ops: fn(ops, *args, **kwargs))
-        return trace.layout.pack(replay_trace(stage, trace), None)
-
-    build.__name__ = build.__qualname__ = subject.name
-    traced = tf.function(build, autograph=False)
-
+    @tf.autograph.experimental.do_not_convert
     def converted(*args: Any, **kwargs: Any) -> Any:
-        with subject.blamed():
-            _check_call(signature, args, kwargs)
-            args, kwargs = tf.nest.map_structure(_argument, (args, kwargs))
-        if tf.inside_function():
-            return build(*args, **kwargs)
-        if tf.config.functions_run_eagerly():
-            return traced.get_concrete_function(*args, **kwargs)(*args, **kwargs)
-        return traced(*args, **kwargs)
+        return converter.call(args, kwargs)
 
-    result: Any = tf.autograph.experimental.do_not_convert(converted)
-    result.__name__ = result.__qualname__ = subject.name
-    result.__doc__, result.__signature__ = fn.__doc__, signature
-    return result  # type: ignore[no-any-return]
+    converted.__name__ = converted.__qualname__ = converter.subject.name
+    converted.__doc__ = fn.__doc__
+    # Keras and `tf.function` read this, for `training` and for the names of inputs.
+    cast(Any, converted).__signature__ = converter.signature
+    return converted
 
 
-def _without_ops(fn: Callable[..., object]) -> inspect.Signature:
-    """Keras and `tf.function` read it, for the names of inputs and for `training`."""
-    parameters = list(inspect.signature(fn).parameters.values())
-    if parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
-        del parameters[0]
-    return inspect.Signature([x.replace(annotation=x.empty) for x in parameters])
+class _Converter:
+    def __init__(self, fn: _Code[object]) -> None:
+        self.subject = Subject("to_tensorflow", function_name(fn, "function"))
+        parameters = list(inspect.signature(fn).parameters.values())
+        if parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+            del parameters[0]
+        self.signature = inspect.Signature(
+            [each.replace(annotation=each.empty) for each in parameters]
+        )
+        self._fn = fn
+        self._traces: dict[Hashable, tuple[Any, Structure]] = {}
 
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with self.subject.blamed():
+            leaves, structure = take_apart((args, kwargs), lambda _: False)
+            leaves = list(map(_argument, leaves))
+        run = self._build if tf.inside_function() else self._run
+        outputs, results = run(leaves, structure)
+        return pack(results, outputs, None)
 
-def _check_call(signature: inspect.Signature, args: Any, kwargs: Any) -> None:
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise OpsmithTypeError(
-            f"it must take `ops` and then the arguments of this call: {error}"
-        ) from None
+    def _build(
+        self, leaves: Sequence[Any], structure: Structure
+    ) -> tuple[Tensors, Structure]:
+        """Adds the ops to the graph that TensorFlow is tracing."""
+        stage = Stage(self.subject)
+        args, kwargs = structure.pack(
+            stage.operand(x) if _is_live(x) else x for x in leaves
+        )
+        try:
+            self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise OpsmithTypeError(
+                f"{self.subject.label()}: it must take `ops` and then the arguments of "
+                f"this call: {error}"
+            ) from None
+        trace = stage.trace(lambda ops: self._fn(ops, *args, **kwargs))
+        return replay_trace(stage, trace), trace.structure
+
+    def _run(
+        self, leaves: Sequence[Any], structure: Structure
+    ) -> tuple[Tensors, Structure]:
+        """Calls a concrete function. `tf.function` itself would not look into a dataclass."""
+        key = _structure_key(structure), *_leaf_keys(leaves)
+        live = list(filter(_is_live, leaves))
+        if (found := self._traces.get(key)) is None:
+            results: list[Structure] = []
+
+            def flat(*tensors: Any) -> Tensors:
+                given = iter(tensors)
+                inner = [next(given) if _is_live(x) else x for x in leaves]
+                outputs, returned = self._build(inner, structure)
+                results.append(returned)
+                return outputs
+
+            flat.__name__ = self.subject.name
+            concrete = tf.function(flat, autograph=False).get_concrete_function(*live)
+            if len(self._traces) >= MAX_TRACES:
+                self._traces.clear()
+            found = self._traces[key] = concrete, results[-1]
+        return found[0](*live), found[1]
 
 
 def _argument(value: Any) -> Any:
@@ -91,4 +142,31 @@ def _argument(value: Any) -> Any:
         raise OpsmithTypeError(
             f"no operand can stand for a {type(value).__name__}; pass its parts"
         )
+    if not isinstance(value, Hashable):
+        raise OpsmithTypeError(
+            f"an argument that is no tensor must be hashable, unlike {value!r:.60}"
+        )
     return value
+
+
+def _is_live(leaf: object) -> bool:
+    return is_foreign_tensor(type(leaf))
+
+
+def _structure_key(structure: Structure) -> Hashable:
+    parts = map(_structure_key, structure.parts)
+    return structure.container, *(structure.order or structure.keys), *parts
+
+
+def _leaf_keys(leaves: Sequence[Any]) -> list[Hashable]:
+    keys: list[Hashable] = []
+    first_places: dict[int, int] = {}
+    for place, leaf in enumerate(leaves):
+        if isinstance(leaf, tf.Variable):
+            first = first_places.setdefault(id(leaf), place)
+            keys.append((leaf.dtype, repr(leaf.shape), leaf.trainable, first))
+        elif _is_live(leaf):
+            keys.append((leaf.dtype, repr(leaf.shape)))
+        else:
+            keys.append((type(leaf), leaf))
+    return keys

@@ -5,7 +5,6 @@ on these: gradients of any order, XLA and SavedModels.
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -27,7 +26,7 @@ from opsmith.core.operation import (
     schema_of,
 )
 from opsmith.engine.op_libraries import load_libraries_of
-from opsmith.errors import OpsmithError, OpsmithValueError
+from opsmith.errors import OpsmithValueError
 from opsmith.functions.results import as_output
 from opsmith.functions.signatures import bind_attrs
 from opsmith.functions.tracing import Trace
@@ -40,7 +39,7 @@ from opsmith.graphs.walking import before_identities, build_order
 from opsmith.interop.staging import Stage
 from opsmith.ops import Ops
 from opsmith.protos.function_names import functions_in
-from opsmith.protos.op_kinds import CALLS, COLOCATION_ATTR, FLOW_OPS, SHAPES_ATTR
+from opsmith.protos.op_kinds import CALLS, COLOCATION_ATTR, FLOW_OPS
 from opsmith.values.attrs import FunctionRef
 from opsmith.values.shapes import Shape
 
@@ -243,7 +242,9 @@ def _with_rule(op: Operation, inputs: Tensors, rule: Rule, depth: int) -> Tensor
         return list(_create(op, list(given), depth).outputs), backward
 
     with tf.name_scope(RULE_SCOPE):
-        outputs: Tensors = list(tf.custom_gradient(forward)(*inputs))
+        # In a branch or a loop, the gradient can use only tensors of that same graph.
+        local = map(tf.identity, inputs)
+        outputs: Tensors = list(tf.custom_gradient(forward)(*local))
     return outputs
 
 
@@ -261,8 +262,7 @@ def _gradients(
 
     def backward(ops: Ops) -> tuple[Output[Any], ...]:
         def own(tensor: Any) -> Output[Any]:
-            # One tensor may be several inputs, and each has a gradient of its own.
-            return ops.identity(stage.operand(tensor)).output
+            return as_output(ops, stage.operand(tensor))
 
         sources = list(map(own, inputs))
         copy = copy_op(ops, op, ops.make_op_name(op.type), sources)

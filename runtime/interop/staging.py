@@ -12,7 +12,7 @@ from opsmith.core.operands import Operand, Output, output_of
 from opsmith.core.operation import label_of
 from opsmith.core.scope import FixedScope
 from opsmith.datasets.specs import HandleSpec, TensorSpec
-from opsmith.errors import OpsmithValueError
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import UnknownGraph
 from opsmith.functions.tracing import Trace
 from opsmith.graphs.backend import backend_of
@@ -33,31 +33,32 @@ class Stage:
         self.subject = subject
         self._graph = UnknownGraph(subject.name, LAYERS)
         self._tensors: dict[Output[Any], Any] = {}
-        self._operands: dict[object, Operand[Any]] = {}
+        self._variables: dict[int, Operand[Any]] = {}
 
     def operand(self, value: Any) -> Operand[Any]:
-        """What stands for a tensor or a variable: the same operand each time."""
-        value = unwrapped(value)
-        if (key := value.ref()) not in self._operands:
-            is_variable = isinstance(value, tf.Variable)
-            make = self._variable if is_variable else self._tensor
-            # In this context, the body that is being traced would take the op.
-            self._operands[key] = contextvars.Context().run(make, value)
-        return self._operands[key]
+        """What stands for a tensor or a variable. A variable keeps its operand."""
+        # In the caller's context, the body that is being traced would take the stand-in.
+        outside = contextvars.Context().run
+        if not isinstance(value, tf.Variable):
+            return outside(self._tensor, tf.convert_to_tensor(value))
+        if id(value) not in self._variables:
+            self._variables[id(value)] = outside(self._variable, value)
+        return self._variables[id(value)]
 
     def trace(self, fn: Callable[[Ops], object]) -> Trace:
+        scope = FixedScope(self._graph.env)
         token = adopter.set(self._adopt)
         try:
-            trace = Trace(fn, (), FixedScope(self._graph.env), self.subject, "it")
+            trace = Trace(
+                lambda ops: self._adopt(fn(ops)), (), scope, self.subject, "it"
+            )
             trace.settle()
         finally:
             adopter.reset(token)
         made = [op for op in self._graph.ops if not self._tensors.keys() & op.outputs]
-        if stateful := [op for op in made if Resource in (x.dtype for x in op.outputs)]:
-            made = stateful
         if made:
             raise OpsmithValueError(
-                f"{label_of(made[0])}: to_tensorflow has no place for an init op; make "
+                f"{label_of(made[-1])}: to_tensorflow has no place for an init op; make "
                 "the variable or table with TensorFlow, and pass it, or its handle, as "
                 "an argument"
             )
@@ -81,7 +82,7 @@ class Stage:
             return value
         value = unwrapped(value)
         if isinstance(value, tf.Variable):
-            if value.ref() in self._operands:
+            if id(value) in self._variables:
                 return self.operand(value)
             # Each use is a read, as it is in TensorFlow's own code around it.
             return self.operand(tf.convert_to_tensor(value))
@@ -116,3 +117,16 @@ def unwrapped(value: Any) -> Any:
     if hasattr(value, "assign"):
         return value.value
     return tf.convert_to_tensor(value)
+
+
+def _refuse_operand(value: Operand[Any], *_: object, **__: object) -> Any:
+    """Explains why TensorFlow cannot convert an operand of a function being traced."""
+    if adopter.get() is None or backend_of(value.op.env).is_eager:
+        return NotImplemented
+    raise OpsmithTypeError(
+        f"TensorFlow's own functions cannot take {value!r}; use `ops`, and in a "
+        "comparison, or beside a Keras variable, put the operand on the left"
+    )
+
+
+tf.register_tensor_conversion_function(Operand, _refuse_operand)

@@ -14,7 +14,13 @@ from opsmith.values.dtypes import DType, Kind
 from opsmith.values.foreign import ForeignTensor, foreign_array, is_foreign_tensor
 
 TensorLike: TypeAlias = (
-    complex | str | bytes | np.generic | NDArray[Any] | ForeignTensor | Sequence["TensorLike"]
+    complex
+    | str
+    | bytes
+    | np.generic
+    | NDArray[Any]
+    | ForeignTensor
+    | Sequence["TensorLike"]
 )
 
 MAX_NESTING = 32  # the most dimensions that NumPy 1 allows

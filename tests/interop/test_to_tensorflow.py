@@ -1,5 +1,6 @@
 """`to_tensorflow`, against the same computation written with TensorFlow's own functions."""
 
+import dataclasses
 import inspect
 
 import keras
@@ -102,7 +103,6 @@ USES = {
     "left": lambda ops, x, w: ops.transpose(
         tf.transpose(w) @ ops.transpose(x, [1, 0]), [1, 0]
     ),
-    "variable on the left": lambda ops, x, w: x @ (w + ops.zeros_like(w)),
     "input": lambda ops, x, w: ops.mat_mul(x, w),
     "list input": lambda ops, x, w: x @ (ops.add_n([w, w]) / 2),
     "result of a branch": lambda ops, x, w: x
@@ -126,6 +126,16 @@ def test_a_variable_that_is_closed_over_is_live(use, kind, mode):
     assert_all_close(step(X), [X @ W, X.T @ np.ones((2, 3))])
     w.assign(2 * W)
     assert_allclose(step(X)[0], 2 * X @ W, atol=1e-6)
+
+
+def test_a_variable_on_the_left():
+    w, layers = tf.Variable(2.0), keras.Variable(2.0)
+    with tf.GradientTape() as tape:
+        y = to_tensorflow(lambda ops, x: w * x)(X)
+    assert_allclose(tape.gradient(y, w), X.sum())
+    for fn in (lambda ops, x: layers * x), (lambda ops, x: w < x):
+        with pytest.raises(TypeError, match="put the operand on the left"):
+            to_tensorflow(fn)(X)
 
 
 def test_a_comparison_with_a_variable_is_live():
@@ -225,6 +235,31 @@ def test_structures_and_python_values_pass_through():
     assert found["text"].numpy() == b"a"
 
 
+@in_each_mode
+def test_a_dataclass_passes_through(mode):
+    @dataclasses.dataclass
+    class State:
+        value: object
+        total: object
+
+    step = to_tensorflow(lambda ops, s: State(s.value, s.total + s.value))
+    assert_array_equal(mode(lambda x: step(step(State(x, x))).total)(X), 3 * X)
+
+
+def test_eager_calls_share_a_trace_only_if_they_may():
+    traces = []
+
+    def add(ops, a, b, step):
+        traces.append(step)
+        a.assign_add(ops, step)
+        return b
+
+    f, a, b = to_tensorflow(add), tf.Variable(0.0), tf.Variable(10.0)
+    found = [f(a, b, 1), f(b, a, 1), f(a, a, 1), f(a, a, 2)]
+    assert_array_equal(found, [10, 1, 2, 4])
+    assert traces == [1, 1, 2]
+
+
 def test_an_op_with_a_function_attr():
     def total(ops, n):
         numbers = ops.range_dataset(0, n, 1)
@@ -299,7 +334,9 @@ def test_errors_name_the_users_line():
     with pytest.raises(OpsmithError, match=f"test_to_tensorflow.py:{line}: MatMul"):
         f(X, X)
     unknown = tf.function(f, input_signature=[tf.TensorSpec(None)] * 2)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=f"line {line}, in product"):
+    with pytest.raises(
+        tf.errors.InvalidArgumentError, match=f"line {line}, in product"
+    ):
         unknown(X, X)
 
 

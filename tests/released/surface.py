@@ -14,6 +14,7 @@ from opsmith.cli import app
 MODULES = (
     "opsmith",
     "opsmith.errors",
+    "opsmith.interop",
     "opsmith.ops",
     "opsmith.rebuild",
     "opsmith.saved_model",
@@ -22,6 +23,7 @@ MODULES = (
 )
 # Only opsmith makes these, so their constructors are free to change.
 NOT_CONSTRUCTED = {
+    "ConvertedFunction",
     "Function",
     "Operation",
     "OperationBuilder",
