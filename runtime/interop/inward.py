@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from opsmith.api.function import Function
 from opsmith.api.graph import LAYERS
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand
 from opsmith.core.scope import Scope
 from opsmith.datasets.specs import TensorSpec
@@ -17,6 +16,7 @@ from opsmith.functions.function import trace_into
 from opsmith.graphs.backend import transaction
 from opsmith.graphs.renaming import OVERRIDE_ATTR
 from opsmith.interop.replaying import RULE_SCOPE
+from opsmith.locations import Subject
 from opsmith.ops import Ops
 from opsmith.protos.messages import FunctionDef
 from opsmith.state.resource_variable import ResourceVariable

@@ -7,13 +7,13 @@ from typing import Any, Concatenate, TypeAlias, TypeVar, cast, overload
 import numpy as np
 import tensorflow as tf
 
-from opsmith.core.locations import Subject, hide_package
 from opsmith.core.operands import Operand
 from opsmith.errors import OpsmithTypeError
 from opsmith.functions.results import pack
 from opsmith.functions.tracing import function_name
 from opsmith.interop.replaying import Tensors, replay_trace
 from opsmith.interop.staging import Stage, unwrapped
+from opsmith.locations import Subject, hide_package
 from opsmith.ops import Ops
 from opsmith.values.foreign import is_foreign_tensor
 from opsmith.values.structures import Structure, take_apart

@@ -15,7 +15,6 @@ from opsmith.autodiff.backprop import run_steps
 from opsmith.autodiff.paths import Step, is_differentiable
 from opsmith.autodiff.registry import user_rule_for
 from opsmith.autodiff.rule import Rule
-from opsmith.core.locations import Location, Subject, line_of
 from opsmith.core.operands import Output
 from opsmith.core.operation import (
     Operation,
@@ -37,6 +36,7 @@ from opsmith.graphs.copying import copy_op
 from opsmith.graphs.function_defs import FunctionOps, ops_that_run, read_function
 from opsmith.graphs.walking import before_identities, build_order
 from opsmith.interop.staging import Stage
+from opsmith.locations import Location, Subject, line_of
 from opsmith.ops import Ops
 from opsmith.protos.function_names import functions_in
 from opsmith.protos.op_kinds import CALLS, COLOCATION_ATTR, FLOW_OPS

@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from opsmith.api.graph import LAYERS
-from opsmith.core.locations import Subject
 from opsmith.core.operands import Operand, Output, output_of
 from opsmith.core.operation import label_of
 from opsmith.core.scope import FixedScope
@@ -16,6 +15,7 @@ from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.functions.body import UnknownGraph
 from opsmith.functions.tracing import Trace
 from opsmith.graphs.backend import backend_of
+from opsmith.locations import Subject
 from opsmith.ops import Ops
 from opsmith.state.resource_variable import ResourceVariable
 from opsmith.values.dtypes import Resource, as_dtype
