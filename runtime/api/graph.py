@@ -224,6 +224,11 @@ class _HigherLayers:
 
         complete(draft)
 
+    def index(self, x: Operand[Any], key: object) -> Output[Any]:
+        from opsmith.arrays.indexing import index
+
+        return index(x, key)
+
     def variable_store(self) -> "VariableStore":
         from opsmith.state.object_graph import VARIABLE_STORE
 

@@ -13,6 +13,7 @@ from opsmith.core.inputs import (
     PendingConstant,
     TypedInput,
     encode_tensor_attrs,
+    pack_lists,
     type_inputs,
 )
 from opsmith.core.operands import D, Operand, OperandLike, Output
@@ -155,8 +156,8 @@ class OperationBuilder:
         try:
             if not schema.is_plain and self._needs_completion():
                 target.complete(draft_of(self))
+            groups = self._typed_inputs()
             try:
-                groups = type_inputs(schema, self._inputs, self._attrs)
                 tensor_attrs = encode_tensor_attrs(schema, self._attrs)
             except OpsmithError as error:
                 raise relabelled(error, self._label) from None
@@ -171,6 +172,17 @@ class OperationBuilder:
         except BaseException:
             target.roll_back(mark)
             raise
+
+    def _typed_inputs(self) -> list[list[TypedInput]]:
+        try:
+            return type_inputs(self._schema, self._inputs, self._attrs)
+        except OpsmithError as error:
+            # Lists are searched for operands only now, so that literals cost no more.
+            packed = pack_lists(self._schema, self._inputs, self._reader_scope)
+            if packed is None:
+                raise relabelled(error, self._label) from None
+        self._inputs = packed
+        return self._typed_inputs()
 
     def _needs_completion(self) -> bool:
         """Whether a function attr has a callable, or a dataset's elements are left out."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsmith.core import operators
+from opsmith.core.inputs import first_operand
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithError, OpsmithValueError
@@ -25,7 +26,7 @@ def compare(symbol: str, left: Operand[Any], right: object) -> Operand[Bool]:
         try:
             dtype = natural_dtype([right], left.dtype)
         except OpsmithError:
-            # A list of operands was meant as a tensor, so using the result must fail.
+            # A list that holds operands is packed when the result is used.
             is_meant = isinstance(right, list | tuple) and _holds_no_value(right)
             return Comparison(symbol, left, right) if is_meant else _NO_TENSOR
         if (dtype is String) != (left.dtype is String):
@@ -112,7 +113,7 @@ class Comparison(Operand[Bool]):
 
 
 def _holds_no_value(items: Sequence[object]) -> bool:
-    return not items or any(isinstance(item, Operand) for item in items)
+    return not items or first_operand(list(items)) is not None
 
 
 def _has_value(operand: Operand[Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from opsmith.core.builder import Draft, OperationBuilder
-from opsmith.core.operands import Output
+from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation, OpFields
 from opsmith.core.operators import traced_body
 from opsmith.core.registry import Registry, with_stock_ops
@@ -88,6 +88,10 @@ class BuildTarget(abc.ABC):
     @abc.abstractmethod
     def complete(self, draft: Draft) -> None:
         """Traces callables in function attrs, passes captures, infers dataset attrs."""
+
+    @abc.abstractmethod
+    def index(self, x: Operand[Any], key: object) -> Output[Any]:
+        """Builds `x[key]`."""
 
     @abc.abstractmethod
     def stock_package(self) -> str:

@@ -1,7 +1,7 @@
 """Converts the literals among an op's inputs and tensor attrs, before any node is added."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from google.protobuf.message import Message
 from numpy.typing import NDArray
@@ -16,9 +16,18 @@ from opsmith.values import dtypes
 from opsmith.values.attrs import AttrPlaceholder
 from opsmith.values.dtypes import DType, as_dtype, dtype_of_number, is_dtype, kind_of
 from opsmith.values.foreign import adopted
-from opsmith.values.literals import ARRAY_TYPES, natural_dtype, to_array, typed_array
+from opsmith.values.literals import (
+    ARRAY_TYPES,
+    MAX_NESTING,
+    natural_dtype,
+    to_array,
+    typed_array,
+)
 from opsmith.values.tensors import tensor_attr_entry
 from opsmith.wording import relabelled
+
+if TYPE_CHECKING:
+    from opsmith.core.scope import Scope
 
 
 class InputList(list[Any]):
@@ -80,6 +89,40 @@ def type_inputs(
                 raise relabelled(error, f"input {arg.name!r}") from None
         typed[arg.name].append(value)
     return list(typed.values())
+
+
+def first_operand(value: object) -> Operand[Any] | None:
+    """The value itself, or the first operand in its nested lists and tuples."""
+    level = [value]
+    for _ in range(MAX_NESTING):
+        lists: dict[int, Sequence[object]] = {}  # A list may hold itself, many times.
+        for item in level:
+            if isinstance(item, Operand):
+                return item
+            if isinstance(item, list | tuple) and not hasattr(item, "op"):
+                lists[id(item)] = item
+        if not (level := [item for each in lists.values() for item in each]):
+            break
+    return None
+
+
+def pack_lists(
+    schema: OpSchema, args: Sequence[Any], scope: Callable[[], "Scope"]
+) -> list[Any] | None:
+    """`args`, with a `Pack` for each list that holds operands; None if none does."""
+    packs: list[Operand[Any]] = []
+
+    def packed(arg: ArgSpec, value: Any) -> Any:
+        if type(value) is InputList:
+            return InputList(packed(arg, item) for item in value)
+        if isinstance(value, Operand) or first_operand(value) is None:
+            return value
+        builder = scope().op_builder("Pack", arg.name.lstrip("_") or "x")
+        packs.append(builder.add_input_list(value).build().outputs[0])
+        return packs[-1]
+
+    results = [*map(packed, schema.inputs, args), *args[len(schema.inputs) :]]
+    return results if packs else None
 
 
 def _slots(

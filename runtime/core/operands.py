@@ -1,31 +1,31 @@
 """Typed values that ops take and give, with Python's operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import (
     TYPE_CHECKING,
     Any,
     ClassVar,
     Generic,
-    NoReturn,
     Protocol,
     TypeAlias,
     TypeVar,
     overload,
 )
 
+import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.core import operators
 from opsmith.errors import OpsmithTypeError
 from opsmith.values import dtypes as dt
-from opsmith.values.literals import TensorLike
+from opsmith.values import scalars
+from opsmith.values.dtype_groups import Float, Inexact, Integer, Signed
+from opsmith.values.literals import PlainValue
 from opsmith.values.shapes import Shape
 
 if TYPE_CHECKING:
     from types import EllipsisType
-
-    import numpy as np
 
     from opsmith.core.operation import Operation
     from opsmith.core.scope import Scope
@@ -41,17 +41,15 @@ class _Of(Protocol[_D_co]):
     def _element(self) -> _D_co: ...
 
 
-_Signed: TypeAlias = dt.Int8 | dt.Int16 | dt.Int32 | dt.Int64
-_Integer: TypeAlias = _Signed | dt.UInt8 | dt.UInt16 | dt.UInt32 | dt.UInt64
-_Float: TypeAlias = dt.BFloat16 | dt.Float16 | dt.Float32 | dt.Float64
-_Inexact: TypeAlias = _Float | dt.Complex64 | dt.Complex128
-_Reals: TypeAlias = _Of[_Integer | _Float]
-_Numbers: TypeAlias = _Of[_Integer | _Inexact]
-_SignedNumbers: TypeAlias = _Of[_Signed | _Inexact]
-_Addable: TypeAlias = _Of[_Integer | _Inexact | dt.String]
-_Bits: TypeAlias = _Of[_Integer | dt.Bool]
-_Position: TypeAlias = "int | np.integer[Any] | Operand[dt.Int32] | Operand[dt.Int64]"
-_Index: TypeAlias = "_Position | slice | EllipsisType | None"
+_Reals: TypeAlias = _Of[Integer | Float]
+_Numbers: TypeAlias = _Of[Integer | Inexact]
+_SignedNumbers: TypeAlias = _Of[Signed | Inexact]
+_Addable: TypeAlias = _Of[Integer | Inexact | dt.String]
+_Bits: TypeAlias = _Of[Integer | dt.Bool]
+_Positions: TypeAlias = (
+    "int | np.integer[Any] | NDArray[np.integer[Any]] | _Of[Integer] | list[Any]"
+)
+_Index: TypeAlias = "_Positions | slice | EllipsisType | None"
 
 
 class Operand(Generic[D]):
@@ -123,74 +121,92 @@ class Operand(Generic[D]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._output._describe()}>"
 
-    def __iter__(self) -> NoReturn:
-        raise OpsmithTypeError(
-            f"cannot iterate over {self.name!r}; split it with Unpack"
-        )
+    def __float__(self) -> float:
+        return float(scalars.item_of(self.numpy(), "a float"))
+
+    def __int__(self) -> int:
+        return int(scalars.item_of(self.numpy(), "an int"))
+
+    def __complex__(self) -> complex:
+        return complex(scalars.item_of(self.numpy(), "a complex"))
+
+    def __index__(self: _Of[Integer]) -> int:
+        return int(scalars.item_of(np.asarray(self), "an index"))
+
+    def __format__(self, spec: str) -> str:
+        return scalars.formatted(self.numpy(), spec) if spec else str(self)
+
+    def __len__(self) -> int:
+        return len(self._output)
+
+    def __iter__(self) -> "Iterator[Output[D]]":
+        return iter(self._output)
+
+    def __contains__(self, value: "OperandLike[D]") -> bool:
+        self.numpy()  # A graph's operand is refused before it gains an op.
+        return bool(operators.apply("==", self, value).numpy().any())
 
     def __getitem__(self, index: "_Index | tuple[_Index, ...]") -> "Output[D]":
-        from opsmith.core.indexing import strided_slice
-
-        return strided_slice(self, index)
+        return self.op.env._target.index(self, index)
 
     def __add__(self: _Addable, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("+", self, other)
 
-    def __radd__(self: _Addable, other: TensorLike) -> "Output[D]":
+    def __radd__(self: _Addable, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("+", other, self)
 
     def __sub__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("-", self, other)
 
-    def __rsub__(self: _Numbers, other: TensorLike) -> "Output[D]":
+    def __rsub__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("-", other, self)
 
     def __mul__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("*", self, other)
 
-    def __rmul__(self: _Numbers, other: TensorLike) -> "Output[D]":
+    def __rmul__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("*", other, self)
 
     def __floordiv__(self: _Reals, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("//", self, other)
 
-    def __rfloordiv__(self: _Reals, other: TensorLike) -> "Output[D]":
+    def __rfloordiv__(self: _Reals, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("//", other, self)
 
     def __mod__(self: _Reals, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("%", self, other)
 
-    def __rmod__(self: _Reals, other: TensorLike) -> "Output[D]":
+    def __rmod__(self: _Reals, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("%", other, self)
 
     def __pow__(self: _SignedNumbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("**", self, other)
 
-    def __rpow__(self: _SignedNumbers, other: TensorLike) -> "Output[D]":
+    def __rpow__(self: _SignedNumbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("**", other, self)
 
     def __matmul__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("@", self, other)
 
-    def __rmatmul__(self: _Numbers, other: TensorLike) -> "Output[D]":
+    def __rmatmul__(self: _Numbers, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("@", other, self)
 
     def __and__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("&", self, other)
 
-    def __rand__(self: _Bits, other: TensorLike) -> "Output[D]":
+    def __rand__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("&", other, self)
 
     def __or__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("|", self, other)
 
-    def __ror__(self: _Bits, other: TensorLike) -> "Output[D]":
+    def __ror__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("|", other, self)
 
     def __xor__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("^", self, other)
 
-    def __rxor__(self: _Bits, other: TensorLike) -> "Output[D]":
+    def __rxor__(self: _Bits, other: "OperandLike[D]") -> "Output[D]":
         return operators.apply("^", other, self)
 
     def __lt__(self: _Reals, other: "OperandLike[D]") -> "Output[dt.Bool]":
@@ -206,20 +222,18 @@ class Operand(Generic[D]):
         return operators.apply(">=", self, other)
 
     @overload
-    def __truediv__(self: _Of[_Inexact], other: "OperandLike[D]") -> "Output[D]": ...
+    def __truediv__(self: _Of[Inexact], other: "OperandLike[D]") -> "Output[D]": ...
     @overload
     def __truediv__(
-        self: _Of[_Integer], other: "OperandLike[D]"
+        self: _Of[Integer], other: "OperandLike[D]"
     ) -> "Output[dt.Float64]": ...
     def __truediv__(self, other: object) -> "Output[Any]":
         return operators.divide(self, other)
 
     @overload
-    def __rtruediv__(self: _Of[_Inexact], other: TensorLike) -> "Output[D]": ...
+    def __rtruediv__(self: _Of[Inexact], other: "OperandLike[D]") -> "Output[D]": ...
     @overload
-    def __rtruediv__(
-        self: _Of[_Integer], other: TensorLike
-    ) -> "Output[dt.Float64]": ...
+    def __rtruediv__(self: _Of[Integer], other: "OperandLike[D]") -> "Output[dt.Float64]": ...
     def __rtruediv__(self, other: object) -> "Output[Any]":
         return operators.divide(other, self)
 
@@ -275,6 +289,16 @@ class Output(Operand[D]):
             "use cond or SelectV2 for `if`, and & | ~ for `and`, `or` and `not`"
         )
 
+    def __len__(self) -> int:
+        raise OpsmithTypeError(
+            f"{self.name!r} has no len() until its graph runs; use .shape, or the op Shape"
+        )
+
+    def __iter__(self) -> "Iterator[Output[D]]":
+        raise OpsmithTypeError(
+            f"cannot iterate over {self.name!r}; split it with Unpack or arrays.unstack"
+        )
+
     def _describe(self) -> str:
         return f"{self.name!r} {self.dtype.name}"
 
@@ -301,7 +325,8 @@ class Composite(Operand[D]):
         return hash(self._output)
 
 
-OperandLike: TypeAlias = Operand[D] | TensorLike
+# With TensorLike for its literals, mypy would have two sequences to match a list with.
+OperandLike: TypeAlias = Operand[D] | PlainValue | Sequence["OperandLike[D]"]
 
 is_lazy: Callable[[Operand[Any]], bool] = attrgetter("_is_lazy")
 

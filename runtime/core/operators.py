@@ -96,14 +96,17 @@ def apply(symbol: str, *values: object) -> "Output[Any]":
 
 
 def divide(*values: object) -> "Output[Any]":
-    operands = [value for value in values if is_operand(value)]
+    from opsmith.core.inputs import first_operand
+
+    operands = [x for x in map(first_operand, values) if x is not None]
     first, last = operands[0].dtype, operands[-1].dtype
     if kind_of(first) != "int" or first is not last:
         return apply("/", *values)
     scope = scope_for(operands)
     with scope.env._target.transaction():
         floats = [
-            cast(scope, x, dtypes.Float64) if is_operand(x) else x for x in values
+            x if first_operand(x) is None else cast(scope, x, dtypes.Float64)
+            for x in values
         ]
         return build(scope, "RealDiv", *floats)
 
@@ -117,5 +120,5 @@ def absolute(x: "Operand[Any]") -> "Output[Any]":
     return apply("abs", x)
 
 
-def cast(scope: "Scope", x: "Operand[Any]", dtype: type[DType]) -> "Output[Any]":
+def cast(scope: "Scope", x: object, dtype: type[DType]) -> "Output[Any]":
     return build(scope, "Cast", x, DstT=dtype)

@@ -4,12 +4,14 @@ Nothing here refers to itself or to its inputs, so memory goes as soon as its us
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import NDArray
 
 from opsmith.core.operands import D, Output
 from opsmith.core.operation import Operation, form_of, label_of
+from opsmith.core.operators import scope_for
 from opsmith.engine.library import Pointer, lib
 from opsmith.engine.status import call
 from opsmith.engine.tensors import take_array
@@ -18,6 +20,7 @@ from opsmith.values.dtypes import DType, dtype_of_number, kind_of
 from opsmith.values.shapes import Shape
 
 _MOST_SHOWN = 16
+_ROWS_AT_ONCE = 1024
 
 
 class EagerOperation(Operation):
@@ -78,6 +81,25 @@ class EagerOutput(Output[D]):
                 "reduce it with All or Any"
             )
         return bool(array.item())
+
+    def __len__(self) -> int:
+        shape = self.shape
+        if not shape:
+            raise OpsmithTypeError(
+                f"{self.name!r} is a scalar, so it has no len() and no rows"
+            )
+        return shape[0] or 0
+
+    def __iter__(self) -> Iterator[Output[D]]:
+        return self._rows(len(self))
+
+    def _rows(self, count: int) -> Iterator[Output[D]]:
+        """The gradient of each slice is as large as the whole, so rows come in batches."""
+        for start in range(0, count, _ROWS_AT_ONCE):
+            size = min(count - start, _ROWS_AT_ONCE)
+            batch = self if size == count else self[start : start + size]
+            builder = scope_for([self]).op_builder("Unpack", "Unpack")
+            yield from builder.add_input(batch).set_attr("num", size).build().outputs
 
     @property
     def _tensor(self) -> object:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from opsmith.core.builder import Draft
 from opsmith.core.environment import BuildTarget, Environment
-from opsmith.core.operands import Output
+from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation
 from opsmith.core.registry import Registry
 from opsmith.core.schema import OpSchema
@@ -31,6 +31,8 @@ class HigherLayers(Hashable, Protocol):
     def new_mirror(self, graph: "OpGraph") -> "Mirror": ...
 
     def complete(self, draft: Draft) -> None: ...
+
+    def index(self, x: Operand[Any], key: object) -> Output[Any]: ...
 
     def variable_store(self) -> "VariableStore": ...
 
@@ -86,6 +88,9 @@ class Backend(BuildTarget):
 
     def complete(self, draft: Draft) -> None:
         self.layers.complete(draft)
+
+    def index(self, x: Operand[Any], key: object) -> Output[Any]:
+        return self.layers.index(x, key)
 
     def stock_package(self) -> str:
         return self.layers.stock_package()

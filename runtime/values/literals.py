@@ -13,15 +13,10 @@ from opsmith.values import dtypes
 from opsmith.values.dtypes import DType, Kind
 from opsmith.values.foreign import ForeignTensor, foreign_array, is_foreign_tensor
 
-TensorLike: TypeAlias = (
-    complex
-    | str
-    | bytes
-    | np.generic
-    | NDArray[Any]
-    | ForeignTensor
-    | Sequence["TensorLike"]
+PlainValue: TypeAlias = (
+    complex | str | bytes | np.generic | NDArray[Any] | ForeignTensor
 )
+TensorLike: TypeAlias = PlainValue | Sequence["TensorLike"]
 
 MAX_NESTING = 32  # the most dimensions that NumPy 1 allows
 MAX_ITEMS = 2**31  # a short `range` can stand for more than any memory holds

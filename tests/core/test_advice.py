@@ -16,6 +16,7 @@ from opsmith import (
     OpsmithError,
     ResourceVariable,
     Session,
+    arrays,
     cond,
 )
 from opsmith.core.registry import bundled_registry
@@ -75,7 +76,7 @@ CASES = [
         [-1, -2],
     ),
     (
-        lambda ops, x: ops.neg([x, x]),
+        lambda ops, x: ops.neg(ops.constant([x, x])),
         "join operands with Pack",
         lambda ops, x: ops.neg(ops.pack([x, x])),
         [[-1, -2], [-1, -2]],
@@ -87,15 +88,9 @@ CASES = [
         [-2],
     ),
     (
-        lambda ops, x: x[[1, 0]],
-        "for a list of indices, use GatherV2",
-        lambda ops, x: ops.gather_v2(x, [1, 0], 0),
-        [2, 1],
-    ),
-    (
         lambda ops, x: x[x != 1],
-        "for a mask, GatherNd of its Where",
-        lambda ops, x: ops.gather_nd(x, ops.where(x != 1)),
+        "for a mask, write x[arrays.nonzero(mask)]",
+        lambda ops, x: x[arrays.nonzero(x != 1)],
         [2],
     ),
     (

@@ -87,7 +87,7 @@ REFUSALS = [
     (lambda o, x: o.neg(o.env.output("h")), TypeError, "read the handle with ReadVariableOp"),
     (lambda o, x: x + o.env.output("h"), TypeError, "read the handle with ReadVariableOp"),
     (lambda o, x: builder(o, "BatchFFT", 1j).build(), ValueError, "removed in GraphDef version 15; use FFT"),
-    (lambda o, x: o.reshape(x, [o.env.output("i"), 1]), TypeError, "join operands with Pack"),
+    (lambda o, x: o.constant([o.env.output("i"), 1]), TypeError, "join operands with Pack"),
     (lambda o, x: o.add_v2(x, None), TypeError, "input 'y': cannot make a tensor of NoneType"),
     (lambda o, x: o.select_v2(True, x, "a"), TypeError, "input 'e': cannot make float32 of 'a'"),
     (lambda o, x: o.add_v2(np.ones(1), np.ones(1, "int8")), TypeError, "'y' is int8, but 'x' is float64"),

@@ -227,10 +227,9 @@ def test_the_truth_about_a_variable_is_as_it_was(eager):
     assert was_zero and not is_same
 
 
-def test_a_list_of_operands_is_unequal_and_no_tensor(either):
+def test_a_list_of_operands_is_unequal_and_is_packed_when_used(either):
     ops, value = either
     x, items = ops.constant([1, 3]), [ops.constant(1), ops.constant(2)]
     assert x != items and x != () and x in [items, (), x]
-    with pytest.raises(TypeError, match="join operands with Pack"):
-        ops.cast(x != items, Float32)
-    assert value(x != ops.pack(items)) == [False, True]
+    assert value(x != items) == [False, True]
+    assert value(x != [items]) == [[False, True]]

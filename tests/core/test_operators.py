@@ -127,7 +127,7 @@ def test_slices_may_overshoot(graph, ops):
     assert [r.tolist() for r in results] == [[1, 2, 3], [1, 2], [3, 2, 1], [1]]
 
 
-@pytest.mark.parametrize("index", [1.0, True, [0], "a", (..., ...), slice(0, 1, 0)])
+@pytest.mark.parametrize("index", [1.0, True, [0.5], "a", (..., ...), slice(0, 1, 0)])
 def test_bad_indices(graph, ops, index):
     x = ops.constant([1, 2])
     with pytest.raises((TypeError, ValueError), match="index|step"):

@@ -13,6 +13,7 @@ from opsmith.cli import app
 
 MODULES = (
     "opsmith",
+    "opsmith.arrays",
     "opsmith.errors",
     "opsmith.interop",
     "opsmith.ops",
@@ -34,7 +35,7 @@ NOT_CONSTRUCTED = {
 SPECIAL_METHODS = {f"__{name}__" for name in """
         call enter exit getitem iter bool array neg invert abs lt le gt ge add radd
         sub rsub mul rmul truediv rtruediv floordiv rfloordiv mod rmod pow rpow matmul
-        rmatmul and rand or ror xor rxor
+        rmatmul and rand or ror xor rxor float int complex index format len contains
     """.split()} | {"_repr_svg_"}  # noqa: SIM905
 
 

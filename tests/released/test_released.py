@@ -13,7 +13,20 @@ from tests.released.surface import surface
 FOLDER = Path(__file__).parent
 PINS = {path.stem: json.loads(path.read_text()) for path in FOLDER.glob("*.json")}
 
+ARRAY_FUNCTIONS = """
+    all any arange argmax argmin argsort asarray astype broadcast_arrays broadcast_to
+    concat count_nonzero cumulative_prod cumulative_sum diff empty empty_like
+    expand_dims eye flip full full_like linspace log_softmax matmul matrix_transpose max
+    mean meshgrid min moveaxis nonzero ones ones_like permute_dims prod repeat reshape
+    roll searchsorted softmax sort squeeze stack std sum take take_along_axis tensordot
+    tile tril triu unstack var vecdot where zeros zeros_like
+"""
+PYTHON_PROTOCOLS = "complex contains float format index int len"
 ADDED = {
+    *(f"opsmith.arrays.{name}" for name in ARRAY_FUNCTIONS.split()),
+    *(f"opsmith.Operand.__{name}__" for name in PYTHON_PROTOCOLS.split()),
+    "opsmith.Output.__iter__",
+    "opsmith.Output.__len__",
     "$ opsmith convert",
     "$ opsmith run",
     "opsmith.Op",

@@ -1,16 +1,16 @@
 """`x[...]`, with NumPy's basic indexing rules, as one `StridedSlice`."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from opsmith.core.operands import Operand, Output
 from opsmith.core.operators import build, cast, is_operand, scope_for
+from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.backend import transaction
 from opsmith.values import dtypes
-
-if TYPE_CHECKING:
-    from opsmith.core.operands import Operand, Output
-    from opsmith.core.scope import Scope
 
 MAX_INDICES = 30  # the op's masks are 32-bit integers
 _FAR = 2**62  # past the end of any tensor, with room to add
@@ -24,12 +24,16 @@ _MASKS = (
 )
 
 
-def strided_slice(x: "Operand[Any]", index: object) -> "Output[Any]":
-    items = (index if isinstance(index, tuple) else (index,)) or (...,)
+def items_of(key: object) -> tuple[object, ...]:
+    items = (key if isinstance(key, tuple) else (key,)) or (...,)
     if len(items) > MAX_INDICES or sum(item is ... for item in items) > 1:
         raise OpsmithValueError(
             f"an index takes at most {MAX_INDICES} items, and `...` only once"
         )
+    return items
+
+
+def strided_slice(x: Operand[Any], items: Sequence[object]) -> Output[Any]:
     masks = dict.fromkeys(_MASKS, 0)
     rows = [_bounds(item, 1 << axis, masks) for axis, item in enumerate(items)]
     positions = [position for row in rows for position in row]
@@ -39,7 +43,7 @@ def strided_slice(x: "Operand[Any]", index: object) -> "Output[Any]":
     )
     dtype = dtypes.Int64 if is_wide else dtypes.Int32
     scope = scope_for([x, *operands])
-    with scope.env._target.transaction():
+    with transaction(scope):
         vectors = [_vector(scope, column, dtype) for column in zip(*rows, strict=True)]
         return build(scope, "StridedSlice", x, *vectors, **masks)
 
@@ -70,15 +74,12 @@ def _position(value: object, default: int) -> Any:
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return max(-_FAR, min(int(value), _FAR))
     raise OpsmithTypeError(
-        f"cannot index with {value!r:.60}: use ints, int32 or int64 scalars, slices, "
-        "`...` and None; for a list of indices, use GatherV2, and for a mask, GatherNd "
-        "of its Where"
+        f"cannot index with {value!r:.60}: use ints, integer operands and arrays, "
+        "`...`, None, and slices of ints and int32 or int64 scalars"
     )
 
 
-def _vector(
-    scope: "Scope", column: tuple[Any, ...], dtype: type[dtypes.DType]
-) -> object:
+def _vector(scope: Scope, column: tuple[Any, ...], dtype: type[dtypes.DType]) -> object:
     if not any(map(is_operand, column)):
         return np.array(column, dtype.numpy_dtype)
     values = [

@@ -1,0 +1,290 @@
+"""Tensors that are made by counting: ranges, grids, and the triangles of matrices."""
+
+# The first overload that matches is the right one: a bool is also an int.
+# mypy: disable-error-code="overload-overlap"
+# pyright: reportOverlappingOverload=false
+
+from typing import Any, Literal, overload
+
+from opsmith.arrays.axes import (
+    as_int,
+    as_size,
+    check_matrices,
+    shaped,
+    size_of,
+)
+from opsmith.arrays.building import (
+    INEXACT,
+    REAL,
+    alike,
+    as_named,
+    building,
+    cast,
+    check_kind,
+    creating,
+    tensor,
+)
+from opsmith.arrays.manipulation import broadcast_arrays
+from opsmith.arrays.type_vars import (
+    AnyT,
+    Device,
+    InexactT,
+    RealT,
+    Size,
+    Tensor,
+)
+from opsmith.core.inputs import first_operand
+from opsmith.core.operands import Operand, Output
+from opsmith.core.scope import Scope
+from opsmith.errors import OpsmithValueError
+from opsmith.graphs.known_values import known_shape
+from opsmith.ops import Ops
+from opsmith.values import dtypes as dt
+from opsmith.values.dtypes import as_dtype, kind_of
+from opsmith.values.literals import natural_dtype
+
+
+@overload
+def arange(
+    scope: Scope,
+    start: float | Tensor,
+    /,
+    stop: float | Tensor | None = None,
+    step: float | Tensor = 1,
+    *,
+    dtype: type[RealT],
+    device: Device = None,
+) -> Output[RealT]: ...
+@overload
+def arange(
+    scope: Scope,
+    start: int,
+    /,
+    stop: int | None = None,
+    step: int = 1,
+    *,
+    dtype: None = None,
+    device: Device = None,
+) -> Output[dt.Int32]: ...
+@overload
+def arange(
+    scope: Scope,
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: None = None,
+    device: Device = None,
+) -> Output[dt.Float32]: ...
+@overload
+def arange(
+    scope: Scope,
+    start: float | Operand[RealT],
+    /,
+    stop: float | Operand[RealT] | None = None,
+    step: float | Operand[RealT] = 1,
+    *,
+    dtype: None = None,
+    device: Device = None,
+) -> Output[RealT]: ...
+def arange(
+    scope: Scope,
+    start: float | Tensor,
+    /,
+    stop: float | Tensor | None = None,
+    step: float | Tensor = 1,
+    *,
+    dtype: type[Any] | None = None,
+    device: Device = None,
+) -> Output[Any]:
+    """Numbers from `start` up to `stop`, which is left out. One bound alone is the stop."""
+    with creating("arange", scope, device) as ops:
+        bounds: list[Any] = [0, start, step] if stop is None else [start, stop, step]
+        if not isinstance(step, Operand) and step == 0:
+            raise OpsmithValueError("the step cannot be zero")
+        has_operand = first_operand(bounds) is not None
+        given = alike(ops, *bounds) if has_operand else bounds
+        own = given[0].dtype if has_operand else natural_dtype([bounds]) or dt.Float32
+        for each in (own, as_dtype(dtype or own)):
+            check_kind(each, REAL)
+        # Range has kernels for few dtypes, and narrow floats would miscount.
+        is_float = kind_of(own) == "float"
+        wide = dt.Float64 if is_float else dt.Int32 if own is dt.Int32 else dt.Int64
+        if not has_operand:
+            bounds[1] = (max if step > 0 else min)(bounds[:2])
+        first, last, delta = (cast(ops, tensor(ops, x, wide), wide) for x in given)
+        if has_operand:
+            # Range refuses a stop that lies behind the start, where NumPy gives nothing.
+            ends = ops.maximum(first, last), ops.minimum(first, last)
+            is_up = delta > 0 if isinstance(step, Operand) else bool(step > 0)
+            last = tensor(ops, ops.select_v2(is_up, *ends))
+        return as_named(
+            scope, ops, cast(ops, ops.range(first, last, delta), dtype or own)
+        )
+
+
+@overload
+def linspace(
+    scope: Scope,
+    start: complex | Tensor,
+    stop: complex | Tensor,
+    /,
+    num: Size,
+    *,
+    dtype: type[InexactT],
+    device: Device = None,
+    endpoint: bool = True,
+) -> Output[InexactT]: ...
+@overload
+def linspace(
+    scope: Scope,
+    start: float,
+    stop: float,
+    /,
+    num: Size,
+    *,
+    dtype: None = None,
+    device: Device = None,
+    endpoint: bool = True,
+) -> Output[dt.Float32]: ...
+@overload
+def linspace(
+    scope: Scope,
+    start: complex,
+    stop: complex,
+    /,
+    num: Size,
+    *,
+    dtype: None = None,
+    device: Device = None,
+    endpoint: bool = True,
+) -> Output[dt.Complex64]: ...
+@overload
+def linspace(
+    scope: Scope,
+    start: complex | Operand[InexactT],
+    stop: complex | Operand[InexactT],
+    /,
+    num: Size,
+    *,
+    dtype: None = None,
+    device: Device = None,
+    endpoint: bool = True,
+) -> Output[InexactT]: ...
+def linspace(
+    scope: Scope,
+    start: complex | Tensor,
+    stop: complex | Tensor,
+    /,
+    num: Size,
+    *,
+    dtype: type[Any] | None = None,
+    device: Device = None,
+    endpoint: bool = True,
+) -> Output[Any]:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    with creating("linspace", scope, device) as ops:
+        ends: list[Any] = [start, stop]
+        if first_operand(ends) is not None:
+            ends = alike(ops, *ends)
+            dtype = dtype or ends[0].dtype
+        dtype = as_dtype(dtype or natural_dtype([ends], dt.Float32))
+        check_kind(dtype, INEXACT)
+        wide = dt.Complex128 if kind_of(dtype) == "complex" else dt.Float64
+        first, last = (cast(ops, tensor(ops, end, wide), wide) for end in ends)
+        count = as_size(ops, num)
+        gaps = ops.maximum(count - 1 if endpoint else count, 1)
+        share = cast(ops, ops.range(0, count, 1) / gaps, wide)
+        return as_named(
+            scope, ops, cast(ops, first * (1 - share) + last * share, dtype)
+        )
+
+
+@overload
+def eye(
+    scope: Scope,
+    n_rows: Size,
+    n_cols: Size | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: type[AnyT],
+    device: Device = None,
+) -> Output[AnyT]: ...
+@overload
+def eye(
+    scope: Scope,
+    n_rows: Size,
+    n_cols: Size | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: None = None,
+    device: Device = None,
+) -> Output[dt.Float32]: ...
+def eye(
+    scope: Scope,
+    n_rows: Size,
+    n_cols: Size | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: type[Any] | None = None,
+    device: Device = None,
+) -> Output[Any]:
+    """A matrix with ones on diagonal `k`, which is above the main one if positive."""
+    with creating("eye", scope, device) as ops:
+        sizes = [
+            as_size(ops, n) for n in (n_rows, n_rows if n_cols is None else n_cols)
+        ]
+        is_one = _diagonals(ops, *sizes) == as_int(k, "k")
+        return as_named(scope, ops, cast(ops, is_one, dtype or dt.Float32))
+
+
+def tril(x: Operand[AnyT], /, *, k: Size = 0) -> Output[AnyT]:
+    """The matrices of `x`, with zeros above diagonal `k`."""
+    with building("tril", x) as ops:
+        return _where_or_zero(ops, _diagonals_from(ops, x, k) <= 0, x)
+
+
+def triu(x: Operand[AnyT], /, *, k: Size = 0) -> Output[AnyT]:
+    """The matrices of `x`, with zeros below diagonal `k`."""
+    with building("triu", x) as ops:
+        return _where_or_zero(ops, _diagonals_from(ops, x, k) >= 0, x)
+
+
+def _diagonals(ops: Ops, rows: Any, columns: Any) -> Tensor:
+    """The number of the diagonal that each place in a matrix is on."""
+    numbers = ops.range(0, columns, 1) - ops.range(0, rows, 1)[:, None]
+    return shaped(ops, numbers, (rows, columns))
+
+
+def _diagonals_from(ops: Ops, x: Tensor, k: Size) -> Tensor:
+    check_matrices(x)
+    offset = cast(ops, k, dt.Int32) if isinstance(k, Operand) else as_int(k, "k")
+    return _diagonals(ops, size_of(ops, x, -2), size_of(ops, x, -1)) - offset
+
+
+def _where_or_zero(ops: Ops, mask: Tensor, x: Tensor) -> Output[Any]:
+    kept = ops.select_v2(mask, x, b"" if x.dtype is dt.String else 0)
+    return shaped(ops, kept, known_shape(x))
+
+
+def meshgrid(
+    *arrays: Operand[AnyT], indexing: Literal["xy", "ij"] = "xy"
+) -> list[Output[AnyT]]:
+    """The coordinates of a grid. With "xy", its first two axes are exchanged."""
+    if not arrays:
+        return []
+    with building("meshgrid", *arrays) as ops:
+        if indexing not in ("xy", "ij"):
+            raise OpsmithValueError(f'indexing is "xy" or "ij", not {indexing!r:.60}')
+        axes = list(range(len(arrays)))
+        if indexing == "xy":
+            axes[:2] = axes[:2][::-1]
+        lines = [
+            ops.reshape(x, [-1 if each == axis else 1 for each in range(len(axes))])
+            for x, axis in zip(alike(ops, *arrays), axes, strict=True)
+        ]
+        return broadcast_arrays(*lines)
