@@ -104,24 +104,37 @@ def arange(
         if not isinstance(step, Operand) and step == 0:
             raise OpsmithValueError("the step cannot be zero")
         has_operand = first_operand(bounds) is not None
-        given = alike(ops, *bounds) if has_operand else bounds
-        own = given[0].dtype if has_operand else natural_dtype([bounds]) or dt.Float32
+        bounds = alike(ops, *bounds) if has_operand else bounds
+        own = bounds[0].dtype if has_operand else natural_dtype([bounds]) or dt.Float32
         for each in (own, as_dtype(dtype or own)):
             check_kind(each, REAL)
         # Range has kernels for few dtypes, and narrow floats would miscount.
         is_float = kind_of(own) == "float"
         wide = dt.Float64 if is_float else dt.Int32 if own is dt.Int32 else dt.Int64
-        if not has_operand:
-            bounds[1] = (max if step > 0 else min)(bounds[:2])
-        first, last, delta = (cast(ops, tensor(ops, x, wide), wide) for x in given)
-        if has_operand:
-            # Range refuses a stop that lies behind the start, where NumPy gives nothing.
-            ends = ops.maximum(first, last), ops.minimum(first, last)
-            is_up = delta > 0 if isinstance(step, Operand) else bool(step > 0)
-            last = tensor(ops, ops.select_v2(is_up, *ends))
-        return as_named(
-            scope, ops, cast(ops, ops.range(first, last, delta), dtype or own)
+        numbers = (_operand_range if has_operand else _literal_range)(
+            ops, wide, *bounds
         )
+        return as_named(scope, ops, cast(ops, numbers, dtype or own))
+
+
+def _literal_range(
+    ops: Ops, dtype: type[Any], start: float, stop: float, step: float
+) -> Tensor:
+    # Range refuses a stop that lies behind the start, where NumPy gives nothing.
+    stop = max(start, stop) if step > 0 else min(start, stop)
+    return ops.range(tensor(ops, start, dtype), stop, step)
+
+
+def _operand_range(
+    ops: Ops, dtype: type[Any], start: Tensor, stop: Tensor, step: Tensor
+) -> Tensor:
+    """Range counts the steps alone, which leaves a gradient for `start` and `step`."""
+    first, last, delta = (cast(ops, x, dtype) for x in (start, stop, step))
+    if kind_of(dtype) == "float":
+        count = cast(ops, ops.ceil((stop - start) / step), dt.Int64)
+    else:
+        count = -((first - last) // delta)
+    return first + delta * cast(ops, ops.range(0, ops.maximum(count, 0), 1), dtype)
 
 
 @overload

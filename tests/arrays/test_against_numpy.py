@@ -18,7 +18,7 @@ from tests.support.running import run
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 EXAMPLES = 12
 # The shapes of their results depend on the values of their inputs.
-DEPEND_ON_VALUES = {"arange", "nonzero", "repeat"}
+DEPEND_ON_VALUES = {"nonzero", "repeat"}
 
 
 def listed(result):
