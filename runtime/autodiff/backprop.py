@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opsmith.autodiff.paths import Step, is_differentiable
+from opsmith.autodiff.rows import add_up
 from opsmith.autodiff.rule import Gradient, Gradients
 from opsmith.core.operands import Operand, Output, read
 from opsmith.core.operation import Operation, label_of, location_of
@@ -37,7 +38,7 @@ def run_steps(
         # Gradients that are no longer needed are dropped, so that eager ones are freed.
         parts = terms.get(tensor) if tensor in kept else terms.pop(tensor, None)
         if parts is not None and len(parts) > 1:
-            parts[:] = [ops.add_n(parts).sum]
+            parts[:] = [add_up(ops, parts)]
         return None if parts is None else parts[0]
 
     token, outer = preferred_scope.set(root), forward_op.get()

@@ -105,6 +105,9 @@ class EagerContext:
         waiter = self._waiter
         if waiter.unfinished:
             waiter.catch_up()
+        if kernel.may_wait or kernel.pace is not None:
+            # A deferred input is computed now, since the waiter's thread cannot run ops.
+            _ = [output._handle for output in inputs]
         if kernel.may_wait and hears_signals():
             return self._execute_cancellably(kernel, inputs, device, tensor_attrs)
         if kernel.pace is None:

@@ -29,7 +29,7 @@ from opsmith.functions.signatures import (
 from opsmith.functions.specializing import specialize
 from opsmith.functions.tracing import Trace, function_name, parameter_names
 from opsmith.functions.unrolling import can_unroll, unroll
-from opsmith.functions.xla import JIT_ATTRS, without_lowering
+from opsmith.functions.xla import JIT_ATTRS, compilable
 from opsmith.graphs.backend import Backend, HigherLayers, backend_of, transaction
 from opsmith.graphs.library import Definition, with_unique_names
 from opsmith.graphs.private_state import with_named_state
@@ -92,7 +92,7 @@ def trace_into(
             captures = tuple(trace.body.captures)
             definition = trace.finish(captures, attrs=JIT_ATTRS if jit_compile else {})
         if jit_compile:
-            definition = without_lowering(definition)
+            definition = compilable(definition)
         function = function_class(definition, trace.structure)
         if not parameters.is_flat:
             function._parameters, function._names = parameters, (roots, paths)

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, label_of, location_of
+from opsmith.core.operation import Operation, form_of, label_of, location_of
 from opsmith.datasets.specs import value_spec
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.body import FunctionBody
 from opsmith.functions.effects import Order
 from opsmith.graphs.function_defs import FunctionOps, argument_def, write_function
 from opsmith.graphs.library import Definition, name_by_content
+from opsmith.graphs.walking import ancestors
 from opsmith.protos.messages import FunctionDef
-from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.protos.op_kinds import ROWS_ATTR, SHAPES_ATTR
 from opsmith.values.attrs import attr_to_proto
 from opsmith.values.shapes import shape_to_proto
 
@@ -43,7 +44,7 @@ def record(
     for index, output in enumerate(outputs):
         name = body.names.claim("", f"output_{index}")
         signature.output_arg.append(argument_def(name, output.dtype))
-    controls, order = _ordered_ops(body)
+    controls, order = _ordered_ops(body, outputs)
     write_function(proto, FunctionOps([*controls], arguments, outputs), controls)
     signature.is_stateful = bool(order.effects)
     for op in order.effects:
@@ -61,11 +62,12 @@ def record(
 
 
 def _ordered_ops(
-    body: FunctionBody,
+    body: FunctionBody, outputs: Sequence[Output[Any]]
 ) -> tuple[dict[Operation, Iterable[Operation]], Order]:
     """The controls of each op that is written, and the order that they include."""
     stand_ins = {output.op for output in body.stand_ins}
-    ops = [op for op in body.ops if op not in stand_ins]
+    skipped = stand_ins | _unused_dense_gradients(body, outputs)
+    ops = [op for op in body.ops if op not in skipped]
     order = Order(body, ops)
     controls: dict[Operation, Iterable[Operation]] = {}
     for op in ops:
@@ -77,3 +79,23 @@ def _ordered_ops(
         own = [each for each in op.control_inputs if each not in stand_ins]
         controls[op] = dict.fromkeys([*own, *order.waits_for.get(op, ())])
     return controls, order
+
+
+def _unused_dense_gradients(
+    body: FunctionBody, outputs: Sequence[Output[Any]]
+) -> set[Operation]:
+    """Those that a sparse update has bypassed. In a loop, even unused ops would run."""
+    dense: set[Operation] = set()
+    for op in body.ops:
+        is_sum = dense and op.type == "AddN" and all(x.op in dense for x in op.inputs)
+        if is_sum or ROWS_ATTR in form_of(op).attrs:
+            dense.add(op)
+    if not dense:
+        return dense
+    # Their lengths go too. An unused Shape could hold a read of the variable during the
+    # update, which would then have to copy it.
+    lengths = [op.inputs[2].op for op in dense if op.type == "UnsortedSegmentSum"]
+    for op in (x for x in lengths if x.type == "StridedSlice"):
+        dense |= {op, *(x.op for x in op.inputs if x.op.type in ("Shape", "Const"))}
+    others = [op for op in body.ops if op not in dense or op in body.must_run]
+    return dense.difference(ancestors([*others, *(x.op for x in outputs)]))

@@ -1,6 +1,7 @@
 """What XLA needs of a function that it compiles."""
 
 from opsmith.graphs.library import Definition, with_unique_names
+from opsmith.graphs.traits import Trait
 from opsmith.protos.messages import NodeDef
 
 JIT_ATTR = "_XlaMustCompile"
@@ -8,6 +9,20 @@ JIT_ATTRS = {JIT_ATTR: True, "_noinline": True}
 
 LOWERING_ATTR = "_lower_using_switch_merge"
 """Makes TensorFlow run a branch or loop as part of the graph, on several devices."""
+
+
+_has_hint = Trait(lambda node: node.op == "DisableCopyOnRead")
+
+
+def compilable(definition: Definition) -> Definition:
+    """The function without the hints to TensorFlow's own runtime that XLA cannot take."""
+    if _has_hint(definition):
+        definition = with_unique_names(definition)
+        for node in (x for each in definition.closure() for x in each.proto.node_def):
+            if node.op == "DisableCopyOnRead":  # A sparse update ends with one.
+                node.op = "NoOp"
+                del node.input[0]
+    return without_lowering(definition)
 
 
 def without_lowering(definition: Definition) -> Definition:

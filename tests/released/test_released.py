@@ -47,6 +47,8 @@ ADDED = {
     "opsmith.training.AdamW is a opsmith.training.Adam",
     "opsmith.training.AdamW is a opsmith.training.Optimizer",
     "opsmith.training.AdamW.__init__",
+    "opsmith.training.Optimizer.state",
+    "opsmith.training.clip_by_global_norm",
     "opsmith.transforms.clear_devices",
     "opsmith.transforms.consumers",
     "opsmith.transforms.fold_batch_norms",

@@ -5,6 +5,7 @@ from typing import Any
 
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
+from opsmith.autodiff.rows import Rows, spread
 from opsmith.autodiff.rule import Gradients
 from opsmith.autodiff.rules.support import (
     Grads,
@@ -20,7 +21,7 @@ from opsmith.autodiff.rules.support import (
     where_rows,
 )
 from opsmith.core.bindings import Op
-from opsmith.graphs.known_values import constant_value
+from opsmith.graphs.known_values import known_shape, known_sizes
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32, Int64, Resource
 
@@ -35,7 +36,7 @@ def _as_indices(ops: Ops, indices: Tensor) -> Tensor:
 
 def scatter_rows(ops: Ops, grad: Tensor, indices: Tensor, shape: Tensor) -> Tensor:
     """The gradient of gathering along the first axis of a tensor of `shape`."""
-    return ops.unsorted_segment_sum(grad, _as_indices(ops, indices), shape[0])
+    return spread(ops, Rows(grad, _as_indices(ops, indices), shape[0]))
 
 
 def _scatter_along(
@@ -68,6 +69,13 @@ def _from_zero(ops: Ops, batch_dims: int, indices: Tensor) -> Tensor | int:
     return batch_dims if batch_dims >= 0 else ops.rank(indices) + batch_dims
 
 
+def _is_first_axis(axis: Tensor, x: Tensor) -> bool:
+    known = known_sizes(axis)
+    if known is None or known.size != 1:
+        return False
+    return bool(known == 0 or (known < 0 and known_shape(x).rank == -known.item()))
+
+
 @rule(o.Gather)
 def gather(ops: Ops, op: Op, grad: Tensor, x: Tensor, indices: Tensor) -> Gradients:
     return scatter_rows(ops, grad, indices, shape_of(ops, x))
@@ -84,8 +92,8 @@ def gather_v2(
     *,
     batch_dims: int,
 ) -> Gradients:
-    shape, known = shape_of(ops, x), constant_value(axis)
-    if batch_dims == 0 and known is not None and not known.any():
+    shape = shape_of(ops, x)
+    if batch_dims == 0 and _is_first_axis(axis, x):
         return scatter_rows(ops, grad, indices, shape)
     batch = _from_zero(ops, batch_dims, indices)
     axis = cast(ops, axis, Int32) % ops.rank(x)

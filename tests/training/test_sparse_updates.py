@@ -1,0 +1,369 @@
+import numpy as np
+import pytest
+
+from opsmith import (
+    BFloat16,
+    Eager,
+    Float16,
+    Float32,
+    Function,
+    GradientTape,
+    Graph,
+    Int32,
+    OpsmithError,
+    ResourceVariable,
+    Session,
+    TensorSpec,
+    gradients,
+)
+from opsmith.ops import Ops
+from opsmith.training import SGD, Adam, AdamW, Momentum, clip_by_global_norm
+from tests.support.child import run_python
+
+START = np.random.default_rng(0).normal(size=(6, 3))
+BATCHES = np.array([[[0, 2], [2, 2]], [[1, 0], [4, 1]], [[2, 3], [3, 0]]], np.int32)
+ADAM = {"beta1": 0.5, "beta2": 0.75, "epsilon": 0.01}
+
+
+def resource_gather(ops, table, ids):
+    return ops.resource_gather(table.handle, ids, table.dtype)
+
+
+GATHERS = {
+    "ResourceGather": resource_gather,
+    "GatherV2": lambda ops, table, ids: ops.gather_v2(table, ids, 0),
+    "negative axis": lambda ops, table, ids: ops.gather_v2(table, ids, -2),
+    "Gather": lambda ops, table, ids: ops.gather(ops.identity(table), ids),
+}
+
+
+def loss_of(ops, table, ids, gather=resource_gather, tied=False):
+    """Gathers twice, the second time with one int64 id."""
+    rows, last = gather(ops, table, ids), gather(ops, table, np.int64(2))
+    loss = ops.sum(ops.sin(rows) * last, [0, 1, 2])
+    return loss + ops.sum(ops.cos(table), [0, 1]) if tied else loss
+
+
+def in_a_graph(optimizer, **how):
+    ops = Ops(Graph())
+    table, ids = ResourceVariable.create(ops, START), ops.placeholder(Int32)
+    max_norm = how.pop("max_norm", None)
+    step = optimizer.minimize(ops, loss_of(ops, table, ids, **how), max_norm=max_norm)
+    with Session(ops.env) as session:
+        for batch in BATCHES:
+            session.run(step, {ids: batch})
+        return session.run(table)
+
+
+def in_a_function(optimizer, max_norm=None, **how):
+    ops = Ops(Eager())
+    table = ResourceVariable.create(ops, START)
+
+    def step(ops, ids):
+        loss = loss_of(ops, table, ids, **how)
+        optimizer.minimize(ops, loss, [table], max_norm=max_norm)
+
+    function = Function.trace(step, TensorSpec(Int32, (2, 2)))
+    for batch in BATCHES:
+        function(ops, batch)
+    return table.numpy()
+
+
+def under_a_tape(optimizer, max_norm=None, **how):
+    ops = Ops(Eager())
+    table = ResourceVariable.create(ops, START)
+    for batch in BATCHES:
+        with GradientTape() as tape:
+            loss = loss_of(ops, table, batch, **how)
+        found = tape.gradient(loss, [table])
+        if max_norm:
+            found, _ = clip_by_global_norm(ops, found, max_norm)
+        optimizer.apply_gradients(ops, found, [table])
+    return table.numpy()
+
+
+def by_tensorflow(update, tied=False, max_norm=None):
+    import tensorflow as tf
+
+    table = tf.Variable(START)
+    for batch in BATCHES:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sin(tf.gather(table, batch)) * tf.gather(table, 2))
+            loss += tf.reduce_sum(tf.cos(table)) if tied else 0
+        gradient = tape.gradient(loss, table)
+        if max_norm:
+            # TensorFlow's norm of sparse rows does not add up the repeated ones.
+            norm = tf.norm(tf.convert_to_tensor(gradient))
+            (gradient,), _ = tf.clip_by_global_norm([gradient], max_norm, norm)
+        update(table, gradient)
+    return table.numpy()
+
+
+def v1(name, *arguments, dense=False, **options):
+    import tensorflow as tf
+
+    optimizer = getattr(tf.compat.v1.train, name)(*arguments, **options)
+    form = tf.convert_to_tensor if dense else lambda gradient: gradient
+    return lambda table, g: optimizer.apply_gradients([(form(g), table)])
+
+
+def adam_op(decay=0.0, lazy=True):
+    """TensorFlow's dense op, after which the rows that were not gathered are put back."""
+    import tensorflow as tf
+
+    m, v, steps = tf.Variable(0 * START), tf.Variable(0 * START), iter(range(1, 9))
+
+    def update(table, gradient):
+        state, step = (table, m, v), next(steps)
+        before = [each.numpy() for each in state]
+        table.assign(table * (1 - 0.1 * decay))
+        tf.raw_ops.ResourceApplyAdam(
+            var=table.handle,
+            m=m.handle,
+            v=v.handle,
+            beta1_power=np.float64(0.5**step),
+            beta2_power=np.float64(0.75**step),
+            lr=np.float64(0.1),
+            grad=tf.convert_to_tensor(gradient),
+            **{name: np.float64(value) for name, value in ADAM.items()},
+        )
+        if lazy and isinstance(gradient, tf.IndexedSlices):
+            is_taken = np.isin(range(len(START)), gradient.indices)[:, None]
+            for each, old in zip(state, before, strict=True):
+                each.assign(np.where(is_taken, each.numpy(), old))
+
+    return update
+
+
+OPTIMIZERS = {
+    "sgd": (lambda: SGD(0.1), lambda: v1("GradientDescentOptimizer", 0.1)),
+    "momentum": (
+        lambda: Momentum(0.1, 0.8),
+        lambda: v1("MomentumOptimizer", 0.1, 0.8, dense=True),
+    ),
+    "lazy momentum": (
+        lambda: Momentum(0.1, 0.8, lazy=True),
+        lambda: v1("MomentumOptimizer", 0.1, 0.8),
+    ),
+    "lazy nesterov": (
+        lambda: Momentum(0.1, 0.8, nesterov=True, lazy=True),
+        lambda: v1("MomentumOptimizer", 0.1, 0.8, use_nesterov=True),
+    ),
+    "adam": (lambda: Adam(0.1, **ADAM), lambda: v1("AdamOptimizer", 0.1, **ADAM)),
+    "lazy adam": (lambda: Adam(0.1, lazy=True, **ADAM), adam_op),
+    "adamw": (
+        lambda: AdamW(0.1, weight_decay=0.5, **ADAM),
+        lambda: adam_op(0.5, lazy=False),
+    ),
+    "lazy adamw": (
+        lambda: AdamW(0.1, weight_decay=0.5, lazy=True, **ADAM),
+        lambda: adam_op(0.5),
+    ),
+}
+WAYS = [in_a_graph, in_a_function, under_a_tape]
+
+
+@pytest.mark.parametrize("how", [{}, {"tied": True}, {"max_norm": 2.0}], ids=str)
+@pytest.mark.parametrize("ours, theirs", OPTIMIZERS.values(), ids=OPTIMIZERS)
+def test_steps_match_tensorflows(ours, theirs, how):
+    expected = by_tensorflow(theirs(), **how)
+    for way in WAYS:
+        np.testing.assert_allclose(way(ours(), **how), expected, 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize("gather", GATHERS.values(), ids=GATHERS)
+def test_every_kind_of_gather_is_sparse(gather):
+    ours, theirs = OPTIMIZERS["lazy adamw"]
+    expected = by_tensorflow(theirs())
+    assert expected[5].tolist() == START[5].tolist()
+    for way in WAYS:
+        np.testing.assert_allclose(way(ours(), gather=gather), expected, rtol=1e-9)
+
+
+def test_gradients_are_dense_to_their_users():
+    expected = np.bincount([0, 2, 2, 2, 1], minlength=6)[:, None] * np.ones(3)
+
+    def total(ops, table):
+        rows = ops.gather(table, [0, 2, 2, 2]), resource_gather(ops, table, [1])
+        return ops.sum(ops.concat_v2(rows, 0), [0, 1])
+
+    ops = Ops(Graph())
+    table = ResourceVariable.create(ops, START)
+    (gradient,) = gradients(ops, total(ops, table), [table])
+    with Session(ops.env) as session:
+        np.testing.assert_array_equal(session.run(gradient), expected)
+
+    ops = Ops(Eager())
+    table = ResourceVariable.create(ops, START)
+    with GradientTape(persistent=True) as tape:
+        loss = total(ops, table)
+
+    def fresh():
+        return tape.gradient(loss, [table])[0]
+
+    captured, given = fresh(), fresh()
+    assert (captured.shape, captured.dtype) == ((6, 3), table.dtype)
+    table.assign(ops, 0 * START)
+    for found in [
+        fresh(),
+        fresh() * 1,
+        Function.trace(lambda o: o.identity(captured))(ops),
+        Function.trace(lambda o, x: x + 0, TensorSpec(given.dtype, (6, 3)))(ops, given),
+    ]:
+        np.testing.assert_array_equal(found.numpy(), expected)
+
+
+def test_a_tape_differentiates_the_gradient_of_a_gather():
+    ops = Ops(Eager())
+    table = ResourceVariable.create(ops, [1.0, 2.0, 3.0])
+    with GradientTape() as outer:
+        with GradientTape() as inner:
+            loss = (
+                ops.sum(ops.gather(table, [0, 0]) ** 3, 0) + ops.gather(table, 2) ** 2
+            )
+        (first,) = inner.gradient(loss, [table])
+    assert outer.gradient(first, [table])[0].numpy().tolist() == [12, 0, 2]
+
+
+def test_sums_that_a_user_makes():
+    ops = Ops(Graph())
+    table = ResourceVariable.create(ops, [0.0, 0.0, 0.0])
+    (one,) = gradients(ops, ops.gather(table, 1), [table])
+    two = ops.add_n([one, one])
+    with Session(ops.env) as session:
+        for gradient, expected in [
+            (two, [0, -2, 0]),
+            (ops.add_n([two, one]), [0, -3, 0]),
+            (ops.add_n([two, two]), [0, -4, 0]),
+            (ops.unsorted_segment_sum([1.0, 5.0], [0, -1], 3), [-1, 0, 0]),
+        ]:
+            session.assign({table: [0, 0, 0]})
+            session.run(SGD(1).apply_gradients(ops, [gradient], [table]))
+            assert session.run(table).tolist() == expected
+
+
+@pytest.mark.parametrize("env", [Graph, Eager])
+def test_the_gradient_of_another_table_is_refused(env):
+    ops = Ops(env())
+    short, long = (ResourceVariable.create(ops, np.zeros(size)) for size in (2, 3))
+    with GradientTape() as tape:
+        loss = ops.gather(short, 1)
+    found = (
+        gradients(ops, loss, [short]) if env is Graph else tape.gradient(loss, short)
+    )
+    with pytest.raises(
+        OpsmithError, match=r"shape \(2,\), but the variable has \(3,\)"
+    ):
+        SGD(1).apply_gradients(ops, found, [long])
+
+
+@pytest.mark.parametrize("ours", [x for x, _ in OPTIMIZERS.values()], ids=OPTIMIZERS)
+def test_no_ids(ours):
+    ops = Ops(Graph())
+    table = ResourceVariable.create(ops, np.zeros((2, 3)))
+    loss = ops.sum(ops.gather(table, np.zeros((0, 4), np.int32)), [0, 1, 2])
+    with Session(ops.env) as session:
+        session.run(ours().minimize(ops, loss, max_norm=1))
+        assert not session.run(table).any()
+
+
+@pytest.mark.parametrize("dtype", [Float16, BFloat16])
+def test_small_steps_of_one_row_add_up_in_half_precision(dtype):
+    ops = Ops(Graph())
+    table = ResourceVariable.create(ops, [1.0, 1.0], dtype)
+    step = SGD(2**-13).minimize(ops, ops.sum(ops.gather(table, [0] * 128), 0))
+    with Session(ops.env) as session:
+        session.run(step)
+        assert session.run(table).tolist() == [1 - 2**-6, 1]
+
+
+def test_a_value_that_was_read_does_not_change_with_a_step():
+    ops = Ops(Eager())
+    table = ResourceVariable.create(ops, [1.0, 2.0])
+    reads = []
+    for _ in range(3):
+        with GradientTape() as tape:
+            reads.append(table.read(ops))
+            loss = ops.gather(reads[-1], 0)
+        SGD(1).apply_gradients(ops, tape.gradient(loss, [table]), [table])
+    assert [each.numpy()[0] for each in reads] == [1, 0, -1]
+
+
+@pytest.mark.parametrize("dtype", [Float32, Float16])
+def test_xla_compiles_a_step_that_was_traced_without_it(dtype):
+    ops = Ops(Eager())
+    table = ResourceVariable.create(ops, [1.0, 2.0], dtype)
+    step = Function.trace(
+        lambda o: SGD(1).minimize(o, o.sum(o.gather(table, [1, 1]), 0), [table]),
+        scope=ops,
+    )
+    Function.trace(lambda o: step(o), jit_compile=True)(ops)
+    assert table.numpy().tolist() == [1, 0]
+
+
+def test_no_step_makes_a_tensor_as_large_as_the_table():
+    """A dense gradient, or a copy of the table, would raise the peak by 64 MB."""
+    run_python("""
+        import pathlib, re
+        from opsmith import *
+        from opsmith.ops import Ops
+        from opsmith.training import *
+
+        def megabytes(field):
+            status = pathlib.Path("/proc/self/status").read_text()
+            return int(re.search(rf"{field}:\\s*(\\d+)", status)[1]) / 1024
+
+        def check(label, step):
+            step()
+            pathlib.Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
+            before = megabytes("VmRSS")
+            step(), step(), step()
+            assert megabytes("VmHWM") < before + 32, label
+
+        def by_read(ops):
+            return ops.gather_v2(table, [[1, 1]], 0) * ops.gather(table, 7)
+
+        def by_handle(ops):
+            return ops.resource_gather(table.handle, [[1, 1, 7]], Float32)
+
+        def loss(ops):
+            return ops.sum(ops.square(gather(ops)), [0, 1, 2])
+
+        def minimize(ops):
+            return optimizer.minimize(ops, loss(ops), [table], max_norm=1)
+
+        def body(ops, count):
+            minimize(ops)
+            return count + 1
+
+        def taped():
+            with GradientTape() as tape:
+                value = loss(ops)
+            found, _ = clip_by_global_norm(ops, tape.gradient(value, [table]), 1)
+            optimizer.apply_gradients(ops, found, [table])
+
+        def start(env):
+            ops = Ops(env)
+            return ops, ResourceVariable.create(ops, Ones.create(ops, [2**18, 64], Float32))
+
+        for optimizer, gather in [
+            (SGD(0.1), by_read),
+            (SGD(0.1), by_handle),
+            (Momentum(0.1, lazy=True), by_handle),
+            (AdamW(lazy=True), by_read),
+        ]:
+            label = type(optimizer).__name__, gather.__name__
+            ops, table = start(Graph())
+            steps = {
+                "graph": minimize(ops),
+                "call": Function.trace(minimize, scope=ops)(ops),
+                "loop": while_loop(ops, lambda ops, count: count < 2, body, 0),
+            }
+            with Session(ops.env) as session:
+                for way, step in steps.items():
+                    check((label, way), lambda: session.run(step))
+            ops, table = start(Eager())
+            function = Function.trace(minimize, scope=ops)
+            check((label, "function"), lambda: function(ops))
+            check((label, "tape"), taped)
+    """)
