@@ -11,9 +11,9 @@ from benchmarks import digits_peer
 from benchmarks.measuring import Result, medians
 from benchmarks.mixed_graph import tensorflow
 from examples import digits
-from opsmith import Eager, Float32, Graph, Session
+from opsmith import Eager, Float32, Graph, Int32, Ones, ResourceVariable, Session
 from opsmith.ops import Ops
-from opsmith.training import Adam
+from opsmith.training import SGD, Adam
 
 
 def _add_one_ours(value: NDArray[Any], inline: bool = False) -> Callable[[], object]:
@@ -68,6 +68,45 @@ def train() -> Iterator[Result]:
     ]:
         times = medians(ours, partial(step, batch), rounds=15, repeats=100, scale=1e6)
         yield Result(f"A digits training step, against {name}", *times, "µs", 1)
+
+
+_TABLE_SHAPE = 500_000, 64
+
+
+def _embedding_ours(ids: NDArray[Any], by_handle: bool) -> Callable[[], object]:
+    ops = Ops(graph := Graph())
+    table = ResourceVariable.create(ops, Ones.create(ops, _TABLE_SHAPE, Float32))
+    fed = ops.placeholder(Int32, shape=(None,))
+    rows = table[fed] if by_handle else ops.gather_v2(table, fed, 0)
+    loss = ops.l2_loss(rows)
+    return partial(
+        Session(graph).run, (loss, SGD(0.01).minimize(ops, loss)), {fed: ids}
+    )
+
+
+def _embedding_peer(ids: NDArray[Any]) -> Callable[[], object]:
+    """A session's prepared call, which is quicker than `run` and than `tf.function`."""
+    tf = tensorflow()
+    with tf.Graph().as_default():
+        table = tf.Variable(tf.ones(_TABLE_SHAPE))
+        fed = tf.compat.v1.placeholder(tf.int32, (None,))
+        loss = tf.nn.l2_loss(tf.gather(table, fed))
+        step = tf.compat.v1.train.GradientDescentOptimizer(0.01).minimize(loss)
+        session = tf.compat.v1.Session()
+        session.run(table.initializer)
+    return partial(session.make_callable((loss, step), [fed]), ids)
+
+
+def embedding() -> Iterator[Result]:
+    ids = np.random.default_rng(0).integers(_TABLE_SHAPE[0], size=256, dtype=np.int32)
+    peer = _embedding_peer(ids)
+    for work, by_handle in [
+        ("An SGD step on 256 rows of a 500,000 x 64 embedding", True),
+        ("The same with `GatherV2` on a read of it", False),
+    ]:
+        ours = _embedding_ours(ids, by_handle)
+        times = medians(ours, peer, rounds=15, repeats=200, scale=1e6)
+        yield Result(work, *times, "µs", 1)
 
 
 def transfer() -> Iterator[Result]:

@@ -1,6 +1,8 @@
 """`Eager`."""
 
+from collections.abc import Iterable, Mapping
 from types import ModuleType
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -12,6 +14,7 @@ from opsmith.errors import OpsmithTypeError
 from opsmith.files.reading import StrPath
 from opsmith.protos.messages import ConfigProto
 from opsmith.protos.parsing import as_message
+from opsmith.state.resource_variable import ResourceVariable
 
 
 class Eager(Environment):
@@ -35,6 +38,34 @@ class Eager(Environment):
 
             backend = CheckedEagerBackend
         super().__init__(backend(as_registry(registry), LAYERS, options, self))
+
+    def save(
+        self,
+        prefix: StrPath,
+        variables: Iterable[ResourceVariable[Any]],
+        *,
+        keys: Mapping[Any, str] | None = None,
+    ) -> str:
+        """Writes these variables as a TensorFlow checkpoint, and gives its prefix.
+
+        Each is stored under its name, unless `keys` maps it to another key.
+        """
+        from opsmith.state.checkpoints.eagerly import save
+
+        return save(self, prefix, variables, keys)
+
+    def restore(
+        self,
+        prefix: StrPath,
+        variables: Iterable[ResourceVariable[Any]],
+        *,
+        keys: Mapping[Any, str] | None = None,
+        partial: bool = False,
+    ) -> None:
+        """Sets these variables from a checkpoint, as `Session.restore` does."""
+        from opsmith.state.checkpoints.eagerly import restore
+
+        restore(self, prefix, variables, keys, partial)
 
     def __reduce__(self) -> str:
         raise OpsmithTypeError("an Eager cannot be copied or pickled")

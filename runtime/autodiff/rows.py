@@ -6,13 +6,12 @@ and eagerly it is deferred.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from opsmith.core.builder import build_op
 from opsmith.core.operands import Operand, Output, is_lazy, output_of
 from opsmith.core.operation import form_of
 from opsmith.core.scope import Scope, plain
-from opsmith.engine.deferred import DeferredOperation
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.walking import walk
 from opsmith.ops import Ops
@@ -48,7 +47,7 @@ def spread(scope: Scope, rows: Rows) -> Output[Any]:
 
 def add_up(ops: Ops, terms: Sequence[Output[Any]]) -> Output[Any]:
     """The sum of gradients. It has rows if they all do."""
-    if all(isinstance(term.op, DeferredOperation) for term in terms):
+    if backend_of(ops.env).is_eager and all(map(rows_of, terms)):
         terms = list(terms)
         parts = [part for term in terms for part in rows_of(term)]
         return _deferred(
@@ -64,6 +63,9 @@ def _deferred(
     build: Callable[[Scope], Output[Any]],
     parts: list[Rows],
 ) -> Output[Any]:
+    # Importing the engine loads TensorFlow, which the gradients of a graph do not need.
+    from opsmith.engine.deferred import DeferredOperation
+
     name, dtype, scope = (
         scope.make_op_name(op_type),
         parts[0].values.dtype,
@@ -83,8 +85,8 @@ def rows_of(gradient: object) -> list[Rows]:
     if not isinstance(gradient, Operand) or is_lazy(gradient):
         return []
     op = output_of(gradient).op
-    if isinstance(op, DeferredOperation):
-        return cast(list[Rows], op.note)
+    if backend_of(op.env).is_eager:
+        return getattr(op, "note", [])
     ops = walk([op], lambda x: [y.op for y in x.inputs] if x.type == "AddN" else [])
     sums = [x for x in ops if x.type == "AddN" and x.inputs]
     terms = [y.op for x in sums for y in x.inputs] or [op]

@@ -13,7 +13,7 @@ from opsmith.errors import OpsmithTypeError
 from opsmith.graphs.backend import transaction
 from opsmith.ops import Ops
 from opsmith.training.arguments import as_list
-from opsmith.values.dtypes import Complex128, DType, Float32, Float64, kind_of
+from opsmith.values.dtypes import Complex128, DType, Float16, Float32, Float64, kind_of
 
 _KINDS = ("float", "complex")
 
@@ -60,7 +60,7 @@ def clip_by_global_norm(
         scale = ops.select_v2(
             ops.is_finite(norm), limit / ops.maximum(norm, limit), math.nan
         )
-        products = (ops.mul(x, _cast(ops, scale, x.dtype)).z for x in values)
+        products = (_scaled(ops, each, scale) for each in values)
         clipped = iter(
             [
                 spread(ops, each._replace(values=product)) if each else product
@@ -89,6 +89,12 @@ def _magnitude(ops: Ops, x: Operand[Any], dtype: type[DType]) -> Operand[Any]:
     if kind_of(x.dtype) == "complex":
         x = ops.complex_abs(x, Tout=Float64 if x.dtype is Complex128 else Float32)
     return _cast(ops, x, dtype)
+
+
+def _scaled(ops: Ops, x: Operand[Any], scale: Operand[Any]) -> Output[Any]:
+    if x.dtype is Float16:  # It would keep few digits of a small scale, or none.
+        return ops.cast(ops.mul(ops.cast(x, scale.dtype), scale), Float16).y
+    return ops.mul(x, _cast(ops, scale, x.dtype)).z
 
 
 def _cast(ops: Ops, x: Operand[Any], dtype: type[DType]) -> Operand[Any]:

@@ -40,7 +40,8 @@ def variable_values(runner: Runner, ops: Sequence[Operation]) -> list[NDArray[An
             raise
     raise FailedPreconditionError(
         f"cannot freeze variables that have no value: {listing(names)}; first restore "
-        "them, or run the ops that assign their initial values"
+        "them, or run the ops that assign their initial values, or set them with "
+        "session.assign"
     )
 
 

@@ -29,6 +29,8 @@ ADDED = {
     "opsmith.Output.__len__",
     "$ opsmith convert",
     "$ opsmith run",
+    "opsmith.Eager.restore",
+    "opsmith.Eager.save",
     "opsmith.Op",
     "opsmith.Op.OP_NAME",
     "opsmith.Op.op",

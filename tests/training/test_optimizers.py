@@ -15,7 +15,7 @@ from opsmith import (
     Session,
 )
 from opsmith.ops import Ops
-from opsmith.training import SGD, Adam, Momentum
+from opsmith.training import SGD, Adam, AdamW, Momentum
 
 START = [np.array([1.0, -2.0]), np.array([0.5, 3.0])]
 STEPS = 6
@@ -62,6 +62,28 @@ def test_steps_match_tensorflows(ours, theirs):
             loss = ops.sum(a * b, 0)
         optimizer.apply_gradients(ops, tape.gradient(loss, [a, b]), [a, b])
     np.testing.assert_allclose([a.numpy(), b.numpy()], expected, rtol=1e-6)
+
+
+def test_adamw_matches_keras_and_exempts_variables():
+    import keras
+    import tensorflow as tf
+
+    start = [value.astype(np.float32) for value in START]
+    theirs = [keras.Variable(value) for value in start]
+    optimizer = keras.optimizers.AdamW(0.1, weight_decay=0.3, epsilon=1e-8)
+    optimizer.exclude_from_weight_decay(theirs[1:])
+    for _ in range(STEPS):
+        optimizer.apply([tf.constant(x.numpy()) for x in theirs[::-1]], theirs)
+
+    ops = Ops(Graph())
+    a, b = (ResourceVariable.create(ops, value) for value in start)
+    rate = ops.placeholder(Float32, shape=())
+    step = AdamW(rate, weight_decay=0.3, exempt=[b]).minimize(ops, ops.sum(a * b, 0))
+    with Session(ops.env) as session:
+        for _ in range(STEPS):
+            session.run(step, {rate: 0.1})
+        expected = [x.numpy() for x in theirs]
+        np.testing.assert_allclose(session.run([a, b]), expected, atol=2e-5)
 
 
 def test_a_fed_rate_and_variables_that_do_not_train():

@@ -21,7 +21,9 @@ from opsmith.autodiff.rules.support import (
     where_rows,
 )
 from opsmith.core.bindings import Op
-from opsmith.graphs.known_values import known_shape, known_sizes
+from opsmith.core.operation import form_of
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.known_values import declared_shape, evident_shape, known_sizes
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32, Int64, Resource
 
@@ -73,7 +75,18 @@ def _is_first_axis(axis: Tensor, x: Tensor) -> bool:
     known = known_sizes(axis)
     if known is None or known.size != 1:
         return False
-    return bool(known == 0 or (known < 0 and known_shape(x).rank == -known.item()))
+    return bool(known == 0 or (known < 0 and _declared_rank(x) == -known.item()))
+
+
+def _declared_rank(x: Tensor) -> int | None:
+    """The rank, with no inference, even of a variable that a function has captured."""
+    if x.op.type == "ReadVariableOp" and x.op.inputs:
+        handle = x.op.inputs[0]
+        while (outer := backend_of(handle.op.env).captured.get(handle)) is not None:
+            handle = outer
+        if handle.op.type == "VarHandleOp":
+            return declared_shape(form_of(handle.op)).rank
+    return evident_shape(x).rank
 
 
 @rule(o.Gather)

@@ -40,20 +40,9 @@ def restore(
             f"{prefix}: the graph has no variables under {under!r:.200}; it has "
             f"{listing(x.op.name for x in everything)}"
         )
-    matcher = Matcher(holders, file_savers(graph), under, _keys_by_op(keys, holders))
-    if (index := files.open_checkpoint(source)) is not None:
-        objects = functools.partial(_read_objects, source, graph.layers)
-        try:
-            holders = matcher.match(index.entries, objects, partial)
-        except OpsmithError as error:
-            raise FileError(f"{prefix}: cannot restore: {error}") from None
-    elif partial:
-        raise FileError(
-            f"{prefix}: cannot restore a part of it: the keys of TensorFlow's old "
-            "formats cannot be listed"
-        )
-    else:
-        holders = matcher.unlisted()
+    chosen = keys_by_op(keys, holders, "the session's variables and tables to restore")
+    matcher = Matcher(holders, file_savers(graph), under, chosen)
+    holders = found_in(prefix, matcher, graph.layers, partial)
     with (
         instead_of_init_ops(runner, {holder.op for holder in holders}),
         running.as_file_errors(f"{prefix}: cannot restore"),
@@ -61,7 +50,28 @@ def restore(
         running.read(runner, holders, source)
 
 
-def _keys_by_op(keys: object, holders: Sequence[Holder]) -> dict[Operation, str]:
+def found_in(
+    prefix: StrPath, matcher: Matcher, layers: HigherLayers, partial: bool
+) -> list[Holder]:
+    """The holders to read from this checkpoint, under its keys."""
+    source = local_path(prefix)
+    if (index := files.open_checkpoint(source)) is not None:
+        objects = functools.partial(_read_objects, source, layers)
+        try:
+            return matcher.match(index.entries, objects, partial)
+        except OpsmithError as error:
+            raise FileError(f"{prefix}: cannot restore: {error}") from None
+    if partial:
+        raise FileError(
+            f"{prefix}: cannot restore a part of it: the keys of TensorFlow's old "
+            "formats cannot be listed"
+        )
+    return matcher.unlisted()
+
+
+def keys_by_op(
+    keys: object, holders: Sequence[Holder], among: str
+) -> dict[Operation, str]:
     expect(keys, Mapping | None, "keys is a dict of variable: key")
     ops, found = {holder.op for holder in holders}, {}
     for variable, key in keys.items() if isinstance(keys, Mapping) else ():
@@ -69,8 +79,8 @@ def _keys_by_op(keys: object, holders: Sequence[Holder]) -> dict[Operation, str]
         expect(key, str, "a checkpoint's key is a str")
         if variable.op not in ops:
             raise OpsmithValueError(
-                f"keys: {variable!r:.200} is not among the session's variables and "
-                f"tables to restore, which are {listing(op.name for op in ops)}"
+                f"keys: {variable!r:.200} is not among {among}, which are "
+                f"{listing(op.name for op in ops)}"
             )
         found[variable.op] = key
     return found

@@ -1,6 +1,8 @@
 """`Session.save`."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from opsmith.engine.runner import Runner
 from opsmith.errors import FailedPreconditionError, FileError, OpsmithValueError
@@ -12,20 +14,31 @@ from opsmith.wording import listing
 
 
 def save(runner: Runner, prefix: StrPath) -> str:
-    target = local_path(prefix)
-    if os.path.basename(target) in ("", ".", ".."):
-        example = os.path.join(prefix, "model")
-        raise FileError(f"{prefix}: a prefix ends in a name, as in {example}")
+    check_prefix(prefix)
     holders = holders_to_save(runner)
     if not holders:
         raise OpsmithValueError(f"{prefix}: the graph has no variables to save")
+    with drafting(prefix) as draft:
+        running.write(runner, holders, draft)
+    return os.fspath(prefix)
+
+
+def check_prefix(prefix: StrPath) -> None:
+    if os.path.basename(local_path(prefix)) in ("", ".", ".."):
+        example = os.path.join(prefix, "model")
+        raise FileError(f"{prefix}: a prefix ends in a name, as in {example}")
+
+
+@contextlib.contextmanager
+def drafting(prefix: StrPath) -> Iterator[str]:
+    """Gives a prefix to write to. If the block ends well, that replaces `prefix`."""
+    target = local_path(prefix)
     with draft_folder(target) as folder:
         files.check_replaceable(target)
         draft = os.path.join(folder, "checkpoint")
         with running.as_file_errors(f"{prefix}: cannot write"):
-            running.write(runner, holders, draft)
+            yield draft
         files.publish(draft, target)
-    return os.fspath(prefix)
 
 
 def holders_to_save(runner: Runner) -> list[Holder]:
