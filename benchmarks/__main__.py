@@ -16,6 +16,7 @@ ROWS = {
     "eager": "running",
     "gradient": "building",
     "train": "running",
+    "embedding": "running",
     "transfer": "running",
     "generate": "generating",
     "check_types": "generating",

@@ -77,36 +77,51 @@ def _embedding_ours(ids: NDArray[Any], by_handle: bool) -> Callable[[], object]:
     ops = Ops(graph := Graph())
     table = ResourceVariable.create(ops, Ones.create(ops, _TABLE_SHAPE, Float32))
     fed = ops.placeholder(Int32, shape=(None,))
-    rows = table[fed] if by_handle else ops.gather_v2(table, fed, 0)
-    loss = ops.l2_loss(rows)
+    if by_handle:
+        loss = ops.l2_loss(ops.resource_gather(table.handle, fed, Float32))
+    else:
+        loss = ops.l2_loss(ops.gather_v2(table, fed, 0))
     return partial(
         Session(graph).run, (loss, SGD(0.01).minimize(ops, loss)), {fed: ids}
     )
 
 
-def _embedding_peer(ids: NDArray[Any]) -> Callable[[], object]:
-    """A session's prepared call, which is quicker than `run` and than `tf.function`."""
+def _embedding_peers(ids: NDArray[Any]) -> list[Callable[[], object]]:
+    """The sparse step in a session, in a `tf.function`, and compiled by XLA."""
     tf = tensorflow()
+    optimizer = tf.compat.v1.train.GradientDescentOptimizer(0.01)
     with tf.Graph().as_default():
         table = tf.Variable(tf.ones(_TABLE_SHAPE))
         fed = tf.compat.v1.placeholder(tf.int32, (None,))
         loss = tf.nn.l2_loss(tf.gather(table, fed))
-        step = tf.compat.v1.train.GradientDescentOptimizer(0.01).minimize(loss)
-        session = tf.compat.v1.Session()
+        fetches, session = (loss, optimizer.minimize(loss)), tf.compat.v1.Session()
         session.run(table.initializer)
-    return partial(session.make_callable((loss, step), [fed]), ids)
+
+    def traced(jit_compile: bool) -> Callable[[], object]:
+        table = tf.Variable(tf.ones(_TABLE_SHAPE))
+
+        def step(ids: object) -> object:
+            with tf.GradientTape() as tape:
+                loss = tf.nn.l2_loss(tf.gather(table, ids))
+            optimizer.apply_gradients([(tape.gradient(loss, table), table)])
+            return loss
+
+        function = tf.function(step, jit_compile=jit_compile, autograph=False)
+        return lambda: function(ids).numpy()
+
+    return [partial(session.run, fetches, {fed: ids}), traced(False), traced(True)]
 
 
 def embedding() -> Iterator[Result]:
     ids = np.random.default_rng(0).integers(_TABLE_SHAPE[0], size=256, dtype=np.int32)
-    peer = _embedding_peer(ids)
+    peers = _embedding_peers(ids)
     for work, by_handle in [
         ("An SGD step on 256 rows of a 500,000 x 64 embedding", True),
         ("The same with `GatherV2` on a read of it", False),
     ]:
         ours = _embedding_ours(ids, by_handle)
-        times = medians(ours, peer, rounds=15, repeats=200, scale=1e6)
-        yield Result(work, *times, "µs", 1)
+        pairs = [medians(ours, x, rounds=9, repeats=200, scale=1e6) for x in peers]
+        yield Result(work, *min(pairs, key=lambda pair: pair[1] / pair[0]), "µs", 1)
 
 
 def transfer() -> Iterator[Result]:

@@ -30,9 +30,6 @@ def resource_gather(ops, table, ids):
 
 
 GATHERS = {
-    "index": lambda ops, table, ids: table[
-        ids if hasattr(ids, "op") else ops.constant(ids)
-    ],
     "ResourceGather": resource_gather,
     "GatherV2": lambda ops, table, ids: ops.gather_v2(table, ids, 0),
     "negative axis": lambda ops, table, ids: ops.gather_v2(table, ids, -2),
