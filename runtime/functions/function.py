@@ -95,7 +95,7 @@ def trace_into(
             definition = compilable(definition)
         function = function_class(definition, trace.structure)
         if not parameters.is_flat:
-            function._parameters, function._names = parameters, (roots, paths)
+            function._parameters, function._argument_names = parameters, (roots, paths)
         function.attrs = MappingProxyType(trace.inherited_attrs())
         function._captures = captures
         function._outer_controls = tuple(trace.body.outer_controls)
@@ -144,7 +144,7 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
         """None gives a tuple of any length."""
         self._parameters: Structure | None = None
         """The tuple of its arguments, if any of them is a structure."""
-        self._names: tuple[Sequence[str], Sequence[str]] = (), ()
+        self._argument_names: tuple[Sequence[str], Sequence[str]] = (), ()
         """With `_parameters`, the name of each, and the path of each tensor in them."""
         self._captures: tuple[Output[Any], ...] = ()
         self._outer_controls: tuple[Operation, ...] = ()
@@ -236,7 +236,7 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
                 instance = function._instance_in(backend)
                 name = scope.make_op_name(instance.op_type)
                 inputs = instance.inputs(
-                    beside(scope), self._flat(args), self._names[1]
+                    beside(scope), self._flat(args), self._argument_names[1]
                 )
                 # In a graph, each call has tables of its own, as each op's kernel does.
                 owner = "" if backend.is_eager else f"{name}/"
@@ -256,7 +256,7 @@ class BaseFunction(FunctionRef, Generic[P, R_co]):
         if self._parameters is None:
             return args
         check_count(len(args), len(self._parameters.parts))
-        each = zip(self._parameters.parts, args, self._names[0], strict=True)
+        each = zip(self._parameters.parts, args, self._argument_names[0], strict=True)
         try:
             return [
                 x
