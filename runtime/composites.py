@@ -7,7 +7,7 @@ from opsmith.core.operands import Composite, D, Operand, Output
 from opsmith.core.scope import Scope, named
 from opsmith.graphs.backend import transaction
 from opsmith.ops import Fill
-from opsmith.values.dtypes import DType, Int32, Int64, String
+from opsmith.values.dtypes import DType, Int32, Int64, String, as_dtype
 from opsmith.values.literals import TensorLike
 
 __all__ = ["Ones", "Zeros"]
@@ -26,7 +26,7 @@ class Zeros(Composite[D]):
     def create(
         scope: Scope, dims: Dims, dtype: type[T], *, name: str | None = None
     ) -> "Zeros[T]":
-        zero = b"" if dtype is String else 0
+        zero = b"" if as_dtype(dtype) is String else 0
         return Zeros(_fill(scope, dims, zero, dtype, name, "Zeros"))
 
 

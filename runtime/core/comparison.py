@@ -15,7 +15,7 @@ from opsmith.core.operation import Operation
 from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.locations import user_location
 from opsmith.values.dtypes import Bool, String
-from opsmith.values.foreign import adopted
+from opsmith.values.foreign import adopted, is_foreign_tensor
 from opsmith.values.literals import natural_dtype, to_array
 
 _NO_TENSOR: Operand[Bool] = NotImplemented
@@ -26,8 +26,10 @@ def compare(symbol: str, left: Operand[Any], right: object) -> Operand[Bool]:
         try:
             dtype = natural_dtype([right], left.dtype)
         except OpsmithError:
-            # A list that holds operands is packed when the result is used.
+            # A list that holds operands is packed, and a symbolic tensor is refused,
+            # when the result is used.
             is_meant = isinstance(right, list | tuple) and _holds_no_value(right)
+            is_meant = is_meant or is_foreign_tensor(type(right))
             return Comparison(symbol, left, right) if is_meant else _NO_TENSOR
         if (dtype is String) != (left.dtype is String):
             return _NO_TENSOR

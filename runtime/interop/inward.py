@@ -110,10 +110,9 @@ def _parameters(concrete: Any, inputs: Sequence[Any]) -> list[Any]:
     """The specs of each argument that has tensors, in its structure."""
     flat = [TensorSpec(as_dtype(x.dtype), x.shape) for x in inputs]
     args, kwargs = concrete.structured_input_signature or ((), {})
-    names = [x for x in concrete.function_type.parameters if x in kwargs]
-    given = [*args, *(kwargs[name] for name in names)]
+    given = [*args, *(kwargs[name] for name in sorted(kwargs))]
     counts = [
-        sum(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(each, True))
+        sum(isinstance(x, tf.TypeSpec) for x in tf.nest.flatten(each, True))
         for each in given
     ]
     if sum(counts) != len(flat):

@@ -11,7 +11,7 @@ from opsmith.core.operands import Operand, Output, output_of
 from opsmith.core.operation import label_of
 from opsmith.core.scope import FixedScope
 from opsmith.datasets.specs import HandleSpec, TensorSpec
-from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithValueError
 from opsmith.functions.body import UnknownGraph
 from opsmith.functions.tracing import Trace
 from opsmith.graphs.backend import backend_of
@@ -117,16 +117,3 @@ def unwrapped(value: Any) -> Any:
     if hasattr(value, "assign"):
         return value.value
     return tf.convert_to_tensor(value)
-
-
-def _refuse_operand(value: Operand[Any], *_: object, **__: object) -> Any:
-    """Explains why TensorFlow cannot convert an operand of a function being traced."""
-    if adopter.get() is None or backend_of(value.op.env).is_eager:
-        return NotImplemented
-    raise OpsmithTypeError(
-        f"TensorFlow's own functions cannot take {value!r}; use `ops`, and in a "
-        "comparison, or beside a Keras variable, put the operand on the left"
-    )
-
-
-tf.register_tensor_conversion_function(Operand, _refuse_operand)

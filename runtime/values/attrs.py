@@ -14,9 +14,14 @@ from opsmith.protos.messages import AttrValue, NameAttrList, TensorProto
 from opsmith.protos.parsing import as_message
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DTypeMeta
-from opsmith.values.foreign import foreign_array, is_foreign_tensor
+from opsmith.values.foreign import (
+    foreign_array,
+    foreign_sizes,
+    is_foreign_shape,
+    is_foreign_tensor,
+)
 from opsmith.values.literals import to_array, to_bytes, typed_array
-from opsmith.values.shapes import Shape, as_shape, shape_from_proto, shape_to_proto
+from opsmith.values.shapes import Shape, shape_from_proto, shape_to_proto
 from opsmith.values.tensors import tensor_from_proto, tensor_to_proto
 from opsmith.wording import expect
 
@@ -174,8 +179,8 @@ def attr_to_proto(value: object, kind: str | None = None) -> AttrValue:
     kind = kind or _natural_kind(value)
     if kind != "tensor" and is_foreign_tensor(type(value)):
         value = foreign_array(value)[()]
-    elif kind == "list(int)" and hasattr(value, "as_list"):
-        value = as_shape(value)
+    elif kind == "list(int)" and is_foreign_shape(type(value)):
+        value = foreign_sizes(value)
     item_kind, is_list = split_kind(kind)
     if item_kind not in FIELDS:
         raise OpsmithTypeError(f"{kind!r} is not a kind of attr")
@@ -212,7 +217,7 @@ def _natural_kind(value: object) -> str:
         return "type"
     if is_foreign_tensor(type(value)):
         return "tensor"
-    if hasattr(value, "as_list"):
+    if is_foreign_shape(type(value)):
         return "shape"
     if not isinstance(value, list | tuple):
         raise _expected("an attr value", value)

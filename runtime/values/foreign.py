@@ -1,14 +1,21 @@
 """The values of TensorFlow's Python, known by their members so that nothing imports it."""
 
 import functools
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.errors import OpsmithTypeError
+from opsmith.errors import OpsmithTypeError, OpsmithValueError
+
+_PACKAGES = ("tensorflow.", "keras.")
+_OPERATOR = "binary_op_wrapper"
+_WRAPPERS = ("error_handler", "_run_op")
+"""TensorFlow's function behind `+` and the like, and those that it is called through."""
 
 
 class ForeignShape(Protocol):
@@ -34,6 +41,11 @@ def adopted(value: Any) -> Any:
     """`value`, with an operand for each of TensorFlow's values that has to stay live."""
     adopt = adopter.get()
     return value if adopt is None else adopt(value)
+
+
+@functools.lru_cache(maxsize=256)
+def is_foreign_shape(value_type: type) -> bool:
+    return hasattr(value_type, "as_list") and hasattr(value_type, "rank")
 
 
 @functools.lru_cache(maxsize=256)
@@ -65,4 +77,32 @@ def foreign_array(value: Any) -> NDArray[Any]:
         ) from None
     except Exception as error:  # TensorFlow's own errors share no base that we know.
         raise OpsmithTypeError(f"{value!r:.100} has no value: {error}") from None
+    if getattr(value.dtype, "is_quantized", False):
+        return np.asarray(found).view(value.dtype.as_numpy_dtype)
     return np.asarray(found, object if isinstance(found, bytes) else None)
+
+
+def foreign_sizes(shape: Any) -> list[int]:
+    """A `tf.TensorShape` as the items of a tensor."""
+    if not shape.is_fully_defined():
+        raise OpsmithValueError(f"the shape {shape} is not fully known")
+    return list(shape.as_list())
+
+
+def check_taker(operand: object, has_value: bool) -> None:
+    """Raises in an operand's `__array__`, if TensorFlow calls that and must not have it.
+
+    In `tensor + operand`, TensorFlow goes first. It leaves the operator to the operand
+    only if it cannot convert it, and the stack is the only sign of why it is asking.
+    """
+    callers: list[str] = []
+    frame: FrameType | None = sys._getframe(2)
+    while frame and str(frame.f_globals.get("__name__")).startswith(_PACKAGES):
+        if frame.f_code.co_name not in _WRAPPERS:
+            callers.append(frame.f_code.co_name)
+        frame = frame.f_back
+    if callers and (callers[-1] == _OPERATOR or not has_value):
+        raise OpsmithTypeError(
+            f"TensorFlow's own functions cannot take {operand!r}; use opsmith's ops, "
+            "and with an operator, put the operand on the left"
+        )

@@ -11,10 +11,17 @@ from numpy.typing import NDArray
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DType, Kind
-from opsmith.values.foreign import ForeignTensor, foreign_array, is_foreign_tensor
+from opsmith.values.foreign import (
+    ForeignShape,
+    ForeignTensor,
+    foreign_array,
+    foreign_sizes,
+    is_foreign_shape,
+    is_foreign_tensor,
+)
 
 PlainValue: TypeAlias = (
-    complex | str | bytes | np.generic | NDArray[Any] | ForeignTensor
+    complex | str | bytes | np.generic | NDArray[Any] | ForeignTensor | ForeignShape
 )
 TensorLike: TypeAlias = PlainValue | Sequence["TensorLike"]
 
@@ -166,6 +173,8 @@ def _flatten(value: object) -> _Flat | NDArray[Any]:
     value_type: type = type(value)
     if is_foreign_tensor(value_type):
         return foreign_array(value)
+    if is_foreign_shape(value_type):
+        return _flatten(foreign_sizes(value))
     kind = _kind_of_type(value_type)
     if kind:
         return _Flat([value], [], kind)

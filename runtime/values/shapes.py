@@ -11,7 +11,12 @@ from google.protobuf.message import Message
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.messages import TensorShapeProto
 from opsmith.protos.parsing import as_message
-from opsmith.values.foreign import ForeignShape, foreign_array, is_foreign_tensor
+from opsmith.values.foreign import (
+    ForeignShape,
+    foreign_array,
+    is_foreign_shape,
+    is_foreign_tensor,
+)
 
 ShapeLike: TypeAlias = Sequence[int | None] | ForeignShape
 
@@ -84,7 +89,7 @@ def as_shape(value: Any) -> Shape:
         return UNKNOWN_RANK
     if isinstance(value, Message):
         return shape_from_proto(as_message(value, TensorShapeProto))
-    if hasattr(value, "as_list"):
+    if is_foreign_shape(type(value)):
         return as_shape(None if value.rank is None else value.as_list())
     if is_foreign_tensor(type(value)):
         value = foreign_array(value)
