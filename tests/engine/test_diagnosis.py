@@ -162,7 +162,7 @@ def test_a_node_inside_a_function(ops, session, monkeypatch, attrs, is_eager):
         x = ops.placeholder(Float32)
         decoy = ops.identity(x, name="inner")
         session.run(call(ops, decoy, **attrs), {x: [[1, 2]]})
-    cause, caller = str(caught.value).splitlines()
+    cause, caller, _ = str(caught.value).splitlines()
     assert cause.startswith("f.py:3: MatMul 'inner': ") and "[1,2]" in cause
     assert re.fullmatch(
         r"  in function 'square_matrix', called at test_diagnosis.py:\d+: "
@@ -176,4 +176,4 @@ def test_a_missing_kernel_inside_a_function(ops, session):
     op = call(ops, ops.constant([[1]], UInt8), f=function)
     message = message_of(errors.InvalidArgumentError, session.run, op)
     assert message.startswith("MatMul 'inner': there is no kernel for T=uint8;")
-    assert message.endswith("PartitionedCall 'call'")
+    assert message.splitlines()[1].endswith("PartitionedCall 'call'")
