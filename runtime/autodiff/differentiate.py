@@ -16,7 +16,7 @@ from opsmith.autodiff.paths import (
     is_differentiable,
     steps_between,
 )
-from opsmith.autodiff.shared_work import shared_work
+from opsmith.autodiff.shared_work import PATH, once, shared_work
 from opsmith.core.environment import Environment
 from opsmith.core.forms import settle_form
 from opsmith.core.operands import D, Operand, OperandLike, Output, output_of, read
@@ -111,6 +111,7 @@ def differentiate(
         targets = [read(y, ops) for y in y_list]
         sources = [gathering_point(x) for x in x_list]
         steps = steps_between(sources, targets, producer)
+        once(PATH, lambda: (steps, producer))
         reached = {*sources, *(out for step in steps for out in step.op.outputs)}
         seeds = [
             (target, _seed(ops, target, weight))

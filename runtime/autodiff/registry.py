@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from opsmith.autodiff.rule import Gradients, Rule
 from opsmith.autodiff.rules import MODULES
 from opsmith.autodiff.rules.flat import FLAT_OPS
+from opsmith.autodiff.rules.later import LATER_RULES
 from opsmith.core.bindings import NoOutputOp, Op
 from opsmith.core.operation import Operation
 from opsmith.core.schema import OpSchema
@@ -45,7 +46,8 @@ def register_gradient(op_class: type[OpT], *, replace: bool = False) -> Callable
     name = op_class.OP_NAME
 
     def register(function: Function) -> Function:
-        if not replace and (is_flat(name) or rule_for(name)):
+        find = user_rule_for if name in LATER_RULES else rule_for
+        if not replace and (is_flat(name) or find(name)):
             raise OpsmithValueError(
                 f"{name} has a gradient rule; pass replace=True to change it"
             )

@@ -9,6 +9,9 @@ from typing import Any, TypeVar, cast
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
+PATH = "path"
+"""The key of a pass's steps and producer, for rules that must know of other ops."""
+
 _results: ContextVar[dict[Hashable, Any]] = ContextVar("shared gradient work")
 
 

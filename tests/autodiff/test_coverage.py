@@ -1,8 +1,29 @@
 """How many of TensorFlow's differentiable ops have a rule, and that each has a case."""
 
+import re
+from pathlib import Path
+
 from opsmith.autodiff import registry
+from opsmith.autodiff.rules.later import LATER_RULES
 from opsmith.engine.kernels import kernel_devices
 from tests.support.gradient_cases import CASES
+
+DOCS = (Path(__file__).parents[2] / "docs/gradients.md").read_text()
+# Finite differences say nothing of these, so test_sampling.py checks them.
+SAMPLERS = {
+    "RandomGamma",
+    "StatelessParameterizedTruncatedNormal",
+    "StatelessRandomGammaV2",
+    "StatelessRandomGammaV3",
+}
+# TensorFlow's rule for each of these fails, gives nothing or is wrong, whatever the input.
+NEVER_ALIKE = {
+    "BlockLSTMV2",
+    "QuantizeAndDequantizeV4Grad",
+    "SparseDenseCwiseAdd",
+    "SparseSparseMaximum",
+    "SparseSparseMinimum",
+}
 
 # The ops in TensorFlow 2.22's C++ gradient registry, which no API lists.
 IN_CPP = """
@@ -51,8 +72,28 @@ def with_rule_in_tensorflow():
     return {name for name in known.list() if known.lookup(name) is not None}
 
 
-def test_rules_cover_what_tensorflow_differentiates():
-    assert len(plain_rules() & with_rule_in_tensorflow()) >= 270
+def left_out():
+    """The ops in each row of the docs' last table, by the row's reason."""
+    rows = re.findall(
+        r"^\| (\w.*?) \| (`.*) \|$", DOCS.split("## Ops with no rule")[1], re.M
+    )
+    return {reason: re.findall(r"`(\w+)`", names) for reason, names in rows}
+
+
+def test_the_docs_list_exactly_the_ops_that_only_tensorflow_differentiates():
+    theirs = with_rule_in_tensorflow()
+    missing = {x for x in theirs - own_rules().keys() if not registry.is_flat(x)}
+    assert sorted(sum(left_out().values(), [])) == sorted(missing)
+    assert f"{len(theirs - missing)} of the {len(theirs)} ops" in DOCS
+
+
+def test_ops_that_are_left_out_for_want_of_a_kernel_have_none():
+    (names,) = (x for reason, x in left_out().items() if "no CPU kernel" in reason)
+    assert [name for name in names if "CPU" in kernel_devices(name)] == []
+
+
+def test_the_later_rules_are_rules():
+    assert own_rules().keys() >= LATER_RULES
 
 
 def test_every_op_of_the_cpp_registry_with_a_cpu_kernel_has_a_rule():
@@ -62,9 +103,12 @@ def test_every_op_of_the_cpp_registry_with_a_cpu_kernel_has_a_rule():
 
 
 def test_every_rule_is_compared_with_finite_differences():
-    assert plain_rules() == {case.op_type for case in CASES if case.smooth}
+    assert plain_rules() - SAMPLERS == {case.op_type for case in CASES if case.smooth}
 
 
 def test_every_rule_is_compared_with_tensorflow():
     compared = {case.op_type for case in CASES if not case.unlike_tensorflow}
-    assert plain_rules() & with_rule_in_tensorflow() == compared
+    assert (
+        plain_rules() & with_rule_in_tensorflow() == compared | SAMPLERS | NEVER_ALIKE
+    )
+    assert not compared & NEVER_ALIKE

@@ -98,13 +98,13 @@ def test_bad_arguments(ops):
 def test_missing_rules_are_all_named_with_their_lines(ops):
     x, other = ops.constant([[1.0]]), ops.constant([[1.0]])
     line = inspect.currentframe().f_lineno
-    root = ops.matrix_square_root(x, name="root")
-    noise = ops.random_shuffle(root, name="noise")
-    y = noise + ops.matrix_square_root(other) + ops.stop_gradient(ops.random_shuffle(x))
+    factors = ops.lu(x, name="factors").lu
+    noise = ops.random_shuffle(factors, name="noise")
+    y = noise + ops.lu(other).lu + ops.stop_gradient(ops.random_shuffle(x))
     with pytest.raises(NoGradientError) as caught:
         gradients(ops, y, x)
     assert str(caught.value).splitlines()[1:-1] == [
-        f"  test_gradients.py:{line + 1}: MatrixSquareRoot 'root'",
+        f"  test_gradients.py:{line + 1}: Lu 'factors'",
         f"  test_gradients.py:{line + 2}: RandomShuffle 'noise'",
     ]
 

@@ -102,3 +102,20 @@ def test_outside_graphs_agree_with_tensorflow(path, run):
     with Session(graph) as session:
         for found, wanted in zip(session.run(grads, feeds), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
+
+
+def test_a_loop_over_the_rows_of_a_ragged_tensor():
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.float32, "x")])
+    def loss(x):
+        rows = tf.RaggedTensor.from_row_splits(x, [0, 2, 2, 5])
+        spec = tf.RaggedTensorSpec([None], tf.float32, ragged_rank=0)
+        sums = tf.map_fn(tf.cumsum, rows, fn_output_signature=spec)
+        return tf.reduce_sum(tf.gather(sums, [2, 0, 2]).to_tensor() ** 2)
+
+    traced, x = loss.get_concrete_function(), tf.range(5.0)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = traced(x)
+    graph = imported(traced.graph)
+    found = slope(graph, traced.outputs[0], traced.inputs[0], {"x": x.numpy()})
+    assert found == tape.gradient(y, x).numpy().tolist()

@@ -5,7 +5,15 @@ import os
 import numpy as np
 import pytest
 
-from opsmith import Float32, Function, Graph, Session, TensorSpec, gradients
+from opsmith import (
+    Float32,
+    Function,
+    Graph,
+    ResourceVariable,
+    Session,
+    TensorSpec,
+    gradients,
+)
 from opsmith.errors import EngineError, NoGradientError
 from opsmith.ops import Ops
 from tests.support.child import run_python
@@ -74,6 +82,17 @@ def test_channels_first_and_dilations(method):
         np.testing.assert_allclose(grad, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_the_smallest_along_an_inner_axis():
+    def slope(ops, x):
+        y = ops.approx_top_k(x, 2, reduction_dimension=1, is_max_k=False).values
+        return gradients(ops, ops.l2_loss(y), x)[0]
+
+    ops, x = Ops(Graph()), single(2, 4, 3)
+    traced = Function.trace(slope, TensorSpec(Float32, x.shape), jit_compile=True)
+    expected = np.where(x <= np.sort(x, 1)[:, 1:2], x, 0)
+    np.testing.assert_allclose(run(ops, traced(ops, x)), expected)
+
+
 EMPTY_RESULTS = """
     import numpy as np
     from opsmith import Eager, GradientTape
@@ -112,6 +131,13 @@ EMPTY_RESULTS = """
     check("gather_nd", [(3, 8)], none.reshape(0, 1))
     check("gather_v2", [(3, 8)], none, 1)
     check("strided_slice", [(3, 8)], [2], [1], [1])
+    check("image_projective_transform_v2", [(0, 2, 2, 8)], [[1] * 8], [2, 2], "NEAREST")
+    check("matrix_square_root", [(0, 2, 2)])
+    check("matrix_solve_ls", [(0, 3, 2), (0, 3, 1)], 0.5)
+    check("tridiagonal_solve", [(0, 3, 4), (0, 4, 1)])
+    check("cumulative_logsumexp", [(0, 8)], 1)
+    check("isotonic_regression", [(0, 8)])
+    check("rgb_to_hsv", [(0, 3)])
 """
 
 
@@ -137,6 +163,37 @@ def padded_pool_slope(ops, x):
     return gradients(ops, y * y, x)[0]
 
 
+def slope_of(build):
+    return lambda ops, x: gradients(ops, ops.square(build(ops, x)), x)[0]
+
+
+def lstm(ops, x):
+    return ops.block_lstm(1, x[None], x, x, single(2, 4), *[x[0]] * 3, single(4)).h
+
+
+def through_variants(ops, x):
+    variants = ops.ragged_tensor_to_variant([np.int64([0, 2])], x, True)
+    return ops.ragged_tensor_from_variant(variants, 0, 1, x.dtype)[1]
+
+
+def unpacked_twice(ops, x):
+    held = ops.composite_tensor_variant_from_components([x], b"")
+    return [
+        ops.composite_tensor_variant_to_components(held, b"", [x.dtype])[0]
+        for _ in range(2)
+    ]
+
+
+def warped_by(ops, x):
+    return ops.image_projective_transform_v2(single(1, 2, 2, 1), x, [2, 2], "BILINEAR")
+
+
+def optional_with_a_variable(ops, x):
+    parts = [x, ResourceVariable.create(ops, 1.0).handle]
+    held = ops.optional_from_value(parts)
+    return ops.optional_get_value(held, [part.dtype for part in parts], [None] * 2)[0]
+
+
 @pytest.mark.parametrize(
     "build, value, message",
     [
@@ -145,6 +202,12 @@ def padded_pool_slope(ops, x):
         (lambda ops, x: ops.self_adjoint_eig_v2(x).v, z(2, 2), "phase is arbitrary"),
         (lambda ops, x: ops.svd(x, full_matrices=True).u, r(3, 2), "not unique"),
         (lambda ops, x: ops.betainc(x, x, x), r(2), "with respect to input 'a'"),
+        (lambda ops, x: ops.eig(x, x.dtype).v, z(2, 2), "phase is arbitrary"),
+        (warped_by, single(1, 8), "with respect to input 'transforms'"),
+        (optional_with_a_variable, r(2), "a variant that holds a resource"),
+        (slope_of(lstm), single(1, 1), "BlockLSTMGrad"),
+        (slope_of(through_variants), r(2), "RaggedTensorToVariantGradient"),
+        (slope_of(lambda ops, x: ops.random_gamma([1], x)), r(2), "RandomGammaGrad"),
         (padded_pool_slope, r(1, 2, 2, 1), "with explicit padding"),
     ],
 )
@@ -162,6 +225,7 @@ def test_refused_when_built(build, value, message):
         (lambda ops, x: ops.matrix_determinant(x), np.zeros((2, 2))),
         (lambda ops, x: ops.qr(x).r, r(2, 3)),
         (lambda ops, x: ops.qr(x, full_matrices=True).q, r(3, 2)),
+        (unpacked_twice, r(2)),
     ],
 )
 def test_refused_when_run(build, value):
@@ -170,3 +234,20 @@ def test_refused_when_run(build, value):
     grads = gradients(ops, build(ops, x), x)
     with pytest.raises(EngineError, match="gradients/"):
         run(ops, grads)
+
+
+def test_a_cumulative_logsumexp_of_masked_elements_and_unused_results():
+    ops = Ops(Graph())
+    x = ops.constant([-np.inf, 0, -np.inf, 0, 80])
+    y = ops.cumulative_logsumexp(x, 0)
+    (grad,) = run(ops, gradients(ops, y, x, [0, 1, 0, -4, 0]))
+    np.testing.assert_allclose(grad, [0, -1, 0, -2, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_a_square_root_whose_gradient_has_another_scale(scale):
+    ops = Ops(Graph())
+    x, weight = ops.constant(np.float32(r(4, 4) + 9 * np.eye(4))), r(4, 4)
+    y = ops.matrix_square_root(x)
+    usual, scaled = run(ops, [gradients(ops, y, x, weight * s)[0] for s in (1, scale)])
+    np.testing.assert_allclose(scaled / scale, usual, atol=1e-5)

@@ -49,6 +49,15 @@ def test_one_rule_serves_graphs_and_tapes(ops):
     assert tape.gradient(y, x)[0].numpy() == 0.25
 
 
+def test_a_rule_of_a_later_release_gives_way_once():
+    def mine(ops, op, grad):
+        return grad
+
+    register_gradient(MatrixSquareRoot)(mine)
+    with pytest.raises(ValueError, match="pass replace=True"):
+        register_gradient(MatrixSquareRoot)(mine)
+
+
 def test_what_a_rule_is_given(ops):
     seen = {}
 

@@ -72,8 +72,8 @@ def test_nested_tapes_give_higher_derivatives(ops):
 def test_a_tape_answers_once_unless_it_fails(ops):
     v = ResourceVariable.create(ops, [[4.0]])
     with GradientTape() as tape:
-        y, root = v * v, ops.matrix_square_root(v)
-    with pytest.raises(NoGradientError, match=r"test_tape.py:\d+: MatrixSquareRoot"):
+        y, root = v * v, ops.random_shuffle(v)
+    with pytest.raises(NoGradientError, match=r"test_tape.py:\d+: RandomShuffle"):
         tape.gradient(root, v)
     assert values(tape.gradient(y, v)) == [[[8]]]
     with pytest.raises(ValueError, match="persistent=True"):

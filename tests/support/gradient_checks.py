@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from unittest import mock
 
 import numpy as np
 
@@ -264,9 +265,12 @@ class Check:
 
     def _by_tensorflow(self):
         import tensorflow as tf
+        from tensorflow.python.ops import control_flow_util
 
         v1 = tf.compat.v1
-        with tf.Graph().as_default() as graph:
+        # TensorFlow's rules for tensor arrays work only in its first version's mode.
+        old_mode = mock.patch.object(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
+        with old_mode, tf.Graph().as_default() as graph:
             tf.import_graph_def(v1.GraphDef.FromString(self.forward), name="")
             ys, xs, weights = (
                 [graph.get_tensor_by_name(operand.name) for operand in operands]

@@ -23,6 +23,7 @@ MODULES = (
     "segments",
     "diagonals",
     "linalg",
+    "solvers",
     "special",
     "image",
     "spectral",
@@ -31,4 +32,9 @@ MODULES = (
     "tensor_lists",
     "functions",
     "control_loops",
+    "ragged",
+    "containers",
+    "tensor_arrays",
+    "recurrent",
+    "sampling",
 )

@@ -1,7 +1,5 @@
 """Einsum. An operand's gradient is an einsum of `grad` and the other operand."""
 
-from collections.abc import Sequence
-
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
@@ -12,10 +10,9 @@ from opsmith.ops import Ops
 _DOTS = "..."
 
 
-@rule(o.Einsum)
-def einsum(
-    ops: Ops, op: Op, grad: Tensor, inputs: Sequence[Tensor], *, equation: str
-) -> Gradients:
+@rule(o.Einsum, o.XlaEinsum)
+def einsum(ops: Ops, op: Op, grad: Tensor, *, equation: str) -> Gradients:
+    inputs = op.op.inputs
     if _DOTS not in equation.partition("->")[2]:
         # If the result has no ellipsis, one in an operand can only stand for no axes.
         equation = equation.replace(_DOTS, "")

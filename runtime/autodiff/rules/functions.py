@@ -70,6 +70,12 @@ def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     forward, backward = once(key, derive)
     if not backward.dtypes:
         return [None] * len(op.inputs)
+    nodes = (x for each in backward.definition.closure() for x in each.proto.node_def)
+    if once(("arrays", key), lambda: any(x.op == "TensorArrayGradV3" for x in nodes)):
+        refuse(
+            "through a TensorArray in a call, since each call keeps its own arrays; "
+            "take the gradient inside the function, or use a TensorList"
+        )
     at_hand = forward.at_hand(op.inputs, op.outputs)
     if missing := backward.missing(at_hand):
         new = stored(op.env, once(forward, lambda: forward.finish(missing)))

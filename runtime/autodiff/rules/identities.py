@@ -31,6 +31,13 @@ def identity_n(ops: Ops, op: Op, grads: Grads) -> Gradients:
     return grads
 
 
+@rule(o.XlaSharding)
+def sharding(
+    ops: Ops, op: Op, grad: Tensor, *, sharding: bytes, unspecified_dims: Sequence[int]
+) -> Gradients:
+    return ops.xla_sharding(grad, sharding=sharding, unspecified_dims=unspecified_dims)
+
+
 @rule("Print")
 def print_(ops: Ops, op: Op, grad: Tensor, x: Tensor, data: Grads) -> Gradients:
     return [grad, *[None] * len(data)]
@@ -52,7 +59,7 @@ def cast_(ops: Ops, op: Op, grad: Tensor, x: Tensor) -> Gradients:
 
 
 # In a TensorFlow 1 conditional, a gradient exists only on the branch that ran.
-@rule(o.Merge)
+@rule(o.Merge, "RefMerge")
 def merge(
     ops: Ops, op: Op, grads: Sequence[Tensor], inputs: Sequence[Tensor]
 ) -> Gradients:

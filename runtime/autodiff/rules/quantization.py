@@ -6,7 +6,14 @@ from typing import Any
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
-from opsmith.autodiff.rules.support import Tensor, cast, scalar, unavailable, where
+from opsmith.autodiff.rules.support import (
+    Grads,
+    Tensor,
+    cast,
+    scalar,
+    unavailable,
+    where,
+)
 from opsmith.core.bindings import Op
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Float64, Int32
@@ -75,3 +82,13 @@ _FAKE_QUANT_GRADIENTS: dict[type[Op], Any] = {
 @rule(*_FAKE_QUANT_GRADIENTS)
 def fake_quant(ops: Ops, op: Op, grad: Tensor, **attrs: Any) -> Any:
     return _FAKE_QUANT_GRADIENTS[type(op)].create(ops, grad, *op.op.inputs, **attrs)
+
+
+@rule(o.QuantizeAndDequantizeV4Grad)
+def range_mask(ops: Ops, op: Op, grads: Grads, *, axis: int) -> Gradients:
+    # The first output is the first input under a mask, and the others are zeros.
+    if grads[0] is None:
+        return [None] * 4
+    _, x, low, high = op.op.inputs
+    masked = ops.quantize_and_dequantize_v4_grad(grads[0], x, low, high, axis=axis)
+    return masked.input_backprop, None, None, None

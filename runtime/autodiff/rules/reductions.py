@@ -1,5 +1,6 @@
 """Reductions over any axes, and scans along one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from opsmith import ops as o
@@ -14,6 +15,8 @@ from opsmith.autodiff.rules.support import (
     is_complex,
     real,
     scalar,
+    sent_back,
+    serials_like,
     shape_of,
     where,
 )
@@ -126,3 +129,33 @@ def cumprod(
         without = ops.cumprod(ops.select_v2(is_left_out, one, x), axis, **attrs)
         total += where(ops, is_left_out, later_sum(without))
     return total
+
+
+@rule(o.CumulativeLogsumexp)
+def cumulative_logsumexp(
+    ops: Ops, y: Tensor, grad: Tensor, x: Tensor, axis: Tensor, **attrs: Any
+) -> Gradients:
+    # The sum of grad[i] * exp(x[j] - y[i]) is taken in logarithms, or it would overflow.
+    # For that, the gradient is written as a difference of two positive parts.
+    attrs["reverse"] = not attrs["reverse"]
+    finite = where(ops, ops.is_finite(y), y)
+
+    def spread(part: Tensor) -> Tensor:
+        logs = ops.cumulative_logsumexp(ops.log(part) - finite, axis, **attrs)
+        return ops.exp(x + logs)
+
+    least = 1e-4 if x.dtype.name == "float16" else 1e-18
+    offset = ops.stop_gradient(2 * ops.abs(grad) + least)
+    return spread(grad + offset) - spread(offset)
+
+
+@rule(o.ApproxTopK)
+def approx_top_k(
+    ops: Ops, op: Op, grads: Sequence[Tensor], x: Tensor, *, reduction_dimension: int
+) -> Gradients:
+    axis = reduction_dimension % ops.rank(x)
+    shape = ops.shape(x, out_type=Int64)
+    row_shape = ops.tensor_scatter_update(shape, axis[None, None], [1])
+    starts = ops.slice(serials_like(ops, x), ops.zeros_like(shape), row_shape)
+    steps = ops.cast(op.op.outputs[1], Int64) * ops.prod(shape[axis + 1 :], 0)
+    return sent_back(ops, grads[0], starts + steps, x)

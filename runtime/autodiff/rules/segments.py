@@ -1,5 +1,7 @@
 """Reductions over segments of rows. Elements that tie share the gradient equally."""
 
+from collections.abc import Sequence
+
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
@@ -8,7 +10,9 @@ from opsmith.autodiff.rules.support import (
     Tensor,
     cast,
     conj,
+    rows_or_zeros,
     scalar,
+    serials_like,
     shape_of,
     unless_empty,
     where,
@@ -33,13 +37,7 @@ class _Segments:
 
     def spread(self, values: Tensor) -> Tensor:
         """Gives each row the value of its segment, or zero if it has no segment."""
-        ops = self._ops
-        row_shape = shape_of(ops, values)[1:]
-        zeros = ops.fill(
-            ops.concat_v2([[1], row_shape], 0), scalar(ops, 0, values.dtype)
-        )
-        places = ops.maximum(cast(ops, self._ids, Int64) + 1, 0)
-        return ops.gather(ops.concat_v2([zeros, values], 0), places)
+        return rows_or_zeros(self._ops, values, self._ids)
 
 
 @rule(o.SegmentSum)
@@ -102,3 +100,17 @@ def sparse_segment_mean(
     is_mean = op.op.type.startswith("SparseSegmentMean")
     build = ops.sparse_segment_mean_grad if is_mean else ops.sparse_segment_sqrt_n_grad
     return unless_empty(ops, ids, build(grad, indices, ids, shape_of(ops, x)[0]))
+
+
+@rule(o.IsotonicRegression)
+def isotonic_regression(
+    ops: Ops, op: Op, grads: Sequence[Tensor], x: Tensor
+) -> Gradients:
+    # Each result is the mean of a run of inputs, and each row numbers its own runs.
+    serials = serials_like(ops, x)
+    runs = serials[..., :1] + ops.cast(op.op.outputs[1], Int64)
+    totals, counts = (
+        ops.gather(ops.unsorted_segment_sum(each, runs, ops.size(x)), runs)
+        for each in (grads[0], ops.ones_like(grads[0]))
+    )
+    return cast(ops, totals / counts, x.dtype)

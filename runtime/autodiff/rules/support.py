@@ -131,6 +131,24 @@ def where_rows(ops: Ops, mask: Tensor, x: Tensor) -> Tensor:
     return where(ops, ops.reshape(mask, ops.concat_v2([ops.shape(mask), ones], 0)), x)
 
 
+def rows_or_zeros(ops: Ops, x: Tensor, places: Tensor) -> Tensor:
+    """The rows of `x` at `places`, and a row of zeros for each place that is negative."""
+    shape = ops.concat_v2([[1], shape_of(ops, x)[1:]], 0)
+    padded = ops.concat_v2([ops.fill(shape, scalar(ops, 0, x.dtype)), x], 0)
+    return ops.gather(padded, ops.maximum(cast(ops, places, Int64) + 1, 0))
+
+
+def serials_like(ops: Ops, x: Tensor) -> Tensor:
+    """Numbers the elements of `x`. An op that moves values shows on these where they go."""
+    return positions_in(ops, ops.shape(x, out_type=Int64))
+
+
+def sent_back(ops: Ops, grad: Tensor, origins: Tensor, x: Tensor) -> Tensor:
+    """Adds each element of `grad` to the element of `x` with that number, if any."""
+    total = ops.unsorted_segment_sum(grad, origins, ops.size(x, out_type=Int64))
+    return reshape_like(ops, total, x)
+
+
 def unless_empty(ops: Ops, grad: Tensor, result: Tensor) -> Tensor:
     """`result`, or zeros if `grad` is empty: some kernels then write no output."""
     return ops.mul_no_nan(result, ops.cast(_has_elements(ops, grad), result.dtype))

@@ -1,5 +1,7 @@
 """Tensor lists. A list's gradient is a list as long, whose unset items are zeros."""
 
+from collections.abc import Sequence
+
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
 from opsmith.autodiff.rule import Gradients
@@ -115,3 +117,16 @@ def scatter_into(
         return _resized_like(ops, cleared, handle)
 
     return d_list, lambda: _rows_at(ops, grad, rows, indices)
+
+
+@rule(o.TensorListConcat, o.TensorListConcatV2)
+def concat(ops: Ops, op: Op, grads: Sequence[Tensor], handle: Tensor) -> Gradients:
+    shape = ops.tensor_list_element_shape(handle, Int32)
+    return ops.tensor_list_split(grads[0], shape, op.op.outputs[1])
+
+
+@rule(o.TensorListSplit)
+def split(ops: Ops, op: Op, grad: Tensor) -> Gradients:
+    x, _, lengths = op.op.inputs
+    shape = ops.concat_v2([[-1], _row_shape(ops, x)], 0)
+    return ops.tensor_list_concat_v2(grad, shape, lengths, x.dtype).tensor

@@ -192,3 +192,10 @@ for predicate in True, False:
 
     built("Switch", on_variable, Held(r(3)), predicate).but(eager=False).unlike(FAILS)
     built("RefSwitch", on_reference, Held(r(3), True), predicate).but(eager=False)
+
+    def merging_references(ops, reference, predicate):
+        return ops.square(ops.ref_merge(list(ops.ref_switch(reference, predicate)))[0])
+
+    built("RefMerge", merging_references, Held(np.ones(3), True), predicate).but(
+        eager=False
+    )

@@ -278,3 +278,10 @@ case(
     *(INSIDE, RANGES[0].array, RANGES[1].array),
     num_bits=16,
 ).but(**FINE)
+case(
+    "QuantizeAndDequantizeV4Grad",
+    single(4),
+    np.float32([-2, -0.5, 0.5, 2]),
+    np.float32(-1),
+    np.float32(1),
+).unlike(FAILS)

@@ -1,0 +1,6 @@
+"""Ops whose rules came after the first release.
+
+Programs have registered their own rules for these without `replace=True`, and still may.
+"""
+
+LATER_RULES = frozenset(["ApproxTopK", "BandedTriangularSolve", "BlockLSTM", "BlockLSTMV2", "CompositeTensorVariantFromComponents", "CompositeTensorVariantToComponents", "CumulativeLogsumexp", "Eig", "ImageProjectiveTransformV2", "ImageProjectiveTransformV3", "IsotonicRegression", "MatrixSolveLs", "MatrixSquareRoot", "OptionalFromValue", "OptionalGetValue", "QuantizeAndDequantizeV4Grad", "RGBToHSV", "RaggedFillEmptyRows", "RaggedGather", "RaggedTensorFromVariant", "RaggedTensorToSparse", "RaggedTensorToTensor", "RaggedTensorToVariant", "RandomGamma", "RefMerge", "SparseAdd", "SparseDenseCwiseAdd", "SparseDenseCwiseDiv", "SparseDenseCwiseMul", "SparseFillEmptyRows", "SparseReduceSum", "SparseSlice", "SparseSoftmax", "SparseSparseMaximum", "SparseSparseMinimum", "StatelessParameterizedTruncatedNormal", "StatelessRandomGammaV2", "StatelessRandomGammaV3", "TensorArrayConcatV3", "TensorArrayGatherV3", "TensorArrayGradV3", "TensorArrayReadV3", "TensorArrayScatterV3", "TensorArraySplitV3", "TensorArrayWriteV3", "TensorListConcat", "TensorListConcatV2", "TensorListSplit", "TridiagonalMatMul", "TridiagonalSolve", "XlaEinsum", "XlaSharding"])
