@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from opsmith import Graph
 from opsmith.autodiff import registry
 from opsmith.autodiff.rules.later import LATER_RULES
 from opsmith.engine.kernels import kernel_devices
@@ -69,7 +70,9 @@ def with_rule_in_tensorflow():
     import tensorflow  # noqa: F401
     from tensorflow.python.framework.ops import _gradient_registry as known
 
-    return {name for name in known.list() if known.lookup(name) is not None}
+    # Each tf.custom_gradient that other tests have run is listed too.
+    stock = Graph().registry
+    return {x for x in known.list() if x in stock and known.lookup(x) is not None}
 
 
 def left_out():

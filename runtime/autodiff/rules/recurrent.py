@@ -1,6 +1,7 @@
 """The fused LSTM ops, which run over a whole sequence."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from opsmith import ops as o
 from opsmith.autodiff.registry import rule
@@ -25,7 +26,8 @@ def block_lstm(
     ops: Ops, op: Op, grads: Grads, *, cell_clip: float, use_peephole: bool
 ) -> Gradients:
     length, x, *_ = inputs = op.op.inputs
-    i, cs, f, out, ci, co, h = outputs = op.op.outputs
+    outputs: list[Tensor] = list(op.op.outputs)
+    i, cs, f, _, _, co, h = outputs
     # Past the sequence's length, only cs and h are written.
     steps = count_to(ops, ops.shape(x, out_type=Int64)[0])
     is_run = (steps < length)[:, None, None]
@@ -40,8 +42,8 @@ def block_lstm(
         # The kernel knows nothing of clipping. But all that it passes back from a cell
         # has that cell's input gate or forget gate as a factor.
         is_free = ops.abs(cs) < cell_clip
-        outputs = (where(ops, is_free, i), cs, where(ops, is_free, f), out, ci, co, h)
-    kernel = o.BlockLSTMGrad if isinstance(op, o.BlockLSTM) else o.BlockLSTMGradV2
+        outputs[0], outputs[2] = where(ops, is_free, i), where(ops, is_free, f)
+    kernel: Any = o.BlockLSTMGrad if isinstance(op, o.BlockLSTM) else o.BlockLSTMGradV2
     found = kernel.create(ops, *inputs, *outputs, of_cs, of_h, use_peephole)
     if direct is None:
         return [None, *found]

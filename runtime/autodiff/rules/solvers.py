@@ -78,8 +78,8 @@ def banded_solve(
     def d_bands() -> Tensor:
         count = shape_of(ops, bands)[-2]
         offsets = (0 if lower else count - 1) - count_to(ops, count)
-        pair = (y, d_rhs) if adjoint else (d_rhs, y)
-        return -sum_like(ops, _diagonals_of_product(ops, *pair, offsets), bands)
+        a, b = (y, d_rhs) if adjoint else (d_rhs, y)
+        return -sum_like(ops, _diagonals_of_product(ops, a, b, offsets), bands)
 
     return d_bands, lambda: sum_like(ops, d_rhs, rhs)
 
