@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from opsmith import Graph
+import opsmith.ops
 from opsmith.autodiff import registry
 from opsmith.autodiff.rules.later import LATER_RULES
 from opsmith.engine.kernels import kernel_devices
@@ -71,7 +71,7 @@ def with_rule_in_tensorflow():
     from tensorflow.python.framework.ops import _gradient_registry as known
 
     # Each tf.custom_gradient that other tests have run is listed too.
-    stock = Graph().registry
+    stock = set(opsmith.ops.__all__)
     return {x for x in known.list() if x in stock and known.lookup(x) is not None}
 
 

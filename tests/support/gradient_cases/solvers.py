@@ -1,6 +1,5 @@
 """Banded systems, least squares, matrix functions, and other ops that solve something."""
 
-
 import numpy as np
 
 from opsmith import Complex128, Float64
