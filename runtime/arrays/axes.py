@@ -14,6 +14,7 @@ from opsmith.graphs.known_values import known_shape
 from opsmith.ops import Ops
 from opsmith.state.resource_variable import ResourceVariable
 from opsmith.values.dtypes import Int32, Int64
+from opsmith.values.foreign import native
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 
@@ -97,7 +98,7 @@ def sizes_of(ops: Ops, x: Tensor) -> list[Any]:
 
 def as_sizes(ops: Ops, sizes: object, least: int = 0) -> Any:
     """An op's input for a shape, which is a size, a sequence of them or a vector."""
-    if isinstance(sizes, Operand):
+    if isinstance(sizes := native(sizes), Operand):
         _check_size(sizes, least)
         rank = known_shape(sizes).rank
         if rank is None:

@@ -14,6 +14,7 @@ from opsmith.graphs.backend import transaction
 from opsmith.locations import format_location, user_location
 from opsmith.ops import Ops
 from opsmith.values.dtypes import DType, Kind, as_dtype, kind_of
+from opsmith.values.foreign import adopted
 from opsmith.wording import expect
 
 FLOAT: tuple[Kind, ...] = ("float",)
@@ -95,7 +96,7 @@ def check_kind(dtype: type[DType], kinds: Sequence[Kind]) -> None:
 
 def tensor(ops: Ops, value: Any, dtype: type[DType] | None = None) -> Output[Any]:
     """One tensor for a value: a variable is read, a list packed, a literal given `dtype`."""
-    if isinstance(value, Operand):
+    if isinstance(value := adopted(value), Operand):
         return read(value, ops) if is_lazy(value) else output_of(value)
     if first_operand(value) is not None:
         return ops.pack(value).output

@@ -166,13 +166,14 @@ def astype(
 ) -> Output[AnyT]:
     """`x` as another dtype. Floats become integers by rounding towards zero."""
     with building("astype", x, device=device) as ops:
-        if as_dtype(dtype) is not x.dtype and dt.String in (x.dtype, dtype):
+        wanted = as_dtype(dtype)
+        if wanted is not x.dtype and dt.String in (x.dtype, wanted):
             raise OpsmithTypeError("convert strings with AsString and StringToNumber")
-        if kind_of(x.dtype) == "complex" and kind_of(dtype) in REAL:
+        if kind_of(x.dtype) == "complex" and kind_of(wanted) in REAL:
             raise OpsmithTypeError(
                 "this would drop the imaginary part; use Real or abs"
             )
-        if kind_of(x.dtype) == "complex" and dtype is dt.Bool:
+        if kind_of(x.dtype) == "complex" and wanted is dt.Bool:
             return tensor(ops, x != 0)
         return cast(ops, x, dtype)
 
@@ -316,7 +317,7 @@ def empty(
 
 
 def _zero(dtype: type[DType] | None) -> bytes | int:
-    return b"" if dtype is dt.String else 0
+    return b"" if dtype and as_dtype(dtype) is dt.String else 0
 
 
 @overload

@@ -11,6 +11,7 @@ from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import transaction
 from opsmith.values import dtypes
+from opsmith.values.foreign import native
 
 MAX_INDICES = 30  # the op's masks are 32-bit integers
 _FAR = 2**62  # past the end of any tensor, with room to add
@@ -30,7 +31,7 @@ def items_of(key: object) -> tuple[object, ...]:
         raise OpsmithValueError(
             f"an index takes at most {MAX_INDICES} items, and `...` only once"
         )
-    return items
+    return tuple(map(native, items))
 
 
 def strided_slice(x: Operand[Any], items: Sequence[object]) -> Output[Any]:
@@ -69,7 +70,10 @@ def _bounds(item: object, bit: int, masks: dict[str, int]) -> tuple[Any, Any, An
 def _position(value: object, default: int) -> Any:
     if value is None:
         return default
-    if is_operand(value) and value.dtype in (dtypes.Int32, dtypes.Int64):
+    if is_operand(value := native(value)) and value.dtype in (
+        dtypes.Int32,
+        dtypes.Int64,
+    ):
         return value
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return max(-_FAR, min(int(value), _FAR))

@@ -26,6 +26,7 @@ from opsmith.protos.op_defs import successor_of
 from opsmith.values.attrs import function_refs
 from opsmith.values.devices import DeviceSpec, merge_devices
 from opsmith.values.dtypes import DType, Resource
+from opsmith.values.foreign import adopted
 from opsmith.values.tensors import tensor_attr_entry
 from opsmith.wording import relabelled
 
@@ -174,6 +175,7 @@ class OperationBuilder:
             raise
 
     def _typed_inputs(self) -> list[list[TypedInput]]:
+        self._inputs = adopted(self._inputs)
         try:
             return type_inputs(self._schema, self._inputs, self._attrs)
         except OpsmithError as error:

@@ -15,7 +15,6 @@ from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.values import dtypes
 from opsmith.values.attrs import AttrPlaceholder
 from opsmith.values.dtypes import DType, as_dtype, dtype_of_number, is_dtype, kind_of
-from opsmith.values.foreign import adopted
 from opsmith.values.literals import (
     ARRAY_TYPES,
     MAX_NESTING,
@@ -56,7 +55,7 @@ def type_inputs(
 ) -> list[list[TypedInput]]:
     """The inputs of each argument, with literals converted."""
     check_arity(schema, [type(given) is InputList for given in args])
-    groups = [given if type(given) is InputList else [given] for given in adopted(args)]
+    groups = [given if type(given) is InputList else [given] for given in args]
     decided: dict[_Slot, type[DType]] = {}
     literals: dict[_Slot, list[object]] = {}
     for arg, slot, value in _slots(schema, groups):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DType, Kind, kind_of
+from opsmith.values.foreign import adopted
 
 if TYPE_CHECKING:
     from opsmith.core.environment import BuildTarget
@@ -98,6 +99,7 @@ def apply(symbol: str, *values: object) -> "Output[Any]":
 def divide(*values: object) -> "Output[Any]":
     from opsmith.core.inputs import first_operand
 
+    values = adopted(values)
     operands = [x for x in map(first_operand, values) if x is not None]
     first, last = operands[0].dtype, operands[-1].dtype
     if kind_of(first) != "int" or first is not last:

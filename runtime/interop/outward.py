@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Concatenate, TypeAlias, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 import tensorflow as tf
@@ -22,11 +22,17 @@ MAX_TRACES = 256
 """How many traces one function keeps for its eager calls."""
 
 K = TypeVar("K")
+P = ParamSpec("P")
 R = TypeVar("R")
 _Code: TypeAlias = Callable[Concatenate[Ops, ...], R]
 _Any: TypeAlias = Operand[Any]
 
 hide_package("tensorflow")
+
+
+def _without_autograph(function: Callable[P, R]) -> Callable[P, R]:
+    """Keeps a `tf.function` from rewriting our code, and the user's code that it calls."""
+    return cast(Callable[P, R], tf.autograph.experimental.do_not_convert(function))
 
 
 @overload
@@ -43,7 +49,7 @@ def to_tensorflow(
 def to_tensorflow(fn: _Code[Mapping[K, _Any]]) -> Callable[..., dict[K, tf.Tensor]]: ...
 @overload
 def to_tensorflow(fn: _Code[object]) -> Callable[..., Any]: ...
-@tf.autograph.experimental.do_not_convert
+@_without_autograph
 def to_tensorflow(fn: _Code[object]) -> Callable[..., Any]:
     """Turns `fn(ops, *operands)` into a function on `tf.Tensor`s and `tf.Variable`s.
 
@@ -55,7 +61,7 @@ def to_tensorflow(fn: _Code[object]) -> Callable[..., Any]:
         raise OpsmithTypeError(f"to_tensorflow takes a callable, not {fn!r:.60}")
     converter = _Converter(fn)
 
-    @tf.autograph.experimental.do_not_convert
+    @_without_autograph
     def converted(*args: Any, **kwargs: Any) -> Any:
         return converter.call(args, kwargs)
 
@@ -130,7 +136,7 @@ class _Converter:
 
 def _argument(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
-        return tf.convert_to_tensor(value)
+        return tf.convert_to_tensor(np.asarray(value))
     if isinstance(value, Operand):
         raise OpsmithTypeError(
             f"it takes TensorFlow's tensors, not {value!r}; on operands, call the "
@@ -158,8 +164,8 @@ def _structure_key(structure: Structure) -> Hashable:
     return structure.container, *(structure.order or structure.keys), *parts
 
 
-def _leaf_keys(leaves: Sequence[Any]) -> list[Hashable]:
-    keys: list[Hashable] = []
+def _leaf_keys(leaves: Sequence[Any]) -> list[object]:
+    keys: list[object] = []
     first_places: dict[int, int] = {}
     for place, leaf in enumerate(leaves):
         if isinstance(leaf, tf.Variable):

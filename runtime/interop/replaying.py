@@ -7,7 +7,7 @@ on these: gradients of any order, XLA and SavedModels.
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import tensorflow as tf
 
@@ -44,6 +44,8 @@ from opsmith.values.attrs import FunctionRef
 from opsmith.values.shapes import Shape
 
 Tensors: TypeAlias = list[Any]
+
+_ANY_SHAPE = tf.TensorShape(cast(Any, None))
 
 RULE_SCOPE = "opsmith_rule"
 """The name scope of an op that has a `register_gradient` rule, and of its `IdentityN`."""
@@ -123,7 +125,7 @@ def _create(op: Operation, inputs: Tensors, depth: int) -> Any:
 def _add_function(op: Operation, value: Any, depth: int) -> None:
     """Makes the value of a function attr, such as a dataset's, name a `tf.function`."""
     function = _function(op, FunctionRef(value.name, value.attr), depth)
-    specs = [tf.TensorSpec(None, x.dtype.number) for x in function.arguments]
+    specs = [tf.TensorSpec(_ANY_SHAPE, x.dtype.number) for x in function.arguments]
 
     def run(*arguments: Any) -> Tensors:
         return _replay(function, *arguments, depth=depth + 1)
@@ -227,7 +229,7 @@ def _loop(op: Operation, inputs: Tensors, depth: int) -> Tensors:
 
 def _invariant(shape: Shape, initial: Any) -> Any:
     """The shape that a loop's value keeps, as far as TensorFlow knows it at the start."""
-    stated = tf.TensorShape(None if shape.rank is None else list(shape))
+    stated = _ANY_SHAPE if shape.rank is None else tf.TensorShape(shape)
     return stated.most_specific_compatible_shape(initial.shape)
 
 

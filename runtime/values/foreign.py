@@ -43,12 +43,17 @@ def adopted(value: Any) -> Any:
     return value if adopt is None else adopt(value)
 
 
-@functools.lru_cache(maxsize=256)
+def _remembered(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    """Every literal meets these tests, and a class is slow to deny having a member."""
+    return functools.lru_cache(maxsize=256)(test)
+
+
+@_remembered
 def is_foreign_shape(value_type: type) -> bool:
     return hasattr(value_type, "as_list") and hasattr(value_type, "rank")
 
 
-@functools.lru_cache(maxsize=256)
+@_remembered
 def is_foreign_tensor(value_type: type) -> bool:
     """Whether it is a kind of tensor or variable, of TensorFlow or of Keras."""
     return hasattr(value_type, "__tf_tensor__") or hasattr(value_type, "sparse_read")
@@ -78,7 +83,7 @@ def foreign_array(value: Any) -> NDArray[Any]:
     except Exception as error:  # TensorFlow's own errors share no base that we know.
         raise OpsmithTypeError(f"{value!r:.100} has no value: {error}") from None
     if getattr(value.dtype, "is_quantized", False):
-        return np.asarray(found).view(value.dtype.as_numpy_dtype)
+        found = np.asarray(found).view(value.dtype.as_numpy_dtype)
     return np.asarray(found, object if isinstance(found, bytes) else None)
 
 
@@ -87,6 +92,15 @@ def foreign_sizes(shape: Any) -> list[int]:
     if not shape.is_fully_defined():
         raise OpsmithValueError(f"the shape {shape} is not fully known")
     return list(shape.as_list())
+
+
+def native(value: Any) -> Any:
+    """An operand, an array, a scalar or sizes for a value of TensorFlow's; else `value`."""
+    value = adopted(value)
+    value_type: type = type(value)
+    if is_foreign_tensor(value_type):
+        return foreign_array(value)[()]
+    return foreign_sizes(value) if is_foreign_shape(value_type) else value
 
 
 def check_taker(operand: object, has_value: bool) -> None:

@@ -10,7 +10,14 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import opsmith
-from opsmith import Float32, Function, OpsmithError, ResourceVariable, TensorSpec
+from opsmith import (
+    Float32,
+    Function,
+    OpsmithError,
+    ResourceVariable,
+    TensorSpec,
+    arrays,
+)
 from opsmith.interop import to_tensorflow
 from opsmith.ops import Ops
 
@@ -104,6 +111,8 @@ USES = {
         tf.transpose(w) @ ops.transpose(x, [1, 0]), [1, 0]
     ),
     "input": lambda ops, x, w: ops.mat_mul(x, w),
+    "arrays": lambda ops, x, w: arrays.matmul(x, arrays.asarray(ops, w)),
+    "packed list": lambda ops, x, w: x @ ops.sum([w, ops.zeros_like(w)], 0),
     "list input": lambda ops, x, w: x @ (ops.add_n([w, w]) / 2),
     "result of a branch": lambda ops, x, w: x
     @ opsmith.cond(ops, x[0, 0] > 0, lambda ops: w, lambda ops: ops.neg(w)),
@@ -213,6 +222,22 @@ def test_shapes_are_known_as_far_as_tensorflow_knows_them():
     assert seen == [((None, 3), (None, 1))]
     assert concrete.structured_outputs.shape.as_list() == [None, 1]
     assert concrete(tf.ones([5, 3])).shape == (15, 1)
+
+
+def test_a_symbolic_size_that_is_closed_over():
+    @tf.function(input_signature=[BATCH])
+    def f(x):
+        n = tf.shape(x)[0]
+
+        def uses(ops, x):
+            sizes = ops.reshape(x, [3, n]), arrays.zeros(ops, (n, 1)), x[n - 1], x[:n]
+            return [ops.shape(each) for each in sizes], ops.constant(1) / n
+
+        return to_tensorflow(uses)(x)
+
+    shapes, share = f(X)
+    assert [each.numpy().tolist() for each in shapes] == [[3, 2], [2, 1], [3], [2, 3]]
+    assert share == 0.5
 
 
 def test_a_loop_may_change_a_shape():

@@ -21,6 +21,7 @@ from opsmith import (
     ResourceVariable,
     Session,
     TensorSpec,
+    arrays,
 )
 from opsmith.ops import Ops
 from opsmith.protos.data_types import DATA_TYPES
@@ -46,6 +47,9 @@ def uses_of(value):
         ops.constant(value, Float32),
         ops.const(value, Float64),
         fed * value,
+        arrays.asarray(ops, value),
+        arrays.where(fed > 1, value, fed),
+        ops.neg([fed, value]),
         fed == value,
         variable,
         Function.trace(lambda ops, x: x + value, spec)(ops, value),
@@ -110,6 +114,13 @@ def test_tensorflow_still_takes_an_eager_operand_as_an_array():
     assert_array_equal(tf.constant(X) <= x, [True, True])
 
 
+def test_an_index_and_an_attr():
+    ops, one = Ops(Eager()), tf.constant(1)
+    x = ops.constant([4, 5, 6])
+    found = x[one], x[one:], x[tf.constant([2, 0])], ops.pack([x, x], axis=one)[0]
+    assert [each.numpy().tolist() for each in found] == [5, [5, 6], [6, 4], [4, 4]]
+
+
 def test_shapes(ops):
     for sizes in [None, 3], [], None:
         wanted = UNKNOWN_RANK if sizes is None else tuple(sizes)
@@ -119,6 +130,8 @@ def test_shapes(ops):
     shape = tf.TensorShape([2, 1])
     assert ResourceVariable.declare(ops, Float32, shape).shape == (2, 1)
     assert ops.reshape(X, shape).shape == (2, 1)
+    assert arrays.reshape(ops.constant(X), shape).shape == (2, 1)
+    assert arrays.zeros(ops, tf.constant([2, 1])).shape == (2, 1)
     assert opsmith.Zeros.create(ops, shape, Float32).shape == (2, 1)
     assert ops.constant(X).shape.is_compatible_with(tf.TensorShape([None]))
     assert ops.placeholder(Float32, shape=tf.shape(X)).shape == (2,)
@@ -148,6 +161,14 @@ def uses_of_dtype(dtype):
         ops.restore_v2("f", ["a"], [""], [dtype])[0],
         opsmith.Zeros.create(ops, [2], dtype),
         opsmith.Ones.create(ops, [2], dtype),
+        arrays.astype(ops.constant(1.0), dtype),
+        arrays.asarray(ops, [1], dtype=dtype),
+        arrays.zeros(ops, 2, dtype=dtype),
+        arrays.zeros_like(ops.constant(1.0), dtype=dtype),
+        arrays.arange(ops, 3, dtype=dtype),
+        arrays.arange(ops, ops.constant(3), dtype=dtype),
+        arrays.eye(ops, 2, dtype=dtype),
+        arrays.sum(ops.constant([1]), dtype=dtype),
         ResourceVariable.create(ops, 1, dtype),
         ResourceVariable.create(ops, ops.constant(1, Int64), dtype),
         ResourceVariable.declare(ops, dtype, (2,)),
